@@ -1,0 +1,51 @@
+"""Random fields for language: tag corpora, score sentences and rescore n-best lists.
+
+The public interface is the names in ``__all__`` here and in ``trfkit.asr``, ``trfkit.fields`` and
+``trfkit.compat``. Whatever begins with an underscore may change in any release.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+from trfkit._errors import InputError, ModelFileError, NotFittedError, ParameterError, TrfkitError
+
+if _typing.TYPE_CHECKING:
+    from trfkit._load import load
+    from trfkit._progress import Progress
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "InputError",
+    "ModelFileError",
+    "NotFittedError",
+    "ParameterError",
+    "Progress",
+    "TrfkitError",
+    "load",
+]
+
+# Imported on first use, so that a command pays only for what it runs.
+_HOMES = {
+    "CRF": "trfkit._tagging.crf",
+    "HMM": "trfkit._tagging.hmm",
+    "InterpolatedLanguageModel": "trfkit._lm.interpolated",
+    "MEMM": "trfkit._tagging.memm",
+    "MaxEnt": "trfkit._maxent.model",
+    "NgramLanguageModel": "trfkit._lm.ngram.model",
+    "TRFLanguageModel": "trfkit._lm.trf.model",
+    "Progress": "trfkit._progress",
+    "load": "trfkit._load",
+}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name in ("asr", "compat", "fields"):
+        return _importlib.import_module(f"trfkit.{name}")
+    if name in _HOMES:
+        return getattr(_importlib.import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'trfkit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,3 @@
+from trfkit._cli import main
+
+main()

@@ -1,0 +1,67 @@
+"""The `trfkit` command: the only part of the package that prints."""
+
+import logging
+import os
+import pkgutil
+import signal
+import sys
+from typing import Any
+
+import click
+
+from trfkit import __version__
+from trfkit._cli.output import WarningHandler, printable
+from trfkit._errors import ParameterError, TrfkitError
+
+# A command's module is imported only to run it, and imports NumPy only inside its functions.
+_COMMANDS = {
+    "demo": "trfkit._cli.demo:demo",
+    "info": "trfkit._cli.info:info",
+    "tagger": "trfkit._cli.tagger:tagger",
+    "lm": "trfkit._cli.lm:lm",
+    "rescore": "trfkit._cli.rescore:rescore",
+    "wer": "trfkit._cli.wer:wer",
+    "confidence": "trfkit._cli.confidence:confidence",
+    "maxent": "trfkit._cli.maxent:maxent",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return pkgutil.resolve_name(_COMMANDS[cmd_name]) if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Turn a user's mistake into a message, with status 2 for usage and 1 for input."""
+        logger, handler = logging.getLogger("trfkit"), WarningHandler()
+        logger.addHandler(handler)
+        try:
+            return super().invoke(ctx)
+        except ParameterError as error:
+            raise click.UsageError(printable(str(error))) from None
+        except TrfkitError as error:
+            raise click.ClickException(printable(str(error))) from None
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(printable(f"{place}{error.strerror or error}")) from None
+        except MemoryError:
+            raise click.ClickException("not enough memory; use less data or features") from None
+        finally:
+            logger.removeHandler(handler)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="trfkit")
+def cli() -> None:
+    """Tag corpora, score sentences and rescore n-best lists with random fields."""
+
+
+def main() -> None:
+    # A closed pipe ends the command quietly, as it does any Unix filter.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    # The kernels bring their own threads; idle BLAS threads would spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    cli(prog_name="trfkit")

@@ -1,0 +1,132 @@
+"""Results on standard output; progress and warnings on standard error."""
+
+import contextlib
+import json
+import logging
+import math
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import click
+
+from trfkit._progress import Callback, Progress
+
+_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelt out, so that users' words cannot drive a terminal."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def write(data: bytes) -> None:
+    """Data for another program, exactly as it is and at once."""
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def show(result: Mapping[str, Any], as_json: bool) -> None:
+    """A result as one JSON object, or as a line for each key."""
+    if as_json:
+        click.echo(json.dumps(_finite(result), ensure_ascii=False))
+        return
+    width = max(map(len, result), default=0)
+    for key, value in result.items():
+        click.echo(f"{printable(key).replace('_', ' '):<{width}}  {_cell(value)}")
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Columns, the first to the left and the others to the right. No cell is read as markup."""
+    from rich.cells import cell_len
+
+    lines = [[_cell(value) for value in row] for row in [header, *rows]]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        others = (gap + cell for gap, cell in zip(gaps[1:], line[1:], strict=True))
+        click.echo("  ".join([line[0] + gaps[0], *others]).rstrip())
+
+
+class WarningHandler(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(f"Warning: {printable(record.getMessage())}", err=True)
+
+
+@contextlib.contextmanager
+def progress(quiet: bool) -> Iterator[Callback | None]:
+    """A callback that draws a bar on a terminal, and writes a line now and then to a log."""
+    if quiet:
+        yield None
+    elif sys.stderr.isatty():
+        with _bar() as callback:
+            yield callback
+    else:
+        yield _LogLines()
+
+
+class _LogLines:
+    def __init__(self) -> None:
+        self._stage = ""
+        self._start = self._last = time.monotonic()
+
+    def __call__(self, report: Progress) -> None:
+        now = time.monotonic()
+        due = now - self._last >= _SECONDS_BETWEEN_LINES
+        if due or report.stage != self._stage or report.done == report.total:
+            self._stage, self._last = report.stage, now
+            steps = f"{report.done}/{report.total}" if report.total else report.done
+            line = f"[{now - self._start:5.0f} s] {report.stage} {steps}  {_cell(report.metrics)}"
+            click.echo(line.rstrip(), err=True)
+
+
+@contextlib.contextmanager
+def _bar() -> Iterator[Callback]:
+    from rich import console
+    from rich import progress as bars
+
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(20),
+        bars.MofNCompleteColumn(),
+        bars.TimeElapsedColumn(),
+        bars.TextColumn("{task.fields[figures]}", markup=False),
+    )
+    screen = console.Console(stderr=True)
+    with bars.Progress(*columns, console=screen, redirect_stdout=False) as display:
+        tasks: dict[str, bars.TaskID] = {}
+
+        def draw(report: Progress) -> None:
+            if report.stage not in tasks:
+                tasks[report.stage] = display.add_task(report.stage, total=None, figures="")
+            figures = _cell(report.metrics)
+            display.update(
+                tasks[report.stage], completed=report.done, total=report.total, figures=figures
+            )
+
+        yield draw
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.3f}" if 100 <= abs(value) < 1e12 else f"{value:.5g}"
+    if isinstance(value, Mapping):
+        return ", ".join(f"{_cell(key)} {_cell(item)}" for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return " ".join(map(_cell, value))
+    return "none" if value is None else printable(str(value)).replace("\n", r"\n")
+
+
+def _finite(value: Any) -> Any:
+    """The value with null for NaN and infinities, which JSON lacks."""
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

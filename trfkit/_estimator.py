@@ -1,0 +1,102 @@
+"""What every model shares: scikit-learn's conventions, saving and pickling."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from trfkit import _store
+from trfkit._errors import NotFittedError, ParameterError
+from trfkit._io.text import Source
+
+Model = TypeVar("Model", bound="Estimator")
+State = tuple[dict[str, Any], dict[str, np.ndarray]]
+
+
+class Estimator:
+    """A subclass keeps each constructor argument under its own name, and checks it in `fit`.
+
+    It names its `_kind`, and says what fitting leaves with `_is_fitted`, `_state` and `_restore`.
+    """
+
+    _kind: ClassVar[str]
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {name: getattr(self, name) for name in self._parameters()}
+
+    def set_params(self: Model, **params: Any) -> Model:
+        """Change constructor arguments, for the next `fit`."""
+        known = self._parameters()
+        if unknown := sorted(params.keys() - known.keys()):
+            raise ParameterError(
+                f"{type(self).__name__} has no parameter {unknown[0]!r}; it has {', '.join(known)}"
+            )
+        for name, value in params.items():
+            setattr(self, name, value)
+        return self
+
+    def save(self, path: Source) -> None:
+        """Write the model for `trfkit.load`. A failure leaves an earlier file as it was."""
+        self._require_fitted()
+        meta, arrays = self._state()
+        stored = {"params": self._saved_params(), "state": meta}
+        _store.write(path, _store.Contents(self._kind, stored, arrays))
+
+    def __repr__(self) -> str:
+        changed = (
+            f"{name}={getattr(self, name)!r}"
+            for name, parameter in self._parameters().items()
+            if repr(getattr(self, name)) != repr(parameter.default)
+        )
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._build, (self.get_params(), self._state() if self._is_fitted() else None)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._is_fitted()
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags
+
+        return Tags(estimator_type=None, target_tags=TargetTags(required=False))
+
+    @classmethod
+    def _parameters(cls) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(cls).parameters
+
+    @classmethod
+    def _build(cls: type[Model], params: Mapping[str, Any], state: State | None) -> Model:
+        model = cls(**params)
+        if state is not None:
+            model._restore(*state)
+        return model
+
+    def _require_fitted(self) -> None:
+        if not self._is_fitted():
+            name = type(self).__name__
+            raise NotFittedError(f"this {name} is not fitted yet; call fit, or load a saved model")
+
+    def _saved_params(self) -> dict[str, Any]:
+        """The constructor's arguments as JSON can hold them.
+
+        The thread count belongs to the machine that uses a model, so it is left out.
+        """
+        return {name: value for name, value in self.get_params().items() if name != "threads"}
+
+    def _is_fitted(self) -> bool:
+        raise NotImplementedError
+
+    def _state(self) -> State:
+        """All that fitting left, as JSON values and arrays."""
+        raise NotImplementedError
+
+    def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        """Take `_state` back. Arrays may be read-only, and are checked before C indexes by them."""
+        raise NotImplementedError
+
+    def _describe(self) -> dict[str, Any]:
+        """What `trfkit info` shows."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Files: text in, and whole files out."""

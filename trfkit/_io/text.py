@@ -1,0 +1,111 @@
+"""Text files as people save them, turned into clean UTF-8 lines.
+
+Every reader starts here, so compression, encodings, byte-order marks, line ends and the limit on
+a line's length are dealt with once.
+"""
+
+import codecs
+import contextlib
+import io
+import os
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from trfkit._errors import InputError, ParameterError, at_line
+
+Source = str | os.PathLike[str]
+
+MAX_LINE_BYTES = 16 << 20
+ASCII_SPACE = " \t\n\v\f\r"
+_BLOCK_BYTES = 1 << 18
+_TOKEN = re.compile(f"[^{ASCII_SPACE}]+")
+_ENCODING_REMEDY = "give the file's encoding with --encoding (encoding= in Python), such as"
+
+
+class Block(NamedTuple):
+    """Whole lines as UTF-8, each ending in a line feed, and the number of the first."""
+
+    data: bytes
+    first_line: int
+
+
+def name_of(source: Source) -> str:
+    """What messages call the source."""
+    return "standard input" if source == "-" else os.fspath(source)
+
+
+def split_tokens(line: str) -> list[str]:
+    """Split at ASCII white space only: U+00A0 and its kin are parts of tokens."""
+    return _TOKEN.findall(line)
+
+
+def read_lines(source: Source, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
+    """Each line's number, from 1, and its text without the line end."""
+    for block in read_blocks(source, encoding):
+        yield from enumerate(block.data.decode().split("\n")[:-1], block.first_line)
+
+
+def read_blocks(source: Source, encoding: str = "utf-8") -> Iterator[Block]:
+    """The text in blocks for a C parser, as it arrives. `-` is standard input."""
+    name = name_of(source)
+    decoder = io.IncrementalNewlineDecoder(_decoder(encoding), translate=True)
+    line, unfinished = 1, b""
+    for chunk in _read_chunks(source):
+        try:
+            data = unfinished + decoder.decode(chunk, final=not chunk).encode()
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                line += error.object[: error.start].decode(encoding, "replace").count("\n")
+            problem = f"this is not {encoding} text; {_ENCODING_REMEDY} latin-1 or utf-16"
+            raise at_line(name, line, problem) from None
+        if line == 1:
+            data = data.removeprefix(codecs.BOM_UTF8)
+        _check_text(data, name, line)
+        if data and not chunk and not data.endswith(b"\n"):
+            data += b"\n"
+        end = data.rfind(b"\n") + 1
+        unfinished = data[end:]
+        if end:
+            yield Block(data[:end], line)
+            line += data.count(b"\n")
+
+
+def _decoder(encoding: str) -> codecs.IncrementalDecoder:
+    try:
+        "".encode(encoding)  # Unlike a look-up, this refuses codecs that are not for text.
+    except (LookupError, UnicodeError):
+        raise ParameterError(f"unknown encoding {encoding!r}; try utf-8 or latin-1") from None
+    return codecs.getincrementaldecoder(encoding)()
+
+
+def _check_text(data: bytes, name: str, line: int) -> None:
+    if (nul := data.find(b"\0")) >= 0:
+        problem = f"a NUL character; if this is text, {_ENCODING_REMEDY} utf-16-le"
+        raise at_line(name, line + data.count(b"\n", 0, nul), problem)
+    # Only a block's first line can be longer than a chunk.
+    if len(data) > MAX_LINE_BYTES and data.find(b"\n", 0, MAX_LINE_BYTES + 1) < 0:
+        raise at_line(name, line, f"a line may hold {MAX_LINE_BYTES >> 20} MiB at most; split it")
+
+
+def _read_chunks(source: Source) -> Iterator[bytes]:
+    """The decompressed bytes, then an empty chunk."""
+    with _open(source) as file:
+        try:
+            while chunk := file.read1(_BLOCK_BYTES):
+                yield chunk
+        except Exception as error:  # Each decompressor has error classes of its own.
+            problem = f"cannot be read to its end ({error}); it may be cut short or damaged"
+            raise InputError(f"{name_of(source)}: {problem}") from None
+    yield b""
+
+
+def _open(source: Source) -> contextlib.AbstractContextManager[Any]:
+    if source == "-":
+        return contextlib.nullcontext(sys.stdin.buffer)
+    if not os.fspath(source).endswith((".gz", ".bz2", ".xz")):
+        return open(source, "rb")
+    from xopen import xopen
+
+    return xopen(source, "rb", threads=0)

@@ -1,0 +1,58 @@
+"""Opening a model of any kind."""
+
+import os
+import pkgutil
+from collections.abc import Collection
+from typing import Any
+
+from trfkit import _store
+from trfkit._errors import ModelFileError
+from trfkit._io.text import Source
+
+# Classes are named, not imported, so that opening one kind does not pay for the others.
+_KINDS = {
+    "crf": "trfkit._tagging.crf:CRF",
+    "memm": "trfkit._tagging.memm:MEMM",
+    "hmm": "trfkit._tagging.hmm:HMM",
+    "trf": "trfkit._lm.trf.model:TRFLanguageModel",
+    "ngram": "trfkit._lm.ngram.model:NgramLanguageModel",
+    "interpolated": "trfkit._lm.interpolated:InterpolatedLanguageModel",
+    "maxent": "trfkit._maxent.model:MaxEnt",
+    "confidence": "trfkit.asr:ConfidenceModel",
+    "markov-network": "trfkit.fields:MarkovNetwork",
+    "ising": "trfkit.fields:Ising",
+    "tree-crf": "trfkit.fields:TreeCRF",
+    "rbm": "trfkit.fields:RBM",
+    "dbn": "trfkit.fields:DBN",
+}
+
+
+def load(path: Source) -> Any:
+    """Open a model that trfkit saved, an ARPA language model or a CRFsuite model."""
+    if not _store.is_model_file(path):
+        with open(path, "rb") as file:
+            if file.read(4) == b"lCRF":
+                return pkgutil.resolve_name("trfkit._tagging.crfsuite_model:read_model")(path)
+        arpa = pkgutil.resolve_name("trfkit._lm.ngram.arpa")
+        if arpa.is_arpa(path):
+            return arpa.read_arpa(path)
+    contents = _store.read(path)
+    if contents.kind not in _KINDS:
+        raise ModelFileError(
+            f"{os.fspath(path)} holds a {contents.kind!r}, which this release cannot open as a "
+            "model; give a finished model, or upgrade trfkit"
+        )
+    model_class = pkgutil.resolve_name(_KINDS[contents.kind])
+    try:
+        state = contents.meta["state"], dict(contents.arrays)
+        return model_class._build(contents.meta["params"], state)
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
+        raise _store.damaged(path, error) from None
+
+
+def load_as(path: Source, kinds: Collection[str], wanted: str) -> Any:
+    """Open a model that must be of one of `kinds`, which messages call `wanted`."""
+    model = load(path)
+    if model._kind not in kinds:
+        raise ModelFileError(f"{os.fspath(path)} holds a {model._kind} model; give {wanted}")
+    return model

@@ -1,0 +1,1 @@
+"""Optimisers. They see flat vectors and small protocols, and know nothing of any model."""

@@ -1,0 +1,1 @@
+"""Pictures of plain arrays and labels. They need the `plots` extra."""

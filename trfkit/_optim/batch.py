@@ -1,0 +1,155 @@
+"""The one entry to the batch trainers: it picks one by name, runs it, and decides when to stop."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trfkit import _checks
+from trfkit._errors import InputError, ParameterError
+from trfkit._native.optim import MAX_PAIRS
+from trfkit._optim import gradient
+from trfkit._optim.problem import Point, Problem, Settings
+from trfkit._parallel import thread_count
+from trfkit._progress import Callback, report
+
+_TRAINERS: dict[str, Callable[[Any, np.ndarray, Settings], Iterator[Point]]] = {
+    "steepest": gradient.steepest,
+    "cg-fr": gradient.fletcher_reeves,
+    "cg-prp": gradient.polak_ribiere,
+    "lbfgs": gradient.lbfgs,
+    "owlqn": gradient.lbfgs,
+}
+ALGORITHMS = tuple(_TRAINERS)
+MAX_ITERATIONS = 100_000
+
+_log = logging.getLogger("trfkit")
+
+
+class Iteration(NamedTuple):
+    """One line of the history. Number 0 is the start; evaluations and seconds add up from it."""
+
+    number: int
+    objective: float
+    loss: float
+    gradient_norm: float
+    weight_norm: float
+    active: int
+    step: float
+    evaluations: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Result:
+    """The last weights, how they were reached, and why training stopped.
+
+    The reason is "converged", "plateau", "max_iterations", "stopped" (by the monitor) or
+    "precision" (rounding hides any further descent).
+    """
+
+    weights: np.ndarray
+    history: list[Iteration]
+    reason: str
+
+    @property
+    def objective(self) -> float:
+        return self.history[-1].objective
+
+    @property
+    def iterations(self) -> int:
+        return self.history[-1].number
+
+
+def check_algorithm(algorithm: object, l1: object, l2: object) -> None:
+    """Refuse a trainer and penalties that cannot work together, before any data is read."""
+    _checks.choice("algorithm", algorithm, ALGORITHMS)
+    _checks.number("l2", l2)
+    if _checks.number("l1", l1) > 0 and algorithm not in ("lbfgs", "owlqn"):
+        raise ParameterError(f"{algorithm} cannot train with an L1 penalty; use owlqn, or l1=0")
+
+
+def minimize(
+    problem: Problem,
+    start: np.ndarray,
+    algorithm: str = "lbfgs",
+    *,
+    l1: float = 0.0,
+    l2: float = 0.0,
+    unpenalized: int = 0,
+    tolerance: float = 1e-6,
+    plateau: float = 0.0,
+    period: int = 10,
+    max_iterations: int | None = None,
+    memory: int = 6,
+    curvature: np.ndarray | None = None,
+    threads: int | None = None,
+    callback: Callback | None = None,
+    monitor: Callable[[Iteration, np.ndarray], object] | None = None,
+) -> Result:
+    """Minimise loss + l1·Σ|w| + l2·Σw² from `start`. With l1 > 0, "lbfgs" is OWL-QN.
+
+    unpenalized: how many weights, at the end of the vector, the penalties leave out.
+    tolerance: stop once |g|²/(4·l2), which bounds the distance to the optimum, is this fraction of
+        the objective. Without l2 there is no bound, and |g| stands in for it.
+    plateau: also stop once `period` iterations lower the objective by less than this fraction.
+    memory: the number of moves that L-BFGS remembers.
+    curvature: a float32 estimate of the diagonal of the loss's Hessian, to precondition L-BFGS.
+        It is read at every iteration, so the problem or the monitor may refresh it in place.
+    monitor: sees each iteration and its weights, which it must copy to keep. A true result stops.
+    """
+    check_algorithm(algorithm, l1, l2)
+    stopping = _Stopping(
+        float(l2),
+        _checks.number("tolerance", tolerance),
+        _checks.number("plateau", plateau),
+        _checks.integer("period", period, 1),
+        _checks.integer(
+            "max_iterations", MAX_ITERATIONS if max_iterations is None else max_iterations
+        ),
+    )
+    memory = _checks.integer("memory", memory, 1, MAX_PAIRS)
+    settings = Settings(float(l1), float(l2), unpenalized, memory, curvature, thread_count(threads))
+    history: list[Iteration] = []
+    began = time.perf_counter()
+    for point in _TRAINERS[algorithm](problem, np.ascontiguousarray(start, np.float64), settings):
+        if not math.isfinite(point.objective + point.gradient_norm):
+            raise InputError("the objective overflows; scale the feature values down")
+        latest = Iteration(len(history), *point[1:], time.perf_counter() - began)
+        history.append(latest)
+        figures = {"objective": latest.objective, "gradient": latest.gradient_norm}
+        report(callback, algorithm, latest.number, max_iterations, **figures)
+        stopped = monitor is not None and latest.number > 0 and monitor(latest, point.weights)
+        if reason := "stopped" if stopped else stopping.reason(history):
+            break
+    if reason == "max_iterations":
+        _log.warning(
+            "%s reached its limit of %d iterations before converging (gradient norm %.3g); "
+            "raise --max-iterations (max_iterations= in Python) to go on",
+            *(algorithm, latest.number, latest.gradient_norm),
+        )
+    return Result(point.weights, history, reason or "precision")
+
+
+@dataclass(frozen=True)
+class _Stopping:
+    l2: float
+    tolerance: float
+    plateau: float
+    period: int
+    max_iterations: int
+
+    def reason(self, history: list[Iteration]) -> str | None:
+        latest = history[-1]
+        size, norm = max(abs(latest.objective), 1.0), latest.gradient_norm
+        if (norm * norm / (4 * self.l2) if self.l2 else norm) <= self.tolerance * size:
+            return "converged"
+        if self.plateau and latest.number >= self.period:
+            fall = history[-1 - self.period].objective - latest.objective
+            if fall < self.plateau * size:
+                return "plateau"
+        return "max_iterations" if latest.number >= self.max_iterations else None

@@ -1,0 +1,168 @@
+"""What every language model offers: scores, perplexity and samples."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import groupby
+from typing import Any, TypeVar
+
+import numpy as np
+
+from trfkit import _checks, _parallel
+from trfkit._errors import InputError, ParameterError
+from trfkit._estimator import Estimator
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.text import Sentence, Text, text_blocks, text_name
+from trfkit._lm.vocabulary import END, Vocabulary
+
+Result = TypeVar("Result")
+
+KINDS = ("trf", "ngram", "interpolated")
+MAX_SAMPLES = 10_000_000
+_SMALL_BLOCK_BYTES = 1 << 14
+_SUSPECT_UNKNOWN_RATE = 0.5
+
+logger = logging.getLogger(__name__)
+
+
+class LanguageModel(Estimator):
+    """A distribution over sentences. Every score is a natural logarithm.
+
+    A sentence is a string or a list of words. A text is any iterable of sentences, or the
+    `pathlib.Path` of a file with one sentence a line.
+
+    A subclass has a `threads` parameter, sets `_vocabulary` when it is fitted or restored, and
+    gives `_word_scores` and `_sample`. The scoring hooks are called from several threads at once.
+    """
+
+    threads: int | None
+    _vocabulary: Vocabulary
+
+    @property
+    def vocabulary_(self) -> tuple[str, ...]:
+        """The words that the model knows, `<unk>` included."""
+        self._require_fitted()
+        return self._vocabulary.words
+
+    def __contains__(self, word: str) -> bool:
+        self._require_fitted()
+        return self._vocabulary.lexicon.find(word) not in (-1, self._vocabulary.unknown)
+
+    def score(self, sentence: Sentence, *, unnormalized: bool = False) -> float:
+        """The log probability of one sentence, its end included.
+
+        With `unnormalized`, a random field gives its weight λ·f(x) instead.
+        """
+        return float(self._scorer(unnormalized)(self._encode(sentence))[0])
+
+    def score_batch(
+        self, text: Text, *, unnormalized: bool = False, encoding: str = "utf-8"
+    ) -> np.ndarray:
+        """The `score` of every sentence, computed on threads."""
+        return np.concatenate([[], *self._map(self._scorer(unnormalized), text, encoding)])
+
+    def score_stream(
+        self, text: Text, *, unnormalized: bool = False, encoding: str = "utf-8"
+    ) -> Iterator[float]:
+        """Like `score_batch`, in constant memory: the text is read a little ahead of the scores."""
+        blocks = self._map(self._scorer(unnormalized), text, encoding)
+        return (score for block in blocks for score in block.tolist())
+
+    def score_words(self, sentence: Sentence) -> list[tuple[str, float]]:
+        """Each word as the model sees it, then `</s>`, with contributions that sum to `score`."""
+        return self._contributions(self._encode(sentence))[0]
+
+    def count_unknown(self, text: Text, *, encoding: str = "utf-8") -> np.ndarray:
+        """The number of words in each sentence that are scored as `<unk>`."""
+        counts = self._map(lambda corpus: corpus.count(self._vocabulary.unknown), text, encoding)
+        return np.concatenate([np.zeros(0, np.int64), *counts])
+
+    def evaluate(self, text: Text, *, encoding: str = "utf-8") -> dict[str, Any]:
+        """Perplexity over the words plus one end for each sentence, and the unknown-word rate.
+
+        As in training, blank lines are not sentences.
+        """
+        totals = sum(self._map(self._totals, text, encoding), np.zeros(4))
+        log_probability = float(totals[0])
+        sentences, words, unknown = map(int, totals[1:])
+        if not sentences:
+            raise InputError(f"{text_name(text)} holds no words; give one sentence a line")
+        if unknown > _SUSPECT_UNKNOWN_RATE * words:
+            logger.warning(
+                f"the model does not know {unknown / words:.0%} of the words in {text_name(text)}, "
+                "so perplexity means little; match the training text's case and tokenisation"
+            )
+        entropy = -log_probability / (words + sentences)
+        return {
+            "perplexity": math.exp(entropy) if entropy < 700 else math.inf,
+            "log_probability": log_probability,
+            "sentences": sentences,
+            "tokens": words + sentences,
+            "oov": unknown,
+            "oov_rate": unknown / words,
+            **self._evaluation_facts(),
+        }
+
+    def perplexity(self, text: Text, *, encoding: str = "utf-8") -> float:
+        """The perplexity that `evaluate` reports."""
+        return self.evaluate(text, encoding=encoding)["perplexity"]
+
+    def sample(self, count: int = 1, *, seed: int = 0) -> list[str]:
+        """Sentences drawn from the model."""
+        self._require_fitted()
+        count, seed = _checks.integer("count", count, 0, MAX_SAMPLES), _checks.seed(seed)
+        return self._vocabulary.decode(self._sample(count, seed)) if count else []
+
+    def _map(self, work: Callable[[Corpus], Result], text: Text, encoding: str) -> Iterator[Result]:
+        """`work` on the text, a block at a time, on threads and in order."""
+        self._require_fitted()
+        vocabulary, threads = self._vocabulary, _parallel.thread_count(self.threads)
+        blocks = text_blocks(text, encoding, vocabulary.characters)
+        in_order = partial(_parallel.stream, lambda block: work(vocabulary.encode_block(block)))
+        # A small block is answered at once: its writer may wait for that before sending more.
+        runs = groupby(blocks, lambda block: len(block) < _SMALL_BLOCK_BYTES)
+        return (result for small, run in runs for result in in_order(run, 1 if small else threads))
+
+    def _encode(self, sentence: Sentence) -> Corpus:
+        self._require_fitted()
+        return self._vocabulary.encode([sentence])
+
+    def _scorer(self, unnormalized: bool) -> Callable[[Corpus], np.ndarray]:
+        return self._unnormalized_scores if unnormalized else self._sentence_scores
+
+    def _contributions(self, corpus: Corpus) -> list[list[tuple[str, float]]]:
+        scores = iter(self._word_scores(corpus).tolist())
+        sentences = self._vocabulary.spell(corpus)
+        return [[(word, next(scores)) for word in (*words, END)] for words in sentences]
+
+    def _totals(self, corpus: Corpus) -> np.ndarray:
+        corpus = corpus.without_empty()
+        score = self._sentence_scores(corpus).sum() if len(corpus) else 0.0
+        unknown = np.count_nonzero(corpus.words == self._vocabulary.unknown)
+        return np.array([score, len(corpus), len(corpus.words), unknown], np.float64)
+
+    def _is_fitted(self) -> bool:
+        return hasattr(self, "_vocabulary")
+
+    def _word_scores(self, corpus: Corpus) -> np.ndarray:
+        """[corpus.tokens]: for each sentence, its words' contributions and then its end's."""
+        raise NotImplementedError
+
+    def _sentence_scores(self, corpus: Corpus) -> np.ndarray:
+        """[len(corpus)] log probabilities, as float64."""
+        scores = self._word_scores(corpus)
+        return np.add.reduceat(scores, corpus.token_offsets[:-1], dtype=np.float64)
+
+    def _unnormalized_scores(self, corpus: Corpus) -> np.ndarray:
+        raise ParameterError(
+            f"only a TRF has unnormalized scores, and this is an {self._kind} model; "
+            "leave the option out"
+        )
+
+    def _sample(self, count: int, seed: int) -> Corpus:
+        raise NotImplementedError
+
+    def _evaluation_facts(self) -> dict[str, Any]:
+        """What must be said beside a perplexity, such as how the model was normalised."""
+        return {}

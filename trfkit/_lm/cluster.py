@@ -1,0 +1,170 @@
+"""Word classes: from exchange clustering with annealing, or from a file."""
+
+import logging
+import math
+from functools import partial
+
+import numpy as np
+
+from trfkit import _checks, _parallel
+from trfkit._errors import InputError, at_line
+from trfkit._io.text import Source, name_of, read_lines, split_tokens
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.text import Text
+from trfkit._lm.vocabulary import Vocabulary, read_training_text
+from trfkit._native.cluster import Exchange
+from trfkit._progress import Callback, report
+
+MAX_CLASSES = 4096
+# Warm passes leave the poor optima in which plain exchange stops; cold ones then converge.
+_TEMPERATURES = (*np.linspace(1.0, 0.0, 30, endpoint=False), *[0.0] * 10)
+_ROUNDS_IN_A_PASS = 32
+_VECTOR_PADDING = 16
+
+logger = logging.getLogger(__name__)
+
+
+def cluster_words(
+    text: Text,
+    classes: int = 200,
+    *,
+    vocab_size: int | None = None,
+    characters: bool = False,
+    encoding: str = "utf-8",
+    seed: int = 0,
+    threads: int | None = None,
+    callback: Callback | None = None,
+) -> dict[str, int]:
+    """A class for each word of the vocabulary that a language model would take from `text`."""
+    _checks.integer("classes", classes, 1, MAX_CLASSES)
+    vocabulary, corpus = read_training_text(
+        text, encoding=encoding, characters=characters, vocab_size=vocab_size
+    )
+    class_of = exchange_classes(
+        corpus, len(vocabulary), classes, seed=seed, threads=threads, callback=callback
+    )
+    return dict(zip(vocabulary.words, class_of.tolist(), strict=True))
+
+
+def exchange_classes(
+    corpus: Corpus,
+    vocabulary_size: int,
+    classes: int,
+    *,
+    seed: int = 0,
+    threads: int | None = None,
+    callback: Callback | None = None,
+) -> np.ndarray:
+    """Each word's class, as int32. The result does not depend on `threads`.
+
+    No class is empty, so there are min(classes, vocabulary_size) of them.
+    """
+    classes = _checks.integer("classes", classes, 1, MAX_CLASSES)
+    rng, threads = np.random.default_rng(_checks.seed(seed)), _parallel.thread_count(threads)
+    if classes >= vocabulary_size:
+        return np.arange(vocabulary_size, dtype=np.int32)
+    clustering = _Clustering(corpus, vocabulary_size, classes)
+    for done, temperature in enumerate(_TEMPERATURES, 1):
+        moved = clustering.sweep(temperature, int(rng.integers(2**63)), threads)
+        total = len(_TEMPERATURES) if temperature or moved else done
+        report(callback, "clustering", done, total, class_bigram_perplexity=clustering.perplexity())
+        if done == total:
+            break
+    return clustering.class_of[:-1]
+
+
+class _Clustering:
+    """The counts of a class bigram model. The sentence boundary is the last word and class."""
+
+    def __init__(self, corpus: Corpus, size: int, classes: int) -> None:
+        if corpus.tokens >= 2**31:
+            raise InputError("clustering takes 2,147,483,647 words at most; use part of the text")
+        first, second, seen = _bigrams(corpus, size)
+        self._counts = np.bincount(first, seen, size + 1).astype(np.int32)
+        self._ranked = np.argsort(-self._counts[:-1], kind="stable").astype(np.int32)
+        self.class_of = np.full(size + 1, classes, np.int32)
+        self.class_of[self._ranked] = np.arange(size) % classes
+
+        stride = (classes // _VECTOR_PADDING + 1) * _VECTOR_PADDING
+        self._totals = np.bincount(self.class_of, self._counts, stride).astype(np.int32)
+        cells = self.class_of[first] * stride + self.class_of[second]
+        pairs = np.bincount(cells, seen, stride**2).reshape(stride, stride)
+        self._pairs = np.ascontiguousarray([pairs.T, pairs], np.int32)
+
+        same = first == second
+        repeats = np.bincount(first[same], seen[same], size + 1).astype(np.int32)
+        first, second, seen = first[~same], second[~same], seen[~same]
+        sides = [_grouped(first, second, seen, size), _grouped(second, first, seen, size)]
+        self._exchange = Exchange(
+            sides, self._counts, repeats, self.class_of, self._totals, self._pairs, classes
+        )
+
+    def sweep(self, temperature: float, seed: int, threads: int) -> int:
+        """Offer every word a move, in rounds short enough that proposals stay fresh."""
+        propose = partial(self._exchange.propose, temperature=temperature, seed=seed)
+        moved = 0
+        for start in range(min(_ROUNDS_IN_A_PASS, len(self._ranked))):
+            words = self._ranked[start::_ROUNDS_IN_A_PASS]
+            shards = [words[i::threads].copy() for i in range(min(threads, len(words)))]
+            targets, allowances = np.empty(len(words), np.int32), np.empty(len(words), np.float32)
+            for i, proposal in enumerate(_parallel.run(propose, shards)):
+                targets[i::threads], allowances[i::threads] = proposal
+            moved += self._exchange.move(words.copy(), targets, allowances)
+        return moved
+
+    def perplexity(self) -> float:
+        """Of the training text, under p(class | previous class) p(word | class)."""
+        likelihood = _x_log_x(self._pairs[0]) - 2 * _x_log_x(self._totals) + _x_log_x(self._counts)
+        return math.exp(-likelihood / self._counts.sum())
+
+
+def _x_log_x(counts: np.ndarray) -> float:
+    seen = counts[counts > 0]
+    return float((seen * np.log(seen)).sum())
+
+
+def _bigrams(corpus: Corpus, boundary: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each distinct pair of neighbours, and its count."""
+    stream = np.insert(corpus.words, corpus.offsets, boundary)
+    keys, seen = np.unique(stream[:-1].astype(np.int64) << 32 | stream[1:], return_counts=True)
+    return (keys >> 32).astype(np.int32), keys.astype(np.int32), seen.astype(np.int32)
+
+
+def _grouped(
+    words: np.ndarray, neighbours: np.ndarray, seen: np.ndarray, size: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    order = np.argsort(words, kind="stable")
+    return np.searchsorted(words[order], np.arange(size + 1)), neighbours[order], seen[order]
+
+
+def read_classes(source: Source, vocabulary: Vocabulary, encoding: str = "utf-8") -> np.ndarray:
+    """Each word's class, as int32 from 0 without gaps, from lines of `word class`.
+
+    Words outside the vocabulary are passed over, and those that the file lacks share a new class.
+    """
+    name = name_of(source)
+    labels: dict[str, str] = {}
+    for number, line in read_lines(source, encoding):
+        if not (fields := split_tokens(line)):
+            continue
+        if len(fields) != 2:
+            problem = f"expected a word and its class, but found {len(fields)} columns"
+            raise at_line(name, number, f"{problem}; `trfkit lm cluster` writes such a file")
+        if labels.setdefault(*fields) != fields[1]:
+            raise at_line(name, number, f"{fields[0]!r} has a class already; keep one line for it")
+
+    found = [labels.get(word) for word in vocabulary.words]
+    missing = found.count(None) - (found[vocabulary.unknown] is None)
+    if 2 * missing > len(vocabulary):
+        raise InputError(
+            f"{name} lacks {missing:,} of the text's {len(vocabulary):,} words; "
+            "give classes for this text, with the word in the first column"
+        )
+    if missing:
+        logger.warning(f"{name} lacks {missing:,} of the text's words, which now share one class")
+    # Shorter labels first, so that classes numbered from 0 keep their numbers.
+    used = sorted(filter(None, set(found)), key=lambda label: (len(label), label))
+    if len(used) + (None in found) > MAX_CLASSES:
+        raise InputError(f"{name} has {len(used):,} classes; use at most {MAX_CLASSES:,}")
+    numbers = {label: number for number, label in enumerate([*used, None])}
+    return np.array([numbers[label] for label in found], np.int32)

@@ -1,0 +1,63 @@
+"""Sentences as word numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """Sentence i is `words[offsets[i]:offsets[i + 1]]`. There are no sentence markers."""
+
+    words: np.ndarray  # int32
+    offsets: np.ndarray  # int64, from 0 to len(words)
+
+    @classmethod
+    def from_lengths(cls, words: ArrayLike, lengths: ArrayLike) -> "Corpus":
+        offsets = np.insert(np.cumsum(np.asarray(lengths, np.int64)), 0, 0)
+        return cls(np.ascontiguousarray(words, np.int32), offsets)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Corpus"]) -> "Corpus":
+        if not parts:
+            return cls.from_lengths([], [])
+        words = np.concatenate([part.words for part in parts])
+        return cls.from_lengths(words, np.concatenate([part.lengths for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def tokens(self) -> int:
+        """The words, plus one end for each sentence: what perplexity is averaged over."""
+        return len(self.words) + len(self)
+
+    @property
+    def token_offsets(self) -> np.ndarray:
+        """Like `offsets`, for an array that has a place for each sentence's end too."""
+        return self.offsets + np.arange(len(self.offsets))
+
+    def take(self, indices: ArrayLike) -> "Corpus":
+        """The sentences with these numbers, in that order."""
+        chosen = np.asarray(indices, np.int64)
+        starts, lengths = self.offsets[chosen], self.lengths[chosen]
+        shifts = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+        return Corpus.from_lengths(self.words[shifts + np.arange(len(shifts))], lengths)
+
+    def without_empty(self) -> "Corpus":
+        lengths = self.lengths
+        return Corpus.from_lengths(self.words, lengths[lengths > 0])
+
+    def renumbered(self, numbers: np.ndarray) -> "Corpus":
+        """The same sentences, with word w replaced by `numbers[w]`."""
+        return Corpus(np.asarray(numbers, np.int32)[self.words], self.offsets)
+
+    def count(self, word: int) -> np.ndarray:
+        """How often each sentence holds `word`."""
+        return np.diff(np.searchsorted(np.flatnonzero(self.words == word), self.offsets))

@@ -1,0 +1,53 @@
+"""The forms in which a language model takes text, reduced to one: blocks of UTF-8 lines."""
+
+import os
+import reprlib
+from collections.abc import Iterable, Iterator, Sequence
+
+from trfkit._errors import InputError
+from trfkit._io.text import MAX_LINE_BYTES, name_of, read_blocks
+
+Sentence = str | Sequence[str]
+Text = os.PathLike[str] | Iterable[Sentence]
+
+_BLOCK_BYTES = 1 << 18
+
+
+def text_name(text: Text) -> str:
+    """What messages call the text."""
+    return name_of(os.fspath(text)) if isinstance(text, os.PathLike) else "the text"
+
+
+def text_blocks(text: Text, encoding: str, characters: bool) -> Iterator[bytes]:
+    """Whole lines, one for each sentence, as they arrive. `Path("-")` is standard input."""
+    if isinstance(text, os.PathLike):
+        return (block.data for block in read_blocks(os.fspath(text), encoding))
+    if isinstance(text, str | bytes) or not isinstance(text, Iterable):
+        raise InputError(
+            f"expected a list of sentences or a pathlib.Path, not {reprlib.repr(text)}; "
+            "wrap a file's name in Path(...), or a single sentence in a list"
+        )
+    return _joined(text, "" if characters else " ")
+
+
+def _joined(sentences: Iterable[Sentence], separator: str) -> Iterator[bytes]:
+    lines: list[bytes] = []
+    size = 0
+    for index, sentence in enumerate(sentences):
+        try:
+            string = sentence if isinstance(sentence, str) else separator.join(sentence)
+            line = string.replace("\n", " ").encode()
+        except (TypeError, UnicodeError):
+            raise InputError(
+                f"sentence {index} is {reprlib.repr(sentence)}; "
+                "expected a string of Unicode text, or a list of such strings"
+            ) from None
+        if len(line) > MAX_LINE_BYTES:
+            raise InputError(f"sentence {index} is over {MAX_LINE_BYTES >> 20} MiB; split it")
+        lines.append(line)
+        size += len(line) + 1
+        if size >= _BLOCK_BYTES:
+            yield b"\n".join([*lines, b""])
+            lines, size = [], 0
+    if lines:
+        yield b"\n".join([*lines, b""])

@@ -10,10 +10,11 @@
  */
 #include <math.h>
 
-#include "core/vec.h"
+#include "core/dvec.h"
 #include "optim/descent.h"
 
-enum { BLOCK = 256, LANES = 2 * TRF_LANES };
+/* A pass reads more streams than the processor follows by itself, so they are fetched AHEAD. */
+enum { BLOCK = 256, AHEAD = 2 * BLOCK, STRIDE = 2 * TRF_DLANES, LINE = 16 };
 
 /* Weights that share their penalties. */
 typedef struct {
@@ -21,24 +22,29 @@ typedef struct {
     double l1, l2;
 } block;
 
-/* Independent partial sums let the compiler use vectors without reordering any addition. */
-#define RETURN_SUM(count, term)                                             \
-    double partial[LANES] = {0}, sum = 0;                                   \
-    size_t whole = (count) / LANES * LANES;                                 \
-    for (size_t base = 0; base < whole; base += LANES)                      \
-        for (size_t lane = 0, i = base; lane < LANES; lane++, i++)          \
-            partial[lane] += (term);                                        \
-    for (size_t i = whole; i < (count); i++) sum += (term);                 \
-    for (int half = LANES / 2; half; half /= 2)                             \
-        for (int lane = 0; lane < half; lane++) partial[lane] += partial[lane + half]; \
-    return sum + partial[0]
+static double total(const double *terms, size_t count) {
+    trf_dvec even = {0}, odd = {0};
+    size_t i = 0;
+    for (; i + STRIDE <= count; i += STRIDE) {
+        even += trf_dload(terms + i);
+        odd += trf_dload(terms + i + TRF_DLANES);
+    }
+    double sum = trf_dsum_lanes(even + odd);
+    for (; i < count; i++) sum += terms[i];
+    return sum;
+}
 
-static double total(const double *terms, size_t count) { RETURN_SUM(count, terms[i]); }
-
-static double dot(const float *a, const double *b, size_t count) { RETURN_SUM(count, a[i] * b[i]); }
-
-static double inner(const double *a, const double *b, size_t count) {
-    RETURN_SUM(count, a[i] * b[i]);
+static double dot(const float *a, const double *b, size_t count) {
+    trf_dvec even = {0}, odd = {0};
+    size_t i = 0;
+    for (; i + STRIDE <= count; i += STRIDE) {
+        __builtin_prefetch(a + i + AHEAD);
+        even += trf_dwiden(a + i) * trf_dload(b + i);
+        odd += trf_dwiden(a + i + TRF_DLANES) * trf_dload(b + i + TRF_DLANES);
+    }
+    double sum = trf_dsum_lanes(even + odd);
+    for (; i < count; i++) sum += a[i] * b[i];
+    return sum;
 }
 
 static float *of_pair(const trf_descent *v, float *vectors, int pair, block b) {
@@ -103,13 +109,14 @@ static void accept(const trf_descent *v, block b, double *sums) {
         scratch[i] = w[i] != 0 ? 1.0 : 0.0;
     }
     sums[5] += total(scratch, b.count);
-    sums[0] += inner(g, g, b.count);
+    sums[0] += dot(ascent, g, b.count);
     precondition(v, b, g, scratch);
-    sums[1] += inner(g, scratch, b.count);
+    sums[1] += dot(ascent, scratch, b.count);
     precondition(v, b, y, scratch);
-    sums[2] += inner(y, scratch, b.count);
-    sums[3] += inner(g, y, b.count);
-    sums[4] += inner(w, w, b.count);
+    sums[2] += dot(change, scratch, b.count);
+    sums[3] += dot(ascent, y, b.count);
+    for (size_t i = 0; i < b.count; i++) scratch[i] = w[i] * w[i];
+    sums[4] += total(scratch, b.count);
     for (int pair = 0; pair < v->pairs; pair++) {
         const float *s = of_pair(v, v->steps, pair, b);
         sums[6 + 2 * pair] += dot(s, g, b.count);
@@ -121,6 +128,7 @@ static void accept(const trf_descent *v, block b, double *sums) {
 static void add_pairs(const trf_descent *v, float *vectors, block b, double *restrict out) {
     for (int pair = 0; pair < v->pairs; pair++) {
         const float *vector = of_pair(v, vectors, pair, b);
+        for (size_t i = 0; i < b.count; i += LINE) __builtin_prefetch(vector + i + AHEAD);
         for (size_t i = 0; i < b.count; i++) out[i] += v->factors[pair] * vector[i];
     }
 }

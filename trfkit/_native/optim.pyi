@@ -33,3 +33,23 @@ class Vectors:
 
     def first_loop(self, slots: Sequence[int], factors: Any, scale: float) -> np.ndarray: ...
     def second_loop(self, slots: Sequence[int], factors: Any) -> float: ...
+
+class Scaler:
+    """The vectors of iterative scaling; see optim/scaling.h."""
+
+    weights: np.ndarray
+    expected: np.ndarray
+
+    def __init__(
+        self,
+        start: np.ndarray,
+        observed: np.ndarray,
+        offsets: np.ndarray | None,
+        totals: np.ndarray,
+        *,
+        l2: float,
+        unpenalized: int,
+        threads: int,
+    ) -> None: ...
+    def step(self) -> tuple[float, float, float, float]:
+        """Make `weights` the next ones. Gives the sums at those it replaces, which stay intact."""

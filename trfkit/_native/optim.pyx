@@ -29,6 +29,20 @@ cdef extern from "optim/descent.h" nogil:
         double scale
     trf_status trf_optim_pass(const trf_descent *, trf_pass, trf_simd, int, double *)
 
+cdef extern from "optim/scaling.h" nogil:
+    ctypedef struct trf_scaling:
+        size_t size, penalized
+        double l2
+        const double *observed
+        const int64_t *offsets
+        const double *totals
+        const double *expected
+        const double *weights
+        double *next
+    ctypedef struct trf_scaling_sums:
+        double penalty, squared_gradient, squared_weights, active
+    trf_status trf_optim_scale(const trf_scaling *, int, trf_scaling_sums *)
+
 MAX_PAIRS = TRF_MAX_PAIRS
 
 
@@ -106,3 +120,41 @@ cdef class Vectors:
 
     def second_loop(self, slots, factors):
         return float(self.run(TRF_PASS_SECOND_LOOP, 0, slots, factors)[0])
+
+
+cdef class Scaler:
+    cdef trf_scaling state
+    cdef int threads
+    cdef object held
+    cdef readonly object weights, expected, next
+
+    def __init__(self, start, observed, offsets, totals, *, double l2, size_t unpenalized,
+                 int threads):
+        size = terms = len(start)
+        observed, totals = (np.ascontiguousarray(each, np.float64) for each in (observed, totals))
+        if offsets is not None:
+            offsets, terms = np.ascontiguousarray(offsets, np.int64), len(totals)
+            if len(offsets) != size + 1 or np.any(np.diff(offsets, prepend=0, append=terms) < 0):
+                check(TRF_INVALID)
+            self.state.offsets = <int64_t *>address(offsets)
+        if len(observed) != size or unpenalized > size or (offsets is None and len(totals) != 1):
+            check(TRF_INVALID)
+        self.held, self.threads = (observed, offsets, totals), threads
+        self.weights, self.next = np.array(start, np.float64), np.zeros(size)
+        self.expected = np.zeros(terms)
+        self.state.size, self.state.penalized, self.state.l2 = size, size - unpenalized, l2
+        self.state.observed = <double *>address(observed)
+        self.state.totals = <double *>address(totals)
+        self.state.expected = <double *>address(self.expected)
+        self.state.weights = <double *>address(self.weights)
+        self.state.next = <double *>address(self.next)
+
+    def step(self):
+        cdef trf_scaling_sums sums
+        cdef trf_status status
+        with nogil:
+            status = trf_optim_scale(&self.state, self.threads, &sums)
+        check(status)
+        self.weights, self.next = self.next, self.weights
+        self.state.weights, self.state.next = self.state.next, <double *>self.state.weights
+        return sums.penalty, sums.squared_gradient, sums.squared_weights, sums.active

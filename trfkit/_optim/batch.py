@@ -12,12 +12,14 @@ import numpy as np
 from trfkit import _checks
 from trfkit._errors import InputError, ParameterError
 from trfkit._native.optim import MAX_PAIRS
-from trfkit._optim import gradient
+from trfkit._optim import gradient, scaling
 from trfkit._optim.problem import Point, Problem, Settings
 from trfkit._parallel import thread_count
 from trfkit._progress import Callback, report
 
 _TRAINERS: dict[str, Callable[[Any, np.ndarray, Settings], Iterator[Point]]] = {
+    "gis": scaling.gis,
+    "iis": scaling.iis,
     "steepest": gradient.steepest,
     "cg-fr": gradient.fletcher_reeves,
     "cg-prp": gradient.polak_ribiere,

@@ -1,0 +1,77 @@
+"""Iterative scaling: each step minimises a bound on the objective, so none can make it worse."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from trfkit._errors import ParameterError
+from trfkit._native.optim import Scaler
+from trfkit._optim.problem import CountedProblem, Counts, Point, Problem, Settings, SplitProblem
+
+
+def gis(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Point]:
+    """Generalised iterative scaling (Darroch and Ratcliff).
+
+    It pads every outcome to the largest total with a slack feature. The bound holds if that
+    feature's weight stays 0, so it is never built, and the optimum under a prior is the usual one.
+    """
+    if not isinstance(problem, CountedProblem):
+        raise _unsuited("gis")
+    counts = _checked_counts("gis", problem)
+
+    def expect(weights: np.ndarray, expected: np.ndarray) -> float:
+        loss = problem.evaluate(weights, expected)
+        expected += counts.observed
+        return loss
+
+    totals = np.array([counts.largest_total])
+    return _scale(expect, start, counts, None, totals, settings)
+
+
+def iis(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Point]:
+    """Improved iterative scaling (Della Pietra, Della Pietra and Lafferty).
+
+    Each outcome enters the bound with its own total, so steps are longer where totals vary.
+    """
+    if not isinstance(problem, SplitProblem):
+        raise _unsuited("iis")
+    counts = _checked_counts("iis", problem)
+    return _scale(problem.evaluate_terms, start, counts, *problem.terms(), settings)
+
+
+def _scale(
+    expect: Callable[[np.ndarray, np.ndarray], float],
+    start: np.ndarray,
+    counts: Counts,
+    offsets: np.ndarray | None,
+    totals: np.ndarray,
+    settings: Settings,
+) -> Iterator[Point]:
+    scaler = Scaler(
+        start,
+        counts.observed,
+        offsets,
+        totals,
+        l2=settings.l2,
+        unpenalized=settings.unpenalized,
+        threads=settings.threads,
+    )
+    for evaluations in itertools.count(1):
+        weights = scaler.weights
+        loss = float(expect(weights, scaler.expected))
+        penalty, gg, ww, active = scaler.step()
+        norms = math.sqrt(gg), math.sqrt(ww)
+        yield Point(weights, loss + penalty, loss, *norms, int(active), 1.0, evaluations)
+
+
+def _checked_counts(name: str, problem: CountedProblem) -> Counts:
+    counts = problem.counts()
+    if counts.smallest_value < 0:
+        raise ParameterError(f"{name} cannot train on negative feature values; use lbfgs")
+    return counts
+
+
+def _unsuited(name: str) -> ParameterError:
+    return ParameterError(f"{name} needs feature counts, which this model lacks; use lbfgs")

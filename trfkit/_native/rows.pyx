@@ -1,0 +1,210 @@
+"""Python's feature containers, walked once into a sparse matrix with no string made on the way."""
+
+from collections.abc import Mapping
+from numbers import Real
+
+import numpy as np
+
+from cpython.dict cimport PyDict_Next
+from cpython.object cimport PyObject
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from libc.float cimport FLT_MAX
+from libc.math cimport fabs
+from libc.stdint cimport int32_t, int64_t
+from libc.stdio cimport snprintf
+from libc.stdlib cimport free
+from libc.string cimport memcpy
+
+from trfkit._native.core cimport Lexicon, check, trf_lexicon_add, trf_lexicon_find, trf_status
+
+from trfkit._errors import InputError
+
+
+cdef extern from "rows/rows.h" nogil:
+    ctypedef struct trf_row_buffer:
+        int64_t *ends
+        int32_t *attributes
+        float *values
+        size_t count, entries
+    trf_status trf_rows_put(trf_row_buffer *, int32_t, float)
+    trf_status trf_rows_close(trf_row_buffer *)
+    void trf_rows_free(trf_row_buffer *)
+    trf_status trf_memory_reserve(void *, size_t *, size_t, size_t)
+
+cdef enum:
+    MAX_DEPTH = 32
+    UNNAMED = -2
+
+
+cdef class RowBuilder:
+    cdef trf_row_buffer rows
+    cdef Lexicon lexicon
+    cdef bint grow
+    cdef char *name  # The attribute being spelt; nested keys share its beginning.
+    cdef size_t name_capacity
+    cdef int32_t[::1] column_attributes
+
+    def __init__(self, Lexicon lexicon not None, bint grow):
+        self.lexicon, self.grow = lexicon, grow
+        self.column_attributes = np.empty(0, np.int32)
+        check(trf_memory_reserve(&self.name, &self.name_capacity, 256, 1))
+
+    def __dealloc__(self):
+        trf_rows_free(&self.rows)
+        free(self.name)
+
+    def __len__(self):
+        return self.rows.count
+
+    def add_items(self, items):
+        for item in items:
+            if isinstance(item, dict):
+                self.put_dict(item, 0, 0)
+            elif isinstance(item, (list, tuple, set, frozenset, np.ndarray)):
+                self.put_collection(item, 0)
+            elif isinstance(item, Mapping):
+                self.put_dict(dict(item), 0, 0)
+            elif hasattr(item, "tocsr") and (item.ndim == 1 or item.shape[0] == 1):
+                row = item.reshape(1, -1).tocsr()
+                for column, value in zip(row.indices.tolist(), row.data.tolist()):
+                    self.put(self.spell_number(0, column), value)
+            else:
+                raise InputError(
+                    f"expected a dict of features, a list of names or a row of numbers, "
+                    f"not {item!r:.40}"
+                )
+            check(trf_rows_close(&self.rows))
+
+    def add_sparse(
+        self, const int64_t[::1] offsets, const int32_t[::1] columns, const double[::1] values,
+        Py_ssize_t width,
+    ):
+        cdef Py_ssize_t row, at
+        if self.column_attributes.shape[0] < width:
+            self.column_attributes = np.full(width, UNNAMED, np.int32)
+        for row in range(offsets.shape[0] - 1):
+            if not 0 <= offsets[row] <= offsets[row + 1] <= min(columns.shape[0], values.shape[0]):
+                raise InputError("the sparse matrix's row offsets are damaged")
+            for at in range(offsets[row], offsets[row + 1]):
+                if not 0 <= columns[at] < width:
+                    raise InputError("the sparse matrix has an entry outside its columns")
+                self.put_column(columns[at], values[at])
+            check(trf_rows_close(&self.rows))
+
+    def add_dense(self, const double[:, :] matrix):
+        cdef Py_ssize_t row, column
+        if self.column_attributes.shape[0] < matrix.shape[1]:
+            self.column_attributes = np.full(matrix.shape[1], UNNAMED, np.int32)
+        for row in range(matrix.shape[0]):
+            for column in range(matrix.shape[1]):
+                self.put_column(column, matrix[row, column])
+            check(trf_rows_close(&self.rows))
+
+    def take(self):
+        offsets = np.zeros(self.rows.count + 1, np.int64)
+        offsets[1:] = copied(self.rows.ends, self.rows.count, np.int64)
+        attributes = copied(self.rows.attributes, offsets[self.rows.count], np.int32)
+        values = copied(self.rows.values, offsets[self.rows.count], np.float32) if self.rows.values else None
+        trf_rows_free(&self.rows)
+        return offsets, attributes, values
+
+    cdef int put_dict(self, item, size_t start, int depth) except -1:
+        cdef Py_ssize_t position = 0
+        cdef PyObject *key
+        cdef PyObject *value
+        cdef size_t end
+        if depth > MAX_DEPTH:
+            raise InputError(f"features may be nested {MAX_DEPTH} deep at most")
+        while PyDict_Next(item, &position, &key, &value):
+            end = self.spell(start, <object>key)
+            held = <object>value
+            if isinstance(held, (str, bytes)):
+                self.put(self.spell(self.colon(end), held), 1)
+            elif isinstance(held, (float, int)):
+                self.put(end, held)
+            elif isinstance(held, (list, tuple, set, frozenset, np.ndarray)):
+                self.put_collection(held, self.colon(end))
+            elif isinstance(held, Mapping):
+                self.put_dict(dict(held), self.colon(end), depth + 1)
+            elif isinstance(held, (Real, np.bool_)):
+                self.put(end, float(held))
+            else:
+                raise self.bad_value(end, held)
+        return 0
+
+    cdef int put_collection(self, items, size_t start) except -1:
+        """Names stand for themselves, and numbers are named by their place."""
+        cdef Py_ssize_t place = 0
+        if isinstance(items, np.ndarray):
+            items = np.atleast_1d(items).tolist()
+        elif isinstance(items, (set, frozenset)):
+            items = sorted(items, key=str)  # A set's order changes from run to run.
+        for item in items:
+            if isinstance(item, (str, bytes)):
+                self.put(self.spell(start, item), 1)
+            elif not isinstance(item, (float, int, Real, np.bool_)):
+                raise self.bad_value(self.spell_number(start, place), item)
+            elif item != 0:
+                self.put(self.spell_number(start, place), float(item))
+            place += 1
+        return 0
+
+    cdef inline int put_column(self, Py_ssize_t column, double value) except -1:
+        if value == 0:
+            return 0
+        if not fabs(value) <= FLT_MAX:
+            raise self.bad_value(self.spell_number(0, column), value)
+        if self.column_attributes[column] == UNNAMED:
+            self.column_attributes[column] = self.number(self.spell_number(0, column))
+        if self.column_attributes[column] >= 0:
+            check(trf_rows_put(&self.rows, self.column_attributes[column], <float>value))
+        return 0
+
+    cdef inline int put(self, size_t length, double value) except -1:
+        if not fabs(value) <= FLT_MAX:
+            raise self.bad_value(length, value)
+        cdef int32_t attribute = self.number(length)
+        if attribute >= 0:
+            check(trf_rows_put(&self.rows, attribute, <float>value))
+        return 0
+
+    cdef inline int32_t number(self, size_t length) except -2:
+        cdef int32_t attribute
+        if not self.grow:
+            return trf_lexicon_find(&self.lexicon.table, self.name, length)
+        check(trf_lexicon_add(&self.lexicon.table, self.name, length, &attribute))
+        return attribute
+
+    cdef inline Py_ssize_t spell(self, size_t start, text) except -1:
+        """Write `text` into the name at `start`, leaving room for a colon and a number."""
+        cdef Py_ssize_t length
+        if not isinstance(text, str):
+            if not isinstance(text, bytes):
+                raise InputError(f"a feature's name must be a string, not {text!r:.40}")
+            text = text.decode()
+        cdef const char *utf8 = PyUnicode_AsUTF8AndSize(text, &length)
+        if start + length + 32 > self.name_capacity:
+            check(trf_memory_reserve(&self.name, &self.name_capacity, start + length + 32, 1))
+        memcpy(self.name + start, utf8, length)
+        return start + length
+
+    cdef inline size_t spell_number(self, size_t start, Py_ssize_t number) noexcept:
+        return start + snprintf(self.name + start, 24, "%zd", number)
+
+    cdef inline size_t colon(self, size_t end) noexcept:
+        self.name[end] = c":"
+        return end + 1
+
+    cdef bad_value(self, size_t length, value):
+        return InputError(
+            f"feature {self.name[:length].decode()!r:.60} has the value {value!r:.40}; "
+            f"give a string or a finite number (below 3e38), or leave the feature out"
+        )
+
+
+cdef copied(const void *data, size_t count, dtype):
+    array = np.empty(count, dtype)
+    cdef unsigned char[::1] target = array.view(np.uint8)
+    if count:
+        memcpy(&target[0], data, target.shape[0])
+    return array

@@ -10,6 +10,9 @@ import typing as _typing
 from trfkit._errors import InputError, ModelFileError, NotFittedError, ParameterError, TrfkitError
 
 if _typing.TYPE_CHECKING:
+    from trfkit._lm.cluster import cluster_words
+    from trfkit._lm.interpolated import InterpolatedLanguageModel
+    from trfkit._lm.ngram.model import NgramLanguageModel
     from trfkit._load import load
     from trfkit._progress import Progress
 
@@ -17,11 +20,14 @@ __version__ = "0.1.0"
 
 __all__ = [
     "InputError",
+    "InterpolatedLanguageModel",
     "ModelFileError",
+    "NgramLanguageModel",
     "NotFittedError",
     "ParameterError",
     "Progress",
     "TrfkitError",
+    "cluster_words",
     "load",
 ]
 
@@ -35,6 +41,7 @@ _HOMES = {
     "NgramLanguageModel": "trfkit._lm.ngram.model",
     "TRFLanguageModel": "trfkit._lm.trf.model",
     "Progress": "trfkit._progress",
+    "cluster_words": "trfkit._lm.cluster",
     "load": "trfkit._load",
 }
 

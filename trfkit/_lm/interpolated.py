@@ -1,0 +1,188 @@
+"""Linear and log-linear interpolation of language models."""
+
+import logging
+import pkgutil
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from trfkit import _checks, _parallel
+from trfkit._errors import InputError, ParameterError
+from trfkit._estimator import State
+from trfkit._lm import mixing
+from trfkit._lm.base import LanguageModel
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.mixing import Part
+from trfkit._lm.sampling import grow_sentences
+from trfkit._lm.text import Text, text_name
+from trfkit._lm.vocabulary import Vocabulary
+
+METHODS = ("linear", "log-linear")
+_PART_CLASSES = {
+    "ngram": "trfkit._lm.ngram.model:NgramLanguageModel",
+    "trf": "trfkit._lm.trf.model:TRFLanguageModel",
+}
+_MOST_PROPOSALS = 1000  # For each sentence that is sampled by rejection.
+
+logger = logging.getLogger(__name__)
+
+
+class InterpolatedLanguageModel(LanguageModel):
+    """Several language models as one, over the union of their vocabularies.
+
+    `linear` gives a probability. It mixes word by word if all the models are n-gram models, and
+    otherwise sentence by sentence, since a TRF has no probability for a single word.
+
+    `log-linear` gives Σ w ln p, which is **not a log probability**: summed over all sentences it
+    comes to less than 1. It serves for ranking, and its perplexity is only an upper bound.
+
+    Args:
+        models: Two or more fitted TRF or n-gram models.
+        method: "linear" or "log-linear".
+        weights: One for each model, scaled to sum to 1. By default `fit` chooses them.
+        seed: For the samples from which log-linear weights are fitted.
+        threads: For scoring; all cores by default.
+
+    Attributes:
+        weights_: The weights in use.
+    """
+
+    _kind = "interpolated"
+
+    def __init__(
+        self,
+        models: Sequence[LanguageModel],
+        *,
+        method: str = "linear",
+        weights: Sequence[float] | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self.models = models
+        self.method = method
+        self.weights = weights
+        self.seed = seed
+        self.threads = threads
+
+    def fit(
+        self, text: Text | None = None, *, encoding: str = "utf-8"
+    ) -> "InterpolatedLanguageModel":
+        """Choose the weights that make held-out `text` likeliest, unless `weights` gives them."""
+        log_linear = _checks.choice("method", self.method, METHODS) == "log-linear"
+        _parallel.thread_count(self.threads)
+        vocabulary, parts = mixing.unite(self.models)
+        if (text is None) == (self.weights is None):
+            raise ParameterError("give either weights or held-out text to fit them on")
+        weights: Any = self.weights
+        if text is not None:
+            held_out = vocabulary.encode(text, encoding).without_empty()
+            if not len(held_out):
+                raise InputError(f"{text_name(text)} holds no words; give one sentence a line")
+            weights = mixing.fitted_weights(parts, held_out, log_linear, _checks.seed(self.seed))
+        self._adopt(vocabulary, parts, weights, log_linear)
+        if log_linear:
+            logger.warning("log-linear scores are not probabilities; use them to rank sentences")
+        return self
+
+    def _adopt(
+        self, vocabulary: Vocabulary, parts: list[Part], weights: Any, log_linear: bool
+    ) -> None:
+        self.weights_ = mixing.checked_weights(weights, len(parts))
+        self._parts, self._log_linear = parts, log_linear
+        self._by_word = not log_linear and mixing.all_ngram(parts)
+        self._vocabulary = vocabulary
+
+    def _word_scores(self, corpus: Corpus) -> np.ndarray:
+        scores = np.array([part.word_scores(corpus) for part in self._parts])
+        if self._log_linear:
+            return self.weights_ @ scores
+        if self._by_word:
+            return mixing.mix(scores, self.weights_)[0]
+        # Each model speaks for the words in proportion to its share of the sentence's probability.
+        starts = corpus.token_offsets
+        totals, shares = mixing.mix(np.add.reduceat(scores, starts[:-1], axis=1), self.weights_)
+        mixed = (scores * shares.repeat(corpus.lengths + 1, axis=1)).sum(axis=0)
+        mixed[starts[1:] - 1] += totals - np.add.reduceat(mixed, starts[:-1])
+        return mixed
+
+    def _sentence_scores(self, corpus: Corpus) -> np.ndarray:
+        if self._by_word:
+            return super()._sentence_scores(corpus)
+        scores = mixing.sentence_scores(self._parts, corpus)
+        return self.weights_ @ scores if self._log_linear else mixing.mix(scores, self.weights_)[0]
+
+    def _sample(self, count: int, seed: int) -> Corpus:
+        if self._by_word:
+            memory = max(len(part.model.ngram_counts_) for part in self._parts) - 1
+            return grow_sentences(self._next_words, count, seed, memory, len(self._vocabulary))
+        rng = np.random.default_rng(seed)
+        if self._log_linear:
+            return self._sample_by_rejection(count, rng)
+        return mixing.sample_mixture(self._parts, self.weights_, count, rng)
+
+    def _next_words(self, histories: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
+        chosen = rng.choice(len(self._parts), len(histories), p=self.weights_)
+        words = np.empty(len(histories), np.int32)
+        for number, part in enumerate(self._parts):
+            words[chosen == number] = part.next_words(histories[chosen == number], rng)
+        return words
+
+    def _sample_by_rejection(self, count: int, rng: "np.random.Generator") -> Corpus:
+        """A geometric mean never exceeds the arithmetic one, so the mixture is an envelope."""
+        accepted = Corpus.concatenate([])
+        batch = max(count, _MOST_PROPOSALS)
+        for _ in range(_MOST_PROPOSALS):
+            proposed = mixing.sample_mixture(self._parts, self.weights_, batch, rng)
+            scores = mixing.sentence_scores(self._parts, proposed)
+            chances = np.exp(self.weights_ @ scores - mixing.mix(scores, self.weights_)[0])
+            kept = proposed.take(np.flatnonzero(rng.random(batch) < chances))
+            accepted = Corpus.concatenate([accepted, kept])
+            if len(accepted) >= count:
+                return accepted.take(np.arange(count))
+            if not len(accepted):
+                break
+        raise InputError("the models agree on too few sentences to sample; use linear weights")
+
+    def _evaluation_facts(self) -> dict[str, Any]:
+        facts: dict[str, Any] = {"normalized": not self._log_linear}
+        if self._log_linear:
+            facts["note"] = "log-linear scores are not probabilities: perplexity is an upper bound"
+        methods = {part.model._evaluation_facts().get("normalizer") for part in self._parts}
+        if named := sorted(filter(None, methods)):
+            facts["normalizer"] = ", ".join(named)
+        return facts
+
+    def _saved_params(self) -> dict[str, Any]:
+        return super()._saved_params() | {"models": []}  # They are saved as state.
+
+    def _state(self) -> State:
+        described = []
+        arrays: dict[str, np.ndarray] = {}
+        for number, part in enumerate(self._parts):
+            model = part.model
+            meta, own = model._state()
+            described.append({"kind": model._kind, "params": model._saved_params(), "state": meta})
+            arrays |= {f"{number}.{key}": array for key, array in own.items()}
+        weights = self.weights_.tolist()
+        return {"models": described, "weights": weights, "log_linear": self._log_linear}, arrays
+
+    def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        models = []
+        for number, saved in enumerate(meta["models"]):
+            prefix = f"{number}."
+            own = {key[len(prefix) :]: arrays[key] for key in arrays if key.startswith(prefix)}
+            model_class = pkgutil.resolve_name(_PART_CLASSES[saved["kind"]])
+            models.append(model_class._build(saved["params"], (saved["state"], own)))
+        self.models = self.models or models
+        self._adopt(*mixing.unite(models), meta["weights"], bool(meta["log_linear"]))
+
+    def _describe(self) -> dict[str, Any]:
+        return {
+            "method": METHODS[self._log_linear],
+            "level": "word" if self._by_word else "sentence",
+            "models": [part.model._kind for part in self._parts],
+            "weights": self.weights_.tolist(),
+            "vocabulary": len(self._vocabulary),
+            **self._evaluation_facts(),
+        }

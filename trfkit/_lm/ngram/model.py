@@ -1,0 +1,144 @@
+"""The n-gram language model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from trfkit import _checks, _parallel
+from trfkit._errors import ParameterError
+from trfkit._estimator import State
+from trfkit._io.text import Source
+from trfkit._lm.base import LanguageModel
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.ngram import arpa_writer, kneser_ney
+from trfkit._lm.ngram.tables import BackoffTables
+from trfkit._lm.sampling import grow_sentences
+from trfkit._lm.text import Sentence, Text
+from trfkit._lm.vocabulary import END, Vocabulary, read_training_text
+from trfkit._native.ngram import MAX_ORDER
+from trfkit._progress import Callback
+
+
+class NgramLanguageModel(LanguageModel):
+    """A back-off n-gram model: interpolated modified Kneser-Ney, or whatever an ARPA file holds.
+
+    Args:
+        order: The longest n-gram.
+        vocab_size: Keep this many of the commonest words, besides `<unk>`. By default the words
+            seen only once become `<unk>`, as they do for a TRF.
+        prune: For each order, drop the n-grams seen this many times or fewer. It starts with 0 and
+            never falls, and its last value serves the remaining orders: (0, 0, 1) drops the
+            trigrams and longer n-grams seen once.
+        characters: Model characters instead of words.
+        threads: For scoring; all cores by default.
+
+    Attributes:
+        ngram_counts_: The number of n-grams of each order.
+        discounts_: D1, D2 and D3+ for each order; empty for a model from an ARPA file.
+    """
+
+    _kind = "ngram"
+
+    def __init__(
+        self,
+        order: int = 5,
+        *,
+        vocab_size: int | None = None,
+        prune: Sequence[int] = (0,),
+        characters: bool = False,
+        threads: int | None = None,
+    ) -> None:
+        self.order = order
+        self.vocab_size = vocab_size
+        self.prune = prune
+        self.characters = characters
+        self.threads = threads
+
+    def fit(
+        self, text: Text, *, encoding: str = "utf-8", callback: Callback | None = None
+    ) -> "NgramLanguageModel":
+        """Estimate the model from sentences, or from the `pathlib.Path` of a file."""
+        thresholds = self._thresholds()
+        _parallel.thread_count(self.threads)
+        vocabulary, corpus = read_training_text(
+            text, encoding=encoding, characters=self.characters, vocab_size=self.vocab_size
+        )
+        tables, discounts = kneser_ney.estimate(corpus, len(vocabulary), thresholds, callback)
+        self._adopt(vocabulary, tables, discounts)
+        return self
+
+    @classmethod
+    def from_arpa(cls, path: Source, *, encoding: str | None = None) -> "NgramLanguageModel":
+        """Open an ARPA file, as `trfkit.load` does, in an encoding that need not be UTF-8."""
+        from trfkit._lm.ngram.arpa import read_arpa
+
+        return read_arpa(path, encoding=encoding)
+
+    def score_ngrams(
+        self, sentence: Sentence, *, bos: bool = True, eos: bool = True
+    ) -> list[tuple[str, float, int]]:
+        """Each word, its log probability, and the length of the n-gram that matched.
+
+        Without `bos` the first word has no context, and without `eos` no `</s>` follows the last.
+        """
+        corpus = self._encode(sentence)
+        matched = np.empty(corpus.tokens, np.uint8)
+        scores = self._tables.native.score(corpus.words, corpus.offsets, bos, matched)
+        [words] = self._vocabulary.spell(corpus)
+        rows = list(zip([*words, END], scores.tolist(), matched.tolist(), strict=True))
+        return rows if eos else rows[:-1]
+
+    def save_arpa(self, path: Source) -> None:
+        """Write an ARPA file, compressed if its name ends in .gz, .bz2 or .xz."""
+        self._require_fitted()
+        arpa_writer.write_arpa(path, self._vocabulary, self._tables)
+
+    def _thresholds(self) -> list[int]:
+        """`prune`, with one value for each order."""
+        order = _checks.integer("order", self.order, 1, MAX_ORDER)
+        listed = self.prune if isinstance(self.prune, Sequence | np.ndarray) else ()
+        given = [_checks.integer("prune", value, 0, 2**31 - 1) for value in listed]
+        if given[:1] != [0] or given != sorted(given) or len(given) > order:
+            raise ParameterError(
+                "prune must hold at most one count for each order, start with 0 and never fall, "
+                f"like (0, 0, 1), not {self.prune!r}"
+            )
+        return given + given[-1:] * (order - len(given))
+
+    def _adopt(
+        self, vocabulary: Vocabulary, tables: BackoffTables, discounts: Sequence[Sequence[float]]
+    ) -> None:
+        self._tables = tables
+        self.ngram_counts_ = tuple(tables.counts)
+        self.discounts_ = tuple(tuple(map(float, row)) for row in discounts)
+        self._vocabulary = vocabulary
+
+    def _word_scores(self, corpus: Corpus) -> np.ndarray:
+        return self._tables.native.score(corpus.words, corpus.offsets)
+
+    def _next_words(self, histories: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
+        return self._tables.draw(histories, int(rng.integers(2**63)))
+
+    def _sample(self, count: int, seed: int) -> Corpus:
+        memory, end = self._tables.order - 1, len(self._vocabulary)
+        return grow_sentences(self._next_words, count, seed, memory, end)
+
+    def _state(self) -> State:
+        meta, arrays = self._vocabulary.state()
+        meta |= {"counts": self.ngram_counts_, "discounts": self.discounts_}
+        return meta, arrays | self._tables.arrays()
+
+    def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        self.prune = tuple(self.prune)  # JSON has only lists.
+        vocabulary = Vocabulary.restore(meta, arrays)
+        tables = BackoffTables.restore(meta["counts"], arrays, len(vocabulary))
+        self._adopt(vocabulary, tables, meta["discounts"])
+
+    def _describe(self) -> dict[str, Any]:
+        return {
+            "order": self._tables.order,
+            "vocabulary": len(self._vocabulary),
+            "characters": self._vocabulary.characters,
+            "ngrams": list(self.ngram_counts_),
+        }

@@ -1,0 +1,233 @@
+"""Back-off n-gram models: tables, Kneser-Ney estimation, scoring, sampling and ARPA lines."""
+
+import numpy as np
+
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
+
+from trfkit._native.core cimport TRF_INVALID, Lexicon, check, trf_lexicon, trf_status
+
+
+cdef extern from "ngram/table.h" nogil:
+    ctypedef struct trf_ngram_entry:
+        pass
+    ctypedef struct trf_ngram_table:
+        const trf_ngram_entry *entries
+        const uint16_t *pilots
+        size_t slots, buckets
+    trf_status trf_ngram_build(
+        const trf_ngram_entry *, size_t, trf_ngram_entry *, size_t, uint16_t *, size_t, int32_t *
+    )
+    void trf_ngram_locate(
+        const trf_ngram_table *, const int32_t *, size_t, size_t, size_t, int32_t *
+    )
+
+cdef extern from "ngram/score.h" nogil:
+    trf_status trf_ngram_score(
+        const trf_ngram_table *, size_t, const int32_t *, const int64_t *, size_t, int, float *,
+        uint8_t *,
+    )
+
+cdef extern from "ngram/sample.h" nogil:
+    enum: TRF_NGRAM_MAX_ORDER
+    ctypedef struct trf_ngram_successors:
+        const int64_t *starts
+        const int32_t *words
+        const double *cumulative
+    void trf_ngram_draw(
+        const trf_ngram_table *, const trf_ngram_successors *, size_t, const int32_t *, size_t,
+        uint64_t, int32_t *,
+    )
+
+cdef extern from "ngram/kneser_ney.h" nogil:
+    ctypedef struct trf_ngram_counts:
+        int32_t *contexts
+        int32_t *suffixes
+        int32_t *words
+        int32_t *counts
+        size_t size
+    trf_status trf_ngram_count(
+        const int32_t *, size_t, int32_t, int32_t *, const int32_t *, trf_ngram_counts *
+    )
+    void trf_ngram_adjust(const int32_t *, size_t, const int32_t *, size_t, int32_t *)
+    int trf_ngram_discounts(const int32_t *, size_t, double *)
+    trf_status trf_ngram_smooth(
+        const trf_ngram_counts *, const int32_t *, const double *, int32_t, const float *, size_t,
+        float *, float *,
+    )
+
+cdef extern from "ngram/arpa.h" nogil:
+    ctypedef struct trf_arpa_rows:
+        int32_t *words
+        float *weights
+        int64_t *lines
+        size_t count
+        int fault
+    trf_status trf_arpa_parse(const char *, size_t, int64_t, size_t, trf_lexicon *, trf_arpa_rows *)
+    size_t trf_arpa_measure(const trf_lexicon *, const int32_t *, size_t, size_t)
+    size_t trf_arpa_format(
+        const trf_lexicon *, const int32_t *, const float *, size_t, size_t, char *
+    )
+
+MAX_ORDER = TRF_NGRAM_MAX_ORDER
+
+
+cdef int require(bint sound) except -1:
+    return 0 if sound else check(TRF_INVALID)
+
+
+cdef void *data(array, dtype) except? NULL:
+    """Where a contiguous array of this type starts. It may be empty."""
+    require(array.dtype == dtype and array.flags.c_contiguous)
+    return <void *><size_t>array.ctypes.data
+
+
+cdef class Tables:
+    cdef trf_ngram_table tables[TRF_NGRAM_MAX_ORDER]
+    cdef size_t order
+    cdef readonly list entries, pilots
+
+    def __init__(self):
+        self.entries, self.pilots = [], []
+
+    def append(self, entries, pilots):
+        require(self.order < TRF_NGRAM_MAX_ORDER and entries.shape[1:] == (4,) and pilots.size > 0)
+        require(2 < len(entries) < 2**31)
+        self.tables[self.order] = trf_ngram_table(
+            <trf_ngram_entry *>data(entries, np.int32),
+            <uint16_t *>data(pilots, np.uint16),
+            len(entries),
+            pilots.size,
+        )
+        self.entries.append(entries)
+        self.pilots.append(pilots)
+        self.order += 1
+
+    def locate(self, rows, size_t length):
+        cdef size_t count = rows.shape[0], stride = rows.shape[1]
+        require(0 < length <= min(self.order, stride))
+        slots = np.empty(count, np.int32)
+        cdef int32_t *words = <int32_t *>data(rows, np.int32)
+        cdef int32_t *found = <int32_t *>data(slots, np.int32)
+        with nogil:
+            trf_ngram_locate(self.tables, words, count, length, stride, found)
+        return slots
+
+    def score(self, words, const int64_t[::1] offsets, bint begin=True, matched=None):
+        cdef size_t sentences = offsets.shape[0] - 1
+        require(self.order and offsets[0] == 0 and offsets[sentences] == len(words))
+        scores = np.empty(len(words) + sentences, np.float32)
+        require(matched is None or len(matched) == len(scores))
+        cdef int32_t *text = <int32_t *>data(words, np.int32)
+        cdef float *out = <float *>data(scores, np.float32)
+        cdef uint8_t *lengths = NULL if matched is None else <uint8_t *>data(matched, np.uint8)
+        cdef trf_status status
+        with nogil:
+            status = trf_ngram_score(
+                self.tables, self.order, text, &offsets[0], sentences, begin, out, lengths
+            )
+        check(status)
+        return scores
+
+    def draw(self, successors, histories, uint64_t seed):
+        cdef trf_ngram_successors lists[TRF_NGRAM_MAX_ORDER]
+        cdef size_t count = len(histories)
+        require(len(successors) == self.order == histories.shape[1] + 1)
+        for n, (starts, words, cumulative) in enumerate(successors):
+            lists[n].starts = <int64_t *>data(starts, np.int64)
+            lists[n].words = <int32_t *>data(words, np.int32)
+            lists[n].cumulative = <double *>data(cumulative, np.float64)
+        drawn = np.empty(count, np.int32)
+        cdef int32_t *rows = <int32_t *>data(histories, np.int32)
+        cdef int32_t *out = <int32_t *>data(drawn, np.int32)
+        with nogil:
+            trf_ngram_draw(self.tables, lists, self.order, rows, count, seed, out)
+        return drawn
+
+
+def build_table(ngrams, size_t slots, size_t buckets):
+    cdef size_t count = len(ngrams)
+    require(ngrams.shape[1:] == (4,) and slots > count and buckets > 0)
+    entries, pilots = np.empty((slots, 4), np.int32), np.empty(buckets, np.uint16)
+    places = np.empty(count, np.int32)
+    cdef trf_ngram_entry *given = <trf_ngram_entry *>data(ngrams, np.int32)
+    cdef trf_ngram_entry *table = <trf_ngram_entry *>data(entries, np.int32)
+    cdef uint16_t *chosen = <uint16_t *>data(pilots, np.uint16)
+    cdef int32_t *where = <int32_t *>data(places, np.int32)
+    cdef trf_status status
+    with nogil:
+        status = trf_ngram_build(given, count, table, slots, chosen, buckets, where)
+    check(status)
+    return entries, pilots, places
+
+
+cdef trf_ngram_counts counts_of(columns) except *:
+    contexts, suffixes, words, counts = columns
+    return trf_ngram_counts(
+        <int32_t *>data(contexts, np.int32),
+        <int32_t *>data(suffixes, np.int32),
+        <int32_t *>data(words, np.int32),
+        <int32_t *>data(counts, np.int32),
+        len(counts),
+    )
+
+
+def count(const int32_t[::1] tokens, int32_t begin, int32_t[::1] ending, shorter):
+    require(tokens.shape[0] == ending.shape[0])
+    columns = [np.empty(tokens.shape[0], np.int32) for _ in range(4)]
+    cdef trf_ngram_counts found = counts_of(columns)
+    cdef int32_t *counts = <int32_t *>data(shorter, np.int32)
+    cdef trf_status status
+    with nogil:
+        status = trf_ngram_count(&tokens[0], tokens.shape[0], begin, &ending[0], counts, &found)
+    check(status)
+    return [column[: found.size] for column in columns]
+
+
+def smooth(columns, longer_suffixes, int32_t prune, const float[::1] lower):
+    cdef trf_ngram_counts ngrams = counts_of(columns)
+    cdef int32_t *suffixes = <int32_t *>data(longer_suffixes, np.int32)
+    cdef size_t longer = len(longer_suffixes)
+    cdef int32_t[::1] adjusted = np.empty(ngrams.size, np.int32)
+    cdef float[::1] probabilities = np.empty(ngrams.size, np.float32)
+    cdef float[::1] gammas = np.empty(lower.shape[0], np.float32)
+    cdef double discounts[4]
+    cdef bint estimated
+    cdef trf_status status
+    with nogil:
+        trf_ngram_adjust(ngrams.counts, ngrams.size, suffixes, longer, &adjusted[0])
+        estimated = trf_ngram_discounts(&adjusted[0], ngrams.size, discounts)
+        status = trf_ngram_smooth(
+            &ngrams, &adjusted[0], discounts, prune, &lower[0], lower.shape[0], &probabilities[0],
+            &gammas[0],
+        )
+    check(status)
+    return probabilities.base, gammas.base, (discounts[1], discounts[2], discounts[3]), estimated
+
+
+def parse_arpa(bytes text not None, int64_t line, size_t order, Lexicon lexicon not None):
+    # A row takes two bytes or more for each word, and one more row may be begun.
+    cdef size_t size = len(text), room = size // (2 * order) + 2
+    words, weights = np.empty((room, order), np.int32), np.empty((room, 2), np.float32)
+    lines = np.empty(room, np.int64)
+    cdef trf_arpa_rows rows
+    rows.words, rows.lines = <int32_t *>data(words, np.int32), <int64_t *>data(lines, np.int64)
+    rows.weights, rows.count, rows.fault = <float *>data(weights, np.float32), 0, 0
+    cdef const char *start = text
+    cdef trf_status status
+    with nogil:
+        status = trf_arpa_parse(start, size, line, order, &lexicon.table, &rows)
+    check(status)
+    fault = (rows.fault, int(lines[rows.count])) if rows.fault else None
+    return words[: rows.count], weights[: rows.count].copy(), lines[: rows.count].copy(), fault
+
+
+def format_arpa(Lexicon lexicon not None, words, weights):
+    cdef size_t count = words.shape[0], order = words.shape[1], size
+    require(weights.shape == (count, 2) and 0 <= words.min() <= words.max() < len(lexicon))
+    cdef int32_t *rows = <int32_t *>data(words, np.int32)
+    cdef float *numbers = <float *>data(weights, np.float32)
+    text = np.empty(trf_arpa_measure(&lexicon.table, rows, count, order), np.uint8)
+    cdef char *out = <char *>data(text, np.uint8)
+    with nogil:
+        size = trf_arpa_format(&lexicon.table, rows, numbers, count, order, out)
+    return out[:size]

@@ -1,0 +1,185 @@
+"""Options and steps that `rescore`, `wer` and `confidence` share."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from trfkit._cli import options, output
+from trfkit._errors import InputError, ParameterError
+from trfkit._io.text import name_of
+
+if TYPE_CHECKING:
+    from trfkit.asr import ErrorRate
+
+LIST_FORMATS = ("native", "kaldi", "espnet", "srilm", "nemo", "mlm", "hyporadise", "moses")
+TRANSCRIPT_FORMATS = click.Choice(["kaldi", "trn", "manifest", "lines"])
+
+beam_size = click.option(
+    "--beam-size", type=click.IntRange(1), metavar="N", help="Hypotheses in each NeMo list."
+)
+ref_format = click.option(
+    "--ref-format", type=TRANSCRIPT_FORMATS, help="Layout of references [default: recognised]."
+)
+best_format = click.option(
+    "--output-format",
+    type=click.Choice(["kaldi", "trn"]),
+    help="Layout of the transcripts written [default: trn for a .trn file, otherwise kaldi].",
+)
+fold_case = click.option(
+    "--fold-case", is_flag=True, help="Ignore case in errors, and give each model its own case."
+)
+unit = click.option(
+    "--unit",
+    type=click.Choice(["word", "char", "nonspace"]),
+    help="Count errors in words, characters, or characters but not spaces [default: word].",
+)
+models = click.option(
+    "--lm",
+    "lms",
+    multiple=True,
+    metavar="[NAME=]MODEL",
+    help="A trfkit model, an ARPA file, or hf:NAME for a Hugging Face model. May be repeated.",
+)
+word_maps = click.option(
+    "--word-map",
+    "word_maps",
+    multiple=True,
+    metavar="[NAME=]FILE",
+    help="Lines of `word replacement`, applied for the model NAME or for all.",
+)
+bfloat16 = click.option(
+    "--bfloat16", is_flag=True, help="Run neural models in half precision: faster, less exact."
+)
+
+
+def split_name(argument: str) -> tuple[str | None, str]:
+    """`NAME=VALUE` as its parts. A file whose own name holds `=` is left whole."""
+    name, equals, value = argument.partition("=")
+    if not equals or not name or os.path.exists(argument):
+        return None, argument
+    return name, value
+
+
+def paths(*arguments: str) -> list[str]:
+    return [split_name(argument)[1] for argument in arguments]
+
+
+def check_outputs(outputs: Iterable[str | None], inputs: Sequence[str | None]) -> None:
+    files = [path for path in outputs if path and path != "-"]
+    for path in files:
+        options.check_output(path, *inputs)
+    if len(set(map(os.path.realpath, files))) < len(files):
+        raise ParameterError("two outputs have the same name; give each its own file")
+
+
+def open_models(arguments: Sequence[str], threads: int | None, half: bool) -> dict[str, Any]:
+    """Each `--lm`, under the name given or else its file's."""
+    from trfkit.asr import NeuralLanguageModel
+    from trfkit.asr._scorers import open_model
+
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    opened = {}
+    for given, source in map(split_name, arguments):
+        name = given or os.path.basename(source.removeprefix("hf:").rstrip("/"))
+        if name in opened:
+            raise ParameterError(f"two models are called {name}; name them with --lm NAME=MODEL")
+        opened[name] = open_model(source, threads=threads, bfloat16=half)
+        if threads and isinstance(opened[name], NeuralLanguageModel):
+            import torch
+
+            torch.set_num_threads(threads)
+    return opened
+
+
+def read_word_maps(
+    arguments: Sequence[str], names: Iterable[str], encoding: str
+) -> dict[str, dict[str, str]] | None:
+    from trfkit.asr import read_transcripts
+
+    maps: dict[str, dict[str, str]] = {}
+    for given, path in map(split_name, arguments):
+        table = read_transcripts(path, format="kaldi", encoding=encoding)
+        for name in [given] if given else names:
+            maps.setdefault(name, {}).update(table)
+    return maps or None
+
+
+def read_references(
+    path: str, layout: str | None, encoding: str, utterances: Iterable[str], source: str
+) -> dict[str, str]:
+    """References for just the utterances that `source` holds."""
+    from trfkit.asr import read_transcripts
+    from trfkit.asr._error_rates import check_references
+
+    references = read_transcripts(path, format=layout, encoding=encoding)
+    with naming(path, source):
+        check_references(references, list(utterances))
+    return references
+
+
+@contextlib.contextmanager
+def naming(*sources: str) -> Iterator[None]:
+    """Put files' names in front of an error about what they hold."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{' and '.join(map(name_of, sources))}: {error}") from None
+
+
+def write_best(path: str | None, best: Mapping[str, str], layout: str | None) -> None:
+    from trfkit.asr._formats.transcripts import format_transcripts, write_transcripts
+
+    if path in (None, "-"):
+        output.write(format_transcripts(best, layout or "kaldi"))
+    else:
+        write_transcripts(path, best, format=layout)
+
+
+def error_facts(scored: "ErrorRate", unit: str, seed: int) -> dict[str, Any]:
+    rate, length = ("wer", "words") if unit == "word" else ("cer", "characters")
+    return {
+        rate: scored.rate,
+        "interval": scored.interval(seed=seed),
+        "errors": scored.errors,
+        length: scored.length,
+        "substitutions": scored.substitutions,
+        "deletions": scored.deletions,
+        "insertions": scored.insertions,
+    }
+
+
+def comparison_facts(scored: "ErrorRate", baseline: "ErrorRate", seed: int) -> dict[str, Any]:
+    comparison = scored.compare(baseline, seed=seed)
+    return {
+        "difference": comparison.difference,
+        "difference_interval": comparison.interval,
+        "probability_better": comparison.probability_better,
+    }
+
+
+def show_errors(systems: Mapping[str, "ErrorRate"], unit: str, seed: int) -> None:
+    header = ["", "WER %" if unit == "word" else "CER %", "95% interval", "errors", "of"]
+    rows = (
+        [
+            *(name, f"{100 * it.rate:.2f}", _percent_range(it.interval(seed=seed))),
+            *(it.errors, it.length, it.substitutions, it.deletions, it.insertions),
+        ]
+        for name, it in systems.items()
+    )
+    output.show_table([*header, "sub", "del", "ins"], rows)
+
+
+def show_comparison(scored: "ErrorRate", baseline: "ErrorRate", name: str, seed: int) -> None:
+    result = scored.compare(baseline, seed=seed)
+    click.echo(
+        f"\nAgainst the {name}: {100 * result.difference:+.2f} points (95% paired interval "
+        f"{_percent_range(result.interval)}), "
+        f"better in {result.probability_better:.1%} of resamples"
+    )
+
+
+def _percent_range(interval: tuple[float, float]) -> str:
+    return f"{100 * interval[0]:.2f} to {100 * interval[1]:.2f}"

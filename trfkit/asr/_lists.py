@@ -1,0 +1,144 @@
+"""N-best lists in memory: the one table that every format is read into."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from trfkit._errors import InputError
+from trfkit._io.text import split_tokens
+
+MAX_HYPOTHESES = 100_000  # In one list.
+MAX_COLUMNS = 1_000
+MAX_SCORE = 1e30  # Far enough from overflow that squares and sums stay finite.
+# A column of this name is the decoder's weighted sum of the others.
+TOTAL = "total"
+RESERVED = ("utt", "rank", "text")
+
+Span = tuple[float, float]
+
+
+class NBestLists:
+    """Each utterance's hypotheses, the decoder's choice first, with columns of scores.
+
+    `lists` maps an utterance's id to its hypotheses. `scores` maps a column's name to one number
+    for each hypothesis, in the order of the lists; higher is better.
+
+    Attributes:
+        utterances: The ids.
+        texts: Every hypothesis, list after list, with single spaces between words.
+        offsets: List `i` is `texts[offsets[i]:offsets[i + 1]]`.
+        scores: For each column, an array that runs beside `texts`.
+        references: The right transcripts, if the file held them, or None.
+    """
+
+    def __init__(
+        self, lists: Mapping[str, Sequence[str]], scores: Mapping[str, ArrayLike] | None = None
+    ) -> None:
+        if not isinstance(lists, Mapping) or not lists:
+            raise InputError("give n-best lists as a mapping from utterance ids to hypotheses")
+        for utterance, hypotheses in lists.items():
+            _check_list(utterance, hypotheses)
+        self.utterances = tuple(lists)
+        self.texts = [tidy(text) for hypotheses in lists.values() for text in hypotheses]
+        self.offsets = np.cumsum([0, *map(len, lists.values())])
+        self.scores = self._checked(scores or {})
+        self.references: dict[str, str] | None = None
+        self._times: list[list[Span]] | None = None  # Each word's start and end, in seconds.
+        self._scored_by: object = None  # The mark of a rescorer that has added its columns.
+
+    def __len__(self) -> int:
+        return len(self.utterances)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} n-best lists, {len(self.texts)} hypotheses, {list(self.scores)}>"
+
+    def with_scores(self, scores: Mapping[str, ArrayLike]) -> "NBestLists":
+        """The same lists with these columns added, or put in place of those of the same name."""
+        lists = copy.copy(self)
+        lists.scores = self._checked({**self.scores, **scores})
+        return lists
+
+    def first_pass(self) -> dict[str, str]:
+        """Each utterance's first hypothesis."""
+        return self._transcripts(self.offsets[:-1])
+
+    def best(self, scores: ArrayLike) -> dict[str, str]:
+        """Each utterance's hypothesis with the highest of `scores`; of equals, the first."""
+        return self._transcripts(
+            best_rows(self._checked({"scores": scores})["scores"], self.offsets)
+        )
+
+    def _transcripts(self, rows: np.ndarray) -> dict[str, str]:
+        return dict(zip(self.utterances, (self.texts[row] for row in rows.tolist()), strict=True))
+
+    def _rows(self) -> list[tuple[str, slice]]:
+        bounds = (slice(*pair) for pair in pairwise(self.offsets.tolist()))
+        return list(zip(self.utterances, bounds, strict=True))
+
+    def _checked(self, scores: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+        if len(scores) > MAX_COLUMNS:
+            raise InputError(f"lists may have {MAX_COLUMNS:,} score columns at most; drop some")
+        return {name: self._column(name, values) for name, values in scores.items()}
+
+    def _column(self, name: str, values: ArrayLike) -> np.ndarray:
+        if not isinstance(name, str) or name in RESERVED or not name or not name.isprintable():
+            raise InputError(f"{name!r} cannot name a score column; choose another name")
+        try:
+            column = np.asarray(values, np.float64).reshape(len(self.texts))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"{name} must hold one number for each of the {len(self.texts):,} hypotheses"
+            ) from None
+        if len(bad := np.flatnonzero(~(np.abs(column) <= MAX_SCORE))):
+            index = np.searchsorted(self.offsets, bad[0], "right") - 1
+            raise InputError(
+                f"{name} is {column[bad[0]]} for hypothesis {bad[0] - self.offsets[index] + 1} of "
+                f"{self.utterances[index]}; scores must be finite and within ±{MAX_SCORE:g}"
+            )
+        return column
+
+
+def tidy(text: str) -> str:
+    """The words with one space between them."""
+    if text.isprintable() and "  " not in text:
+        return text.strip(" ")
+    return " ".join(split_tokens(text))
+
+
+def words_of(tidy_text: str) -> list[str]:
+    return tidy_text.split(" ") if tidy_text else []
+
+
+def spread(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Each list's value, once for each of its rows."""
+    return np.repeat(values, np.diff(offsets), axis=0)
+
+
+def best_rows(scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """The first row in each list that has the list's highest score."""
+    winners = np.flatnonzero(scores == spread(np.maximum.reduceat(scores, offsets[:-1]), offsets))
+    return winners[np.searchsorted(winners, offsets[:-1])]
+
+
+def softmax(scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Probabilities in proportion to exp(score) within each list."""
+    weights = np.exp(scores - spread(np.maximum.reduceat(scores, offsets[:-1]), offsets))
+    return weights / spread(np.add.reduceat(weights, offsets[:-1]), offsets)
+
+
+def _check_list(utterance: object, hypotheses: object) -> None:
+    if not isinstance(utterance, str) or split_tokens(utterance) != [utterance]:
+        raise InputError(f"{utterance!r} cannot be an utterance id; give a string without spaces")
+    if (
+        isinstance(hypotheses, str)
+        or not isinstance(hypotheses, Sequence)
+        or not all(isinstance(text, str) for text in hypotheses)
+    ):
+        raise InputError(f"the hypotheses of {utterance} must be a list of strings")
+    if not 0 < len(hypotheses) <= MAX_HYPOTHESES:
+        raise InputError(
+            f"{utterance} has {len(hypotheses):,} hypotheses; a list holds 1 to {MAX_HYPOTHESES:,}"
+        )

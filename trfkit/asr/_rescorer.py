@@ -1,0 +1,255 @@
+"""Choosing among hypotheses by a weighted sum of the decoder's scores and language models'."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trfkit import _checks
+from trfkit._errors import InputError, NotFittedError, ParameterError
+from trfkit._io.output import replacing_compressed
+from trfkit._io.text import Source, name_of, read_lines
+from trfkit._progress import Callback, report
+from trfkit.asr._error_rates import UNITS, ErrorRate, hypothesis_errors, warn_of_case
+from trfkit.asr._formats.json_lists import parse_json
+from trfkit.asr._lists import MAX_SCORE, TOTAL, NBestLists, best_rows, spread
+from trfkit.asr._scorers import Models, WordMap, named_models, scorers, unknown_column
+from trfkit.asr._tuning import mix, tune
+
+WORD_COUNT = "word_count"
+LOG_RANK = "log_rank"  # Stands in for the decoder's scores in lists that have none.
+MIXTURE = "mixture"
+
+_FILE_FORMAT = {"format": "trfkit-weights", "format_version": 1}
+_SAVED_OPTIONS = ("combine", "lm_columns", "fold_case", "word_maps", "unit")
+# Before tuning: the language models' weights together, and what each word earns back.
+_UNTUNED_LM_WEIGHT = 0.25
+_UNTUNED_WORD_BONUS = 0.5
+
+
+class Rescorer:
+    """Gives each hypothesis a weighted sum of its score columns, LM scores and word count.
+
+    Args:
+        models: A list or a dict of language models or their paths. Anything with a method
+            `score_batch(sentences)` that gives natural-log probabilities will do.
+        combine: log-linear gives each model a weight. linear mixes the models' probabilities of a
+            sentence, in tuned shares, and gives the mixture one weight.
+        lm_columns: Score columns that are language models' log probabilities, to treat as models.
+        fold_case: Put text into each model's case, and ignore case when counting errors.
+        word_maps: For a model's name, words to replace before it scores them.
+        unit: What `fit` counts errors in: word, char or nonspace.
+        weights: Weights by name, to use without `fit`. Others keep rough defaults.
+
+    Attributes:
+        weights_: The tuned weights, scaled so that the first score column's is 1.
+        mixture_: Each model's share, if `combine` is linear.
+    """
+
+    def __init__(
+        self,
+        models: Models = (),
+        *,
+        combine: str = "log-linear",
+        lm_columns: Sequence[str] = (),
+        fold_case: bool = False,
+        word_maps: Mapping[str, WordMap] | None = None,
+        unit: str = "word",
+        weights: Mapping[str, float] | None = None,
+    ) -> None:
+        self.models = named_models(models)
+        self.combine = _checks.choice("combine", combine, ("log-linear", "linear"))
+        self.lm_columns = list(lm_columns)
+        self.fold_case = bool(fold_case)
+        self.word_maps = word_maps
+        self.unit = _checks.choice("unit", unit, UNITS)
+        self.weights = _checked_weights(weights or {})
+        self._scorers = scorers(self.models, self.fold_case, word_maps)
+        self._mark = object()  # On lists that this rescorer's models have scored.
+        if self.combine == "linear" and not self._lms():
+            raise ParameterError("a linear combination needs language models; give some")
+
+    def fit(
+        self,
+        lists: NBestLists,
+        references: Mapping[str, str] | None = None,
+        *,
+        callback: Callback | None = None,
+    ) -> "Rescorer":
+        """Tune every weight to make the fewest errors on these lists."""
+        references = references_of(lists, references)
+        errors = hypothesis_errors(lists, references, self.unit, self.fold_case)
+        if not self.fold_case:
+            warn_of_case(references, lists.first_pass())
+        features = self._features(self.add_scores(lists, callback=callback))
+        mixed = self._lms() if self.combine == "linear" else []
+        parts = np.array([features.pop(name) for name in mixed])
+        found, shares = tune(np.array(list(features.values())), errors, lists.offsets, parts)
+        report(callback, "tuning", 1, 1)
+        if not found.any():
+            raise InputError(
+                "no weight changes the errors on the tuning lists; give more of them, and check "
+                "that the references spell words as the hypotheses do"
+            )
+        names = [*features, MIXTURE][: len(found)]
+        found /= abs(found[np.flatnonzero(found)[0]])
+        self.weights_ = dict(zip(names, found.tolist(), strict=True))
+        self.mixture_ = dict(zip(mixed, shares.tolist(), strict=True))
+        return self
+
+    def add_scores(self, lists: NBestLists, *, callback: Callback | None = None) -> NBestLists:
+        """The lists with the models' columns. No method scores the result again."""
+        if check_lists(lists)._scored_by is self._mark:
+            return lists
+        for name in self.models:
+            if name in {*lists.scores, TOTAL, WORD_COUNT, LOG_RANK, MIXTURE}:
+                raise ParameterError(
+                    f"{name} names both a model and a score column; leave the model out, or "
+                    "rename it (--lm NAME=MODEL)"
+                )
+        for scorer in self._scorers:
+            lists = lists.with_scores(scorer.columns(lists.texts, callback))
+        lists = lists.with_scores({})
+        lists._scored_by = self._mark
+        return lists
+
+    def rescore(self, lists: NBestLists, *, callback: Callback | None = None) -> NBestLists:
+        """The lists with the models' columns and the weighted sum, `total`.
+
+        A `total` that they had becomes `previous_total`.
+        """
+        scored = self.add_scores(lists, callback=callback)
+        kept = {f"previous_{TOTAL}": scored.scores[TOTAL]} if TOTAL in scored.scores else {}
+        result = scored.with_scores({**kept, TOTAL: self._totals(scored)})
+        result._scored_by = None
+        return result
+
+    def predict(self, lists: NBestLists, *, callback: Callback | None = None) -> dict[str, str]:
+        """Each utterance's best hypothesis."""
+        return lists.best(self._totals(self.add_scores(lists, callback=callback)))
+
+    def error_curve(
+        self, lists: NBestLists, references: Mapping[str, str] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Language-model weights from 0 to three times the present one, and their error rates.
+
+        Several models move together, and the weight is their sum. Other weights stay as they are.
+        """
+        scored, references = self.add_scores(lists), references_of(lists, references)
+        if not self._lms():
+            raise ParameterError("there is no LM weight to vary; give --lm or --lm-column")
+        weights, terms = self._terms(scored)
+        moving = {MIXTURE, *self._lms(), *map(unknown_column, self.models)} & terms.keys()
+        lm_part = sum(weights[name] * terms[name] for name in moving)
+        rest = self._totals(scored) - lm_part
+        errors = hypothesis_errors(lists, references, self.unit, self.fold_case)
+        length = ErrorRate(
+            references, lists.first_pass(), unit=self.unit, fold_case=self.fold_case
+        ).length
+        factors = np.linspace(0, 3, 61)
+        counts = [errors[best_rows(rest + f * lm_part, lists.offsets)].sum() for f in factors]
+        lm_weight = sum(weights.get(name, 0.0) for name in (MIXTURE, *self._lms()))
+        return factors * lm_weight, np.array(counts) / max(length, 1)
+
+    def save(self, path: Source) -> None:
+        """Write the tuned weights and the options as JSON. The models stay in their own files."""
+        with replacing_compressed(path) as file:
+            file.write(json.dumps(self._settings(), ensure_ascii=False, indent=2).encode() + b"\n")
+
+    @classmethod
+    def load(cls, path: Source, models: Models = ()) -> "Rescorer":
+        """What `save` wrote, with the same models under the same names."""
+        name, opened = name_of(path), named_models(models)
+        settings = parse_json(name, "\n".join(line for _, line in read_lines(path)))
+        if not isinstance(settings, dict) or settings.get("format") != _FILE_FORMAT["format"]:
+            raise InputError(f"{name} holds no weights; give a file that --save-weights wrote")
+        if settings.get("format_version") != _FILE_FORMAT["format_version"]:
+            raise InputError(f"{name} is in a newer format than this release's; upgrade trfkit")
+        try:
+            return cls._from_settings(settings, opened)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise InputError(f"cannot use the weights in {name}: {error}") from None
+
+    def _settings(self) -> dict[str, Any]:
+        if not hasattr(self, "weights_"):
+            raise NotFittedError("this Rescorer is not fitted yet; call fit, or load saved weights")
+        options = {name: getattr(self, name) for name in _SAVED_OPTIONS}
+        tuned = {"weights": self.weights_, "mixture": self.mixture_}
+        return {**_FILE_FORMAT, "models": list(self.models), **tuned, **options}
+
+    @classmethod
+    def _from_settings(cls, settings: Mapping[str, Any], models: dict[str, Any]) -> "Rescorer":
+        if sorted(settings["models"]) != sorted(models):
+            raise InputError(
+                f"they are for the models {settings['models']}, not {list(models)}; give the "
+                "same ones, under the same names (--lm NAME=MODEL)"
+            )
+        rescorer = cls(models, **{name: settings[name] for name in _SAVED_OPTIONS})
+        rescorer.weights_ = _checked_weights(settings["weights"])
+        rescorer.mixture_ = {
+            name: _checks.number(f"the share of {name}", settings["mixture"][name], 0, 1)
+            for name in (rescorer._lms() if rescorer.combine == "linear" else [])
+        }
+        return rescorer
+
+    def _lms(self) -> list[str]:
+        return [*self.models, *self.lm_columns]
+
+    def _features(self, scored: NBestLists) -> dict[str, np.ndarray]:
+        for name in self.lm_columns:
+            if name not in scored.scores or name in self.models:
+                raise ParameterError(f"the lists have no column {name}; check --lm-column")
+        features = dict(scored.scores)
+        if not features.keys() - {*self._lms(), *map(unknown_column, self.models)}:
+            ranks = np.arange(len(scored.texts)) - spread(scored.offsets[:-1], scored.offsets)
+            features = {LOG_RANK: -np.log1p(ranks), **features}
+        counts = (text.count(" ") + 1 if text else 0 for text in scored.texts)
+        features.setdefault(WORD_COUNT, np.fromiter(counts, np.float64))
+        return features
+
+    def _terms(self, scored: NBestLists) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+        """The weights in force, and what each one multiplies."""
+        terms = self._features(scored)
+        if self.combine == "linear":
+            lms = self._lms()
+            shares = getattr(self, "mixture_", dict.fromkeys(lms, 1 / len(lms)))
+            parts = np.array([terms.pop(name) for name in shares])
+            terms[MIXTURE] = mix(parts, np.array(list(shares.values())))
+        weights = getattr(self, "weights_", None) or self._untuned(list(terms)) | self.weights
+        if weights.keys() != terms.keys():
+            raise InputError(
+                f"the weights are for {list(weights)}, and these lists give {list(terms)}; "
+                "use the same score columns throughout"
+            )
+        return weights, terms
+
+    def _totals(self, scored: NBestLists) -> np.ndarray:
+        weights, terms = self._terms(scored)
+        return np.sum([weight * terms[name] for name, weight in weights.items()], 0)
+
+    def _untuned(self, names: list[str]) -> dict[str, float]:
+        lms = [MIXTURE] if self.combine == "linear" else self._lms()
+        weights = {name: float(name == TOTAL or TOTAL not in names) for name in names}
+        weights |= {name: _UNTUNED_LM_WEIGHT / len(lms) for name in lms}
+        weights |= {name: 0.0 for name in map(unknown_column, self.models) if name in names}
+        return weights | {WORD_COUNT: _UNTUNED_WORD_BONUS if lms else 0.0}
+
+
+def check_lists(lists: object) -> NBestLists:
+    if not isinstance(lists, NBestLists):
+        raise InputError(f"expected NBestLists, not a {type(lists).__name__}; see read_nbest")
+    return lists
+
+
+def references_of(lists: NBestLists, references: Mapping[str, str] | None) -> Mapping[str, str]:
+    if (references := check_lists(lists).references if references is None else references) is None:
+        raise ParameterError("these lists hold no references; give them too")
+    return references
+
+
+def _checked_weights(weights: Mapping[str, float]) -> dict[str, float]:
+    return {
+        name: _checks.number(f"the weight of {name}", value, -MAX_SCORE, MAX_SCORE)
+        for name, value in weights.items()
+    }

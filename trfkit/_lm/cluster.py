@@ -17,7 +17,7 @@ from trfkit._progress import Callback, report
 
 MAX_CLASSES = 4096
 # Warm passes leave the poor optima in which plain exchange stops; cold ones then converge.
-_TEMPERATURES = (*np.linspace(1.0, 0.0, 30, endpoint=False), *[0.0] * 10)
+_TEMPERATURES = (*np.linspace(1.5, 0.3, 30), *[0.0] * 12)
 _ROUNDS_IN_A_PASS = 32
 _VECTOR_PADDING = 16
 

@@ -21,10 +21,7 @@ BEGIN = "<s>"
 END = "</s>"
 GAP = "▁"  # At the character level, the white space between two words.
 
-# The share of a text's words that are seen only once estimates how often new text brings a new
-# word. Below the first figure the vocabulary is closed already; the second spares tiny texts.
-_CLOSED_SHARE = 1e-4
-_MOST_UNKNOWN_SHARE = 0.05
+_SMALL_VOCABULARY = 1000  # Each word of one this small is worth more than an example of <unk>.
 
 logger = logging.getLogger(__name__)
 
@@ -93,8 +90,8 @@ def read_training_text(
 ) -> tuple[Vocabulary, Corpus]:
     """The vocabulary, commonest word first, and the sentences that are not empty.
 
-    `vocab_size` keeps that many words besides `<unk>`. By default the words seen only once become
-    `<unk>`, unless the text has its own. `<unk>` can still be left without any example.
+    `vocab_size` keeps that many words besides `<unk>`. By default one word that is seen only once
+    becomes `<unk>`, unless the text has its own. A small or closed vocabulary gives it no example.
     """
     if vocab_size is not None:
         _checks.integer("vocab_size", vocab_size, 1)
@@ -125,7 +122,8 @@ def read_training_text(
 
 
 def _default_size(counts: np.ndarray) -> int:
-    once, total = int(np.count_nonzero(counts == 1)), int(counts.sum())
-    if once < _CLOSED_SHARE * total:
-        return len(counts)
-    return len(counts) - min(once, int(_MOST_UNKNOWN_SHARE * total))
+    """All the words but one, so that an unknown word scores like the rarest known one.
+
+    With more examples `<unk>` becomes a common word, and rescoring then favours misspellings.
+    """
+    return len(counts) - int(len(counts) > _SMALL_VOCABULARY and counts.min() == 1)

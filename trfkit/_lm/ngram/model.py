@@ -25,8 +25,8 @@ class NgramLanguageModel(LanguageModel):
 
     Args:
         order: The longest n-gram.
-        vocab_size: Keep this many of the commonest words, besides `<unk>`. By default the words
-            seen only once become `<unk>`, as they do for a TRF.
+        vocab_size: Keep this many of the commonest words, besides `<unk>`. By default only the
+            rarest word becomes `<unk>`, as it does for a TRF.
         prune: For each order, drop the n-grams seen this many times or fewer. It starts with 0 and
             never falls, and its last value serves the remaining orders: (0, 0, 1) drops the
             trigrams and longer n-grams seen once.

@@ -14,6 +14,7 @@ if _typing.TYPE_CHECKING:
     from trfkit._lm.interpolated import InterpolatedLanguageModel
     from trfkit._lm.ngram.model import NgramLanguageModel
     from trfkit._load import load
+    from trfkit._maxent.model import MaxEnt
     from trfkit._progress import Progress
 
 __version__ = "0.1.0"
@@ -21,6 +22,7 @@ __version__ = "0.1.0"
 __all__ = [
     "InputError",
     "InterpolatedLanguageModel",
+    "MaxEnt",
     "ModelFileError",
     "NgramLanguageModel",
     "NotFittedError",

@@ -14,7 +14,7 @@
 #include "core/memory.h"
 #include "core/team.h"
 
-enum { LEAST_SHARE = 1 << 14, MAX_ROUNDS = 20 };
+enum { LEAST_SHARE = 1 << 16, MAX_ROUNDS = 20 };
 
 /* Newton's error is about the square of its last step. */
 static const double SETTLED = 0.01;

@@ -46,6 +46,9 @@ class Iteration(NamedTuple):
     seconds: float
 
 
+Monitor = Callable[[Iteration, np.ndarray], object]
+
+
 @dataclass(frozen=True)
 class Result:
     """The last weights, how they were reached, and why training stopped.
@@ -67,12 +70,16 @@ class Result:
         return self.history[-1].number
 
 
-def check_algorithm(algorithm: object, l1: object, l2: object) -> None:
-    """Refuse a trainer and penalties that cannot work together, before any data is read."""
+def check_algorithm(
+    algorithm: object, l1: object, l2: object, problem: Problem | None = None
+) -> None:
+    """Refuse a trainer that cannot work with the penalties or, if it is given, the problem."""
     _checks.choice("algorithm", algorithm, ALGORITHMS)
     _checks.number("l2", l2)
     if _checks.number("l1", l1) > 0 and algorithm not in ("lbfgs", "owlqn"):
         raise ParameterError(f"{algorithm} cannot train with an L1 penalty; use owlqn, or l1=0")
+    if problem is not None and algorithm in ("gis", "iis"):
+        scaling.checked_counts(str(algorithm), problem)
 
 
 def minimize(
@@ -91,7 +98,7 @@ def minimize(
     curvature: np.ndarray | None = None,
     threads: int | None = None,
     callback: Callback | None = None,
-    monitor: Callable[[Iteration, np.ndarray], object] | None = None,
+    monitor: Monitor | None = None,
 ) -> Result:
     """Minimise loss + l1·Σ|w| + l2·Σw² from `start`. With l1 > 0, "lbfgs" is OWL-QN.
 

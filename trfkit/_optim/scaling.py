@@ -17,9 +17,7 @@ def gis(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Poi
     It pads every outcome to the largest total with a slack feature. The bound holds if that
     feature's weight stays 0, so it is never built, and the optimum under a prior is the usual one.
     """
-    if not isinstance(problem, CountedProblem):
-        raise _unsuited("gis")
-    counts = _checked_counts("gis", problem)
+    counts = checked_counts("gis", problem)
 
     def expect(weights: np.ndarray, expected: np.ndarray) -> float:
         loss = problem.evaluate(weights, expected)
@@ -30,14 +28,12 @@ def gis(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Poi
     return _scale(expect, start, counts, None, totals, settings)
 
 
-def iis(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Point]:
+def iis(problem: SplitProblem, start: np.ndarray, settings: Settings) -> Iterator[Point]:
     """Improved iterative scaling (Della Pietra, Della Pietra and Lafferty).
 
     Each outcome enters the bound with its own total, so steps are longer where totals vary.
     """
-    if not isinstance(problem, SplitProblem):
-        raise _unsuited("iis")
-    counts = _checked_counts("iis", problem)
+    counts = checked_counts("iis", problem)
     return _scale(problem.evaluate_terms, start, counts, *problem.terms(), settings)
 
 
@@ -66,12 +62,13 @@ def _scale(
         yield Point(weights, loss + penalty, loss, *norms, int(active), 1.0, evaluations)
 
 
-def _checked_counts(name: str, problem: CountedProblem) -> Counts:
+def checked_counts(name: str, problem: Problem) -> Counts:
+    """The problem's counts, if the trainer of that name can work with them."""
+    if not isinstance(problem, CountedProblem) or (
+        name == "iis" and not isinstance(problem, SplitProblem)
+    ):
+        raise ParameterError(f"{name} needs feature counts, which this model lacks; use lbfgs")
     counts = problem.counts()
     if counts.smallest_value < 0:
         raise ParameterError(f"{name} cannot train on negative feature values; use lbfgs")
     return counts
-
-
-def _unsuited(name: str) -> ParameterError:
-    return ParameterError(f"{name} needs feature counts, which this model lacks; use lbfgs")

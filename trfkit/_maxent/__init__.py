@@ -1,0 +1,1 @@
+"""Maximum-entropy models: their examples, their likelihood, and the comparison of trainers."""

@@ -1,0 +1,75 @@
+"""Which (attribute, label) pairs get a weight."""
+
+from typing import Any
+
+import numpy as np
+
+from trfkit._errors import InputError
+from trfkit._io.features import Rows
+from trfkit._native.maxent import Pairs, Sparse, Targets
+
+MAX_WEIGHTS = 2**31 - 1
+
+
+def design(rows: Rows, attributes: int, intercept: bool) -> Sparse:
+    """The rows for the kernels. The intercept is a last attribute that every row has."""
+    offsets, indices, values = rows
+    if intercept:
+        indices = np.insert(indices, offsets[1:], attributes)
+        values = None if values is None else np.insert(values, offsets[1:], 1)
+        offsets = offsets + np.arange(len(offsets))
+    return Sparse(offsets, indices, values, attributes + intercept)
+
+
+def to_scipy(matrix: Sparse) -> Any:
+    from scipy import sparse
+
+    values = np.ones(len(matrix.indices)) if matrix.values is None else matrix.values
+    return sparse.csr_array((values, matrix.indices, matrix.offsets), (len(matrix), matrix.width))
+
+
+def select(
+    rows: Rows, attributes: int, targets: Targets, *, seen: bool, min_count: int, intercept: bool
+) -> tuple[np.ndarray, Sparse, Pairs]:
+    """The attributes that keep a weight, the rows over those alone, and their pairs."""
+    if seen:
+        owners, label_of = _seen_pairs(rows, targets, min_count)
+        kept, sizes = np.unique(owners, return_counts=True)
+        if intercept:
+            sizes, label_of = np.r_[sizes, targets.labels], np.r_[label_of, : targets.labels]
+        pairs = Pairs(len(sizes), targets.labels, np.r_[0, np.cumsum(sizes)], label_of)
+    else:
+        kept = np.flatnonzero(np.bincount(rows.attributes, minlength=attributes) >= min_count)
+        pairs = Pairs(len(kept) + intercept, targets.labels)
+    if pairs.size == 0:
+        raise InputError(f"no feature occurs {min_count} times; lower min_count")
+    if max(pairs.size, len(targets.gold) * targets.labels) > MAX_WEIGHTS:
+        raise InputError(
+            f"{targets.labels:,} labels are too many for {len(targets.gold):,} examples and "
+            f"{pairs.size:,} weights; check that the labels are right, or raise min_count"
+        )
+    if len(kept) < attributes:
+        rows = _restrict(rows, kept, attributes)
+    return kept, design(rows, len(kept), intercept), pairs
+
+
+def _seen_pairs(rows: Rows, targets: Targets, min_count: int) -> tuple[np.ndarray, np.ndarray]:
+    sizes = np.diff(rows.offsets)
+    codes = rows.attributes.astype(np.int64) * targets.labels + np.repeat(targets.gold, sizes)
+    observed = np.repeat(targets.counts > 0, sizes)
+    codes, counts = np.unique(codes[observed], return_counts=True)
+    return np.divmod(codes[counts >= min_count], targets.labels)
+
+
+def _restrict(rows: Rows, kept: np.ndarray, attributes: int) -> Rows:
+    numbers = np.full(attributes, -1, np.int32)
+    numbers[kept] = np.arange(len(kept))
+    renumbered = numbers[rows.attributes]
+    entries = np.flatnonzero(renumbered >= 0)
+    values = None if rows.values is None else rows.values[entries]
+    return Rows(np.searchsorted(entries, rows.offsets), renumbered[entries], values)
+
+
+def starts_of(pairs: Pairs) -> np.ndarray:
+    """Where each attribute's weights begin."""
+    return np.arange(pairs.attributes + 1) * pairs.labels if pairs.starts is None else pairs.starts

@@ -1,0 +1,61 @@
+import numpy as np
+
+class Sparse:
+    """Compressed sparse lines, each with `width` places; see maxent/maxent.h."""
+
+    offsets: np.ndarray
+    indices: np.ndarray
+    values: np.ndarray | None
+    width: int
+
+    def __init__(
+        self, offsets: np.ndarray, indices: np.ndarray, values: np.ndarray | None, width: int
+    ) -> None: ...
+    def __len__(self) -> int: ...
+
+class Pairs:
+    """The (attribute, label) pairs that have weights: all of them, unless `starts` is given."""
+
+    attributes: int
+    labels: int
+    size: int
+    starts: np.ndarray | None
+    label_of: np.ndarray | None
+
+    def __init__(
+        self,
+        attributes: int,
+        labels: int,
+        starts: np.ndarray | None = None,
+        label_of: np.ndarray | None = None,
+    ) -> None: ...
+
+class Targets:
+    """The groups of rows that are normalised together, and each row's observed label and count."""
+
+    starts: np.ndarray
+    gold: np.ndarray
+    counts: np.ndarray
+    labels: int
+
+    def __init__(
+        self, starts: np.ndarray, gold: np.ndarray, counts: np.ndarray, labels: int
+    ) -> None: ...
+
+def score(rows: Sparse, pairs: Pairs, weights: np.ndarray, threads: int) -> np.ndarray: ...
+def expect(
+    rows: Sparse,
+    pairs: Pairs,
+    targets: Targets,
+    weights: np.ndarray,
+    cells: np.ndarray,
+    threads: int,
+    *,
+    subtract: bool,
+) -> float:
+    """Fill `cells` with expected counts, less the observed ones if `subtract`. Gives the loss."""
+
+def collect(
+    columns: Sparse, pairs: Pairs, cells: np.ndarray, sums: np.ndarray, threads: int
+) -> None:
+    """Fill `sums` with each pair's sum of value times cell over the rows."""

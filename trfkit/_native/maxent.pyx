@@ -1,0 +1,144 @@
+"""A maximum-entropy model's sparse products. Each class checks its indices once."""
+
+import numpy as np
+
+from libc.stdint cimport int32_t, int64_t
+
+from trfkit._native.core cimport TRF_INVALID, check, simd_level, trf_simd, trf_status
+
+
+cdef extern from "maxent/maxent.h" nogil:
+    ctypedef struct trf_sparse:
+        size_t lines
+        const int64_t *offsets
+        const int32_t *indices
+        const double *values
+    ctypedef struct trf_pairs:
+        size_t labels
+        const int64_t *starts
+        const int32_t *label_of
+    ctypedef struct trf_targets:
+        size_t groups
+        const int64_t *starts
+        const int32_t *gold
+        const double *counts
+    ctypedef struct trf_maxent:
+        trf_sparse matrix
+        trf_pairs pairs
+        trf_targets targets
+        int subtract
+        double *weights
+        double *cells
+    ctypedef enum trf_maxent_step:
+        TRF_MAXENT_SCORE, TRF_MAXENT_EXPECT, TRF_MAXENT_COLLECT
+    trf_status trf_maxent_run(const trf_maxent *, trf_maxent_step, trf_simd, int, double *)
+
+
+cdef int require(bint holds) except -1:
+    return 0 if holds else check(TRF_INVALID)
+
+
+cdef void *address(array):
+    return NULL if array is None else <void *><size_t>array.ctypes.data
+
+
+cdef checked_offsets(offsets, size_t end, int least=0):
+    offsets = np.ascontiguousarray(offsets, np.int64)
+    require(offsets.ndim == 1 and len(offsets) and offsets.min() == offsets[0] == 0)
+    require(offsets[len(offsets) - 1] == end and np.all(np.diff(offsets) >= least))
+    return offsets
+
+
+cdef checked_indices(indices, size_t limit):
+    indices = np.ascontiguousarray(indices, np.int32)
+    require(indices.ndim == 1 and (not len(indices) or 0 <= indices.min() <= indices.max() < limit))
+    return indices
+
+
+cdef class Sparse:
+    cdef trf_sparse c
+    cdef readonly object offsets, indices, values
+    cdef readonly size_t width
+
+    def __init__(self, offsets, indices, values, size_t width):
+        self.offsets, self.width = checked_offsets(offsets, len(indices)), width
+        self.indices = checked_indices(indices, width)
+        if values is not None and np.any(values != 1):
+            self.values = np.ascontiguousarray(values, np.float64)
+            require(self.values.shape == self.indices.shape)
+        self.c = trf_sparse(
+            len(offsets) - 1, <int64_t *>address(self.offsets), <int32_t *>address(self.indices),
+            <double *>address(self.values),
+        )
+
+    def __len__(self):
+        return self.c.lines
+
+
+cdef class Pairs:
+    cdef trf_pairs c
+    cdef readonly object starts, label_of
+    cdef readonly size_t attributes, labels, size
+
+    def __init__(self, size_t attributes, size_t labels, starts=None, label_of=None):
+        require(labels > 0)
+        self.attributes, self.labels, self.size = attributes, labels, <object>attributes * labels
+        if starts is not None:
+            self.size = len(label_of)
+            self.starts = checked_offsets(starts, self.size)
+            self.label_of = checked_indices(label_of, labels)
+            require(<size_t>len(starts) == attributes + 1)
+        self.c = trf_pairs(labels, <int64_t *>address(self.starts), <int32_t *>address(self.label_of))
+
+
+cdef class Targets:
+    cdef trf_targets c
+    cdef readonly object starts, gold, counts
+    cdef readonly size_t labels
+
+    def __init__(self, starts, gold, counts, size_t labels):
+        self.starts, self.labels = checked_offsets(starts, len(gold), 1), labels
+        self.gold = checked_indices(gold, labels)
+        self.counts = np.ascontiguousarray(counts, np.float64)
+        require(self.counts.shape == self.gold.shape)
+        self.c = trf_targets(
+            len(starts) - 1, <int64_t *>address(self.starts), <int32_t *>address(self.gold),
+            <double *>address(self.counts),
+        )
+
+
+cdef double run(trf_maxent_step step, Sparse matrix, Pairs pairs, Targets targets, bint subtract,
+                const double[::1] weights, const double[:, ::1] cells, int threads) except? -1:
+    cdef trf_maxent model
+    cdef trf_simd level = simd_level()
+    cdef trf_status status
+    cdef double loss
+    shape = (matrix.c.lines, matrix.width)
+    rows, attributes = reversed(shape) if step == TRF_MAXENT_COLLECT else shape
+    require(attributes == pairs.attributes and <size_t>weights.shape[0] == pairs.size)
+    require(cells.shape[0] == rows and <size_t>cells.shape[1] == pairs.labels and threads > 0)
+    model.matrix, model.pairs, model.subtract = matrix.c, pairs.c, subtract
+    model.weights = <double *>&weights[0] if pairs.size else NULL
+    model.cells = <double *>&cells[0, 0] if rows else NULL
+    if targets is not None:
+        require(len(targets.gold) == rows and targets.labels == pairs.labels)
+        model.targets = targets.c
+    with nogil:
+        status = trf_maxent_run(&model, step, level, threads, &loss)
+    check(status)
+    return loss
+
+
+def score(Sparse rows not None, Pairs pairs not None, weights, int threads):
+    cells = np.empty((len(rows), pairs.labels))
+    run(TRF_MAXENT_SCORE, rows, pairs, None, False, weights, cells, threads)
+    return cells
+
+
+def expect(Sparse rows not None, Pairs pairs not None, Targets targets not None, weights,
+           double[:, ::1] cells, int threads, *, bint subtract):
+    return run(TRF_MAXENT_EXPECT, rows, pairs, targets, subtract, weights, cells, threads)
+
+
+def collect(Sparse columns not None, Pairs pairs not None, cells, double[::1] sums, int threads):
+    run(TRF_MAXENT_COLLECT, columns, pairs, None, False, sums, cells, threads)

@@ -19,7 +19,7 @@ from trfkit._lm.vocabulary import END, Vocabulary
 Result = TypeVar("Result")
 
 KINDS = ("trf", "ngram", "interpolated")
-MAX_SAMPLES = 10_000_000
+MAX_SAMPLES = 1_000_000
 _SMALL_BLOCK_BYTES = 1 << 14
 _SUSPECT_UNKNOWN_RATE = 0.5
 

@@ -58,7 +58,7 @@ def read_arpa(path: Source, *, encoding: str | None = None) -> NgramLanguageMode
                 reader.take_lines(piece)
             elif reader.take_heading(heading, piece.first_line):
                 return reader.model()
-    raise reader.error("the file stops before \\end\\, so it may be cut short", "copy it again")
+    raise reader.unfinished()
 
 
 def _starts_with(path: Source, start: bytes | tuple[bytes, ...]) -> bool:
@@ -112,6 +112,11 @@ class _Reader:
 
     def error(self, problem: str, remedy: str = _REMEDY, line: int | None = None) -> InputError:
         return ModelFileError(*at_line(self._name, line or self._line, f"{problem}; {remedy}").args)
+
+    def unfinished(self) -> InputError:
+        if self._order < 0:
+            return ModelFileError(f"{self._name} is not an ARPA file: it has no line \\data\\")
+        return self.error("the file stops before \\end\\, so it may be cut short", "copy it again")
 
     def take_lines(self, block: Block) -> None:
         if self._order < 0:

@@ -1,0 +1,109 @@
+import gzip
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trfkit import InputError, ParameterError
+from trfkit._io.text import split_tokens
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.vocabulary import Vocabulary, read_training_text
+
+CLEAN = "the cat sat\n# a\u00a0b 中\u3000文\nthe x\u0085y\u2028z \\\n"
+
+
+def spelt(text, **options):
+    vocabulary, corpus = read_training_text(text, **options)
+    return list(vocabulary.spell(corpus))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        "\ufeff" + CLEAN,
+        CLEAN[:-1],
+        CLEAN.replace("\n", "\n\n \t\n"),
+        CLEAN.replace(" ", " \t ").replace("\n", "  \n "),
+        "".join(f"<s> {line} </s>\n" for line in CLEAN.split("\n")),
+    ],
+)
+def test_text_as_people_save_it(tmp_path, saved):
+    (tmp_path / "text").write_bytes(saved.encode())
+    assert spelt(tmp_path / "text") == [line.split(" ") for line in CLEAN.split("\n")[:-1]]
+
+
+def test_compressed_and_in_another_encoding(tmp_path):
+    path = tmp_path / "text.gz"
+    path.write_bytes(gzip.compress("a b\ncafé\n".encode("latin-1")))
+    with pytest.raises(InputError, match=r"text.gz, line 2: .*--encoding"):
+        spelt(path)
+    assert spelt(path, encoding="latin-1") == [["a", "b"], ["café"]]
+
+
+@given(st.lists(st.text("ab \t\r\x0b\x00\x01\x1f!é中\u00a0", max_size=40), max_size=5))
+def test_words_are_split_as_everywhere_else(lines):
+    vocabulary = Vocabulary(word for line in lines for word in split_tokens(line))
+    assert list(vocabulary.spell(vocabulary.encode(lines))) == list(map(split_tokens, lines))
+
+
+def test_characters():
+    vocabulary, corpus = read_training_text([" a中  é<unk>😀 ", list("a a")], characters=True)
+    assert next(vocabulary.spell(corpus)) == ["a", "中", "▁", "é", "<unk>", "😀"]
+    assert vocabulary.decode(corpus) == ["a中 é<unk>😀", "a a"]
+
+
+def test_vocab_size_keeps_the_commonest_words_besides_unk():
+    assert spelt(["c a b a <unk> b a d"], vocab_size=2) == [
+        ["<unk>", "a", "b", "a", "<unk>", "b", "a", "<unk>"]
+    ]
+    with pytest.raises(ParameterError, match="vocab_size"):
+        spelt(["a"], vocab_size=0)
+
+
+def test_by_default_unk_gets_one_example_where_a_word_can_be_spared():
+    words = [f"w{number}" for number in range(2000)]
+    assert spelt([words]) == [[*words[:-1], "<unk>"]]
+    for whole in (["<unk>", *words], words * 2, words[:20]):
+        assert spelt([whole]) == [whole]
+
+
+def test_markers_inside_a_line_are_unknown_words(caplog):
+    assert spelt(["<s> a </s> <s> <s>b</s> </s>"]) == [["a", "<unk>", "<unk>", "<s>b</s>"]]
+    assert "inside a line" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ([], "holds no words"),
+        (["", " "], "holds no words"),
+        ("train.txt", r"Path\(\.\.\.\)"),
+        (None, "list of sentences"),
+        (["a", ["b", 3]], "sentence 1 is"),
+        (["a", "b", None], "sentence 2 is"),
+        ([b"a b"], "sentence 0 is"),
+        (["\ud800"], "sentence 0 is"),
+        (["a" * (17 << 20)], "16 MiB"),
+    ],
+    ids=range(9),
+)
+def test_bad_text_is_named(text, message):
+    with pytest.raises(InputError, match=message):
+        read_training_text(text)
+
+
+def test_reordering_and_state():
+    vocabulary = Vocabulary(["a", "<unk>", "b"], characters=True).reordered(np.array([2, 0, 1]))
+    restored = Vocabulary.restore(*vocabulary.state())
+    assert (restored.words, restored.unknown, restored.characters) == (("b", "a", "<unk>"), 2, True)
+
+
+def test_corpus():
+    corpus = Corpus.from_lengths([1, 2, 3, 1, 1], [2, 0, 3])
+    taken = corpus.take([2, 1, 0, 2])
+    assert taken.words.tolist() == [3, 1, 1, 1, 2, 3, 1, 1]
+    assert taken.lengths.tolist() == [3, 0, 2, 3]
+    assert taken.count(1).tolist() == [2, 0, 1, 2]
+    assert len(corpus.take([])) == 0

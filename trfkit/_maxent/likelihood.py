@@ -1,12 +1,13 @@
 """A maximum-entropy model's loss, −Σ count · ln p(y | x), in the forms that trainers ask for."""
 
 from collections import defaultdict
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from trfkit._maxent.features import starts_of, to_scipy
+from trfkit._maxent.features import pairs_of, spans, starts_of, to_scipy
 from trfkit._native import maxent as native
 from trfkit._native.maxent import Pairs, Sparse, Targets
 from trfkit._optim.problem import Counts, Terms
@@ -18,20 +19,19 @@ _MAX_TOTALS = 64
 class Likelihood:
     def __init__(self, rows: Sparse, pairs: Pairs, targets: Targets, threads: int) -> None:
         self.rows, self.pairs, self.targets = rows, pairs, targets
-        self._threads = threads
-        self._columns = _transposed(to_scipy(rows))
+        self.threads = threads
         self._cells = np.empty((len(rows), pairs.labels))
 
     def evaluate(self, weights: np.ndarray, gradient: np.ndarray) -> float:
         loss = self._expect(weights, subtract=True)
-        native.collect(self._columns, self.pairs, self._cells, gradient, self._threads)
+        native.collect(self._columns, self.pairs, self._cells, gradient, self.threads)
         return loss
 
     def counts(self) -> Counts:
         self._cells.fill(0)
         self._cells[np.arange(len(self.rows)), self.targets.gold] = self.targets.counts
         observed = np.empty(self.pairs.size)
-        native.collect(self._columns, self.pairs, self._cells, observed, self._threads)
+        native.collect(self._columns, self.pairs, self._cells, observed, self.threads)
         smallest = 1.0 if self.rows.values is None else self.rows.values.min()
         return Counts(observed, self._row_totals().max(), smallest)
 
@@ -50,21 +50,16 @@ class Likelihood:
         shape = len(self.rows), len(parts)
         self._parts = _transposed(type(matrix)((matrix.data, part_of_entry, matrix.indptr), shape))
 
-        starts = starts_of(self.pairs)
-        sizes = np.diff(starts)[owner]
-        part_starts = np.r_[0, np.cumsum(sizes)]
-        weight = np.arange(part_starts[-1]) + np.repeat(starts[owner] - part_starts[:-1], sizes)
-        label_of = self.pairs.label_of
-        chosen = () if label_of is None else (part_starts, label_of[weight])
-        self._part_pairs = Pairs(len(parts), self.pairs.labels, *chosen)
+        self._part_pairs = pairs_of(self.pairs, owner)
+        part_starts, weight = spans(starts_of(self.pairs), owner)
         self._part_sums = np.empty(len(weight))
         self._order = np.argsort(weight, kind="stable")
         offsets = np.r_[0, np.cumsum(np.bincount(weight, minlength=self.pairs.size))]
-        return Terms(offsets, np.repeat(totals[part_total], sizes)[self._order])
+        return Terms(offsets, np.repeat(totals[part_total], np.diff(part_starts))[self._order])
 
     def evaluate_terms(self, weights: np.ndarray, expected: np.ndarray) -> float:
         loss = self._expect(weights, subtract=False)
-        native.collect(self._parts, self._part_pairs, self._cells, self._part_sums, self._threads)
+        native.collect(self._parts, self._part_pairs, self._cells, self._part_sums, self.threads)
         self._part_sums.take(self._order, out=expected, mode="clip")
         return loss
 
@@ -87,13 +82,17 @@ class Likelihood:
         pooled = (np.array([*each.values()]) for each in contexts.values() if len(each) > 1)
         return -float(sum(each @ np.log(each / each.sum()) for each in pooled))
 
+    @cached_property
+    def _columns(self) -> Sparse:
+        return _transposed(to_scipy(self.rows))
+
     def _expect(self, weights: np.ndarray, *, subtract: bool) -> float:
         data = self.rows, self.pairs, self.targets
-        return native.expect(*data, weights, self._cells, self._threads, subtract=subtract)
+        return native.expect(*data, weights, self._cells, self.threads, subtract=subtract)
 
     def _row_totals(self) -> np.ndarray:
         """f# for each row. Where only seen pairs have weights, the largest over its labels."""
-        return native.score(self.rows, self.pairs, np.ones(self.pairs.size), self._threads).max(1)
+        return native.score(self.rows, self.pairs, np.ones(self.pairs.size), self.threads).max(1)
 
 
 def _transposed(matrix: Any) -> Sparse:

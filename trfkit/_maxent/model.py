@@ -20,11 +20,14 @@ from trfkit._maxent.examples import (
 )
 from trfkit._maxent.files import FORMATS, spelt
 from trfkit._maxent.likelihood import Likelihood
+from trfkit._maxent.training import train_plainly, train_quickly
 from trfkit._native import maxent as native
 from trfkit._native.core import Lexicon
 from trfkit._optim import batch
 from trfkit._parallel import thread_count
 from trfkit._progress import Callback
+
+_HISTORY_KEYS = ("objective", "gradient_norm", "evaluations", "seconds")
 
 
 class MaxEnt(Estimator):
@@ -88,7 +91,7 @@ class MaxEnt(Estimator):
         # A copy learns, so that an error or Ctrl-C leaves an earlier fit whole.
         learner = type(self)(**self.get_params())
         likelihood = learner._prepare(X, y, sample_weight, encoding)
-        learner._train(likelihood, self.algorithm, callback)
+        learner._train(train_quickly, likelihood, self.algorithm, callback)
         vars(self).update(vars(learner))
         return self
 
@@ -139,7 +142,7 @@ class MaxEnt(Estimator):
             accuracy = learner._scorer(learner._read(X_test, encoding), y_test, None)
 
         def train(algorithm: str, monitor: batch.Monitor) -> batch.Result:
-            return learner._train(likelihood, algorithm, callback, monitor)
+            return learner._train(train_plainly, likelihood, algorithm, callback, monitor)
 
         names = comparison.choose(names, self.l1, self.l2, likelihood)
         return comparison.run(names, train, accuracy, likelihood, max_seconds, plot)
@@ -238,14 +241,14 @@ class MaxEnt(Estimator):
 
     def _train(
         self,
+        train: Callable[..., batch.Result],
         likelihood: Likelihood,
         algorithm: str,
         callback: Callback | None,
         monitor: batch.Monitor | None = None,
     ) -> batch.Result:
-        result = batch.minimize(
+        result = train(
             likelihood,
-            np.zeros(self._pairs.size),
             algorithm,
             l1=self.l1,
             l2=self.l2,
@@ -257,7 +260,9 @@ class MaxEnt(Estimator):
             monitor=monitor,
         )
         self._weights = result.weights
-        self.history_ = [line._asdict() for line in result.history]
+        self.history_ = [
+            {key: getattr(line, key) for key in _HISTORY_KEYS} for line in result.history
+        ]
         self.objective_, self.n_iter_ = result.objective, result.iterations
         self.stop_reason_ = result.reason
         return result

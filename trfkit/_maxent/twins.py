@@ -1,0 +1,67 @@
+"""Attributes with the same value in every row, trained as one.
+
+In text most n-grams occur once, so each example brings many such twins. Under an L2 penalty, k
+twins have equal weights w. One attribute with √k times their values and the weight √k·w gives the
+same scores, the same penalty and the same gradient norm, for a k-th of the work.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trfkit._maxent.features import pairs_of, spans, starts_of, to_scipy
+from trfkit._native.maxent import Pairs, Sparse
+
+
+class Merged(NamedTuple):
+    rows: Sparse
+    pairs: Pairs
+    source: np.ndarray  # [attributes] The merged attribute that stands for each.
+    scales: np.ndarray  # [merged attributes] √k
+
+    def expand(self, weights: np.ndarray) -> np.ndarray:
+        """The original attributes' weights."""
+        starts = starts_of(self.pairs)
+        shared = weights / np.repeat(self.scales, np.diff(starts))
+        if self.pairs.starts is None:
+            return shared.reshape(-1, self.pairs.labels)[self.source].ravel()
+        return shared[spans(starts, self.source)[1]]
+
+
+def merge(rows: Sparse, pairs: Pairs, intercept: bool) -> Merged:
+    columns = to_scipy(rows).tocsc()
+    twin = _first_twins(_with_labels(columns, pairs))
+    if intercept:
+        twin[-1] = len(twin) - 1  # It has no penalty, so it is like no other.
+    kept, source, counts = np.unique(twin, return_inverse=True, return_counts=True)
+    scales = np.sqrt(counts)
+    merged = columns[:, kept].tocsr()
+    values = merged.data * scales[merged.indices]
+    return Merged(
+        Sparse(merged.indptr, merged.indices, values, len(kept)),
+        pairs_of(pairs, kept),
+        source,
+        scales,
+    )
+
+
+def _with_labels(columns: Any, pairs: Pairs) -> Any:
+    """The columns over a row for each label, since twins must also have the same pairs."""
+    from scipy import sparse
+
+    if pairs.starts is None or pairs.label_of is None:
+        return columns
+    labels = to_scipy(Sparse(pairs.starts, pairs.label_of, None, pairs.labels))
+    return sparse.hstack([columns.T, labels], format="csr").T
+
+
+def _first_twins(columns: Any) -> np.ndarray:
+    """For each column, the first that equals it. A random projection proposes; entries decide."""
+    projected = np.random.default_rng(0).random(columns.shape[0]) @ columns
+    _, first, group = np.unique(projected, return_index=True, return_inverse=True)
+    twin = first[group]
+    later = np.flatnonzero(twin != np.arange(len(twin)))
+    differences = (columns[:, later] != columns[:, twin[later]]).tocsc()
+    wrong = later[np.diff(differences.indptr) > 0]
+    twin[wrong] = wrong
+    return twin

@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     int32_t *tokens; /* Words and sentence ends. */
     query *queries;
+    trf_ngram_entry *entries; /* What each query's slot holds. */
     size_t token_count, query_count;
     float *scores;
     uint8_t *matched;
@@ -41,22 +42,26 @@ static trf_status add_sentence(batch *self, const trf_ngram_table *unigrams, con
 /* Answer the queries from one order's table. Each match is the next token's context. */
 static void raise_order(batch *self, trf_ngram_table table, uint8_t order, int32_t end) {
     query *queries = self->queries;
+    trf_ngram_entry *entries = self->entries;
     const int32_t *tokens = self->tokens;
+    float *scores = self->scores;
+    uint8_t *matched = self->matched;
     size_t count = self->query_count, kept = 0;
     for (size_t i = 0; i < count; i++) {
         size_t slot = trf_ngram_slot(&table, queries[i].context, tokens[queries[i].token]);
         queries[i].slot = (int32_t)slot;
         __builtin_prefetch(&table.entries[slot]);
     }
+    /* In a loop of their own, where nothing waits for them, many misses are served at once. */
+    for (size_t i = 0; i < count; i++) entries[i] = table.entries[queries[i].slot];
     for (size_t i = 0; i < count; i++) {
         query asked = queries[i];
-        trf_ngram_entry entry = table.entries[asked.slot];
         int32_t word = tokens[asked.token];
-        int found = (entry.context == asked.context) & (entry.word == word);
-        float choices[2] = {self->scores[asked.token] + asked.backoff, entry.log_probability};
-        self->scores[asked.token] = choices[found];
-        if (self->matched && found) self->matched[asked.token] = order;
-        queries[kept] = (query){asked.token + 1, asked.slot, 0, entry.backoff};
+        int found = (entries[i].context == asked.context) & (entries[i].word == word);
+        float choices[2] = {scores[asked.token] + asked.backoff, entries[i].log_probability};
+        scores[asked.token] = choices[found];
+        if (matched && found) matched[asked.token] = order;
+        queries[kept] = (query){asked.token + 1, asked.slot, 0, entries[i].backoff};
         kept += found & (word != end);
     }
     self->query_count = kept;
@@ -83,9 +88,10 @@ trf_status trf_ngram_score(const trf_ngram_table *tables, size_t order, const in
     size_t room = (size_t)longest + BATCH_TOKENS;
     batch self = {.tokens = trf_memory_zeros(room, sizeof *self.tokens),
                   .queries = trf_memory_zeros(room, sizeof *self.queries),
+                  .entries = trf_memory_zeros(room, sizeof *self.entries),
                   .scores = scores,
                   .matched = matched};
-    trf_status status = self.tokens && self.queries ? TRF_OK : TRF_NO_MEMORY;
+    trf_status status = self.tokens && self.queries && self.entries ? TRF_OK : TRF_NO_MEMORY;
     for (size_t i = 0; i < sentences && status == TRF_OK; i++) {
         size_t length = (size_t)(offsets[i + 1] - offsets[i]);
         status = add_sentence(&self, tables, words + offsets[i], length, begin);
@@ -93,5 +99,6 @@ trf_status trf_ngram_score(const trf_ngram_table *tables, size_t order, const in
     }
     free(self.tokens);
     free(self.queries);
+    free(self.entries);
     return status;
 }

@@ -15,6 +15,7 @@ from libc.stdio cimport snprintf
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
+from trfkit._native.arrays cimport copied
 from trfkit._native.core cimport Lexicon, check, trf_lexicon_add, trf_lexicon_find, trf_status
 
 from trfkit._errors import InputError
@@ -200,11 +201,3 @@ cdef class RowBuilder:
             f"feature {self.name[:length].decode()!r:.60} has the value {value!r:.40}; "
             f"give a string or a finite number (below 3e38), or leave the feature out"
         )
-
-
-cdef copied(const void *data, size_t count, dtype):
-    array = np.empty(count, dtype)
-    cdef unsigned char[::1] target = array.view(np.uint8)
-    if count:
-        memcpy(&target[0], data, target.shape[0])
-    return array

@@ -1,0 +1,107 @@
+/* Inference on a linear chain, given its scores:
+ *
+ *     p(y) = exp( Σ_t score[t][y_t] + Σ_{t>0} transition[y_{t-1}][y_t] ) / Z
+ *
+ * Every row over labels has `stride` floats, the labels padded to a multiple of TRF_PAD. Padding is
+ * -inf in scores and 0 in transitions. A state or transition that is ruled out scores -inf.
+ */
+#ifndef TRF_CHAIN_H
+#define TRF_CHAIN_H
+
+#include <math.h>
+
+#include "core/memory.h"
+#include "core/vec.h"
+
+/* How many sequences of similar length to pass at once: the scaled kernel gives each a lane. */
+#define TRF_GROUP TRF_PAD
+
+typedef struct {
+    size_t length;
+    float *scores;      /* [length, stride] */
+    float *transitions; /* [length, labels, stride] into each position; NULL to use the chain's. */
+    float weight;       /* What its marginals are multiplied by. */
+    double log_z;
+} trf_sequence;
+
+/* exp(transition[i][j]) = base[j] + the factor of a link, if there is one. Links are listed for
+ * each label in runs of TRF_LINK_RUN, filled up with zero factors. */
+#define TRF_LINK_RUN 2
+typedef struct {
+    int32_t label;
+    float factor;
+} trf_link;
+
+typedef struct {
+    size_t *offsets; /* [labels + 1] */
+    trf_link *links;
+} trf_links;
+
+/* One thread's transitions and working memory. */
+typedef struct {
+    trf_simd level;
+    size_t labels, stride;
+    const float *transitions; /* [labels, stride] */
+    double *pairs;            /* [labels, stride] Expected transitions, added up by `collect`. */
+
+    int scaled;  /* Whether the transitions suit the scaled kernel. If so: */
+    float *base; /* [labels] */
+    trf_links incoming, outgoing;
+    float *link_sums; /* [outgoing links, TRF_PAD] Expectations that are not yet in `pairs`, */
+    size_t pending;   /* over this many positions. */
+
+    float *work;
+    size_t work_capacity;
+} trf_chain;
+
+/* Close a chain even if opening it failed. */
+trf_status trf_chain_open(trf_chain *chain, trf_simd level, size_t labels);
+void trf_chain_close(trf_chain *chain);
+
+/* Let `work` hold `count` floats. Its contents are lost. */
+trf_status trf_chain_reserve(trf_chain *chain, size_t count);
+
+/* Use these transitions until the next call. `pairs` will be right where `counted` [labels, stride]
+ * is set; NULL counts nothing. */
+void trf_chain_prepare(trf_chain *chain, const float *transitions, const uint8_t *counted);
+
+/* Forward-backward on at most TRF_GROUP sequences, none empty. Sets `log_z`, which is not finite
+ * if no path is allowed, and replaces scores and a sequence's own transitions by their marginals. */
+trf_status trf_chain_posteriors(trf_chain *chain, trf_sequence *group, size_t count);
+
+/* Bring `pairs` up to date. */
+void trf_chain_collect(trf_chain *chain);
+
+/* Write the best path, or -1 at every position if none is allowed. Replaces each score by that of
+ * the best path up to there, less a constant for each position. Needs no `prepare`. */
+trf_status trf_chain_viterbi(trf_chain *chain, trf_sequence *sequence, int32_t *path);
+
+/* Like Viterbi, for the `wanted` best paths in order: [found, length]. */
+trf_status trf_chain_nbest(trf_chain *chain, trf_sequence *sequence, size_t wanted, int32_t *paths,
+                           size_t *found);
+
+/* Replace each score by ln p(y_t | the scores up to t), less a constant for each position. */
+trf_status trf_chain_filter(trf_chain *chain, trf_sequence *sequence);
+
+/* Normalise each step alone, as a MEMM does. The normaliser of the step after position t depends
+ * on y_t only, so it is taken from score[t][y_t], and every other function here still applies. */
+void trf_chain_normalize_steps(const trf_chain *chain, trf_sequence *sequence);
+
+/* The transitions into position t. */
+static inline const float *trf_chain_into(const trf_chain *chain, const trf_sequence *sequence,
+                                          size_t t) {
+    return sequence->transitions ? sequence->transitions + t * chain->labels * chain->stride
+                                 : chain->transitions;
+}
+
+/* The kernels behind the functions above. They find `work` large enough. */
+TRF_SIMD_DECLARE(void, trf_scaled_posteriors, trf_chain *, trf_sequence *group, size_t count);
+TRF_SIMD_DECLARE(void, trf_log_forward, const trf_chain *, trf_sequence *);
+TRF_SIMD_DECLARE(void, trf_log_backward, trf_chain *, trf_sequence *);
+TRF_SIMD_DECLARE(void, trf_log_normalize_steps, const trf_chain *, trf_sequence *);
+/* Replace a row by `weight` times its softmax, and return its log-sum-exp. */
+TRF_SIMD_DECLARE(double, trf_log_softmax, float *row, size_t stride, float weight);
+/* Leaves the back-pointers in `work`, as int32 [length, stride]. */
+TRF_SIMD_DECLARE(void, trf_viterbi_forward, const trf_chain *, trf_sequence *);
+
+#endif

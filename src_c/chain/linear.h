@@ -1,0 +1,67 @@
+/* From attributes to a chain's scores, and from residuals back to a gradient.
+ *
+ * Weights are compressed sparse rows: one for each attribute, and a last for plain transitions.
+ * Attributes are numbered by kind:
+ *
+ *     0 .. dense              weights for many labels, also kept as whole vectors
+ *     dense .. first_edge     weights for a few labels
+ *     first_edge .. count     weights for pairs of labels, whose targets are from·stride + to
+ */
+#ifndef TRF_LINEAR_H
+#define TRF_LINEAR_H
+
+#include "chain/chain.h"
+
+typedef struct {
+    size_t labels, stride, dense, first_edge, count;
+    const int32_t *offsets; /* [count + 2] */
+    const int32_t *targets; /* [weights] Rising within each row. */
+} trf_layout;
+
+/* Weights, or a gradient. */
+typedef struct {
+    float *sparse; /* [weights] */
+    float *dense;  /* [layout.dense, stride] These stand in for the first rows of `sparse`. */
+} trf_table;
+
+typedef struct {
+    const int64_t *offsets; /* [tokens + 1] */
+    const int32_t *attributes;
+    const float *values; /* NULL if all are 1. */
+} trf_tokens;
+
+/* A run of tokens with its entries sorted by kind, so that no loop has to branch on that. */
+typedef struct {
+    size_t length, rare_count;
+    const int32_t *attributes; /* These and the values start at the run's first entry. */
+    const float *values;
+    uint32_t *dense_ends; /* [length] */
+    uint32_t *dense;      /* Entries. */
+    struct trf_rare {
+        uint32_t entry, token;
+    } *rare;
+    size_t end_capacity, dense_capacity, rare_capacity;
+} trf_plan;
+
+trf_status trf_plan_make(trf_plan *plan, const trf_layout *layout, const trf_tokens *tokens,
+                         size_t first, size_t length);
+void trf_plan_free(trf_plan *plan);
+
+/* Set the sequence's scores to bias + scale·(the attributes' weights). If it has transitions of its
+ * own, set them to `shared` plus the same for the attributes of pairs. */
+TRF_SIMD_DECLARE(void, trf_linear_score, const trf_layout *, const trf_plan *, const trf_table *,
+                 float scale, const float *bias, const float *shared, trf_sequence *);
+
+/* The transpose: add scale·value·(the sequence's scores and own transitions) to the gradient. */
+TRF_SIMD_DECLARE(void, trf_linear_spread, const trf_layout *, const trf_plan *, trf_table *,
+                 float scale, const trf_sequence *);
+
+/* Score one run of tokens, from the first, as trf_linear_score does. */
+trf_status trf_linear_apply(trf_simd level, const trf_layout *layout, const trf_tokens *tokens,
+                            const trf_table *weights, const float *bias, const float *shared,
+                            const trf_sequence *run);
+
+/* Copy the first rows of `sparse` into `dense`, which starts as zeros. */
+void trf_linear_fill_dense(const trf_layout *layout, trf_table *table);
+
+#endif

@@ -1,0 +1,103 @@
+/* Training a chain: the likelihood and its gradient, and the trainers that go a sequence at a time. */
+#ifndef TRF_TRAIN_H
+#define TRF_TRAIN_H
+
+#include "chain/linear.h"
+
+/* What is learnt from. Nothing here changes during training. */
+typedef struct {
+    trf_simd level;
+    trf_layout layout;
+    trf_tokens tokens;
+    const int64_t *starts;   /* [sequences + 1] */
+    const float *weights;    /* [sequences] */
+    const int32_t *gold;     /* [tokens] A label, or -1 - k for any label of candidate set k. */
+    const float *candidates; /* [sets, stride] 0 for a label in the set, otherwise -inf. */
+    const float *margins;    /* [labels] By how much a gold label should beat the others. */
+    const float *graph;      /* [labels + 2, stride] 0 or -inf: transitions, first and last labels. */
+    int local;               /* Whether each step is normalised alone: a MEMM. */
+} trf_examples;
+
+/* One thread's memory. */
+typedef struct {
+    const trf_examples *data;
+    trf_chain chain;
+    trf_plan plans[TRF_GROUP];
+    trf_sequence group[TRF_GROUP];
+    float *transitions; /* [labels, stride] */
+    uint8_t *counted;   /* [labels, stride] Which transitions have a weight. */
+    float *bias;        /* [stride] Zeros, then the padding. */
+    float *cells;       /* The group's scores, and room for a copy. */
+    size_t cell_capacity;
+    trf_table gradient;
+    double loss;
+    trf_status status;
+} trf_learner;
+
+/* Close a learner even if opening it failed. */
+trf_status trf_learner_open(trf_learner *learner, const trf_examples *data);
+void trf_learner_close(trf_learner *learner);
+
+/* Take the plain transitions from `scale` times the weights. */
+void trf_learner_load(trf_learner *learner, const float *weights, float scale);
+
+/* Score some sequences into `group`, with the graph's ends and the margins. At most TRF_GROUP, or
+ * one where transitions depend on the input. */
+trf_status trf_learner_score(trf_learner *learner, const trf_table *weights, float scale,
+                             const int64_t *numbers, size_t count);
+
+/* The score of one labelling of a scored sequence. */
+double trf_learner_path_score(const trf_learner *learner, const trf_sequence *sequence,
+                              const int32_t *path);
+
+typedef enum {
+    TRF_GRADIENT,  /* Expected counts less observed ones. */
+    TRF_OBSERVED,  /* The negative of the observed counts. */
+    TRF_CURVATURE, /* Σ value·p(1 - p): with squared values, about the Hessian's diagonal. */
+} trf_statistic;
+
+/* Add the scored group's loss to `loss`, and `scale` times its statistic to `target`. That of the
+ * plain transitions is left, unscaled, for trf_chain_collect. */
+trf_status trf_learner_differentiate(trf_learner *learner, const int64_t *numbers, size_t count,
+                                     trf_statistic statistic, trf_table *target, float scale);
+
+/* The whole data's likelihood, on threads. */
+typedef struct {
+    const trf_examples *data;
+    int threads;
+    trf_learner *learners;
+    trf_table weights;
+} trf_likelihood;
+
+trf_status trf_likelihood_open(trf_likelihood *likelihood, const trf_examples *data, int threads);
+void trf_likelihood_close(trf_likelihood *likelihood);
+
+/* The loss and a statistic over the sequences in `order`: none empty, and best sorted by length. */
+trf_status trf_likelihood_evaluate(trf_likelihood *likelihood, const double *weights,
+                                   const int64_t *order, size_t count, trf_statistic statistic,
+                                   double *result, double *loss);
+
+typedef enum { TRF_SGD, TRF_PERCEPTRON, TRF_PA, TRF_AROW, TRF_MAX_MARGIN } trf_rule;
+
+/* An online trainer's settings and state. Its layout has no dense rows. */
+typedef struct {
+    trf_rule rule;
+    double rate, decay; /* Step n has the gain rate / (1 + rate·decay·n), and shrinks w by gain·decay. */
+    double c;           /* PA's aggressiveness, or the inverse of AROW's γ. */
+    int variant;        /* PA's: 0, 1 or 2. */
+    int error_sensitive;
+    int64_t steps;
+    float *weights;
+    float *variances; /* AROW's, one for each weight. */
+    double *totals;   /* NULL, or the sum of the weights after every step. */
+} trf_online;
+
+/* One pass over the sequences in `order`. The loss is the sum of each one's before its step. */
+trf_status trf_online_epoch(trf_online *online, const trf_examples *data, const int64_t *order,
+                            size_t count, double *loss);
+
+static inline size_t trf_layout_size(const trf_layout *layout) {
+    return (size_t)layout->offsets[layout->count + 1];
+}
+
+#endif

@@ -1,0 +1,238 @@
+/* A piece of a sequence goes through three passes: hash each view of each token, combine the hashes
+ * into keys, and look the keys up. The second pass prefetches what the third will read. */
+#include "templates/expand.h"
+
+#include <stdio.h>
+
+enum { PIECE = 64, WINDOW = PIECE + 2 * TRF_MAX_REACH };
+static const uint64_t NOTHING = 0; /* In place of a hash or a key. */
+
+typedef struct {
+    const trf_program *program;
+    const char *text;
+    const trf_table *table;
+    trf_viewer viewer;
+    ptrdiff_t reach;
+    uint64_t *seeds;       /* [templates] */
+    uint64_t *edge_hashes; /* [views, 2·TRF_MAX_REACH + 1] By distance past an end, signed. */
+    uint64_t *hashes;      /* [views, WINDOW] The piece, with TRF_MAX_REACH places on each side. */
+    uint64_t *keys;        /* [templates, PIECE] */
+    const trf_span *fields; /* The sequence's. */
+    ptrdiff_t length;
+    char marker[16];
+} expander;
+
+static trf_status view_edge(expander *self, const trf_view *view, ptrdiff_t past, trf_string *result) {
+    trf_edges edges = self->program->edges;
+    *result = (trf_string){NULL, 0};
+    if (edges == TRF_EDGES_NOTHING && view->kind != TRF_VIEW_BEYOND) return TRF_OK;
+    size_t length = (size_t)snprintf(self->marker, sizeof self->marker, "_%c%+d",
+                                     edges == TRF_EDGES_WAPITI ? 'x' : 'B', (int)past);
+    if (edges == TRF_EDGES_WAPITI && (past < -4 || past > 4)) self->marker[3] = '#', length = 4;
+    *result = (trf_string){self->marker, length};
+    /* Wapiti's patterns see the marker as a token. */
+    if (view->kind == TRF_VIEW_TEST || view->kind == TRF_VIEW_MATCH)
+        return trf_view_apply(&self->viewer, view, *result, result);
+    return TRF_OK;
+}
+
+/* How far a position lies before (negative) or after the sequence; 0 inside it. */
+static inline ptrdiff_t distance_past(const expander *self, ptrdiff_t at) {
+    return at < 0 ? at : at >= self->length ? at - self->length + 1 : 0;
+}
+
+static inline trf_status view_at(expander *self, const trf_view *view, ptrdiff_t at, trf_string *result) {
+    if (distance_past(self, at)) return view_edge(self, view, distance_past(self, at), result);
+    trf_span span = self->fields[(size_t)at * self->table->columns + (size_t)view->column];
+    *result = (trf_string){self->text + span.start, span.end - span.start};
+    if (view->kind == TRF_VIEW_TOKEN && view->folding == TRF_KEEP_CASE) return TRF_OK;
+    return trf_view_apply(&self->viewer, view, *result, result);
+}
+
+static inline uint64_t hash_of(trf_string string) {
+    return string.bytes ? trf_hash_bytes(string.bytes, string.length) | 1 : NOTHING;
+}
+
+static ptrdiff_t position_of(const expander *self, const trf_macro *macro, ptrdiff_t at) {
+    if (!macro->absolute) return at + macro->offset;
+    return macro->offset < 0 ? self->length + macro->offset : macro->offset - 1;
+}
+
+static trf_status hash_views(expander *self, ptrdiff_t first, ptrdiff_t count) {
+    const trf_program *program = self->program;
+    for (ptrdiff_t t = -self->reach; t < count + self->reach; t++) {
+        ptrdiff_t past = distance_past(self, first + t);
+        for (size_t v = 0; v < program->view_count; v++) {
+            uint64_t *hash = self->hashes + v * WINDOW + TRF_MAX_REACH + t;
+            trf_string string;
+            if (past) {
+                *hash = self->edge_hashes[v * (2 * TRF_MAX_REACH + 1) + (size_t)(TRF_MAX_REACH + past)];
+                continue;
+            }
+            TRF_TRY(view_at(self, program->views + v, first + t, &string));
+            *hash = hash_of(string);
+        }
+    }
+    return TRF_OK;
+}
+
+static inline uint64_t extend_key(uint64_t key, uint64_t hash) {
+    return trf_hash_extend(key, hash) & -(uint64_t)((key != NOTHING) & (hash != NOTHING));
+}
+
+static trf_status make_keys(expander *self, const trf_index *index, ptrdiff_t count) {
+    const trf_program *program = self->program;
+    for (size_t k = 0; k < program->template_count; k++) {
+        const trf_macro *macro = program->macros + program->templates[k].first_macro;
+        uint64_t *keys = self->keys + k * PIECE, seed = self->seeds[k];
+        for (ptrdiff_t t = 0; t < count; t++) keys[t] = seed;
+        for (int32_t m = 0; m < program->templates[k].macro_count; m++, macro++) {
+            if (macro->absolute) {
+                trf_string string;
+                TRF_TRY(view_at(self, program->views + macro->view, position_of(self, macro, 0), &string));
+                uint64_t hash = hash_of(string);
+                for (ptrdiff_t t = 0; t < count; t++) keys[t] = extend_key(keys[t], hash);
+                continue;
+            }
+            const uint64_t *hashes = self->hashes + macro->view * WINDOW + TRF_MAX_REACH + macro->offset;
+            for (ptrdiff_t t = 0; t < count; t++) keys[t] = extend_key(keys[t], hashes[t]);
+        }
+        for (ptrdiff_t t = 0; t < count; t++) trf_index_prefetch(index, keys[t]);
+    }
+    return TRF_OK;
+}
+
+static trf_status spell(trf_names *names, trf_string string) {
+    TRF_TRY(TRF_RESERVE(names->bytes, names->byte_capacity, names->length + string.length + 1));
+    memcpy(names->bytes + names->length, string.bytes, string.length);
+    names->length += string.length;
+    return TRF_OK;
+}
+
+static trf_string text_of(const trf_program *program, int32_t number) {
+    trf_string text;
+    text.bytes = trf_lexicon_text(program->texts, number, &text.length);
+    return text;
+}
+
+static trf_status add_name(expander *self, const trf_template *template, ptrdiff_t at, trf_names *names) {
+    const trf_program *program = self->program;
+    TRF_TRY(spell(names, text_of(program, template->text)));
+    for (int32_t m = 0; m < template->macro_count; m++) {
+        const trf_macro *macro = program->macros + template->first_macro + m;
+        trf_string string;
+        TRF_TRY(view_at(self, program->views + macro->view, position_of(self, macro, at), &string));
+        TRF_TRY(spell(names, string));
+        TRF_TRY(spell(names, text_of(program, macro->text)));
+    }
+    TRF_TRY(TRF_RESERVE(names->ends, names->end_capacity, names->count + 1));
+    names->ends[names->count++] = (int64_t)names->length;
+    return TRF_OK;
+}
+
+/* Continue the rows; offsets[0] is where they have got to. */
+static void find_keys(const expander *self, const trf_index *shared, ptrdiff_t count, int64_t *offsets,
+                      int32_t *attributes) {
+    const trf_index index = *shared;
+    const size_t templates = self->program->template_count;
+    int64_t filled = offsets[0];
+    for (ptrdiff_t t = 0; t < count; t++) {
+        const uint64_t *key = self->keys + t;
+        for (size_t k = 0; k < templates; k++, key += PIECE) {
+            int32_t number = attributes[filled] = trf_index_find(&index, *key);
+            filled += (number >= 0) & (*key != NOTHING);
+        }
+        offsets[t + 1] = filled;
+    }
+}
+
+static trf_status add_keys(expander *self, trf_index *index, trf_names *names, ptrdiff_t first,
+                           ptrdiff_t count, int64_t *offsets, int32_t *attributes) {
+    const trf_program *program = self->program;
+    int64_t filled = offsets[0];
+    for (ptrdiff_t t = 0; t < count; t++) {
+        for (size_t k = 0; k < program->template_count; k++) {
+            uint64_t key = self->keys[k * PIECE + (size_t)t];
+            if (key == NOTHING || (attributes[filled++] = trf_index_find(index, key)) >= 0) continue;
+            attributes[filled - 1] = (int32_t)index->count;
+            TRF_TRY(add_name(self, program->templates + k, first + t, names));
+            TRF_TRY(trf_index_extend(index, &key, 1));
+        }
+        offsets[t + 1] = filled;
+    }
+    return TRF_OK;
+}
+
+/* Templates with the same text around their macros share a seed, and so their attributes. */
+static trf_status prepare(expander *self) {
+    const trf_program *program = self->program;
+    for (size_t k = 0; k < program->template_count; k++) {
+        const trf_template *template = program->templates + k;
+        self->seeds[k] = hash_of(text_of(program, template->text));
+        for (int32_t m = 0; m < template->macro_count; m++) {
+            const trf_macro *macro = program->macros + template->first_macro + m;
+            self->seeds[k] = trf_hash_mix(self->seeds[k]) ^ hash_of(text_of(program, macro->text));
+            if (!macro->absolute && abs(macro->offset) > self->reach) self->reach = abs(macro->offset);
+        }
+    }
+    for (size_t v = 0; v < program->view_count; v++) {
+        for (ptrdiff_t past = -self->reach; past <= self->reach; past++) {
+            trf_string string;
+            TRF_TRY(view_edge(self, program->views + v, past, &string));
+            self->edge_hashes[v * (2 * TRF_MAX_REACH + 1) + (size_t)(TRF_MAX_REACH + past)] = hash_of(string);
+        }
+    }
+    return TRF_OK;
+}
+
+static trf_status expand(expander *self, trf_index *index, trf_names *names, int64_t *offsets,
+                         int32_t *attributes) {
+    const trf_table *table = self->table;
+    TRF_TRY(prepare(self));
+    offsets[0] = 0;
+    for (size_t s = 0; s < table->sequences; s++) {
+        self->fields = table->fields + (size_t)table->starts[s] * table->columns;
+        self->length = table->starts[s + 1] - table->starts[s];
+        for (ptrdiff_t first = 0; first < self->length; first += PIECE) {
+            ptrdiff_t count = self->length - first < PIECE ? self->length - first : PIECE;
+            int64_t *rows = offsets + table->starts[s] + first;
+            TRF_TRY(hash_views(self, first, count));
+            TRF_TRY(make_keys(self, index, count));
+            if (names) TRF_TRY(add_keys(self, index, names, first, count, rows, attributes));
+            else find_keys(self, index, count, rows, attributes);
+        }
+    }
+    return TRF_OK;
+}
+
+trf_status trf_templates_expand(const trf_program *program, const char *text, const trf_table *table,
+                                trf_index *index, trf_names *names, int64_t *offsets,
+                                int32_t *attributes) {
+    expander self = {
+        .program = program,
+        .text = text,
+        .table = table,
+        .viewer = {.unicode = program->unicode, .steps = program->steps},
+        .seeds = trf_memory_zeros(program->template_count, sizeof(uint64_t)),
+        .edge_hashes = trf_memory_zeros(program->view_count * (2 * TRF_MAX_REACH + 1), sizeof(uint64_t)),
+        .hashes = trf_memory_zeros(program->view_count * WINDOW, sizeof(uint64_t)),
+        .keys = trf_memory_zeros(program->template_count * PIECE, sizeof(uint64_t)),
+    };
+    trf_status status = self.seeds && self.edge_hashes && self.hashes && self.keys
+                            ? expand(&self, index, names, offsets, attributes)
+                            : TRF_NO_MEMORY;
+    trf_viewer_free(&self.viewer);
+    free(self.seeds);
+    free(self.edge_hashes);
+    free(self.hashes);
+    free(self.keys);
+    return status;
+}
+
+void trf_names_select(const char *bytes, const int64_t *offsets, const int64_t *numbers,
+                      size_t count, char *out) {
+    for (size_t i = 0; i < count; i++) {
+        size_t length = (size_t)(offsets[numbers[i] + 1] - offsets[numbers[i]]);
+        out = (char *)memcpy(out, bytes + offsets[numbers[i]], length) + length;
+    }
+}

@@ -1,0 +1,62 @@
+/* Templates, run over a table of tokens.
+ *
+ * A template is text with macros in it, and its attribute at a token is that text with the macros
+ * filled in. The attribute is found by a key made from hashes of the text and of what each macro
+ * gives; its name is spelt out only the first time that training meets it.
+ */
+#ifndef TRF_EXPAND_H
+#define TRF_EXPAND_H
+
+#include "columns/table.h"
+#include "templates/index.h"
+#include "templates/views.h"
+
+/* How far from its token a macro may read. */
+#define TRF_MAX_REACH 32
+
+/* What a macro gives past the ends of a sequence. */
+typedef enum {
+    TRF_EDGES_CRFPP,  /* _B-1, _B-2, ... and _B+1, ... */
+    TRF_EDGES_WAPITI, /* _x-1 to _x-4, then _x-#, and likewise with a plus. */
+    TRF_EDGES_NOTHING,
+} trf_edges;
+
+typedef struct {
+    int32_t view, offset;
+    int32_t absolute; /* Whether the offset counts from the ends: 1 is first and -1 is last. */
+    int32_t text;     /* What follows it in the template. */
+} trf_macro;
+
+typedef struct {
+    int32_t text, first_macro, macro_count;
+} trf_template;
+
+typedef struct {
+    const trf_template *templates;
+    const trf_macro *macros;
+    const trf_view *views;
+    const trf_step *steps;
+    const trf_lexicon *texts;
+    size_t template_count, view_count;
+    trf_edges edges;
+    trf_unicode unicode;
+} trf_program;
+
+/* The names of new attributes, end to end. A zeroed struct has none. */
+typedef struct {
+    char *bytes;
+    int64_t *ends;
+    size_t length, count, byte_capacity, end_capacity;
+} trf_names;
+
+/* Write each token's attributes as a sparse row: `offsets` [tokens + 1], and `attributes` with room
+ * for one from every template. New attributes are added if `names` is given, and left out if not. */
+trf_status trf_templates_expand(const trf_program *program, const char *text, const trf_table *table,
+                                trf_index *index, trf_names *names, int64_t *offsets,
+                                int32_t *attributes);
+
+/* Copy the strings with these numbers end to end. */
+void trf_names_select(const char *bytes, const int64_t *offsets, const int64_t *numbers,
+                      size_t count, char *out);
+
+#endif

@@ -1,0 +1,158 @@
+"""Files with a token on each line: columns, CoNLL-U and CRFsuite's text format."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trfkit._errors import at_line
+from trfkit._io.features import Rows
+from trfkit._io.text import Block, Source, name_of, read_blocks
+from trfkit._native import columns as native
+from trfkit._native.core import Lexicon
+
+CONLLU_FIELDS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
+MAX_SEQUENCE_BYTES = 256 << 20
+
+_SAMPLE_LINES = 1000
+_THROUGH_LAST_BLANK = re.compile(rb"(?s:.*\n)?[ \t\v\f]*\n")
+_TOKEN_LINE = re.compile(rb"^[ \t\v\f]*(?!-DOCSTART-\s)(\S.*)", re.MULTILINE)
+
+
+class Table(NamedTuple):
+    """Whole sequences of tokens, as places in a text."""
+
+    text: bytes
+    fields: np.ndarray  # uint32 [tokens, columns, 2]: where each field starts and ends
+    starts: np.ndarray  # int64 [sequences + 1]
+    lines: np.ndarray  # int64 [tokens]: line numbers
+
+    @classmethod
+    def of(cls, fields: Sequence[str], columns: int, starts: Sequence[int]) -> "Table":
+        """From every token's fields, one after another."""
+        encoded = list(map(str.encode, fields))
+        ends = np.fromiter(map(len, encoded), np.uint32, len(encoded)).cumsum(dtype=np.uint32)
+        spans = np.zeros((len(encoded), 2), np.uint32)
+        spans[:, 1], spans[1:, 0] = ends, ends[:-1]
+        spans = spans.reshape(-1, columns, 2)
+        return cls(b"".join(encoded), spans, np.array(starts, np.int64), np.arange(len(spans)))
+
+    def numbers(self, column: int, lexicon: Lexicon) -> np.ndarray:
+        """A column as numbers in the lexicon, which grows."""
+        return native.number(self.text, self.fields, column, lexicon)
+
+    def column(self, column: int) -> list[str]:
+        lexicon = Lexicon()
+        numbers = self.numbers(column, lexicon)
+        return np.array(list(lexicon), object)[numbers].tolist()
+
+    def select(self, columns: Sequence[int]) -> "Table":
+        if list(columns) == list(range(self.fields.shape[1])):
+            return self
+        return self._replace(fields=self.fields.take(columns, axis=1))
+
+    def labelled(self, labels: Lexicon, numbers: np.ndarray, column: int | None = None) -> bytes:
+        """The text with each token's label in a column's place, or else after a tab."""
+        replace = column is not None
+        return native.write(self.text, self.fields, column or 0, labels, numbers, replace)
+
+
+class Dialect(NamedTuple):
+    """How a file's lines split, and into how many columns."""
+
+    name: str
+    columns: int
+
+    def parse(self, block: Block, source: Source) -> Table:
+        try:
+            fields, starts, lines = native.parse(block.data, *self)
+        except native.BadLine as error:
+            line, found = error.args
+            rule = "CoNLL-U has" if self.name == "conllu" else "the lines before it have"
+            between = "white space" if self.name == "spaces" else "tabs"
+            problem = (
+                f"{found} column{'s' * (found != 1)}, where {rule} {self.columns}; "
+                f"give every token the same columns, separated by {between}"
+            )
+            raise at_line(name_of(source), block.first_line + line, problem) from None
+        return Table(block.data, fields, starts, lines + block.first_line)
+
+
+CONLLU = Dialect("conllu", len(CONLLU_FIELDS))
+
+
+def is_conllu(source: Source) -> bool:
+    return re.search(r"\.conllu(\.gz|\.bz2|\.xz)?$", name_of(source), re.IGNORECASE) is not None
+
+
+def detect_dialect(data: bytes, *, spaced_tokens: bool = False) -> Dialect | None:
+    """How the first lines split; None if there is no token.
+
+    Tabs alone separate columns if there are any, so that a token may hold a space. The exception
+    is a file whose lines all split alike at white space, as `tag` writes one. `spaced_tokens` says
+    that lines without a tab may be single tokens too.
+    """
+    matches = itertools.islice(_TOKEN_LINE.finditer(data), _SAMPLE_LINES)
+    lines = [match[1].rstrip() for match in matches]
+    if not lines:
+        return None
+    by_space = [len(line.split()) for line in lines]
+    by_tab = [sum(bool(field.strip()) for field in line.split(b"\t")) for line in lines]
+    has_tabs, regular = max(by_tab) > 1, len(set(by_space)) == 1
+    if has_tabs:
+        tabs = by_tab == by_space or not regular or len(lines) == 1
+    else:
+        tabs = spaced_tokens and not (regular and by_space[0] == 2)
+    return Dialect("tabs", by_tab[0]) if tabs else Dialect("spaces", by_space[0])
+
+
+def read_sequence_blocks(source: Source, encoding: str = "utf-8") -> Iterator[Block]:
+    """The text in blocks that end where a sequence does."""
+    held: list[bytes] = []
+    line, size = 1, 0
+    for data, first_line in read_blocks(source, encoding):
+        if match := _THROUGH_LAST_BLANK.match(data):
+            rest = data[match.end() :]
+            yield Block(b"".join([*held, data[: match.end()]]), line)
+            held, size = [rest], len(rest)
+            line = first_line + _count_lines(data) - rest.count(b"\n")
+            continue
+        held.append(data)
+        if (size := size + len(data)) > MAX_SEQUENCE_BYTES:
+            problem = f"a sequence may hold {MAX_SEQUENCE_BYTES >> 20} MiB at most"
+            raise at_line(name_of(source), line, f"{problem}; put an empty line after each")
+    if size:
+        yield Block(b"".join(held), line)
+
+
+def read_tables(source: Source, *, conllu: bool, encoding: str = "utf-8") -> Iterator[Table]:
+    dialect = CONLLU if conllu else None
+    for block in read_sequence_blocks(source, encoding):
+        if dialect := dialect or detect_dialect(block.data):
+            yield dialect.parse(block, source)
+
+
+def parse_crfsuite(
+    block: Block, source: Source, attributes: Lexicon, *, grow: bool
+) -> tuple[Table, Rows, np.ndarray]:
+    """A table whose one column is the label, the attributes, and each sequence's weight."""
+    try:
+        (fields, starts, lines), rows, weights = native.parse_crfsuite(block.data, attributes, grow)
+    except native.BadLine as error:
+        line, field = error.args
+        problem = (
+            f"field {field + 1} has no finite number after its colon; "
+            r"write a colon that is part of a name as \:"
+        )
+        raise at_line(name_of(source), block.first_line + line, problem) from None
+    return Table(block.data, fields, starts, lines + block.first_line), Rows(*rows), weights
+
+
+def unescape_crfsuite(label: str) -> str:
+    return re.sub(r"\\([:\\])", r"\1", label)
+
+
+def _count_lines(data: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))

@@ -1,0 +1,80 @@
+import numpy as np
+
+_Rows = tuple[np.ndarray, np.ndarray, np.ndarray | None]
+
+RULES: tuple[str, ...]
+
+def padded(labels: int) -> int:
+    """The length of a row over this many labels."""
+
+class Chains:
+    """Sequences over padded scores, which every method overwrites; see src_c/chain/chain.h."""
+
+    def __init__(self, scores: np.ndarray, starts: np.ndarray, transitions: np.ndarray) -> None: ...
+    def posteriors(self, count_pairs: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Each sequence's ln Z, and the expected transitions. Scores become marginals."""
+
+    def viterbi(self) -> np.ndarray: ...
+    def nbest(self, number: int, wanted: int) -> np.ndarray: ...
+    def filter(self) -> None: ...
+    def normalize_steps(self) -> None: ...
+
+class Layout:
+    """Which weights exist; see src_c/chain/linear.h. The caller has checked the arrays' values."""
+
+    def __init__(
+        self, labels: int, dense: int, first_edge: int, offsets: np.ndarray, targets: np.ndarray
+    ) -> None: ...
+    def dense_rows(self, weights: np.ndarray) -> np.ndarray: ...
+    def score(
+        self,
+        rows: _Rows,
+        weights: np.ndarray,
+        dense_rows: np.ndarray,
+        bias: np.ndarray,
+        transitions: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The scores, and the transitions: one matrix for each token if they depend on it."""
+
+class Examples:
+    """Training data; see trf_examples in src_c/chain/train.h."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        rows: _Rows,
+        starts: np.ndarray,
+        weights: np.ndarray,
+        gold: np.ndarray,
+        candidates: np.ndarray,
+        margins: np.ndarray,
+        graph: np.ndarray,
+        local: bool,
+    ) -> None: ...
+
+class Likelihood:
+    def __init__(self, examples: Examples, threads: int) -> None: ...
+    def evaluate(
+        self, weights: np.ndarray, order: np.ndarray, statistic: str, result: np.ndarray
+    ) -> float:
+        """The loss over the sequences in `order`, and their gradient, observed or curvature."""
+
+def online_epoch(
+    examples: Examples,
+    order: np.ndarray,
+    rule: str,
+    weights: np.ndarray,
+    variances: np.ndarray | None,
+    totals: np.ndarray | None,
+    *,
+    steps: int,
+    rate: float,
+    decay: float,
+    c: float,
+    variant: int,
+    error_sensitive: bool,
+) -> float: ...
+def count_pairs(
+    rows: _Rows, targets: np.ndarray, weights: np.ndarray, is_edge: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs that occur and their sums; see src_c/chain/pairs.h."""

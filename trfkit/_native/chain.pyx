@@ -1,0 +1,259 @@
+"""Linear chains: inference on scores, scores from attributes, and training."""
+
+import numpy as np
+
+from libc.stdlib cimport free
+
+from trfkit._native.arrays cimport address, copied, require
+from trfkit._native.core cimport TRF_OK, check, simd_level
+
+RULES = ("sgd", "perceptron", "pa", "arow", "max-margin")
+STATISTICS = ("gradient", "observed", "curvature")
+
+
+def padded(size_t labels):
+    return trf_padded(labels)
+
+
+cdef trf_tokens tokens_of(rows) except *:
+    offsets, attributes, values = rows
+    require(offsets[0] == 0 and offsets[len(offsets) - 1] == len(attributes))
+    require(values is None or len(values) == len(attributes))
+    return trf_tokens(
+        <int64_t *>address(offsets, np.int64),
+        <int32_t *>address(attributes, np.int32),
+        <float *>address(values, np.float32),
+    )
+
+
+cdef class Chains:
+    cdef trf_chain chain
+    cdef object arrays
+    cdef float *scores
+    cdef float *own_transitions
+    cdef const int64_t[::1] starts
+
+    def __init__(self, scores, starts, transitions):
+        *_, labels, stride = transitions.shape
+        require(labels > 0 and stride == trf_padded(labels) and scores.shape[1] == stride)
+        require(starts[0] == 0 and starts[len(starts) - 1] == len(scores))
+        require((np.diff(starts) >= 0).all() and scores.flags.writeable)
+        self.arrays, self.starts = (scores, transitions), starts
+        self.scores = <float *>address(scores, np.float32)
+        check(trf_chain_open(&self.chain, simd_level(), labels))
+        self.chain.transitions = <float *>address(transitions, np.float32)
+        if transitions.ndim == 3:
+            require(len(transitions) == len(scores) and transitions.flags.writeable)
+            self.own_transitions = <float *>self.chain.transitions
+
+    def __dealloc__(self):
+        trf_chain_close(&self.chain)
+
+    cdef trf_sequence sequence(self, Py_ssize_t number) noexcept nogil:
+        cdef size_t first = self.starts[number], stride = self.chain.stride
+        cdef float *own = self.own_transitions
+        if own:
+            own += first * self.chain.labels * stride
+        return trf_sequence(self.starts[number + 1] - first, self.scores + first * stride, own, 1, 0)
+
+    def posteriors(self, bint count_pairs):
+        lengths = np.diff(self.starts)
+        log_z = np.zeros(len(lengths))
+        shape = self.chain.labels, self.chain.stride
+        counted = np.full(shape, count_pairs, np.uint8)
+        cdef const int64_t[::1] order = np.argsort(-lengths)[: np.count_nonzero(lengths)]
+        cdef double[::1] results = log_z
+        cdef trf_sequence group[TRF_GROUP]
+        cdef Py_ssize_t first = 0, i, count
+        cdef trf_status status = TRF_OK
+        if not self.own_transitions:
+            trf_chain_prepare(&self.chain, self.chain.transitions, <uint8_t *>address(counted, "u1"))
+        with nogil:
+            while first < order.shape[0] and status == TRF_OK:
+                count = min(<Py_ssize_t>TRF_GROUP, order.shape[0] - first)
+                for i in range(count):
+                    group[i] = self.sequence(order[first + i])
+                status = trf_chain_posteriors(&self.chain, group, count)
+                for i in range(count):
+                    results[order[first + i]] = group[i].log_z
+                first += count
+            trf_chain_collect(&self.chain)
+        check(status)
+        return log_z, copied(self.chain.pairs, counted.size, np.float64).reshape(shape)
+
+    def viterbi(self):
+        paths = np.empty(self.starts[self.starts.shape[0] - 1], np.int32)
+        cdef int32_t *labels = <int32_t *>address(paths, np.int32)
+        cdef trf_sequence sequence
+        cdef trf_status status = TRF_OK
+        cdef Py_ssize_t number
+        with nogil:
+            for number in range(self.starts.shape[0] - 1):
+                sequence = self.sequence(number)
+                if sequence.length and status == TRF_OK:
+                    status = trf_chain_viterbi(&self.chain, &sequence, labels + self.starts[number])
+        check(status)
+        return paths
+
+    def nbest(self, Py_ssize_t number, size_t wanted):
+        require(0 <= number < self.starts.shape[0] - 1 and wanted > 0)
+        cdef trf_sequence sequence = self.sequence(number)
+        paths = np.empty((wanted, sequence.length), np.int32)
+        cdef int32_t *labels = <int32_t *>address(paths, np.int32)
+        cdef size_t found = 1
+        cdef trf_status status = TRF_OK
+        if sequence.length:
+            with nogil:
+                status = trf_chain_nbest(&self.chain, &sequence, wanted, labels, &found)
+        check(status)
+        return paths[:found]
+
+    def filter(self):
+        cdef trf_sequence sequence
+        cdef trf_status status = TRF_OK
+        cdef Py_ssize_t number
+        with nogil:
+            for number in range(self.starts.shape[0] - 1):
+                sequence = self.sequence(number)
+                if sequence.length and status == TRF_OK:
+                    status = trf_chain_filter(&self.chain, &sequence)
+        check(status)
+
+    def normalize_steps(self):
+        cdef trf_sequence sequence
+        cdef Py_ssize_t number
+        with nogil:
+            for number in range(self.starts.shape[0] - 1):
+                sequence = self.sequence(number)
+                trf_chain_normalize_steps(&self.chain, &sequence)
+
+
+cdef class Layout:
+    cdef trf_layout layout
+    cdef object arrays
+
+    def __init__(self, size_t labels, size_t dense, Py_ssize_t first_edge, offsets, targets):
+        require(0 <= <Py_ssize_t>dense <= first_edge <= len(offsets) - 2)
+        require(offsets[len(offsets) - 1] == len(targets))
+        self.arrays = offsets, targets
+        self.layout = trf_layout(
+            labels, trf_padded(labels), dense, first_edge, len(offsets) - 2,
+            <int32_t *>address(offsets, np.int32), <int32_t *>address(targets, np.int32),
+        )
+
+    cdef float *weights_of(self, weights) except? NULL:
+        require(len(weights) == trf_layout_size(&self.layout))
+        return <float *>address(weights, np.float32)
+
+    def dense_rows(self, weights):
+        rows = np.zeros((self.layout.dense, self.layout.stride), np.float32)
+        cdef trf_table table = trf_table(self.weights_of(weights), <float *>address(rows, "f4"))
+        trf_linear_fill_dense(&self.layout, &table)
+        return rows
+
+    def score(self, rows, weights, dense_rows, bias, transitions):
+        cdef size_t length = len(rows[0]) - 1, labels = self.layout.labels
+        cdef Py_ssize_t stride = self.layout.stride
+        require(dense_rows.shape == (self.layout.dense, stride) and len(bias) == stride)
+        require(transitions.shape == (labels, stride))
+        scores, own = np.empty((length, stride), np.float32), None
+        if self.layout.first_edge < self.layout.count:
+            own = np.empty((length, labels, stride), np.float32)
+        cdef trf_tokens tokens = tokens_of(rows)
+        cdef trf_table table = trf_table(self.weights_of(weights), <float *>address(dense_rows, "f4"))
+        cdef trf_sequence run = trf_sequence(
+            length, <float *>address(scores, "f4"), <float *>address(own, "f4"), 1, 0
+        )
+        cdef const float *start = <float *>address(bias, "f4")
+        cdef const float *shared = <float *>address(transitions, "f4")
+        cdef trf_simd level = simd_level()
+        with nogil:
+            status = trf_linear_apply(level, &self.layout, &tokens, &table, start, shared, &run)
+        check(status)
+        return scores, transitions if own is None else own
+
+
+cdef class Examples:
+    cdef trf_examples data
+    cdef object arrays
+
+    def __init__(
+        self, Layout layout not None, rows, starts, weights, gold, candidates, margins, graph, local
+    ):
+        labels, stride = layout.layout.labels, layout.layout.stride
+        require(len(gold) == len(rows[0]) - 1 == starts[len(weights)] and len(margins) == labels)
+        require(graph.shape == (labels + 2, stride) and candidates.shape[1] == stride)
+        require(-len(candidates) <= gold.min(initial=0) and gold.max(initial=0) < labels)
+        self.arrays = layout, rows, starts, weights, gold, candidates, margins, graph
+        self.data = trf_examples(
+            simd_level(), layout.layout, tokens_of(rows), <int64_t *>address(starts, np.int64),
+            <float *>address(weights, "f4"), <int32_t *>address(gold, np.int32),
+            <float *>address(candidates, "f4"), <float *>address(margins, "f4"),
+            <float *>address(graph, "f4"), local,
+        )
+
+
+cdef class Likelihood:
+    cdef trf_likelihood likelihood
+    cdef Examples examples
+
+    def __init__(self, Examples examples not None, int threads):
+        self.examples = examples
+        check(trf_likelihood_open(&self.likelihood, &examples.data, threads))
+
+    def __dealloc__(self):
+        trf_likelihood_close(&self.likelihood)
+
+    def evaluate(self, weights, order, statistic, result):
+        require(len(weights) == len(result) == trf_layout_size(&self.examples.data.layout))
+        cdef const double *point = <double *>address(weights, np.float64)
+        cdef double *sums = <double *>address(result, np.float64)
+        cdef const int64_t *numbers = <int64_t *>address(order, np.int64)
+        cdef size_t count = len(order)
+        cdef trf_statistic kind = <trf_statistic><int>STATISTICS.index(statistic)
+        cdef double loss
+        with nogil:
+            status = trf_likelihood_evaluate(&self.likelihood, point, numbers, count, kind, sums, &loss)
+        check(status)
+        return loss
+
+
+def online_epoch(
+    Examples examples not None, order, rule, weights, variances, totals, *,
+    steps, rate, decay, c, variant, error_sensitive,
+):
+    for array in weights, variances, totals:
+        require(array is None or len(array) == trf_layout_size(&examples.data.layout))
+    cdef trf_online online = trf_online(
+        <trf_rule><int>RULES.index(rule), rate, decay, c, variant, error_sensitive, steps,
+        <float *>address(weights, "f4"), <float *>address(variances, "f4"),
+        <double *>address(totals, np.float64),
+    )
+    cdef const int64_t *numbers = <int64_t *>address(order, np.int64)
+    cdef size_t count = len(order)
+    cdef double loss
+    with nogil:
+        status = trf_online_epoch(&online, &examples.data, numbers, count, &loss)
+    check(status)
+    return loss
+
+
+def count_pairs(rows, targets, weights, is_edge):
+    cdef trf_tokens tokens = tokens_of(rows)
+    cdef Py_ssize_t length = len(weights), attributes = len(is_edge)
+    cdef size_t target_count = targets.max(initial=0) + 1
+    require(targets.shape == (length, 2) and len(rows[0]) == length + 1)
+    cdef const int32_t *wanted = <int32_t *>address(targets, np.int32)
+    cdef const float *amounts = <float *>address(weights, "f4")
+    cdef const uint8_t *kinds = <uint8_t *>address(is_edge, np.bool_)
+    cdef trf_pairs pairs
+    with nogil:
+        status = trf_pairs_count(
+            &pairs, &tokens, length, wanted, amounts, kinds, attributes, target_count
+        )
+    try:
+        check(status)
+        return copied(pairs.keys, pairs.count, np.int64), copied(pairs.sums, pairs.count, np.float64)
+    finally:
+        free(pairs.keys)
+        free(pairs.sums)

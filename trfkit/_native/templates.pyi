@@ -1,0 +1,34 @@
+import numpy as np
+
+from trfkit._native.core import Lexicon
+
+MAX_REACH: int
+MAX_STEPS: int
+
+class Index:
+    """Numbers for attributes' keys. Any number of threads may read it while none adds."""
+
+    def __init__(self, keys: np.ndarray) -> None: ...
+    def keys(self) -> np.ndarray: ...
+    def new_names(self) -> tuple[np.ndarray, np.ndarray]:
+        """The names of the attributes that expanding added, end to end, and their offsets."""
+
+class Program:
+    """Templates as rows of the structs in src_c/templates/expand.h."""
+
+    def __init__(
+        self,
+        templates: np.ndarray,
+        macros: np.ndarray,
+        views: np.ndarray,
+        steps: np.ndarray,
+        texts: Lexicon,
+        edges: int,
+    ) -> None: ...
+    def expand(
+        self, text: bytes, fields: np.ndarray, starts: np.ndarray, index: Index, grow: bool
+    ) -> tuple[np.ndarray, np.ndarray]: ...
+
+def select_names(
+    text: np.ndarray, offsets: np.ndarray, numbers: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]: ...

@@ -1,0 +1,1 @@
+"""Sequence labelling: CRF, MEMM and HMM over one lattice."""

@@ -37,6 +37,30 @@ TRF_INLINE trf_vec trf_load(const float *from) {
 
 TRF_INLINE void trf_store(float *to, trf_vec v) { memcpy(to, &v, sizeof v); }
 
+/* The first `count` lanes, or all if there are fewer. The rest load as 0 and are not touched. */
+#if TRF_LANES == 16
+TRF_INLINE __mmask16 trf_first(int count) { return count < 16 ? (1u << count) - 1 : 0xFFFF; }
+TRF_INLINE trf_vec trf_load_first(const float *from, int count) {
+    return _mm512_maskz_loadu_ps(trf_first(count), from);
+}
+TRF_INLINE void trf_store_first(float *to, trf_vec v, int count) {
+    _mm512_mask_storeu_ps(to, trf_first(count), v);
+}
+#else
+TRF_INLINE trf_vec trf_load_first(const float *from, int count) {
+    if (count >= TRF_LANES) return trf_load(from);
+    trf_vec v = {0};
+    for (int i = 0; i < count; i++) v[i] = from[i];
+    return v;
+}
+TRF_INLINE void trf_store_first(float *to, trf_vec v, int count) {
+    if (count >= TRF_LANES)
+        trf_store(to, v);
+    else
+        for (int i = 0; i < count; i++) to[i] = v[i];
+}
+#endif
+
 TRF_INLINE trf_vec trf_splat(float x) { return x - (trf_vec){0}; }
 
 /* Each lane from `yes` where `mask` (the result of a comparison) is set, otherwise from `no`. */
@@ -68,6 +92,18 @@ TRF_INLINE float trf_max_lanes(trf_vec v) {
     return best;
 }
 #endif
+
+/* 1/√x to three digits or better: enough for a step size, and far cheaper than dividing. */
+TRF_INLINE trf_vec trf_rough_rsqrt(trf_vec x) {
+#if TRF_LANES == 16
+    return _mm512_rsqrt14_ps(x);
+#elif TRF_LANES == 8
+    return _mm256_rsqrt_ps(x);
+#else
+    for (int i = 0; i < TRF_LANES; i++) x[i] = 1 / __builtin_sqrtf(x[i]);
+    return x;
+#endif
+}
 
 /* e^x to about 2e-7, as 2^n e^r with |r| <= ln(2)/2 and a Taylor series for e^r.
  * It is 0 below -87, so that no subnormal slows the caller, and stops growing at 88. */

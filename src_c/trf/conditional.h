@@ -1,0 +1,194 @@
+/* q(word | history), the locally normalised model that trains a TRF and proposes its samples.
+ *
+ * The potential s(w | h) adds the features that end at w. q draws a class and then a word:
+ *
+ *     q(w | h) = exp a(c | h) / z(h) · exp b(w | h) / z(h, c),
+ *
+ * where b is the part of s that tells the words of c apart. Each softmax is over about √V items.
+ * The class scores a come from the field's `proposal`. A field without one has no shortcut: its
+ * a is the exact class marginal of exp s, which takes the whole vocabulary.
+ */
+#ifndef TRF_CONDITIONAL_H
+#define TRF_CONDITIONAL_H
+
+#include <math.h>
+
+#include "core/memory.h"
+#include "core/rng.h"
+#include "trf/field.h"
+#include "trf/vectors.h"
+
+/* Scores, and their softmax. Both arrays have room for a vector past the end. */
+typedef struct {
+    int size;
+    float log_sum;
+    float *scores, *shares;
+} trf_choice;
+
+/* What one thread knows of the position that it is at. */
+typedef struct {
+    trf_path path;
+    trf_history history;
+    int32_t last_word;
+    trf_choice classes, words;
+    float *vocabulary; /* [words], b for every word. */
+} trf_step;
+
+static inline trf_status trf_step_open(trf_step *step, const trf_layout *layout) {
+    size_t classes = trf_padded(layout->classes) + TRF_PAD;
+    size_t words = trf_padded(layout->largest_class) + TRF_PAD;
+    float *room = trf_memory_zeros(2 * classes + 2 * words + layout->words, sizeof(float));
+    if (!room) return TRF_NO_MEMORY;
+    step->classes = (trf_choice){.scores = room, .shares = room + classes};
+    room += 2 * classes;
+    step->words = (trf_choice){.scores = room, .shares = room + words};
+    step->vocabulary = room + 2 * words;
+    return TRF_OK;
+}
+
+static inline void trf_step_close(trf_step *step) { free(step->classes.scores); }
+
+static inline void trf_choice_clear(trf_choice *choice, int size) {
+    choice->size = size;
+    for (int i = 0; i < size; i += TRF_LANES) trf_store(choice->scores + i, trf_splat(0));
+}
+
+/* Shares in proportion to exp(sharpness · score). The largest is taken out against overflow. */
+static inline void trf_softmax(trf_choice *choice, float sharpness) {
+    trf_vec top = trf_splat(-INFINITY), sum = {0};
+    trf_store(choice->scores + choice->size, top);
+    for (int i = 0; i < choice->size; i += TRF_LANES)
+        top = trf_max(top, trf_load(choice->scores + i));
+    float largest = trf_max_lanes(top);
+    for (int i = 0; i < choice->size; i += TRF_LANES) {
+        trf_vec share = trf_exp((trf_load(choice->scores + i) - largest) * sharpness);
+        trf_store(choice->shares + i, share);
+        sum += share;
+    }
+    float total = trf_sum_lanes(sum), scale = 1 / total;
+    for (int i = 0; i < choice->size; i += TRF_LANES)
+        trf_store(choice->shares + i, trf_load(choice->shares + i) * scale);
+    choice->log_sum = sharpness * largest + logf(total);
+}
+
+static inline int trf_draw(const trf_choice *choice, trf_rng *rng) {
+    float left = (float)trf_rng_uniform(rng);
+    int i = 0;
+    for (; i + TRF_LANES < choice->size; i += TRF_LANES) {
+        float block = trf_sum_lanes(trf_load(choice->shares + i));
+        if (left < block) break;
+        left -= block;
+    }
+    while (i < choice->size - 1 && (left -= choice->shares[i]) >= 0) i++;
+    while (i > 0 && choice->shares[i] == 0) i--; /* Rounding can run past the last share. */
+    return i;
+}
+
+static inline void trf_add_row(float *restrict scores, const float *restrict row, int size) {
+    for (int i = 0; i < size; i += TRF_LANES)
+        trf_store(scores + i, trf_load(scores + i) + trf_load_first(row + i, size - i));
+}
+
+/* Fetch the 4-byte items from row[0] up to row[1]: too few for the processor to see a pattern. */
+static inline void trf_prefetch_row(const void *items, const int32_t *row) {
+    for (int32_t i = row[0] & ~15; i < row[1]; i += 16) __builtin_prefetch((const float *)items + i);
+}
+
+/* Add to each class the weights, one for each group, that the path's contexts give it. */
+static inline void trf_add_groups(const trf_field *field, const trf_path *path,
+                                  const float *weights, float *scores) {
+    for (int k = 0; k < path->count; k++)
+        trf_prefetch_row(weights, field->group_starts + path->context[k]);
+    for (int k = 0; k < path->count; k++) {
+        const int32_t *row = field->group_starts + path->context[k];
+        if (row[1] - row[0] == field->layout.classes)
+            trf_add_row(scores, weights + row[0], field->layout.classes);
+        else
+            for (int32_t g = row[0]; g < row[1]; g++) scores[field->group_classes[g]] += weights[g];
+    }
+}
+
+/* Start on the words of `class`, with the weights that the path's contexts give them. */
+static inline void trf_weigh_words(const trf_field *field, trf_path *path, int32_t class,
+                                   trf_choice *words) {
+    const float *weights = field->weights + field->first_word;
+    const int32_t first = field->layout.class_starts[class];
+    trf_choice_clear(words, field->layout.class_starts[class + 1] - first);
+    trf_find_groups(field, class, path);
+    for (int k = 0; k < path->count; k++) {
+        if (!trf_has_words(path, k)) continue;
+        trf_prefetch_row(weights, field->word_starts + path->group[k]);
+        trf_prefetch_row(field->words, field->word_starts + path->group[k]);
+    }
+    for (int k = 0; k < path->count; k++) {
+        if (!trf_has_words(path, k)) continue;
+        const int32_t *row = field->word_starts + path->group[k];
+        if (row[1] - row[0] == words->size)
+            trf_add_row(words->scores, weights + row[0], words->size);
+        else
+            for (int32_t w = row[0]; w < row[1]; w++)
+                words->scores[field->words[w] - first] += weights[w];
+    }
+}
+
+/* Move to the position `at`, whose own symbol is not read. */
+static inline void trf_step_to(trf_step *step, const trf_field *field, const int32_t *at,
+                               int depth) {
+    step->last_word = at[-1];
+    trf_find_contexts(field, at, depth, &step->path);
+    if (!field->layout.vectors.rank) return;
+    trf_summarise(&field->layout, at, depth, &step->history);
+    trf_rectify(&field->layout.vectors, &step->history);
+}
+
+/* b(w | h) for the words of `class`. */
+static inline void trf_score_words(trf_step *step, const trf_field *field, int32_t class) {
+    trf_weigh_words(field, &step->path, class, &step->words);
+    trf_add_pairs(&field->layout, &step->history, field->layout.class_starts[class],
+                  step->words.size, step->words.scores);
+}
+
+/* b(w | h) for every word. */
+static inline void trf_score_vocabulary(trf_step *step, const trf_field *field) {
+    const float *weights = field->weights + field->first_word;
+    memset(step->vocabulary, 0, field->layout.words * sizeof(float));
+    for (int k = 0; k < step->path.count; k++) {
+        const int32_t *row = field->group_starts + step->path.context[k];
+        for (int32_t w = field->word_starts[row[0]]; w < field->word_starts[row[1]]; w++)
+            step->vocabulary[field->words[w]] += weights[w];
+    }
+    trf_add_pairs(&field->layout, &step->history, 0, field->layout.words, step->vocabulary);
+}
+
+/* a(c | h) for every class. */
+static inline void trf_score_classes(trf_step *step, const trf_field *field) {
+    const trf_layout *layout = &field->layout;
+    const float *weights = field->proposal ? field->proposal : field->weights + field->first_group;
+    trf_choice_clear(&step->classes, layout->classes);
+    trf_add_groups(field, &step->path, weights, step->classes.scores);
+    trf_add_pairs(layout, &step->history, layout->words, layout->classes, step->classes.scores);
+    if (field->proposal) return;
+    trf_score_vocabulary(step, field);
+    for (int32_t c = 0; c < layout->classes; c++) {
+        step->words.size = layout->class_starts[c + 1] - layout->class_starts[c];
+        memcpy(step->words.scores, step->vocabulary + layout->class_starts[c],
+               step->words.size * sizeof(float));
+        trf_softmax(&step->words, 1);
+        step->classes.scores[c] += step->words.log_sum;
+    }
+}
+
+/* s - b, which the words of `class` share. The path must hold that class's groups. */
+static inline float trf_class_potential(const trf_step *step, const trf_field *field,
+                                        int32_t class) {
+    float sum = 0;
+    for (int k = 0; k < step->path.count; k++) {
+        sum += field->weights[step->path.context[k]];
+        if (step->path.group[k] >= 0)
+            sum += field->weights[field->first_group + step->path.group[k]];
+    }
+    if (!field->layout.vectors.rank) return sum;
+    return sum + trf_class_pairs(&field->layout, &step->history, step->last_word, class);
+}
+
+#endif

@@ -1,0 +1,50 @@
+/* The local start: fit q by conditional likelihood, then turn it into a random field.
+ *
+ * A window is `reach + 1` symbols: a history, and the symbol that follows it.
+ */
+#ifndef TRF_LOCAL_H
+#define TRF_LOCAL_H
+
+#include "core/rng.h"
+#include "core/simd.h"
+#include "trf/field.h"
+
+typedef struct {
+    int fit_classes;        /* Whether to fit q(c | h). */
+    const uint8_t *fit_words; /* [classes], whether to fit q(w | h, c). */
+    float rate;             /* AdaGrad's, for the features; 0 leaves them as they are. */
+    const float *decays;    /* [contexts + groups], the L2 penalty on a row at each step. */
+    float *squares;         /* [features], AdaGrad's sums. */
+    float vector_rate, vector_decay, dropout;
+    float *vector_squares;  /* One for each row of the inputs, the outputs and the gates. */
+    trf_rng rng;
+    double loss;            /* Out: minus the log-likelihood of the parts that were fitted. */
+} trf_fitting;
+
+/* One pass over stream[1 .. count]. Passes that fit different parts of a field without vectors
+ * share no weight, and may run at once. */
+TRF_SIMD_DECLARE(trf_status, trf_local_fit, const trf_field *field, trf_fitting *fitting,
+                 const int32_t *stream, size_t count);
+
+/* ln z(h) and ln z(h, c) for each window, into log_norms[count][2]. */
+TRF_SIMD_DECLARE(trf_status, trf_local_norms, const trf_field *field, const int32_t *windows,
+                 size_t count, float *log_norms);
+
+/* s(w | h) for every w after each window's history, into potentials[count][words]. */
+TRF_SIMD_DECLARE(trf_status, trf_local_potentials, const trf_field *field, const int32_t *windows,
+                 size_t count, float *potentials);
+
+typedef struct {
+    float *variances;  /* [contexts + groups], how unsure each counterweight is. */
+    float noise;       /* The variance of what the counterweights cannot explain. */
+    float least_variance;
+    float vector_rate;
+    double squares[2]; /* Out: each level's squared residuals, before learning from them. */
+} trf_flattening;
+
+/* Move the weights of contexts and groups so that s(w | h) comes near ln q(w | h) at each
+ * window, given its log_norms. q does not change. */
+TRF_SIMD_DECLARE(void, trf_local_flatten, const trf_field *field, trf_flattening *flattening,
+                 const int32_t *windows, const float *log_norms, size_t count);
+
+#endif

@@ -1,0 +1,1 @@
+"""The trans-dimensional random field language model. docs/trf.md explains the method."""

@@ -1,0 +1,96 @@
+"""What a TRF looks at: word classes, shapes of context and vectors. See src_c/trf/layout.h."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.trf.templates import Templates
+from trfkit._native import trf as native
+
+_UNITS = 128
+
+
+class Vectors(NamedTuple):
+    """The low-rank pair potentials and their counterweights. See src_c/trf/vectors.h."""
+
+    inputs: np.ndarray
+    outputs: np.ndarray
+    gates: np.ndarray
+    slopes: np.ndarray
+    hidden: np.ndarray
+    heads: np.ndarray
+
+    @classmethod
+    def start(cls, words: int, classes: int, rank: int, reach: int, seed: int) -> "Vectors":
+        """Random where symmetry must be broken, and otherwise zero, so that they add nothing yet."""
+        rng, rows = np.random.default_rng(seed), (words + classes, rank)
+        inputs = rng.normal(0, 0.1, rows)
+        inputs[:words] *= 0.1  # A rare word then stands for its class, not for noise.
+        gates = rng.normal(0, 1, (reach, rank)) / np.arange(1, reach + 1)[:, None]
+        gates = np.abs(gates)
+        hidden = rng.normal(0, rank**-0.5, (rank + 1, _UNITS))
+        heads = np.zeros((classes + 1, _UNITS))
+        arrays = inputs, np.zeros(rows), gates, np.zeros(rows), hidden, heads
+        return cls(*(array.astype(np.float32) for array in arrays))
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Words are numbered so that each class is a range. The end symbol is the last of both."""
+
+    templates: Templates
+    class_starts: np.ndarray
+    vectors: Vectors | None = None
+
+    @property
+    def end(self) -> int:
+        return int(self.class_starts[-1]) - 1
+
+    @property
+    def classes(self) -> int:
+        return len(self.class_starts) - 1
+
+    @cached_property
+    def class_of(self) -> np.ndarray:
+        return np.repeat(np.arange(self.classes, dtype=np.int32), np.diff(self.class_starts))
+
+    @cached_property
+    def taps(self) -> list[tuple[int, str]]:
+        """Every placement with the number of its shape, the shortest first."""
+        shapes = enumerate(self.templates.shapes)
+        taps = [(table, placement) for table, shape in shapes for placement in shape.placements]
+        return sorted(taps, key=lambda tap: len(tap[1]))
+
+    @cached_property
+    def native(self) -> native.Layout:
+        rows = np.zeros((len(self.taps), 4 + 2 * native.MAX_SLOTS), np.int32)
+        for row, (table, placement) in zip(rows, self.taps, strict=True):
+            shape, slots = self.templates.shapes[table], distances(placement)
+            row[:4] = table, shape.word_cutoff > 0, len(placement), len(slots)
+            row[4:][: len(slots)] = slots
+            row[4 + native.MAX_SLOTS :][: len(slots)] = [kind == "w" for kind in shape.kinds]
+        return native.Layout(self.class_starts, rows, self.templates.reach, self.vectors)
+
+    def stream(self, corpus: Corpus) -> np.ndarray:
+        """The words, with the end symbol before and after each sentence."""
+        return np.insert(corpus.words, corpus.offsets, self.end)
+
+    def corpus(self, stream: np.ndarray) -> Corpus:
+        """The inverse of `stream`."""
+        ends = stream == self.end
+        return Corpus.from_lengths(stream[~ends], np.diff(np.flatnonzero(ends)) - 1)
+
+    def windows(self, corpus: Corpus) -> np.ndarray:
+        """Each word and sentence end, after the symbols before it."""
+        reach = self.templates.reach
+        padded = np.pad(self.stream(corpus), (reach - 1, 0), constant_values=self.end)
+        return sliding_window_view(padded, reach + 1).copy()
+
+
+def distances(placement: str) -> list[int]:
+    """How far back each symbol of the context lies."""
+    return [len(placement) - place for place, kind in enumerate(placement) if kind != "-"]

@@ -5,6 +5,7 @@ python -m benchmarks.maxent compare [FOLDER FOR THE PICTURES]
 """
 
 import json
+import logging
 import sys
 import tempfile
 import time
@@ -49,6 +50,7 @@ def scikit_learn() -> None:
     harness.figure("trfkit: seconds in fit until its own stop", own.json["seconds"])
     harness.figure("times faster to that objective", peer.json["seconds"] / reached, at_least=5)
     harness.figure("times faster, whole fit", peer.json["seconds"] / own.json["seconds"])
+    harness.figure("times less processor time, whole fit", peer.json["cpu"] / own.json["cpu"])
     harness.figure("scikit-learn: peak MiB", peer.peak_mib)
     harness.figure("trfkit: peak MiB", own.peak_mib, at_most=peer.peak_mib)
 
@@ -66,15 +68,15 @@ def fit(library: str) -> None:
     def record(report):
         curve.append((time.perf_counter() - start, report.metrics["objective"]))
 
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     if library == "trfkit":
         model = MaxEnt(l2=1).fit(X, y, callback=record)
     else:
         model = LogisticRegression(C=0.5, fit_intercept=False).fit(X, y)
-    seconds = time.perf_counter() - start
+    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu_start
     gold = model.predict_log_proba(X)[np.arange(len(y)), np.searchsorted(model.classes_, y)]
     objective = -gold.sum() + np.square(model.coef_).sum()
-    print(json.dumps({"seconds": seconds, "objective": objective, "curve": curve}))
+    print(json.dumps({"seconds": seconds, "cpu": cpu, "objective": objective, "curve": curve}))
 
 
 def nltk() -> None:
@@ -86,6 +88,8 @@ def nltk() -> None:
     X, y = [dict.fromkeys(row[1:], True) for row in examples], [row[0] for row in examples]
     labelled = list(zip(X, y, strict=True))
 
+    logging.getLogger("trfkit").setLevel(logging.ERROR)  # Each run ends at its limit.
+
     def theirs(iterations):
         MaxentClassifier.train(labelled, "gis", trace=0, max_iter=iterations + 1)
 
@@ -96,15 +100,15 @@ def nltk() -> None:
     def seconds(train, iterations):
         times = []
         for _ in range(REPEATS):
-            start = time.perf_counter()
+            start = time.process_time()
             train(iterations)
-            times.append(time.perf_counter() - start)
+            times.append(time.process_time() - start)
         return min(times)
 
     peer = (seconds(theirs, 5) - seconds(theirs, 1)) / 4
     own = (seconds(ours, 201) - seconds(ours, 1)) / 200
-    harness.figure("NLTK: milliseconds", 1000 * peer)
-    harness.figure("trfkit: milliseconds", 1000 * own)
+    harness.figure("NLTK: processor milliseconds", 1000 * peer)
+    harness.figure("trfkit: processor milliseconds", 1000 * own)
     harness.figure("times faster", peer / own, at_least=300)
 
 

@@ -1,0 +1,142 @@
+"""CRFsuite's binary model file: a header, the features, two string tables and two indexes.
+
+The file has no checksum and CRFsuite trusts its offsets. Here each is checked before it is used.
+"""
+
+import struct
+from typing import NamedTuple
+
+import numpy as np
+
+from trfkit._errors import InputError, ModelFileError
+from trfkit._io.cqdb import read_strings, write_strings
+from trfkit._native.core import Lexicon
+
+MAGIC = b"lCRF"
+
+_HEADER = struct.Struct("<4sI4s9I")
+_CHUNK = struct.Struct("<4s2I")
+_VERSION = 100
+_STATE, _TRANSITION = 0, 1
+_FEATURE = np.dtype([("kind", "<u4"), ("source", "<u4"), ("label", "<u4"), ("weight", "<f8")])
+
+
+class Header(NamedTuple):
+    """With the names that CRFsuite's dump gives the fields. `num_features` is always 0."""
+
+    magic: bytes
+    size: int
+    type: bytes
+    version: int
+    num_features: int
+    num_labels: int
+    num_attrs: int
+    off_features: int
+    off_labels: int
+    off_attrs: int
+    off_labelrefs: int
+    off_attrrefs: int
+
+
+class Features(NamedTuple):
+    """Weights from an attribute, or from the previous label, to a label; sorted by both."""
+
+    sources: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+
+
+class Weights(NamedTuple):
+    labels: list[str]
+    attributes: Lexicon
+    states: Features
+    transitions: Features
+
+
+def read_header(data: bytes) -> Header:
+    return Header(*_HEADER.unpack_from(data))
+
+
+def parse(data: bytes, name: str) -> Weights:
+    """The model in `data`, which messages call `name`."""
+    if not data.startswith(MAGIC):
+        raise ModelFileError(f"{name} is not a CRFsuite model; give a file that CRFsuite saved")
+    if len(data) < _HEADER.size or len(data) < (header := read_header(data)).size:
+        raise ModelFileError(f"{name} is cut short; copy or train it again")
+    if (header.type, header.version) != (b"FOMC", _VERSION):
+        raise ModelFileError(
+            f"{name} is a CRFsuite model of type {header.type!r} and version {header.version}; "
+            f"only first-order chains of version {_VERSION} can be read"
+        )
+    try:
+        return _parse(memoryview(data), header)
+    except (ValueError, struct.error) as error:
+        raise ModelFileError(f"{name} is damaged ({error}); copy or train it again") from None
+
+
+def _parse(data: memoryview, header: Header) -> Weights:
+    tag, size, count = _CHUNK.unpack_from(data, header.off_features)
+    if tag != b"FEAT" or size != _CHUNK.size + count * _FEATURE.itemsize:
+        raise ValueError("its features have a wrong head")
+    features = np.frombuffer(data, _FEATURE, count, header.off_features + _CHUNK.size)
+    labels = list(read_strings(data[header.off_labels :], header.num_labels))
+    attributes = read_strings(data[header.off_attrs :], header.num_attrs)
+    if not labels:
+        raise ValueError("it has no labels")
+    if np.any(features["kind"] > _TRANSITION) or not np.all(np.abs(features["weight"]) < 1e30):
+        raise ValueError("a feature has an impossible kind or weight")
+    states = _sorted(features[features["kind"] == _STATE], len(attributes), len(labels))
+    transitions = _sorted(features[features["kind"] == _TRANSITION], len(labels), len(labels))
+    return Weights(labels, attributes, states, transitions)
+
+
+def _sorted(features: np.ndarray, sources: int, labels: int) -> Features:
+    if np.any(features["source"] >= sources) or np.any(features["label"] >= labels):
+        raise ValueError("a feature names an attribute or label that does not exist")
+    codes = features["source"].astype(np.int64) * labels + features["label"]
+    codes, order = np.unique(codes, return_index=True)
+    if len(codes) < len(features):
+        raise ValueError("a feature is listed twice")
+    return Features(*np.divmod(codes, labels), features["weight"][order])
+
+
+def serialize(model: Weights) -> bytes:
+    """A file that CRFsuite itself opens."""
+    states, transitions = len(model.states.weights), len(model.transitions.weights)
+    features = np.empty(states + transitions, _FEATURE)
+    features["kind"] = np.repeat([_STATE, _TRANSITION], [states, transitions])
+    for field, *columns in zip(
+        ("source", "label", "weight"), model.states, model.transitions, strict=True
+    ):
+        features[field] = np.concatenate(columns)
+    labels, attributes = len(model.labels), len(model.attributes)
+    # Each feature takes 24 bytes in all, and each attribute 37 beside its name.
+    if 24 * len(features) + 37 * attributes + model.attributes.to_arrays()[0].size > 4e9:
+        raise InputError("a CRFsuite model holds 4 GB at most; use fewer features, or trfkit.CRF")
+
+    data, offsets = bytearray(_HEADER.size), []
+
+    def append(chunk: bytes) -> None:
+        offsets.append(len(data))
+        data.extend(chunk)
+
+    append(_CHUNK.pack(b"FEAT", _CHUNK.size + features.nbytes, len(features)) + features.tobytes())
+    append(write_strings(Lexicon(model.labels)))
+    append(write_strings(model.attributes))
+    data.extend(bytes(-len(data) % 4))
+    append(_index(b"LFRF", len(data), model.transitions.sources, labels, states, unused=2))
+    append(_index(b"AFRF", len(data), model.states.sources, attributes, 0))
+    _HEADER.pack_into(data, 0, MAGIC, len(data), b"FOMC", _VERSION, 0, labels, attributes, *offsets)
+    return bytes(data)
+
+
+def _index(
+    tag: bytes, at: int, sources: np.ndarray, count: int, first_feature: int, unused: int = 0
+) -> bytes:
+    """For each source, the file offset of its list; then the lists: a length, and feature ids."""
+    sizes = np.bincount(sources, minlength=count)
+    firsts = np.cumsum(sizes) - sizes
+    lists = np.insert(first_feature + np.arange(len(sources)), firsts, sizes)
+    offsets = at + _CHUNK.size + 4 * (count + unused + firsts + np.arange(count))
+    words = np.concatenate([offsets, np.zeros(unused, int), lists]).astype("<u4")
+    return _CHUNK.pack(tag, _CHUNK.size + words.nbytes, count + unused) + words.tobytes()

@@ -1,0 +1,337 @@
+"""What `MarkovNetwork` and `Ising` share: queries, sampling and fitting."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+
+from trfkit import _checks
+from trfkit._errors import InputError, ParameterError
+from trfkit._estimator import Estimator
+from trfkit._parallel import thread_count
+from trfkit._progress import Callback
+from trfkit.fields import _chains, _learning, _structure
+from trfkit.fields._chains import Estimate
+from trfkit.fields._gibbs import Chains, impossible, nothing_found
+from trfkit.fields._potentials import UNOBSERVED, Potentials
+from trfkit.fields._variables import Variables
+
+Self = TypeVar("Self", bound="Field")
+Evidence = Mapping[Any, int] | None
+Sampler = Callable[[int], np.ndarray]
+"""Makes so many sweeps, and gives the chains' states."""
+
+MAX_TABLE = 1 << 24
+
+
+class MeanField(NamedTuple):
+    """Independent beliefs, and their energy functional, at most ln Z, after each sweep."""
+
+    marginals: dict[Any, np.ndarray]
+    bound: float
+    history: list[float]
+
+
+class Selection(NamedTuple):
+    """The chosen model, the L1 strength that pruned it, and each strength's held-out score."""
+
+    model: Any
+    l1: float
+    scores: dict[float, float]
+
+
+class Field(Estimator):
+    """A subclass holds the variables, the potentials and the weights."""
+
+    _structural: ClassVar[tuple[str, ...]]
+    """The constructor's arguments that cannot be changed afterwards."""
+    _variables: Variables
+
+    method: str
+    l1: float
+    l2: float
+    tolerance: float
+    max_iterations: int | None
+    chains: int
+    learning_rate: float
+    warm_start: bool
+    max_table: int
+    seed: int
+    threads: int | None
+
+    @property
+    def variables(self) -> Sequence[Any]:
+        """The variables, in the order of the columns of samples."""
+        return self._variables.names
+
+    def set_params(self: Self, **params: Any) -> Self:
+        for name in self._structural:
+            if name in params and params[name] is not getattr(self, name):
+                raise ParameterError(f"{name} cannot be changed; make a new {type(self).__name__}")
+        return super().set_params(**params)
+
+    def independent(self, first: Any, second: Any, *, given: Any = ()) -> bool:
+        """Whether `given` separates the two in the graph. Each is a variable, or several.
+
+        If so they are independent given it, whatever the potentials.
+        """
+        from scipy.sparse.csgraph import connected_components
+
+        adjacency = self._potentials().adjacency
+        free = np.setdiff1d(np.arange(adjacency.shape[0]), self._variables.numbers(given))
+        numbers = self._variables.numbers
+        component = np.full(adjacency.shape[0], -1)
+        if len(free):
+            component[free] = connected_components(adjacency[free][:, free], directed=False)[1]
+        shared = np.intersect1d(component[numbers(first)], component[numbers(second)])
+        return bool((shared < 0).all())
+
+    def log_partition(self, evidence: Evidence = None) -> float:
+        """ln Z, exactly, summed over the assignments that agree with the evidence."""
+        return self._eliminate(self._potentials(), self._variables.evidence(evidence), None)
+
+    def marginals(self, evidence: Evidence = None) -> dict[Any, np.ndarray]:
+        """Every variable's exact distribution, given the evidence."""
+        each = np.arange(len(self.variables))[:, None]
+        return self._variables.split(self._probe(each, self._variables.evidence(evidence)))
+
+    def marginal(self, variables: Any, evidence: Evidence = None) -> np.ndarray:
+        """The exact joint distribution of some variables, with an axis for each."""
+        scope = self._variables.scope(variables)
+        shape = self._potentials().states[scope]
+        if shape.prod(dtype=np.float64) > (limit := self._settings().max_table):
+            raise InputError(f"this marginal is too large: over max_table={limit:,} cells")
+        return self._probe(scope[None], self._variables.evidence(evidence)).reshape(shape)
+
+    def most_probable(self, evidence: Evidence = None) -> dict[Any, int]:
+        """An assignment of highest probability, exactly, among those that fit the evidence."""
+        [row] = self._variables.values(self._complete(self._variables.evidence(evidence), 1, None))
+        return dict(zip(self.variables, row.tolist(), strict=True))
+
+    def mean_field(
+        self,
+        evidence: Evidence = None,
+        *,
+        max_sweeps: int = 1000,
+        tolerance: float = 1e-8,
+        seed: int | None = None,
+    ) -> MeanField:
+        """Fit independent beliefs, until a sweep moves none by more than `tolerance`.
+
+        They start near uniform, and another seed may find another local optimum.
+        """
+        tolerance, row = _checks.number("tolerance", tolerance), self._variables.evidence(evidence)
+        potentials, tables, states = self._potentials(), self._tables(), self._variables.states
+        chains = Chains(potentials, row[None], self._rng(seed), 1)
+        chains.avoid_zeros(tables)
+        beliefs = _structure.frequencies(chains.rows, states, ())
+        if np.isfinite(tables).all():  # Otherwise spread beliefs would meet a zero, and F = −∞.
+            free = (row == UNOBSERVED).repeat(states)
+            beliefs = np.where(free, 0.1 * beliefs + 0.9 / states.repeat(states), beliefs)
+        history = []
+        for _ in range(_checks.integer("max_sweeps", max_sweeps, 1)):
+            before = beliefs.copy()
+            history.append(potentials.graph.mean_field(tables, row, beliefs))
+            if abs(beliefs - before).max() <= tolerance:
+                break
+        return MeanField(self._variables.split(beliefs), history[-1], history)
+
+    def sample(
+        self,
+        count: int,
+        evidence: Evidence = None,
+        *,
+        method: str = "gibbs",
+        chains: int = 100,
+        burn_in: int = 500,
+        thin: int = 10,
+        start: Any = None,
+        seed: int | None = None,
+    ) -> np.ndarray:
+        """Draw `count` rows, with a column for each variable.
+
+        "exact" draws are independent. With "gibbs", row i comes from chain i mod `chains`, which
+        makes `burn_in` sweeps and then `thin` before each of its rows. Chains begin at random, or
+        at `start`: a value, a row, or a row for each chain.
+        """
+        count = _checks.integer("count", count, 1)
+        row, rng = self._variables.evidence(evidence), self._rng(seed)
+        if _checks.choice("method", method, ("gibbs", "exact")) == "exact":
+            return self._variables.values(
+                self._complete(row, count, int(_chains.streams(rng, 1)[0]))
+            )
+        chains = min(count, _checks.integer("chains", chains, 1))
+        burn_in, thin = _checks.integer("burn_in", burn_in), _checks.integer("thin", thin, 1)
+        rows = np.tile(row, (chains, 1))
+        advance = self._sampler(
+            rows, None if start is None else self._variables.start(start, rows), rng
+        )
+        advance(burn_in)
+        samples = np.empty((count, len(row)), np.int32)
+        for at in range(0, count, chains):
+            samples[at : at + chains] = advance(thin)[: count - at]
+        return self._variables.values(samples)
+
+    def estimate_log_partition(
+        self,
+        evidence: Evidence = None,
+        *,
+        chains: int = 100,
+        steps: int = 1000,
+        seed: int | None = None,
+    ) -> Estimate:
+        """ln Z by annealed importance sampling, in `steps` sweeps from the uniform distribution."""
+        row, tables = self._variables.evidence(evidence), self._tables()
+        rows = np.tile(row, (_checks.integer("chains", chains, 2), 1))
+        particles = Chains(self._potentials(), rows, self._rng(seed), thread_count(self.threads))
+        log_weights = particles.anneal(tables, _checks.integer("steps", steps, 1))
+        if np.isneginf(log_weights).all():
+            raise nothing_found()
+        return _chains.summarise(log_weights)
+
+    def score_samples(self, X: Any, *, log_z: float | None = None) -> np.ndarray:
+        """ln p of what each row shows. Give an estimate as `log_z` where ln Z is out of reach."""
+        rows, tables, graph = self._rows(X), self._tables(), self._potentials().graph
+        log_z = self.log_partition() if log_z is None else _checks.number("log_z", log_z, -np.inf)
+        return graph.eliminate(tables, rows, max_table=self._settings().max_table) - log_z
+
+    def score(self, X: Any, y: None = None) -> float:
+        """The exact mean log-likelihood."""
+        return float(self.score_samples(X).mean())
+
+    def pseudo_score(self, X: Any, y: None = None) -> float:
+        """The mean over rows of Σ_v ln p(x_v | the rest), which needs no ln Z."""
+        if ((rows := self._rows(X)) == UNOBSERVED).any():
+            raise InputError("pseudo-likelihood needs every value, and X has missing ones")
+        return float(self._potentials().graph.pseudo_likelihood(self._tables(), rows).mean())
+
+    def fit(self: Self, X: Any, y: None = None, *, callback: Callback | None = None) -> Self:
+        """Learn the weights from rows of values. Masked values are missing.
+
+        `history_` gets the objective at each iteration, except by the stochastic method.
+        """
+        self._fit(_learning.Data(self._rows(X)), self.warm_start, callback)
+        return self
+
+    def select_edges(
+        self,
+        X: Any,
+        held_out: Any,
+        *,
+        strengths: Iterable[float] | None = None,
+        threshold: float = 0.0,
+        callback: Callback | None = None,
+    ) -> Selection:
+        """Prune a copy of this model by L1, with the strength chosen on `held_out`.
+
+        What each strength keeps is refitted without L1, and weights that then fall below
+        `threshold` go too. The score is the likelihood if `method` is exact, and otherwise the
+        pseudo-likelihood. The sparsest model within a standard error of the best is chosen. By
+        default, strengths fall until the score stops rising.
+        """
+        chosen = None if strengths is None else [_checks.number("l1", l1) for l1 in strengths]
+        if chosen == []:
+            raise ParameterError("strengths is empty; give at least one, or None")
+        self._require_learnable()
+        path = _structure.l1_path(
+            self._potentials(),
+            _learning.Data(self._rows(X)),
+            self._rows(held_out, "held_out"),
+            self._settings(),
+            chosen,
+            _checks.number("threshold", threshold),
+            callback,
+        )
+        best = _structure.sparsest_good(path)
+        scores = {point.l1: point.score for point in path}
+        return Selection(self._pruned(best.kept, best.weights), best.l1, scores)
+
+    def _fit(self, data: _learning.Data, warm: bool, callback: Callback | None) -> None:
+        self._require_learnable()
+        potentials = self._potentials()
+        start = self._weights() if warm else np.zeros(potentials.size)
+        weights, objectives = _learning.learn(potentials, data, start, self._settings(), callback)
+        self._set_weights(weights)
+        self.history_ = [{"number": n, "objective": value} for n, value in enumerate(objectives)]
+
+    def _settings(self) -> _learning.Settings:
+        limit = self.max_iterations
+        return _learning.Settings(
+            _checks.choice("method", self.method, _learning.METHODS),
+            _checks.number("l1", self.l1),
+            _checks.number("l2", self.l2),
+            _checks.number("tolerance", self.tolerance),
+            None if limit is None else _checks.integer("max_iterations", limit, 1),
+            _checks.integer("chains", self.chains, 1),
+            _checks.number("learning_rate", self.learning_rate, 0, 100),
+            _checks.integer("max_table", self.max_table, 1, 1 << 30),
+            _checks.seed(self.seed),
+            thread_count(self.threads),
+        )
+
+    def _rng(self, seed: int | None) -> np.random.Generator:
+        return np.random.default_rng(_checks.seed(self.seed if seed is None else seed))
+
+    def _tables(self) -> np.ndarray:
+        return self._potentials().tables(self._weights())
+
+    def _eliminate(
+        self, potentials: Potentials, row: np.ndarray, counts: np.ndarray | None
+    ) -> float:
+        tables, limit = potentials.tables(self._weights()), self._settings().max_table
+        [log_z] = potentials.graph.eliminate(tables, row[None], np.ones(1), counts, max_table=limit)
+        if log_z == -np.inf:
+            raise impossible(row)
+        return float(log_z)
+
+    def _probe(self, scopes: np.ndarray, row: np.ndarray) -> np.ndarray:
+        """The marginals of each row of `scopes`, end to end."""
+        probed = self._potentials().probing(scopes)
+        counts = np.zeros(probed.graph.cells)
+        self._eliminate(probed, row, counts)
+        return counts[self._potentials().graph.cells :]
+
+    def _complete(self, row: np.ndarray, count: int, stream: int | None) -> np.ndarray:
+        graph, limit = self._potentials().graph, self._settings().max_table
+        if (rows := graph.complete(self._tables(), row, count, stream, max_table=limit)) is None:
+            raise impossible(row)
+        return rows
+
+    def _sampler(
+        self, evidence: np.ndarray, start: np.ndarray | None, rng: np.random.Generator
+    ) -> Sampler:
+        potentials, tables = self._potentials(), self._tables()
+        chains = Chains(potentials, evidence, rng, thread_count(self.threads))
+        if start is None:
+            chains.avoid_zeros(tables)
+        elif np.isneginf(potentials.graph.score(tables, start)).any():
+            raise InputError("start is impossible: with the evidence, it has probability 0")
+        else:
+            chains.rows[:] = start
+
+        def advance(sweeps: int) -> np.ndarray:
+            chains.sweep(tables, sweeps)
+            return chains.rows
+
+        return advance
+
+    def _rows(self, X: Any, name: str = "X") -> np.ndarray:
+        return self._variables.rows(name, X)
+
+    def _is_fitted(self) -> bool:
+        return True
+
+    def _require_learnable(self) -> None:
+        raise NotImplementedError
+
+    def _potentials(self) -> Potentials:
+        raise NotImplementedError
+
+    def _weights(self) -> np.ndarray:
+        raise NotImplementedError
+
+    def _set_weights(self, weights: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def _pruned(self: Self, kept: np.ndarray, weights: np.ndarray) -> Self:
+        raise NotImplementedError

@@ -13,7 +13,7 @@ STATES = [2, 3, 3, 2]
 ROWS = np.array(list(itertools.product(*map(range, STATES))))
 FEATURES = np.column_stack(
     [
-        (ROWS == np.roll(ROWS, -1, axis=1)).sum(axis=1),
+        (np.roll(ROWS, -1, axis=1) == ROWS).sum(axis=1),
         ROWS[:, 0],
         (ROWS[:, :3] == 1).all(axis=1),
         ROWS[:, 3] == 0,

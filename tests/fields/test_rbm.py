@@ -142,8 +142,8 @@ def test_a_dbn_samples_from_an_undirected_top_and_a_directed_layer():
 
 @pytest.fixture(scope="module")
 def digits(corpora):
-    [path] = (corpora / "mnist5k_binary").glob("*.xz")
-    labels, images = zip(*map(bytes.split, lzma.open(path)), strict=True)
+    lines = lzma.decompress((corpora / "mnist5k_binary/digits.tsv.xz").read_bytes()).splitlines()
+    labels, images = zip(*map(bytes.split, lines), strict=True)
     X = np.frombuffer(b"".join(images), np.uint8).reshape(-1, 784) - ord("0")
     y, held_out = np.array(list(map(int, labels))), np.arange(len(X)) % 5 == 0
     return X[~held_out], y[~held_out], X[held_out], y[held_out]

@@ -28,7 +28,7 @@ def test_l1_recovers_a_grid(method, shape):
 def test_a_threshold_drops_what_a_weak_penalty_keeps():
     edges, X = grid(2, 3, 3000)
     full = Ising.fully_connected(6)
-    assert len(full.select_edges(X, X, strengths=[1]).model.edges) > len(edges)
+    assert len(full.select_edges(X, X, strengths=[1], threshold=0).model.edges) > len(edges)
     model = full.select_edges(X, X, strengths=[1], threshold=0.2).model
     assert set(map(tuple, model.edges.tolist())) == edges
 
@@ -39,7 +39,9 @@ def test_l1_recovers_a_chain_of_three_states():
     for edge in ("ab", "bc", "cd"):
         truth.add_energy(list(edge), -1.2 * np.eye(3))
     X = truth.sample(6000, method="exact")
-    model = MarkovNetwork.fully_connected(states).select_edges(X[:4000], X[4000:]).model
+    model = (
+        MarkovNetwork.fully_connected(states).select_edges(X[:4000], X[4000:], threshold=0.3).model
+    )
     assert model.edges == truth.edges
     assert model.weights_["a=1 & b=1"] == pytest.approx(1.2, abs=0.2)
 

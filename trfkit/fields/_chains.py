@@ -1,4 +1,4 @@
-"""What all the samplers share: random streams, threads, gains and importance weights."""
+"""What all the samplers share: random streams, threads and importance weights."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from trfkit import _parallel
-from trfkit._optim.stochastic import Gain
 
 # Work is counted in multiplications or table look-ups.
 _WORTH_A_THREAD = 500_000
@@ -34,12 +33,6 @@ def summarise(log_weights: np.ndarray) -> Estimate:
         float(weights.std(ddof=1) / weights.mean() / math.sqrt(len(weights))),
         float(weights.sum() ** 2 / (weights @ weights)),
     )
-
-
-def falling_gain(rate: float, total: int, held: int) -> Gain:
-    """`rate` for `held` of `total` iterations. Then it falls as 1/t, by half in a twentieth."""
-    delay = max(total / 20, 1)
-    return Gain(rate * delay, delay - 1, switch=held)
 
 
 def streams(rng: np.random.Generator, count: int) -> np.ndarray:

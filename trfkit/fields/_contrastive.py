@@ -11,6 +11,7 @@ from trfkit._native.fields import Machine, update_weights
 from trfkit.fields import _chains
 
 MAX_UNITS = 1 << 16
+_MEAN_RATE = 0.01
 
 
 class BlockChains:
@@ -42,7 +43,12 @@ class BlockChains:
 
 
 class Trainer:
-    """The gradient for W is E_batch[v hᵀ] − E_chains[v hᵀ], with h at its mean given v."""
+    """The gradient for W is E_batch[v hᵀ] − E_chains[v hᵀ], with h at its mean given v.
+
+    Steps are taken as if the units were centred on their means μ and λ: ΔW uses (v − μ)(h − λ)ᵀ,
+    and the biases give back ΔW λ and ΔWᵀ μ. The optimum is the same, but the weights no longer
+    drift together to do the biases' work, which slows both learning and mixing.
+    """
 
     def __init__(self, rows: np.ndarray, params: Mapping[str, Any]) -> None:
         hidden = _checks.integer("hidden", params["hidden"], 1, MAX_UNITS)
@@ -58,6 +64,7 @@ class Trainer:
         base = np.log(rates / (1 - rates)).astype(np.float32)
         weights = 0.01 * self._rng.standard_normal((rows.shape[1], hidden), np.float32)
         self.arrays = weights, base.copy(), np.zeros(hidden, np.float32), base
+        self._means = rates.astype(np.float32), np.full(hidden, 0.5, np.float32)
         self._machine = Machine(*self.arrays[:3])
         start = np.full((self._size, hidden), 0.5)
         self._chains = BlockChains(self._machine, rows.shape[1], start, self._rng, 1)
@@ -73,11 +80,15 @@ class Trainer:
 
     def ascend(self, *gains: float) -> None:
         weights, visible_bias, hidden_bias, _ = self.arrays
-        count = len(self._visible)
-        visible = np.concatenate([self._visible, self._chains.visible[:count]])
-        hidden = np.concatenate([self._hidden, self._chains.hidden[:count]])
+        count, visible_mean, hidden_mean = len(self._visible), *self._means
         steps = np.repeat(np.array([gains[0], -gains[0]], np.float32) / count, count)
+        hidden_mean += (_MEAN_RATE / count) * (self._hidden - hidden_mean).sum(axis=0)
+        hidden = np.concatenate([self._hidden, self._chains.hidden[:count]]) - hidden_mean
+        # The visible mean enters as a row of its own, so that the others keep their zeros.
+        visible = np.concatenate([self._visible, self._chains.visible[:count], visible_mean[None]])
+        scaled = np.concatenate([steps[:, None] * hidden, -(steps @ hidden)[None]])
         # This form of the decay stays stable however strong the prior is.
-        update_weights(weights, 1 / (1 + gains[0] * self._decay), visible, steps[:, None] * hidden)
-        visible_bias += steps @ visible
-        hidden_bias += steps @ hidden
+        update_weights(weights, 1 / (1 + gains[0] * self._decay), visible, scaled)
+        visible = visible[:-1] - visible_mean
+        visible_bias += (steps * (1 - hidden @ hidden_mean)) @ visible
+        hidden_bias += (steps * (1 - visible @ visible_mean)) @ hidden

@@ -219,27 +219,29 @@ class Field(Estimator):
         held_out: Any,
         *,
         strengths: Iterable[float] | None = None,
-        threshold: float = 0.0,
+        threshold: float | None = None,
         callback: Callback | None = None,
     ) -> Selection:
         """Prune a copy of this model by L1, with the strength chosen on `held_out`.
 
         What each strength keeps is refitted without L1, and weights that then fall below
-        `threshold` go too. The score is the likelihood if `method` is exact, and otherwise the
-        pseudo-likelihood. The sparsest model within a standard error of the best is chosen. By
-        default, strengths fall until the score stops rising.
+        `threshold` go too; by default it is 4 / √rows, a few times a weight's sampling error.
+        The score is the likelihood if `method` is exact, and otherwise the pseudo-likelihood. The
+        sparsest model within a standard error of the best is chosen. By default, strengths fall
+        until the score stops rising.
         """
         chosen = None if strengths is None else [_checks.number("l1", l1) for l1 in strengths]
         if chosen == []:
             raise ParameterError("strengths is empty; give at least one, or None")
         self._require_learnable()
+        data = _learning.Data(self._rows(X))
         path = _structure.l1_path(
             self._potentials(),
-            _learning.Data(self._rows(X)),
+            data,
             self._rows(held_out, "held_out"),
             self._settings(),
             chosen,
-            _checks.number("threshold", threshold),
+            4 / data.size**0.5 if threshold is None else _checks.number("threshold", threshold),
             callback,
         )
         best = _structure.sparsest_good(path)

@@ -15,9 +15,9 @@ from trfkit import _parallel
 from trfkit._errors import InputError, ParameterError
 from trfkit._optim.batch import Result, minimize
 from trfkit._optim.problem import Problem
-from trfkit._optim.stochastic import approximate
+from trfkit._optim.stochastic import Gain, approximate
 from trfkit._progress import Callback, report
-from trfkit.fields._chains import falling_gain, shares
+from trfkit.fields._chains import shares
 from trfkit.fields._gibbs import Chains
 from trfkit.fields._potentials import UNOBSERVED, Potentials
 
@@ -288,7 +288,8 @@ def _stochastic(
 ) -> tuple[np.ndarray, list[float]]:
     """The gain is held for a quarter of the run, then falls; the second half is averaged."""
     total = settings.max_iterations or _DEFAULT_ITERATIONS
-    gain = falling_gain(settings.learning_rate, total, total // 4)
+    delay = max(total / 20, 1)
+    gain = Gain(settings.learning_rate * delay, delay - 1, switch=total // 4)
     weights, gradient = np.zeros((2, len(problem.weights)))
     for t in approximate(problem, [gain], total):
         if (averaged := t - total // 2) > 0:

@@ -29,7 +29,7 @@ class RBM(Estimator):
     hidden: the number of hidden units.
     method: "pcd" keeps its chains between batches; "cd" restarts them at each batch's rows.
     k: Gibbs sweeps for each batch.
-    learning_rate: held for half of the epochs, after which it falls to about a tenth.
+    learning_rate: the first batch's; it falls in a straight line to 0.
     l2: a Gaussian prior on W. The objective is Σ −ln p + l2·ΣW².
 
     Training and `transform` take values from 0 to 1; likelihoods need 0 or 1.
@@ -66,7 +66,7 @@ class RBM(Estimator):
         rate = _checks.number("learning_rate", self.learning_rate, 0, 100)
         trainer = Trainer(units("X", X, None), self.get_params())
         total = epochs * trainer.batches
-        for t in approximate(trainer, [_chains.falling_gain(rate, total, total // 2)], total):
+        for t in approximate(trainer, [lambda t: rate * (1 - (t - 1) / total)], total):
             if t % trainer.batches == 0:
                 report(callback, self.method, t // trainer.batches, epochs)
         self._restore({}, dict(zip(map(_stored, _ARRAYS), trainer.arrays, strict=True)))

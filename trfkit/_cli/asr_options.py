@@ -77,7 +77,6 @@ def check_outputs(outputs: Iterable[str | None], inputs: Sequence[str | None]) -
 
 def open_models(arguments: Sequence[str], threads: int | None, half: bool) -> dict[str, Any]:
     """Each `--lm`, under the name given or else its file's."""
-    from trfkit.asr import NeuralLanguageModel
     from trfkit.asr._scorers import open_model
 
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -86,12 +85,21 @@ def open_models(arguments: Sequence[str], threads: int | None, half: bool) -> di
         name = given or os.path.basename(source.removeprefix("hf:").rstrip("/"))
         if name in opened:
             raise ParameterError(f"two models are called {name}; name them with --lm NAME=MODEL")
-        opened[name] = open_model(source, threads=threads, bfloat16=half)
-        if threads and isinstance(opened[name], NeuralLanguageModel):
+        opened[name] = open_model(source, bfloat16=half)
+    limit_threads(opened.values(), threads)
+    return opened
+
+
+def limit_threads(opened: Iterable[Any], threads: int | None) -> None:
+    from trfkit.asr import NeuralLanguageModel
+
+    for model in opened:
+        if not isinstance(model, NeuralLanguageModel):
+            model.threads = threads
+        elif threads:
             import torch
 
             torch.set_num_threads(threads)
-    return opened
 
 
 def read_word_maps(

@@ -90,7 +90,7 @@ def rescore(**arguments: Any) -> None:
         write_nbest(given.output_lists, rescorer.rescore(lists))
     if given.plot:
         sets |= {"rescored lists": (lists, references)} if references else {}
-        plot_error_curves(given.plot, {k: rescorer.error_curve(*v) for k, v in sets.items()})
+        plot_error_curves({k: rescorer.error_curve(*v) for k, v in sets.items()}, given.plot)
     if given.ref or given.as_json or given.output not in (None, "-"):
         _report(rescorer, lists, best, references, given)
 

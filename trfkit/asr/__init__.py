@@ -1,5 +1,12 @@
 """Speech recognisers' output: rescoring, error rates and word confidence."""
 
+from trfkit.asr._confidence.build import build_sausages
+from trfkit.asr._confidence.lattice import Lattice
+from trfkit.asr._confidence.model import ConfidenceModel
+from trfkit.asr._confidence.quality import ConfidenceQuality
+from trfkit.asr._confidence.sausages import Sausages
+from trfkit.asr._confidence.slf import read_lattices
+from trfkit.asr._confidence.words import Word, write_words
 from trfkit.asr._error_rates import Comparison, ErrorRate, oracle
 from trfkit.asr._formats import read_nbest
 from trfkit.asr._formats.folders import read_scores
@@ -7,20 +14,30 @@ from trfkit.asr._formats.table import write_nbest
 from trfkit.asr._formats.transcripts import read_transcripts, write_transcripts
 from trfkit.asr._lists import NBestLists
 from trfkit.asr._neural import NeuralLanguageModel
-from trfkit.asr._plots import plot_error_curves
+from trfkit.asr._plots import plot_calibration, plot_det, plot_error_curves
 from trfkit.asr._rescorer import Rescorer
 
 __all__ = [
     "Comparison",
+    "ConfidenceModel",
+    "ConfidenceQuality",
     "ErrorRate",
+    "Lattice",
     "NBestLists",
     "NeuralLanguageModel",
     "Rescorer",
+    "Sausages",
+    "Word",
+    "build_sausages",
     "oracle",
+    "plot_calibration",
+    "plot_det",
     "plot_error_curves",
+    "read_lattices",
     "read_nbest",
     "read_scores",
     "read_transcripts",
     "write_nbest",
     "write_transcripts",
+    "write_words",
 ]

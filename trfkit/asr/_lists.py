@@ -74,6 +74,16 @@ class NBestLists:
     def _transcripts(self, rows: np.ndarray) -> dict[str, str]:
         return dict(zip(self.utterances, (self.texts[row] for row in rows.tolist()), strict=True))
 
+    def _subset(self, some: slice) -> "NBestLists":
+        """Consecutive lists, without their references."""
+        lists, bounds = copy.copy(self), self.offsets[some.start : some.stop + 1]
+        rows = slice(bounds[0], bounds[-1])
+        lists.utterances, lists.offsets = self.utterances[some], bounds - bounds[0]
+        lists.texts, lists.references = self.texts[rows], None
+        lists.scores = {name: column[rows] for name, column in self.scores.items()}
+        lists._times = self._times and self._times[rows]
+        return lists
+
     def _rows(self) -> list[tuple[str, slice]]:
         bounds = (slice(*pair) for pair in pairwise(self.offsets.tolist()))
         return list(zip(self.utterances, bounds, strict=True))

@@ -1,6 +1,7 @@
 """Choosing among hypotheses by a weighted sum of the decoder's scores and language models'."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,18 +19,21 @@ from trfkit.asr._scorers import Models, WordMap, named_models, scorers, unknown_
 from trfkit.asr._tuning import mix, tune
 
 WORD_COUNT = "word_count"
+CHARACTER_COUNT = "character_count"
 LOG_RANK = "log_rank"  # Stands in for the decoder's scores in lists that have none.
 MIXTURE = "mixture"
 
 _FILE_FORMAT = {"format": "trfkit-weights", "format_version": 1}
 _SAVED_OPTIONS = ("combine", "lm_columns", "fold_case", "word_maps", "unit")
-# Before tuning: the language models' weights together, and what each word earns back.
-_UNTUNED_LM_WEIGHT = 0.25
-_UNTUNED_WORD_BONUS = 0.5
+# Before tuning: the language models' weights together. A model's <unk> stands for some e^10 words.
+_UNTUNED_LM_WEIGHT = 0.3
+_UNKNOWN_WORD_SCORE = -10.0
+
+logger = logging.getLogger(__name__)
 
 
 class Rescorer:
-    """Gives each hypothesis a weighted sum of its score columns, LM scores and word count.
+    """Gives each hypothesis a weighted sum of its score columns, LM scores and length.
 
     Args:
         models: A list or a dict of language models or their paths. Anything with a method
@@ -87,14 +91,13 @@ class Rescorer:
         parts = np.array([features.pop(name) for name in mixed])
         found, shares = tune(np.array(list(features.values())), errors, lists.offsets, parts)
         report(callback, "tuning", 1, 1)
-        if not found.any():
-            raise InputError(
-                "no weight changes the errors on the tuning lists; give more of them, and check "
-                "that the references spell words as the hypotheses do"
-            )
         names = [*features, MIXTURE][: len(found)]
-        found /= abs(found[np.flatnonzero(found)[0]])
-        self.weights_ = dict(zip(names, found.tolist(), strict=True))
+        if found.any():
+            found /= abs(found[np.flatnonzero(found)[0]])
+            self.weights_ = dict(zip(names, found.tolist(), strict=True))
+        else:
+            logger.warning("no weight changes the errors on the tuning lists, so none was tuned")
+            self.weights_ = self._untuned(names)
         self.mixture_ = dict(zip(mixed, shares.tolist(), strict=True))
         return self
 
@@ -103,7 +106,7 @@ class Rescorer:
         if check_lists(lists)._scored_by is self._mark:
             return lists
         for name in self.models:
-            if name in {*lists.scores, TOTAL, WORD_COUNT, LOG_RANK, MIXTURE}:
+            if name in {*lists.scores, TOTAL, WORD_COUNT, CHARACTER_COUNT, LOG_RANK, MIXTURE}:
                 raise ParameterError(
                     f"{name} names both a model and a score column; leave the model out, or "
                     "rename it (--lm NAME=MODEL)"
@@ -206,6 +209,7 @@ class Rescorer:
             features = {LOG_RANK: -np.log1p(ranks), **features}
         counts = (text.count(" ") + 1 if text else 0 for text in scored.texts)
         features.setdefault(WORD_COUNT, np.fromiter(counts, np.float64))
+        features.setdefault(CHARACTER_COUNT, np.fromiter(map(len, scored.texts), np.float64))
         return features
 
     def _terms(self, scored: NBestLists) -> tuple[dict[str, float], dict[str, np.ndarray]]:
@@ -232,8 +236,9 @@ class Rescorer:
         lms = [MIXTURE] if self.combine == "linear" else self._lms()
         weights = {name: float(name == TOTAL or TOTAL not in names) for name in names}
         weights |= {name: _UNTUNED_LM_WEIGHT / len(lms) for name in lms}
-        weights |= {name: 0.0 for name in map(unknown_column, self.models) if name in names}
-        return weights | {WORD_COUNT: _UNTUNED_WORD_BONUS if lms else 0.0}
+        for name in set(map(unknown_column, self.models)).intersection(names):
+            weights[name] = _UNKNOWN_WORD_SCORE * _UNTUNED_LM_WEIGHT / len(self._lms())
+        return weights | {WORD_COUNT: 0.0, CHARACTER_COUNT: 0.0}
 
 
 def check_lists(lists: object) -> NBestLists:

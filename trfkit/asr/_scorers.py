@@ -25,14 +25,12 @@ _SUSPECT_UNKNOWN_RATE = 0.2
 logger = logging.getLogger(__name__)
 
 
-def open_model(source: Source, *, threads: int | None = None, bfloat16: bool = False) -> Any:
+def open_model(source: Source, *, bfloat16: bool = False) -> Any:
     """A saved model, an ARPA file, a Hugging Face folder, or `hf:NAME` from the hub."""
     name = os.fspath(source)
     if name.startswith(HUB_PREFIX) or os.path.isdir(name):
         return NeuralLanguageModel(name.removeprefix(HUB_PREFIX), bfloat16=bfloat16)
-    model = load_as(source, KINDS, "a language model")
-    model.threads = threads
-    return model
+    return load_as(source, KINDS, "a language model")
 
 
 def named_models(models: Models) -> dict[str, Any]:

@@ -12,7 +12,12 @@ import numpy as np
 from trfkit._optim.batch import minimize
 from trfkit.asr._lists import best_rows, softmax, spread
 
-PENALTIES = [1.0, 0.1]
+_PENALTIES = (1.0, 1e-1, 1e-2, 1e-3, 1e-4)
+# A sharper distribution must remove this share of the errors that a choice could avoid. Smaller
+# gains do not carry over to held-out speakers.
+_WORTHWHILE_GAIN = 0.03
+# Decoders write scores like -1e10 for "impossible", which would set a feature's whole scale.
+_OUTLIER = 100.0
 
 
 def mix(parts: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -60,15 +65,24 @@ def tune(
     """Weights for the rows of `features`, then one for the mixture of `parts`; and its shares."""
     if len(parts):
         features = np.vstack([features, mix(parts, _shares(np.zeros(len(parts))))])
-    centred = np.array([row - spread(row[offsets[:-1]], offsets) for row in features])
+    centred = np.array([_centred(row, offsets) for row in features])
     scales = np.sqrt(np.mean(centred**2, 1))
     scales[scales == 0] = 1.0
     fewest = spread(np.minimum.reduceat(errors, offsets[:-1]), offsets)
     risk = _Risk(centred / scales[:, None], errors - fewest, offsets, parts, scales[-1])
-    point = np.zeros(len(features) + len(parts))
-    for penalty in PENALTIES:
-        point = minimize(risk, point, l2=penalty, tolerance=1e-8, threads=1).weights
-    return point[: len(features)] / scales, _shares(point[len(features) :])
+    best = point = np.zeros(len(features) + len(parts))
+    to_beat = np.inf
+    for penalty in _PENALTIES:
+        point = minimize(risk, point, l2=penalty, tolerance=1e-7, plateau=1e-6, threads=1).weights
+        if (count := risk.count_errors(point)) < to_beat:
+            best, to_beat = point.copy(), count * (1 - _WORTHWHILE_GAIN)
+    return best[: len(features)] / scales, _shares(best[len(features) :])
+
+
+def _centred(feature: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Each value less its list's highest, with outliers drawn in."""
+    gaps = feature - spread(np.maximum.reduceat(feature, offsets[:-1]), offsets)
+    return np.maximum(gaps, _OUTLIER * np.median(gaps[gaps < 0])) if gaps.any() else gaps
 
 
 def _shares(logits: np.ndarray) -> np.ndarray:

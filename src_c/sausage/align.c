@@ -1,0 +1,117 @@
+/* Hypotheses join the sausage one at a time, best first, each by the cheapest edit:
+ *
+ *   cost[s][i] = min(cost[s-1][i-1] + (slice s holds word i ? 0 : SUBSTITUTE),
+ *                    cost[s-1][i]   + (a hypothesis has skipped slice s ? 0 : GAP),
+ *                    cost[s][i-1]   + GAP)              -- word i opens a new slice
+ *
+ * New slices shift the later ones, so a slice keeps the number it was opened with until its list
+ * is done, and `order` gives the present sequence.
+ */
+#include "sausage/align.h"
+
+#include "core/memory.h"
+
+enum { GAP = 3, SUBSTITUTE = 4 }; /* Two gaps cost more than one substitution. */
+enum { JOIN, SKIP, OPEN };
+
+typedef struct {
+    int32_t word, next; /* The next rival in the same slice, or -1. */
+} rival;
+
+typedef struct {
+    int32_t first_rival, skipped, place;
+} slice;
+
+typedef struct {
+    slice *slices;
+    rival *rivals;
+    int32_t *order, *costs; /* [slice_count]; two rows of the recurrence. */
+    uint8_t *moves;         /* [slice_count + 1][length + 1] */
+    size_t slice_count, rival_count;
+    size_t slice_capacity, rival_capacity, order_capacity, cost_capacity, move_capacity;
+} sausage;
+
+static int holds(const sausage *s, int32_t number, int32_t word) {
+    for (int32_t at = s->slices[number].first_rival; at >= 0; at = s->rivals[at].next)
+        if (s->rivals[at].word == word) return 1;
+    return 0;
+}
+
+static trf_status make_room(sausage *s, size_t length) {
+    if (s->rival_count + length > INT32_MAX / SUBSTITUTE) return TRF_TOO_LARGE;
+    TRF_TRY(TRF_RESERVE(s->slices, s->slice_capacity, s->slice_count + length));
+    TRF_TRY(TRF_RESERVE(s->order, s->order_capacity, s->slice_count + length));
+    TRF_TRY(TRF_RESERVE(s->rivals, s->rival_capacity, s->rival_count + length));
+    TRF_TRY(TRF_RESERVE(s->costs, s->cost_capacity, 2 * (length + 1)));
+    return TRF_RESERVE(s->moves, s->move_capacity, (s->slice_count + 1) * (length + 1));
+}
+
+static void find_moves(sausage *s, const int32_t *words, size_t length) {
+    int32_t *above = s->costs, *row = s->costs + length + 1;
+    for (size_t i = 0; i <= length; i++) above[i] = GAP * (int32_t)i, s->moves[i] = OPEN;
+    for (size_t at = 0; at < s->slice_count; at++) {
+        int32_t number = s->order[at], skip = s->slices[number].skipped ? 0 : GAP;
+        uint8_t *moves = s->moves + (at + 1) * (length + 1);
+        row[0] = above[0] + skip, moves[0] = SKIP;
+        for (size_t i = 1; i <= length; i++) {
+            row[i] = above[i - 1] + (holds(s, number, words[i - 1]) ? 0 : SUBSTITUTE);
+            moves[i] = JOIN;
+            if (above[i] + skip < row[i]) row[i] = above[i] + skip, moves[i] = SKIP;
+            if (row[i - 1] + GAP < row[i]) row[i] = row[i - 1] + GAP, moves[i] = OPEN;
+        }
+        int32_t *done = above;
+        above = row, row = done;
+    }
+}
+
+/* Follow the moves backwards, refilling `order` from its new end. */
+static void follow_moves(sausage *s, const int32_t *words, size_t length, int is_first,
+                         int32_t *slice_of) {
+    size_t old_count = s->slice_count, end = old_count;
+    for (size_t at = old_count, i = length; at || i;) {
+        uint8_t move = s->moves[at * (length + 1) + i];
+        end += move == OPEN, at -= move != OPEN, i -= move != SKIP;
+    }
+    for (size_t at = old_count, i = length; at || i;) {
+        uint8_t move = s->moves[at * (length + 1) + i];
+        int32_t number = move == OPEN ? (int32_t)s->slice_count++ : s->order[--at];
+        s->order[--end] = number;
+        if (move == OPEN) s->slices[number] = (slice){.first_rival = -1, .skipped = !is_first};
+        if (move == SKIP) {
+            s->slices[number].skipped = 1;
+            continue;
+        }
+        slice_of[--i] = number;
+        if (holds(s, number, words[i])) continue;
+        s->rivals[s->rival_count] = (rival){words[i], s->slices[number].first_rival};
+        s->slices[number].first_rival = (int32_t)s->rival_count++;
+    }
+}
+
+static trf_status align_list(sausage *s, const int32_t *words, const int64_t *offsets,
+                             size_t hypotheses, int32_t *slice_of) {
+    s->slice_count = s->rival_count = 0;
+    for (size_t h = 0; h < hypotheses; h++) {
+        size_t length = (size_t)(offsets[h + 1] - offsets[h]);
+        TRF_TRY(make_room(s, length));
+        find_moves(s, words + offsets[h], length);
+        follow_moves(s, words + offsets[h], length, h == 0, slice_of + offsets[h]);
+    }
+    for (size_t at = 0; at < s->slice_count; at++) s->slices[s->order[at]].place = (int32_t)at;
+    for (int64_t i = offsets[0]; i < offsets[hypotheses]; i++)
+        slice_of[i] = s->slices[slice_of[i]].place;
+    return TRF_OK;
+}
+
+trf_status trf_sausage_align(const int32_t *words, const int64_t *offsets, const int64_t *lists,
+                             size_t list_count, int32_t *slice_of, int32_t *slice_counts) {
+    sausage s = {0};
+    trf_status status = TRF_OK;
+    for (size_t l = 0; l < list_count && status == TRF_OK; l++) {
+        size_t hypotheses = (size_t)(lists[l + 1] - lists[l]);
+        status = align_list(&s, words, offsets + lists[l], hypotheses, slice_of);
+        slice_counts[l] = (int32_t)s.slice_count;
+    }
+    free(s.slices), free(s.rivals), free(s.order), free(s.costs), free(s.moves);
+    return status;
+}

@@ -1,0 +1,19 @@
+/* Aligning the hypotheses of n-best lists with one another, into slices of rival words. */
+#ifndef TRF_SAUSAGE_ALIGN_H
+#define TRF_SAUSAGE_ALIGN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "core/status.h"
+
+/* Give each word a slice of its list, so that a hypothesis's words have rising slices.
+ *
+ * List l holds hypotheses lists[l] .. lists[l + 1] - 1, and hypothesis h holds words
+ * offsets[h] .. offsets[h + 1] - 1. Both rise from 0. Memory grows with a hypothesis's words times
+ * its list's slices. */
+trf_status trf_sausage_align(const int32_t *words, const int64_t *offsets, const int64_t *lists,
+                             size_t list_count, int32_t *slice_of, /* [words] */
+                             int32_t *slice_counts /* [list_count] */);
+
+#endif

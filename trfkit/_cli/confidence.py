@@ -1,0 +1,211 @@
+"""`trfkit confidence`."""
+
+import json
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from trfkit._cli import asr_options, options, output
+from trfkit._errors import ParameterError
+
+if TYPE_CHECKING:
+    from trfkit.asr import ConfidenceModel, Word
+    from trfkit.asr._confidence.build import Decoded
+
+_hypothesis = click.option(
+    "--hypothesis",
+    type=click.Choice(["first-pass", "consensus", "crf"]),
+    default="first-pass",
+    help="Whose words: the decoder's, or each slice's likeliest by posterior or by the model "
+    "[default: first-pass].",
+)
+
+
+def _input_options(command: Callable[..., None]) -> Callable[..., None]:
+    layout = click.option(
+        "--format",
+        type=click.Choice([*asr_options.LIST_FORMATS, "slf"]),
+        help="Format of the lists, or slf for lattices [default: recognised, where certain].",
+    )
+    return layout(asr_options.beam_size(options.encoding(command)))
+
+
+@click.group()
+def confidence() -> None:
+    """Say which recognised words to trust. INPUT is n-best lists or HTK lattices."""
+
+
+@confidence.command()
+@click.argument("source", metavar="INPUT")
+@click.argument("ref", required=False)
+@options.model_output
+@asr_options.models
+@click.option("--l2", type=float, metavar="X", help="Penalty on the squared weights.")
+@click.option("--max-iterations", type=click.IntRange(1), metavar="N", help="Limit for L-BFGS.")
+@asr_options.fold_case
+@asr_options.word_maps
+@asr_options.bfloat16
+@_input_options
+@asr_options.ref_format
+@options.threads
+@options.quiet
+@options.as_json
+def train(**arguments: Any) -> None:
+    """Learn from a decoder's output and its references."""
+    from trfkit.asr import ConfidenceModel
+
+    given = SimpleNamespace(**arguments)
+    used = asr_options.paths(*given.lms, *given.word_maps)
+    options.check_output(given.output, given.source, given.ref, *used)
+    decoded = _read(given)
+    references = _references(decoded, given)
+    models = asr_options.open_models(given.lms, given.threads, given.bfloat16)
+    model = ConfidenceModel(
+        models,
+        fold_case=given.fold_case,
+        word_maps=asr_options.read_word_maps(given.word_maps, models, given.encoding),
+        **{key: arguments[key] for key in ("l2", "max_iterations") if arguments[key] is not None},
+    )
+    with output.progress(given.quiet) as callback:
+        model.fit(decoded, references, callback=callback)
+    model.save(given.output)
+    facts = {"objective": model.objective_, "iterations": model.n_iter_}
+    output.show(facts | model._describe(), given.as_json)
+
+
+@confidence.command()
+@click.argument("model")
+@click.argument("source", metavar="[INPUT]", default="-")
+@click.option("-o", "--output", metavar="FILE", help="Write the words here.")
+@click.option(
+    "--output-format",
+    type=click.Choice(["json", "ctm"]),
+    help="One JSON object a line, or CTM [default: ctm for a .ctm file, otherwise json].",
+)
+@_hypothesis
+@_input_options
+@options.threads
+@options.quiet
+def apply(**arguments: Any) -> None:
+    """Write each word with the probability that it is right."""
+    from trfkit.asr._confidence.words import format_words, write_words
+
+    given = SimpleNamespace(**arguments)
+    asr_options.check_outputs([given.output], [given.model, given.source])
+    words = _predict(_open(given), _read(given), given)
+    if given.output in (None, "-"):
+        output.write(b"".join(format_words(words, given.output_format or "json")))
+    else:
+        write_words(given.output, words, format=given.output_format)
+
+
+@confidence.command("eval")
+@click.argument("model")
+@click.argument("source", metavar="INPUT")
+@click.argument("ref", required=False)
+@click.option("--det", metavar="PICTURE", help="Draw the detection error trade-off.")
+@click.option("--calibration", metavar="PICTURE", help="Draw accuracy against confidence.")
+@_hypothesis
+@_input_options
+@asr_options.ref_format
+@options.threads
+@options.quiet
+@options.as_json
+def evaluate(**arguments: Any) -> None:
+    """Measure the confidences, beside the decoder's own posteriors."""
+    from trfkit._plots.canvas import check_picture
+    from trfkit.asr import ConfidenceQuality, build_sausages, plot_calibration, plot_det
+
+    given = SimpleNamespace(**arguments)
+    pictures = {plot_det: given.det, plot_calibration: given.calibration}
+    for path in filter(None, pictures.values()):
+        check_picture(path)
+    asr_options.check_outputs(pictures.values(), [given.model, given.source, given.ref])
+    model, decoded = _open(given), _read(given)
+    references = _references(decoded, given)
+    raw = build_sausages(decoded).words(
+        hypothesis="first-pass" if given.hypothesis == "first-pass" else "consensus"
+    )
+    ours, theirs = (
+        ConfidenceQuality(references, words, fold_case=model.fold_case)
+        for words in (_predict(model, decoded, given), raw)
+    )
+    for plot, path in pictures.items():
+        if path:
+            plot({"CRF": ours, "posterior": theirs}, path)
+    facts = {
+        "eer": ours.equal_error_rate,
+        "nce": ours.normalized_cross_entropy,
+        "posterior_eer": theirs.equal_error_rate,
+        "posterior_nce": theirs.normalized_cross_entropy,
+        "words": len(ours.correct),
+        "correct": int(ours.correct.sum()),
+        "wer": ours.error_rate.rate,
+    }
+    output.show(facts, given.as_json)
+
+
+@confidence.command()
+@click.argument("source", metavar="[INPUT]", default="-")
+@click.option("-o", "--output", metavar="BEST", help="Write the transcripts here.")
+@asr_options.best_format
+@click.option("--sausages", metavar="FILE", help="Write the sausages too, one JSON object a line.")
+@click.option("--scale", default=1.0, metavar="X", help="Multiplies paths' scores [default: 1].")
+@_input_options
+def consensus(**arguments: Any) -> None:
+    """Take each slice's likeliest word. This needs no model."""
+    from trfkit._io.output import replacing_compressed
+    from trfkit.asr import build_sausages
+
+    given = SimpleNamespace(**arguments)
+    asr_options.check_outputs([given.output, given.sausages], [given.source])
+    sausages = build_sausages(_read(given), scale=given.scale)
+    if given.sausages:
+        with replacing_compressed(given.sausages) as file:
+            for utterance, slices in sausages.items():
+                line = json.dumps({"utt": utterance, "slices": slices}, ensure_ascii=False)
+                file.write(line.encode() + b"\n")
+    asr_options.write_best(given.output, sausages.consensus(), given.output_format)
+
+
+def _read(given: SimpleNamespace) -> "Decoded":
+    from trfkit.asr import read_lattices, read_nbest
+    from trfkit.asr._confidence.slf import looks_like_slf
+
+    source, encoding = given.source, given.encoding
+    if given.format == "slf" or (given.format is None and looks_like_slf(source, encoding)):
+        return read_lattices(source, encoding=encoding)
+    return read_nbest(source, format=given.format, beam_size=given.beam_size, encoding=encoding)
+
+
+def _references(decoded: "Decoded", given: SimpleNamespace) -> Mapping[str, str]:
+    from trfkit.asr import NBestLists
+
+    if isinstance(decoded, NBestLists):
+        utterances, own = list(decoded.utterances), decoded.references
+    else:
+        utterances, own = [lattice.utterance for lattice in decoded], None
+    if given.ref:
+        return asr_options.read_references(
+            given.ref, given.ref_format, given.encoding, utterances, given.source
+        )
+    if own is None:
+        raise ParameterError(f"{given.source} holds no references; give REF after it")
+    return own
+
+
+def _open(given: SimpleNamespace) -> "ConfidenceModel":
+    from trfkit._load import load_as
+
+    model = load_as(given.model, ["confidence"], "a model from `trfkit confidence train`")
+    asr_options.limit_threads(model.models.values(), given.threads)
+    return model
+
+
+def _predict(
+    model: "ConfidenceModel", decoded: "Decoded", given: SimpleNamespace
+) -> dict[str, list["Word"]]:
+    with output.progress(given.quiet) as callback:
+        return model.predict(decoded, hypothesis=given.hypothesis, callback=callback)

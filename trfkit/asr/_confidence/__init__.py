@@ -1,0 +1,1 @@
+"""Word confidence: sausages from lists and lattices, and a CRF over them."""

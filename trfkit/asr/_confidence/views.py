@@ -1,0 +1,79 @@
+"""Several posteriors for the same sausages, since no one weighting of paths tells the whole."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trfkit._progress import Callback
+from trfkit.asr._confidence.build import from_lattices, from_lists
+from trfkit.asr._confidence.lattice import Lattice
+from trfkit.asr._confidence.sausages import Sausages
+from trfkit.asr._error_rates import hypothesis_errors
+from trfkit.asr._lists import NBestLists, softmax, spread
+from trfkit.asr._rescorer import CHARACTER_COUNT, WORD_COUNT, Rescorer
+from trfkit.asr._scorers import unknown_column
+
+_LATTICE_SCALES = (1.0, 0.25)
+_TRIED_SCALES = np.geomspace(1e-2, 1e2, 41)  # In units of the usual gap between two scores.
+
+
+@dataclass(frozen=True)
+class ListViews:
+    """Hypotheses weighted by the tuned total, by the decoder's part of it, and all alike."""
+
+    rescorer: Rescorer
+    scales: Sequence[float]
+
+    @classmethod
+    def fit(
+        cls, rescorer: Rescorer, scored: NBestLists, references: Mapping[str, str]
+    ) -> "ListViews":
+        rescorer.fit(scored, references)
+        errors = hypothesis_errors(scored, references, "word", rescorer.fold_case)
+        is_best = errors == spread(np.minimum.reduceat(errors, scored.offsets[:-1]), scored.offsets)
+        totals = _totals(rescorer, scored)
+        return cls(rescorer, [_best_scale(total, is_best, scored.offsets) for total in totals])
+
+    def __call__(self, lists: NBestLists, callback: Callback | None) -> tuple[Sausages, np.ndarray]:
+        """The sausages, and numbers that describe each utterance."""
+        totals = _totals(self.rescorer, self.rescorer.add_scores(lists, callback=callback))
+        total, decoder = (scale * it for scale, it in zip(self.scales, totals, strict=True))
+        first = lists.offsets[:-1]
+        lengths = np.array([lists.texts[row].count(" ") + 2 for row in first.tolist()])
+        facts = [
+            *(decoder[first], decoder[first] / lengths, total[first] / lengths),
+            # When the last hypothesis is close to the first, many more lie just beyond the list.
+            decoder[first] - np.minimum.reduceat(decoder, first),
+            softmax(total, lists.offsets)[first],
+        ]
+        return from_lists(lists, [total, decoder, np.zeros(len(total))]), np.column_stack(facts)
+
+
+def lattice_views(lattices: Sequence[Lattice]) -> tuple[Sausages, np.ndarray]:
+    """The sausages at the lattices' own scale and a flatter one, and numbers for each utterance."""
+    facts = []
+    for lattice in lattices:
+        best = lattice._best_links()
+        length = 1 + sum(bool(lattice.words[link]) for link in best)
+        facts.append(
+            [sum(lattice.scores[link] for link in best) / length, len(lattice.words) / length]
+        )
+    return from_lattices(lattices, _LATTICE_SCALES), np.array(facts)
+
+
+def _totals(rescorer: Rescorer, scored: NBestLists) -> list[np.ndarray]:
+    weights, terms = rescorer._terms(scored)
+    ours = {WORD_COUNT, CHARACTER_COUNT, *rescorer.models, *map(unknown_column, rescorer.models)}
+    decoder = [weight * terms[name] for name, weight in weights.items() if name not in ours]
+    return [rescorer._totals(scored), np.sum(decoder, 0)]
+
+
+def _best_scale(scores: np.ndarray, is_best: np.ndarray, offsets: np.ndarray) -> float:
+    """The scale at which the hypotheses with the fewest errors are likeliest."""
+    gaps = spread(np.maximum.reduceat(scores, offsets[:-1]), offsets) - scores
+    scales = _TRIED_SCALES / (np.median(gaps[gaps > 0]) if gaps.any() else 1.0)
+    chances = (
+        np.add.reduceat(softmax(s * scores, offsets) * is_best, offsets[:-1]) for s in scales
+    )
+    return float(scales[np.argmax([np.log(chance + 1e-6).sum() for chance in chances])])

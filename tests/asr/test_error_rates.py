@@ -1,0 +1,104 @@
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trfkit import InputError, asr
+from trfkit.asr._alternatives import parse_alternatives
+from trfkit.asr._error_rates import hypothesis_errors
+
+phrases = st.lists(st.sampled_from(["a", "b", "cd"]), max_size=5).map(" ".join)
+
+
+def distance(said, written):
+    row = list(range(len(written) + 1))
+    for i, word in enumerate(said, 1):
+        above, row = row, [i]
+        for j, other in enumerate(written):
+            row.append(min(above[j] + (word != other), above[j + 1] + 1, row[j] + 1))
+    return row[-1]
+
+
+@given(phrases, phrases)
+def test_alignments_have_the_fewest_errors(said, written):
+    scored = asr.ErrorRate({"u": said}, {"u": written})
+    [(_, pairs)] = scored.alignments()
+    assert [a for a, _ in pairs if a] == said.split()
+    assert [b for _, b in pairs if b] == written.split()
+    assert sum(a != b for a, b in pairs) == scored.errors == distance(said.split(), written.split())
+    assert scored.deletions == sum(b is None for _, b in pairs)
+    assert scored.insertions == sum(a is None for a, _ in pairs)
+
+
+def test_empty_transcripts_are_pooled():
+    scored = asr.ErrorRate(
+        {"a": "", "b": "x y", "c": "p q p"}, {"a": "z", "b": "", "c": "r q r"}, unit="word"
+    )
+    assert (scored.insertions, scored.deletions, scored.substitutions, scored.rate) == (1, 2, 2, 1)
+    assert scored.confusions(2) == [("p", "r", 2), (None, "z", 1)]
+
+
+@pytest.mark.parametrize(
+    ("unit", "errors", "length"), [("word", 2, 2), ("char", 2, 5), ("nonspace", 1, 4)]
+)
+def test_units(unit, errors, length):
+    scored = asr.ErrorRate({"u": "AB 中文"}, {"u": "ab中字"}, unit=unit, fold_case=True)
+    assert (scored.errors, scored.length) == (errors, length)
+
+
+@given(st.lists(st.lists(phrases, min_size=1, max_size=3), max_size=3), phrases)
+def test_alternatives_take_the_best_reading(slots, written):
+    notation = " ".join("{ " + " / ".join(p or "@" for p in slot) + " }" for slot in slots)
+    readings = (" ".join(parts).split() for parts in product(*slots, ["", "b"]))
+    scored = asr.ErrorRate({"u": parse_alternatives(notation + " (b)")}, {"u": written})
+    assert scored.errors == min(distance(reading, written.split()) for reading in readings)
+
+
+@pytest.mark.parametrize(
+    ("said", "written", "lacking"), [("ab", "a", "hyp"), ("a", "ab", "references")]
+)
+def test_a_missing_utterance_is_named(said, written, lacking):
+    with pytest.raises(InputError, match=f"utterance b is missing from the {lacking}"):
+        asr.ErrorRate(dict.fromkeys(said, "x"), dict.fromkeys(written, "x"))
+
+
+def test_the_bootstrap_agrees_with_plain_resampling(held_out):
+    lists, references = held_out
+    systems = lists.first_pass(), lists.best(np.random.default_rng(0).random(len(lists.texts)))
+    lengths = np.array([len(text.split()) for text in references.values()])
+    draws = np.random.default_rng(1).integers(len(lists), size=(5000, len(lists)))
+    rates = []
+    for system in systems:
+        errors = np.array([distance(references[u].split(), system[u].split()) for u in references])
+        rates.append(errors[draws].sum(1) / lengths[draws].sum(1))
+    ours, other = (asr.ErrorRate(references, system) for system in systems)
+    comparison = ours.compare(other)
+    for interval, plain in (ours.interval(), rates[0]), (comparison.interval, rates[0] - rates[1]):
+        assert interval == pytest.approx(np.quantile(plain, [0.025, 0.975]), abs=plain.std() / 4)
+    assert comparison.difference == pytest.approx(ours.rate - other.rate)
+    assert ours.compare(ours) == asr.Comparison(0, (0, 0), 0)
+
+
+def test_the_oracle_takes_the_earliest_of_the_best():
+    lists = asr.NBestLists({"u": ["x y", "a y", "x b"]})
+    assert asr.oracle(lists, {"u": "a b"}) == {"u": "a y"}
+
+
+@pytest.mark.parametrize("part", ["dev", "test"])
+def test_totals_equal_jiwers_on_librispeech(part, librispeech):
+    jiwer = pytest.importorskip("jiwer")
+
+    def total(found):
+        return found.substitutions + found.deletions + found.insertions
+
+    lists, references = librispeech[part]
+    said, first_pass = [references[u] for u in lists.utterances], lists.first_pass()
+    for unit, count in ("word", jiwer.process_words), ("char", jiwer.process_characters):
+        ours = asr.ErrorRate(references, first_pass, unit=unit)
+        theirs = count(said, list(first_pass.values()))
+        assert ours.errors == total(theirs)
+        assert ours.length == theirs.hits + theirs.substitutions + theirs.deletions
+    every = jiwer.process_words(np.repeat(said, np.diff(lists.offsets)).tolist(), lists.texts)
+    assert hypothesis_errors(lists, references, "word", False).sum() == total(every)

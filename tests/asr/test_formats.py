@@ -1,0 +1,260 @@
+"""Each writer here follows its tool's layout, sign and base, and shares nothing with the readers."""
+
+import gzip
+import json
+import math
+import random
+
+import numpy as np
+import pytest
+
+from trfkit import InputError, ParameterError, asr
+
+BYTELOG = 1024 / 10000.5
+BEAM = 12  # Past 9, ranks sorted as text go wrong.
+
+
+@pytest.fixture(scope="module")
+def table(held_out):
+    """For each utterance, (text, score) best first. Scores are whole bytelogs, to suit SRILM."""
+    rng, lists = random.Random(0), held_out[0]
+    table = {}
+    for number, start in enumerate(lists.offsets[:15]):
+        texts = [*lists.texts[start : start + 3][::-1] * 3, "", 'he said "no"', "it's 中"]
+        costs = sorted(rng.sample(range(200), BEAM))
+        table[f"spk-1-{number:02}"] = [(t, -c * BYTELOG) for t, c in zip(texts, costs, strict=True)]
+    return table
+
+
+def rows(table):
+    for number, (utt, hypotheses) in enumerate(table.items()):
+        for rank, (text, score) in enumerate(hypotheses, 1):
+            yield number, utt, rank, text, score
+
+
+def native(table, write):
+    lines = [f"{utt}\t{rank}\t{score}\t{text}\n" for _, utt, rank, text, score in rows(table)]
+    return write("lists.tsv", "utt\trank\tam\ttext\n" + "".join(lines)), {}
+
+
+def kaldi(table, write):
+    by_key = sorted((f"{utt}-{rank}", text, score) for _, utt, rank, text, score in rows(table))
+    write("kaldi/acwt", "".join(f"{key}\t{-score} \n" for key, _, score in by_key))
+    words = write("kaldi/words_text", "".join(f"{key} {text} \n" for key, text, _ in by_key))
+    return words.parent, {}
+
+
+def espnet(table, write):
+    files = {}
+    for number, utt, rank, text, score in rows(table):
+        folder = f"espnet/logdir/output.{1 + number}/{rank}best_recog"
+        files[f"{folder}/text"] = f"{utt} {text}\n"
+        files[f"{folder}/score"] = f"{utt} tensor({score}, device='cuda:0')\n"
+    return [write(*item) for item in files.items()][0].parents[3], {}
+
+
+def srilm_folder(table, write, header, line):
+    for utt, hypotheses in table.items():
+        text = header + "".join(line(text.split(), score) + "\n" for text, score in hypotheses)
+        path = write(f"srilm/{utt}.gz", gzip.compress(text.encode()))
+    return path.parent
+
+
+def srilm(table, write):
+    def line(words, score):
+        return f"{score / math.log(10)} 0 {len(words)} <s> {' '.join(words)} -pau- </s>"
+
+    return srilm_folder(table, write, "", line), {"format": "srilm"}
+
+
+def srilm_bytelog(table, write):
+    def line(words, score):
+        return f"({round(score / BYTELOG)}) {' '.join(words)}"
+
+    return srilm_folder(table, write, "NBestList1.0\n", line), {}
+
+
+def nemo(table, write):
+    lines = "".join(f"{text}\t{score}\n" for *_, text, score in rows(table))
+    return write("beams.tsv", lines), {"format": "nemo", "beam_size": BEAM}
+
+
+def mlm(table, write):
+    document = {utt: {"ref": "a b"} for utt in table}
+    for _, utt, rank, text, score in rows(table):
+        document[utt][f"hyp_{rank}"] = {"score": score, "text": f" {text}"}
+    return write("mlm.json", json.dumps(document, indent=2, sort_keys=True)), {}
+
+
+def hyporadise(table, write):
+    items = [
+        {"input": [t or "<UNK>" for t, _ in some], "score": [s for _, s in some], "output": "a b"}
+        for some in table.values()
+    ]
+    return write("hyporadise.json", json.dumps(items)), {}
+
+
+def moses(table, write):
+    lines = (f"{n}||| {text} |0-1| ||| LM0= 0 ||| {score}\n" for n, *_, text, score in rows(table))
+    return write("moses.nbest", "".join(lines)), {}
+
+
+@pytest.mark.parametrize(
+    "writer", [native, kaldi, espnet, srilm, srilm_bytelog, nemo, mlm, hyporadise, moses]
+)
+def test_every_format_gives_the_same_scores_and_choices(writer, table, write, trigram):
+    path, options = writer(table, write)
+    lists = asr.read_nbest(path, **options)
+    assert lists.texts == [text for *_, text, _ in rows(table)]
+    assert next(iter(lists.scores.values())) == pytest.approx([row[-1] for row in rows(table)])
+    if writer not in (nemo, hyporadise, moses):
+        assert lists.utterances == tuple(table)
+    expected = [
+        max(some, key=lambda pair: pair[1] + 0.2 * trigram.score(pair[0]))[0]
+        for some in table.values()
+    ]
+    assert expected != list(lists.first_pass().values())
+    rescorer = asr.Rescorer({"kn": trigram}, weights={"kn": 0.2, "kn:unknown": 0})
+    assert list(rescorer.predict(lists).values()) == expected
+
+
+@pytest.mark.parametrize("writer", [mlm, hyporadise])
+def test_json_lists_carry_references(writer, table, write):
+    assert list(asr.read_nbest(writer(table, write)[0]).references.values()) == ["a b"] * len(table)
+
+
+@pytest.mark.parametrize("writer", [srilm, nemo])
+def test_a_sign_is_never_guessed(writer, table, write):
+    with pytest.raises(InputError, match="give --format"):
+        asr.read_nbest(writer(table, write)[0])
+
+
+def test_nemo_needs_the_right_beam_size(table, write):
+    path, _ = nemo(table, write)
+    with pytest.raises(ParameterError, match="--beam-size"):
+        asr.read_nbest(path, format="nemo")
+    with pytest.raises(InputError, match="no multiple"):
+        asr.read_nbest(path, format="nemo", beam_size=7)
+
+
+def test_kaldi_word_numbers_and_graph_costs(write):
+    files = {"acwt": -5, "lmwt.nolm": 1, "lmwt.lmonly": 2, "lmwt.withlm": 3}
+    for name, cost in files.items():
+        write(f"k/{name}", f"u-1 {cost}\n")
+    folder = write("k/words", "u-1 2 1\n").parent
+    with pytest.raises(InputError, match=r"words\.txt"):
+        asr.read_nbest(folder, format="kaldi")
+    write("k/words.txt", "<eps> 0\nyes 1\noh 2\n")
+    lists = asr.read_nbest(folder, format="kaldi")
+    assert lists.texts == ["oh yes"]
+    assert lists.scores == {"acwt": 5, "lmwt.lmonly": -2, "lmwt.nolm": -1}
+
+
+def test_srilm_backtraces_give_times_and_skip_phones(write):
+    entries = [("hi", 0.1, 0.5, -10, -20), ("h", 0.1, 0.2, 0, -9), ("you", 0.5, 0.9, -1, -2)]
+    line = " ".join("{} ( st: {} et: {} g: {} a: {} )".format(*entry) for entry in entries)
+    lists = asr.read_nbest(write("u.score", f"NBestList2.0\n(-33) {line}\n"))
+    assert [lists.scores[k][0] / BYTELOG for k in ("total", "am", "lm")] == pytest.approx(
+        [-33, -22, -11]
+    )
+    assert asr.build_sausages(lists).words() == {"u": [("hi", 1, 0.1, 0.5), ("you", 1, 0.5, 0.9)]}
+
+
+def test_moses_features_old_and_sparse(write):
+    text = "0 ||| a ||| d: 1 2 lm: -3 ||| -1 ||| 0-0\n0 ||| b ||| d: 4 5 lm: -6 x= 7 ||| -2\n"
+    scores = {k: v.tolist() for k, v in asr.read_nbest(write("m", text)).scores.items()}
+    assert scores == {"total": [-1, -2], "d": [1, 4], "d_2": [2, 5], "lm": [-3, -6], "x": [0, 7]}
+
+
+CLEAN = 'utt\trank\tam\ttext\na-1\t1\t-1\t"x" y\xa0z\na-1\t2\t-2.5\t\nb\t1\t-3\t#\n'
+HEADER, *BODY = CLEAN.splitlines(keepends=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.rstrip("\n"),
+        CLEAN.replace("\n", " \n\n"),
+        CLEAN.replace("\t\n", "\n"),
+        CLEAN.replace("\t", "  "),
+        "Decoded on Monday\n" + CLEAN,
+        HEADER + BODY[1] + BODY[2] + HEADER + BODY[0],
+        'utt,rank,am,text\na-1,1,-1,"""x"" y\xa0z"\na-1,2,-2.5,\nb,1,-3,#\n,,,\n',
+        'text\tam\tutt\n\t-2.5\ta-1\n"x" y\xa0z\t-1\ta-1\n#\t-3\tb\n',
+    ],
+)
+def test_the_native_table_as_people_save_it(text, write):
+    lists = asr.read_nbest(write("lists", text))
+    assert (lists.utterances, lists.texts) == (("a-1", "b"), ['"x" y\xa0z', "", "#"])
+    assert lists.scores["am"].tolist() == [-1, -2.5, -3]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        (HEADER, "no hypotheses"),
+        (CLEAN.replace("-2.5", "nan"), "line 3: am of a-1 is 'nan'"),
+        (CLEAN.replace("-2.5", "-2,5"), "line 3: am of a-1"),
+        (CLEAN.replace("\t2\t", "\t1\t"), "line 3: a-1 has rank 1 twice"),
+        (CLEAN + "c\t1\n", "line 5: 2 columns"),
+        (CLEAN.replace("rank", "am"), "same name"),
+        (CLEAN.encode("latin-1"), "line 2.*--encoding"),
+        ('{"u": {"hyp_1": {"score": 1, "text": "a"}\n', "not JSON"),
+        ('{"u": {"hyp_1": {"text": "a"}}}', "score of hyp_1 of u"),
+        ('[{"input": ["a", "b"], "score": [1]}]', "as many scores"),
+        ("0 ||| a ||| 1 ||| 1\n0 ||| b\n", "line 2: expected ID"),
+    ],
+)
+def test_bad_lists_name_the_place(text, message, write):
+    with pytest.raises(InputError, match=message):
+        asr.read_nbest(write("lists", text))
+
+
+def test_written_lists_read_back_in_their_new_order(tmp_path):
+    texts = ['"a ""b"""', '"quoted"', ""]
+    lists = asr.NBestLists({"u": texts}, {"total": [-3, -1 / 3, -2]})
+    asr.write_nbest(tmp_path / "out.tsv.gz", lists)
+    again = asr.read_nbest(tmp_path / "out.tsv.gz")
+    assert again.texts == [texts[1], texts[2], texts[0]]
+    assert again.scores["total"].tolist() == [-1 / 3, -2, -3]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("best", "a-1 x y\nb\n"), ("best.trn", "x y (a-1)\n(b)\n")]
+)
+def test_transcripts_round_trip(name, expected, tmp_path):
+    transcripts = {"a-1": "x y", "b": ""}
+    asr.write_transcripts(tmp_path / name, transcripts)
+    assert (tmp_path / name).read_text() == expected
+    assert asr.read_transcripts((tmp_path / name).rename(tmp_path / "renamed")) == transcripts
+
+
+def test_references_by_position(write):
+    manifest = write("m.json", '{"audio_filepath": "a.wav", "text": "a b"}\n{"text": ""}\n')
+    assert asr.read_transcripts(manifest) == {"0": "a b", "1": ""}
+    assert asr.read_transcripts(write("r", "a b\n\n"), format="lines") == {"0": "a b", "1": ""}
+
+
+def test_scores_from_elsewhere_must_match_the_lists(write):
+    lists = asr.NBestLists({"a-1": ["x", "y"]})
+    assert asr.read_scores(write("s", "a-1-2 -2\na-1-1 -1\n"), lists) == [-1, -2]
+    with pytest.raises(InputError, match="no score for a-1-2"):
+        asr.read_scores(write("s", "a-1-1 -1\n"), lists)
+
+
+@pytest.mark.parametrize(
+    ("lists", "scores", "message"),
+    [
+        ({"u": "a b"}, {}, "list of strings"),
+        ({"u": []}, {}, "0 hypotheses"),
+        ({"u v": ["a"]}, {}, "utterance id"),
+        ({"u": ["a", "b"]}, {"am": [1]}, "each of the 2"),
+        ({"u": ["a", "b"]}, {"am": [1, np.nan]}, "hypothesis 2 of u"),
+    ],
+)
+def test_bad_lists_in_memory(lists, scores, message):
+    with pytest.raises(InputError, match=message):
+        asr.NBestLists(lists, scores)

@@ -71,6 +71,12 @@ class Lattice:
         """Make each step a distribution of its own, as in a MEMM."""
         Chains(self.scores, self.starts, self.transitions).normalize_steps()
 
+    def add_at_ends(self, *, first: np.ndarray | None = None, last: np.ndarray | None = None) -> None:
+        """Add a score for each label to the first or the last token of every sequence."""
+        for scores, tokens in (first, self.starts[:-1]), (last, self.starts[1:] - 1):
+            if scores is not None and scores.any():
+                self.scores[tokens[np.diff(self.starts) > 0], : self.labels] += scores
+
     def restricted(self, allowed: np.ndarray) -> "Lattice":
         """With only the labels that `allowed` [tokens, labels] marks."""
         return replace(self, scores=np.where(pad(allowed) > 0, self.scores, np.float32(-np.inf)))

@@ -1,0 +1,1 @@
+"""Scores of predictions. They know nothing of any model."""

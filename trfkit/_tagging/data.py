@@ -1,0 +1,142 @@
+"""Training data, held whole as arrays."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from trfkit._errors import InputError, ParameterError
+from trfkit._io.features import Rows, join_offsets, join_rows
+from trfkit._progress import Callback, report
+from trfkit._tagging.batches import Input
+from trfkit._tagging.features import Features
+from trfkit._tagging.graph import FIRST, LAST
+from trfkit._tagging.labels import LabelCoder
+from trfkit._tagging.lattice import Lattice
+from trfkit._tagging.weights import Weights
+
+_LATTICE_CELLS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Data:
+    rows: Rows
+    starts: np.ndarray  # int64 [sequences + 1]
+    gold: np.ndarray  # int32 [tokens]: the coder's codes
+    weights: np.ndarray  # float32 [sequences]
+    coder: LabelCoder
+    name: str
+
+    @classmethod
+    def read(
+        cls,
+        source: Input,
+        features: Features,
+        coder: LabelCoder,
+        *,
+        grow: bool,
+        sample_weight: Any = None,
+        callback: Callback | None = None,
+    ) -> "Data":
+        rows, starts, gold, weights, tokens = [], [], [], [], 0
+        for job in source.jobs(features, coder, grow=grow):
+            batch = job()
+            assert batch.gold is not None
+            rows.append(batch.rows)
+            starts.append(batch.starts)
+            gold.append(batch.gold)
+            weights.append(np.ones(len(batch.starts) - 1) if batch.weights is None else batch.weights)
+            report(callback, "reading tokens", tokens := tokens + len(batch.gold))
+        if not tokens:
+            raise InputError(f"{source.name} has no tokens; give at least one labelled sequence")
+        combined = _weighted(np.concatenate(weights), sample_weight)
+        data = cls(
+            join_rows(rows), join_offsets(starts), np.concatenate(gold), combined, coder, source.name
+        )
+        if not data.token_weights().any():
+            raise InputError(f"every sequence of {source.name} has the weight 0; raise one")
+        return data
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.gold.min() >= 0)
+
+    def token_weights(self) -> np.ndarray:
+        return np.repeat(self.weights, np.diff(self.starts))
+
+    def sequence_numbers(self) -> np.ndarray:
+        """The sequences that can teach anything: those with a token and a weight."""
+        return np.flatnonzero((np.diff(self.starts) > 0) & (self.weights > 0))
+
+    def previous(self) -> np.ndarray:
+        """The code of the token before each; negative where there is none."""
+        before = np.roll(self.gold, 1)
+        before[self.starts[self.starts < len(before)]] = -1
+        return before
+
+    def renumbered(self, order: np.ndarray, count: int) -> "Data":
+        """With only the attributes in `order`, out of `count`, numbered by their places in it."""
+        numbers = np.full(count, -1, np.int32)
+        numbers[order] = np.arange(len(order))
+        rows = self.rows._replace(attributes=numbers[self.rows.attributes])
+        return replace(self, rows=rows if len(order) == count else kept(rows, rows.attributes >= 0))
+
+    def check_graph(self, graph: np.ndarray) -> None:
+        """Refuse labels that no path through the graph can give."""
+        if graph.all():
+            return
+        scores = np.where(graph, 0, -np.inf)
+        for first, last in pieces(self.starts, graph.shape[1]):
+            starts = self.starts[first : last + 1]
+            allowed = self.coder.allowed(self.gold[starts[0] : starts[-1]])
+            lattice = Lattice.of(np.where(allowed, 0, -np.inf), starts - starts[0], scores[:FIRST])
+            lattice.add_at_ends(first=scores[FIRST], last=scores[LAST])
+            if (failed := lattice.viterbi(consume=True) < 0).any():
+                number = np.searchsorted(self.starts, starts[0] + failed.argmax(), "right") - 1
+                raise InputError(
+                    f"the labels of sequence {number} (from 0) of {self.name} break "
+                    "allowed_transitions; correct them, or allow more"
+                )
+
+
+def kept(rows: Rows, keep: np.ndarray) -> Rows:
+    """Only the entries that `keep` marks."""
+    offsets = rows.offsets - np.searchsorted(np.flatnonzero(~keep), rows.offsets)
+    return Rows(offsets, rows.attributes[keep], None if rows.values is None else rows.values[keep])
+
+
+def pieces(starts: np.ndarray, cells_per_token: int) -> Iterator[tuple[int, int]]:
+    """Runs of sequences whose lattices are of a modest size."""
+    first, tokens = 0, _LATTICE_CELLS // cells_per_token
+    while first < len(starts) - 1:
+        last = max(int(np.searchsorted(starts, starts[first] + tokens, "right")) - 1, first + 1)
+        yield first, last
+        first = last
+
+
+def lattices(
+    weights: Weights, rows: Rows, starts: np.ndarray, *, local: bool = False
+) -> Iterator[tuple[slice, Lattice]]:
+    """The lattice of each run of sequences, and the tokens that it covers."""
+    cells = weights.labels * (weights.labels if weights.has_edges else 1)
+    for first, last in pieces(starts, max(cells, 16)):
+        a, b = starts[first], starts[last]
+        yield slice(a, b), weights.lattice(rows.between(a, b), starts[first : last + 1] - a, local=local)
+
+
+def _weighted(weights: np.ndarray, sample_weight: Any) -> np.ndarray:
+    if sample_weight is not None:
+        try:
+            factors = np.fromiter(sample_weight, np.float64)
+        except (TypeError, ValueError):
+            factors = np.empty(0)
+        if factors.shape != weights.shape:
+            raise ParameterError(f"sample_weight must be {len(weights)} numbers, one a sequence")
+        weights = weights * factors
+    if len(bad := np.flatnonzero(~((weights >= 0) & (weights < 1e30)))):
+        raise InputError(
+            f"sequence {bad[0]} has the weight {weights[bad[0]]}; a weight (sample_weight) must be "
+            "finite and at least 0"
+        )
+    return weights.astype(np.float32)

@@ -1,0 +1,81 @@
+"""Labels as numbers, those that are missing or uncertain included."""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from trfkit._errors import InputError
+
+Label = str | int
+
+MAX_LABELS = 2048
+MISSING = -1
+
+
+class LabelCoder:
+    """Numbers labels in order of first sight. Candidate set k has the code -1 - k.
+
+    Set 0 stands for a missing label, which may be any. Unless `grow`, a new label is an error.
+    """
+
+    def __init__(self, labels: Sequence[Label] = (), *, grow: bool = True) -> None:
+        self.labels = list(labels)
+        self._grow = grow
+        self._codes: dict[Any, int] = {label: code for code, label in enumerate(labels)}
+        self._codes[None] = MISSING
+        self._sets: dict[frozenset[int], int] = {}
+
+    def encode(self, labels: Any, length: int, place: str) -> list[int]:
+        """One sequence's codes. Each label may be None or a set, and `labels` itself None."""
+        if labels is None:
+            return [MISSING] * length
+        if isinstance(labels, str | bytes | Mapping | Set) or not isinstance(labels, Iterable):
+            raise InputError(f"{place} must be a list with a label for each token, not {labels!r:.40}")
+        labels = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
+        if len(labels) != length:
+            raise InputError(f"{place} has {len(labels)} labels for {length} tokens; give one each")
+        try:
+            return list(map(self._codes.__getitem__, labels))
+        except (KeyError, TypeError):
+            return [self.code(label, f"{place}[{t}]") for t, label in enumerate(labels)]
+
+    def code(self, label: Any, place: str) -> int:
+        if isinstance(label, Set) and label:
+            codes = frozenset(self.code(member, place) for member in sorted(label, key=str))
+            if len(codes) == 1 or min(codes) < 0:
+                return min(codes)
+            return -2 - self._sets.setdefault(codes, len(self._sets))
+        if label is not None and not isinstance(label, str | Integral):
+            raise InputError(
+                f"{place} is {label!r:.40}; a label is a string, an int, None or a set of labels"
+            )
+        if label not in self._codes:
+            self._add(str(label) if isinstance(label, str) else int(label), place)
+        return self._codes[label]
+
+    def candidates(self) -> np.ndarray:
+        """bool [sets, labels]"""
+        allowed = np.zeros((1 + len(self._sets), len(self.labels)), bool)
+        allowed[0] = True
+        for number, codes in enumerate(self._sets, 1):
+            allowed[number, list(codes)] = True
+        return allowed
+
+    def allowed(self, codes: np.ndarray) -> np.ndarray:
+        """bool [tokens, labels]: which labels each code leaves open."""
+        return np.concatenate([np.eye(len(self.labels), dtype=bool), self.candidates()[::-1]])[codes]
+
+    def _add(self, label: Label, place: str) -> None:
+        if not self._grow:
+            raise InputError(f"{place} is {label!r:.40}, which is not among the model's classes_")
+        if self.labels and type(label) is not type(self.labels[0]):
+            raise InputError(f"{place} is {label!r:.40}; make the labels all strings or all ints")
+        if len(self.labels) == MAX_LABELS:
+            raise InputError(
+                f"{place}: there may be {MAX_LABELS:,} different labels at most; "
+                "check that the right column holds them"
+            )
+        self._codes[label] = len(self.labels)
+        self.labels.append(label)

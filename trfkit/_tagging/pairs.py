@@ -1,0 +1,96 @@
+"""Choosing which (attribute, label) and (label, label) pairs have a weight."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from trfkit._native.chain import count_pairs, padded
+from trfkit._tagging.data import Data
+from trfkit._tagging.labels import MISSING
+from trfkit._tagging.weights import Weights, is_common, make_keys, pair_targets
+
+# With more labels than this, most transitions never occur, and weighing them all is slow.
+_FEW_LABELS = 100
+
+
+class Choice(NamedTuple):
+    states: str  # "seen", "common" or "all"
+    transitions: str  # the same, or "none"
+    min_count: float | None  # The least sum of values that a pair needs.
+
+
+def choose_keys(data: Data, is_edge: np.ndarray, frequencies: np.ndarray, choice: Choice) -> np.ndarray:
+    """The rising keys of the weights to train."""
+    labels, count = len(data.coder.labels), len(is_edge)
+    keys, sums = _seen_pairs(data, is_edge)
+    every_label = np.arange(labels)
+    every_pair = pair_targets(every_label[:, None], every_label, labels).ravel()
+    if choice.transitions == "none":
+        keys, sums = keys[keys >> 32 < count], sums[keys >> 32 < count]
+    dropped = keys[:0] if choice.min_count is None else keys[sums < choice.min_count]
+    if len(dropped):
+        keys = np.delete(keys, np.searchsorted(keys, dropped))
+
+    # As in CRFsuite, a pair that never occurs has the sum 0, so a positive cut-off rules it out.
+    if choice.min_count is not None and choice.min_count > 0:
+        return keys
+    unseen = []
+    if choice.states == "all":
+        unseen.append(make_keys(np.flatnonzero(~is_edge)[:, None], every_label))
+        unseen.append(make_keys(np.flatnonzero(is_edge)[:, None], every_pair))
+    if choice.states == "common":
+        sizes = np.bincount(keys >> 32, minlength=count + 1)[:count]
+        common = np.flatnonzero(is_common(sizes, frequencies, labels) & ~is_edge)
+        unseen.append(make_keys(common[:, None], every_label))
+    # Hidden labels hide transitions, which then need a weight although none was seen.
+    wanted = choice.transitions == "common" or (choice.transitions == "seen" and not data.is_complete)
+    if choice.transitions == "all" or (wanted and labels <= _FEW_LABELS):
+        unseen.append(make_keys(count, every_pair))
+    if unseen:
+        keys = union(keys, *unseen)
+        keys = np.delete(keys, np.searchsorted(keys, dropped[np.isin(dropped, keys)]))
+    return keys
+
+
+def union(*parts: np.ndarray) -> np.ndarray:
+    keys = np.sort(np.concatenate([part.ravel() for part in parts]), kind="stable")
+    return keys[np.diff(keys, prepend=-1) > 0]
+
+
+def keys_of(weights: Weights, attributes: int, labels: int) -> np.ndarray:
+    """The keys of trained weights, once there are this many attributes and labels."""
+    owners, targets = weights.owners(), weights.targets.copy()
+    pairs = owners >= weights.first_edge
+    targets[pairs] = pair_targets(*divmod(targets[pairs], padded(weights.labels)), labels)
+    owners[owners == weights.attributes] = attributes
+    return make_keys(owners, targets)
+
+
+def _seen_pairs(data: Data, is_edge: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The keys that occur, rising, and the sum of each one's values."""
+    labels, weights = len(data.coder.labels), data.token_weights()
+    gold, before = np.where(weights > 0, data.gold, MISSING), data.previous()
+    joined = (before >= 0) & (gold >= 0)
+    pairs = np.where(joined, pair_targets(before, gold, labels), -1)
+    found = [
+        count_pairs(data.rows, np.stack([states, edges], 1, dtype=np.int32), weights, is_edge)
+        for states, edges in [(gold, pairs), *_candidates(gold, data)]
+    ]
+    cells = np.flatnonzero(np.bincount(pairs[joined]))
+    found.append((make_keys(len(is_edge), cells), np.bincount(pairs[joined], weights[joined])[cells]))
+    keys, sums = map(np.concatenate, zip(*found, strict=True))
+    if len(found) == 2:
+        return keys, sums
+    keys, places = np.unique(keys, return_inverse=True)
+    return keys, np.bincount(places, sums)
+
+
+def _candidates(gold: np.ndarray, data: Data) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The first, second, ... member of each token's candidate set, as targets."""
+    sets, none = data.coder.candidates(), np.full(len(gold), -1)
+    sets[0] = False
+    while sets.any():
+        members = np.where(sets.any(1), sets.argmax(1), -1)
+        sets[np.arange(len(sets)), members] = False
+        yield np.where(gold < 0, members[np.maximum(-1 - gold, 0)], -1), none

@@ -1,0 +1,159 @@
+"""A linear model's weights, laid out as src_c/chain/linear.h describes.
+
+While a layout is being chosen, a weight is known by its key, attribute·2³² + target. The attribute
+after the last is the plain transitions.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from trfkit import _checks
+from trfkit._estimator import State
+from trfkit._io.features import Rows
+from trfkit._native.chain import Layout, padded
+from trfkit._tagging.graph import FIRST, LAST
+from trfkit._tagging.lattice import Lattice, pad
+
+_ARRAYS = {"offsets": "int32", "targets": "int32", "values": "float32"}
+_ARRAYS |= {"bias": "float32", "graph": "float32"}
+
+
+@dataclass(frozen=True)
+class Weights:
+    offsets: np.ndarray  # [attributes + 2]
+    targets: np.ndarray  # [weights]: a label, or from·stride + to
+    values: np.ndarray  # [weights]
+    bias: np.ndarray  # [labels]
+    graph: np.ndarray  # [labels + 2, labels]: fixed scores, in the rows that graph.py describes
+    dense: int
+    first_edge: int
+
+    @property
+    def labels(self) -> int:
+        return len(self.bias)
+
+    @property
+    def attributes(self) -> int:
+        return len(self.offsets) - 2
+
+    @property
+    def has_edges(self) -> bool:
+        return self.first_edge < self.attributes
+
+    def layout(self, *, dense_rows: bool = True) -> Layout:
+        dense = self.dense if dense_rows else 0
+        return Layout(self.labels, dense, self.first_edge, self.offsets, self.targets)
+
+    def with_values(self, values: np.ndarray) -> "Weights":
+        return replace(self, values=values.astype(np.float32))
+
+    def owners(self) -> np.ndarray:
+        """Each weight's attribute."""
+        return np.repeat(np.arange(self.attributes + 1), np.diff(self.offsets))
+
+    def row(self, attribute: int) -> np.ndarray:
+        """An attribute's weights as [labels], or [labels, labels] if they are for pairs."""
+        places = slice(self.offsets[attribute], self.offsets[attribute + 1])
+        shape = (self.labels,) * (attribute >= self.first_edge) + (padded(self.labels),)
+        row = np.zeros(shape, np.float32)
+        row.flat[self.targets[places]] = self.values[places]
+        return row[..., : self.labels]
+
+    def transitions(self) -> np.ndarray:
+        return self.row(self.attributes) + self.graph[:FIRST]
+
+    def lattice(self, rows: Rows, starts: np.ndarray, *, local: bool = False) -> Lattice:
+        """The scores of these sequences; with `local`, a MEMM's."""
+        layout, *tables = self._tables
+        scores, transitions = layout.score(rows, self.values, *tables)
+        lattice = Lattice(scores, starts, transitions)
+        lattice.add_at_ends(first=self.graph[FIRST])
+        if local:
+            lattice.normalize_steps()
+        lattice.add_at_ends(last=self.graph[LAST])
+        return lattice
+
+    @cached_property
+    def _tables(self) -> tuple[Layout, np.ndarray, np.ndarray, np.ndarray]:
+        layout = self.layout()
+        return layout, layout.dense_rows(self.values), pad(self.bias, -np.inf), pad(self.transitions())
+
+    def state(self) -> State:
+        meta = {"dense": self.dense, "first_edge": self.first_edge}
+        return meta, {name: getattr(self, name) for name in _ARRAYS}
+
+    @classmethod
+    def restore(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray], labels: int) -> "Weights":
+        if any(arrays[name].dtype != dtype for name, dtype in _ARRAYS.items()):
+            raise ValueError("an array has the wrong type")
+        offsets, targets, values, bias, graph = (arrays[name] for name in _ARRAYS)
+        first_edge = _checks.integer("first_edge", meta["first_edge"], 0, len(offsets) - 2)
+        dense = _checks.integer("dense", meta["dense"], 0, first_edge)
+        if not (
+            offsets.ndim == 1
+            and offsets[0] == 0
+            and (offsets[1:] >= offsets[:-1]).all()
+            and targets.shape == values.shape == (offsets[-1],)
+            and (bias.shape, graph.shape) == ((labels,), (labels + 2, labels))
+        ):
+            raise ValueError("the weights' arrays do not fit together")
+        states, pairs = np.split(targets.view(np.uint32), [offsets[first_edge]])
+        if max(part.max(initial=0) for part in (states, *divmod(pairs, padded(labels)))) >= labels:
+            raise ValueError("a weight is for no label")
+        if not (np.isfinite(values).all() and np.isfinite(bias).all() and (graph < np.inf).all()):
+            raise ValueError("a weight is not finite")
+        return cls(offsets, targets, values, bias, graph, dense, first_edge)
+
+
+def make_keys(attributes: Any, targets: Any) -> np.ndarray:
+    return np.left_shift(attributes, 32, dtype=np.int64) | targets
+
+
+def pair_targets(before: Any, after: Any, labels: int) -> np.ndarray:
+    return before * padded(labels) + after
+
+
+def is_common(sizes: np.ndarray, frequencies: np.ndarray, labels: int) -> np.ndarray:
+    """Which attributes are faster as whole vectors, given how many weights and uses each has."""
+    stride = padded(labels)
+    return (4 * sizes >= stride) | ((8 * (sizes + 3) >= stride) & (frequencies >= 8))
+
+
+def arrange(
+    keys: np.ndarray,
+    values: np.ndarray,
+    is_edge: np.ndarray,
+    frequencies: np.ndarray,
+    graph: np.ndarray,
+) -> tuple[Weights, np.ndarray]:
+    """Lay out the weights with these rising keys. Also gives the attributes' old numbers, in order.
+
+    Attributes without a weight are dropped. Common ones go first, the commonest first, and the rare
+    keep their order, which is that of the data; both keep the cache warm.
+    """
+    labels, count = graph.shape[1], len(is_edge)
+    sizes = np.bincount(keys >> 32, minlength=count + 1)
+    is_state = (sizes[:count] > 0) & ~is_edge
+    is_dense = is_state & is_common(sizes[:count], frequencies, labels)
+    dense = np.flatnonzero(is_dense)
+    dense = dense[np.argsort(-frequencies[dense], kind="stable")]
+    edges = np.flatnonzero((sizes[:count] > 0) & is_edge)
+    order = np.concatenate([dense, np.flatnonzero(is_state & ~is_dense), edges, [count]])
+
+    offsets = np.append(0, sizes[order].cumsum())
+    _checks.integer("the number of weights", offsets[-1], 0, 2**31 - 1)
+    moves = (sizes.cumsum() - sizes)[order] - offsets[:-1]
+    places = np.repeat(moves, sizes[order]) + np.arange(len(keys))
+    weights = Weights(
+        offsets.astype(np.int32),
+        keys.astype(np.int32)[places],
+        values.astype(np.float32)[places],
+        np.zeros(labels, np.float32),
+        graph,
+        len(dense),
+        int(is_state.sum()),
+    )
+    return weights, order[:-1]

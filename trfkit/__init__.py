@@ -16,10 +16,17 @@ if _typing.TYPE_CHECKING:
     from trfkit._load import load
     from trfkit._maxent.model import MaxEnt
     from trfkit._progress import Progress
+    from trfkit._tagging.crf import CRF
+    from trfkit._tagging.files import TaggedFile
+    from trfkit._tagging.hmm import HMM
+    from trfkit._tagging.memm import MEMM
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "CRF",
+    "HMM",
+    "MEMM",
     "InputError",
     "InterpolatedLanguageModel",
     "MaxEnt",
@@ -28,6 +35,7 @@ __all__ = [
     "NotFittedError",
     "ParameterError",
     "Progress",
+    "TaggedFile",
     "TrfkitError",
     "cluster_words",
     "load",
@@ -43,6 +51,7 @@ _HOMES = {
     "NgramLanguageModel": "trfkit._lm.ngram.model",
     "TRFLanguageModel": "trfkit._lm.trf.model",
     "Progress": "trfkit._progress",
+    "TaggedFile": "trfkit._tagging.files",
     "cluster_words": "trfkit._lm.cluster",
     "load": "trfkit._load",
 }

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trfkit._io.text import Source
 from trfkit._metrics.spans import Scheme
+from trfkit._plots.confusion import plot_confusion
 
 
 class Scores(NamedTuple):
@@ -41,6 +43,10 @@ class Evaluation:
     by_label: dict[Any, Scores] = field(repr=False)
     labels: list[Any] = field(repr=False)
     confusion: np.ndarray = field(repr=False, compare=False)
+
+    def plot_confusion(self, path: Source) -> None:
+        """Draw the confusion matrix in a .png, .svg or .pdf file."""
+        plot_confusion(self.labels, self.confusion, path)
 
 
 class Tally:
@@ -100,8 +106,12 @@ class Tally:
         predicted: np.ndarray,
         starts: np.ndarray,
     ) -> None:
-        right, given = (scheme.spans(path, starts, strict=self._strict) for path in (gold, predicted))
-        _, a, b = np.intersect1d(right.starts, given.starts, assume_unique=True, return_indices=True)
+        right, given = (
+            scheme.spans(path, starts, strict=self._strict) for path in (gold, predicted)
+        )
+        _, a, b = np.intersect1d(
+            right.starts, given.starts, assume_unique=True, return_indices=True
+        )
         same = (right.ends[a] == given.ends[b]) & (right.types[a] == given.types[b])
         found = {"correct": right.types[a[same]], "predicted": given.types, "gold": right.types}
         for kind, types in found.items():

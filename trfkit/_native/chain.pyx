@@ -56,8 +56,10 @@ cdef class Chains:
             own += first * self.chain.labels * stride
         return trf_sequence(self.starts[number + 1] - first, self.scores + first * stride, own, 1, 0)
 
-    def posteriors(self, bint count_pairs):
+    def posteriors(self, bint count_pairs, weights=None):
         lengths = np.diff(self.starts)
+        cdef const float[::1] factors = np.ones(len(lengths), "f4") if weights is None else weights
+        require(factors.shape[0] == len(lengths))
         log_z = np.zeros(len(lengths))
         shape = self.chain.labels, self.chain.stride
         counted = np.full(shape, count_pairs, np.uint8)
@@ -73,6 +75,7 @@ cdef class Chains:
                 count = min(<Py_ssize_t>TRF_GROUP, order.shape[0] - first)
                 for i in range(count):
                     group[i] = self.sequence(order[first + i])
+                    group[i].weight = factors[order[first + i]]
                 status = trf_chain_posteriors(&self.chain, group, count)
                 for i in range(count):
                     results[order[first + i]] = group[i].log_z
@@ -142,7 +145,7 @@ cdef class Layout:
         )
 
     cdef float *weights_of(self, weights) except? NULL:
-        require(len(weights) == trf_layout_size(&self.layout))
+        require(len(weights) == <Py_ssize_t>trf_layout_size(&self.layout))
         return <float *>address(weights, np.float32)
 
     def dense_rows(self, weights):
@@ -205,7 +208,7 @@ cdef class Likelihood:
         trf_likelihood_close(&self.likelihood)
 
     def evaluate(self, weights, order, statistic, result):
-        require(len(weights) == len(result) == trf_layout_size(&self.examples.data.layout))
+        require(len(weights) == len(result) == <Py_ssize_t>trf_layout_size(&self.examples.data.layout))
         cdef const double *point = <double *>address(weights, np.float64)
         cdef double *sums = <double *>address(result, np.float64)
         cdef const int64_t *numbers = <int64_t *>address(order, np.int64)
@@ -223,7 +226,7 @@ def online_epoch(
     steps, rate, decay, c, variant, error_sensitive,
 ):
     for array in weights, variances, totals:
-        require(array is None or len(array) == trf_layout_size(&examples.data.layout))
+        require(array is None or len(array) == <Py_ssize_t>trf_layout_size(&examples.data.layout))
     cdef trf_online online = trf_online(
         <trf_rule><int>RULES.index(rule), rate, decay, c, variant, error_sensitive, steps,
         <float *>address(weights, "f4"), <float *>address(variances, "f4"),

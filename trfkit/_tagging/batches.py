@@ -191,7 +191,9 @@ class _CharacterCollector:
             line = sequence if isinstance(sequence, str) else " ".join(sequence)
             length = len(b"".join(line.encode().split()).decode())
         except (TypeError, UnicodeError):
-            raise InputError(f"{place} must be text or a list of words, not {sequence!r:.40}") from None
+            raise InputError(
+                f"{place} must be text or a list of words, not {sequence!r:.40}"
+            ) from None
         self._lines.append(line)
         return length
 

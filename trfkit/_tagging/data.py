@@ -14,7 +14,6 @@ from trfkit._tagging.features import Features
 from trfkit._tagging.graph import FIRST, LAST
 from trfkit._tagging.labels import LabelCoder
 from trfkit._tagging.lattice import Lattice
-from trfkit._tagging.weights import Weights
 
 _LATTICE_CELLS = 1 << 20
 
@@ -46,13 +45,20 @@ class Data:
             rows.append(batch.rows)
             starts.append(batch.starts)
             gold.append(batch.gold)
-            weights.append(np.ones(len(batch.starts) - 1) if batch.weights is None else batch.weights)
+            weights.append(
+                np.ones(len(batch.starts) - 1) if batch.weights is None else batch.weights
+            )
             report(callback, "reading tokens", tokens := tokens + len(batch.gold))
         if not tokens:
             raise InputError(f"{source.name} has no tokens; give at least one labelled sequence")
         combined = _weighted(np.concatenate(weights), sample_weight)
         data = cls(
-            join_rows(rows), join_offsets(starts), np.concatenate(gold), combined, coder, source.name
+            join_rows(rows),
+            join_offsets(starts),
+            np.concatenate(gold),
+            combined,
+            coder,
+            source.name,
         )
         if not data.token_weights().any():
             raise InputError(f"every sequence of {source.name} has the weight 0; raise one")
@@ -68,6 +74,12 @@ class Data:
     def sequence_numbers(self) -> np.ndarray:
         """The sequences that can teach anything: those with a token and a weight."""
         return np.flatnonzero((np.diff(self.starts) > 0) & (self.weights > 0))
+
+    def frequencies(self, count: int) -> np.ndarray:
+        """How often each of `count` attributes occurs."""
+        result = np.zeros(count, np.int64)
+        np.add.at(result, self.rows.attributes, 1)  # bincount would copy the entries, at 64 bits.
+        return result
 
     def previous(self) -> np.ndarray:
         """The code of the token before each; negative where there is none."""
@@ -113,16 +125,6 @@ def pieces(starts: np.ndarray, cells_per_token: int) -> Iterator[tuple[int, int]
         last = max(int(np.searchsorted(starts, starts[first] + tokens, "right")) - 1, first + 1)
         yield first, last
         first = last
-
-
-def lattices(
-    weights: Weights, rows: Rows, starts: np.ndarray, *, local: bool = False
-) -> Iterator[tuple[slice, Lattice]]:
-    """The lattice of each run of sequences, and the tokens that it covers."""
-    cells = weights.labels * (weights.labels if weights.has_edges else 1)
-    for first, last in pieces(starts, max(cells, 16)):
-        a, b = starts[first], starts[last]
-        yield slice(a, b), weights.lattice(rows.between(a, b), starts[first : last + 1] - a, local=local)
 
 
 def _weighted(weights: np.ndarray, sample_weight: Any) -> np.ndarray:

@@ -68,7 +68,11 @@ class TemplateFeatures:
             "is_preset": self.templates.is_preset,
             "schema": self.schema._asdict(),
         }
-        return meta, {"keys": self._index.keys(), "names": self._text, "name_offsets": self._offsets}
+        return meta, {
+            "keys": self._index.keys(),
+            "names": self._text,
+            "name_offsets": self._offsets,
+        }
 
     def _hold(self, keys: np.ndarray, text: np.ndarray, offsets: np.ndarray) -> None:
         self._index, self._text, self._offsets = Index(keys), text, offsets
@@ -121,7 +125,11 @@ def restore_features(meta: dict[str, Any], arrays: dict[str, np.ndarray], count:
     if arrays["keys"].shape != (count,) or not all(isinstance(x, str) for x in meta["templates"]):
         raise ValueError("the templates do not fit the weights")
     schema = Schema(**meta["schema"])
-    _checks.integer("label", schema.label, 0, _checks.integer("columns", schema.columns, 1, 1 << 16))
-    features = TemplateFeatures(Templates("the model", meta["templates"], meta["is_preset"]), schema)
+    _checks.integer(
+        "label", schema.label, 0, _checks.integer("columns", schema.columns, 1, 1 << 16)
+    )
+    features = TemplateFeatures(
+        Templates("the model", meta["templates"], meta["is_preset"]), schema
+    )
     features._hold(arrays["keys"], text, offsets)
     return features

@@ -32,7 +32,9 @@ class LabelCoder:
         if labels is None:
             return [MISSING] * length
         if isinstance(labels, str | bytes | Mapping | Set) or not isinstance(labels, Iterable):
-            raise InputError(f"{place} must be a list with a label for each token, not {labels!r:.40}")
+            raise InputError(
+                f"{place} must be a list with a label for each token, not {labels!r:.40}"
+            )
         labels = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
         if len(labels) != length:
             raise InputError(f"{place} has {len(labels)} labels for {length} tokens; give one each")
@@ -65,7 +67,9 @@ class LabelCoder:
 
     def allowed(self, codes: np.ndarray) -> np.ndarray:
         """bool [tokens, labels]: which labels each code leaves open."""
-        return np.concatenate([np.eye(len(self.labels), dtype=bool), self.candidates()[::-1]])[codes]
+        return np.concatenate([np.eye(len(self.labels), dtype=bool), self.candidates()[::-1]])[
+            codes
+        ]
 
     def _add(self, label: Label, place: str) -> None:
         if not self._grow:

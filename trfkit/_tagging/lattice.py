@@ -37,10 +37,10 @@ class Lattice:
     def labels(self) -> int:
         return self.transitions.shape[-2]
 
-    def into(self, token: int) -> np.ndarray:
-        """The [labels, labels] transitions into a token."""
-        matrix = self.transitions[token] if self.transitions.ndim == 3 else self.transitions
-        return matrix[:, : self.labels]
+    def into(self, tokens: np.ndarray) -> np.ndarray:
+        """The [labels, labels] transitions into each token, or the one matrix that all share."""
+        matrices = self.transitions[tokens] if self.transitions.ndim == 3 else self.transitions
+        return matrices[..., : self.labels]
 
     def viterbi(self, *, consume: bool = False) -> np.ndarray:
         """Each token's label on its sequence's best path; -1 where no path is allowed."""
@@ -52,10 +52,13 @@ class Lattice:
         chains = Chains(self.scores.copy(), self.starts, self.transitions)
         return [chains.nbest(number, count) for number in range(len(self.starts) - 1)]
 
-    def posteriors(self, *, count_pairs: bool = True) -> Posteriors:
+    def posteriors(
+        self, *, count_pairs: bool = True, weights: np.ndarray | None = None
+    ) -> Posteriors:
+        """Each sequence's marginals and transitions count as often as its weight says."""
         marginals = self.scores.copy()
         chains = Chains(marginals, self.starts, self.transitions.copy())
-        log_z, pairs = chains.posteriors(count_pairs)
+        log_z, pairs = chains.posteriors(count_pairs, weights)
         return Posteriors(log_z, marginals[:, : self.labels], pairs[:, : self.labels])
 
     def log_z(self) -> np.ndarray:
@@ -71,7 +74,9 @@ class Lattice:
         """Make each step a distribution of its own, as in a MEMM."""
         Chains(self.scores, self.starts, self.transitions).normalize_steps()
 
-    def add_at_ends(self, *, first: np.ndarray | None = None, last: np.ndarray | None = None) -> None:
+    def add_at_ends(
+        self, *, first: np.ndarray | None = None, last: np.ndarray | None = None
+    ) -> None:
         """Add a score for each label to the first or the last token of every sequence."""
         for scores, tokens in (first, self.starts[:-1]), (last, self.starts[1:] - 1):
             if scores is not None and scores.any():

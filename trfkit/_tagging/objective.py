@@ -77,7 +77,9 @@ class ChainLoss:
             np.maximum(gradient + observed, 0, out=column)
         return loss
 
-    def _run(self, weights: np.ndarray, order: np.ndarray, statistic: str, out: np.ndarray) -> float:
+    def _run(
+        self, weights: np.ndarray, order: np.ndarray, statistic: str, out: np.ndarray
+    ) -> float:
         point = weights if self._origin is None else weights + self._origin
         return self._likelihood.evaluate(point, order, statistic, out)
 

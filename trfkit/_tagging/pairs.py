@@ -20,7 +20,9 @@ class Choice(NamedTuple):
     min_count: float | None  # The least sum of values that a pair needs.
 
 
-def choose_keys(data: Data, is_edge: np.ndarray, frequencies: np.ndarray, choice: Choice) -> np.ndarray:
+def choose_keys(
+    data: Data, is_edge: np.ndarray, frequencies: np.ndarray, choice: Choice
+) -> np.ndarray:
     """The rising keys of the weights to train."""
     labels, count = len(data.coder.labels), len(is_edge)
     keys, sums = _seen_pairs(data, is_edge)
@@ -44,7 +46,9 @@ def choose_keys(data: Data, is_edge: np.ndarray, frequencies: np.ndarray, choice
         common = np.flatnonzero(is_common(sizes, frequencies, labels) & ~is_edge)
         unseen.append(make_keys(common[:, None], every_label))
     # Hidden labels hide transitions, which then need a weight although none was seen.
-    wanted = choice.transitions == "common" or (choice.transitions == "seen" and not data.is_complete)
+    wanted = choice.transitions == "common" or (
+        choice.transitions == "seen" and not data.is_complete
+    )
     if choice.transitions == "all" or (wanted and labels <= _FEW_LABELS):
         unseen.append(make_keys(count, every_pair))
     if unseen:
@@ -78,7 +82,9 @@ def _seen_pairs(data: Data, is_edge: np.ndarray) -> tuple[np.ndarray, np.ndarray
         for states, edges in [(gold, pairs), *_candidates(gold, data)]
     ]
     cells = np.flatnonzero(np.bincount(pairs[joined]))
-    found.append((make_keys(len(is_edge), cells), np.bincount(pairs[joined], weights[joined])[cells]))
+    found.append(
+        (make_keys(len(is_edge), cells), np.bincount(pairs[joined], weights[joined])[cells])
+    )
     keys, sums = map(np.concatenate, zip(*found, strict=True))
     if len(found) == 2:
         return keys, sums

@@ -99,6 +99,9 @@ class Templates:
             _log.warning("%s, line %d is ignored: it starts with no U or B", templates.name, number)
         return templates
 
+    def __len__(self) -> int:
+        return len(self._lines)
+
     @property
     def segments(self) -> bool:
         return self.settings.get("task") == "segmentation"

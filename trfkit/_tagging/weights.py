@@ -79,7 +79,12 @@ class Weights:
     @cached_property
     def _tables(self) -> tuple[Layout, np.ndarray, np.ndarray, np.ndarray]:
         layout = self.layout()
-        return layout, layout.dense_rows(self.values), pad(self.bias, -np.inf), pad(self.transitions())
+        return (
+            layout,
+            layout.dense_rows(self.values),
+            pad(self.bias, -np.inf),
+            pad(self.transitions()),
+        )
 
     def state(self) -> State:
         meta = {"dense": self.dense, "first_edge": self.first_edge}
@@ -124,12 +129,11 @@ def is_common(sizes: np.ndarray, frequencies: np.ndarray, labels: int) -> np.nda
 
 def arrange(
     keys: np.ndarray,
-    values: np.ndarray,
     is_edge: np.ndarray,
     frequencies: np.ndarray,
     graph: np.ndarray,
-) -> tuple[Weights, np.ndarray]:
-    """Lay out the weights with these rising keys. Also gives the attributes' old numbers, in order.
+) -> tuple[Weights, np.ndarray, np.ndarray]:
+    """Weights of zero for these rising keys, each attribute's old number, and each weight's key's.
 
     Attributes without a weight are dropped. Common ones go first, the commonest first, and the rare
     keep their order, which is that of the data; both keep the cache warm.
@@ -150,10 +154,10 @@ def arrange(
     weights = Weights(
         offsets.astype(np.int32),
         keys.astype(np.int32)[places],
-        values.astype(np.float32)[places],
+        np.zeros(len(keys), np.float32),
         np.zeros(labels, np.float32),
         graph,
         len(dense),
         int(is_state.sum()),
     )
-    return weights, order[:-1]
+    return weights, order[:-1], places

@@ -1,0 +1,297 @@
+"""`trfkit tagger`."""
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from trfkit._cli import options, output
+from trfkit._errors import ParameterError, at_line
+
+if TYPE_CHECKING:
+    from trfkit._metrics.evaluation import Evaluation
+    from trfkit._tagging.files import TaggedFile
+    from trfkit._tagging.tagger import Tagger
+
+_KINDS = ["crf", "memm", "hmm"]
+_ALGORITHMS = ["lbfgs", "owlqn", "cg-prp", "cg-fr", "steepest", "iis", "gis"]
+_ALGORITHMS += ["sgd", "perceptron", "pa", "arow", "max-margin"]
+_PAIRS = ["seen", "common", "all"]
+
+_FILE_OPTIONS = [
+    click.option(
+        "--format",
+        type=click.Choice(["columns", "conllu", "crfsuite"]),
+        help="How the input is written [default: by its name, or as the model needs].",
+    ),
+    click.option(
+        "--label",
+        metavar="COLUMN",
+        help="The label's column, from 0, or CoNLL-U field [default: the last, or UPOS].",
+    ),
+    click.option("--missing", metavar="MARK", help="The mark of an unknown label; A|B is either."),
+    options.encoding,
+]
+_allowed = click.option(
+    "--allowed-transitions",
+    metavar="bio|bioes|FILE",
+    help="Rule out other transitions. A file has a label and its successor on each line.",
+)
+
+
+def _file_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_FILE_OPTIONS):
+        command = option(command)
+    return command
+
+
+@click.group()
+def tagger() -> None:
+    """Train and use sequence taggers.
+
+    A file has a token on each line, its label last, and an empty line after each sequence.
+    """
+
+
+@tagger.command()
+@click.argument("data", metavar="TRAIN", default="-")
+@options.model_output
+@click.option("--model", "kind", type=click.Choice(_KINDS), help="[default: crf]")
+@click.option(
+    "--template",
+    metavar="PRESET|FILE",
+    help="default, pos, chunk, ner, segment, conll2000, or a CRF++ or Wapiti file.",
+)
+@click.option(
+    "--dev", metavar="FILE", help="Stop early, and keep the weights that score best here."
+)
+@click.option("--patience", type=int, metavar="N", help="Iterations to wait on dev [default: 10].")
+@click.option("--algorithm", type=click.Choice(_ALGORITHMS), help="The trainer [default: lbfgs].")
+@click.option("--l1", type=float, metavar="X", help="Penalty on Σ|w| [default: 0].")
+@click.option("--l2", type=float, metavar="X", help="Penalty on Σw² [default: the preset's, or 1].")
+@click.option("--max-iterations", type=int, metavar="N", help="Stop after this many.")
+@click.option("--tolerance", type=float, metavar="X", help="How near the optimum to stop.")
+@click.option("--pairs", type=click.Choice(_PAIRS), help="Attribute-label pairs to weigh.")
+@click.option("--transitions", type=click.Choice([*_PAIRS, "none"]), help="Label pairs to weigh.")
+@click.option("--min-count", type=float, metavar="X", help="Leave out rarer pairs.")
+@click.option(
+    "--class-weight",
+    multiple=True,
+    metavar="LABEL=X|balanced",
+    help="How many times an error on the label counts; may be repeated.",
+)
+@click.option(
+    "--algorithm-option",
+    "algorithm_options",
+    multiple=True,
+    metavar="NAME=X",
+    help="One of the trainer's own settings; may be repeated.",
+)
+@_allowed
+@click.option("--warm-start", metavar="MODEL", help="Go on from this model and its settings.")
+@click.option("--emissions", type=click.Choice(["word", "bernoulli"]), help="For an HMM.")
+@click.option("--smoothing", type=float, metavar="X", help="For an HMM [default: 0.01].")
+@click.option("--states", type=int, metavar="N", help="For an HMM, when every label is missing.")
+@_file_options
+@options.threads
+@options.seed
+@options.quiet
+@options.as_json
+def train(data: str, dev: str | None, quiet: bool, as_json: bool, **params: Any) -> None:
+    """Train a tagger on TRAIN."""
+    path, open_file = params.pop("output"), _opener(params)
+    options.check_output(path, data, dev, params["template"], params["allowed_transitions"])
+    model = _new_model(params)
+    if dev is not None and model._kind == "hmm":
+        raise ParameterError("--dev does not apply to --model hmm; use `tagger eval`")
+    held_out = {} if dev is None else {"X_dev": open_file(dev)}
+    with output.progress(quiet) as callback:
+        model.fit(open_file(data), callback=callback, **held_out)
+    model.save(path)
+    output.show(model._describe(), as_json)
+
+
+@tagger.command()
+@click.argument("model")
+@click.argument("data", metavar="[INPUT]", default="-")
+@click.option(
+    "--confidence", is_flag=True, help="Add the probabilities of the label, its span and sequence."
+)
+@click.option(
+    "--nbest", type=int, metavar="N", help="Add the N best sequences' labels and probabilities."
+)
+@click.option("--pinned", is_flag=True, help="Keep the input's labels, except the --missing.")
+@_allowed
+@_file_options
+@options.threads
+@options.quiet
+def tag(model: str, data: str, threads: int | None, quiet: bool, **params: Any) -> None:
+    """Print INPUT with a label after each token. A segmenter prints each line's words."""
+    file = _opener(params)(data)
+    params["allowed_transitions"] = _graph(params["allowed_transitions"])
+    # Threads read ahead, which would hold back the answers to a program that waits for them.
+    for block in _load(model, threads or (1 if data == "-" else None)).tag_file(file, **params):
+        output.write(block)
+
+
+@tagger.command("eval")
+@click.argument("model")
+@click.argument("data", metavar="TEST", default="-")
+@click.option("--strict", is_flag=True, help="Count only well-formed spans, unlike conlleval.")
+@click.option("--by-label", is_flag=True, help="Print the scores of each label.")
+@click.option("--confusion", is_flag=True, help="Print the confusion matrix.")
+@click.option("--plot", metavar="FILE", help="Draw the confusion matrix (.png, .svg or .pdf).")
+@_allowed
+@_file_options
+@options.threads
+@options.quiet
+@options.as_json
+def evaluate(model: str, data: str, plot: str | None, as_json: bool, **params: Any) -> None:
+    """Print the model's accuracy on TEST, and its span scores if the labels mark spans."""
+    if plot is not None:
+        from trfkit._plots.canvas import check_picture
+
+        options.check_output(plot, model, data)
+        check_picture(plot)
+    result = _load(model, params["threads"]).evaluate(
+        _opener(params)(data),
+        strict=params["strict"],
+        allowed_transitions=_graph(params["allowed_transitions"]),
+    )
+    if plot is not None:
+        result.plot_confusion(plot)
+    _show_evaluation(result, as_json, params["by_label"], params["confusion"])
+
+
+@tagger.command()
+@click.argument("model")
+@click.option("-n", "count", type=int, default=20, metavar="N", help="How many [default: 20].")
+@click.option("--label", metavar="LABEL", help="Only those for this label.")
+@options.as_json
+def weights(model: str, count: int, label: str | None, as_json: bool) -> None:
+    """Print the model's strongest weights."""
+    found = _load(model, None).strongest_weights(count, label=label)
+    if as_json:
+        output.show({"weights": [weight._asdict() for weight in found]}, as_json)
+    else:
+        rows = [["" if cell is None else cell for cell in weight] for weight in found]
+        output.show_table(["attribute", "previous", "label", "weight"], rows)
+
+
+@tagger.command()
+@click.argument("model")
+@click.argument("position", type=click.IntRange(0))
+@click.argument("tokens", metavar="TOKEN...", nargs=-1, required=True)
+@click.option("--rival", metavar="LABEL", help="Compare with this [default: the next likeliest].")
+@options.as_json
+def explain(
+    model: str, position: int, tokens: tuple[str, ...], rival: str | None, as_json: bool
+) -> None:
+    """Say why the token at POSITION, from 0, gets its label.
+
+    Where a token has several columns or features, quote them together: 'The DT' 'can NN'.
+    """
+    from trfkit._io.text import split_tokens
+    from trfkit._tagging.features import TemplateFeatures
+
+    loaded = _load(model, None)
+    features = loaded._fitted.features
+    is_word = isinstance(features, TemplateFeatures) and features.schema.columns == 1
+    sequence = list(tokens) if is_word else list(map(split_tokens, tokens))
+    figures = dict(vars(loaded.explain(sequence, position, rival=rival)))
+    if as_json:
+        output.show(figures, as_json)
+        return
+    reasons = figures.pop("reasons")
+    output.show(figures, as_json)
+    click.echo()
+    output.show_table(["reason", "for the label"], reasons)
+
+
+def _show_evaluation(result: "Evaluation", as_json: bool, by_label: bool, confusion: bool) -> None:
+    names = "accuracy", "tokens", "sequence_accuracy", "sequences", "precision", "recall", "f1"
+    figures = {name: value for name in names if (value := getattr(result, name)) is not None}
+    tables: dict[str, Any] = {"span_type": result.by_span_type, "label": result.by_label}
+    if as_json:
+        for name, table in tables.items():
+            figures[f"by_{name}"] = {key: scores._asdict() for key, scores in table.items()}
+        if confusion:
+            figures |= {"labels": result.labels, "confusion": result.confusion.tolist()}
+        output.show(figures, as_json)
+        return
+    output.show(figures, as_json)
+    for name, table in tables.items():
+        if table and (by_label or name != "label"):
+            click.echo()
+            header = [name.replace("_", " "), "precision", "recall", "f1", "support"]
+            rows = (
+                [key, *(f"{x:.4f}" for x in row[:3]), row.support] for key, row in table.items()
+            )
+            output.show_table(header, rows)
+    if confusion:
+        click.echo()
+        rows = ([x, *row] for x, row in zip(result.labels, result.confusion.tolist(), strict=True))
+        output.show_table(["right \\ predicted", *result.labels], rows)
+
+
+def _opener(params: dict[str, Any]) -> Callable[[str], "TaggedFile"]:
+    """Takes the options that describe files out of `params`."""
+    from trfkit._tagging.files import TaggedFile
+
+    given = {name: params.pop(name) for name in ("format", "label", "missing", "encoding")}
+    if re.fullmatch(r"-?[0-9]{1,9}", given["label"] or ""):
+        given["label"] = int(given["label"])
+    return lambda path: TaggedFile(path, **given)
+
+
+def _new_model(params: dict[str, Any]) -> Any:
+    import trfkit
+
+    kind, earlier = params.pop("kind"), params.pop("warm_start")
+    model = getattr(trfkit, (kind or "crf").upper())() if earlier is None else _load(earlier, None)
+    if earlier is not None:
+        if params["template"] is not None or kind not in (None, model._kind):
+            raise ParameterError("--warm-start keeps that model's kind and template; give neither")
+        params["warm_start"] = True
+    params["allowed_transitions"] = _graph(params["allowed_transitions"])
+    balanced = params["class_weight"] == ("balanced",)
+    params["class_weight"] = "balanced" if balanced else _numbers(params["class_weight"])
+    params["algorithm_options"] = _numbers(params["algorithm_options"])
+    given = {name: value for name, value in params.items() if value is not None}
+    for name in sorted(given.keys() - model.get_params().keys()):
+        raise ParameterError(f"--{name.replace('_', '-')} does not apply to --model {model._kind}")
+    return model.set_params(**given)
+
+
+def _numbers(assignments: tuple[str, ...]) -> dict[str, float] | None:
+    result = {}
+    for assignment in assignments:
+        name, _, value = assignment.rpartition("=")
+        try:
+            result[name] = int(value) if value.isdecimal() else float(value)
+        except ValueError:
+            raise ParameterError(f"write {assignment!r:.40} as NAME=NUMBER") from None
+    return result or None
+
+
+def _graph(allowed: str | None) -> Any:
+    """A scheme's name, or a file's pairs of labels, in which <s> and </s> are the ends."""
+    from trfkit._io.text import read_lines, split_tokens
+
+    if allowed in (None, "bio", "bioes"):
+        return allowed
+    pairs = []
+    for number, line in read_lines(allowed):
+        labels = line.strip(" \t").split("\t") if "\t" in line.strip(" \t") else split_tokens(line)
+        if len(labels) == 2:
+            pairs.append([None if label in ("<s>", "</s>") else label for label in labels])
+        elif labels:
+            raise at_line(allowed, number, "give a label and one that may follow it")
+    return pairs
+
+
+def _load(path: str, threads: int | None) -> "Tagger":
+    from trfkit._load import load_as
+
+    return load_as(path, _KINDS, "one from `trfkit tagger train`").set_params(threads=threads)

@@ -1,0 +1,154 @@
+"""The hidden Markov model, written as a chain's scores so that it shares all of their inference."""
+
+import itertools
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from trfkit import _checks
+from trfkit._errors import InputError, ParameterError
+from trfkit._progress import Callback, report
+from trfkit._tagging.chain import Chain, presence
+from trfkit._tagging.counting import Counter
+from trfkit._tagging.data import Data
+from trfkit._tagging.decoding import Decoder
+from trfkit._tagging.features import Features, NamedFeatures
+from trfkit._tagging.files import open_input
+from trfkit._tagging.graph import allowed_graph
+from trfkit._tagging.history import Outcome
+from trfkit._tagging.labels import MAX_LABELS, LabelCoder
+from trfkit._tagging.tagger import Tagger
+from trfkit._tagging.templates import Templates, TemplateSource
+from trfkit._tagging.weights import Weights
+
+_WORD = ["U:%x[0,0]"]
+
+_log = logging.getLogger("trfkit")
+
+
+class HMM(Tagger):
+    """A hidden Markov model: p(x, y) = Π_t p(y_t | y_{t-1})·p(x_t | y_t).
+
+    It is trained by counting if every label is known, and otherwise by EM (Baum-Welch).
+
+    emissions: "word" draws one symbol at each token. "bernoulli" makes each attribute present or
+        absent, independently. By default, words are symbols and features are Bernoulli.
+    template: makes the symbol or the attributes from the columns. By default, the first column.
+    states: the number of labels to find when training has none; they are named 0, 1, ...
+    smoothing: the count added to every event. For words, labels share it as they share the words
+        seen once, which is also how an unknown word is judged.
+    allowed_transitions: as for `CRF`.
+    tolerance: EM stops when an iteration gains less than this fraction of the objective.
+    """
+
+    _kind = "hmm"
+
+    def __init__(
+        self,
+        *,
+        emissions: str | None = None,
+        template: TemplateSource | None = None,
+        states: int | None = None,
+        smoothing: float = 0.01,
+        allowed_transitions: Any = None,
+        max_iterations: int = 200,
+        tolerance: float = 1e-5,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self.emissions = emissions
+        self.template = template
+        self.states = states
+        self.smoothing = smoothing
+        self.allowed_transitions = allowed_transitions
+        self.max_iterations = max_iterations
+        self.tolerance = tolerance
+        self.seed = seed
+        self.threads = threads
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, callback: Callback | None = None
+    ) -> "HMM":
+        """Train. A label may be None or a set of candidates, and `y` may be left out."""
+        smoothing = _checks.number("smoothing", self.smoothing, 1e-12, 1e12)
+        _checks.integer("max_iterations", self.max_iterations, 1)
+        _checks.number("tolerance", self.tolerance)
+        random = np.random.default_rng(_checks.seed(self.seed))
+        source = open_input(X, y)
+        templates = None if self.template is None else Templates.open(self.template)
+        features = source.new_features(templates, _WORD)
+        binary = self._is_bernoulli(features)
+        data = Data.read(
+            source,
+            features,
+            LabelCoder(),
+            grow=True,
+            sample_weight=sample_weight,
+            callback=callback,
+        )
+        self._name_states(data)
+        data.check_graph(graph := allowed_graph(self.allowed_transitions, data.coder.labels))
+        is_edge = features.is_edge()
+        if is_edge.any():
+            raise ParameterError("an HMM's transitions cannot see the input; use only U templates")
+        if binary:
+            data = replace(data, rows=presence(data.rows))
+        elif (np.diff(data.rows.offsets) != 1).any() or data.rows.values is not None:
+            raise InputError('word emissions need one symbol a token; use emissions="bernoulli"')
+
+        counter = Counter(data, len(is_edge), graph, smoothing, binary)
+        weights, history, reason = self._iterate(counter, features, data, random, callback)
+        objective = history[-1]["objective"]
+        iterations = 0 if data.is_complete else len(history)
+        self._outcome = Outcome(len(weights.values), objective, iterations, reason, history)
+        self._chain = Chain(features.select(), weights, data.coder.labels, binary=binary)
+        return self
+
+    def log_likelihood(self, X: Any) -> np.ndarray:
+        """ln p(x) for each sequence. All unknown words are one symbol."""
+        return np.array(self._each_sequence(Decoder.log_z, X, None, None))
+
+    def _is_bernoulli(self, features: Features) -> bool:
+        if self.emissions is not None:
+            return _checks.choice("emissions", self.emissions, ("word", "bernoulli")) != "word"
+        return isinstance(features, NamedFeatures) or len(features.templates) > 1
+
+    def _name_states(self, data: Data) -> None:
+        if data.coder.labels:
+            if self.states not in (None, len(data.coder.labels)):
+                raise ParameterError("states is for data without labels; leave it out")
+        elif self.states is None:
+            raise ParameterError(f"{data.name} has no labels; give them, or the number of states")
+        else:
+            for state in range(_checks.integer("states", self.states, 1, MAX_LABELS)):
+                data.coder.code(state, "a state")
+
+    def _iterate(
+        self,
+        counter: Counter,
+        features: Features,
+        data: Data,
+        random: np.random.Generator,
+        callback: Callback | None,
+    ) -> tuple[Weights, list[dict[str, float]], str]:
+        counts = counter.first_counts(random)
+        history: list[dict[str, float]] = []
+        for iteration in itertools.count(1):
+            weights, penalty = counter.maximize(counts)
+            if data.is_complete:
+                loss = counter.loss(counts, weights)
+            else:
+                counts, loss = counter.expect(Chain(features, weights, data.coder.labels))
+            history.append({"iteration": iteration, "objective": loss + penalty, "loss": loss})
+            if data.is_complete:
+                return weights, history, "counted"
+            report(callback, "em", iteration, None, objective=loss + penalty)
+            gain = history[-2]["objective"] - loss - penalty if iteration > 1 else np.inf
+            if gain < self.tolerance * loss:
+                return weights, history, "converged"
+            if iteration == self.max_iterations:
+                break
+        _log.warning("EM reached its limit of %d iterations; raise max_iterations", iteration)
+        return weights, history, "max_iterations"

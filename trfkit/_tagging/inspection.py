@@ -1,0 +1,124 @@
+"""A model's weights under their names, and the part that each played in a prediction."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from trfkit import _checks
+from trfkit._errors import ParameterError
+from trfkit._native.chain import padded
+from trfkit._tagging.batches import Batch
+from trfkit._tagging.chain import Chain, presence
+from trfkit._tagging.decoding import Decoder
+from trfkit._tagging.graph import FIRST, LAST
+from trfkit._tagging.labels import Label
+
+
+class Weight(NamedTuple):
+    """A plain transition has no `attribute`, and a state's weight no `previous` label."""
+
+    attribute: str | None
+    previous: Label | None
+    label: Label
+    weight: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    """Why a token got `label` and not `rival`, with its neighbours' labels held as predicted.
+
+    `reasons` are (name, amount) pairs, the largest first. They add up to `margin`, the logarithm of
+    how much less likely the sequence would be with the rival in that place.
+    """
+
+    label: Label
+    probability: float
+    rival: Label
+    rival_probability: float
+    margin: float
+    reasons: list[tuple[str, float]]
+
+
+def named_weights(chain: Chain, count: int | None, label: Label | None) -> list[Weight]:
+    """The weights that are not zero, the largest in size first."""
+    weights, labels = chain.weights, chain.labels
+    before, after = divmod(weights.targets, padded(len(labels)))
+    wanted = weights.values != 0
+    if label is not None:
+        wanted &= after == _number(label, labels, "label")
+    places = np.flatnonzero(wanted)
+    places = places[np.argsort(-np.abs(weights.values[places]), kind="stable")][:count]
+    columns = weights.owners()[places], before[places], after[places], weights.values[places]
+    return [
+        Weight(
+            chain.features.name(owner) if owner < weights.attributes else None,
+            labels[i] if owner >= weights.first_edge else None,
+            labels[j],
+            value,
+        )
+        for owner, i, j, value in zip(*(column.tolist() for column in columns), strict=True)
+    ]
+
+
+def explain(chain: Chain, batch: Batch, position: int, rival: Label | None) -> Explanation:
+    """`batch` is one sequence."""
+    decoder, labels, length = Decoder(chain), chain.labels, int(batch.starts[-1])
+    if len(labels) < 2 or not length:
+        raise ParameterError("an explanation needs a token, and two labels to choose between")
+    t = _checks.integer("position", position, -length, length - 1) % length
+    path, [marginals] = decoder.viterbi(batch), decoder.marginals(batch)
+    paths = np.stack([path, path])
+    if rival is None:
+        paths[1, t] = np.where(np.arange(len(labels)) == path[t], -1, marginals[t]).argmax()
+    else:
+        paths[1, t] = _number(rival, labels, "rival")
+    [(_, lattice)] = chain.lattices(batch.rows, batch.starts)
+    margin = float(np.subtract(*lattice.path_scores(paths, 0)))
+    reasons = _reasons(chain, batch, paths, t)
+    if chain.local and np.isfinite(margin):
+        reasons["(the next step's normaliser)"] = margin - sum(reasons.values())
+    return Explanation(
+        label=labels[path[t]],
+        probability=float(marginals[t, path[t]]),
+        rival=labels[paths[1, t]],
+        rival_probability=float(marginals[t, paths[1, t]]),
+        margin=margin,
+        reasons=sorted(filter(lambda x: x[1], reasons.items()), key=lambda x: -abs(x[1])),
+    )
+
+
+def _reasons(chain: Chain, batch: Batch, paths: np.ndarray, t: int) -> dict[str, float]:
+    """What each term of the score gives the first path over the second. They differ only at t."""
+    weights, labels, length = chain.weights, chain.labels, paths.shape[1]
+    rows = presence(batch.rows) if chain.binary else batch.rows
+    reasons: dict[str, float] = {}
+
+    def add(name: str, scores: np.ndarray) -> None:
+        reasons[name] = reasons.get(name, 0.0) + float(scores[0]) - float(scores[1])
+
+    add("(bias)", weights.bias[paths[:, t]])
+    if t == 0:
+        add("(first token)", weights.graph[FIRST][paths[:, t]])
+    if t == length - 1:
+        add("(last token)", weights.graph[LAST][paths[:, t]])
+    for token in range(t, min(t + 2, length)):
+        pairs = paths[:, token - 1], paths[:, token]
+        if token > 0:
+            side = f"after {labels[pairs[0][0]]}" if token == t else f"before {labels[pairs[1][0]]}"
+            add(f"({side})", weights.transitions()[pairs])
+        own = rows.between(token, token + 1)
+        for attribute, value in zip(own.attributes.tolist(), own.explicit_values(), strict=True):
+            name, row = chain.features.name(attribute), value * weights.row(attribute)
+            if row.ndim == 1:
+                add(name, row[paths[:, token]])
+            elif token > 0:
+                add(name, row[pairs])
+    return reasons
+
+
+def _number(label: Label, labels: list[Label], argument: str) -> int:
+    names = list(map(str, labels))  # A command line spells numbers out.
+    if str(label) not in names:
+        raise ParameterError(f"{argument} is {label!r:.40}, which is not among the model's labels")
+    return names.index(str(label))

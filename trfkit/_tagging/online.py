@@ -1,0 +1,169 @@
+"""The trainers that step after each sequence. Their rules are in src_c/chain/online.c."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trfkit._errors import InputError, ParameterError
+from trfkit._native.chain import online_epoch
+from trfkit._tagging.chain import Chain
+from trfkit._tagging.data import Data
+from trfkit._tagging.history import Outcome, Watcher
+from trfkit._tagging.objective import ChainLoss, examples
+from trfkit._tagging.training import BY_MARGIN, UNPENALIZED, Settings
+
+_EPOCHS = {"sgd": 100, "max-margin": 100, "perceptron": 30, "pa": 30, "arow": 30}
+_TOLERANCE = 1e-3
+_CALIBRATION_SEQUENCES = 1000
+_CALIBRATION_STEPS = 40
+
+
+@dataclass
+class OnlineState:
+    """What a trainer carries from one pass to the next."""
+
+    algorithm: str
+    weights: np.ndarray
+    variances: np.ndarray | None
+    totals: np.ndarray | None  # The sum of the weights after each of `averaged` steps.
+    averaged: float = 0.0
+    steps: int = 0
+    rate: float | None = None
+
+    @classmethod
+    def start(cls, weights: np.ndarray, settings: Settings, steps: int = 0) -> "OnlineState":
+        options, variances = settings.options, None
+        if "variance" in options:
+            variances = np.full(len(weights), options["variance"], np.float32)
+        totals = np.zeros(len(weights)) if options.get("averaging") else None
+        return cls(settings.algorithm, weights.copy(), variances, totals, steps=steps)
+
+    def moved(
+        self, move: Callable[[np.ndarray, float], np.ndarray], variance: float
+    ) -> "OnlineState":
+        """A copy for a larger layout. `move` takes an array and the value for new places."""
+        return replace(
+            self,
+            weights=move(self.weights, 0),
+            variances=None if self.variances is None else move(self.variances, variance),
+            totals=None if self.totals is None else move(self.totals, 0),
+        )
+
+    def result(self) -> np.ndarray:
+        if self.totals is None or not self.averaged:
+            return self.weights
+        return self.totals / self.averaged
+
+
+class OnlineTrainer:
+    def __init__(self, chain: Chain, data: Data, margins: np.ndarray, settings: Settings) -> None:
+        if settings.algorithm in BY_MARGIN and not data.is_complete:
+            raise ParameterError(
+                f"{settings.algorithm} cannot train with missing labels; use lbfgs or sgd"
+            )
+        self._chain, self._data, self._margins, self._settings = chain, data, margins, settings
+        self._examples = examples(data, chain.weights, margins, local=chain.local, dense_rows=False)
+        self._numbers = data.sequence_numbers()
+
+    def train(
+        self, state: OnlineState, watcher: Watcher, *, once: bool
+    ) -> tuple[np.ndarray, Outcome]:
+        """Pass over the data until done; or `once`, as one more part of a longer stream."""
+        settings, began = self._settings, time.perf_counter()
+        random = np.random.default_rng([settings.seed, state.steps])
+        # Each sequence bears an equal share of the penalty.
+        decay = 2 * settings.l2 / (len(self._numbers) + (state.steps if once else 0))
+        if state.rate is None:
+            state.rate = settings.options.get("rate", 1.0) or self._calibrate(state, decay, random)
+        limit = 1 if once else settings.max_iterations or _EPOCHS[settings.algorithm]
+        for epoch in itertools.count(1):
+            if settings.algorithm == "max-margin" and state.totals is not None:
+                # Later passes are nearer the optimum, so pass k counts k times in the average.
+                fading = state.steps / (state.steps + len(self._numbers))
+                state.totals *= fading
+                state.averaged *= fading
+            loss = self._epoch(state, random.permutation(self._numbers), decay)
+            values, squares = state.result(), _squares(state.weights)
+            if not math.isfinite(loss + squares):
+                raise InputError("the weights overflow; scale the feature values or the rate down")
+            stopped = watcher.record(
+                values,
+                objective=loss + settings.l2 * squares,
+                loss=loss,
+                weight_norm=math.sqrt(_squares(values)),
+                active=int(np.count_nonzero(values)),
+                seconds=time.perf_counter() - began,
+            )
+            reason = "stopped" if stopped else self._reason(watcher.history)
+            if reason or epoch >= limit:
+                break
+        objective = watcher.history[-1]["objective"]
+        values, outcome = watcher.finish(values, objective, reason or "max_iterations")
+        if settings.algorithm == "sgd":  # A pass's own figure mixes the weights of all its steps.
+            outcome = replace(outcome, objective=self._exact_objective(values))
+        return values, replace(outcome, steps=state.steps)
+
+    def _epoch(self, state: OnlineState, order: np.ndarray, decay: float) -> float:
+        options = self._settings.options
+        loss = online_epoch(
+            self._examples,
+            order,
+            state.algorithm,
+            state.weights,
+            state.variances,
+            state.totals,
+            steps=state.steps,
+            rate=state.rate or 1.0,
+            decay=decay,
+            c=options.get("c", 1 / options.get("gamma", 1.0)),
+            variant=options.get("variant", 0),
+            error_sensitive=options.get("error_sensitive", False),
+        )
+        state.steps += len(order)
+        state.averaged += len(order)
+        return loss
+
+    def _calibrate(self, state: OnlineState, decay: float, random: np.random.Generator) -> float:
+        """The first rate: halved or doubled for as long as a pass over a sample loses less."""
+        sample = random.permutation(self._numbers)[:_CALIBRATION_SEQUENCES]
+
+        def loss_at(rate: float) -> float:
+            trial = replace(state, weights=state.weights.copy(), totals=None, rate=rate)
+            loss = self._epoch(trial, sample, decay)
+            loss += decay / 2 * len(sample) * _squares(trial.weights)
+            return loss if math.isfinite(loss) else math.inf
+
+        rows = self._data.rows
+        rate = len(self._data.gold) / max(_squares(rows.explicit_values()), len(self._data.gold))
+        lowest = loss_at(rate)
+        for factor in 2.0, 0.5:
+            for _ in range(_CALIBRATION_STEPS):
+                if (loss := loss_at(rate * factor)) >= lowest:
+                    break
+                rate, lowest = rate * factor, loss
+        return rate
+
+    def _reason(self, history: list[dict[str, float]]) -> str | None:
+        settings, latest = self._settings, history[-1]["objective"]
+        if settings.algorithm in UNPENALIZED:
+            return "converged" if latest <= (settings.tolerance or 0) * len(self._numbers) else None
+        tolerance = _TOLERANCE if settings.tolerance is None else settings.tolerance
+        objectives, period = [line["objective"] for line in history], settings.options["period"]
+        fall = min(objectives[:-period], default=math.inf) - min(objectives[-period:])
+        return "plateau" if fall < tolerance * abs(latest) else None
+
+    def _exact_objective(self, values: np.ndarray) -> float:
+        chain, threads = self._chain, self._settings.threads
+        loss = ChainLoss(
+            self._data, chain.weights, self._margins, local=chain.local, threads=threads
+        )
+        point = values.astype(np.float64)
+        return loss.evaluate(point, np.empty_like(point)) + self._settings.l2 * _squares(point)
+
+
+def _squares(values: np.ndarray) -> float:
+    return float(np.square(values, dtype=np.float64).sum())

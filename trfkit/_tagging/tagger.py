@@ -1,0 +1,239 @@
+"""What CRF, MEMM and HMM share: everything but training."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from trfkit import _checks
+from trfkit._errors import InputError, ParameterError
+from trfkit._estimator import Estimator, State
+from trfkit._io.text import Source, split_tokens
+from trfkit._metrics.evaluation import Evaluation, Tally
+from trfkit._parallel import thread_count
+from trfkit._tagging import inspection
+from trfkit._tagging.batches import Batch, Sequences
+from trfkit._tagging.chain import Chain
+from trfkit._tagging.decoding import MAX_NBEST, Decoder, Prediction
+from trfkit._tagging.features import segments, templates_of
+from trfkit._tagging.files import TaggedFile, open_input
+from trfkit._tagging.graph import allowed_graph, listed_pairs
+from trfkit._tagging.history import Outcome
+from trfkit._tagging.labels import Label, LabelCoder
+from trfkit._tagging.writing import tagged_text
+
+Result = TypeVar("Result")
+
+
+class Tagger(Estimator):
+    """A model that gives each token of a sequence a label.
+
+    `X` is a `TaggedFile`, or any iterable of sequences. A token is a word, a tuple of columns, a
+    dict or list of features, or a row of a dense or sparse matrix.
+
+    The `predict` methods can be told what is known beforehand, and probabilities are then
+    conditional on it:
+
+    pinned: like `y`, with None where the label is free and a set where there is a choice. For a
+        file, True pins its own labels.
+    allowed_transitions: "bio", "bioes" or (label, next label) pairs, with None for either end.
+    """
+
+    _local: ClassVar[bool] = False
+    _chain: Chain
+    _outcome: Outcome
+    allowed_transitions: Any
+    threads: int | None
+
+    def predict(
+        self, X: Any, *, pinned: Any = None, allowed_transitions: Any = None
+    ) -> list[list[Label]]:
+        """Each sequence's likeliest labels."""
+        return self._each_sequence(Decoder.labels, X, pinned, allowed_transitions)
+
+    def predict_marginals(
+        self, X: Any, *, pinned: Any = None, allowed_transitions: Any = None
+    ) -> list[np.ndarray]:
+        """For each sequence, the probabilities as (tokens, `classes_`)."""
+        return self._each_sequence(Decoder.marginals, X, pinned, allowed_transitions)
+
+    def predict_nbest(
+        self, X: Any, n: int, *, pinned: Any = None, allowed_transitions: Any = None
+    ) -> list[list[tuple[list[Label], float]]]:
+        """For each sequence, up to `n` (labels, probability) pairs, the likeliest first."""
+        work = partial(Decoder.nbest, count=_checks.integer("n", n, 1, MAX_NBEST))
+        return self._each_sequence(work, X, pinned, allowed_transitions)
+
+    def predict_confidence(
+        self, X: Any, *, pinned: Any = None, allowed_transitions: Any = None
+    ) -> list[Prediction]:
+        """The likeliest labels, with the probability of each token, span and sequence."""
+        return self._each_sequence(Decoder.predictions, X, pinned, allowed_transitions)
+
+    def log_probability(self, X: Any, y: Any = None) -> np.ndarray:
+        """ln p(y | x) for each sequence. Missing labels are summed over."""
+
+        def work(decoder: Decoder, batch: Batch) -> np.ndarray:
+            return np.minimum(decoder.log_z(batch) - Decoder(decoder.chain).log_z(batch), 0)
+
+        return np.array(self._each_sequence(work, X, True if y is None else y, None, "y"))
+
+    def segment(self, texts: Iterable[str]) -> list[list[str]]:
+        """Each text's words, by a model trained with a template for segmentation."""
+        if not segments(self._fitted.features):
+            raise ParameterError('segment needs a model trained with template="segment"')
+
+        def work(decoder: Decoder, batch: Batch) -> list[list[str]]:
+            text = tagged_text(decoder, batch, confidence=False, nbest=None).decode()
+            return list(map(split_tokens, text.split("\n")[:-1]))
+
+        return self._each_sequence(work, texts, None, None)
+
+    def tag_file(
+        self,
+        file: TaggedFile | Source,
+        *,
+        confidence: bool = False,
+        nbest: int | None = None,
+        pinned: bool = False,
+        allowed_transitions: Any = None,
+    ) -> Iterator[bytes]:
+        """What `trfkit tagger tag` prints, as UTF-8, a block at a time."""
+        if nbest is not None:
+            _checks.integer("nbest", nbest, 1, MAX_NBEST)
+        if segments(self._fitted.features) and (confidence or nbest or pinned):
+            raise ParameterError("a segmenter prints only words; use predict_confidence in Python")
+        work = partial(tagged_text, confidence=confidence, nbest=nbest)
+        file = file if isinstance(file, TaggedFile) else TaggedFile(file)
+        return self._each_batch(work, file, True if pinned else None, allowed_transitions)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The fraction of tokens that get the right label."""
+        return self.evaluate(X, y).accuracy
+
+    def evaluate(
+        self, X: Any, y: Any = None, *, strict: bool = False, allowed_transitions: Any = None
+    ) -> Evaluation:
+        """Scores by token, label and span. Spans are read as conlleval does, unless `strict`."""
+        chain, source = self._fitted, open_input(X, y)
+        decoder, coder = self._decoder(allowed_transitions), LabelCoder(chain.labels)
+        tally = Tally(coder.labels, strict=strict)
+
+        def work(batch: Batch) -> tuple[Any, np.ndarray, np.ndarray]:
+            return batch.gold, decoder.viterbi(batch), batch.starts
+
+        for answers in chain.map_batches(work, source, coder, thread_count(self.threads)):
+            tally.add(*answers)
+        if not (result := tally.result(chain.labels)).tokens:
+            raise InputError(f"{source.name} has no labelled token to score; give the right labels")
+        return result
+
+    def strongest_weights(
+        self, n: int | None = 20, *, label: Label | None = None
+    ) -> list[inspection.Weight]:
+        """The `n` weights of largest size, or all for None: (attribute, previous, label, weight)."""
+        count = None if n is None else _checks.integer("n", n, 1)
+        return inspection.named_weights(self._fitted, count, label)
+
+    def explain(
+        self, sequence: Any, position: int, *, rival: Label | None = None
+    ) -> inspection.Explanation:
+        """Why one token got its label and not `rival`, by default the next likeliest."""
+        [job] = Sequences([sequence]).jobs(self._fitted.features, None, grow=False)
+        return inspection.explain(self._chain, job(), position, rival)
+
+    @property
+    def classes_(self) -> list[Label]:
+        """The labels, in the order in which training met them."""
+        return list(self._fitted.labels)
+
+    @property
+    def transitions_(self) -> np.ndarray:
+        """The score of each label (row) being followed by each (column); -inf if not allowed."""
+        return self._fitted.weights.transitions()
+
+    @property
+    def history_(self) -> list[dict[str, float]]:
+        """The figures of each iteration of the latest training."""
+        return self._trained.history
+
+    @property
+    def stop_reason_(self) -> str | None:
+        """One of converged, plateau, precision, early_stopping, max_iterations and counted."""
+        return self._trained.reason
+
+    @property
+    def objective_(self) -> float | None:
+        return self._trained.objective
+
+    @property
+    def n_iter_(self) -> int:
+        return self._trained.iterations
+
+    @property
+    def _fitted(self) -> Chain:
+        self._require_fitted()
+        return self._chain
+
+    @property
+    def _trained(self) -> Outcome:
+        self._require_fitted()
+        return self._outcome
+
+    def _decoder(self, allowed_transitions: Any, pins: LabelCoder | None = None) -> Decoder:
+        chain = self._fitted
+        if allowed_transitions is None:
+            return Decoder(chain, None, pins)
+        return Decoder(chain, allowed_graph(allowed_transitions, chain.labels), pins)
+
+    def _each_batch(
+        self,
+        work: Callable[[Decoder, Batch], Result],
+        X: Any,
+        pinned: Any,
+        allowed_transitions: Any,
+        name: str = "pinned",
+    ) -> Iterator[Result]:
+        chain, source = self._fitted, open_input(X, None if pinned is True else pinned, name)
+        if pinned is True and isinstance(source, Sequences) and not segments(chain.features):
+            raise ParameterError(f"{name} must hold a list of labels for each sequence")
+        pins = None if pinned is None else LabelCoder(chain.labels, grow=False)
+        decoder = self._decoder(allowed_transitions, pins)
+        threads = thread_count(self.threads) if pins is None else 1
+        return chain.map_batches(partial(work, decoder), source, pins, threads)
+
+    def _each_sequence(self, work: Callable[[Decoder, Batch], Any], *arguments: Any) -> list[Any]:
+        return list(itertools.chain.from_iterable(self._each_batch(work, *arguments)))
+
+    def _is_fitted(self) -> bool:
+        return hasattr(self, "_chain")
+
+    def _saved_params(self) -> dict[str, Any]:
+        params = super()._saved_params()
+        if not isinstance(self.allowed_transitions, str | None):
+            params["allowed_transitions"] = listed_pairs(self.allowed_transitions)
+        return params
+
+    def _state(self) -> State:
+        meta, arrays = self._chain.state()
+        return meta | {"training": self._outcome.state()}, arrays
+
+    def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        self._outcome = Outcome(**meta["training"])
+        self._chain = Chain.restore(meta, arrays, self._local)
+
+    def _describe(self) -> dict[str, Any]:
+        chain, outcome = self._fitted, self._outcome
+        templates = templates_of(chain.features)
+        return {
+            "labels": len(chain.labels),
+            "templates": None if templates is None else len(templates),
+            "attributes": chain.weights.attributes,
+            "features": outcome.features,
+            "active_features": int(np.count_nonzero(chain.weights.values)),
+            "objective": outcome.objective,
+            "iterations": outcome.iterations,
+            "stop_reason": outcome.reason,
+        }

@@ -51,6 +51,8 @@ class TaggedFile:
 
 
 def open_input(X: Any, y: Any = None, labels_name: str = "y") -> Input:
+    if hasattr(X, "jobs") and hasattr(X, "new_features"):
+        return X
     if not isinstance(X, TaggedFile | os.PathLike):
         return Sequences(X, y, labels_name)
     if y is not None:

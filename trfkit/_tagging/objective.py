@@ -98,7 +98,7 @@ class ChainLoss:
 
     @cached_property
     def _classes(self) -> list[tuple[float, np.ndarray, np.ndarray]]:
-        """Sequences of like totals: their largest total, their numbers and their observed counts."""
+        """Sequences of like totals: the largest total, their numbers and their observed counts."""
         ranks = np.floor(np.log(self._totals) / np.log(_BOUND_RATIO))
         members = [ranks == rank for rank in np.unique(ranks)]
         return [

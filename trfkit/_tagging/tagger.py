@@ -133,7 +133,7 @@ class Tagger(Estimator):
     def strongest_weights(
         self, n: int | None = 20, *, label: Label | None = None
     ) -> list[inspection.Weight]:
-        """The `n` weights of largest size, or all for None: (attribute, previous, label, weight)."""
+        """The `n` weights of largest size (None for all): (attribute, previous, label, weight)."""
         count = None if n is None else _checks.integer("n", n, 1)
         return inspection.named_weights(self._fitted, count, label)
 

@@ -139,7 +139,7 @@ class Templates:
 
 
 def _for_each_column(line: str, label: int) -> Iterator[str]:
-    """A line whose macros name the column `*` stands for each one between the word and the label."""
+    """A line whose macros name the column `*` stands for each between the word and the label."""
     starred = re.compile(r"(%\w+\[[^,\]]*, *)\*")
     if not starred.search(line):
         yield line

@@ -131,6 +131,15 @@ static inline void trf_weigh_words(const trf_field *field, trf_path *path, int32
     }
 }
 
+/* s(w | h) for the symbol at `at`. */
+static inline float trf_potential(const trf_field *field, const int32_t *at, int depth) {
+    size_t features[3 * TRF_MAX_TAPS];
+    float sum = trf_pairs(&field->layout, at, depth);
+    for (int k = trf_find_features(field, at, depth, features); k--;)
+        sum += field->weights[features[k]];
+    return sum;
+}
+
 /* Move to the position `at`, whose own symbol is not read. */
 static inline void trf_step_to(trf_step *step, const trf_field *field, const int32_t *at,
                                int depth) {

@@ -10,6 +10,10 @@
 TRF_SIMD_DECLARE(void, trf_features_list, const trf_field *field, const int32_t *stream,
                  size_t count, int32_t *features, int64_t *ends);
 
+/* s(w | h) for each of stream[1 .. count]. It is slower than the scorer, but needs no table. */
+TRF_SIMD_DECLARE(void, trf_features_add, const trf_field *field, const int32_t *stream,
+                 size_t count, float *potentials);
+
 /* weights += gain · scales · (means - penalty · weights) */
 TRF_SIMD_DECLARE(void, trf_features_pull, float *weights, const float *scales, const float *means,
                  size_t count, float gain, float penalty);

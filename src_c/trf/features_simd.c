@@ -1,5 +1,7 @@
 #include "trf/features.h"
 
+#include "trf/conditional.h"
+
 void TRF_SIMD(trf_features_list)(const trf_field *field, const int32_t *stream, size_t count,
                                  int32_t *features, int64_t *ends) {
     size_t found[3 * TRF_MAX_TAPS];
@@ -10,6 +12,12 @@ void TRF_SIMD(trf_features_list)(const trf_field *field, const int32_t *stream, 
         for (int k = 0; k < size; k++) features[listed++] = (int32_t)found[k];
         ends[t] = listed;
     }
+}
+
+void TRF_SIMD(trf_features_add)(const trf_field *field, const int32_t *stream, size_t count,
+                                float *potentials) {
+    for (size_t t = 1; t <= count; t++)
+        *potentials++ = trf_potential(field, stream + t, trf_depth(&field->layout, stream + t));
 }
 
 void TRF_SIMD(trf_features_pull)(float *restrict weights, const float *restrict scales,

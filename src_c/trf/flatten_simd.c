@@ -15,18 +15,21 @@ static const int32_t *target_of(const trf_layout *layout, const int32_t *windows
 }
 
 trf_status TRF_SIMD(trf_local_norms)(const trf_field *field, const int32_t *windows, size_t count,
-                                     float *log_norms) {
+                                     float *log_norms, float *log_q) {
     trf_step step;
     TRF_TRY(trf_step_open(&step, &field->layout));
     for (size_t i = 0; i < count; i++) {
         const int32_t *at = target_of(&field->layout, windows, i);
+        const int32_t class = field->layout.class_of[*at];
         trf_step_to(&step, field, at, trf_depth(&field->layout, at));
         trf_score_classes(&step, field);
         trf_softmax(&step.classes, 1);
-        trf_score_words(&step, field, field->layout.class_of[*at]);
+        trf_score_words(&step, field, class);
         trf_softmax(&step.words, 1);
         log_norms[2 * i] = step.classes.log_sum;
         log_norms[2 * i + 1] = step.words.log_sum;
+        log_q[i] = step.classes.scores[class] - step.classes.log_sum +
+                   step.words.scores[*at - field->layout.class_starts[class]] - step.words.log_sum;
     }
     trf_step_close(&step);
     return TRF_OK;

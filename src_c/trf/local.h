@@ -26,9 +26,9 @@ typedef struct {
 TRF_SIMD_DECLARE(trf_status, trf_local_fit, const trf_field *field, trf_fitting *fitting,
                  const int32_t *stream, size_t count);
 
-/* ln z(h) and ln z(h, c) for each window, into log_norms[count][2]. */
+/* For each window, ln z(h) and ln z(h, c) into log_norms[count][2], and ln q(w | h) into log_q. */
 TRF_SIMD_DECLARE(trf_status, trf_local_norms, const trf_field *field, const int32_t *windows,
-                 size_t count, float *log_norms);
+                 size_t count, float *log_norms, float *log_q);
 
 /* s(w | h) for every w after each window's history, into potentials[count][words]. */
 TRF_SIMD_DECLARE(trf_status, trf_local_potentials, const trf_field *field, const int32_t *windows,

@@ -23,14 +23,9 @@ static int accept(walker *w, double log_ratio) {
 
 /* Σ s(w | h) from position `first` through the sentence's end. */
 static double potential_from(const walker *w, int first) {
-    const trf_field *field = w->site.field;
-    size_t features[3 * TRF_MAX_TAPS];
     double sum = 0;
-    for (int t = first; t <= w->length + 1; t++) {
-        int count = trf_find_features(field, w->sentence + t, t, features);
-        while (count--) sum += field->weights[features[count]];
-        sum += trf_pairs(&field->layout, w->sentence + t, t);
-    }
+    for (int t = first; t <= w->length + 1; t++)
+        sum += trf_potential(w->site.field, w->sentence + t, t);
     return sum;
 }
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
-from trfkit._native.core cimport TRF_INVALID, check, simd_level, trf_simd, trf_status
+from trfkit._native.arrays cimport address as start_of, require
+from trfkit._native.core cimport check, simd_level, trf_simd, trf_status
 from trfkit._native.trf_c cimport *
 
 MAX_SLOTS, MAX_TAPS, MAX_REACH, MAX_RANK = TRF_MAX_SLOTS, TRF_MAX_TAPS, TRF_MAX_REACH, TRF_MAX_RANK
@@ -16,14 +17,10 @@ BUCKET_SIZE, SPILL_BUCKETS, HOLE = TRF_BUCKET_SIZE, TRF_SPILL_BUCKETS, TRF_HOLE
 MULTIPLIERS = np.array([trf_term(place, 0) for place in range(TRF_TERMS)], np.uint64)
 
 
-cdef int require(bint condition) except -1:
-    return 0 if condition else check(TRF_INVALID)
-
-
 cdef void *address(array, dtype, shape=None) except? NULL:
     """Where an array's data is. Kernels write only to arrays that training made."""
-    require(array.dtype == dtype and array.flags.c_contiguous and shape in (None, array.shape))
-    return <void *><size_t>array.ctypes.data
+    require(array is not None and shape in (None, array.shape))
+    return start_of(array, dtype)
 
 
 cdef float *floats(array, shape=None) except? NULL:
@@ -178,6 +175,15 @@ cdef class Field:
             trf_features_list(level, &self.c, &stream[0], count, out, &ends[0] + 1)
         return features[: offsets[count]], offsets
 
+    def potentials(self, const int32_t[::1] stream):
+        cdef size_t count = self.layout.positions(stream)
+        potentials = np.empty(count, np.float32)
+        cdef float *out = floats(potentials)
+        cdef trf_simd level = simd_level()
+        with nogil:
+            trf_features_add(level, &self.c, &stream[0], count, out)
+        return potentials
+
     def fit(self, const int32_t[::1] stream, *, fit_classes, fit_words, rate, decays, squares,
             vector_rate, vector_decay, dropout, vector_squares, seed):
         cdef trf_layout *layout = &self.c.layout
@@ -200,14 +206,15 @@ cdef class Field:
 
     def log_norms(self, const int32_t[:, ::1] windows):
         cdef size_t count = self.count_windows(windows)
-        log_norms = np.empty((count, 2), np.float32)
-        cdef float *out = floats(log_norms)
+        log_norms, log_q = np.empty((count, 2), np.float32), np.empty(count, np.float32)
+        cdef float *norms = floats(log_norms)
+        cdef float *out = floats(log_q)
         cdef trf_simd level = simd_level()
         cdef trf_status status
         with nogil:
-            status = trf_local_norms(level, &self.c, &windows[0, 0], count, out)
+            status = trf_local_norms(level, &self.c, &windows[0, 0], count, norms, out)
         check(status)
-        return log_norms
+        return log_norms, log_q
 
     def next_potentials(self, const int32_t[:, ::1] windows):
         cdef size_t count = self.count_windows(windows)

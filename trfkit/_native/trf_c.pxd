@@ -78,7 +78,8 @@ cdef extern from "trf/local.h" nogil:
         float noise, least_variance, vector_rate
         double squares[2]
     trf_status trf_local_fit(trf_simd, const trf_field *, trf_fitting *, const int32_t *, size_t)
-    trf_status trf_local_norms(trf_simd, const trf_field *, const int32_t *, size_t, float *)
+    trf_status trf_local_norms(
+        trf_simd, const trf_field *, const int32_t *, size_t, float *, float *)
     trf_status trf_local_potentials(trf_simd, const trf_field *, const int32_t *, size_t, float *)
     void trf_local_flatten(
         trf_simd, const trf_field *, trf_flattening *, const int32_t *, const float *, size_t)
@@ -131,8 +132,10 @@ cdef extern from "trf/mixture.h" nogil:
 cdef extern from "trf/features.h" nogil:
     """
     #define trf_features_list(level, ...) TRF_SIMD_PICK(level, trf_features_list)(__VA_ARGS__)
+    #define trf_features_add(level, ...) TRF_SIMD_PICK(level, trf_features_add)(__VA_ARGS__)
     #define trf_features_pull(level, ...) TRF_SIMD_PICK(level, trf_features_pull)(__VA_ARGS__)
     """
     void trf_features_list(
         trf_simd, const trf_field *, const int32_t *, size_t, int32_t *, int64_t *)
+    void trf_features_add(trf_simd, const trf_field *, const int32_t *, size_t, float *)
     void trf_features_pull(trf_simd, float *, const float *, const float *, size_t, float, float)

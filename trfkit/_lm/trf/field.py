@@ -100,7 +100,7 @@ class Field:
             )
         )
         counts = tuple(self.counts[self.span(number, level)] for level in LEVELS)
-        return Table(self.contexts(number), groups, words, counts)  # type: ignore[arg-type]
+        return Table(self.contexts(number), groups, words, counts)
 
     def keys(self, number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The key of each of a shape's features, level by level."""

@@ -18,7 +18,7 @@ class Table:
     contexts: np.ndarray  # [contexts, slots]
     groups: np.ndarray  # rising
     words: np.ndarray  # rising
-    counts: tuple[np.ndarray, np.ndarray, np.ndarray]
+    counts: tuple[np.ndarray, ...]  # Of the contexts, the groups and the words.
 
     def __len__(self) -> int:
         return sum(map(len, self.counts))
@@ -35,14 +35,21 @@ class Table:
 
     def filled(self, classes: int) -> "Table":
         """With the rows of much-used contexts made whole: faster, and able to say what is unlikely."""
-        sizes = np.bincount(self.groups >> 32, minlength=len(self.contexts))
-        dense = np.flatnonzero(sizes >= _DENSE_SHARE * classes)
-        whole = pair(dense[:, None], np.arange(classes)).ravel()
+        whole = pair(self._dense_rows(classes)[0][:, None], np.arange(classes)).ravel()
         places = np.searchsorted(self.groups, whole)
         new = self.groups[np.minimum(places, len(self.groups) - 1)] != whole
         groups = np.insert(self.groups, places[new], whole[new])
         counts = self.counts[0], np.insert(self.counts[1], places[new], 0), self.counts[2]
         return Table(self.contexts, groups, self.words, counts)
+
+    def gaps(self, classes: int) -> int:
+        """How many groups `filled` adds."""
+        return int((classes - self._dense_rows(classes)[1]).sum())
+
+    def _dense_rows(self, classes: int) -> tuple[np.ndarray, np.ndarray]:
+        sizes = np.bincount(self.groups >> 32)
+        rows = np.flatnonzero(sizes >= _DENSE_SHARE * classes)
+        return rows, sizes[rows]
 
 
 def pair(rows: np.ndarray, symbols: np.ndarray) -> np.ndarray:
@@ -64,6 +71,8 @@ def run_starts(rising: np.ndarray) -> np.ndarray:
 
 def count_table(layout: Layout, number: int, stream: np.ndarray, least_context: int = 1) -> Table:
     """The features of shape `number` that reach their cut-offs, in contexts seen often enough."""
+    if number == 0:
+        return _unigram_table(layout, stream)
     shape = layout.templates.shapes[number]
     contexts, events = _observe(layout, number, stream)
     events.sort()
@@ -80,7 +89,17 @@ def count_table(layout: Layout, number: int, stream: np.ndarray, least_context: 
     group_cutoff = min(filter(None, (shape.class_cutoff, shape.word_cutoff)), default=1)
     keep_groups = (group_counts >= group_cutoff) & common[groups >> 32]
     keep_words = (word_counts >= (shape.word_cutoff or np.inf)) & common[words >> 32]
-    return Table(contexts, groups, words, counts).select(keep_groups, keep_words)  # type: ignore[arg-type]
+    return Table(contexts, groups, words, counts).select(keep_groups, keep_words)
+
+
+def _unigram_table(layout: Layout, stream: np.ndarray) -> Table:
+    """Every class and word, seen or not: without a weight, an unseen word would pass for average."""
+    words = np.bincount(stream[1:], minlength=layout.end + 1)
+    classes = np.add.reduceat(words, layout.class_starts[:-1])
+    if not layout.templates.shapes[0].word_cutoff:
+        words = words[:0]
+    counts = tuple(level.astype(np.float32) for level in (classes.sum(keepdims=True), classes, words))
+    return Table(np.zeros((1, 0), np.int32), np.arange(len(classes)), np.arange(len(words)), counts)
 
 
 def _observe(layout: Layout, number: int, stream: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,63 @@
+"""π, the distribution of sentence lengths."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+MAX_LONGEST = 512
+_ALWAYS_NORMALIZED = 100
+_NORMALIZED_SHARE = 0.999
+
+
+@dataclass(frozen=True, eq=False)
+class Lengths:
+    """The training text's lengths, smoothed toward a geometric distribution with their mean.
+
+    That gives every length some mass. Those past `longest` share a geometric tail.
+    """
+
+    counts: np.ndarray  # Of each length from 0 to `longest`, then of all the longer ones.
+    mean: float
+
+    @classmethod
+    def count(cls, lengths: np.ndarray, at_least: int = 2) -> "Lengths":
+        """A few very long sentences do not make `longest`, and the normaliser's cost, follow them."""
+        usual = max(_ALWAYS_NORMALIZED, math.ceil(np.quantile(lengths, _NORMALIZED_SHARE)))
+        longest = max(at_least, min(int(lengths.max()), usual, MAX_LONGEST))
+        counts = np.bincount(np.minimum(lengths, longest + 1), minlength=longest + 2)
+        return cls(counts, float(lengths.mean()))
+
+    @property
+    def longest(self) -> int:
+        """The last length that is normalised."""
+        return len(self.counts) - 2
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """π_l for each l up to `longest`, then the tail's total."""
+        geometric = self._ratio ** np.arange(len(self.counts))
+        geometric[:-1] *= 1 - self._ratio
+        smoothed = self.counts + math.sqrt(self.counts.sum()) * geometric
+        smoothed = np.maximum(smoothed, 1e-300)
+        return smoothed / smoothed.sum()
+
+    def log_shares(self, lengths: np.ndarray) -> np.ndarray:
+        """ln π_l for any lengths."""
+        past = lengths - (self.longest + 1)
+        tail = np.where(past < 0, 0, math.log1p(-self._ratio) + past * math.log(self._ratio))
+        return np.log(self.shares[np.minimum(lengths, self.longest + 1)]) + tail
+
+    def sampling_shares(self) -> np.ndarray:
+        """π⁰, which makes chains visit every length from 1 to `longest`: see `joint`."""
+        shares = self.shares[:-1].copy()
+        peak = int(shares.argmax())
+        shares[:peak] = shares[peak]
+        shares = np.maximum(shares, 0.01 * shares[peak])
+        shares[0] = 0
+        return shares / shares.sum()
+
+    @property
+    def _ratio(self) -> float:
+        return self.mean / (self.mean + 1)

@@ -1,0 +1,123 @@
+"""The local start: fit q(word | history) by conditional likelihood. See src_c/trf/local.h."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from trfkit import _parallel
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.trf.field import CONTEXTS, GROUPS, Field
+from trfkit._lm.trf.stages import Metrics, Run, blocks
+from trfkit._lm.trf.templates import Shape
+
+RATES = (0.3, 0.3, 0.2, 0.1, 0.05)
+VECTOR_PASSES = 3
+VECTOR_RATE, VECTOR_DECAY, DROPOUT = 0.1, 0.0, 0.1
+_FIRST_SQUARE = 0.1
+_PIECE_TOKENS = 1 << 19  # Between two of these, Ctrl-C is heard.
+
+
+class LocalFit:
+    """Passes of AdaGrad at falling rates. One that does not help the held-out text is the last.
+
+    Vectors first have some passes alone, since the sparse features learn the text faster than
+    they do and would leave them nothing to explain.
+    """
+
+    name = "local start"
+
+    def __init__(self, run: Run, text: Corpus, valid: Corpus | None, fresh: bool = True) -> None:
+        self._run, self._text, self._valid = run / self.name, text, valid
+        field, layout = run.field, run.field.layout
+        self._rates = list(RATES if fresh else RATES[-2:])
+        if fresh and layout.vectors is not None:
+            self._rates[:0] = [0.0] * VECTOR_PASSES
+        self.steps = len(self._rates)
+        self._decays = _decays(field)
+        vector_rows = 2 * (layout.end + 1 + layout.classes) + layout.templates.vector_reach
+        self.state = {
+            "squares": np.full(len(field), _FIRST_SQUARE, np.float32),
+            "vector_squares": np.full(vector_rows, _FIRST_SQUARE, np.float32),
+            "perplexities": np.full(2, np.inf),  # After the last two passes.
+        }
+
+    def run(self, done: int) -> Iterator[tuple[int, Metrics]]:
+        field, perplexities = self._run.field, self.state["perplexities"]
+        for step in range(done + 1, self.steps + 1):
+            rate = self._rates[step - 1]
+            if perplexities[1] > perplexities[0] and rate <= RATES[-2]:
+                return
+            metrics = {"train_perplexity": self._pass(self._run / step, rate)}
+            if self._valid is not None:
+                metrics["valid_perplexity"] = local_perplexity(field, self._valid, self._run.threads)
+                perplexities[:] = perplexities[1], metrics["valid_perplexity"]
+            yield step, metrics
+
+    def _pass(self, run: Run, rate: float) -> float:
+        field, before = run.field, run.field.proposal.copy()
+        shuffled = self._text.take(run.dice.generator().permutation(len(self._text)))
+        parts, loss = _parts(field, self._text, run.threads), 0.0
+        for number, piece in enumerate(blocks(shuffled, _PIECE_TOKENS)):
+            stream, [seed] = field.layout.stream(piece), (run.dice / number).seeds(1)
+
+            def fit(part: tuple[bool, np.ndarray], stream: np.ndarray = stream, seed: int = seed) -> float:
+                return field.native.fit(
+                    stream,
+                    fit_classes=part[0],
+                    fit_words=part[1],
+                    rate=rate,
+                    decays=self._decays,
+                    squares=self.state["squares"],
+                    vector_rate=VECTOR_RATE * (min(1, rate / RATES[0]) or 1),
+                    vector_decay=VECTOR_DECAY,
+                    dropout=DROPOUT,
+                    vector_squares=self.state["vector_squares"],
+                    seed=seed,
+                )
+
+            loss += sum(_parallel.run(fit, parts))
+        # A group's weight is its proposal plus a counterweight, which stays.
+        field.weights[field.first_group : field.first_word] += field.proposal - before
+        return math.exp(loss / self._text.tokens)
+
+
+def local_perplexity(field: Field, text: Corpus, threads: int) -> float:
+    """The perplexity of q, which needs no normaliser."""
+
+    def log_q(block: Corpus) -> float:
+        return float(field.native.log_norms(field.layout.windows(block))[1].sum(dtype=np.float64))
+
+    return math.exp(-sum(_parallel.stream(log_q, blocks(text, 1 << 13), threads)) / text.tokens)
+
+
+def _parts(field: Field, text: Corpus, threads: int) -> list[tuple[bool, np.ndarray]]:
+    """Work for each thread: whether it fits the classes, and which classes' words.
+
+    They share no weight, so the result does not depend on timing. Vectors are shared by all.
+    """
+    layout = field.layout
+    if threads == 1 or layout.vectors is not None:
+        return [(True, np.ones(layout.classes, bool))]
+    owners = np.arange(layout.classes) % min(threads - 1, 2)
+    return [(True, owners < 0), *((False, owners == owner) for owner in np.unique(owners))]
+
+
+def penalty(shape: Shape, level: int) -> float:
+    """The L2 penalty on the rows that one level of a shape owns."""
+    contiguous = "-" not in shape.placements[0]
+    if "c" not in shape.kinds:
+        return 0.5 if contiguous else 2.0
+    return 2.0 if contiguous and len(shape.kinds) == 1 else 6.0
+
+
+POWER = [0.0, 0.0]
+
+
+def _decays(field: Field) -> np.ndarray:
+    decays = np.empty(field.first_word, np.float32)
+    for number, shape in enumerate(field.layout.templates.shapes):
+        for level in (CONTEXTS, GROUPS):
+            span = field.span(number, level)
+            decays[span] = penalty(shape, level) / np.maximum(field.counts[span], 1) ** (1 - POWER[level])
+    return decays

@@ -1,0 +1,79 @@
+"""Which classes and features a text gets, from its size and the memory that may be used."""
+
+import logging
+import math
+import os
+from collections.abc import Iterable
+
+import numpy as np
+
+from trfkit import _parallel
+from trfkit._errors import InputError
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.trf.layout import Layout
+from trfkit._lm.trf.tables import Table, count_table, group_of
+from trfkit._lm.trf.templates import Templates
+from trfkit._progress import Callback, report
+
+# Training's peak memory, as measured.
+_BASE_BYTES, _BYTES_A_TOKEN, _BYTES_A_FEATURE = 200 << 20, 80, 60
+_LARGE_TEXT = 3_000_000  # Past this many words, contexts seen once are not worth their memory.
+_SMALL_ALPHABET = 256
+
+logger = logging.getLogger(__name__)
+
+
+def default_classes(templates: Templates, words: int, tokens: int) -> int:
+    """About 2√V, at which picking a class and picking its word cost about the same."""
+    read = any(shape.class_cutoff or "c" in shape.kinds for shape in templates.shapes)
+    if not read and words <= _SMALL_ALPHABET:
+        return 1
+    return max(1, round(min(2 * math.sqrt(words), math.sqrt(tokens) / 4)))
+
+
+def feature_budget(text: Corpus, words: int, memory: int | None) -> int:
+    """How many features fit in `memory` bytes, or in most of this machine's."""
+    limit = memory or int(0.8 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    fixed = _BASE_BYTES + _BYTES_A_TOKEN * text.tokens
+    if (least := fixed + 4 * _BYTES_A_FEATURE * words) > limit:
+        raise InputError(
+            f"a TRF of this text needs at least {least / 2**30:.2f} GB of memory, and may use "
+            f"{limit / 2**30:.2f}; raise the limit, or train on less text"
+        )
+    return (limit - fixed) // _BYTES_A_FEATURE
+
+
+def select_tables(
+    layout: Layout, text: Corpus, budget: int, threads: int, callback: Callback | None
+) -> list[Table]:
+    """Count each shape's features, raising the cut-offs whenever they pass the budget."""
+    stream, numbers = layout.stream(text), range(len(layout.templates.shapes))
+    usual = least = 1 + (text.tokens > _LARGE_TEXT)
+    tables: list[Table] = []
+    counted = _parallel.stream(
+        lambda number: count_table(layout, number, stream, usual), numbers, min(threads, 2)
+    )
+    for table in counted:
+        tables.append(_common(layout, table, least) if tables and least > usual else table)
+        while len(tables) > 1 and _size(layout, tables) > max(budget, _size(layout, tables[:1])):
+            least += max(1, least // 3)
+            tables[1:] = (_common(layout, table, least) for table in tables[1:])
+        report(callback, "counting features", len(tables), len(numbers))
+    if least > usual:
+        logger.warning(
+            f"to fit in memory, contexts seen fewer than {least} times were left out; "
+            "a higher limit would give a better model"
+        )
+    return tables
+
+
+def _size(layout: Layout, tables: Iterable[Table]) -> int:
+    return sum(len(table) + table.gaps(layout.classes) for table in tables)
+
+
+def _common(layout: Layout, table: Table, least: int) -> Table:
+    """What is left when contexts need `least` occurrences, and what follows them half as many."""
+    contexts, groups, words = table.counts
+    kept = (contexts[table.groups >> 32] >= least) & (groups >= least // 2)
+    owners = np.searchsorted(table.groups, group_of(layout, table.words))
+    return table.select(kept, kept[owners] & (words >= least // 2))

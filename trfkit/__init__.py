@@ -13,6 +13,7 @@ if _typing.TYPE_CHECKING:
     from trfkit._lm.cluster import cluster_words
     from trfkit._lm.interpolated import InterpolatedLanguageModel
     from trfkit._lm.ngram.model import NgramLanguageModel
+    from trfkit._lm.trf.model import TRFLanguageModel
     from trfkit._load import load
     from trfkit._maxent.model import MaxEnt
     from trfkit._progress import Progress
@@ -35,6 +36,7 @@ __all__ = [
     "NotFittedError",
     "ParameterError",
     "Progress",
+    "TRFLanguageModel",
     "TaggedFile",
     "TrfkitError",
     "cluster_words",

@@ -56,7 +56,9 @@ def _alphabets(layout: Layout) -> list[np.ndarray]:
     read_as_words = [layout.templates.vector_reach]
     for _, placement in layout.taps:
         kinds = placement.replace("-", "")
-        read_as_words += [d for d, kind in zip(distances(placement), kinds, strict=True) if kind == "w"]
+        read_as_words += [
+            d for d, kind in zip(distances(placement), kinds, strict=True) if kind == "w"
+        ]
     return [
         np.arange(layout.end + 1) if distance <= max(read_as_words) else layout.class_starts[:-1]
         for distance in range(layout.templates.reach, 0, -1)

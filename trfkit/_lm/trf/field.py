@@ -16,6 +16,7 @@ from trfkit._native import trf as native
 CONTEXTS, GROUPS, WORDS = LEVELS = range(3)
 _CLASS_TERM, _WORD_TERM, _TABLE_TERM = native.MULTIPLIERS[native.MAX_SLOTS :]
 _TREE = ("table_starts", "symbols", "group_starts", "group_classes", "word_starts", "words")
+ARRAYS = (*_TREE, "weights", "counts", "proposal")
 _BUCKET_LOAD = 0.6
 
 
@@ -41,7 +42,9 @@ class Field:
             raise InputError("a TRF holds 2,147,483,647 features at most; raise the cut-offs")
         group_sizes = [np.bincount(t.groups >> 32, minlength=len(t.contexts)) for t in tables]
         word_sizes = (
-            np.bincount(np.searchsorted(t.groups, group_of(layout, t.words)), minlength=len(t.groups))
+            np.bincount(
+                np.searchsorted(t.groups, group_of(layout, t.words)), minlength=len(t.groups)
+            )
             for t in tables
         )
         group_classes = np.concatenate([t.groups.astype(np.uint16) for t in tables])
@@ -86,7 +89,9 @@ class Field:
         widths = np.array([len(shape.kinds) for shape in self.layout.templates.shapes])
         sizes = np.diff(self.table_starts).astype(np.int64)
         start = int(sizes[:table] @ widths[:table])
-        return self.symbols[start:][: sizes[table] * widths[table]].reshape(sizes[table], widths[table])
+        return self.symbols[start:][: sizes[table] * widths[table]].reshape(
+            sizes[table], widths[table]
+        )
 
     def table(self, number: int) -> Table:
         first, last = self.table_starts[number : number + 2]
@@ -123,17 +128,26 @@ class Field:
         features, offsets = self.native.list_features(self.layout.stream(corpus))
         return features, np.repeat(np.arange(len(corpus)), np.diff(offsets[corpus.token_offsets]))
 
-    def buckets(self) -> np.ndarray:
-        """The table that scoring reads: see src_c/trf/scorer.h."""
-        needed = self.weights != 0
-        # A feature is looked for only under its owner, so that must be there too.
-        for owners, owned, starts in (
+    def ownership(self) -> list[tuple[int, int, np.ndarray]]:
+        """For the groups and then the contexts: the first, the first that they own, and their rows."""
+        return [
             (self.first_group, self.first_word, self.word_starts),
             (0, self.first_group, self.group_starts),
-        ):
-            passed = np.zeros(starts[-1] + 1, np.int32)
-            np.cumsum(needed[owned:][: starts[-1]], out=passed[1:])
-            needed[owners:owned] |= np.diff(passed[starts]) > 0
+        ]
+
+    def stored_bytes(self) -> np.ndarray:
+        """What each feature takes of a file: see `arrays` and `buckets`."""
+        sizes = np.full(len(self), 6, np.float32)
+        sizes[self._scored()] += 8 / _BUCKET_LOAD
+        sizes[self.first_group : self.first_word] += 6 if self.proposal is None else 10
+        sizes[self.first_word :] += 4
+        for number, shape in enumerate(self.layout.templates.shapes):
+            sizes[self.span(number, CONTEXTS)] += 4 + 4 * len(shape.kinds)
+        return sizes
+
+    def buckets(self) -> np.ndarray:
+        """The table that scoring reads: see src_c/trf/scorer.h."""
+        needed = self._scored()
         size = int(np.count_nonzero(needed) / (_BUCKET_LOAD * native.BUCKET_SIZE)) + 1
         buckets = np.zeros((size + native.SPILL_BUCKETS, 2, native.BUCKET_SIZE), np.uint32)
         for span, keys in self.spans_and_keys():
@@ -163,10 +177,24 @@ class Field:
         field._check()
         return field
 
+    def _scored(self) -> np.ndarray:
+        needed = self.weights != 0
+        # A feature is looked for only under its owner, so that must be there too.
+        for owners, owned, starts in self.ownership():
+            passed = np.zeros(starts[-1] + 1, np.int32)
+            np.cumsum(needed[owned:][: starts[-1]], out=passed[1:])
+            needed[owners:owned] |= np.diff(passed[starts]) > 0
+        return needed
+
     def _check(self) -> None:
         layout = self.layout
         chain = self.table_starts, self.group_starts, self.word_starts
-        sizes = len(layout.templates.shapes), self.first_group, len(self.group_classes), len(self.words)
+        sizes = (
+            len(layout.templates.shapes),
+            self.first_group,
+            len(self.group_classes),
+            len(self.words),
+        )
         for starts, (owners, owned) in zip(chain, pairwise(sizes), strict=True):
             if starts.shape != (owners + 1,) or starts[0] or starts[-1] != owned:
                 raise ValueError("the levels of its features do not meet")

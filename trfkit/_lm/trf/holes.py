@@ -23,7 +23,9 @@ def index_holes(field: Field, listed: np.ndarray) -> native.Holes:
                 symbols = table.contexts[owners[level][chosen], slot]
                 classes = layout.class_of[symbols] if kind == "w" else np.zeros_like(symbols)
                 places = symbols - layout.class_starts[classes]
-                shifts = np.uint64(native.HOLE) + classes.astype(np.uint64) - symbols.astype(np.uint64)
+                shifts = (
+                    np.uint64(native.HOLE) + classes.astype(np.uint64) - symbols.astype(np.uint64)
+                )
                 known = len(index)
                 rows = index.add(keys[chosen] + shifts * native.MULTIPLIERS[slot]) - known
                 order = symbol(np.sort(pair(rows, np.arange(len(rows)))))

@@ -1,5 +1,6 @@
 """What a TRF looks at: word classes, shapes of context and vectors. See src_c/trf/layout.h."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.trf.templates import Templates
+from trfkit._lm.trf.templates import Templates, parse_templates
 from trfkit._native import trf as native
 
 _UNITS = 128
@@ -25,13 +26,14 @@ class Vectors(NamedTuple):
     heads: np.ndarray
 
     @classmethod
-    def start(cls, words: int, classes: int, rank: int, reach: int, seed: int) -> "Vectors":
+    def start(
+        cls, words: int, classes: int, rank: int, reach: int, rng: "np.random.Generator"
+    ) -> "Vectors":
         """Random where symmetry must be broken, and otherwise zero, so that they add nothing yet."""
-        rng, rows = np.random.default_rng(seed), (words + classes, rank)
+        rows = words + classes, rank
         inputs = rng.normal(0, 0.1, rows)
         inputs[:words] *= 0.1  # A rare word then stands for its class, not for noise.
-        gates = rng.normal(0, 1, (reach, rank)) / np.arange(1, reach + 1)[:, None]
-        gates = np.abs(gates)
+        gates = np.abs(rng.normal(0, 1, (reach, rank))) / np.arange(1, reach + 1)[:, None]
         hidden = rng.normal(0, rank**-0.5, (rank + 1, _UNITS))
         heads = np.zeros((classes + 1, _UNITS))
         arrays = inputs, np.zeros(rows), gates, np.zeros(rows), hidden, heads
@@ -74,6 +76,23 @@ class Layout:
             row[4:][: len(slots)] = slots
             row[4 + native.MAX_SLOTS :][: len(slots)] = [kind == "w" for kind in shape.kinds]
         return native.Layout(self.class_starts, rows, self.templates.reach, self.vectors)
+
+    def vector_arrays(self) -> dict[str, np.ndarray]:
+        named = {} if self.vectors is None else self.vectors._asdict()
+        return {f"vector_{name}": array for name, array in named.items()}
+
+    @classmethod
+    def restore(cls, lines: list[str], words: int, arrays: Mapping[str, np.ndarray]) -> "Layout":
+        """From a saved model. A ValueError says that the kernels could not trust it."""
+        templates, starts = parse_templates(lines, "its features"), arrays["class_starts"]
+        if starts[0] or starts[-2:].tolist() != [words, words + 1] or np.diff(starts).min() < 1:
+            raise ValueError("its classes do not divide its words")
+        vectors = None
+        if templates.rank:
+            vectors = Vectors(*(arrays[f"vector_{name}"] for name in Vectors._fields))
+        layout = cls(templates, starts, vectors)
+        layout.native  # noqa: B018 (Binding checks every shape.)
+        return layout
 
     def stream(self, corpus: Corpus) -> np.ndarray:
         """The words, with the end symbol before and after each sentence."""

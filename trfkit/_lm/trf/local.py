@@ -50,7 +50,9 @@ class LocalFit:
                 return
             metrics = {"train_perplexity": self._pass(self._run / step, rate)}
             if self._valid is not None:
-                metrics["valid_perplexity"] = local_perplexity(field, self._valid, self._run.threads)
+                metrics["valid_perplexity"] = local_perplexity(
+                    field, self._valid, self._run.threads
+                )
                 perplexities[:] = perplexities[1], metrics["valid_perplexity"]
             yield step, metrics
 
@@ -61,7 +63,9 @@ class LocalFit:
         for number, piece in enumerate(blocks(shuffled, _PIECE_TOKENS)):
             stream, [seed] = field.layout.stream(piece), (run.dice / number).seeds(1)
 
-            def fit(part: tuple[bool, np.ndarray], stream: np.ndarray = stream, seed: int = seed) -> float:
+            def fit(
+                part: tuple[bool, np.ndarray], stream: np.ndarray = stream, seed: int = seed
+            ) -> float:
                 return field.native.fit(
                     stream,
                     fit_classes=part[0],
@@ -119,5 +123,7 @@ def _decays(field: Field) -> np.ndarray:
     for number, shape in enumerate(field.layout.templates.shapes):
         for level in (CONTEXTS, GROUPS):
             span = field.span(number, level)
-            decays[span] = penalty(shape, level) / np.maximum(field.counts[span], 1) ** (1 - POWER[level])
+            decays[span] = penalty(shape, level) / np.maximum(field.counts[span], 1) ** (
+                1 - POWER[level]
+            )
     return decays

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trfkit import _parallel
+from trfkit import _checks, _parallel
+from trfkit._errors import ParameterError
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf import exact
 from trfkit._lm.trf.field import WORDS, Field
@@ -14,9 +15,9 @@ from trfkit._lm.trf.holes import index_holes
 from trfkit._lm.trf.stages import Run, blocks
 from trfkit._progress import Callback, report
 
-METHODS = ("exact", "smc", "ais")
-MAX_PARTICLES = 10_000_000
-AIS_RUNS, AIS_STEPS = 16, 1000
+PARTICLES = 20_000
+_AIS_RUNS, _AIS_STEPS = 16, 1000
+_MOST_PARTICLES = _MOST_STEPS = 10_000_000
 _SWARMS = 10
 _LARGEST_SWARM = 20_000
 _CHEAP_TRANSITIONS = 1 << 20
@@ -36,6 +37,28 @@ class Normalizer:
         longest = len(self.log_z) - 1
         slope = (self.log_z[longest] - self.log_z[longest // 2]) / (longest - longest // 2)
         return self.log_z[np.minimum(lengths, longest)] + slope * np.maximum(lengths - longest, 0)
+
+
+def by_method(
+    run: Run,
+    method: str,
+    lengths: Sequence[int],
+    particles: int | None,
+    steps: int | None,
+    callback: Callback | None,
+) -> Normalizer:
+    """As a user asks. Only AIS is quicker for wanting fewer lengths."""
+    _checks.choice("method", method, ("exact", "smc", "ais"))
+    if steps is not None and method != "ais":
+        raise ParameterError("steps applies only to the method ais")
+    if particles is not None:
+        _checks.integer("particles", particles, 2, _MOST_PARTICLES)
+    if method == "ais":
+        steps = _AIS_STEPS if steps is None else _checks.integer("steps", steps, 1, _MOST_STEPS)
+        return by_ais(
+            run, particles or _AIS_RUNS, steps, [size for size in lengths if size], callback
+        )
+    return by_exact(run) if method == "exact" else by_smc(run, particles or PARTICLES, callback)
 
 
 def by_cheapest(run: Run, particles: int, callback: Callback | None = None) -> Normalizer:
@@ -77,14 +100,20 @@ def by_ais(
     log_weights = _gathered(estimates, len(jobs), "normalising by AIS", callback)
     log_z, error = np.full((2, run.lengths.longest + 1), np.nan)
     log_z[lengths], error[lengths] = _pooled(log_weights.reshape(-1, runs).T)
-    log_z[0], error[0] = log_weights_of(field, Corpus.from_lengths([], [0]))[0], 0
+    log_z[0], error[0] = exact_log_z0(field), 0
     return Normalizer("ais", runs, log_z, error)
+
+
+def exact_log_z0(field: Field) -> float:
+    return float(log_weights_of(field, Corpus.from_lengths([], [0]))[0])
 
 
 def exact_log_z1(field: Field) -> float:
     words = np.arange(field.layout.end)
     singles = Corpus.from_lengths(words, np.ones_like(words))
-    return float(np.logaddexp.reduce(np.concatenate([log_weights_of(field, b) for b in blocks(singles)])))
+    return float(
+        np.logaddexp.reduce(np.concatenate([log_weights_of(field, b) for b in blocks(singles)]))
+    )
 
 
 def log_weights_of(field: Field, corpus: Corpus) -> np.ndarray:
@@ -94,7 +123,9 @@ def log_weights_of(field: Field, corpus: Corpus) -> np.ndarray:
 
 
 def perplexity(run: Run, normalizer: Normalizer, text: Corpus) -> float:
-    weights = _parallel.stream(lambda b: log_weights_of(run.field, b).sum(), blocks(text), run.threads)
+    weights = _parallel.stream(
+        lambda b: log_weights_of(run.field, b).sum(), blocks(text), run.threads
+    )
     lengths = text.lengths
     total = sum(weights) + (run.lengths.log_shares(lengths) - normalizer.extended(lengths)).sum()
     return math.exp(min(-total / text.tokens, 700))

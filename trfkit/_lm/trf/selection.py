@@ -31,14 +31,15 @@ def default_classes(templates: Templates, words: int, tokens: int) -> int:
     return max(1, round(min(2 * math.sqrt(words), math.sqrt(tokens) / 4)))
 
 
-def feature_budget(text: Corpus, words: int, memory: int | None) -> int:
-    """How many features fit in `memory` bytes, or in most of this machine's."""
-    limit = memory or int(0.8 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+def feature_budget(text: Corpus, words: int, gigabytes: float | None) -> int:
+    """How many features fit in so much memory, or in most of this machine's."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limit = int(0.8 * installed if gigabytes is None else gigabytes * 1e9)
     fixed = _BASE_BYTES + _BYTES_A_TOKEN * text.tokens
     if (least := fixed + 4 * _BYTES_A_FEATURE * words) > limit:
         raise InputError(
-            f"a TRF of this text needs at least {least / 2**30:.2f} GB of memory, and may use "
-            f"{limit / 2**30:.2f}; raise the limit, or train on less text"
+            f"a TRF of this text needs at least {least / 1e9:.2f} GB of memory, and may use "
+            f"{limit / 1e9:.2f}; raise the limit, or train on less text"
         )
     return (limit - fixed) // _BYTES_A_FEATURE
 

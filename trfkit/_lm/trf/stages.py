@@ -27,7 +27,7 @@ class Dice:
         """One for each stream that a kernel draws from."""
         return np.random.SeedSequence(self.path).generate_state(count, np.uint64).tolist()
 
-    def generator(self) -> np.random.Generator:
+    def generator(self) -> "np.random.Generator":
         return np.random.default_rng(self.path)
 
 
@@ -58,7 +58,9 @@ class Stage(Protocol):
 
 def blocks(corpus: Corpus, tokens: int = 1 << 16) -> Iterator[Corpus]:
     """The text in pieces, so that what is listed for each word needs little memory."""
-    firsts = np.unique(np.searchsorted(corpus.offsets[:-1], np.arange(0, len(corpus.words), tokens)))
+    firsts = np.unique(
+        np.searchsorted(corpus.offsets[:-1], np.arange(0, len(corpus.words), tokens))
+    )
     for first, last in zip(firsts, [*firsts[1:], len(corpus)], strict=True):
         offsets = corpus.offsets[first : last + 1]
         if first < last:

@@ -66,7 +66,9 @@ def group_of(layout: Layout, words: np.ndarray) -> np.ndarray:
 
 def run_starts(rising: np.ndarray) -> np.ndarray:
     """Where each run of equal values begins."""
-    return np.flatnonzero(np.concatenate([np.ones(len(rising[:1]), bool), rising[1:] != rising[:-1]]))
+    return np.flatnonzero(
+        np.concatenate([np.ones(len(rising[:1]), bool), rising[1:] != rising[:-1]])
+    )
 
 
 def count_table(layout: Layout, number: int, stream: np.ndarray, least_context: int = 1) -> Table:
@@ -83,7 +85,9 @@ def count_table(layout: Layout, number: int, stream: np.ndarray, least_context: 
     firsts = run_starts(owners)
     groups, group_counts = owners[firsts], np.add.reduceat(word_counts, firsts)
     context_counts = np.add.reduceat(group_counts, run_starts(groups >> 32))
-    counts = tuple(level.astype(np.float32) for level in (context_counts, group_counts, word_counts))
+    counts = tuple(
+        level.astype(np.float32) for level in (context_counts, group_counts, word_counts)
+    )
 
     common = context_counts >= least_context
     group_cutoff = min(filter(None, (shape.class_cutoff, shape.word_cutoff)), default=1)
@@ -98,7 +102,9 @@ def _unigram_table(layout: Layout, stream: np.ndarray) -> Table:
     classes = np.add.reduceat(words, layout.class_starts[:-1])
     if not layout.templates.shapes[0].word_cutoff:
         words = words[:0]
-    counts = tuple(level.astype(np.float32) for level in (classes.sum(keepdims=True), classes, words))
+    counts = tuple(
+        level.astype(np.float32) for level in (classes.sum(keepdims=True), classes, words)
+    )
     return Table(np.zeros((1, 0), np.int32), np.arange(len(classes)), np.arange(len(words)), counts)
 
 
@@ -115,6 +121,8 @@ def _observe(layout: Layout, number: int, stream: np.ndarray) -> tuple[np.ndarra
         highest = np.maximum.accumulate(rows)
         places = 1 + np.searchsorted(highest, np.arange(known, len(index), dtype=np.int32))
         symbols = stream[places[:, None] - np.array(distances(placement), np.int64)]
-        contexts.append(np.where([kind == "w" for kind in kinds], symbols, layout.class_of[symbols]))
+        contexts.append(
+            np.where([kind == "w" for kind in kinds], symbols, layout.class_of[symbols])
+        )
         events.append(pair(rows, stream[1:])[rows >= 0])
     return np.concatenate(contexts), np.concatenate(events)

@@ -1,0 +1,226 @@
+"""`trfkit lm train`, and the commands that rework a TRF."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trfkit._cli import options
+from trfkit._cli import output as screen
+from trfkit._errors import ParameterError
+
+_ONLY_FOR = {
+    "trf": ("valid", "features", "classes", "init", "max_iterations", "memory_limit", "checkpoint"),
+    "kn": ("order", "prune"),
+}
+_UNITS = {"": 1, "B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9}
+
+_valid = click.option(
+    "--valid", metavar="FILE", help="Text to stop on [default: a little of TEXT, held out]."
+)
+_max_iterations = click.option(
+    "--max-iterations",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Of joint SA [default: 400, or 20,000 from zero].",
+)
+_memory_limit = click.option(
+    "--memory-limit", type=float, metavar="GB", help="Raise the cut-offs until training fits."
+)
+_checkpoint = click.option(
+    "--checkpoint", metavar="FILE", help="Save progress here, and resume from it if it exists."
+)
+
+
+@click.command()
+@click.argument("text", default="-")
+@options.model_output
+@click.option(
+    "--model",
+    "kind",
+    type=click.Choice(["trf", "kn"]),
+    default="trf",
+    help="A TRF, or a Kneser-Ney n-gram model [default: trf].",
+)
+@_valid
+@click.option("--features", metavar="PRESET|FILE", help="default, large, paper or a feature file.")
+@click.option("--classes", metavar="N|FILE", help="Word classes [default: by the text's size].")
+@click.option("--vocab-size", type=int, metavar="N", help="Keep the N commonest words, and <unk>.")
+@click.option("--characters", is_flag=True, help="Model characters instead of words.")
+@click.option(
+    "--init",
+    type=click.Choice(["local", "zero"]),
+    help="With zero, run the published joint SA alone [default: local].",
+)
+@_max_iterations
+@_memory_limit
+@_checkpoint
+@click.option("--order", type=int, metavar="N", help="For kn: the longest n-gram [default: 5].")
+@click.option("--prune", metavar="N,N...", help="For kn: each order's largest count to drop.")
+@options.seed
+@options.threads
+@options.encoding
+@options.quiet
+@options.as_json
+def train(
+    text: str, output: str, kind: str, encoding: str, quiet: bool, as_json: bool, **settings: Any
+) -> None:
+    """Train a language model on one sentence a line."""
+    import trfkit
+
+    given = {name: value for name, value in settings.items() if value is not None}
+    other = "kn" if kind == "trf" else "trf"
+    # A validation text is harmless, and lets one command line serve both kinds.
+    if misplaced := [name for name in _ONLY_FOR[other] if name in given and name != "valid"]:
+        raise ParameterError(f"--{misplaced[0].replace('_', '-')} applies only to --model {other}")
+    valid, checkpoint = given.pop("valid", None), given.pop("checkpoint", None)
+    _check_outputs(output, checkpoint, text, valid, given.get("features"), given.get("classes"))
+    if kind == "kn":
+        del given["seed"]
+        if "prune" in given:
+            given["prune"] = _integers("--prune", given["prune"])
+        model, more = trfkit.NgramLanguageModel(**given), {}
+    else:
+        if re.fullmatch("-?[0-9]+", given.get("classes", "")):
+            given["classes"] = int(given["classes"])
+        model = trfkit.TRFLanguageModel(**given)
+        more = {"valid": valid and Path(valid), "checkpoint": checkpoint}
+    with screen.progress(quiet) as callback:
+        model.fit(Path(text), encoding=encoding, callback=callback, **more)
+    _save_and_show(model, output, valid, encoding, as_json)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("text", default="-")
+@options.model_output
+@_valid
+@_max_iterations
+@_memory_limit
+@_checkpoint
+@options.seed
+@options.threads
+@options.encoding
+@options.quiet
+@options.as_json
+def adapt(
+    model: str,
+    text: str,
+    output: str,
+    valid: str | None,
+    checkpoint: str | None,
+    encoding: str,
+    quiet: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Go on training a TRF on text from a new domain."""
+    _check_outputs(output, checkpoint, text, valid)
+    loaded = _open(model).set_params(**settings)
+    with screen.progress(quiet) as callback:
+        held = Path(valid) if valid else None
+        loaded.adapt(Path(text), held, encoding=encoding, checkpoint=checkpoint, callback=callback)
+    _save_and_show(loaded, output, valid, encoding, as_json)
+
+
+@click.command()
+@click.argument("model")
+@options.model_output
+@click.option(
+    "--size", required=True, metavar="SIZE", help="A fraction such as 0.25, or a size such as 50MB."
+)
+@options.seed
+@options.threads
+@options.quiet
+@options.as_json
+def prune(model: str, output: str, size: str, quiet: bool, as_json: bool, **settings: Any) -> None:
+    """Make a TRF smaller, and normalise it again."""
+    if not (match := re.fullmatch(r"([0-9]*\.?[0-9]+) ?([KMG]?B)?", size.upper())):
+        raise ParameterError(
+            f"--size takes a fraction such as 0.25, or a size such as 50MB: {size}"
+        )
+    options.check_output(output)
+    loaded = _open(model).set_params(**settings)
+    with screen.progress(quiet) as callback:
+        loaded.prune(float(match[1]) * _UNITS[match[2] or ""], callback=callback)
+    _save_and_show(loaded, output, None, "", as_json)
+
+
+@click.command()
+@click.argument("model")
+@click.option(
+    "--method",
+    type=click.Choice(["exact", "smc", "ais"]),
+    default="smc",
+    help="Dynamic programming, sequential Monte Carlo or annealing [default: smc].",
+)
+@click.option("--particles", type=int, metavar="N", help="[default: 20,000; for ais, 16 a length]")
+@click.option("--steps", type=int, metavar="N", help="For ais: temperatures [default: 1,000].")
+@click.option("--lengths", metavar="L,L...", help="Estimate only these lengths.")
+@click.option("-o", "--output", metavar="MODEL", help="Write the model with the new estimates.")
+@options.seed
+@options.threads
+@options.quiet
+@options.as_json
+def normalize(
+    model: str,
+    lengths: str | None,
+    output: str | None,
+    threads: int | None,
+    quiet: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Estimate a TRF's ln Z for each sentence length."""
+    if output and lengths:
+        raise ParameterError("a model needs every length; leave out --lengths or -o")
+    if output:
+        options.check_output(output)
+    wanted = _integers("--lengths", lengths) if lengths else None
+    loaded = _open(model).set_params(threads=threads)
+    with screen.progress(quiet) as callback:
+        if output:
+            loaded.normalize(callback=callback, **settings).save(output)
+            log_z, errors = (
+                dict(enumerate(a.tolist())) for a in (loaded.log_z_, loaded.standard_error_)
+            )
+        else:
+            log_z, errors = loaded.estimate_log_z(lengths=wanted, callback=callback, **settings)
+    if as_json:
+        screen.show({"method": settings["method"], "log_z": log_z, "standard_error": errors}, True)
+    else:
+        rows = ((length, log_z[length], errors[length]) for length in log_z)
+        screen.show_table(("length", f"ln Z ({settings['method']})", "standard error"), rows)
+
+
+COMMANDS = train, adapt, prune, normalize
+
+
+def _open(path: str) -> Any:
+    from trfkit._load import load_as
+
+    return load_as(path, ["trf"], "a TRF (`lm train --model trf`)")
+
+
+def _check_outputs(model: str, checkpoint: str | None, *inputs: str | None) -> None:
+    options.check_output(model, *inputs)
+    if checkpoint is not None and Path(checkpoint).resolve() == Path(model).resolve():
+        raise ParameterError("--checkpoint and -o name the same file; give each its own")
+
+
+def _integers(option: str, text: str) -> list[int]:
+    try:
+        return [int(item) for item in text.split(",")]
+    except ValueError:
+        raise ParameterError(f"{option} takes whole numbers and commas, not {text!r}") from None
+
+
+def _save_and_show(model: Any, path: str, valid: str | None, encoding: str, as_json: bool) -> None:
+    model.save(path)
+    facts = model._describe()
+    if valid is not None and Path(valid).is_file():  # A pipe cannot be read again.
+        facts["valid_perplexity"] = model.perplexity(Path(valid), encoding=encoding)
+    if as_json and hasattr(model, "history_"):
+        facts["history"] = model.history_
+    screen.show(facts, as_json)

@@ -1,0 +1,143 @@
+"""Finding weight that the normaliser has missed, and removing it.
+
+A field can give huge weight to sentences, mostly loops, that particles seldom reach. Then ln Z
+comes out too low and perplexity too good. Two signs betray that: ln Z rises when there are more
+particles, and a direct search turns up a sentence far heavier than it should be.
+"""
+
+import itertools
+import logging
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trfkit import _parallel
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.trf import flatten, normalize
+from trfkit._lm.trf.field import CONTEXTS
+from trfkit._lm.trf.normalize import PARTICLES, Normalizer
+from trfkit._lm.trf.stages import Run, blocks
+from trfkit._progress import Callback, report
+
+LARGEST_SHIFT = 0.005  # In perplexity, between a fifth of the particles and all of them.
+_LARGEST_RISE = 1.0  # In any one ln Z, beyond its error.
+_REPAIRS = 6
+_SHARPNESS = (1.1, 1.25, 1.5, 2.0, 4.0, 8.0)
+_SEARCH_PARTICLES = 256
+_PHRASES, _LOOPS = 20_000, 200
+_NOTABLE_LOG_SHARE, _LARGEST_SURPLUS = -15.0, 6.0
+_REPAIR_VARIANCE = 0.002
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    normalizer: Normalizer
+    shift: float  # Of perplexity, with more particles.
+    rise: float  # Of the ln Z that rose most, beyond its error.
+    heavy: Corpus
+
+    @property
+    def passed(self) -> bool:
+        return self.shift <= LARGEST_SHIFT and self.rise <= _LARGEST_RISE and not len(self.heavy)
+
+
+def check_and_repair(
+    run: Run, callback: Callback | None = None
+) -> tuple[Normalizer, dict[str, Any]]:
+    """The normaliser to store, and the outcome. Only a field with a local start can be repaired."""
+    repairs, finding = 0, check(run / "check" / 0, callback)
+    while not finding.passed and run.field.proposal is not None and repairs < _REPAIRS:
+        repairs += 1
+        report(callback, "repairing", repairs, None, heavy_sentences=len(finding.heavy))
+        repair(run / "repair" / repairs, finding.heavy)
+        finding = check(run / "check" / repairs, callback)
+    if not finding.passed:
+        logger.warning(
+            "the model hides probability from its normaliser, so its perplexity looks better than "
+            f"it is: more particles moved perplexity by {finding.shift:+.1%} and one ln Z by "
+            f"{finding.rise:+.1f} past its error, and a search found {len(finding.heavy)} heavy "
+            "sentences; use the local start, or fewer long-range features"
+        )
+    outcome = "failed" if not finding.passed else "repaired" if repairs else "passed"
+    facts = {"repairs": repairs, "heavy_sentences": len(finding.heavy)}
+    return finding.normalizer, {"outcome": outcome, **facts, "perplexity_shift": finding.shift}
+
+
+def check(run: Run, callback: Callback | None = None) -> Finding:
+    few = normalize.by_cheapest(run / "few", PARTICLES // 5)
+    many = few if few.method == "exact" else normalize.by_smc(run / "many", PARTICLES, callback)
+    rises = many.log_z - few.log_z - 3 * np.hypot(few.standard_error, many.standard_error)
+    shift = normalize.perplexity_shift(run, few.log_z, many.log_z)
+    return Finding(many, shift, float(rises.max()), heavy_sentences(run, many))
+
+
+def heavy_sentences(run: Run, normalizer: Normalizer) -> Corpus:
+    """Those found that outweigh their whole length, or that matter and far outweigh q's view."""
+    field, found = run.field, Corpus.concatenate([_tempered(run), loops(run)]).without_empty()
+    log_weights = normalize.log_weights_of(field, found)
+    log_shares = log_weights - normalizer.log_z[found.lengths]
+    heavy = log_shares > 0.1 + 3 * normalizer.standard_error[found.lengths]
+    if field.proposal is not None:
+        log_q = field.native.log_norms(field.layout.windows(found))[1]
+        surplus = log_weights - np.add.reduceat(log_q, found.token_offsets[:-1], dtype=np.float64)
+        heavy |= (log_shares > _NOTABLE_LOG_SHARE) & (surplus > _LARGEST_SURPLUS)
+    return found.take(np.flatnonzero(heavy))
+
+
+def repair(run: Run, heavy: Corpus) -> None:
+    """Flatten on the heavy sentences, and on the particles that seek out their like."""
+    variances = np.full(run.field.first_word, _REPAIR_VARIANCE, np.float32)
+    known = [flatten.examples(run, run.field.layout.windows(heavy))] if len(heavy) else []
+    for step, cooling in enumerate((1, 1, 0.5, 0.25)):
+        sharpness = (1, 1, *_SHARPNESS[step::4])
+        examples = itertools.chain(known, flatten.swarm_examples(run / step, sharpness, 10))
+        flatten.flatten(run, examples, variances, cooling)
+
+
+def loops(run: Run) -> Corpus:
+    """The words and common phrases that gain most by being repeated, repeated."""
+    field, longest = run.field, run.lengths.longest
+    phrases = [np.arange(field.layout.end, dtype=np.int32)[:, None]]
+    for number, shape in enumerate(field.layout.templates.shapes):
+        if shape.placements in (("ww",), ("www",), ("wwww",)):
+            commonest = np.argsort(-field.counts[field.span(number, CONTEXTS)], kind="stable")
+            contexts = field.contexts(number)[commonest[:_PHRASES]]
+            phrases.append(contexts[(contexts != field.layout.end).all(axis=1)])
+    # Twelve more words are a whole number of turns of any of these loops.
+    settled = 12 * math.ceil(field.layout.templates.reach / 12)
+    heaviest = []
+    for alike in filter(len, phrases):
+        shorter, longer = (_weights(run, _repeated(alike, settled + more)) for more in (0, 12))
+        heaviest.append(
+            _repeated(alike[np.argsort(shorter - longer, kind="stable")[:_LOOPS]], longest)
+        )
+    return Corpus.concatenate(heaviest)
+
+
+def _tempered(run: Run) -> Corpus:
+    """A sentence of each length from the field raised to each power."""
+    kernel, longest = run.field.native, run.lengths.longest
+    picks = _parallel.stream(
+        lambda job: kernel.grow(_SEARCH_PARTICLES, longest, job[1], sharpness=job[0])[1],
+        zip(_SHARPNESS, run.dice.seeds(len(_SHARPNESS)), strict=True),
+        run.threads,
+    )
+    lengths = np.arange(longest + 1)
+    used = np.arange(longest) < lengths[:, None]
+    return Corpus.concatenate([Corpus.from_lengths(rows[used], lengths) for rows in picks])
+
+
+def _repeated(phrases: np.ndarray, length: int) -> Corpus:
+    words = phrases[:, np.arange(length) % phrases.shape[1]]
+    return Corpus.from_lengths(words.ravel(), np.full(len(words), length))
+
+
+def _weights(run: Run, corpus: Corpus) -> np.ndarray:
+    weights = _parallel.stream(
+        lambda block: normalize.log_weights_of(run.field, block), blocks(corpus), run.threads
+    )
+    return np.concatenate(list(weights))

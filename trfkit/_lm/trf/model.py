@@ -1,0 +1,328 @@
+"""The trans-dimensional random field language model."""
+
+import logging
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from trfkit import _checks, _parallel
+from trfkit._errors import InputError, ParameterError
+from trfkit._estimator import State
+from trfkit._io.output import check_writable
+from trfkit._io.text import Source
+from trfkit._lm import cluster
+from trfkit._lm.base import LanguageModel
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.text import Text, text_name
+from trfkit._lm.trf import normalize, reshaping, selection, training
+from trfkit._lm.trf.field import Field
+from trfkit._lm.trf.fitted import Fitted
+from trfkit._lm.trf.lengths import Lengths
+from trfkit._lm.trf.stages import Dice, Run
+from trfkit._lm.trf.templates import Templates, read_templates
+from trfkit._lm.vocabulary import Vocabulary, read_training_text
+from trfkit._progress import Callback
+
+_SAMPLING_PARTICLES = 128
+_HEADER_BYTES = 1 << 15  # More than a file's header takes, with its history.
+
+logger = logging.getLogger(__name__)
+
+
+class TRFLanguageModel(LanguageModel):
+    """A trans-dimensional random field: p(l, x) = π_l · exp(λ·f(x)) / Z_l for a sentence of l words.
+
+    Args:
+        features: A preset (default, large or paper), or a file in the TRF papers' notation.
+        classes: A number of word classes, or a file of `word class` lines. By default the number
+            follows from the size of the text.
+        vocab_size: Keep this many of the commonest words, besides `<unk>`.
+        characters: Model characters instead of words.
+        init: "local" fits a locally normalised model before joint stochastic approximation;
+            "zero" runs the published algorithm alone, from λ = 0.
+        max_iterations: Of joint stochastic approximation: by default 400 after the local start,
+            and 20,000 from zero.
+        memory_limit: In GB. Cut-offs rise until training fits. By default, most of the machine's.
+
+    Attributes:
+        log_z_: ln Z_l for each length that was normalised, from 0.
+        standard_error_: Of each of those.
+        normalizer_: The method behind them: exact, smc or ais.
+        history_: A record for each step of training.
+        check_: The outcome of the search for hidden mass.
+    """
+
+    _kind = "trf"
+
+    def __init__(
+        self,
+        features: Source = "default",
+        *,
+        classes: int | Source | None = None,
+        vocab_size: int | None = None,
+        characters: bool = False,
+        init: str = "local",
+        max_iterations: int | None = None,
+        memory_limit: float | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self.features = features
+        self.classes = classes
+        self.vocab_size = vocab_size
+        self.characters = characters
+        self.init = init
+        self.max_iterations = max_iterations
+        self.memory_limit = memory_limit
+        self.seed = seed
+        self.threads = threads
+
+    def fit(
+        self,
+        text: Text,
+        valid: Text | None = None,
+        *,
+        encoding: str = "utf-8",
+        checkpoint: Source | None = None,
+        callback: Callback | None = None,
+    ) -> "TRFLanguageModel":
+        """Train on sentences, or on the `pathlib.Path` of a file.
+
+        Training stops on `valid`, or else on a little of the text. It saves its state to
+        `checkpoint` about once a minute, and resumes from that file if it exists.
+        """
+        dice, threads = self._checked_settings(checkpoint)
+        templates = read_templates(self.features)
+        local = _checks.choice("init", self.init, ("local", "zero")) == "local"
+        if templates.rank and not local:
+            raise ParameterError("vectors are fitted by the local start, so init cannot be zero")
+        vocabulary, corpus = read_training_text(
+            text, encoding=encoding, characters=self.characters, vocab_size=self.vocab_size
+        )
+        budget = selection.feature_budget(corpus, len(vocabulary), self.memory_limit)
+        corpus, held = _split(vocabulary, corpus, valid, encoding, dice)
+        class_of = self._word_classes(templates, vocabulary, corpus, encoding, callback)
+        layout, order = training.lay_out(templates, class_of, dice)
+        numbers = np.argsort(order)
+        corpus, held = corpus.renumbered(numbers), held and held.renumbered(numbers)
+        tables = selection.select_tables(layout, corpus, budget, threads, callback)
+        if local:
+            tables = [table.filled(layout.classes) for table in tables]
+        run = Run(
+            Field.from_tables(layout, tables, local), Lengths.count(corpus.lengths), dice, threads
+        )
+        del tables
+        self._fitted = training.train(run, corpus, held, self.max_iterations, checkpoint, callback)
+        self._vocabulary = vocabulary.reordered(order)
+        return self
+
+    def adapt(
+        self,
+        text: Text,
+        valid: Text | None = None,
+        *,
+        encoding: str = "utf-8",
+        checkpoint: Source | None = None,
+        callback: Callback | None = None,
+    ) -> "TRFLanguageModel":
+        """Go on training on new text, whose features are added. The vocabulary stays as it is."""
+        dice, threads = self._checked_settings(checkpoint)
+        old = self._run(self.seed)
+        corpus = _sentences(self._vocabulary, text, encoding)
+        if unknown := np.count_nonzero(corpus.words == self._vocabulary.unknown):
+            logger.warning(
+                f"{unknown / len(corpus.words):.1%} of the words in {text_name(text)} count as "
+                "<unk>, since adapting keeps the model's vocabulary"
+            )
+        budget = selection.feature_budget(corpus, len(old.field) // 4, self.memory_limit)
+        corpus, held = _split(self._vocabulary, corpus, valid, encoding, dice)
+        tables = selection.select_tables(
+            old.field.layout, corpus, budget - len(old.field), threads, callback
+        )
+        lengths = Lengths.count(corpus.lengths, at_least=old.lengths.longest)
+        run = Run(reshaping.extended(old.field, tables), lengths, dice / "adapt", threads)
+        self._fitted = training.train(run, corpus, held, self.max_iterations, checkpoint, callback)
+        return self
+
+    def prune(self, size: float, *, callback: Callback | None = None) -> "TRFLanguageModel":
+        """Drop the least useful features, and normalise again.
+
+        `size` is the most that the saved model may take: a fraction up to 1, or a number of bytes.
+        """
+        run, size = self._run(self.seed) / "prune", _checks.number("size", size)
+        present = sum(array.nbytes for array in self._state()[1].values())
+        spare = present - (size * present if size <= 1 else size) + _HEADER_BYTES
+        if spare > _HEADER_BYTES:
+            smaller = Run(
+                reshaping.pruned(run.field, int(spare)), run.lengths, run.dice, run.threads
+            )
+            self._fitted = training.settle(smaller, callback)
+        return self
+
+    def normalize(
+        self,
+        method: str = "smc",
+        *,
+        particles: int | None = None,
+        steps: int | None = None,
+        seed: int = 0,
+        callback: Callback | None = None,
+    ) -> "TRFLanguageModel":
+        """Estimate every ln Z_l again, as `estimate_log_z` does, and score by the result."""
+        normalizer = self._estimate(method, None, particles, steps, seed, callback)
+        self._fitted = self._fitted.normalized(normalizer)
+        return self
+
+    def estimate_log_z(
+        self,
+        method: str = "smc",
+        *,
+        lengths: Iterable[int] | None = None,
+        particles: int | None = None,
+        steps: int | None = None,
+        seed: int = 0,
+        callback: Callback | None = None,
+    ) -> tuple[dict[int, float], dict[int, float]]:
+        """ln Z_l and its standard error for these lengths, or all. The model is not changed.
+
+        `method` is exact, smc (with 20,000 `particles`) or ais (with 16 `particles` for each
+        length, each annealed in 1,000 `steps`).
+        """
+        wanted = self._wanted(lengths)
+        normalizer = self._estimate(method, wanted, particles, steps, seed, callback)
+        columns = normalizer.log_z, normalizer.standard_error
+        log_z, errors = ({size: float(column[size]) for size in wanted} for column in columns)
+        return log_z, errors
+
+    @property
+    def log_z_(self) -> np.ndarray:
+        self._require_fitted()
+        return self._fitted.normalizer.log_z.copy()
+
+    @property
+    def standard_error_(self) -> np.ndarray:
+        self._require_fitted()
+        return self._fitted.normalizer.standard_error.copy()
+
+    @property
+    def normalizer_(self) -> str:
+        self._require_fitted()
+        return self._fitted.normalizer.method
+
+    @property
+    def history_(self) -> list[dict[str, Any]]:
+        self._require_fitted()
+        return [dict(entry) for entry in self._fitted.record["history"]]
+
+    @property
+    def check_(self) -> dict[str, Any]:
+        self._require_fitted()
+        return dict(self._fitted.record["check"])
+
+    def _checked_settings(self, checkpoint: Source | None) -> tuple[Dice, int]:
+        if self.max_iterations is not None:
+            _checks.integer("max_iterations", self.max_iterations)
+        if self.memory_limit is not None:
+            _checks.number("memory_limit", self.memory_limit)
+        if not isinstance(self.classes, str | os.PathLike | None):
+            _checks.integer("classes", self.classes, 1, cluster.MAX_CLASSES)
+        if checkpoint is not None:
+            check_writable(checkpoint)
+        return Dice((_checks.seed(self.seed),)), _parallel.thread_count(self.threads)
+
+    def _word_classes(
+        self,
+        templates: Templates,
+        vocabulary: Vocabulary,
+        corpus: Corpus,
+        encoding: str,
+        callback: Callback | None,
+    ) -> np.ndarray:
+        if isinstance(self.classes, str | os.PathLike):
+            return cluster.read_classes(self.classes, vocabulary, encoding)
+        count = self.classes or selection.default_classes(templates, len(vocabulary), corpus.tokens)
+        return cluster.exchange_classes(
+            corpus, len(vocabulary), count, seed=self.seed, threads=self.threads, callback=callback
+        )
+
+    def _run(self, seed: int) -> Run:
+        self._require_fitted()
+        dice, threads = Dice((_checks.seed(seed),)), _parallel.thread_count(self.threads)
+        return Run(self._fitted.field, self._fitted.lengths, dice, threads)
+
+    def _wanted(self, lengths: Iterable[int] | None) -> list[int]:
+        longest = len(self.log_z_) - 1
+        given = range(longest + 1) if lengths is None else lengths
+        return sorted({_checks.integer("a length", size, 0, longest) for size in given})
+
+    def _estimate(
+        self,
+        method: str,
+        lengths: list[int] | None,
+        particles: int | None,
+        steps: int | None,
+        seed: int,
+        callback: Callback | None,
+    ) -> normalize.Normalizer:
+        run, lengths = self._run(seed), lengths or self._wanted(None)
+        normalizer = normalize.by_method(run, method, lengths, particles, steps, callback)
+        training.warn_if_zeta_disagrees(run, self._fitted.record["sa_log_z"], normalizer)
+        return normalizer
+
+    def _word_scores(self, corpus: Corpus) -> np.ndarray:
+        scores = self._fitted.potentials(corpus).astype(np.float64)
+        scores[corpus.token_offsets[1:] - 1] += self._fitted.length_scores(corpus.lengths)
+        return scores
+
+    def _sentence_scores(self, corpus: Corpus) -> np.ndarray:
+        return self._unnormalized_scores(corpus) + self._fitted.length_scores(corpus.lengths)
+
+    def _unnormalized_scores(self, corpus: Corpus) -> np.ndarray:
+        potentials = self._fitted.potentials(corpus)
+        return np.add.reduceat(potentials, corpus.token_offsets[:-1], dtype=np.float64)
+
+    def _sample(self, count: int, seed: int) -> Corpus:
+        """A length from π, then a sentence picked from a swarm of its own."""
+        run = self._run(seed)
+        kernel, shares = run.field.native, run.lengths.shares[:-1]
+        lengths = run.dice.generator().choice(len(shares), count, p=shares / shares.sum())
+        picks = _parallel.stream(
+            lambda job: kernel.grow(_SAMPLING_PARTICLES, *job)[1][-1].copy(),
+            zip(lengths.tolist(), (run.dice / "swarms").seeds(count), strict=True),
+            run.threads,
+        )
+        return Corpus.from_lengths(np.concatenate(list(picks)), lengths)
+
+    def _evaluation_facts(self) -> dict[str, Any]:
+        facts: dict[str, Any] = {"normalizer": self.normalizer_}
+        if self.check_["outcome"] == "failed":
+            facts["note"] = "this model failed its check for hidden mass, so its scores flatter it"
+        return facts
+
+    def _describe(self) -> dict[str, Any]:
+        return {"vocabulary": len(self._vocabulary), **self._fitted.describe()}
+
+    def _state(self) -> State:
+        (meta, arrays), (more_meta, more_arrays) = self._vocabulary.state(), self._fitted.state()
+        return meta | more_meta, arrays | more_arrays
+
+    def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        vocabulary = Vocabulary.restore(meta, arrays)
+        self._fitted = Fitted.restore(len(vocabulary), meta, arrays)
+        self._vocabulary = vocabulary
+
+
+def _sentences(vocabulary: Vocabulary, text: Text, encoding: str) -> Corpus:
+    if not len(corpus := vocabulary.encode(text, encoding).without_empty()):
+        raise InputError(f"{text_name(text)} holds no words; give text with one sentence a line")
+    return corpus
+
+
+def _split(
+    vocabulary: Vocabulary, corpus: Corpus, valid: Text | None, encoding: str, dice: Dice
+) -> tuple[Corpus, Corpus | None]:
+    if valid is None:
+        return training.hold_out(corpus, dice)
+    return corpus, _sentences(vocabulary, valid, encoding)

@@ -12,6 +12,7 @@ from trfkit._progress import Callback, report
 from trfkit._tagging.chain import Chain
 from trfkit._tagging.data import Data
 
+# Sees each iteration and its scores on dev. A true result stops training.
 Observer = Callable[[dict[str, float], Evaluation | None], object]
 
 _SHOWN = ("objective", "dev_accuracy", "dev_f1")
@@ -66,8 +67,8 @@ class Watcher:
                 self._best_score, self._best = score, (weights.values, line)
         shown = {key: line[key] for key in _SHOWN if key in line}
         report(self._callback, self._stage, len(self.history), None, **shown)
-        if self._observer is not None:
-            self._observer(line, scores)
+        if self._observer is not None and self._observer(line, scores):
+            return True
         if self._best is None or self._patience is None:
             return False
         return line["iteration"] - self._best[1]["iteration"] >= self._patience

@@ -87,15 +87,3 @@ def update_weights(
     weights: np.ndarray, keep: float, visible: np.ndarray, hidden: np.ndarray
 ) -> None:
     """weights = keep × weights + visibleᵀ hidden, in place."""
-
-class Forest:
-    """Each vertex's parent, or -1, and the kind of its edge. Inference overwrites `vertex`."""
-
-    on_cycles: np.ndarray
-    def __init__(self, parents: np.ndarray, kinds: np.ndarray) -> None: ...
-    def sum_product(
-        self, vertex: np.ndarray, edge: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each vertex's share of ln Z, its marginal, and the edges' marginals summed by kind."""
-
-    def max_product(self, vertex: np.ndarray, edge: np.ndarray) -> np.ndarray: ...

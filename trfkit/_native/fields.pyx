@@ -1,12 +1,11 @@
-"""Factor graphs, spins, Boltzmann machines and trees. The contracts are in src_c/fields/*.h."""
+"""Factor graphs, spins and Boltzmann machines. The contracts are in src_c/fields/*.h."""
 
 import numpy as np
 
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
-from trfkit._native.core cimport (
-    TRF_INVALID, TRF_OK, TRF_TOO_LARGE, check, simd_level, trf_simd, trf_status,
-)
+from trfkit._native.arrays cimport require
+from trfkit._native.core cimport TRF_OK, TRF_TOO_LARGE, check, simd_level, trf_simd, trf_status
 
 from trfkit._errors import InputError
 
@@ -88,22 +87,6 @@ cdef extern from "fields/rbm.h" nogil:
     trf_status rbm_update(
         trf_simd, float *, size_t, size_t, float, const float *, const float *, size_t
     )
-
-cdef extern from "fields/tree.h" nogil:
-    ctypedef struct trf_tree:
-        size_t vertices, labels, kinds
-        const int32_t *parents
-        const int32_t *order
-        const int32_t *kind
-        const double *edge
-        double *vertex
-    size_t trf_tree_order(const int32_t *, size_t, int32_t *, int32_t *)
-    trf_status trf_tree_sum(const trf_tree *, double *, double *, double *)
-    void trf_tree_best(const trf_tree *, int32_t *)
-
-
-cdef int require(bint holds) except -1:
-    return check(TRF_OK if holds else TRF_INVALID)
 
 
 cdef int require_within(values, low, end) except -1:
@@ -378,45 +361,3 @@ def update_weights(
             &hidden[0, 0], visible.shape[0],
         )
     check(status)
-
-
-cdef class Forest:
-    cdef const int32_t[::1] parents, kinds
-    cdef int32_t[::1] order
-    cdef readonly object on_cycles
-
-    def __cinit__(self, const int32_t[::1] parents, const int32_t[::1] kinds):
-        cdef Py_ssize_t count = parents.shape[0]
-        cdef int32_t[::1] waiting = np.zeros(count, np.int32)
-        require(0 < count == kinds.shape[0])
-        require_within(parents, -1, count)
-        self.parents, self.kinds, self.order = parents, kinds, np.zeros(count, np.int32)
-        trf_tree_order(&parents[0], count, &waiting[0], &self.order[0])
-        self.on_cycles = np.flatnonzero(waiting)
-
-    cdef trf_tree scored(self, double[:, ::1] vertex, const double[:, :, ::1] edge) except *:
-        require(not len(self.on_cycles) and vertex.shape[0] == self.parents.shape[0])
-        require(0 < vertex.shape[1] == edge.shape[1] == edge.shape[2])
-        require_within(self.kinds, 0, edge.shape[0])
-        return trf_tree(
-            vertex.shape[0], vertex.shape[1], edge.shape[0], &self.parents[0], &self.order[0],
-            &self.kinds[0], &edge[0, 0, 0], &vertex[0, 0],
-        )
-
-    def sum_product(self, vertex, edge):
-        cdef trf_tree tree = self.scored(vertex, edge)
-        cdef double[::1] log_z = np.empty(tree.vertices)
-        cdef double[:, ::1] marginals = np.empty(vertex.shape)
-        cdef double[:, :, ::1] pairs = np.zeros(edge.shape)
-        cdef trf_status status
-        with nogil:
-            status = trf_tree_sum(&tree, &log_z[0], &marginals[0, 0], &pairs[0, 0, 0])
-        check(status)
-        return log_z.base, marginals.base, pairs.base
-
-    def max_product(self, vertex, edge):
-        cdef trf_tree tree = self.scored(vertex, edge)
-        cdef int32_t[::1] labels = np.empty(tree.vertices, np.int32)
-        with nogil:
-            trf_tree_best(&tree, &labels[0])
-        return labels.base

@@ -6,5 +6,19 @@ from trfkit.fields._field import MeanField, Selection
 from trfkit.fields._ising import Ising
 from trfkit.fields._network import MarkovNetwork
 from trfkit.fields._rbm import RBM
+from trfkit.fields._tree_crf import TreeCRF
+from trfkit.fields._treebank import read_conllu
+from trfkit.fields._trees import Tree
 
-__all__ = ["DBN", "RBM", "Estimate", "Ising", "MarkovNetwork", "MeanField", "Selection"]
+__all__ = [
+    "DBN",
+    "RBM",
+    "Estimate",
+    "Ising",
+    "MarkovNetwork",
+    "MeanField",
+    "Selection",
+    "Tree",
+    "TreeCRF",
+    "read_conllu",
+]

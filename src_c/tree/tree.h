@@ -10,6 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "core/simd.h"
 #include "core/status.h"
 
 typedef struct {
@@ -26,8 +27,13 @@ typedef struct {
 size_t trf_tree_order(const int32_t *parents, size_t vertices, int32_t *waiting, int32_t *order);
 
 /* Sum-product. `log_z`, [vertices], sums over a tree to its ln Z. `marginals` is like `vertex`.
- * Each edge's marginal is added to `pairs`, which is like `edge`. */
-trf_status trf_tree_sum(const trf_tree *tree, double *log_z, double *marginals, double *pairs);
+ * `pairs`, which is like `edge`, gets the sum of the marginals of each kind's edges. */
+trf_status trf_tree_sum(const trf_tree *tree, trf_simd level, double *log_z, double *marginals,
+                        double *pairs);
+
+/* Its fast path, which leaves `vertex` alone. TRF_TOO_LARGE if the scores lie too far apart. */
+TRF_SIMD_DECLARE(trf_status, trf_tree_sum_scaled, const trf_tree *tree, double *log_z,
+                 double *marginals, double *pairs);
 
 /* Max-product: the most probable labels. */
 void trf_tree_best(const trf_tree *tree, int32_t *labels);

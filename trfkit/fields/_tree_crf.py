@@ -1,0 +1,246 @@
+"""The conditional random field on trees and forests."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from trfkit import _checks, _parallel
+from trfkit._errors import InputError
+from trfkit._estimator import Estimator, State
+from trfkit._io.features import RowReader
+from trfkit._io.text import Source
+from trfkit._native.core import Lexicon
+from trfkit._native.tree import Forest
+from trfkit._optim.batch import check_algorithm, minimize
+from trfkit._plots import fields as pictures
+from trfkit._progress import Callback
+from trfkit.fields._tree_weights import (
+    MAX_LABELS,
+    TRANSITION,
+    TreeLikelihood,
+    Weights,
+    check_size,
+    edge_outcomes,
+    with_transition,
+)
+from trfkit.fields._treebank import sentences
+from trfkit.fields._trees import Batch, Tree, batches, label_numbers
+
+
+class TreeCRF(Estimator):
+    """Labels for the vertices of given trees, with exact inference.
+
+    It minimises Σ −ln p(y | x) + l1·Σ|w| + l2·Σw². A vertex's features have weights for its label,
+    and an edge's for the labels at its two ends. `X` is any iterable of `Tree`, or a CoNLL-U file,
+    which brings its own labels.
+
+    pairs: which pairs of a feature and labels have a weight: those "seen" in training, or "all".
+    label, relations: how a file is read; see `read_conllu`.
+    tolerance, max_iterations: as for `MaxEnt`.
+    """
+
+    _kind = "tree-crf"
+
+    def __init__(
+        self,
+        *,
+        l1: float = 0.0,
+        l2: float = 1.0,
+        pairs: str = "seen",
+        label: str = "UPOS",
+        relations: bool = False,
+        tolerance: float = 1e-4,
+        max_iterations: int | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.l1 = l1
+        self.l2 = l2
+        self.pairs = pairs
+        self.label = label
+        self.relations = relations
+        self.tolerance = tolerance
+        self.max_iterations = max_iterations
+        self.threads = threads
+
+    def fit(
+        self, X: Any, y: Any = None, *, encoding: str = "utf-8", callback: Callback | None = None
+    ) -> "TreeCRF":
+        """Train afresh, by L-BFGS, or by OWL-QN if l1 > 0. `y` lists each tree's labels."""
+        check_algorithm("lbfgs", self.l1, self.l2)
+        every_pair = _checks.choice("pairs", self.pairs, ("seen", "all")) == "all"
+        threads = _parallel.thread_count(self.threads)
+        names = Lexicon(), Lexicon([TRANSITION])
+        readers = [RowReader(lexicon, grow=True) for lexicon in names]
+        X, y = self._labelled(X, y, encoding)
+        read = list(batches(X, *readers))
+        classes, gold = _classes(y, [size for batch in read for size in np.diff(batch.starts)])
+        likelihood = TreeLikelihood(
+            [batch for batch in read if len(batch.parents)],
+            gold,
+            len(classes),
+            (len(names[0]), len(names[1])),
+            every_pair,
+            threads,
+        )
+        result = minimize(
+            likelihood,
+            np.zeros(len(likelihood.curvature)),
+            l1=self.l1,
+            l2=self.l2,
+            tolerance=self.tolerance,
+            max_iterations=self.max_iterations,
+            curvature=likelihood.curvature,
+            threads=threads,
+            callback=callback,
+        )
+        vertex, edge = likelihood.split(result.weights)
+        self._vertex = Weights(names[0], readers[0].width, likelihood.vertex.pairs, vertex)
+        self._edge = Weights(names[1], readers[1].width, likelihood.edge.pairs, edge)
+        self.classes_, self.objective_, self.n_iter_ = classes, result.objective, result.iterations
+        return self
+
+    def predict(self, X: Any, *, encoding: str = "utf-8") -> list[list[Any]]:
+        """Each tree's most probable labels."""
+
+        def best(batch: Batch) -> list[list[Any]]:
+            numbers = np.zeros(0, int)
+            if len(batch.parents):
+                numbers = Forest(batch.parents).max_product(*self._scores(batch), batch.kinds)
+            return [part.tolist() for part in batch.split(np.array(self.classes_, object)[numbers])]
+
+        return [labels for batch in self._batches(X, encoding) for labels in best(batch)]
+
+    def predict_proba(self, X: Any, *, encoding: str = "utf-8") -> list[np.ndarray]:
+        """Each tree's marginals, with a row for each vertex and a column for each of `classes_`."""
+        read = self._batches(X, encoding)
+        return [marginals for batch in read for marginals in batch.split(self._sum(batch)[1])]
+
+    def log_probability(self, X: Any, y: Any = None, *, encoding: str = "utf-8") -> np.ndarray:
+        """Each tree's ln p(y | x). A label that training never saw gives −∞."""
+        X, y = self._labelled(X, y, encoding)
+        read, count = list(self._batches(X, encoding)), len(self.classes_)
+        gold = self._numbers(y, [size for batch in read for size in np.diff(batch.starts)])
+        results = []
+        for batch in read:
+            own, gold = np.split(gold, [len(batch.parents)])
+            known = np.minimum(own, count - 1)
+            vertex, edge = self._scores(batch)
+            terms = np.where(own < count, vertex[np.arange(len(own)), known], -np.inf)
+            pairs = edge.reshape(-1, count**2)[edge_outcomes(batch, known, count)]
+            terms[batch.parents >= 0] += pairs
+            results += [part.sum() for part in batch.split(terms - self._sum(batch)[0])]
+        return np.array(results)
+
+    def score(self, X: Any, y: Any = None, *, encoding: str = "utf-8") -> float:
+        """Accuracy over vertices. A label that training never saw is an error."""
+        X, y = self._labelled(X, y, encoding)
+        predicted = self.predict(X)
+        sizes = list(map(len, predicted))
+        right = self._numbers(y, sizes) == self._numbers(predicted, sizes)
+        if not len(right):
+            raise InputError("X has no vertex to score")
+        return float(right.mean())
+
+    def plot(self, path: Source, tree: Tree) -> None:
+        """Draw a tree with its predicted labels."""
+        [labels], tree = self.predict([tree]), Tree(*tree)
+        names = range(len(labels)) if tree.names is None else tree.names
+        if len(names) != len(labels):
+            raise InputError(f"the tree has {len(names)} names for {len(labels)} vertices")
+        pictures.tree(path, tree.parents, list(map(str, names)), list(map(str, labels)))
+
+    @property
+    def vertex_weights_(self) -> dict[tuple[str, Any], float]:
+        """The weights that are not 0, by feature and label."""
+        self._require_fitted()
+        return {(name, self.classes_[y]): value for name, y, value in self._vertex.items()}
+
+    @property
+    def edge_weights_(self) -> dict[tuple[str | None, Any, Any], float]:
+        """Likewise by feature, parent's label and child's. Every edge has the feature None."""
+        self._require_fitted()
+        classes, count = self.classes_, len(self.classes_)
+        return {
+            (None if name == TRANSITION else name, classes[y // count], classes[y % count]): value
+            for name, y, value in self._edge.items()
+        }
+
+    def _labelled(self, X: Any, y: Any, encoding: str) -> tuple[Any, Any]:
+        """For a file, `y` fills as `X` is read, so that its features are never all held."""
+        if not isinstance(X, str | os.PathLike):
+            return X, y
+        if y is not None:
+            raise InputError("a CoNLL-U file brings its own labels; leave y out")
+        labels: list[list[str]] = []
+
+        def trees() -> Iterator[Tree]:
+            for tree, own in sentences(X, self.label, self.relations, encoding, labelled=True):
+                labels.append(own)
+                yield tree
+
+        return trees(), labels
+
+    def _batches(self, X: Any, encoding: str) -> Iterator[Batch]:
+        self._require_fitted()
+        if isinstance(X, str | os.PathLike):
+            read = sentences(X, self.label, self.relations, encoding, labelled=False)
+            X = (tree for tree, _ in read)
+        return batches(X, self._vertex.reader(), self._edge.reader())
+
+    def _scores(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        count = len(self.classes_)
+        check_size(len(batch.kind_rows.offsets) - 1, count)
+        edge = self._edge.scores(with_transition(batch.kind_rows))
+        return self._vertex.scores(batch.vertex_rows), edge.reshape(-1, count, count)
+
+    def _sum(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Each vertex's share of ln Z, and its marginal."""
+        if not len(batch.parents):
+            return np.zeros(0), np.zeros((0, len(self.classes_)))
+        return Forest(batch.parents).sum_product(*self._scores(batch), batch.kinds)[:2]
+
+    def _numbers(self, y: Any, sizes: list[int]) -> np.ndarray:
+        return label_numbers(y, sizes, {label: at for at, label in enumerate(self.classes_)})
+
+    def _is_fitted(self) -> bool:
+        return hasattr(self, "classes_")
+
+    def _state(self) -> State:
+        meta = {
+            "classes": self.classes_,
+            "widths": [self._vertex.width, self._edge.width],
+            "objective": self.objective_,
+            "iterations": self.n_iter_,
+        }
+        return meta, self._vertex.arrays("vertex") | self._edge.arrays("edge")
+
+    def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        count = _checks.integer("the number of labels", len(meta["classes"]), 1, MAX_LABELS)
+        self._vertex = Weights.restore("vertex", arrays, meta["widths"][0], count)
+        self._edge = Weights.restore("edge", arrays, meta["widths"][1], count**2)
+        if self._edge.names.find(TRANSITION) != 0:
+            raise InputError("its transitions are missing")
+        self.classes_ = list(meta["classes"])
+        self.objective_, self.n_iter_ = meta["objective"], meta["iterations"]
+
+    def _describe(self) -> dict[str, Any]:
+        weights = np.count_nonzero(self._vertex.values) + np.count_nonzero(self._edge.values)
+        return {"labels": len(self.classes_), "features": int(weights)}
+
+
+def _classes(y: Any, sizes: list[int]) -> tuple[list[Any], np.ndarray]:
+    """The labels in sorted order, and each vertex's place among them."""
+    numbers: dict[Any, int] = {}
+    gold = label_numbers(y, sizes, numbers)
+    if not len(gold):
+        raise InputError("X is empty; training needs at least one vertex")
+    if len(set(map(type, numbers))) > 1:
+        raise InputError("y mixes strings and numbers; make the labels all one or the other")
+    if len(numbers) > MAX_LABELS:
+        raise InputError(
+            f"there are {len(numbers):,} different labels; the limit is {MAX_LABELS:,}"
+        )
+    classes = sorted(numbers)
+    return classes, np.argsort([numbers[label] for label in classes])[gold]

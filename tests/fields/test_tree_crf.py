@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from trfkit import NotFittedError, TrfkitError
+from trfkit import CRF, NotFittedError, TrfkitError
 from trfkit.fields import Tree, TreeCRF, read_conllu
 
 
@@ -77,6 +77,18 @@ def test_training_reaches_the_enumerated_optimum(l1, scale):
     assert (len(found) < len(every)) == (l1 > 0)
     for name, step in itertools.product(every, [1e-4 / scale, -1e-4 / scale]):
         assert objective(found | {name: found.get(name, 0) + step}) > best
+
+
+@pytest.mark.parametrize(("pairs", "l1"), [("seen", 0), ("all", 0), ("seen", 0.5)])
+def test_on_chains_it_equals_the_chain_crf(pairs, l1):
+    trees, y = random_forests(40, 9)
+    X = [tree.vertices for tree in trees]
+    chains = [Tree(vertices, np.arange(len(vertices)) - 1) for vertices in X]
+    options = {"pairs": pairs, "l1": l1, "l2": 0.3, "tolerance": 1e-10}
+    chain, tree = CRF(**options).fit(X, y), TreeCRF(**options).fit(chains, y)
+    assert tree.objective_ == pytest.approx(chain.objective_, rel=1e-6)
+    assert tree.log_probability(chains, y) == pytest.approx(chain.log_probability(X, y), abs=2e-3)
+    assert tree.predict(chains) == chain.predict(X)
 
 
 def test_only_seen_pairs_have_weights():

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from trfkit._cli import options, output
+from trfkit._cli import lm_train, options, output
 from trfkit._errors import ParameterError
 
 if TYPE_CHECKING:
     from trfkit._lm.corpus import Corpus
 
 
-@click.group()
+@click.group(commands=lm_train.COMMANDS)
 def lm() -> None:
     """Train language models, and score sentences with them.
 

@@ -16,10 +16,11 @@ from trfkit._lm import cluster
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.text import Text, text_name
-from trfkit._lm.trf import normalize, reshaping, selection, training
+from trfkit._lm.trf import reshaping, selection, training
 from trfkit._lm.trf.field import Field
 from trfkit._lm.trf.fitted import Fitted
 from trfkit._lm.trf.lengths import Lengths
+from trfkit._lm.trf.normalize import Normalizer, by_method
 from trfkit._lm.trf.stages import Dice, Run
 from trfkit._lm.trf.templates import Templates, read_templates
 from trfkit._lm.vocabulary import Vocabulary, read_training_text
@@ -265,9 +266,9 @@ class TRFLanguageModel(LanguageModel):
         steps: int | None,
         seed: int,
         callback: Callback | None,
-    ) -> normalize.Normalizer:
+    ) -> Normalizer:
         run, lengths = self._run(seed), lengths or self._wanted(None)
-        normalizer = normalize.by_method(run, method, lengths, particles, steps, callback)
+        normalizer = by_method(run, method, lengths, particles, steps, callback)
         training.warn_if_zeta_disagrees(run, self._fitted.record["sa_log_z"], normalizer)
         return normalizer
 

@@ -1,0 +1,166 @@
+"""Potentials, normalisers, samplers and joint SA, against a list of every sentence."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import optimize, sparse, special
+
+from trfkit._lm.trf import joint, local, normalize
+from trfkit._lm.trf.field import CONTEXTS, GROUPS, WORDS
+from trfkit._lm.trf.holes import index_holes
+from trfkit._optim.stochastic import Gain
+
+JUMP, SWEEP, PLAIN_SWEEP, REGROWTH = np.eye(4).tolist()
+
+
+def by_definition(field, sentence):
+    """λ·f(x), by looking each pattern up in a dictionary."""
+    layout, total = field.layout, 0.0
+    symbols = [layout.end, *sentence, layout.end]
+    for number, shape in enumerate(layout.templates.shapes):
+        table, weights = field.table(number), Counter()
+        contexts = list(map(tuple, table.contexts.tolist()))
+        weights.update(
+            dict(zip(contexts, field.weights[field.span(number, CONTEXTS)], strict=True))
+        )
+        for kind, level, pairs in (("c", GROUPS, table.groups), ("w", WORDS, table.words)):
+            keys = [(contexts[pair >> 32], kind, pair & 0xFFFFFFFF) for pair in pairs.tolist()]
+            weights.update(dict(zip(keys, field.weights[field.span(number, level)], strict=True)))
+        for placement in shape.placements:
+            for at in range(max(1, len(placement)), len(symbols)):
+                behind = zip(placement, symbols[at - len(placement) : at], strict=True)
+                context = tuple(
+                    word if kind == "w" else layout.class_of[word]
+                    for kind, word in behind
+                    if kind != "-"
+                )
+                word = symbols[at]
+                total += weights[context] + weights[context, "w", word]
+                total += weights[context, "c", layout.class_of[word]]
+    return total
+
+
+def pairs_by_definition(layout, sentence):
+    v, symbols, total = layout.vectors, [layout.end, *sentence, layout.end], 0.0
+    class_rows = layout.end + 1 + layout.class_of
+    for at in range(1, len(symbols)):
+        word, behind = symbols[at], symbols[:at][::-1]
+        gated = zip(v.gates, behind, strict=False)
+        summary = sum(gate * (v.inputs[w] + v.inputs[class_rows[w]]) for gate, w in gated)
+        units = np.maximum(summary @ v.hidden[:-1] + v.hidden[-1], 0)
+        slope = v.slopes[behind[0]] + v.slopes[class_rows[word]]
+        total += (v.outputs[word] + v.outputs[class_rows[word]] + slope) @ summary
+        total += (v.heads[-1] + v.heads[layout.class_of[word]]) @ units
+    return total
+
+
+def test_weights_follow_their_definition(toy):
+    field, weights = toy.run.field, toy.log_weights()
+    for sentence, place in list(toy.places.items())[::37]:
+        expected = by_definition(field, sentence)
+        if field.layout.vectors is not None:
+            expected += pairs_by_definition(field.layout, sentence)
+        assert weights[place] == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_scoring_table_agrees_with_the_tree(toy, width):
+    field = toy.run.field
+    field.weights[::3] = 0  # These are left out of the table, unless they lead to others.
+    stream = field.layout.stream(toy.all)
+    scored = field.layout.native.potentials(field.buckets(), stream)
+    assert scored == pytest.approx(field.native.potentials(stream), abs=1e-5)
+
+
+def test_q_sums_to_one(toy, width):
+    field = toy.run.field
+    windows = field.layout.windows(toy.text)[:50]
+    totals = np.zeros(len(windows))
+    for word in range(field.layout.end + 1):
+        windows[:, -1] = word
+        totals += np.exp(field.native.log_norms(windows)[1])
+    assert totals == pytest.approx(1, abs=1e-4)
+
+
+def test_the_exact_normaliser(toy, width):
+    assert normalize.by_exact(toy.run).log_z == pytest.approx(toy.log_z(), abs=1e-4)
+
+
+@pytest.mark.parametrize("method", ["smc", "ais"])
+def test_sampled_normalisers_and_their_errors(toy, method, width):
+    particles, steps = (20_000, None) if method == "smc" else (200, 20)
+    found = normalize.by_method(toy.run, method, range(6), particles, steps, None)
+    misses = np.abs(found.log_z - toy.log_z())
+    assert (misses < 5 * found.standard_error + 1e-4).all()
+    assert misses.max() < 0.1
+    assert (found.standard_error[2:] > 0).all()
+
+
+def walked(toy, moves, log_prior, count, start):
+    field = toy.run.field
+    chain = np.full(len(log_prior) + 1, field.layout.end, np.int32)
+    chain[1 : len(start) + 1] = start
+    holes = index_holes(field, field.weights != 0)
+    samples, _ = field.native.walk(holes, chain, log_prior, moves, count, 1)
+    return toy.shares(field.layout.corpus(np.append(np.int32(field.layout.end), samples)))
+
+
+def distance(shares, log_weights):
+    return np.abs(shares - special.softmax(log_weights)).sum() / 2
+
+
+@pytest.mark.parametrize("moves", [JUMP, REGROWTH, [1, 1, 0, 1]])
+def test_moves_between_lengths_keep_the_distribution(toy, moves):
+    log_prior = np.array([-np.inf, 0.3, 0, 0.5]) - toy.log_z()[:4]
+    shares = walked(toy, np.multiply(moves, 12 / sum(moves)).tolist(), log_prior, 40_000, [0])
+    target = toy.log_weights() + np.append(log_prior, [-np.inf] * 2)[toy.all.lengths]
+    if moves == JUMP:  # Alone, it never changes the first word.
+        target[[sentence[:1] != (0,) for sentence in toy.places]] = -np.inf
+    assert distance(shares, target) < 0.03
+    assert distance(shares, 0.5 * target) > 0.06
+
+
+@pytest.mark.parametrize("moves", [SWEEP, PLAIN_SWEEP])
+def test_sweeps_keep_the_distribution(toy, moves, width):
+    shares = walked(toy, moves, np.zeros(6), 40_000, [0, 0, 0, 0])
+    target = np.where(toy.all.lengths == 4, toy.log_weights(), -np.inf)
+    assert distance(shares, target) < 0.05
+    assert distance(shares, 0.5 * target) > 0.1
+
+
+def test_joint_sa_from_zero_reaches_maximum_likelihood(blank_toy):
+    toy, penalty = blank_toy(["w[1:2]", "w[1]-[1]w[1]"], False, sentences=2000), 0.1
+    field, lengths, data = toy.run.field, toy.all.lengths, toy.shares(toy.text)
+    features, sentences = field.features(toy.all)
+    counts = sparse.csr_array((np.ones(len(features)), (sentences, features)))
+    declared = np.flatnonzero(joint._declared(field))
+    counts, length_shares = counts[:, declared], np.bincount(lengths, data)
+
+    def loss(weights):
+        scores = counts @ weights
+        log_p = scores - np.log(np.bincount(lengths, np.exp(scores)))[lengths]
+        slope = counts.T @ (length_shares[lengths] * np.exp(log_p) - data)
+        return penalty / 2 * weights @ weights - data @ log_p, slope + penalty * weights
+
+    best = optimize.minimize(loss, np.zeros(len(declared)), jac=True, tol=1e-12).x
+    best_log_z = np.log(np.bincount(lengths, np.exp(counts @ best)))
+
+    gains = Gain(10, 300, 0, 300), joint.PUBLISHED.gains[1]
+    recipe = replace(joint.PUBLISHED, iterations=3000, gains=gains, penalty=penalty)
+    stage = joint.JointApproximation(toy.run, toy.text, None, recipe)
+    list(stage.run(0))
+    assert np.abs(best).max() > 0.3
+    assert field.weights[declared] == pytest.approx(best, abs=0.03)
+    assert stage.state["zeta"][1:] == pytest.approx(best_log_z[1:] - best_log_z[1], abs=0.1)
+
+
+@pytest.mark.parametrize("vectors", [[], ["vectors rank=16 reach=1"]])
+def test_the_local_start_finds_the_source(blank_toy, vectors, width):
+    toy = blank_toy(["w[1:2]", *vectors], True, sentences=3000)
+    field = toy.run.field
+    list(local.LocalFit(toy.run, toy.text, None).run(0))
+    windows = field.layout.windows(toy.text)
+    pairs, counts = np.unique(windows[:, -2:], axis=0, return_counts=True)
+    counted = counts @ np.log(counts / np.bincount(pairs[:, 0], counts)[pairs[:, 0]])
+    assert field.native.log_norms(windows)[1].sum() == pytest.approx(counted, rel=0.01)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import trfkit
-from trfkit import InterpolatedLanguageModel, NgramLanguageModel
+from trfkit import InterpolatedLanguageModel, NgramLanguageModel, TRFLanguageModel
 
 
 def sentences(seed, count):
@@ -35,8 +35,13 @@ def mixture(*names, **params):
 BUILDERS = {
     "ngram": lambda: NgramLanguageModel(3).fit(TRAIN),
     "unigram": lambda: NgramLanguageModel(1, vocab_size=5).fit(TRAIN),
+    "trf": lambda: TRFLanguageModel(max_iterations=20, threads=1).fit(TRAIN, HELD_OUT),
     "linear": lambda: mixture("ngram", "unigram", weights=[2, 1]).fit(),
     "log-linear": lambda: mixture("ngram", "unigram", method="log-linear", weights=[4, 1]).fit(),
+    "linear with a trf": lambda: mixture("trf", "unigram", weights=[2, 1]).fit(),
+    "log-linear with a trf": lambda: mixture(
+        "trf", "ngram", method="log-linear", weights=[1, 1]
+    ).fit(),
 }
 
 

@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from trfkit import InterpolatedLanguageModel, NgramLanguageModel, NotFittedError, ParameterError
+from trfkit import (
+    InterpolatedLanguageModel,
+    NgramLanguageModel,
+    NotFittedError,
+    ParameterError,
+    TRFLanguageModel,
+)
 
 # Short sentences over three symbols, so that nearly all the mass can be enumerated.
 FIRST = NgramLanguageModel(2).fit(["a", "a b", "a", "b", "a", "b a"] * 3 + ["a a"])
@@ -31,6 +37,20 @@ def test_a_mixture_over_different_vocabularies_sums_to_one(history):
     endings = [[], *([word] for word in mixed.vocabulary_)]
     total = sum(word_probabilities(mixed, history + ending)[len(history)] for ending in endings)
     assert total == pytest.approx(1)
+
+
+def test_a_trf_is_mixed_sentence_by_sentence_and_keeps_its_caveats():
+    field = TRFLanguageModel(max_iterations=0, threads=1).fit(["a", "a b", "b", "b a a"] * 10)
+    mixed = InterpolatedLanguageModel([field, SECOND], weights=[3, 1]).fit()
+    text = ["a b new", "", "b"]
+    first, second = (np.exp(model.score_batch(text)) for model in (field, SECOND))
+    assert np.exp(mixed.score_batch(text)) == pytest.approx(0.75 * first + 0.25 * second)
+    result = mixed.evaluate(text)
+    assert result["normalized"]
+    assert result["normalizer"] == field.normalizer_
+    assert "note" not in result
+    field._fitted.record["check"]["outcome"] = "failed"
+    assert "hidden mass" in mixed.evaluate(text)["note"]
 
 
 def test_linear_weights_are_recovered_from_a_sample():

@@ -24,6 +24,7 @@ _PART_CLASSES = {
     "trf": "trfkit._lm.trf.model:TRFLanguageModel",
 }
 _MOST_PROPOSALS = 1000  # For each sentence that is sampled by rejection.
+_NO_PROBABILITY = "log-linear scores are not probabilities: perplexity is an upper bound"
 
 logger = logging.getLogger(__name__)
 
@@ -145,12 +146,14 @@ class InterpolatedLanguageModel(LanguageModel):
         raise InputError("the models agree on too few sentences to sample; use linear weights")
 
     def _evaluation_facts(self) -> dict[str, Any]:
-        facts: dict[str, Any] = {"normalized": not self._log_linear}
+        """Whatever qualifies a part's perplexity qualifies the mixture's too."""
+        sources = [part.model._evaluation_facts() for part in self._parts]
         if self._log_linear:
-            facts["note"] = "log-linear scores are not probabilities: perplexity is an upper bound"
-        methods = {part.model._evaluation_facts().get("normalizer") for part in self._parts}
-        if named := sorted(filter(None, methods)):
-            facts["normalizer"] = ", ".join(named)
+            sources.append({"note": _NO_PROBABILITY})
+        facts: dict[str, Any] = {"normalized": not self._log_linear}
+        for key, separator in (("normalizer", ", "), ("note", "; ")):
+            if said := sorted({source[key] for source in sources if key in source}):
+                facts[key] = separator.join(said)
         return facts
 
     def _saved_params(self) -> dict[str, Any]:

@@ -76,6 +76,7 @@ def train(
         raise ParameterError(f"--{misplaced[0].replace('_', '-')} applies only to --model {other}")
     valid, checkpoint = given.pop("valid", None), given.pop("checkpoint", None)
     _check_outputs(output, checkpoint, text, valid, given.get("features"), given.get("classes"))
+    model: Any
     if kind == "kn":
         del given["seed"]
         if "prune" in given:

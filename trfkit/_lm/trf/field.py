@@ -129,7 +129,7 @@ class Field:
         return features, np.repeat(np.arange(len(corpus)), np.diff(offsets[corpus.token_offsets]))
 
     def ownership(self) -> list[tuple[int, int, np.ndarray]]:
-        """For the groups and then the contexts: the first, the first that they own, and their rows."""
+        """For groups, then contexts: the first, the first that they own, and their rows."""
         return [
             (self.first_group, self.first_word, self.word_starts),
             (0, self.first_group, self.group_starts),

@@ -29,7 +29,7 @@ class Vectors(NamedTuple):
     def start(
         cls, words: int, classes: int, rank: int, reach: int, rng: "np.random.Generator"
     ) -> "Vectors":
-        """Random where symmetry must be broken, and otherwise zero, so that they add nothing yet."""
+        """Random where symmetry must be broken, and elsewhere zero: they add nothing yet."""
         rows = words + classes, rank
         inputs = rng.normal(0, 0.1, rows)
         inputs[:words] *= 0.1  # A rare word then stands for its class, not for noise.

@@ -23,7 +23,7 @@ class Lengths:
 
     @classmethod
     def count(cls, lengths: np.ndarray, at_least: int = 2) -> "Lengths":
-        """A few very long sentences do not make `longest`, and the normaliser's cost, follow them."""
+        """`longest`, and so the normaliser's cost, does not follow a few very long sentences."""
         usual = max(_ALWAYS_NORMALIZED, math.ceil(np.quantile(lengths, _NORMALIZED_SHARE)))
         longest = max(at_least, min(int(lengths.max()), usual, MAX_LONGEST))
         counts = np.bincount(np.minimum(lengths, longest + 1), minlength=longest + 2)

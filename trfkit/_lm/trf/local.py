@@ -57,7 +57,9 @@ class LocalFit:
             yield step, metrics
 
     def _pass(self, run: Run, rate: float) -> float:
-        field, before = run.field, run.field.proposal.copy()
+        field = run.field
+        assert field.proposal is not None
+        before = field.proposal.copy()
         shuffled = self._text.take(run.dice.generator().permutation(len(self._text)))
         parts, loss = _parts(field, self._text, run.threads), 0.0
         for number, piece in enumerate(blocks(shuffled, _PIECE_TOKENS)):

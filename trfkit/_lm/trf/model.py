@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 
 class TRFLanguageModel(LanguageModel):
-    """A trans-dimensional random field: p(l, x) = π_l · exp(λ·f(x)) / Z_l for a sentence of l words.
+    """A trans-dimensional random field: p(l, x) = π_l · exp(λ·f(x)) / Z_l, for x of l words.
 
     Args:
         features: A preset (default, large or paper), or a file in the TRF papers' notation.

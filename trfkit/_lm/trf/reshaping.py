@@ -34,11 +34,11 @@ def rebuilt(field: Field, tables: Sequence[Table]) -> Field:
 
 
 def pruned(field: Field, spare_bytes: int) -> Field:
-    """The field without its least useful features, which took at least `spare_bytes` of its file."""
+    """The field without its least useful features, which took `spare_bytes` of its file."""
     losses = _losses(field)
     order = np.argsort(losses)
     freed = np.cumsum(field.stored_bytes()[order], dtype=np.float64)
-    least = losses[order[min(np.searchsorted(freed, spare_bytes), len(order) - 1)]]
+    least = losses[order[np.searchsorted(freed[:-1], spare_bytes)]]
     if np.isinf(least):
         raise ParameterError(
             "the model cannot be that small even with unigrams alone; ask for more"

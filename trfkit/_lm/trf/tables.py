@@ -24,7 +24,7 @@ class Table:
         return sum(map(len, self.counts))
 
     def select(self, groups: np.ndarray, words: np.ndarray) -> "Table":
-        """The groups and words that two masks keep, with their contexts. No word may be orphaned."""
+        """The groups and words that two masks keep, and their contexts. Words need their group."""
         used = np.zeros(len(self.contexts), bool)
         used[self.groups[groups] >> 32] = True
         rows = np.cumsum(used) - 1
@@ -34,7 +34,7 @@ class Table:
         return Table(self.contexts[used], new_groups, new_words, counts)
 
     def filled(self, classes: int) -> "Table":
-        """With the rows of much-used contexts made whole: faster, and able to say what is unlikely."""
+        """With much-used contexts' rows made whole: faster, and able to say what is unlikely."""
         whole = pair(self._dense_rows(classes)[0][:, None], np.arange(classes)).ravel()
         places = np.searchsorted(self.groups, whole)
         new = self.groups[np.minimum(places, len(self.groups) - 1)] != whole
@@ -97,7 +97,7 @@ def count_table(layout: Layout, number: int, stream: np.ndarray, least_context: 
 
 
 def _unigram_table(layout: Layout, stream: np.ndarray) -> Table:
-    """Every class and word, seen or not: without a weight, an unseen word would pass for average."""
+    """Every class and word, seen or not: without a weight, one would pass for average."""
     words = np.bincount(stream[1:], minlength=layout.end + 1)
     classes = np.add.reduceat(words, layout.class_starts[:-1])
     if not layout.templates.shapes[0].word_cutoff:

@@ -66,7 +66,7 @@ def read_templates(source: Source) -> Templates:
 
 
 def parse_templates(lines: Iterable[str], name: str) -> Templates:
-    shapes = {("",): Shape(("",))}
+    shapes: dict[tuple[str, ...], Shape] = {("",): Shape(("",))}
     kept, vectors = [], (0, 0)
     for number, line in enumerate(lines, 1):
         if not (text := line.partition("//")[0].strip()):
@@ -101,8 +101,8 @@ def _patterns(text: str) -> Iterator[tuple[tuple[str, ...], int]]:
     """Each pattern of a line, as its tied placements with the last symbol, and its cut-off."""
     if not (match := _TEMPLATE.fullmatch(text)):
         raise ValueError(
-            f"cannot read {text[:60]!r}; expected pieces such as w[2], c[1:4] or -[1] with no space "
-            "between them, then any cut-offs as digits"
+            f"cannot read {text[:60]!r}; expected pieces such as w[2], c[1:4] or -[1] with no "
+            "space between them, then any cut-offs as digits"
         )
     pieces = [
         (kind, range(int(low), int(high or low) + 1))

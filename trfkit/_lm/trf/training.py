@@ -102,8 +102,8 @@ def warn_if_zeta_disagrees(
     if abs(shift) > _LARGEST_DISAGREEMENT:
         logger.warning(
             f"joint SA's ζ disagrees with the {normalizer.method} normaliser, which makes "
-            f"perplexity {abs(shift):.1%} {'higher' if shift > 0 else 'lower'}; scores never use ζ, "
-            "but its chains had not mixed, and more iterations may give a better model"
+            f"perplexity {abs(shift):.1%} {'higher' if shift > 0 else 'lower'}; scores never use "
+            "ζ, but its chains had not mixed, and more iterations may give a better model"
         )
 
 

@@ -1,0 +1,70 @@
+import itertools
+import lzma
+
+import numpy as np
+import pytest
+
+from trfkit import TRFLanguageModel
+from trfkit._lm.trf import hidden, normalize
+from trfkit._lm.trf.field import CONTEXTS
+
+
+def plant_loop(model, word):
+    """A fresh run of the model's field, in which repeating `word` gains weight without end."""
+    run = model._run(0)
+    number = [shape.placements for shape in run.field.layout.templates.shapes].index(("ww",))
+    loops = [model._encode([word] * length) for length in (10, 11, run.lengths.longest)]
+    shorter, longer = (normalize.log_weights_of(run.field, loop)[0] for loop in loops[:2])
+    [row] = np.flatnonzero((run.field.contexts(number) == loops[0].words[0]).all(axis=1))
+    run.field.weights[run.field.span(number, CONTEXTS)][row] += shorter - longer + 2
+    return run, loops[2]
+
+
+@pytest.fixture
+def text(stories):
+    return [*stories["train"][:400], "ha ha"]
+
+
+def test_a_planted_loop_is_found_and_removed(text, stories):
+    model = TRFLanguageModel(max_iterations=0).fit(text)
+    assert model.check_["outcome"] == "passed"
+    run, loop = plant_loop(model, "ha")
+    assert normalize.log_weights_of(run.field, loop)[0] > model.log_z_[-1] + 10
+    assert not hidden.check(run).passed
+
+    normalizer, outcome = hidden.check_and_repair(run)
+    assert outcome["outcome"] == "repaired"
+    assert normalize.log_weights_of(run.field, loop)[0] < normalizer.log_z[-1] - 5
+    repaired = normalize.perplexity(run, normalizer, model._vocabulary.encode(stories["test"]))
+    assert repaired < 1.02 * model.perplexity(stories["test"])
+
+
+def test_the_search_finds_a_loop_that_particles_miss(text):
+    model = TRFLanguageModel(max_iterations=0).fit(text)
+    run, loop = plant_loop(model, "ha")
+    heavy = hidden.heavy_sentences(run, model._fitted.normalizer)
+    found = np.split(heavy.words, heavy.offsets[1:-1])
+    assert any(np.array_equal(sentence, loop.words) for sentence in found)
+
+
+def test_what_cannot_be_repaired_is_said_plainly(text, caplog):
+    model = TRFLanguageModel(init="zero", max_iterations=1).fit(text)
+    run, _ = plant_loop(model, "ha")
+    run.field.weights *= 4
+    assert hidden.check_and_repair(run)[1]["outcome"] == "failed"
+    assert "hides probability" in caplog.text
+
+
+def test_no_loop_outweighs_its_length_on_real_text(corpora):
+    with lzma.open(corpora / "ptb" / "train.txt.xz", "rt") as file:
+        lines = file.read().splitlines()
+    text = [*lines[:4000], *(line for line in lines if len(line.split()) >= 80)]
+    model = TRFLanguageModel(max_iterations=40).fit(text)
+    sentences = [line.split() for line in text]
+    phrases = {
+        tuple(s[at : at + size]) for s in sentences for size in (1, 2, 3) for at in range(len(s))
+    }
+    for length in (40, 80):
+        loops = (list(itertools.islice(itertools.cycle(phrase), length)) for phrase in phrases)
+        weights = model.score_batch(loops, unnormalized=True)
+        assert weights.max() < model.log_z_[length] - 5

@@ -34,6 +34,8 @@ static inline double solve(const double *expected, const double *totals, size_t 
         }
         if (!round) *derivative = excess;
         if (!(rise > 0)) break;
+        /* An unseen feature with no prior has its root at minus infinity: any step down will do. */
+        if (observed == 0 && prior == 0) return -MAX_ROUNDS / largest;
         double step = -excess / rise;
         d += step * largest > 1 ? 1 / largest : step;
         if (fabs(step) * largest < SETTLED) break;

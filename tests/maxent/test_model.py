@@ -56,6 +56,17 @@ def test_every_trainer_reaches_the_optimum(algorithm, options):
     assert np.diff([line["objective"] for line in model.history_]).max() < 1e-9
 
 
+@pytest.mark.parametrize(("min_count", "is_mostly_full"), [(2, True), (16, False)])
+def test_seen_pairs_whether_few_or_most(min_count, is_mostly_full):
+    X, y = data(5)
+    model = MaxEnt(pairs="seen", min_count=min_count, tolerance=1e-12).fit(X, y)
+    has_weight = np.eye(5)[y].T @ (X > 0) >= min_count
+    assert (has_weight[:, has_weight.any(0)].mean() > 0.5) == is_mostly_full
+    gradient = (model.predict_proba(X) - np.eye(5)[y]).T @ X + 2 * model.coef_
+    assert np.abs(gradient[has_weight]).max() < 1e-4
+    assert not model.coef_[~has_weight].any()
+
+
 @pytest.mark.parametrize("algorithm", SMOOTH)
 def test_without_a_prior_expected_counts_equal_observed(algorithm):
     X, y = data()

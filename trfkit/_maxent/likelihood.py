@@ -21,10 +21,15 @@ class Likelihood:
         self.rows, self.pairs, self.targets = rows, pairs, targets
         self.threads = threads
         self._cells = np.empty((len(rows), pairs.labels))
+        self._table = _FullTable(pairs) if _FullTable.suits(pairs) else None
 
     def evaluate(self, weights: np.ndarray, gradient: np.ndarray) -> float:
         loss = self._expect(weights, subtract=True)
-        native.collect(self._columns, self.pairs, self._cells, gradient, self.threads)
+        if (table := self._table) is None:
+            native.collect(self._columns, self.pairs, self._cells, gradient, self.threads)
+        else:
+            native.collect(self._columns, table.pairs, self._cells, table.sums, self.threads)
+            table.sums.take(table.places, out=gradient, mode="clip")
         return loss
 
     def counts(self) -> Counts:
@@ -87,12 +92,31 @@ class Likelihood:
         return _transposed(to_scipy(self.rows))
 
     def _expect(self, weights: np.ndarray, *, subtract: bool) -> float:
-        data = self.rows, self.pairs, self.targets
+        pairs = self.pairs
+        if (table := self._table) is not None:
+            table.weights[table.places] = weights
+            pairs, weights = table.pairs, table.weights
+        data = self.rows, pairs, self.targets
         return native.expect(*data, weights, self._cells, self.threads, subtract=subtract)
 
     def _row_totals(self) -> np.ndarray:
         """f# for each row. Where only seen pairs have weights, the largest over its labels."""
         return native.score(self.rows, self.pairs, np.ones(self.pairs.size), self.threads).max(1)
+
+
+class _FullTable:
+    """Seen pairs spread over a table of all pairs, whose loops have no branch to mispredict."""
+
+    def __init__(self, seen: Pairs) -> None:
+        self.pairs = Pairs(seen.attributes, seen.labels)
+        firsts = starts_of(self.pairs)[:-1]
+        self.places = np.repeat(firsts, np.diff(starts_of(seen))) + seen.label_of
+        self.weights, self.sums = np.zeros((2, self.pairs.size))
+
+    @staticmethod
+    def suits(pairs: Pairs) -> bool:
+        """Whether at least half of the table would be in use."""
+        return pairs.starts is not None and pairs.attributes * pairs.labels <= 2 * pairs.size
 
 
 def _transposed(matrix: Any) -> Sparse:

@@ -44,7 +44,7 @@ typedef enum {
     TRF_PASS_ACCEPT,
     /* d = -t D (g - sum c_i y_i). Gives y_i.d for each pair. */
     TRF_PASS_FIRST_LOOP,
-    /* d += sum c_i s_i; under l1, a weight at zero may only leave it downhill. Gives g.d. */
+    /* d += sum c_i s_i; under l1, held weights may only move downhill. Gives g.d. */
     TRF_PASS_SECOND_LOOP,
 } trf_pass;
 

@@ -64,6 +64,11 @@ static void precondition(const trf_descent *v, block b, const double *in, double
     }
 }
 
+/* Andrew and Gao's OWL-QN holds every weight's direction to the sign of -g. That tames features of
+ * uneven scale, but throws curvature away where the objective is smooth. A preconditioner does the
+ * first job, so with one only the weights at zero are held, and the rest move as in L-BFGS. */
+static int holds_only_zeros(const trf_descent *v, block b) { return b.l1 > 0 && v->curvature; }
+
 static void move(const trf_descent *v, block b, double *sums) {
     const double *w = v->weights + b.at, t = v->scale;
     const float *d = v->direction + b.at;
@@ -95,6 +100,7 @@ static void accept(const trf_descent *v, block b, double *sums) {
     float *restrict ascent = v->ascent + b.at;
     float *restrict step = of_pair(v, v->steps, v->pairs - 1, b);
     float *restrict change = of_pair(v, v->changes, v->pairs - 1, b);
+    const int only_zeros = holds_only_zeros(v, b);
     double g[BLOCK], y[BLOCK], scratch[BLOCK];
     for (size_t i = 0; i < b.count; i++) {
         double smooth = loss[i] + 2 * b.l2 * w[i], excess = fabs(smooth) - b.l1;
@@ -102,7 +108,7 @@ static void accept(const trf_descent *v, block b, double *sums) {
         g[i] = w[i] == 0 ? at_zero : smooth + copysign(b.l1, w[i]);
         double s = w[i] - old_w[i], difference = loss[i] - old_loss[i] + 2 * b.l2 * s;
         /* A weight that l1 holds at zero is no variable: its y would only shorten the steps. */
-        y[i] = (b.l1 > 0) & (s == 0) ? 0 : difference;
+        y[i] = only_zeros & (s == 0) ? 0 : difference;
         ascent[i] = (float)g[i];
         step[i] = (float)s;
         change[i] = (float)y[i];
@@ -148,11 +154,10 @@ static void second_loop(const trf_descent *v, block b, double *sums) {
     double d[BLOCK];
     for (size_t i = 0; i < b.count; i++) d[i] = v->direction[b.at + i];
     add_pairs(v, v->steps, b, d);
-    /* Andrew and Gao hold every weight to the sign of -g. Away from zero the objective is smooth,
-     * and that would only throw curvature away. */
+    const int all = !holds_only_zeros(v, b);
     if (b.l1 > 0)
         for (size_t i = 0; i < b.count; i++)
-            d[i] = (v->weights[b.at + i] == 0) & (d[i] * g[i] >= 0) ? 0 : d[i];
+            d[i] = (all | (v->weights[b.at + i] == 0)) & (d[i] * g[i] >= 0) ? 0 : d[i];
     for (size_t i = 0; i < b.count; i++) v->direction[b.at + i] = (float)d[i];
     sums[0] += dot(g, d, b.count);
 }

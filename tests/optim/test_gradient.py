@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from scipy import optimize, special
@@ -67,6 +69,25 @@ def test_reaches_scipys_optimum(width, algorithm, l1, l2, unpenalized):
     assert result.objective == pytest.approx(objective, rel=1e-9)
     np.testing.assert_allclose(result.weights, weights, atol=1e-4)
     assert result.history[-1].active == np.count_nonzero(weights)
+
+
+def test_owlqn_with_a_preconditioner(width):
+    problem = Logistic()
+    objective, weights = problem.optimum(3, 0.5)
+    curvature = np.square(problem.rows).sum(0, dtype=np.float32) / 4
+    result = minimize(problem, np.zeros(37), l1=3, l2=0.5, tolerance=1e-10, curvature=curvature)
+    assert result.objective == pytest.approx(objective, rel=1e-9)
+    assert result.history[-1].active == np.count_nonzero(weights)
+
+
+def test_plain_owlqn_moves_each_weight_downhill():
+    problem, points = Logistic(), [np.zeros(37)]
+    minimize(problem, points[0], l1=3, max_iterations=15, monitor=lambda _, w: points.append(+w))
+    gradient = np.empty(37)
+    for before, after in pairwise(points):
+        problem.evaluate(before, gradient)
+        side = np.sign(np.where(before == 0, after, before))
+        assert np.all((after - before) * (gradient + 3 * side) <= 0)
 
 
 def test_lbfgs_direction_is_the_bfgs_update():

@@ -20,7 +20,10 @@ _FIRST_RECORD = _HEAD.size + 8 * _TABLES
 
 
 def read_strings(data: memoryview, count: int) -> Lexicon:
-    """The `count` strings of the table that `data` starts with. ValueError if it is damaged."""
+    """The `count` strings of the table that `data` starts with.
+
+    Raises UnicodeError if one is not UTF-8, and ValueError if the table is damaged.
+    """
     tag, size, _, byte_order, listed, index = _HEAD.unpack_from(data)
     if (tag, byte_order, listed) != (b"CQDB", _BYTE_ORDER, count) or size > len(data):
         raise ValueError("a table of strings has a wrong head")
@@ -36,7 +39,10 @@ def read_strings(data: memoryview, count: int) -> Lexicon:
     if np.any(numbers != np.arange(count)) or table[ends - 1].any():
         raise ValueError("a string's record is wrong")
     offsets = np.r_[0, np.cumsum(lengths - 1)]
-    return Lexicon.from_arrays(table[_places(records + 8, offsets)], offsets)
+    text = table[_places(records + 8, offsets)]
+    # With a NUL after each string, no character can be split between two.
+    np.insert(text, offsets[1:], 0).tobytes().decode()
+    return Lexicon.from_arrays(text, offsets)
 
 
 def write_strings(strings: Lexicon) -> bytes:

@@ -70,6 +70,10 @@ def parse(data: bytes, name: str) -> Weights:
         )
     try:
         return _parse(memoryview(data), header)
+    except UnicodeError:
+        raise ModelFileError(
+            f"{name} has a label or attribute that is not UTF-8; train it again on UTF-8 data"
+        ) from None
     except (ValueError, struct.error) as error:
         raise ModelFileError(f"{name} is damaged ({error}); copy or train it again") from None
 

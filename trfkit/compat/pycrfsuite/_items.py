@@ -1,0 +1,82 @@
+"""Sequences of features and of labels, in the forms that python-crfsuite takes."""
+
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+from trfkit._errors import InputError
+from trfkit._io.features import RowReader
+from trfkit._native.core import Lexicon
+
+
+class LabelTypeError(InputError, TypeError):
+    """python-crfsuite's users catch a TypeError."""
+
+
+class ItemSequence:
+    """One sequence's features, flattened to a dict of names and values for each token."""
+
+    def __init__(self, pyseq: Any) -> None:
+        lexicon = Lexicon()
+        reader = RowReader(lexicon, grow=True)
+        reader.add(plain_items(pyseq), "xseq")
+        rows, names = reader.take(), list(lexicon)
+        # Going through text gives back the 0.1 that single precision would show as 0.100000001.
+        values = map(float, rows.explicit_values().astype(str))
+        entries = list(zip(rows.attributes.tolist(), values, strict=True))
+        self._items: list[dict[str, float]] = []
+        for first, last in pairwise(rows.offsets.tolist()):
+            item: dict[str, float] = {}
+            for attribute, value in entries[first:last]:
+                item[names[attribute]] = item.get(names[attribute], 0.0) + value
+            self._items.append(item)
+
+    def items(self) -> list[dict[str, float]]:
+        return list(self)
+
+    def __iter__(self) -> Iterator[dict[str, float]]:
+        return map(dict, self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return f"<ItemSequence of size {len(self)}>"
+
+
+def plain_items(xseq: Any) -> Any:
+    """The sequence as `RowReader` takes it. What is no sequence is left for that to refuse."""
+    if isinstance(xseq, ItemSequence):
+        return xseq._items
+    is_matrix = getattr(xseq, "ndim", 1) != 1
+    if is_matrix or isinstance(xseq, str | bytes | Mapping) or not isinstance(xseq, Iterable):
+        return xseq
+    items = list(xseq)
+    return items if set(map(type, items)) <= {dict, list} else list(map(_plain_item, items))
+
+
+def _plain_item(item: Any) -> Any:
+    if isinstance(item, str) and len(item) > 1:
+        warnings.warn(
+            "a token's features are one string, so each character is an attribute, as in "
+            "python-crfsuite; for a single attribute, put the string in a list",
+            stacklevel=1,  # One place, so it is shown once.
+        )
+    is_names = isinstance(item, Collection) and not isinstance(item, bytes | Mapping | set)
+    return list(item) if is_names else item
+
+
+def plain_labels(yseq: Any, place: str) -> list[str]:
+    if not isinstance(yseq, Iterable):
+        raise LabelTypeError(f"{place} must be a list of labels, not {yseq!r:.40}")
+    labels = list(yseq)
+    if set(map(type, labels)) <= {str}:
+        return labels
+    return [plain_label(label, f"{place}[{t}]") for t, label in enumerate(labels)]
+
+
+def plain_label(label: Any, place: str) -> str:
+    if not isinstance(label, str | bytes):
+        raise LabelTypeError(f"{place} is {label!r:.40}; a label must be a string, so use str()")
+    return label.decode() if isinstance(label, bytes) else str.__str__(label)

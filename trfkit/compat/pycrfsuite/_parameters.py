@@ -96,7 +96,6 @@ def crf_arguments(algorithm: str, params: Mapping[str, Any]) -> dict[str, Any]:
         delta = params["delta"] if params["period"] else 0.0
         memory = min(params["num_memories"], MAX_PAIRS)
         options = {"memory": memory, "plateau": delta, "period": params["period"] or 1}
-        options["precondition"] = True
         # The limit is left to `should_stop`: users set it on purpose, and expect no warning.
         own = {
             "l1": params["c1"],

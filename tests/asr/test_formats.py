@@ -1,4 +1,4 @@
-"""Each writer here follows its tool's layout, sign and base, and shares nothing with the readers."""
+"""Each writer follows its tool's layout, sign and base, and shares nothing with the readers."""
 
 import gzip
 import json
@@ -50,7 +50,8 @@ def espnet(table, write):
         folder = f"espnet/logdir/output.{1 + number}/{rank}best_recog"
         files[f"{folder}/text"] = f"{utt} {text}\n"
         files[f"{folder}/score"] = f"{utt} tensor({score}, device='cuda:0')\n"
-    return [write(*item) for item in files.items()][0].parents[3], {}
+    paths = [write(*item) for item in files.items()]
+    return paths[0].parents[3], {}
 
 
 def srilm_folder(table, write, header, line):

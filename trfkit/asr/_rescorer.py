@@ -220,6 +220,8 @@ class Rescorer:
             shares = getattr(self, "mixture_", dict.fromkeys(lms, 1 / len(lms)))
             parts = np.array([terms.pop(name) for name in shares])
             terms[MIXTURE] = mix(parts, np.array(list(shares.values())))
+        if stray := [name for name in self.weights if name not in terms]:
+            raise ParameterError(f"nothing is called {stray[0]}; give weights for {list(terms)}")
         weights = getattr(self, "weights_", None) or self._untuned(list(terms)) | self.weights
         if weights.keys() != terms.keys():
             raise InputError(

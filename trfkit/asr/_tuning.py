@@ -2,9 +2,11 @@
 
 The count of errors is a staircase in the weights, and its lowest step fits the accidents of the
 tuning set. So the tuner minimises the expected count when each list is sampled in proportion to
-exp(w·f) (Smith and Eisner's minimum risk). A penalty on w keeps that distribution soft.
+exp(w·f) (Smith and Eisner's minimum risk). A penalty on w keeps that distribution soft, and
+is relaxed only where that removes more errors than chance would.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +14,9 @@ import numpy as np
 from trfkit._optim.batch import minimize
 from trfkit.asr._lists import best_rows, softmax, spread
 
-_PENALTIES = (1.0, 1e-1, 1e-2, 1e-3, 1e-4)
-# A sharper distribution must remove this share of the errors that a choice could avoid. Smaller
-# gains do not carry over to held-out speakers.
-_WORTHWHILE_GAIN = 0.03
+# Cross-validation over speakers favours the first, for 30 lists as for thousands.
+_PENALTIES = (0.5, 0.05, 5e-3, 5e-4, 5e-5)
+_CLEAR_GAIN = 3.0  # In standard errors.
 # Decoders write scores like -1e10 for "impossible", which would set a feature's whole scale.
 _OUTLIER = 100.0
 
@@ -55,8 +56,9 @@ class _Risk:
             gradient[count:] = weights[count - 1] / self.mixture_scale * (blame @ slope)
         return float(risks.sum())
 
-    def count_errors(self, point: np.ndarray) -> float:
-        return float(self.errors[best_rows(self.scores(point), self.offsets)].sum())
+    def chosen_errors(self, point: np.ndarray) -> np.ndarray:
+        """The errors of each list's best hypothesis."""
+        return self.errors[best_rows(self.scores(point), self.offsets)]
 
 
 def tune(
@@ -70,13 +72,29 @@ def tune(
     scales[scales == 0] = 1.0
     fewest = spread(np.minimum.reduceat(errors, offsets[:-1]), offsets)
     risk = _Risk(centred / scales[:, None], errors - fewest, offsets, parts, scales[-1])
-    best = point = np.zeros(len(features) + len(parts))
-    to_beat = np.inf
+    first_pass = risk.errors[offsets[:-1]].sum()
+    best, *rivals = _candidates(risk, len(features) + len(parts))
+    for rival in rivals:
+        if _is_better(risk.chosen_errors(rival), risk.chosen_errors(best), first_pass):
+            best = rival
+    return best[: len(features)] / scales, _shares(best[len(features) :])
+
+
+def _candidates(risk: _Risk, size: int) -> Iterator[np.ndarray]:
+    """Ever sharper minima, and last the first feature alone, in case nothing else helps."""
+    point = np.zeros(size)
     for penalty in _PENALTIES:
         point = minimize(risk, point, l2=penalty, tolerance=1e-7, plateau=1e-6, threads=1).weights
-        if (count := risk.count_errors(point)) < to_beat:
-            best, to_beat = point.copy(), count * (1 - _WORTHWHILE_GAIN)
-    return best[: len(features)] / scales, _shares(best[len(features) :])
+        yield point.copy()
+    yield np.eye(size)[0]
+
+
+def _is_better(errors: np.ndarray, present: np.ndarray, first_pass: float) -> bool:
+    """Whether a gain in avoidable errors is worth the risk that it is an accident."""
+    gains = present - errors
+    if present.sum() > first_pass or 2 * errors.sum() <= present.sum():
+        return gains.sum() > 0
+    return gains.sum() > _CLEAR_GAIN * np.linalg.norm(gains)
 
 
 def _centred(feature: np.ndarray, offsets: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from trfkit._native.core import Lexicon
 
 _QUANTILES = (0.02, 0.2, 0.5, 0.8, 0.98)
 _MIN_COUNT = 2
-WORD_VALUE = 1.0
+_WORD_VALUE = 0.4  # Below 1, so that the one penalty bears harder on words than on numbers.
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class Features:
 class Encoder:
     """A number becomes ramps between its quantiles, so that its effect may be any broken line.
 
-    Past the training data's range the line is flat: a score never seen cannot run away.
+    Past the training data's range the line is flat: a score never seen cannot run away. NaN
+    marks a row that the number does not apply to.
     """
 
     knots: np.ndarray  # [numbers, ramps + 1], rising along each row
@@ -62,7 +63,7 @@ class Encoder:
         found = np.array([list(map(self.words.find, column)) for column in words], np.int32).T
         known = found >= 0
         offsets = np.concatenate([[0], np.cumsum(known.sum(1))])
-        values = np.full(offsets[-1], WORD_VALUE, np.float32)
+        values = np.full(offsets[-1], _WORD_VALUE, np.float32)
         shape = len(numbers), len(self.words)
         return Features(dense, csr_array((values, found[known], offsets), shape))
 
@@ -83,7 +84,7 @@ _ARRAYS = ("knots", "means", "text", "offsets")
 
 def _knots(column: np.ndarray) -> np.ndarray:
     """Quantiles, with the commonest value counted once: most slices have a posterior of just 1."""
-    if not len(column):
+    if not len(column := column[~np.isnan(column)]):
         return np.zeros(len(_QUANTILES))
     values, counts = np.unique(column.round(4), return_counts=True)
     counts[counts.argmax()] = 1
@@ -96,4 +97,5 @@ def _ramps(numbers: np.ndarray, knots: np.ndarray) -> np.ndarray:
     widths = np.diff(knots)
     ramps = numbers[:, :, None] - knots[:, :-1]
     ramps *= np.divide(1, widths, out=np.zeros_like(widths), where=widths > 1e-6)
-    return ramps.clip(0, 1, out=ramps).reshape(len(numbers), widths.size)
+    np.fmax(ramps, 0, out=ramps)  # NaN becomes 0.
+    return np.minimum(ramps, 1, out=ramps).reshape(len(numbers), widths.size)

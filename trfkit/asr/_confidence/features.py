@@ -13,6 +13,7 @@ from trfkit.asr._lists import spread, tidy
 from trfkit.asr._scorers import Scorer
 
 _CONTEXT_WORDS = 2  # On each side of a word, when a language model judges it.
+_FARTHER_WORDS = (-5, -4, -3, 3, 4, 5)
 _FLOOR = 1e-4  # Added to a probability before its logarithm is taken.
 
 
@@ -32,10 +33,11 @@ def gather(
     sausages: Sausages,
     table: np.ndarray,
     facts: np.ndarray,
+    counts: np.ndarray,
     scorers: Sequence[Scorer],
     callback: Callback | None,
 ) -> Evidence:
-    """`facts` has a row of numbers for each utterance."""
+    """`facts` has a row of numbers for each utterance, and `counts` a frequency for each entry."""
     rivals = table[:, RIVAL:][table[:, RIVAL:] >= 0]
     homes, first = sausages._slice_of[rivals], sausages._first_pass
     line = _FirstPass(sausages)
@@ -44,7 +46,11 @@ def gather(
     own = list(_slice_numbers(sausages, line))
     theirs = [*log_p[rivals].T, *(log_p[rivals] - log_p[first[homes]]).T, sausages._ranks[rivals]]
     theirs += list(_spelling_numbers([words[home] for home in homes], rival_words))
-    own += list(spread(facts, sausages._starts).T)
+    own += list(_utterance_numbers(sausages, line, facts))
+    familiar = np.log1p(counts)
+    own += [familiar[first], counts[first] == 0]
+    own += [line.beside(familiar[first], step) for step in (-1, 1)]
+    theirs += [familiar[rivals], counts[rivals] == 0]
     for scorer in scorers:
         judged = _judge(
             scorer, line, np.append(np.arange(len(first)), homes), words + rival_words, callback
@@ -120,8 +126,11 @@ def _slice_numbers(sausages: Sausages, line: _FirstPass) -> Iterator[np.ndarray]
         yield p[first, view] - np.maximum.reduceat(others[:, view], empties)  # The margin.
         for step in (-2, -1, 1, 2):
             yield line.beside(entropy[:, view], step)
-        running = np.concatenate([[0], np.cumsum(entropy[:, view])])
-        yield spread(np.diff(running[starts]) / np.maximum(sizes, 1), starts)
+        yield spread(_utterance_sums(entropy[:, view], starts) / np.maximum(sizes, 1), starts)
+    yield from (line.beside(doubt[:, 0], -1), line.beside(doubt[:, 0], 1))
+    yield sum(line.beside(entropy[:, 0], step) for step in _FARTHER_WORDS)
+    whole = spread(_utterance_sums(entropy[:, 0], starts), starts)
+    yield from (whole, entropy[:, 0] / (whole + 10 * _FLOOR))
     yield from (sausages._ranks[first], np.diff(sausages._offsets))
     gaps = np.where(line.has_word, 0, 1 - p[first, 0])  # The chance of a word in a gap.
     yield np.where(np.arange(len(first)) > spread(starts[:-1], starts), np.roll(gaps, 1), 0)
@@ -131,6 +140,24 @@ def _slice_numbers(sausages: Sausages, line: _FirstPass) -> Iterator[np.ndarray]
     yield from (lengths, line.beside(lengths, -1), line.beside(lengths, 1))
     durations = 0 * lengths if sausages._spans is None else np.diff(sausages._spans[first])[:, 0]
     yield from (durations, durations / np.maximum(lengths, 1))
+
+
+def _utterance_sums(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    return np.diff(np.concatenate([[0], np.cumsum(values)])[starts])
+
+
+def _utterance_numbers(
+    sausages: Sausages, line: _FirstPass, facts: np.ndarray
+) -> Iterator[np.ndarray]:
+    """The facts, and a second copy for slices where every path agrees.
+
+    There the posterior says nothing, and what matters is how much the decoder's output left out.
+    """
+    columns = spread(facts, sausages._starts).T
+    is_unanimous = sausages._posteriors[sausages._first_pass].min(1) > 1 - _FLOOR
+    yield from (*columns, is_unanimous)
+    for column in (*columns, np.log1p(line.high - line.low)):
+        yield np.where(is_unanimous, column, np.nan)
 
 
 def _spelling_numbers(words: list[str], rivals: list[str]) -> Iterator[np.ndarray]:

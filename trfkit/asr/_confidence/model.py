@@ -16,6 +16,7 @@ from trfkit._progress import Callback, report
 from trfkit.asr._confidence.build import Decoded, checked_lattices
 from trfkit.asr._confidence.crf import Likelihood, SausageChains, weight_count
 from trfkit.asr._confidence.encoding import Encoder
+from trfkit.asr._confidence.familiarity import WordCounts
 from trfkit.asr._confidence.features import Evidence, gather
 from trfkit.asr._confidence.sausages import Sausages
 from trfkit.asr._confidence.states import NONE, right_states, state_entries
@@ -86,7 +87,8 @@ class ConfidenceModel(Estimator):
             check_references(references := references or {}, best)
             if not self.fold_case:
                 warn_of_case(references, best)
-        sausages, evidence = _observe(decoded, rescorer, views, callback)
+        counts = WordCounts.fit(references)
+        sausages, evidence = _observe(decoded, rescorer, views, counts, references, callback)
         if not len(evidence.table):
             raise InputError("the hypotheses hold no words, so there is nothing to learn from")
         encoders = (
@@ -105,7 +107,7 @@ class ConfidenceModel(Estimator):
             callback=callback,
         )
         self._rescorer, self._views, self._encoders = rescorer, views, encoders
-        self._weights = result.weights.astype(np.float32)
+        self._counts, self._weights = counts, result.weights.astype(np.float32)
         self.objective_, self.n_iter_ = result.objective, result.iterations
         return self
 
@@ -155,7 +157,7 @@ class ConfidenceModel(Estimator):
         for start in range(0, len(decoded), _BATCH):
             some = slice(start, start + _BATCH)
             batch = decoded._subset(some) if isinstance(decoded, NBestLists) else decoded[some]
-            sausages, evidence = _observe(batch, self._rescorer, self._views, None)
+            sausages, evidence = _observe(batch, self._rescorer, self._views, self._counts)
             marginals = _chains(evidence, *self._encoders).marginals(self._weights).clip(0, 1)
             chances = np.zeros(len(sausages._words))
             chances[evidence.table[evidence.table >= 0]] = marginals[evidence.table >= 0]
@@ -169,7 +171,7 @@ class ConfidenceModel(Estimator):
         return {**super()._saved_params(), "models": []}  # The state holds them.
 
     def _state(self) -> State:
-        arrays = {"weights": self._weights}
+        arrays = {"weights": self._weights, **self._counts.arrays()}
         arrays |= self._encoders[0].arrays("slice") | self._encoders[1].arrays("rival")
         models = {}
         for number, (name, model) in enumerate(self._rescorer.models.items()):
@@ -195,7 +197,7 @@ class ConfidenceModel(Estimator):
             options = {name: meta[name] for name in ("fold_case", "word_maps")}
             self._rescorer = Rescorer(models, **options)
         self._encoders = Encoder.restore(arrays, "slice"), Encoder.restore(arrays, "rival")
-        self._weights = arrays["weights"]
+        self._counts, self._weights = WordCounts.restore(arrays), arrays["weights"]
         if self._weights.shape != (weight_count(*(encoder.width for encoder in self._encoders)),):
             raise ValueError("the weights do not fit the features")
 
@@ -208,14 +210,20 @@ class ConfidenceModel(Estimator):
 
 
 def _observe(
-    decoded: Decoded, rescorer: Rescorer, views: ListViews | None, callback: Callback | None
+    decoded: Decoded,
+    rescorer: Rescorer,
+    views: ListViews | None,
+    counts: WordCounts,
+    training_references: Mapping[str, str] | None = None,
+    callback: Callback | None = None,
 ) -> tuple[Sausages, Evidence]:
     if isinstance(decoded, NBestLists):
         assert views is not None
         sausages, facts = views(decoded, callback)
     else:
         sausages, facts = lattice_views(decoded)
-    return sausages, gather(sausages, state_entries(sausages), facts, rescorer._scorers, callback)
+    table, frequencies = state_entries(sausages), counts.of_entries(sausages, training_references)
+    return sausages, gather(sausages, table, facts, frequencies, rescorer._scorers, callback)
 
 
 def _chains(evidence: Evidence, slices: Encoder, rivals: Encoder) -> SausageChains:

@@ -35,8 +35,8 @@ void trf_learner_close(trf_learner *learner) {
     free(learner->counted);
     free(learner->bias);
     free(learner->cells);
-    free(learner->gradient.sparse);
-    free(learner->gradient.dense);
+    free(learner->own.sparse);
+    free(learner->own.dense);
 }
 
 void trf_learner_load(trf_learner *learner, const float *weights, float scale) {
@@ -47,6 +47,15 @@ void trf_learner_load(trf_learner *learner, const float *weights, float scale) {
     }
 }
 
+void trf_learner_spread_transitions(trf_learner *learner, float *target, float scale) {
+    const trf_layout *layout = &learner->data->layout;
+    trf_chain_collect(&learner->chain);
+    for (size_t at = (size_t)layout->offsets[layout->count]; at < trf_layout_size(layout); at++) {
+        target[at] += scale * (float)learner->chain.pairs[layout->targets[at]];
+        learner->chain.pairs[layout->targets[at]] = 0;
+    }
+}
+
 static void add_row(float *row, const float *addend, size_t count) {
     for (size_t j = 0; j < count; j++) row[j] += addend[j];
 }
@@ -54,6 +63,36 @@ static void add_row(float *row, const float *addend, size_t count) {
 /* The floats that a sequence takes: its scores, then its own transitions. */
 static size_t cell_count(const trf_layout *layout, size_t length) {
     return length * layout->stride * (layout->first_edge < layout->count ? layout->labels + 1 : 1);
+}
+
+static void fetch(const void *first, const void *end) {
+    enum { LINE = 64, MOST = 64 * LINE }; /* The processor follows a longer stream by itself. */
+    for (const char *at = first; at < (const char *)end && at < (const char *)first + MOST; at += LINE)
+        __builtin_prefetch(at);
+}
+
+/* The sequences lie far apart. Taking each step for all of them lets their waits for memory overlap. */
+static trf_status make_plans(trf_learner *learner, const int64_t *numbers, size_t count) {
+    const trf_examples *data = learner->data;
+    const trf_tokens *tokens = &data->tokens;
+    for (size_t i = 0; i < count; i++) {
+        const int64_t *start = data->starts + numbers[i];
+        fetch(tokens->offsets + start[0], tokens->offsets + start[1] + 1);
+        fetch(data->gold + start[0], data->gold + start[1]);
+    }
+    for (size_t i = 0; i <= count; i++) {
+        if (i < count) {
+            const int64_t *start = data->starts + numbers[i];
+            int64_t first = tokens->offsets[start[0]], end = tokens->offsets[start[1]];
+            fetch(tokens->attributes + first, tokens->attributes + end);
+            if (tokens->values) fetch(tokens->values + first, tokens->values + end);
+        }
+        if (!i) continue;
+        const int64_t *start = data->starts + numbers[i - 1];
+        TRF_TRY(trf_plan_make(learner->plans + i - 1, &data->layout, tokens, (size_t)start[0],
+                              (size_t)(start[1] - start[0])));
+    }
+    return TRF_OK;
 }
 
 trf_status trf_learner_score(trf_learner *learner, const trf_table *weights, float scale,
@@ -69,13 +108,13 @@ trf_status trf_learner_score(trf_learner *learner, const trf_table *weights, flo
         learner->cells = aligned_alloc(TRF_PAD * sizeof(float), 2 * needed * sizeof(float));
         if (!(learner->cell_capacity = learner->cells ? 2 * needed : 0)) return TRF_NO_MEMORY;
     }
+    TRF_TRY(make_plans(learner, numbers, count));
     float *cells = learner->cells;
     for (size_t i = 0; i < count; i++) {
         size_t first = (size_t)data->starts[numbers[i]];
         size_t length = (size_t)data->starts[numbers[i] + 1] - first;
         float *own = layout->first_edge < layout->count ? cells + length * stride : NULL;
         learner->group[i] = (trf_sequence){length, cells, own, data->weights[numbers[i]], 0};
-        TRF_TRY(trf_plan_make(learner->plans + i, layout, &data->tokens, first, length));
         TRF_SIMD_PICK(data->level, trf_linear_score)
         (layout, learner->plans + i, weights, scale, learner->bias, learner->transitions,
          learner->group + i);
@@ -159,9 +198,13 @@ static void local_posteriors(trf_chain *chain, trf_sequence *sequence, const int
     }
 }
 
-static void marginals_to_variances(trf_sequence *sequence, size_t cells) {
+static void marginals_to_variances(trf_sequence *sequence, size_t cells, trf_plan *plan) {
     float inverse = 1 / sequence->weight;
     for (size_t k = 0; k < cells; k++) sequence->scores[k] *= 1 - sequence->scores[k] * inverse;
+    if (!plan->has_values) return;
+    for (size_t k = 0; k < plan->dense_ends[plan->length - 1]; k++)
+        plan->dense_values[k] *= plan->dense_values[k];
+    for (size_t k = 0; k < plan->rare_count; k++) plan->rare_values[k] *= plan->rare_values[k];
 }
 
 trf_status trf_learner_differentiate(trf_learner *learner, const int64_t *numbers, size_t count,
@@ -185,7 +228,7 @@ trf_status trf_learner_differentiate(trf_learner *learner, const int64_t *number
         if (statistic == TRF_OBSERVED) memset(group[i].scores, 0, cells * sizeof(float));
         else if (data->local) local_posteriors(chain, group + i, gold);
         learner->loss += group[i].weight * (group[i].log_z - (twins[i] ? twins[i]->log_z : 0));
-        if (statistic == TRF_CURVATURE) marginals_to_variances(group + i, cells);
+        if (statistic == TRF_CURVATURE) marginals_to_variances(group + i, cells, learner->plans + i);
         else if (twins[i]) add_row(group[i].scores, twins[i]->scores, cells);
         else if (is_complete(gold, group[i].length)) subtract_gold(chain, group + i, gold);
         TRF_SIMD_PICK(data->level, trf_linear_spread)

@@ -10,6 +10,7 @@ typedef struct {
     size_t count;
     trf_statistic statistic;
     double *result;
+    const trf_steps *steps; /* NULL, unless the weights are to descend. */
 } request;
 
 static trf_status open_table(trf_table *table, const trf_layout *layout) {
@@ -24,7 +25,7 @@ trf_status trf_likelihood_open(trf_likelihood *likelihood, const trf_examples *d
     likelihood->threads = threads;
     for (int i = 0; i < threads; i++) {
         TRF_TRY(trf_learner_open(likelihood->learners + i, data));
-        TRF_TRY(open_table(&likelihood->learners[i].gradient, &data->layout));
+        TRF_TRY(open_table(&likelihood->learners[i].own, &data->layout));
     }
     return open_table(&likelihood->weights, &data->layout);
 }
@@ -51,15 +52,16 @@ static share share_of(const trf_layout *layout, int member, int members) {
 }
 
 static void take_weights(const trf_layout *layout, share own, const double *weights, trf_table *table) {
+    const float not_zero = 1e-30f; /* Too small to count, but it shows that the pair has a weight. */
     for (size_t row = own.first_row; row < own.last_row; row++) {
         float *dense = table->dense + row * layout->stride;
         for (int32_t at = layout->offsets[row]; at < layout->offsets[row + 1]; at++)
-            dense[layout->targets[at]] = (float)weights[at];
+            dense[layout->targets[at]] = (float)weights[at] + not_zero;
     }
     for (size_t at = own.first; at < own.last; at++) table->sparse[at] = (float)weights[at];
 }
 
-static void add_gradient(const trf_layout *layout, share own, const trf_table *table, double *result) {
+static void add_table(const trf_layout *layout, share own, const trf_table *table, double *result) {
     for (size_t row = own.first_row; row < own.last_row; row++) {
         const float *dense = table->dense + row * layout->stride;
         for (int32_t at = layout->offsets[row]; at < layout->offsets[row + 1]; at++)
@@ -68,53 +70,97 @@ static void add_gradient(const trf_layout *layout, share own, const trf_table *t
     for (size_t at = own.first; at < own.last; at++) result[at] += table->sparse[at];
 }
 
-static trf_status learn(const request *job, trf_learner *learner, size_t member, size_t members) {
+static size_t group_size(const trf_layout *layout) {
+    return layout->first_edge < layout->count ? 1 : TRF_GROUP;
+}
+
+static void load_transitions(trf_learner *learner, const float *weights, float scale) {
+    trf_learner_load(learner, weights, scale);
+    trf_chain_prepare(&learner->chain, learner->transitions, learner->counted);
+}
+
+static trf_status differentiate(const request *job, trf_learner *learner, size_t member, size_t members) {
     const trf_layout *layout = &learner->data->layout;
     const trf_table *weights = &job->likelihood->weights;
-    const size_t size = layout->first_edge < layout->count ? 1 : TRF_GROUP;
-    learner->loss = 0;
-    memset(learner->gradient.sparse, 0, trf_layout_size(layout) * sizeof(float));
-    memset(learner->gradient.dense, 0, layout->dense * layout->stride * sizeof(float));
-    memset(learner->chain.pairs, 0, layout->labels * layout->stride * sizeof(double));
-    trf_learner_load(learner, weights->sparse, 1);
-    trf_chain_prepare(&learner->chain, learner->transitions, learner->counted);
+    const size_t size = group_size(layout);
+    memset(learner->own.sparse, 0, trf_layout_size(layout) * sizeof(float));
+    memset(learner->own.dense, 0, layout->dense * layout->stride * sizeof(float));
+    load_transitions(learner, weights->sparse, 1);
     for (size_t first = member * size; first < job->count; first += members * size) {
         const int64_t *numbers = job->order + first;
         size_t count = job->count - first < size ? job->count - first : size;
         TRF_TRY(trf_learner_score(learner, weights, 1, numbers, count));
-        TRF_TRY(trf_learner_differentiate(learner, numbers, count, job->statistic,
-                                          &learner->gradient, 1));
+        TRF_TRY(trf_learner_differentiate(learner, numbers, count, job->statistic, &learner->own, 1));
     }
-    trf_chain_collect(&learner->chain);
-    for (size_t at = (size_t)layout->offsets[layout->count]; at < trf_layout_size(layout); at++)
-        learner->gradient.sparse[at] = (float)learner->chain.pairs[layout->targets[at]];
+    trf_learner_spread_transitions(learner, learner->own.sparse, 1);
     return TRF_OK;
 }
 
-static void evaluate(void *shared, trf_team *team, int member, int members) {
+/* Leave this member's part of the mean in its table. The weights are `scale` times the table. */
+static trf_status descend(const request *job, trf_learner *learner, size_t member, size_t members) {
+    const trf_layout *layout = &learner->data->layout;
+    const trf_table *start = &job->likelihood->weights;
+    const size_t cells = layout->dense * layout->stride;
+    const double gain = job->steps->gain * (double)members;
+    trf_table *own = &learner->own;
+    double scale = 1;
+    memcpy(own->sparse, start->sparse, trf_layout_size(layout) * sizeof(float));
+    memcpy(own->dense, start->dense, cells * sizeof(float));
+    for (size_t k = member; k < job->count; k += members) {
+        const int64_t *numbers = job->order + job->steps->bounds[2 * k];
+        size_t count = (size_t)(job->steps->bounds[2 * k + 1] - job->steps->bounds[2 * k]);
+        if (!count || count > group_size(layout)) return TRF_INVALID;
+        float step = (float)(-gain / scale);
+        load_transitions(learner, own->sparse, (float)scale);
+        TRF_TRY(trf_learner_score(learner, own, (float)scale, numbers, count));
+        TRF_TRY(trf_learner_differentiate(learner, numbers, count, TRF_GRADIENT, own, step));
+        trf_learner_spread_transitions(learner, own->sparse, step);
+        scale /= 1 + gain * job->steps->decay * (double)count;
+    }
+    const float part = (float)(scale / (double)members);
+    for (size_t at = 0; at < trf_layout_size(layout); at++) own->sparse[at] *= part;
+    for (size_t at = 0; at < cells; at++) own->dense[at] *= part;
+    return TRF_OK;
+}
+
+static void work(void *shared, trf_team *team, int member, int members) {
     const request *job = shared;
-    trf_learner *learners = job->likelihood->learners;
+    trf_learner *learners = job->likelihood->learners, *learner = learners + member;
     const trf_layout *layout = &job->likelihood->data->layout;
     const share own = share_of(layout, member, members);
     take_weights(layout, own, job->weights, &job->likelihood->weights);
     trf_team_meet(team);
-    learners[member].status = learn(job, learners + member, (size_t)member, (size_t)members);
+    learner->loss = 0;
+    learner->own.keeps_zeros = job->steps != NULL;
+    learner->status = (job->steps ? descend : differentiate)(job, learner, (size_t)member, (size_t)members);
     size_t first = (size_t)layout->offsets[own.first_row], last = (size_t)layout->offsets[own.last_row];
     memset(job->result + first, 0, (last - first) * sizeof(double));
     memset(job->result + own.first, 0, (own.last - own.first) * sizeof(double));
     trf_team_meet(team);
-    for (int i = 0; i < members; i++) add_gradient(layout, own, &learners[i].gradient, job->result);
+    for (int i = 0; i < members; i++) add_table(layout, own, &learners[i].own, job->result);
+}
+
+static trf_status run(request *job, int threads, double *loss) {
+    const trf_likelihood *likelihood = job->likelihood;
+    TRF_TRY(trf_team_run(threads, work, job));
+    *loss = 0;
+    for (int i = 0; i < threads; i++) {
+        TRF_TRY(likelihood->learners[i].status);
+        *loss += likelihood->learners[i].loss;
+    }
+    return TRF_OK;
 }
 
 trf_status trf_likelihood_evaluate(trf_likelihood *likelihood, const double *weights,
                                    const int64_t *order, size_t count, trf_statistic statistic,
                                    double *result, double *loss) {
-    request job = {likelihood, weights, order, count, statistic, result};
-    TRF_TRY(trf_team_run(likelihood->threads, evaluate, &job));
-    *loss = 0;
-    for (int i = 0; i < likelihood->threads; i++) {
-        TRF_TRY(likelihood->learners[i].status);
-        *loss += likelihood->learners[i].loss;
-    }
-    return TRF_OK;
+    request job = {likelihood, weights, order, count, statistic, result, NULL};
+    return run(&job, likelihood->threads, loss);
+}
+
+trf_status trf_likelihood_descend(trf_likelihood *likelihood, double *weights, const int64_t *order,
+                                  const trf_steps *steps, double *loss) {
+    request job = {likelihood, weights, order, steps->count, TRF_GRADIENT, weights, steps};
+    /* More threads would need gains too large to be stable. */
+    return run(&job, likelihood->threads < 2 ? likelihood->threads : 2, loss);
 }

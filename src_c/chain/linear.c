@@ -1,30 +1,45 @@
 #include "chain/linear.h"
 
+/* Each entry is written to both lists, and only one of them moves on. */
+TRF_INLINE void sort_entries(trf_plan *plan, const int64_t *offsets, const int32_t *attributes,
+                             const float *values, uint32_t first_rare) {
+    uint32_t *dense = plan->dense;
+    struct trf_rare *rare = plan->rare;
+    size_t dense_count = 0, rare_count = 0;
+    int64_t entry = offsets[0];
+    for (uint32_t t = 0; t < plan->length; t++) {
+        for (int64_t end = offsets[t + 1]; entry < end; entry++) {
+            uint32_t attribute = (uint32_t)attributes[entry];
+            dense[dense_count] = attribute;
+            rare[rare_count] = (struct trf_rare){attribute, t};
+            if (values) plan->dense_values[dense_count] = plan->rare_values[rare_count] = values[entry];
+            dense_count += attribute < first_rare;
+            rare_count += attribute >= first_rare;
+        }
+        plan->dense_ends[t] = (uint32_t)dense_count;
+    }
+    memset(dense + dense_count, 0, TRF_ROWS_AHEAD * sizeof *dense);
+    plan->rare_count = rare_count;
+}
+
 trf_status trf_plan_make(trf_plan *plan, const trf_layout *layout, const trf_tokens *tokens,
                          size_t first, size_t length) {
-    const int64_t *offsets = tokens->offsets + first, origin = offsets[0];
-    const size_t entries = (size_t)(offsets[length] - origin);
+    const int64_t *offsets = tokens->offsets + first;
+    const size_t entries = (size_t)(offsets[length] - offsets[0]);
     if (entries >= INT32_MAX) return TRF_TOO_LARGE;
     TRF_TRY(TRF_RESERVE(plan->dense_ends, plan->end_capacity, length));
-    TRF_TRY(TRF_RESERVE(plan->dense, plan->dense_capacity, entries + 1));
+    TRF_TRY(TRF_RESERVE(plan->dense, plan->dense_capacity, entries + TRF_ROWS_AHEAD));
     TRF_TRY(TRF_RESERVE(plan->rare, plan->rare_capacity, entries + 1));
-
-    const int32_t *attributes = tokens->attributes + origin, first_rare = (int32_t)layout->dense;
-    uint32_t *dense = plan->dense, entry = 0, dense_count = 0;
-    struct trf_rare *rare = plan->rare;
-    for (uint32_t t = 0; t < length; t++) {
-        /* Each entry is written to both lists, and only one of them moves on. */
-        for (uint32_t end = (uint32_t)(offsets[t + 1] - origin); entry < end; entry++) {
-            dense[dense_count] = entry;
-            rare[entry - dense_count] = (struct trf_rare){entry, t};
-            dense_count += attributes[entry] < first_rare;
-        }
-        plan->dense_ends[t] = dense_count;
-    }
     plan->length = length;
-    plan->rare_count = entries - dense_count;
-    plan->attributes = attributes;
-    plan->values = tokens->values ? tokens->values + origin : NULL;
+    if ((plan->has_values = tokens->values != NULL)) {
+        TRF_TRY(TRF_RESERVE(plan->dense_values, plan->value_capacity, 2 * entries + 1));
+        plan->rare_values = plan->dense_values + entries;
+        sort_entries(plan, offsets, tokens->attributes, tokens->values, (uint32_t)layout->dense);
+    } else {
+        sort_entries(plan, offsets, tokens->attributes, NULL, (uint32_t)layout->dense);
+    }
+    for (size_t k = 0; k < plan->rare_count; k++)
+        __builtin_prefetch(layout->offsets + plan->rare[k].attribute);
     return TRF_OK;
 }
 
@@ -32,6 +47,7 @@ void trf_plan_free(trf_plan *plan) {
     free(plan->dense_ends);
     free(plan->dense);
     free(plan->rare);
+    free(plan->dense_values);
 }
 
 trf_status trf_linear_apply(trf_simd level, const trf_layout *layout, const trf_tokens *tokens,

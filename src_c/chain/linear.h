@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
     float *sparse; /* [weights] */
     float *dense;  /* [layout.dense, stride] These stand in for the first rows of `sparse`. */
+    int keeps_zeros; /* Whether a 0 in `dense` marks a pair with no weight, and so must stay. */
 } trf_table;
 
 typedef struct {
@@ -30,17 +31,20 @@ typedef struct {
     const float *values; /* NULL if all are 1. */
 } trf_tokens;
 
+/* How many dense rows ahead of the one being added to start fetching. */
+#define TRF_ROWS_AHEAD 32
+
 /* A run of tokens with its entries sorted by kind, so that no loop has to branch on that. */
 typedef struct {
     size_t length, rare_count;
-    const int32_t *attributes; /* These and the values start at the run's first entry. */
-    const float *values;
+    int has_values;
     uint32_t *dense_ends; /* [length] */
-    uint32_t *dense;      /* Entries. */
+    uint32_t *dense;      /* Attributes, then TRF_ROWS_AHEAD zeros. */
     struct trf_rare {
-        uint32_t entry, token;
+        uint32_t attribute, token;
     } *rare;
-    size_t end_capacity, dense_capacity, rare_capacity;
+    float *dense_values, *rare_values;
+    size_t end_capacity, dense_capacity, rare_capacity, value_capacity;
 } trf_plan;
 
 trf_status trf_plan_make(trf_plan *plan, const trf_layout *layout, const trf_tokens *tokens,

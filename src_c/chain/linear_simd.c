@@ -5,6 +5,8 @@
  */
 #include "chain/linear.h"
 
+enum { SCORE, SPREAD, SPREAD_KEEPING_ZEROS }; /* What `spread` may be. */
+
 /* Add the dense rows of entries [first, end) to a score row, or the reverse; `width` vectors. */
 TRF_INLINE void dense_block(const trf_plan *plan, const float *values, size_t first, size_t end,
                             float *table, size_t stride, float scale, const float *bias, float *row,
@@ -12,14 +14,15 @@ TRF_INLINE void dense_block(const trf_plan *plan, const float *values, size_t fi
     trf_vec held[2];
     for (int v = 0; v < width; v++)
         held[v] = spread ? scale * trf_load(row + v * TRF_LANES) : (trf_vec){0};
-    const uint32_t *entries = plan->dense;
-    const int32_t *attributes = plan->attributes;
+    const uint32_t *attributes = plan->dense;
     for (size_t k = first; k < end; k++) {
-        float *weights = table + (size_t)attributes[entries[k]] * stride;
-        float value = values ? values[entries[k]] : 1;
+        float *weights = table + attributes[k] * stride, value = values ? values[k] : 1;
+        for (int v = 0; v < width * TRF_LANES; v += TRF_PAD)
+            __builtin_prefetch(table + attributes[k + TRF_ROWS_AHEAD] * stride + v);
         for (int v = 0; v < width; v++, weights += TRF_LANES) {
-            if (spread) trf_store(weights, trf_load(weights) + value * held[v]);
-            else held[v] += value * trf_load(weights);
+            trf_vec old = trf_load(weights), sum = old + value * held[v];
+            if (spread == SCORE) held[v] += value * old;
+            else trf_store(weights, spread == SPREAD ? sum : trf_select(old != 0, sum, old));
         }
     }
     for (int v = 0; v < width && !spread; v++)
@@ -46,8 +49,8 @@ TRF_INLINE void rare_pass(const trf_layout *layout, const trf_plan *plan, const 
     const size_t stride = layout->stride;
     for (size_t k = 0; k < plan->rare_count; k++) {
         struct trf_rare rare = plan->rare[k];
-        size_t attribute = (size_t)plan->attributes[rare.entry];
-        float value = values ? scale * values[rare.entry] : scale;
+        size_t attribute = rare.attribute;
+        float value = values ? scale * values[k] : scale;
         float *row = attribute < layout->first_edge
                          ? sequence->scores + rare.token * stride
                          : sequence->transitions + rare.token * layout->labels * stride;
@@ -61,7 +64,7 @@ TRF_INLINE void rare_pass(const trf_layout *layout, const trf_plan *plan, const 
 /* Start fetching the rare rows, so that they arrive while the dense ones are added. */
 TRF_INLINE void fetch_rare(const trf_layout *layout, const trf_plan *plan, const float *weights) {
     for (size_t k = 0; k < plan->rare_count; k++) {
-        int32_t at = layout->offsets[plan->attributes[plan->rare[k].entry]];
+        int32_t at = layout->offsets[plan->rare[k].attribute];
         __builtin_prefetch(layout->targets + at);
         __builtin_prefetch(weights + at);
     }
@@ -71,10 +74,13 @@ TRF_INLINE void both_passes(const trf_layout *layout, const trf_plan *plan, cons
                             float scale, const float *bias, const trf_sequence *sequence,
                             const int spread) {
     fetch_rare(layout, plan, table->sparse);
-    if (plan->values)
-        dense_pass(layout, plan, plan->values, table->dense, scale, bias, sequence->scores, spread);
-    else dense_pass(layout, plan, NULL, table->dense, scale, bias, sequence->scores, spread);
-    rare_pass(layout, plan, plan->values, table->sparse, scale, sequence, spread);
+    if (plan->has_values) {
+        dense_pass(layout, plan, plan->dense_values, table->dense, scale, bias, sequence->scores, spread);
+        rare_pass(layout, plan, plan->rare_values, table->sparse, scale, sequence, spread);
+    } else {
+        dense_pass(layout, plan, NULL, table->dense, scale, bias, sequence->scores, spread);
+        rare_pass(layout, plan, NULL, table->sparse, scale, sequence, spread);
+    }
 }
 
 void TRF_SIMD(trf_linear_score)(const trf_layout *layout, const trf_plan *plan,
@@ -83,7 +89,7 @@ void TRF_SIMD(trf_linear_score)(const trf_layout *layout, const trf_plan *plan,
     const size_t cells = layout->labels * layout->stride;
     for (size_t t = 0; sequence->transitions && t < plan->length; t++)
         memcpy(sequence->transitions + t * cells, shared, cells * sizeof(float));
-    both_passes(layout, plan, weights, scale, bias, sequence, 0);
+    both_passes(layout, plan, weights, scale, bias, sequence, SCORE);
 }
 
 void TRF_SIMD(trf_linear_spread)(const trf_layout *layout, const trf_plan *plan, trf_table *gradient,
@@ -91,5 +97,7 @@ void TRF_SIMD(trf_linear_spread)(const trf_layout *layout, const trf_plan *plan,
     /* No transition leads into the first position. */
     if (sequence->transitions)
         memset(sequence->transitions, 0, layout->labels * layout->stride * sizeof(float));
-    both_passes(layout, plan, gradient, scale, sequence->scores, sequence, 1);
+    if (gradient->keeps_zeros)
+        both_passes(layout, plan, gradient, scale, sequence->scores, sequence, SPREAD_KEEPING_ZEROS);
+    else both_passes(layout, plan, gradient, scale, sequence->scores, sequence, SPREAD);
 }

@@ -150,22 +150,17 @@ static trf_status margin_step(epoch *run, int64_t number, double gain) {
 
 static trf_status gradient_step(epoch *run, int64_t number, double gain) {
     trf_learner *learner = &run->learner;
-    const trf_layout *layout = &learner->data->layout;
-    trf_table weights = {run->online->weights, run->online->weights};
+    trf_table weights = {run->online->weights, run->online->weights, 0};
     float step = (float)(-gain / run->scale);
     trf_chain_prepare(&learner->chain, learner->transitions, learner->counted);
     TRF_TRY(trf_learner_differentiate(learner, &number, 1, TRF_GRADIENT, &weights, step));
-    trf_chain_collect(&learner->chain);
-    for (size_t at = (size_t)layout->offsets[layout->count]; at < trf_layout_size(layout); at++) {
-        weights.sparse[at] += step * (float)learner->chain.pairs[layout->targets[at]];
-        learner->chain.pairs[layout->targets[at]] = 0;
-    }
+    trf_learner_spread_transitions(learner, weights.sparse, step);
     return TRF_OK;
 }
 
 static trf_status run_epoch(epoch *run, const trf_examples *data, const int64_t *order, size_t count) {
     trf_online *online = run->online;
-    const trf_table weights = {online->weights, online->weights};
+    const trf_table weights = {online->weights, online->weights, 0};
     TRF_TRY(trf_learner_open(&run->learner, data));
     if (!(run->delta = calloc(trf_layout_size(&data->layout) + 1, sizeof(float)))) return TRF_NO_MEMORY;
     for (size_t i = 0; i < count; i++) {

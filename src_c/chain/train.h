@@ -29,7 +29,7 @@ typedef struct {
     float *bias;        /* [stride] Zeros, then the padding. */
     float *cells;       /* The group's scores, and room for a copy. */
     size_t cell_capacity;
-    trf_table gradient;
+    trf_table own; /* A gradient, or the weights that this thread steps with. */
     double loss;
     trf_status status;
 } trf_learner;
@@ -53,13 +53,16 @@ double trf_learner_path_score(const trf_learner *learner, const trf_sequence *se
 typedef enum {
     TRF_GRADIENT,  /* Expected counts less observed ones. */
     TRF_OBSERVED,  /* The negative of the observed counts. */
-    TRF_CURVATURE, /* Σ value·p(1 - p): with squared values, about the Hessian's diagonal. */
+    TRF_CURVATURE, /* Σ value²·p(1 - p): about the Hessian's diagonal. */
 } trf_statistic;
 
 /* Add the scored group's loss to `loss`, and `scale` times its statistic to `target`. That of the
- * plain transitions is left, unscaled, for trf_chain_collect. */
+ * plain transitions is left, unscaled, for trf_learner_spread_transitions. */
 trf_status trf_learner_differentiate(trf_learner *learner, const int64_t *numbers, size_t count,
                                      trf_statistic statistic, trf_table *target, float scale);
+
+/* Add `scale` times the plain transitions' statistic since the last call to their weights' places. */
+void trf_learner_spread_transitions(trf_learner *learner, float *target, float scale);
 
 /* The whole data's likelihood, on threads. */
 typedef struct {
@@ -76,6 +79,17 @@ void trf_likelihood_close(trf_likelihood *likelihood);
 trf_status trf_likelihood_evaluate(trf_likelihood *likelihood, const double *weights,
                                    const int64_t *order, size_t count, trf_statistic statistic,
                                    double *result, double *loss);
+
+typedef struct {
+    size_t count;
+    const int64_t *bounds; /* [count, 2] Each step's part of `order`: a group for trf_learner_score. */
+    double gain, decay; /* A step takes gain·gradient off w, and gain·decay·w for each sequence. */
+} trf_steps;
+
+/* Stochastic gradient descent on one or two threads. Each takes its own share of the steps, with
+ * its gain raised to match, and `weights` becomes the mean of where they end. */
+trf_status trf_likelihood_descend(trf_likelihood *likelihood, double *weights, const int64_t *order,
+                                  const trf_steps *steps, double *loss);
 
 typedef enum { TRF_SGD, TRF_PERCEPTRON, TRF_PA, TRF_AROW, TRF_MAX_MARGIN } trf_rule;
 

@@ -65,6 +65,13 @@ cdef extern from "chain/train.h" nogil:
     trf_status trf_likelihood_evaluate(
         trf_likelihood *, const double *, const int64_t *, size_t, trf_statistic, double *, double *
     )
+    ctypedef struct trf_steps:
+        size_t count
+        const int64_t *bounds
+        double gain, decay
+    trf_status trf_likelihood_descend(
+        trf_likelihood *, double *, const int64_t *, const trf_steps *, double *
+    )
 
     ctypedef enum trf_rule:
         pass

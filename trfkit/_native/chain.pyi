@@ -4,6 +4,8 @@ _Rows = tuple[np.ndarray, np.ndarray, np.ndarray | None]
 
 RULES: tuple[str, ...]
 
+GROUP: int
+
 def padded(labels: int) -> int:
     """The length of a row over this many labels."""
 
@@ -58,6 +60,10 @@ class Likelihood:
         self, weights: np.ndarray, order: np.ndarray, statistic: str, result: np.ndarray
     ) -> float:
         """The loss over the sequences in `order`, and their gradient, observed or curvature."""
+    def descend(
+        self, weights: np.ndarray, order: np.ndarray, bounds: np.ndarray, gain: float, decay: float
+    ) -> float:
+        """Step `weights` down the gradient of each part of `order` in turn; see trf_steps."""
 
 def online_epoch(
     examples: Examples,

@@ -9,6 +9,7 @@ from trfkit._native.core cimport TRF_OK, check, simd_level
 
 RULES = ("sgd", "perceptron", "pa", "arow", "max-margin")
 STATISTICS = ("gradient", "observed", "curvature")
+GROUP = TRF_GROUP
 
 
 def padded(size_t labels):
@@ -217,6 +218,18 @@ cdef class Likelihood:
         cdef double loss
         with nogil:
             status = trf_likelihood_evaluate(&self.likelihood, point, numbers, count, kind, sums, &loss)
+        check(status)
+        return loss
+
+    def descend(self, weights, order, bounds, double gain, double decay):
+        require(bounds.shape[1] == 2 and 0 <= bounds.min() and bounds.max() <= len(order))
+        require(len(weights) == <Py_ssize_t>trf_layout_size(&self.examples.data.layout))
+        cdef double *point = <double *>address(weights, np.float64)
+        cdef const int64_t *numbers = <int64_t *>address(order, np.int64)
+        cdef trf_steps steps = trf_steps(len(bounds), <int64_t *>address(bounds, np.int64), gain, decay)
+        cdef double loss
+        with nogil:
+            status = trf_likelihood_descend(&self.likelihood, point, numbers, &steps, &loss)
         check(status)
         return loss
 

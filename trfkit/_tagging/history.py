@@ -48,7 +48,7 @@ class Watcher:
         if dev is not None and dev.gold.max() < 0:
             raise InputError(f"{dev.name} has no labelled token; give the dev data's labels")
         self._chain, self._dev, self._patience = chain, dev, patience
-        self._stage, self._callback, self._observer = stage, callback, observer
+        self._stage, self.callback, self._observer = stage, callback, observer
         self.history: list[dict[str, float]] = []
         self._best_score = 0.0
         self._best: tuple[np.ndarray, dict[str, float]] | None = None
@@ -66,7 +66,7 @@ class Watcher:
             if self._patience is not None and score > self._best_score:
                 self._best_score, self._best = score, (weights.values, line)
         shown = {key: line[key] for key in _SHOWN if key in line}
-        report(self._callback, self._stage, len(self.history), None, **shown)
+        report(self.callback, self._stage, len(self.history), None, **shown)
         if self._observer is not None and self._observer(line, scores):
             return True
         if self._best is None or self._patience is None:

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from trfkit._errors import ParameterError
-from trfkit._native.chain import Examples, Likelihood
+from trfkit._native.chain import GROUP, Examples, Likelihood
 from trfkit._optim.problem import Counts, Terms
 from trfkit._tagging.data import Data
 from trfkit._tagging.lattice import pad
@@ -44,34 +44,39 @@ class ChainLoss:
         threads: int,
         origin: np.ndarray | None = None,
     ) -> None:
-        self._data, self._size, self._origin = data, len(weights.values), origin
+        self._data, self.size, self._origin = data, len(weights.values), origin
+        self.group = 1 if weights.has_edges else GROUP  # The most sequences in a step.
         numbers = data.sequence_numbers()
-        self._order = numbers[np.argsort(-np.diff(data.starts)[numbers], kind="stable")]
+        self.order = numbers[np.argsort(-np.diff(data.starts)[numbers], kind="stable")]
         threads = min(threads, 1 + len(data.gold) // 2000)  # A thread must be worth starting.
         self._likelihood = Likelihood(examples(data, weights, margins, local=local), threads)
 
     def evaluate(self, weights: np.ndarray, gradient: np.ndarray) -> float:
-        return self._run(weights, self._order, "gradient", gradient)
+        return self._run(weights, self.order, "gradient", gradient)
 
     def curvature(self, weights: np.ndarray) -> np.ndarray:
         """Σ value²·p(1 - p) for each weight: the Hessian's diagonal, were tokens independent."""
-        result = np.empty(self._size)
-        self._run(weights, self._order, "curvature", result)
+        result = np.empty(self.size)
+        self._run(weights, self.order, "curvature", result)
         return np.abs(result, out=result)
+
+    def descend(self, weights: np.ndarray, bounds: np.ndarray, gain: float, decay: float) -> None:
+        """Stochastic steps, in place: one for each (first, end) part of `order`."""
+        self._likelihood.descend(weights, self.order, bounds, gain, decay)
 
     def counts(self) -> Counts:
         if not self._data.is_complete:
             raise ParameterError("gis and iis cannot train with missing labels; use lbfgs")
         values = self._data.rows.values
         smallest = 1.0 if values is None else float(values.min())
-        return Counts(self._observed(self._order), float(self._totals.max()), smallest)
+        return Counts(self._observed(self.order), float(self._totals.max()), smallest)
 
     def terms(self) -> Terms:
-        return Terms.dense(self._size, np.array([total for total, _, _ in self._classes]))
+        return Terms.dense(self.size, np.array([total for total, _, _ in self._classes]))
 
     def evaluate_terms(self, weights: np.ndarray, expected: np.ndarray) -> float:
-        loss, gradient = 0.0, np.empty(self._size)
-        columns = expected.reshape(self._size, len(self._classes)).T
+        loss, gradient = 0.0, np.empty(self.size)
+        columns = expected.reshape(self.size, len(self._classes)).T
         for column, (_, order, observed) in zip(columns, self._classes, strict=True):
             loss += self._run(weights, order, "gradient", gradient)
             np.maximum(gradient + observed, 0, out=column)
@@ -84,8 +89,8 @@ class ChainLoss:
         return self._likelihood.evaluate(point, order, statistic, out)
 
     def _observed(self, order: np.ndarray) -> np.ndarray:
-        result = np.empty(self._size)
-        self._run(np.zeros(self._size), order, "observed", result)
+        result = np.empty(self.size)
+        self._run(np.zeros(self.size), order, "observed", result)
         return -result
 
     @cached_property
@@ -94,7 +99,7 @@ class ChainLoss:
         rows, starts = self._data.rows, self._data.starts
         running = np.append(0, np.abs(rows.explicit_values()).cumsum(dtype=np.float64))
         totals = np.diff(running[rows.offsets[starts]]) + np.diff(starts) - 1
-        return np.maximum(totals[self._order], 1e-30)
+        return np.maximum(totals[self.order], 1e-30)
 
     @cached_property
     def _classes(self) -> list[tuple[float, np.ndarray, np.ndarray]]:
@@ -102,6 +107,6 @@ class ChainLoss:
         ranks = np.floor(np.log(self._totals) / np.log(_BOUND_RATIO))
         members = [ranks == rank for rank in np.unique(ranks)]
         return [
-            (self._totals[own].max(), self._order[own], self._observed(self._order[own]))
+            (self._totals[own].max(), self.order[own], self._observed(self.order[own]))
             for own in members
         ]

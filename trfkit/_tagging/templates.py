@@ -48,6 +48,7 @@ _SETTINGS = {
     "task": "tagging|segmentation",
     "pairs": "seen|common|all",
     "l2": r"\d*\.?\d+",
+    "plateau": r"\d*\.?\d+",
 }
 _CLASSES = {
     "a": string.ascii_letters,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,14 @@ import numpy as np
 from trfkit import _checks
 from trfkit._errors import ParameterError
 from trfkit._optim import batch
+from trfkit._progress import report
+from trfkit._tagging import head_start
 from trfkit._tagging.chain import Chain
 from trfkit._tagging.data import Data
 from trfkit._tagging.history import Outcome, Watcher
 from trfkit._tagging.objective import ChainLoss
 
-_QUASI_NEWTON = {"memory": 6, "plateau": 1e-5, "period": 10, "precondition": False}
+_QUASI_NEWTON = {"memory": 10, "plateau": None, "period": 10, "sgd_passes": 20}
 # Each trainer's `algorithm_options`, with their defaults.
 OPTIONS: dict[str, dict[str, Any]] = {
     "lbfgs": _QUASI_NEWTON,
@@ -33,6 +36,9 @@ UNPENALIZED = ("perceptron", "pa", "arow")
 BY_MARGIN = (*UNPENALIZED, "max-margin")
 
 _TOLERANCE = 1e-4
+# After a head start, ten iterations gain more than all the later ones; from zero they do not.
+_PLATEAU, _PLATEAU_AFTER_HEAD_START = 1e-5, 1e-4
+_RANGES = {"variant": (0, 2), "sgd_passes": (0, 10_000), "memory": (1, batch.MAX_PAIRS)}
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ def checked_options(algorithm: str, given: Any) -> dict[str, Any]:
             if value not in (False, True):
                 raise ParameterError(f"{name} must be True or False, not {value!r:.40}")
         elif isinstance(default, int):
-            _checks.integer(name, value, *((0, 2) if name == "variant" else (1,)))
+            _checks.integer(name, value, *_RANGES.get(name, (1,)))
         elif _checks.number(name, value) == 0 and name != "plateau":
             raise ParameterError(f"{name} must be above 0")
     return defaults | dict(given or {})
@@ -81,17 +87,20 @@ def train_in_batch(
     options = dict(settings.options)
     if anchored:
         start = np.zeros_like(start)
-    curvature = loss.curvature(start).astype(np.float32) if options.pop("precondition", 0) else None
+    passes, curvature = options.pop("sgd_passes", 0), None
+    if passes and settings.l2 and not settings.l1 and origin is None and not start.any():
+        start, curvature = _head_start(loss, data, settings, passes, watcher)
+    if options["plateau"] is None and settings.tolerance is not None:
+        options["plateau"] = 0.0
+    if options["plateau"] is None:
+        options["plateau"] = _PLATEAU if curvature is None else _PLATEAU_AFTER_HEAD_START
 
     def absolute(weights: np.ndarray) -> np.ndarray:
         return weights if origin is None else weights + origin
 
     def monitor(iteration: batch.Iteration, weights: np.ndarray) -> bool:
         figures = iteration._asdict()
-        number = figures.pop("number")
-        # The curvature fades as the model grows sure, quickly at first.
-        if curvature is not None and number & (number - 1) == 0:
-            curvature[:] = loss.curvature(weights)
+        del figures["number"]
         return watcher.record(absolute(weights), **figures)
 
     result = batch.minimize(
@@ -108,3 +117,20 @@ def train_in_batch(
         **options,
     )
     return watcher.finish(absolute(result.weights), result.objective, result.reason)
+
+
+def _head_start(
+    loss: ChainLoss, data: Data, settings: Settings, passes: int, watcher: Watcher
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Where L-BFGS starts, and its preconditioner. Zeros and none, if stochastic steps cannot help."""
+    zeros = np.zeros(loss.size)
+    if not head_start.is_worthwhile(data):
+        return zeros, None
+    passes = min(passes, settings.max_iterations or passes)
+    after_pass = partial(report, watcher.callback, "stochastic start", total=passes)
+    start = head_start.descend(loss, data, settings.l2, passes, settings.seed, after_pass)
+    gradient = np.empty(loss.size)
+    objective = loss.evaluate(start, gradient) + settings.l2 * np.einsum("i,i", start, start)
+    if not objective < loss.evaluate(zeros, gradient):
+        return zeros, None
+    return start, head_start.preconditioner(loss, start, settings.l2)

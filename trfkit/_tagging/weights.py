@@ -124,7 +124,8 @@ def pair_targets(before: Any, after: Any, labels: int) -> np.ndarray:
 def is_common(sizes: np.ndarray, frequencies: np.ndarray, labels: int) -> np.ndarray:
     """Which attributes are faster as whole vectors, given how many weights and uses each has."""
     stride = padded(labels)
-    return (4 * sizes >= stride) | ((8 * (sizes + 3) >= stride) & (frequencies >= 8))
+    is_wide = 8 * (sizes + 3) >= stride
+    return (4 * sizes >= stride) | (is_wide & (frequencies * (sizes + 3) >= 4 * stride))
 
 
 def arrange(

@@ -53,6 +53,23 @@ def test_an_exported_model_works_in_its_place(models, command, tmp_path):
     assert results[1] == pytest.approx(results[0])
 
 
+def test_training_into_a_file_named_arpa_writes_arpa(command, tmp_path):
+    arpa = tmp_path / "lm.arpa"
+    command("lm", "train", VALID, "-o", arpa, "--model", "kn", "--order", 3, "--prune", "0,0,1")
+    assert arpa.read_text().startswith("\\data\\")
+    expected = trfkit.NgramLanguageModel(3, prune=(0, 0, 1)).fit(VALID)
+    assert trfkit.load(arpa).ngram_counts_ == expected.ngram_counts_
+
+
+def test_both_kinds_of_model_know_the_same_words(command, tmp_path):
+    known = []
+    for kind in ("kn", "trf"):
+        command("lm", "train", VALID, "-o", tmp_path / kind, "--model", kind, "--vocab-size", 20)
+        known.append(set(trfkit.load(tmp_path / kind).vocabulary_))
+    assert known[0] == known[1]
+    assert len(known[0]) == 21
+
+
 def test_interpolate(models, command, tmp_path):
     mixed = tmp_path / "mixed"
     result = command.json("lm", "interpolate", *models, "--valid", VALID, "-o", mixed)

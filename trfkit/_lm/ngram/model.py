@@ -1,5 +1,7 @@
 """The n-gram language model."""
 
+import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +20,8 @@ from trfkit._lm.text import Sentence, Text
 from trfkit._lm.vocabulary import END, Vocabulary, read_training_text
 from trfkit._native.ngram import MAX_ORDER
 from trfkit._progress import Callback
+
+_ARPA_NAME = re.compile(r"\.arpa(\.gz|\.bz2|\.xz)?$")
 
 
 class NgramLanguageModel(LanguageModel):
@@ -88,6 +92,13 @@ class NgramLanguageModel(LanguageModel):
         [words] = self._vocabulary.spell(corpus)
         rows = list(zip([*words, END], scores.tolist(), matched.tolist(), strict=True))
         return rows if eos else rows[:-1]
+
+    def save(self, path: Source) -> None:
+        """Write the model for `trfkit.load`: as ARPA if the name says so, as lm.arpa.gz does."""
+        if _ARPA_NAME.search(os.fspath(path)):
+            self.save_arpa(path)
+        else:
+            super().save(path)
 
     def save_arpa(self, path: Source) -> None:
         """Write an ARPA file, compressed if its name ends in .gz, .bz2 or .xz."""

@@ -58,6 +58,7 @@ def training(name: str, text: Path, folder: Path) -> None:
     sides = {"trfkit": ours, "lmplz": estimating, "build_binary": converting}
     for side, runs in sides.items():
         harness.figure(f"{name}: {side}, seconds", min(run.seconds for run in runs))
+        harness.figure("  CPU seconds", min(run.cpu_seconds for run in runs))
         harness.figure("  peak MiB", runs[0].peak_mib)
     for side, path in {"trfkit": model, "KenLM (probing)": binary}.items():
         harness.figure(f"{name}: {side} file, MiB", path.stat().st_size / 2**20)

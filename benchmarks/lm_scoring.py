@@ -13,6 +13,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import product
 from pathlib import Path
+from statistics import median
 
 from benchmarks import harness, kenlm_tools
 from trfkit import NgramLanguageModel
@@ -50,32 +51,37 @@ def kenlm_settings(arpa: Path) -> list[Scorer]:
     ]
 
 
-def fastest(scorers: dict[str, Scorer], text: Path) -> dict[str, float]:
-    """Each one's least seconds. They take turns, so that a busy spell falls on all alike."""
-    rounds = [{name: run(text).seconds for name, run in scorers.items()} for _ in range(REPEATS)]
-    return {name: min(times[name] for times in rounds) for name in scorers}
+def in_turns(scorers: dict[str, Scorer], text: Path) -> dict[str, list[harness.Run]]:
+    """Each one's runs. They take turns, so that a busy spell falls on all alike."""
+    rounds = [{name: run(text) for name, run in scorers.items()} for _ in range(REPEATS)]
+    return {name: [runs[name] for runs in rounds] for name in scorers}
 
 
 def speed(name: str, source: Path, models: dict[str, Path], settings: list[Scorer]) -> None:
     text, words = repeated(source, WORDS)
-    scorers = {"KenLM": min(settings, key=lambda setting: setting(text).seconds)}
+    scorers = {"KenLM": min(settings, key=lambda setting: setting(text).cpu_seconds)}
     scorers |= {kind: partial(score, model, 1) for kind, model in models.items()}
-    seconds = fastest(scorers, text)
-    for kind, taken in seconds.items():
-        harness.figure(f"{name}: {kind}, M words a second", words / taken / 1e6)
+    runs = in_turns(scorers, text)
+    wall = {kind: min(run.seconds for run in runs[kind]) for kind in runs}
+    cpu = {kind: min(run.cpu_seconds for run in runs[kind]) for kind in runs}
+    for kind in runs:
+        harness.figure(f"{name}: {kind}, M words a second", words / wall[kind] / 1e6)
+        harness.figure("  M words a CPU second", words / cpu[kind] / 1e6)
+        harness.figure("  peak MiB", runs[kind][0].peak_mib)
         if kind in models:
             target = 0.5 if kind == "TRF" else 1
-            harness.figure("  times KenLM's pace", seconds["KenLM"] / taken, at_least=target)
+            harness.figure("  times KenLM's pace", wall["KenLM"] / wall[kind], at_least=target)
 
 
 def memory_and_start(kind: str, model: Path, source: Path) -> None:
     small, large = (score(model, 1, repeated(source, size)[0]) for size in (WORDS // 10, WORDS))
-    harness.figure(f"{kind}: peak MiB on 8 M words", large.peak_mib)
-    harness.figure("  times that on a tenth of them", large.peak_mib / small.peak_mib, at_most=1.05)
+    growth = large.peak_mib / small.peak_mib
+    harness.figure(f"{kind}: peak memory on 8 M words, over that on a tenth", growth, at_most=1.05)
     line = source.with_suffix(".line")
     line.write_bytes(source.read_bytes().splitlines(keepends=True)[0])
-    times = sorted(score(model, 1, line).seconds for _ in range(REPEATS))
-    harness.figure(f"{kind}: one line, median seconds", times[REPEATS // 2], at_most=0.5)
+    runs = [score(model, 1, line) for _ in range(REPEATS)]
+    harness.figure(f"{kind}: one line, seconds", median(run.seconds for run in runs), at_most=0.5)
+    harness.figure("  CPU seconds", median(run.cpu_seconds for run in runs))
 
 
 def main() -> None:

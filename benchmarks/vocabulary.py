@@ -44,6 +44,7 @@ def clustering(corpus: str, classes: int) -> None:
         found = Path(folder, "classes")
         run = harness.trfkit("lm", "cluster", text, "--classes", classes, "--quiet", output=found)
         harness.figure(f"{corpus}, {classes} classes: seconds", run.seconds)
+        harness.figure("  CPU seconds", run.cpu_seconds)
         harness.figure(
             "  class-bigram perplexity of the text", class_bigram_perplexity(text, found)
         )

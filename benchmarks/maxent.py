@@ -19,6 +19,11 @@ from trfkit import MaxEnt
 
 HELD_OUT = {"ppattach": "dev", "trec_qc": "test", "conll2000": "test"}
 REPEATS = 3
+MAX_SECONDS = 20
+ROW = (
+    "| `{algorithm}`{mark} | {divergence:.4f} | {objective:.2f} | {iterations:,} | {evaluations:,} "
+    "| {seconds:.2f} | {accuracy:.2%} |"
+)
 
 
 def optimum() -> None:
@@ -113,20 +118,22 @@ def nltk() -> None:
 
 
 def compare(pictures: str = ".") -> None:
+    """The tables of docs/maxent.md, and their pictures."""
     for task, held_out in HELD_OUT.items():
         harness.heading(f"{task}, l2 = 1")
+        options = ["--max-seconds", MAX_SECONDS, "--plot", Path(pictures, f"maxent-{task}.png")]
+        if task == "conll2000":
+            options += ["--pairs", "seen"]
         with tempfile.TemporaryDirectory() as name:
             files = [write_task(harness.corpus(task), s, Path(name)) for s in ("train", held_out)]
-            options = [
-                "--quiet",
-                "--max-seconds",
-                20,
-                "--plot",
-                Path(pictures, f"maxent-{task}.png"),
-            ]
-            if task == "conll2000":
-                options += ["--pairs", "seen"]
-            print(harness.trfkit("maxent", "compare", *files, *options).stdout, flush=True)
+            run = harness.trfkit("maxent", "compare", *files, *options, "--quiet", "--json")
+        print(
+            "| Trainer | Divergence | Objective | Iterations | Evaluations | Seconds | Accuracy |"
+        )
+        print("|---|--:|--:|--:|--:|--:|--:|")
+        for row in run.json["trainers"]:
+            mark = " (cut off)" if row["stop_reason"].startswith("max_") else ""
+            print(ROW.format(**row, mark=mark), flush=True)
 
 
 if __name__ == "__main__":

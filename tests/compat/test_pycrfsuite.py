@@ -60,6 +60,16 @@ def test_features_flatten_alike(real, item):
     assert len(ours) == 1
 
 
+def test_an_item_sequence_is_a_checked_copy():
+    flat, nested = {"a": 1}, {"b": ["c", "c"]}
+    sequence = pycrfsuite.ItemSequence(iter([flat, nested]))
+    flat.clear()
+    nested["b"].clear()
+    assert list(sequence) == [{"a": 1}, {"b:c": 2}]
+    with pytest.raises(ValueError, match="'a' has the value None"):
+        pycrfsuite.ItemSequence([{"a": None}])
+
+
 def test_a_string_is_its_characters_with_a_warning():
     with pytest.warns(UserWarning, match="each character"):
         assert pycrfsuite.ItemSequence(["ab"]).items() == [{"a": 1, "b": 1}]

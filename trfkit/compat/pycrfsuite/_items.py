@@ -1,12 +1,13 @@
 """Sequences of features and of labels, in the forms that python-crfsuite takes."""
 
+import copy
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
 from trfkit._errors import InputError
-from trfkit._io.features import RowReader
+from trfkit._io.features import RowReader, read_rows
 from trfkit._native.core import Lexicon
 
 
@@ -15,34 +16,40 @@ class LabelTypeError(InputError, TypeError):
 
 
 class ItemSequence:
-    """One sequence's features, flattened to a dict of names and values for each token."""
+    """A checked copy of one sequence's features."""
 
     def __init__(self, pyseq: Any) -> None:
+        items = plain_items(pyseq)
+        RowReader(Lexicon(), grow=False).add(items, "xseq")
+        self._items = list(map(_copied, items))
+
+    def items(self) -> list[dict[str, float]]:
+        """For each token, its attributes' names and values."""
         lexicon = Lexicon()
-        reader = RowReader(lexicon, grow=True)
-        reader.add(plain_items(pyseq), "xseq")
-        rows, names = reader.take(), list(lexicon)
+        rows, names = read_rows(self._items, lexicon, grow=True), list(lexicon)
         # Going through text gives back the 0.1 that single precision would show as 0.100000001.
         values = map(float, rows.explicit_values().astype(str))
         entries = list(zip(rows.attributes.tolist(), values, strict=True))
-        self._items: list[dict[str, float]] = []
-        for first, last in pairwise(rows.offsets.tolist()):
-            item: dict[str, float] = {}
+        tokens: list[dict[str, float]] = [{} for _ in self._items]
+        for token, (first, last) in zip(tokens, pairwise(rows.offsets.tolist()), strict=True):
             for attribute, value in entries[first:last]:
-                item[names[attribute]] = item.get(names[attribute], 0.0) + value
-            self._items.append(item)
-
-    def items(self) -> list[dict[str, float]]:
-        return list(self)
+                token[names[attribute]] = token.get(names[attribute], 0.0) + value
+        return tokens
 
     def __iter__(self) -> Iterator[dict[str, float]]:
-        return map(dict, self._items)
+        return iter(self.items())
 
     def __len__(self) -> int:
         return len(self._items)
 
     def __repr__(self) -> str:
         return f"<ItemSequence of size {len(self)}>"
+
+
+def _copied(item: Any) -> Any:
+    values = item.values() if isinstance(item, dict) else item
+    is_flat = isinstance(item, dict | list) and set(map(type, values)) <= {str, float, int, bool}
+    return item.copy() if is_flat else copy.deepcopy(item)  # A deep copy is far slower.
 
 
 def plain_items(xseq: Any) -> Any:

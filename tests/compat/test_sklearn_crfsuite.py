@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import trfkit
+from benchmarks import adapters
 from trfkit.compat import pycrfsuite
 from trfkit.compat.sklearn_crfsuite import CRF, metrics
 
@@ -52,6 +53,18 @@ def test_training_gives_the_same_model(real_sklearn, train, test):
     assert ours.predict(test[0]).tolist() == theirs.predict(test[0]).tolist()
     assert ours.transition_features_ == pytest.approx(theirs.transition_features_, abs=0.01)
     assert ours.training_log_.last_iteration["item_accuracy_float"] == theirs.score(*test)
+
+
+@pytest.mark.parametrize("settings", adapters.SETTINGS)
+def test_entities_are_learnt_as_well(real_sklearn, corpora, settings):
+    X, y = (part[:900] for part in adapters.read("dev"))
+    theirs, ours = (
+        each(**adapters.SETTINGS[settings]).fit(X[:800], y[:800])
+        for each in (real_sklearn.CRF, CRF)
+    )
+    their_loss, own_loss = (each.training_log_.last_iteration["loss"] for each in (theirs, ours))
+    assert own_loss == pytest.approx(their_loss, rel=2e-3)
+    assert metrics.flat_accuracy_score(theirs.predict(X[800:]), ours.predict(X[800:])) > 0.995
 
 
 @pytest.mark.parametrize("algorithm", ["lbfgs", "l2sgd", "ap", "pa", "arow"])

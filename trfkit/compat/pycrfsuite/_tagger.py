@@ -46,7 +46,7 @@ class Tagger:
         self._model = self._current = None
 
     def labels(self) -> list[str]:
-        return self._opened.crf.classes_
+        return list(self._opened.labels)
 
     def set(self, xseq: Any) -> None:
         """Make this sequence of features the current one."""

@@ -173,37 +173,36 @@ class CRF(Estimator):
     @property
     def classes_(self) -> list[str] | None:
         """The labels, in the order in which training met them."""
-        return self.tagger_ and self.tagger_.labels()
+        return self.tagger_.labels() if self.tagger_ else None
 
     @property
     def size_(self) -> int | None:
         """The bytes that the model's file takes."""
-        return self.tagger_ and len(self.tagger_._opened.data)
+        return len(self.tagger_._opened.data) if self.tagger_ else None
 
     @property
     def num_attributes_(self) -> int | None:
-        return self._contents and len(self._contents.attributes)
+        return len(self._contents.attributes) if self._contents else None
 
     @property
     def attributes_(self) -> list[str] | None:
         """The attributes that have a weight other than zero."""
-        return self._contents and list(self._contents.attributes)
+        return list(self._contents.attributes) if self._contents else None
 
     @property
     def state_features_(self) -> dict[tuple[str, str], float] | None:
         """{(attribute, label): weight}"""
-        return self._contents and self._contents.state_features
+        return self._contents.state_features if self._contents else None
 
     @property
     def transition_features_(self) -> dict[tuple[str, str], float] | None:
         """{(label, next label): weight}"""
-        return self._contents and self._contents.transitions
+        return self._contents.transitions if self._contents else None
 
-    # Pickle the plain way, which keeps whatever a subclass adds.
-    __reduce__ = object.__reduce__
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_tagger": None, "_info": None, "_file": None}
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Every field is kept, with those that a subclass adds, but for what `_data` gives back."""
+        state = vars(self) | {"_tagger": None, "_info": None, "_file": None}
+        return object.__new__, (type(self),), state
 
     @property
     def _contents(self) -> ParsedDump | None:

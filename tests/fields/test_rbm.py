@@ -1,11 +1,11 @@
 import itertools
-import lzma
 
 import numpy as np
 import pytest
 from scipy.sparse import csr_matrix
 from scipy.special import expit, logsumexp
 
+from benchmarks import fields_data
 from trfkit import MaxEnt, NotFittedError, TrfkitError
 from trfkit._native.fields import update_weights
 from trfkit.fields import DBN, RBM
@@ -90,6 +90,20 @@ def test_a_large_machine_is_scored_by_ais():
     assert model.score(np.zeros((1, 25))) == pytest.approx(expected, abs=0.05)
 
 
+def test_ais_adds_chains_until_enough_are_effective():
+    model = random_rbm(9, 9)
+    assert model.estimate_log_partition(chains=128, steps=25).effective_chains < 64
+    assert 64 <= model.estimate_log_partition(steps=25).effective_chains < 128
+    assert model.estimate_log_partition() == model.estimate_log_partition(chains=128)
+
+
+def test_scores_from_a_doubtful_estimate_are_flagged(caplog):
+    model = random_rbm(25, 25)
+    model.weights_ *= 1e4
+    model.score(np.eye(25))
+    assert "effective chains" in caplog.text
+
+
 def test_inputs_of_any_form_give_one_model(bars):
     forms = bars, bars.astype(bool), bars.tolist(), csr_matrix(bars), np.asfortranarray(bars)
     first, *others = (RBM(3, epochs=1).fit(X).weights_ for X in forms)
@@ -142,11 +156,7 @@ def test_a_dbn_samples_from_an_undirected_top_and_a_directed_layer():
 
 @pytest.fixture(scope="module")
 def digits(corpora):
-    lines = lzma.decompress((corpora / "mnist5k_binary/digits.tsv.xz").read_bytes()).splitlines()
-    labels, images = zip(*map(bytes.split, lines), strict=True)
-    X = np.frombuffer(b"".join(images), np.uint8).reshape(-1, 784) - ord("0")
-    y, held_out = np.array(list(map(int, labels))), np.arange(len(X)) % 5 == 0
-    return X[~held_out], y[~held_out], X[held_out], y[held_out]
+    return fields_data.digits(0, corpora / "mnist5k_binary")
 
 
 def test_persistent_chains_beat_cd_on_digits(digits):

@@ -2,21 +2,15 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
 
+from benchmarks.fields_data import grid_samples
 from trfkit.fields import Ising, MarkovNetwork
-
-
-def grid(rows, columns, count):
-    edges = Ising.lattice(rows, columns).edges
-    couplings = np.random.default_rng(0).choice([-0.5, 0.5], len(edges))
-    truth = Ising.lattice(rows, columns, couplings=couplings)
-    return set(map(tuple, edges.tolist())), truth.sample(count, method="exact")
 
 
 @pytest.mark.parametrize(
     ("method", "shape"), [("pseudo-likelihood", (4, 4)), ("likelihood", (3, 3))]
 )
 def test_l1_recovers_a_grid(method, shape):
-    edges, X = grid(*shape, 5000)
+    edges, X = grid_samples(0, shape)
     selection = Ising.fully_connected(shape, method=method).select_edges(X[:4000], X[4000:])
     found = set(map(tuple, selection.model.edges.tolist()))
     assert 2 * len(found & edges) / (len(found) + len(edges)) >= 0.95
@@ -26,7 +20,7 @@ def test_l1_recovers_a_grid(method, shape):
 
 
 def test_a_threshold_drops_what_a_weak_penalty_keeps():
-    edges, X = grid(2, 3, 3000)
+    edges, X = grid_samples(0, (2, 3), 3000)
     full = Ising.fully_connected(6)
     assert len(full.select_edges(X, X, strengths=[1], threshold=0).model.edges) > len(edges)
     model = full.select_edges(X, X, strengths=[1], threshold=0.2).model

@@ -11,6 +11,7 @@ from trfkit._errors import InputError, ParameterError
 from trfkit._estimator import Estimator, State
 from trfkit._io.text import Source
 from trfkit._plots import fields as pictures
+from trfkit._plots.canvas import check_picture
 from trfkit._progress import Callback, Progress
 from trfkit.fields._contrastive import MAX_UNITS
 from trfkit.fields._rbm import RBM, transformer_tags
@@ -96,6 +97,7 @@ class DBN(Estimator):
         seed: int | None = None,
     ) -> None:
         """Draw samples, as images of `shape` or square."""
+        check_picture(path)
         pictures.tiles(path, self.sample(count, seed=seed), shape)
 
     def __sklearn_tags__(self) -> Any:

@@ -1,5 +1,6 @@
 """The restricted Boltzmann machine."""
 
+import logging
 import math
 from typing import Any
 
@@ -12,6 +13,7 @@ from trfkit._io.text import Source
 from trfkit._native.fields import Machine
 from trfkit._optim.stochastic import approximate
 from trfkit._plots import fields as pictures
+from trfkit._plots.canvas import check_picture
 from trfkit._progress import Callback, report
 from trfkit.fields import _chains
 from trfkit.fields._chains import Estimate
@@ -20,7 +22,11 @@ from trfkit.fields._potentials import finite_array, real_array, refuse
 
 MAX_EXACT_UNITS = 24
 _ENUMERATED_AT_ONCE = 1 << 14
+_AIS_ROUNDS = [128] * 8
+_AIS_EFFECTIVE = 64
 _ARRAYS = ("weights_", "visible_bias_", "hidden_bias_", "_base")
+
+_log = logging.getLogger("trfkit")
 
 
 class RBM(Estimator):
@@ -108,18 +114,28 @@ class RBM(Estimator):
         return float(np.logaddexp.reduce(list(parts)))
 
     def estimate_log_partition(
-        self, *, chains: int = 128, steps: int = 10_000, seed: int | None = None
+        self, *, chains: int | None = None, steps: int = 10_000, seed: int | None = None
     ) -> Estimate:
-        """ln Z by annealed importance sampling, from independent units at the data's rates."""
-        count, steps = _checks.integer("chains", chains, 2), _checks.integer("steps", steps, 1)
-        return _chains.summarise(self._anneal(count, steps, self._rng(seed))[1])
+        """ln Z by annealed importance sampling, from independent units at the data's rates.
+
+        By default chains are added, 128 at a time and up to 1,024, until 64 are effective: a mode
+        that forms late on the path leaves most of the weight to the few chains that find it.
+        """
+        steps, rng = _checks.integer("steps", steps, 1), self._rng(seed)
+        rounds = _AIS_ROUNDS if chains is None else [_checks.integer("chains", chains, 2)]
+        log_weights = np.zeros(0)
+        for count in rounds:
+            log_weights = np.r_[log_weights, self._anneal(count, steps, rng)[1]]
+            if (estimate := _chains.summarise(log_weights)).effective_chains >= _AIS_EFFECTIVE:
+                break
+        return estimate
 
     def score_samples(self, X: Any, *, log_z: float | None = None) -> np.ndarray:
         """Each row's ln p. Unless given, ln Z is exact if it can be, and otherwise by AIS."""
         energies = self.free_energy(X)
         if log_z is None:
             exact = min(self.weights_.shape) <= MAX_EXACT_UNITS
-            log_z = self.log_partition() if exact else self.estimate_log_partition().value
+            log_z = self.log_partition() if exact else self._estimate_for_scores()
         return -energies - _checks.number("log_z", log_z, -np.inf)
 
     def score(self, X: Any, y: Any = None) -> float:
@@ -150,6 +166,7 @@ class RBM(Estimator):
         seed: int | None = None,
     ) -> None:
         """Draw samples, as images of `shape` or square."""
+        check_picture(path)
         pictures.tiles(path, self.sample(count, seed=seed), shape)
 
     def __sklearn_tags__(self) -> Any:
@@ -157,6 +174,17 @@ class RBM(Estimator):
 
     def _rng(self, seed: int | None) -> np.random.Generator:
         return np.random.default_rng(_checks.seed(self.seed if seed is None else seed))
+
+    def _estimate_for_scores(self) -> float:
+        """A score has no place for an error bar, so a doubtful estimate is logged."""
+        estimate = self.estimate_log_partition()
+        if estimate.effective_chains < _AIS_EFFECTIVE / 4:
+            _log.warning(
+                "AIS had only %.0f effective chains, so these scores may be too high; pass log_z "
+                "from estimate_log_partition with more steps",
+                estimate.effective_chains,
+            )
+        return estimate.value
 
     def _machine(self) -> Machine:
         self._require_fitted()

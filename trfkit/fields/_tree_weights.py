@@ -85,8 +85,8 @@ def edge_outcomes(batch: Batch, gold: np.ndarray, labels: int) -> tuple[np.ndarr
 def check_size(kinds: int, labels: int) -> None:
     if kinds * labels**2 > MAX_CELLS:
         raise InputError(
-            f"{kinds:,} edges that differ in their features are too many for {labels} labels: their "
-            f"scores would pass {MAX_CELLS:,} cells; use fewer labels, or coarser edge features"
+            f"{kinds:,} edges that differ in their features are too many for {labels} labels: "
+            f"their scores would pass {MAX_CELLS:,} cells; use fewer labels or edge features"
         )
 
 
@@ -155,7 +155,8 @@ class TreeLikelihood:
         rows = join_rows([batch.vertex_rows for batch in batches])
         self.vertex = _Term(rows, (attributes[0], labels), np.arange(len(gold)), gold, every_pair)
         rows = with_transition(join_rows([batch.kind_rows for batch in batches]))
-        self.edge = _Term(rows, (attributes[1], labels**2), *np.hstack(edges), every_pair)
+        where, outcomes = np.hstack(edges)
+        self.edge = _Term(rows, (attributes[1], labels**2), where, outcomes, every_pair)
         self.curvature = np.r_[self.vertex.curvature, self.edge.curvature]
         self._observed = np.r_[self.vertex.observed, self.edge.observed]
 

@@ -5,6 +5,7 @@ python -m benchmarks.fields [ising recovery structure rbm rbm-speed dbn tree]
 With no part named, all of them run.
 """
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -13,7 +14,7 @@ import numpy as np
 from scipy.special import ellipk
 
 from benchmarks import harness
-from benchmarks.fields_data import FOLDS, digits, grid_samples
+from benchmarks.fields_data import COUNTS, FOLDS, METHODS, digits, grid_samples, recovery_error
 from trfkit import CRF, MaxEnt
 from trfkit.fields import DBN, RBM, Ising, Tree, TreeCRF, read_conllu
 
@@ -52,15 +53,10 @@ def ising() -> None:
 
 def recovery() -> None:
     harness.heading("A 4 × 4 grid with 40 random weights: root mean square error of the estimates")
-    rng = np.random.default_rng(0)
-    couplings, fields = rng.uniform(-0.6, 0.6, 24), rng.uniform(-0.6, 0.6, 16)
-    truth = Ising.lattice(4, 4, couplings=couplings, fields=fields)
-    for method in ("likelihood", "pseudo-likelihood", "stochastic"):
+    for method in METHODS:
         previous = None
-        for count in (500, 5000, 50_000):
-            model = Ising.lattice(4, 4, method=method).fit(truth.sample(count, method="exact"))
-            errors = np.r_[model.couplings_ - couplings, model.fields_ - fields]
-            error = np.sqrt(np.mean(errors**2))
+        for count in COUNTS:
+            error = recovery_error(method, count)
             harness.figure(f"{method}, {count:,} samples", error, at_most=previous)
             previous = error
 
@@ -100,14 +96,19 @@ def rbm() -> None:
 
 def rbm_speed() -> None:
     from sklearn.neural_network import BernoulliRBM
+    from threadpoolctl import threadpool_limits
 
-    harness.heading("4,000 digits, 256 hidden units: whole fits of 3 epochs, in turns, best of 3")
+    harness.heading("4,000 digits, 256 hidden units: whole fits of 3 epochs, in turns, best of 4")
     # Single precision is scikit-learn's faster case, and what trfkit uses.
     train, epochs = digits(0)[0].astype(np.float32), 3
     for size in (10, 100, 500):
         shared = {"batch_size": size, "learning_rate": 0.05}
         models = BernoulliRBM(256, n_iter=epochs, **shared), RBM(256, epochs=epochs, **shared)
-        times = [[seconds(model.fit, train) for model in models] for _ in range(REPEATS)]
+        times = []
+        # trfkit trains on one thread. scikit-learn gets the better of one and all.
+        for threads in [1, os.cpu_count()] * 2:
+            with threadpool_limits(threads):
+                times.append([seconds(model.fit, train) for model in models])
         theirs, ours = np.min(times, axis=0) / epochs
         harness.figure(f"batches of {size}: scikit-learn, seconds an epoch", theirs)
         harness.figure(f"batches of {size}: trfkit, seconds an epoch", ours)
@@ -133,7 +134,7 @@ def dbn() -> None:
 
 
 def tree() -> None:
-    harness.heading("ud_en_ewt UPOS, the same vertex features, l2 = 1: test accuracy")
+    harness.heading("ud_en_ewt UPOS, the same vertex features, l2 = 1, one thread: test accuracy")
     (X, y), (test, answers) = (
         read_conllu(harness.corpus(f"ud_en_ewt/{split}.conllu.xz")) for split in ("train", "test")
     )
@@ -145,12 +146,14 @@ def tree() -> None:
         harness.figure(f"{name}: seconds in fit", taken)
         return score, model.objective_, np.concatenate(model.predict(held_out))
 
-    alone, *_ = run("no edges", TreeCRF(), lambda t: Tree(t.vertices, [-1] * len(t.parents)))
-    run("the given trees", TreeCRF(), lambda t: t, at_least=alone)
-    _, objective, labels = run(
-        "chains", TreeCRF(), lambda t: Tree(t.vertices, np.arange(len(t.parents)) - 1)
+    alone, *_ = run(
+        "no edges", TreeCRF(threads=1), lambda t: Tree(t.vertices, [-1] * len(t.parents))
     )
-    _, crf_objective, crf_labels = run("CRF", CRF(), lambda t: t.vertices)
+    run("the given trees", TreeCRF(threads=1), lambda t: t, at_least=alone)
+    _, objective, labels = run(
+        "chains", TreeCRF(threads=1), lambda t: Tree(t.vertices, np.arange(len(t.parents)) - 1)
+    )
+    _, crf_objective, crf_labels = run("CRF", CRF(threads=1), lambda t: t.vertices)
     harness.figure("chains: objective", objective)
     harness.figure("CRF: objective", crf_objective)
     harness.figure("relative difference", abs(objective / crf_objective - 1), at_most=1e-4)

@@ -44,18 +44,14 @@ def cross_validation(models: list[Path]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lm", type=Path, action="append", default=[], help="add a model")
-    parser.add_argument("--kneser-ney", action="store_true", help="add one from novels/train-1m")
     parser.add_argument("--cross-validate", action="store_true", help="judge inside dev instead")
     arguments = parser.parse_args()
     harness.heading("Confidence")
-    with tempfile.TemporaryDirectory() as name:
-        folder, models = Path(name), arguments.lm
-        if arguments.kneser_ney:
-            models.append(librispeech.kneser_ney(harness.corpus("novels/train-1m.txt.xz"), folder))
-        if arguments.cross_validate:
-            cross_validation(models)
-        else:
-            whole_commands(models, folder)
+    if arguments.cross_validate:
+        cross_validation(arguments.lm)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        whole_commands(arguments.lm, Path(folder))
 
 
 if __name__ == "__main__":

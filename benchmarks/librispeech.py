@@ -40,10 +40,3 @@ def files(part: str) -> tuple[Path, Path]:
 def read(part: str) -> Part:
     lists, references = files(part)
     return Part(asr.read_nbest(lists), asr.read_transcripts(references))
-
-
-def kneser_ney(text: Path, folder: Path) -> Path:
-    """A 5-gram, as `lm train` makes it."""
-    options = "--model", "kn", "--order", 5, "--quiet"
-    harness.trfkit("lm", "train", text, "-o", folder / "kn", *options)
-    return folder / "kn"

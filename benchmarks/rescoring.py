@@ -31,6 +31,12 @@ def train_trf(text: Path, folder: Path) -> Path:
     return folder / "trf"
 
 
+def train_kneser_ney(text: Path, folder: Path) -> Path:
+    options = "--model", "kn", "--order", 5, "--quiet"
+    harness.trfkit("lm", "train", text, "-o", folder / "kn", *options)
+    return folder / "kn"
+
+
 def rescore(model: Path, dev: tuple[Path, Path], test: tuple[Path, Path]) -> harness.Run:
     tuning = "--tune-on", dev[0], "--tune-ref", dev[1]
     report = "--ref", test[1], "--json", "--quiet"
@@ -95,7 +101,7 @@ def table(models: dict[str, Any], dev: Part, test: Part) -> None:
         [
             " + ".join(names),
             "{:.2%} ({:.2%} to {:.2%})".format(it.rate, *it.interval()).replace("%", ""),
-            difference(it, rates["first pass",]),
+            "" if names == ("first pass",) else difference(it, rates["first pass",]),
             f"{sum(map(seconds.get, names)):.2f}" if names in systems else "",
         ]
         for names, it in rates.items()
@@ -162,7 +168,7 @@ def main() -> None:
         if arguments.scaling:
             scaling(path, dev, test, folder)
         model = trfkit.load(path)
-        models = {KNESER_NEY: trfkit.load(librispeech.kneser_ney(text, folder))}
+        models = {KNESER_NEY: trfkit.load(train_kneser_ney(text, folder))}
         models["TRF" if model._kind == "trf" else path.name] = model
         for it in models.values():
             it.threads = 1

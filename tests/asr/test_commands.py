@@ -57,6 +57,17 @@ def test_weights_by_hand(command):
     assert "typo" in command("rescore", "--weight", "typo=1", stdin=lists, status=2).stderr
 
 
+def test_the_report_aligns_the_rescored_words(command, write):
+    lists = "utt rank am text\nu 1 -2 a b\nu 2 -1 a c\n"
+    details = "--weight", "am=1", "--alignments", "--confusions", 3
+    assert "--ref" in command("rescore", *details, stdin=lists, status=2).stderr
+    details += "--ref", write("ref", "u a b")
+    report = command.json("rescore", *details, stdin=lists)
+    assert report["alignments"] == {"u": [["a", "a"], ["b", "c"]]}
+    assert report["confusions"] == [["b", "c", 1]]
+    assert "hyp  a  c" in command("rescore", *details, stdin=lists).stdout
+
+
 def test_mistakes_leave_files_alone(command, samples, write):
     lists = write("lists.tsv", text := (samples / "test.nbest.tsv").read_text())
     assert "also an input" in command("rescore", lists, "-o", lists, status=2).stderr

@@ -139,6 +139,13 @@ def test_lists_of_one_hypothesis_train(dev):
     assert asr.ConfidenceQuality(dev[1], words).normalized_cross_entropy > 0
 
 
+def test_a_laplacian_prior_drops_most_weights(dev, held_out):
+    sparse = asr.ConfidenceModel(l1=1).fit(*dev)
+    assert 0 < np.mean(sparse._weights != 0) < 0.2
+    words = sparse.predict(held_out[0])
+    assert asr.ConfidenceQuality(held_out[1], words).normalized_cross_entropy > 0
+
+
 def test_misuse(model):
     with pytest.raises(NotFittedError):
         asr.ConfidenceModel().predict(SMALL)

@@ -239,6 +239,20 @@ def test_references_by_position(write):
     assert asr.read_transcripts(write("r", "a b\n\n"), format="lines") == {"0": "a b", "1": ""}
 
 
+def test_scores_in_srilms_parallel_folder(write):
+    lists = asr.NBestLists({"b": ["x", "y"], "a": ["z"], "silent": [""]})
+    write("extra/b.score", "-1\r\n-2.5\r\n")
+    folder = write("extra/silent", "").parent
+    with pytest.raises(InputError, match="no file for a"):
+        asr.read_scores(folder, lists)
+    for text, message in ("1\n2\n", "2 scores for 1"), ("nan", "line 1"):
+        write("extra/a", text)
+        with pytest.raises(InputError, match=message):
+            asr.read_scores(folder, lists)
+    write("extra/a", "3")
+    assert asr.read_scores(folder, lists) == [-1, -2.5, 3, 0]
+
+
 def test_scores_from_elsewhere_must_match_the_lists(write):
     lists = asr.NBestLists({"a-1": ["x", "y"]})
     assert asr.read_scores(write("s", "a-1-2 -2\na-1-1 -1\n"), lists) == [-1, -2]

@@ -36,6 +36,12 @@ unit = click.option(
     type=click.Choice(["word", "char", "nonspace"]),
     help="Count errors in words, characters, or characters but not spaces [default: word].",
 )
+alignments = click.option(
+    "--alignments", is_flag=True, help="Show each utterance beside its reference."
+)
+confusions = click.option(
+    "--confusions", type=click.IntRange(0), default=0, metavar="N", help="Show N commonest errors."
+)
 models = click.option(
     "--lm",
     "lms",
@@ -168,6 +174,11 @@ def comparison_facts(scored: "ErrorRate", baseline: "ErrorRate", seed: int) -> d
     }
 
 
+def detail_facts(scored: "ErrorRate", aligned: bool, commonest: int) -> dict[str, Any]:
+    facts: dict[str, Any] = {"confusions": scored.confusions(commonest)} if commonest else {}
+    return facts | ({"alignments": dict(scored.alignments())} if aligned else {})
+
+
 def show_errors(systems: Mapping[str, "ErrorRate"], unit: str, seed: int) -> None:
     header = ["", "WER %" if unit == "word" else "CER %", "95% interval", "errors", "of"]
     rows = (
@@ -187,6 +198,32 @@ def show_comparison(scored: "ErrorRate", baseline: "ErrorRate", name: str, seed:
         f"{_percent_range(result.interval)}), "
         f"better in {result.probability_better:.1%} of resamples"
     )
+
+
+def show_details(scored: "ErrorRate", aligned: bool, commonest: int) -> None:
+    if commonest and (found := scored.confusions(commonest)):
+        click.echo()
+        rows = ((_word(said), _word(written), count) for said, written, count in found)
+        output.show_table(["reference", "hypothesis", "count"], rows)
+    if aligned:
+        _show_alignments(scored)
+
+
+def _show_alignments(scored: "ErrorRate") -> None:
+    for utterance, pairs in scored.alignments():
+        click.echo(f"\n{output.printable(utterance)}")
+        marks = (
+            "" if said == written else "I" if said is None else "D" if written is None else "S"
+            for said, written in pairs
+        )
+        output.show_table(
+            ["ref", *(_word(said) for said, _ in pairs)],
+            [["hyp", *(_word(written) for _, written in pairs)], ["", *marks]],
+        )
+
+
+def _word(word: str | None) -> str:
+    return {None: "***", " ": "␣"}.get(word, word or "")
 
 
 def _percent_range(interval: tuple[float, float]) -> str:

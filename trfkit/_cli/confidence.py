@@ -42,7 +42,8 @@ def confidence() -> None:
 @click.argument("ref", required=False)
 @options.model_output
 @asr_options.models
-@click.option("--l2", type=float, metavar="X", help="Penalty on the squared weights.")
+@click.option("--l1", type=float, metavar="X", help="Penalty on the weights' sizes [default: 0].")
+@click.option("--l2", type=float, metavar="X", help="Penalty on their squares [default: 2].")
 @click.option("--max-iterations", type=click.IntRange(1), metavar="N", help="Limit for L-BFGS.")
 @asr_options.fold_case
 @asr_options.word_maps
@@ -66,7 +67,11 @@ def train(**arguments: Any) -> None:
         models,
         fold_case=given.fold_case,
         word_maps=asr_options.read_word_maps(given.word_maps, models, given.encoding),
-        **{key: arguments[key] for key in ("l2", "max_iterations") if arguments[key] is not None},
+        **{
+            key: arguments[key]
+            for key in ("l1", "l2", "max_iterations")
+            if arguments[key] is not None
+        },
     )
     with output.progress(given.quiet) as callback:
         model.fit(decoded, references, callback=callback)

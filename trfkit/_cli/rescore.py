@@ -38,13 +38,20 @@ logger = logging.getLogger(__name__)
     type=click.Choice(["log-linear", "linear"]),
     help="Weight the models' log probabilities, or mix their probabilities [default: log-linear].",
 )
-@click.option("--scores", multiple=True, metavar="NAME=FILE", help="Add a column: `UTT-N score`.")
+@click.option(
+    "--scores",
+    multiple=True,
+    metavar="NAME=FILE",
+    help="Add a column: lines of `UTT-N score`, or a folder with a file for each utterance.",
+)
 @click.option("--tune-scores", multiple=True, metavar="NAME=FILE", help="Likewise for --tune-on.")
 @click.option("--lm-column", multiple=True, metavar="NAME", help="Treat a column as a model.")
 @asr_options.fold_case
 @asr_options.word_maps
 @asr_options.bfloat16
 @asr_options.unit
+@asr_options.alignments
+@asr_options.confusions
 @click.option("--plot", metavar="PICTURE", help="Draw the error rate against the LM weight.")
 @click.option(
     "--format",
@@ -102,6 +109,8 @@ def _check(given: SimpleNamespace) -> None:
     for option in ("tune_ref", "tune_scores", "save_weights"):
         if getattr(given, option) and not given.tune_on:
             raise ParameterError(f"--{option.replace('_', '-')} needs --tune-on")
+    if (given.alignments or given.confusions) and not given.ref:
+        raise ParameterError("--alignments and --confusions need --ref")
     if given.tune_on and (given.weights or given.weight):
         raise ParameterError("--tune-on sets every weight; leave out --weights and --weight")
     if given.weights and any(getattr(given, option) for option in _SAVED_OPTIONS):
@@ -207,9 +216,11 @@ def _report(
         rate = "wer" if unit == "word" else "cer"
         facts |= {f"first_pass_{rate}": before.rate, f"oracle_{rate}": limit.rate}
         facts |= asr_options.comparison_facts(after, before, seed)
+        facts |= asr_options.detail_facts(after, given.alignments, given.confusions)
         output.show(asr_options.error_facts(after, unit, seed) | facts, True)
         return
     asr_options.show_errors({"first pass": before, "rescored": after, "oracle": limit}, unit, seed)
     asr_options.show_comparison(after, before, "first pass", seed)
     click.echo()
     output.show(facts, False)
+    asr_options.show_details(after, given.alignments, given.confusions)

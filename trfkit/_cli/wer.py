@@ -1,23 +1,18 @@
 """`trfkit wer`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from trfkit._cli import asr_options, options, output
-
-if TYPE_CHECKING:
-    from trfkit.asr import ErrorRate
 
 
 @click.command()
 @click.argument("ref")
 @click.argument("hyp", default="-")
 @click.option("--baseline", metavar="HYP", help="Another system, to compare by paired bootstrap.")
-@click.option("--alignments", is_flag=True, help="Show each utterance beside its reference.")
-@click.option(
-    "--confusions", type=click.IntRange(0), default=0, metavar="N", help="Show N commonest errors."
-)
+@asr_options.alignments
+@asr_options.confusions
 @asr_options.unit
 @click.option("--fold-case", is_flag=True, help="Ignore case.")
 @asr_options.ref_format
@@ -42,43 +37,16 @@ def wer(ref: str, hyp: str, baseline: str | None, seed: int, as_json: bool, **gi
         return ErrorRate(references, hypotheses, unit=unit, fold_case=fold_case)
 
     scored, other = score(hyp), score(baseline) if baseline else None
-    confusions = scored.confusions(given["confusions"]) if given["confusions"] else []
+    details = given["alignments"], given["confusions"]
     if as_json:
         facts = asr_options.error_facts(scored, unit, seed)
         if other:
             facts["baseline"] = asr_options.error_facts(other, unit, seed)
             facts |= asr_options.comparison_facts(scored, other, seed)
-        if given["confusions"]:
-            facts["confusions"] = confusions
-        if given["alignments"]:
-            facts["alignments"] = dict(scored.alignments())
-        output.show(facts, as_json)
+        output.show(facts | asr_options.detail_facts(scored, *details), as_json)
         return
-    if given["alignments"]:
-        _show_alignments(scored)
     systems = {"baseline": other} if other else {}
     asr_options.show_errors({**systems, "hypotheses": scored}, unit, seed)
     if other:
         asr_options.show_comparison(scored, other, "baseline", seed)
-    if confusions:
-        click.echo()
-        rows = ((_word(said), _word(written), count) for said, written, count in confusions)
-        output.show_table(["reference", "hypothesis", "count"], rows)
-
-
-def _show_alignments(scored: "ErrorRate") -> None:
-    for utterance, pairs in scored.alignments():
-        click.echo(output.printable(utterance))
-        marks = (
-            "" if said == written else "I" if said is None else "D" if written is None else "S"
-            for said, written in pairs
-        )
-        output.show_table(
-            ["ref", *(_word(said) for said, _ in pairs)],
-            [["hyp", *(_word(written) for _, written in pairs)], ["", *marks]],
-        )
-        click.echo()
-
-
-def _word(word: str | None) -> str:
-    return {None: "***", " ": "␣"}.get(word, word or "")
+    asr_options.show_details(scored, *details)

@@ -40,7 +40,7 @@ class ConfidenceModel(Estimator):
     Args:
         models: Language models, as for `Rescorer`. A saved file holds a copy of each, or a neural
             model's name.
-        l2: The penalty on the squared weights.
+        l1, l2: Penalties on the weights' sizes and on their squares. With l1, OWL-QN trains it.
         fold_case, word_maps: As for `Rescorer`.
         max_iterations: A limit for L-BFGS.
 
@@ -54,12 +54,14 @@ class ConfidenceModel(Estimator):
         self,
         models: Models = (),
         *,
+        l1: float = 0.0,
         l2: float = 2.0,
         fold_case: bool = False,
         word_maps: Mapping[str, WordMap] | None = None,
         max_iterations: int = 1000,
     ) -> None:
         self.models = models
+        self.l1 = l1
         self.l2 = l2
         self.fold_case = fold_case
         self.word_maps = word_maps
@@ -73,7 +75,7 @@ class ConfidenceModel(Estimator):
         callback: Callback | None = None,
     ) -> "ConfidenceModel":
         """Train on a decoder's output for speech that neither it nor the models were trained on."""
-        l2 = _checks.number("l2", self.l2)
+        l1, l2 = _checks.number("l1", self.l1), _checks.number("l2", self.l2)
         limit = _checks.integer("max_iterations", self.max_iterations, 1)
         rescorer = Rescorer(self.models, fold_case=self.fold_case, word_maps=self.word_maps)
         views = None
@@ -99,6 +101,7 @@ class ConfidenceModel(Estimator):
         result = minimize(
             Likelihood(_chains(evidence, *encoders), states),
             np.zeros(weight_count(*(encoder.width for encoder in encoders))),
+            l1=l1,
             l2=l2,
             plateau=1e-3,
             memory=20,

@@ -15,6 +15,7 @@ from trfkit.asr._formats.rows import (
     score,
     visible_files,
 )
+from trfkit.asr._formats.srilm import read_score_folder
 from trfkit.asr._lists import NBestLists
 
 _KALDI_KEY = re.compile(r"(.+)-([0-9]{1,9})")
@@ -79,7 +80,13 @@ def read_espnet(path: Path, encoding: str) -> NBestLists:
 
 
 def read_scores(source: Source, lists: NBestLists, *, encoding: str = "utf-8") -> list[float]:
-    """A column for `lists.with_scores`, from lines of `UTT-N score`; N is 1 for the first pass."""
+    """A column for `lists.with_scores`, from lines of `UTT-N score`; N is 1 for the first pass.
+
+    `source` may instead be a folder as SRILM has them: a file of scores for each utterance.
+    The numbers are taken as they stand, in whatever base they were written.
+    """
+    if source != "-" and Path(source).is_dir():
+        return read_score_folder(Path(source), lists, encoding)
     keys = [
         f"{utterance}-{rank + 1}"
         for utterance, rows in lists._rows()

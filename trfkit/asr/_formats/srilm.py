@@ -21,12 +21,8 @@ _ENTRY_TOKENS = 11
 
 def read_srilm(path: Path, encoding: str) -> NBestLists:
     """`path` is one utterance's file, or a folder of them."""
-    rows, seen, silent = None, set(), []
-    for file in visible_files(path) if path.is_dir() else [path]:
-        utterance = re.sub(r"\.(score|nbest|txt)$", "", plain_name(file))
-        if utterance in seen:
-            raise InputError(f"{path} has two files for {utterance}; remove one")
-        seen.add(utterance)
+    rows, silent = None, []
+    for utterance, file in _files_by_utterance(path).items():
         lines = filled(read_lines(file, encoding))
         first = next(lines, None)
         layout = tidy(first[1]) if first and tidy(first[1]) in HEADERS else ""
@@ -47,6 +43,35 @@ def read_srilm(path: Path, encoding: str) -> NBestLists:
         rows.add(utterance, None, "", [0.0] * len(rows.columns))
         rows.times.append([])
     return rows.finish()
+
+
+def read_score_folder(folder: Path, lists: NBestLists, encoding: str) -> list[float]:
+    """A further column: for each utterance a file, with a line for each hypothesis."""
+    files, column = _files_by_utterance(folder), []
+    for utterance, rows in lists._rows():
+        if utterance not in files:
+            raise InputError(f"{folder} has no file for {utterance}; it needs one for each list")
+        name, scores = str(files[utterance]), []
+        for number, line in filled(read_lines(files[utterance], encoding)):
+            try:
+                scores.append(score(line, "the score", utterance))
+            except InputError as error:
+                raise at_line(name, number, str(error)) from None
+        if not scores and lists.texts[rows] == [""]:
+            scores = [0.0]  # The decoder heard nothing.
+        if len(scores) != (wanted := rows.stop - rows.start):
+            raise InputError(f"{name} has {len(scores):,} scores for {wanted:,} hypotheses")
+        column += scores
+    return column
+
+
+def _files_by_utterance(path: Path) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for file in visible_files(path) if path.is_dir() else [path]:
+        utterance = re.sub(r"\.(score|nbest|txt)$", "", plain_name(file))
+        if files.setdefault(utterance, file) != file:
+            raise InputError(f"{path} has two files for {utterance}; remove one")
+    return files
 
 
 def _add(rows: Rows, utterance: str, layout: str, tokens: list[str]) -> None:

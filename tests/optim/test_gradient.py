@@ -128,6 +128,18 @@ def test_stops_at_the_limit_of_a_single_precision_model(algorithm):
     assert result.objective == pytest.approx(Logistic().optimum(0, 1)[0], rel=1e-6)
 
 
+def test_slopes_lead_on_where_the_objective_is_noisy():
+    class Noisy(Logistic):
+        noise = np.random.default_rng(0)
+
+        def evaluate(self, weights, gradient):
+            return super().evaluate(weights, gradient) * (1 + self.noise.uniform(-1e-6, 1e-6))
+
+    result = minimize(Noisy(), np.zeros(37), l2=1, tolerance=1e-9)
+    assert result.reason == "converged"
+    assert result.history[-1].evaluations < 1.3 * result.iterations
+
+
 def test_tolerance_bounds_the_distance_to_the_optimum():
     result = minimize(Logistic(), np.zeros(37), "steepest", l2=0.5, tolerance=1e-3)
     assert 0 < result.objective - Logistic().optimum(0, 0.5)[0] < 1e-3 * result.objective

@@ -12,7 +12,7 @@ from trfkit._optim.problem import Point, Problem, Settings
 _SUFFICIENT_DECREASE = 1e-4
 _MAX_TRIALS = 30
 # Objectives this close, relatively, may differ by rounding alone in a single-precision model.
-_NOISE = 1e-7
+_NOISE = 3e-6
 _MAX_STALLS = 20
 
 
@@ -74,6 +74,7 @@ class Walk:
             if abs(change) <= _NOISE * abs(origin):
                 # Slopes stay accurate where the difference of two objectives is lost.
                 change = step * (slope + trial.slope) / 2
+                trial = trial._replace(objective=origin + change)
             fell = promised < 0 and change <= _SUFFICIENT_DECREASE * promised
             if fell and (self._kinked or abs(trial.slope) <= -flatness * slope):
                 return True

@@ -63,7 +63,8 @@ def test_entities_are_learnt_as_well(real_sklearn, corpora, settings):
         for each in (real_sklearn.CRF, CRF)
     )
     their_loss, own_loss = (each.training_log_.last_iteration["loss"] for each in (theirs, ours))
-    assert own_loss == pytest.approx(their_loss, rel=2e-3)
+    is_cut_short = "max_iterations" in adapters.SETTINGS[settings]
+    assert own_loss == pytest.approx(their_loss, rel=1e-2 if is_cut_short else 1e-4)
     assert metrics.flat_accuracy_score(theirs.predict(X[800:]), ours.predict(X[800:])) > 0.995
 
 

@@ -20,6 +20,9 @@ def plot_convergence(curves: Mapping[str, Sequence[tuple[float, float]]], path: 
         for name, (seconds, objectives) in runs.items():
             distances = (objectives - best) / max(abs(best), 1.0)
             axes.loglog(seconds, np.maximum(distances, _FLOOR / 10), label=name)
+        for axis in axes.xaxis, axes.yaxis:  # The usual labels need the markup that `picture` bars.
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter("")
         axes.set_ylim(bottom=_FLOOR)
         axes.set(xlabel="seconds", ylabel="distance from the best objective, as a fraction of it")
         axes.grid(alpha=0.3)

@@ -14,7 +14,7 @@ import numpy as np
 from trfkit._optim.batch import minimize
 from trfkit.asr._lists import best_rows, softmax, spread
 
-# Cross-validation over speakers favours the first, for 30 lists as for thousands.
+# In cross-validation over speakers, the first is best for 45 lists and near the best for thousands.
 _PENALTIES = (0.5, 0.05, 5e-3, 5e-4, 5e-5)
 _CLEAR_GAIN = 3.0  # In standard errors.
 # Decoders write scores like -1e10 for "impossible", which would set a feature's whole scale.

@@ -88,11 +88,20 @@ class Data:
         return before
 
     def renumbered(self, order: np.ndarray, count: int) -> "Data":
-        """With only the attributes in `order`, out of `count`, numbered by their places in it."""
+        """With only the attributes in `order`, out of `count`, numbered by their places in it.
+
+        Entries of zero go too: they counted as seen, and from here on would only cost time.
+        """
         numbers = np.full(count, -1, np.int32)
         numbers[order] = np.arange(len(order))
         rows = self.rows._replace(attributes=numbers[self.rows.attributes])
-        return replace(self, rows=rows if len(order) == count else kept(rows, rows.attributes >= 0))
+        if len(order) < count:
+            rows = kept(rows, rows.attributes >= 0)
+        if rows.values is not None and not rows.values.all():
+            rows = kept(rows, rows.values != 0)
+        if rows.values is not None and (rows.values == 1).all():
+            rows = rows._replace(values=None)
+        return replace(self, rows=rows)
 
     def check_graph(self, graph: np.ndarray) -> None:
         """Refuse labels that no path through the graph can give."""

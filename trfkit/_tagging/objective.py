@@ -68,7 +68,7 @@ class ChainLoss:
         if not self._data.is_complete:
             raise ParameterError("gis and iis cannot train with missing labels; use lbfgs")
         values = self._data.rows.values
-        smallest = 1.0 if values is None else float(values.min())
+        smallest = 1.0 if values is None else float(values.min(initial=1))
         return Counts(self._observed(self.order), float(self._totals.max()), smallest)
 
     def terms(self) -> Terms:

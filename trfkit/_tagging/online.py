@@ -19,7 +19,7 @@ from trfkit._tagging.training import BY_MARGIN, UNPENALIZED, Settings
 _EPOCHS = {"sgd": 100, "max-margin": 100, "perceptron": 30, "pa": 30, "arow": 30}
 _TOLERANCE = 1e-3
 _CALIBRATION_SEQUENCES = 1000
-_CALIBRATION_STEPS = 40
+_CALIBRATION_STEPS = 8  # On noisy data the least loss is at the rate 0, which would learn nothing.
 
 
 @dataclass
@@ -154,7 +154,7 @@ class OnlineTrainer:
         tolerance = _TOLERANCE if settings.tolerance is None else settings.tolerance
         objectives, period = [line["objective"] for line in history], settings.options["period"]
         fall = min(objectives[:-period], default=math.inf) - min(objectives[-period:])
-        return "plateau" if fall < tolerance * abs(latest) else None
+        return "plateau" if tolerance and fall < tolerance * abs(latest) else None
 
     def _exact_objective(self, values: np.ndarray) -> float:
         chain, threads = self._chain, self._settings.threads

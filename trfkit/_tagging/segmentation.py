@@ -46,5 +46,6 @@ class Characters(NamedTuple):
         breaks[:-1] |= (path[1:] >= 2) | (path[:-1] % 2 == 1)
         breaks[table.starts[table.starts > 0] - 1] = False
         data = np.frombuffer(table.text, np.uint8)
-        text = np.insert(data, table.fields[breaks, 0, 1], 0xFF).tobytes()  # Never in UTF-8.
+        ends = table.fields[breaks, 0, 1].astype(np.intp)
+        text = np.insert(data, ends, 0xFF).tobytes()  # Never in UTF-8.
         return text.translate(None, ASCII_SPACE.replace("\n", "").encode()).replace(b"\xff", b" ")

@@ -122,7 +122,7 @@ def train_in_batch(
 def _head_start(
     loss: ChainLoss, data: Data, settings: Settings, passes: int, watcher: Watcher
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Where L-BFGS starts, and its preconditioner. Zeros and none, if stochastic steps cannot help."""
+    """Where L-BFGS starts, and its preconditioner. Zeros and none, if the steps do not help."""
     zeros = np.zeros(loss.size)
     if not head_start.is_worthwhile(data):
         return zeros, None

@@ -3,6 +3,7 @@
 python -m benchmarks.tagging training|tagging|accuracy|brown|letters|hidden|trainers
 """
 
+import compileall
 import logging
 import lzma
 import statistics
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+import trfkit
 from benchmarks import harness
 from trfkit import CRF, HMM, MEMM, TaggedFile
 
@@ -160,6 +162,7 @@ if __name__ == "__main__":
     parts = {f.__name__: f for f in (training, tagging, accuracy, brown, letters, hidden, trainers)}
     if len(sys.argv) != 2 or sys.argv[1] not in parts:
         sys.exit(__doc__)
+    compileall.compile_dir(Path(trfkit.__file__).parent, quiet=2)  # As installing does.
     logging.getLogger("trfkit").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as temporary:
         parts[sys.argv[1]](Path(temporary))

@@ -94,7 +94,8 @@ def test_conllu_is_filled_in_and_presets_read_only_its_forms(train, command):
     )
     assert not any(leak in names for leak in ["VB", "not", "you", "root", "don't"])
     blank = CONLLU.format(*"___")
-    assert command("tagger", "tag", model, "--format", "conllu", stdin=blank).stdout == gold
+    assert command("tagger", "tag", model, stdin=blank).stdout == gold
+    assert command("tagger", "tag", model, stdin="go\n").stdout == "go\tVERB\n"
     assert trfkit.load(train(gold, "--label", "xpos", name="t.conllu")).classes_ == ["VB", "RB"]
 
 

@@ -249,6 +249,12 @@ def test_what_cannot_work_is_refused_by_name(tiny, model, hidden, message):
         model.fit(tiny[0], hide(tiny[1]) if hidden else tiny[1])
 
 
+def test_too_many_weights_are_refused_before_they_are_made():
+    words = list(map(str, range(2000)))
+    with pytest.raises(ParameterError, match="limit"):
+        CRF(template=["B:%x[0,0]"], pairs="all").fit([words], [words])
+
+
 def test_a_failed_fit_leaves_the_earlier_model(tiny):
     model = CRF(warm_start=True).fit(*tiny)
     before = model.strongest_weights(None)

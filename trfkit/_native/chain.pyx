@@ -1,5 +1,7 @@
 """Linear chains: inference on scores, scores from attributes, and training."""
 
+import math
+
 import numpy as np
 
 from libc.stdlib cimport free
@@ -14,6 +16,14 @@ GROUP = TRF_GROUP
 
 def padded(size_t labels):
     return trf_padded(labels)
+
+
+cdef aligned_floats(shape):
+    """Uninitialised rows on cache lines. NumPy's own start 16 bytes in, which splits every load."""
+    count = math.prod(shape)
+    block = np.empty(count + 16, np.float32)
+    skipped = -block.ctypes.data % 64 // 4
+    return block[skipped : skipped + count].reshape(shape)
 
 
 cdef trf_tokens tokens_of(rows) except *:
@@ -150,7 +160,8 @@ cdef class Layout:
         return <float *>address(weights, np.float32)
 
     def dense_rows(self, weights):
-        rows = np.zeros((self.layout.dense, self.layout.stride), np.float32)
+        rows = aligned_floats((self.layout.dense, self.layout.stride))
+        rows.fill(0)
         cdef trf_table table = trf_table(self.weights_of(weights), <float *>address(rows, "f4"))
         trf_linear_fill_dense(&self.layout, &table)
         return rows
@@ -160,9 +171,9 @@ cdef class Layout:
         cdef Py_ssize_t stride = self.layout.stride
         require(dense_rows.shape == (self.layout.dense, stride) and len(bias) == stride)
         require(transitions.shape == (labels, stride))
-        scores, own = np.empty((length, stride), np.float32), None
+        scores, own = aligned_floats((length, stride)), None
         if self.layout.first_edge < self.layout.count:
-            own = np.empty((length, labels, stride), np.float32)
+            own = aligned_floats((length, labels, stride))
         cdef trf_tokens tokens = tokens_of(rows)
         cdef trf_table table = trf_table(self.weights_of(weights), <float *>address(dense_rows, "f4"))
         cdef trf_sequence run = trf_sequence(

@@ -28,8 +28,9 @@ class CRF(LogLinearTagger):
     allowed_transitions: "bio", "bioes" or (label, next label) pairs, with None for either end of
         the sequence. The rest are ruled out in training and in prediction.
     class_weight: "balanced", or {label: how many times an error on it counts}.
-    tolerance: batch trainers stop provably within this fraction of the optimum (1e-4), and sgd and
-        max-margin when ten passes gain less (1e-3).
+    tolerance: batch trainers stop provably within this fraction of the optimum. By default 1e-4,
+        and L-BFGS also stops when it gains little. sgd and max-margin stop when ten passes gain
+        less than this (1e-3).
     patience: with dev data, stop after this many iterations without a better score, and keep the
         best weights. None only records the scores.
     warm_start: let `fit` start from the present weights and templates.

@@ -68,6 +68,10 @@ class Data:
     def is_complete(self) -> bool:
         return bool(self.gold.min() >= 0)
 
+    @property
+    def is_large(self) -> bool:
+        return len(self.gold) >= 20_000 and len(self.sequence_numbers()) >= 500
+
     def token_weights(self) -> np.ndarray:
         return np.repeat(self.weights, np.diff(self.starts))
 

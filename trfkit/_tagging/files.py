@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -25,6 +26,7 @@ FORMATS = ("columns", "conllu", "crfsuite")
 MAX_COLUMNS = 10_000
 
 _FORM = CONLLU_FIELDS.index("FORM")
+_CONLLU_WORD = re.compile(rb"^1(\t[^\t\n]+){9}$", re.MULTILINE)
 _NEVER_EMPTY = ("UPOS", "XPOS", "DEPREL")  # Elsewhere, _ is a value like any other.
 
 
@@ -140,6 +142,12 @@ class _Reader:
         return Schema(dialect.columns - 1, label, None, dialect.name == "tabs")
 
     def _plan(self, schema: Schema, needed: int, *, labelled: bool) -> _Plan:
+        if self._format is None and schema.field is not None:
+            # Standard input has no name to show that it is CoNLL-U, as the training file was.
+            head = list(itertools.islice(self._blocks, 1))
+            self._blocks = itertools.chain(head, self._blocks)
+            if head and _CONLLU_WORD.search(head[0].data):
+                self._format = "conllu"
         if self._format == "conllu":
             if needed > 1 and schema.field is None:
                 raise InputError(f"{self.name} is CoNLL-U; the model reads {needed} plain columns")

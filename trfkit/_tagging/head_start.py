@@ -13,16 +13,11 @@ import numpy as np
 from trfkit._tagging.data import Data
 from trfkit._tagging.objective import ChainLoss
 
-_LEAST_SEQUENCES, _LEAST_TOKENS = 500, 20_000  # With less, a pass has too few steps to pay.
 _STEP_TOKENS, _WRONG_TOKENS = 200, 8  # In a step: all, and about how many the model gets wrong.
 _SAMPLE = 100_000
 _DAMPING, _CAP = 0.3, 300
 _PARTS = 4  # How often in a pass the threads pool their weights.
 _AVERAGED = 0.4  # The result is the mean over this last share of the passes.
-
-
-def is_worthwhile(data: Data) -> bool:
-    return len(data.sequence_numbers()) >= _LEAST_SEQUENCES and len(data.gold) >= _LEAST_TOKENS
 
 
 def descend(

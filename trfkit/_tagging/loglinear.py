@@ -191,16 +191,14 @@ class LogLinearTagger(Tagger):
         for name, least in ("max_iterations", 1), ("patience", 1):
             if getattr(self, name) is not None:
                 _checks.integer(name, getattr(self, name), least)
-        options = training.checked_options(algorithm, self.algorithm_options)
-        if options.get("plateau", 0) is None and self.tolerance is None:
-            options["plateau"] = float(_preset(features, "plateau", "0")) or None
         return training.Settings(
             algorithm,
             l1,
             l2,
             None if self.tolerance is None else _checks.number("tolerance", self.tolerance),
             self.max_iterations,
-            options,
+            training.checked_options(algorithm, self.algorithm_options),
+            float(_preset(features, "plateau", "0")),
             _checks.seed(self.seed),
             thread_count(self.threads),
         )

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trfkit._errors import ParameterError
 from trfkit._native.chain import count_pairs, padded
 from trfkit._tagging.data import Data
 from trfkit._tagging.labels import MISSING
-from trfkit._tagging.weights import Weights, is_common, make_keys, pair_targets
+from trfkit._tagging.weights import MAX_WEIGHTS, Weights, is_common, make_keys, pair_targets
 
 # With more labels than this, most transitions never occur, and weighing them all is slow.
 _FEW_LABELS = 100
@@ -39,6 +40,11 @@ def choose_keys(
         return keys
     unseen = []
     if choice.states == "all":
+        if (total := int(np.where(is_edge, labels**2, labels).sum())) > MAX_WEIGHTS:
+            raise ParameterError(
+                f'pairs="all" needs {total:,} weights, and the limit is {MAX_WEIGHTS:,}; '
+                'use "common" or "seen"'
+            )
         unseen.append(make_keys(np.flatnonzero(~is_edge)[:, None], every_label))
         unseen.append(make_keys(np.flatnonzero(is_edge)[:, None], every_pair))
     if choice.states == "common":

@@ -49,6 +49,7 @@ class Settings:
     tolerance: float | None
     max_iterations: int | None
     options: Mapping[str, Any]
+    template_plateau: float  # 0 if the template names none.
     seed: int
     threads: int
 
@@ -90,10 +91,8 @@ def train_in_batch(
     passes, curvature = options.pop("sgd_passes", 0), None
     if passes and settings.l2 and not settings.l1 and origin is None and not start.any():
         start, curvature = _head_start(loss, data, settings, passes, watcher)
-    if options["plateau"] is None and settings.tolerance is not None:
-        options["plateau"] = 0.0
     if options["plateau"] is None:
-        options["plateau"] = _PLATEAU if curvature is None else _PLATEAU_AFTER_HEAD_START
+        options["plateau"] = _plateau(settings, data, had_head_start=curvature is not None)
 
     def absolute(weights: np.ndarray) -> np.ndarray:
         return weights if origin is None else weights + origin
@@ -119,12 +118,20 @@ def train_in_batch(
     return watcher.finish(absolute(result.weights), result.objective, result.reason)
 
 
+def _plateau(settings: Settings, data: Data, *, had_head_start: bool) -> float:
+    if settings.tolerance is not None:
+        return 0.0
+    if settings.template_plateau and data.is_large:  # Small data converges in no time anyway.
+        return settings.template_plateau
+    return _PLATEAU_AFTER_HEAD_START if had_head_start else _PLATEAU
+
+
 def _head_start(
     loss: ChainLoss, data: Data, settings: Settings, passes: int, watcher: Watcher
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Where L-BFGS starts, and its preconditioner. Zeros and none, if the steps do not help."""
     zeros = np.zeros(loss.size)
-    if not head_start.is_worthwhile(data):
+    if not data.is_large:  # A pass would have too few steps.
         return zeros, None
     passes = min(passes, settings.max_iterations or passes)
     after_pass = partial(report, watcher.callback, "stochastic start", total=passes)

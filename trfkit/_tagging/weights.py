@@ -17,6 +17,8 @@ from trfkit._native.chain import Layout, padded
 from trfkit._tagging.graph import FIRST, LAST
 from trfkit._tagging.lattice import Lattice, pad
 
+MAX_WEIGHTS = 2**31 - 1
+
 _ARRAYS = {"offsets": "int32", "targets": "int32", "values": "float32"}
 _ARRAYS |= {"bias": "float32", "graph": "float32"}
 
@@ -149,7 +151,7 @@ def arrange(
     order = np.concatenate([dense, np.flatnonzero(is_state & ~is_dense), edges, [count]])
 
     offsets = np.append(0, sizes[order].cumsum())
-    _checks.integer("the number of weights", offsets[-1], 0, 2**31 - 1)
+    _checks.integer("the number of weights", offsets[-1], 0, MAX_WEIGHTS)
     moves = (sizes.cumsum() - sizes)[order] - offsets[:-1]
     places = np.repeat(moves, sizes[order]) + np.arange(len(keys))
     weights = Weights(

@@ -128,7 +128,7 @@ def _slice_numbers(sausages: Sausages, line: _FirstPass) -> Iterator[np.ndarray]
             yield line.beside(entropy[:, view], step)
         yield spread(_utterance_sums(entropy[:, view], starts) / np.maximum(sizes, 1), starts)
     yield from (line.beside(doubt[:, 0], -1), line.beside(doubt[:, 0], 1))
-    yield sum(line.beside(entropy[:, 0], step) for step in _FARTHER_WORDS)
+    yield np.sum([line.beside(entropy[:, 0], step) for step in _FARTHER_WORDS], 0)
     whole = spread(_utterance_sums(entropy[:, 0], starts), starts)
     yield from (whole, entropy[:, 0] / (whole + 10 * _FLOOR))
     yield from (sausages._ranks[first], np.diff(sausages._offsets))

@@ -136,7 +136,7 @@ class ConfidenceModel(Estimator):
         for sausages, chances, none in self._infer(decoded, None):
             for utterance, part in sausages._parts():
                 marginals[utterance] = [
-                    {**sausages._rivals(at, chances), None: float(none[at])}
+                    dict([*sausages._rivals(at, chances).items(), (None, float(none[at]))])
                     for at in range(part.start, part.stop)
                 ]
         return marginals

@@ -109,15 +109,12 @@ def _parts(field: Field, text: Corpus, threads: int) -> list[tuple[bool, np.ndar
     return [(True, owners < 0), *((False, owners == owner) for owner in np.unique(owners))]
 
 
-def penalty(shape: Shape, level: int) -> float:
-    """The L2 penalty on the rows that one level of a shape owns."""
+def penalty(shape: Shape) -> float:
+    """The L2 penalty on a shape's weights."""
     contiguous = "-" not in shape.placements[0]
     if "c" not in shape.kinds:
         return 0.5 if contiguous else 2.0
     return 2.0 if contiguous and len(shape.kinds) == 1 else 6.0
-
-
-POWER = [0.0, 0.0]
 
 
 def _decays(field: Field) -> np.ndarray:
@@ -125,7 +122,5 @@ def _decays(field: Field) -> np.ndarray:
     for number, shape in enumerate(field.layout.templates.shapes):
         for level in (CONTEXTS, GROUPS):
             span = field.span(number, level)
-            decays[span] = penalty(shape, level) / np.maximum(field.counts[span], 1) ** (
-                1 - POWER[level]
-            )
+            decays[span] = penalty(shape) / np.maximum(field.counts[span], 1)
     return decays

@@ -72,22 +72,23 @@ static inline void add_scaled(float *restrict to, const float *restrict from, fl
         trf_store(to + i, trf_load(to + i) + scale * trf_load(from + i));
 }
 
-/* A gradient step for both counterweights of the vectors. Dividing by the inputs' power keeps a
- * step from overshooting where H is large, which is where loops live. */
+/* A gradient step for both counterweights of the vectors. Dividing by the power of what a weight
+ * multiplies keeps a step from overshooting where H is large, which is where loops live. */
 static void fit_counterweights(const trf_vectors *v, const trf_history *history, float rate,
                                const size_t rows[2], const int32_t heads[2],
                                const float residuals[2]) {
     float summary_rate = rate / (1 + trf_dot(history->summary, history->summary, v->rank));
     float unit_rate = rate / (1 + trf_dot(history->units, history->units, v->units));
-    float back[TRF_MAX_RANK];
+    float back[TRF_MAX_RANK], head_power = 1;
     memset(back, 0, v->units * sizeof(float));
     for (int level = 0; level < 2; level++) {
         float *head = v->heads + (size_t)heads[level] * v->units, error = residuals[level];
         add_scaled(back, head, error, v->units);
+        head_power += trf_dot(head, head, v->units);
         add_scaled(head, history->units, -unit_rate * error, v->units);
         add_scaled(v->slopes + rows[level], history->summary, -summary_rate * error, v->rank);
     }
-    for (int u = 0; u < v->units; u++) back[u] = history->units[u] > 0 ? back[u] : 0;
+    for (int u = 0; u < v->units; u++) back[u] = history->units[u] > 0 ? back[u] / head_power : 0;
     for (int i = 0; i <= v->rank; i++) {
         float input = i < v->rank ? history->summary[i] : 1;
         add_scaled(v->hidden + i * v->units, back, -summary_rate * input, v->units);
@@ -118,6 +119,7 @@ static void flatten_window(const trf_field *field, trf_flattening *flattening, c
     if (layout->vectors.rank) {
         const size_t rows[2] = {trf_row(layout, at[-1]), trf_class_row(layout, class)};
         const int32_t heads[2] = {layout->classes, class};
+        /* The fence is left out, or the units would learn to cancel it. */
         for (int level = 0; level < 2; level++)
             residuals[level] +=
                 trf_counterweight(&layout->vectors, &step.history, rows[level], heads[level]);

@@ -32,6 +32,7 @@ typedef struct {
     float *slopes;              /* [words + classes][rank] */
     float *hidden;              /* [rank + 1][units], the last row a bias. */
     float *heads;               /* [classes + 1][units], the last row for every class. */
+    float *fence, *radius;      /* [rank + 1][rank], which whitens H; and one number. */
 } trf_vectors;
 
 typedef struct {

@@ -15,7 +15,7 @@ typedef struct {
     float rate;             /* AdaGrad's, for the features; 0 leaves them as they are. */
     const float *decays;    /* [contexts + groups], the L2 penalty on a row at each step. */
     float *squares;         /* [features], AdaGrad's sums. */
-    float vector_rate, vector_decay, dropout;
+    float vector_rate, dropout;
     float *vector_squares;  /* One for each row of the inputs, the outputs and the gates. */
     trf_rng rng;
     double loss;            /* Out: minus the log-likelihood of the parts that were fitted. */

@@ -50,22 +50,19 @@ static void fit_outputs(pass *p, int32_t first, const trf_choice *choice) {
     for (int j = 0; j < choice->size; j++) {
         float error = choice->shares[j], *row = layout->vectors.outputs + trf_row(layout, first + j);
         float rate = row_rate(p, squares + j, error * error * power);
-        float decay = p->fitting->vector_decay * fabsf(error);
         for (int i = 0; i < rank; i += TRF_LANES) {
             trf_vec out = trf_load(row + i);
             trf_store(p->back + i, trf_load(p->back + i) + error * out);
-            trf_store(row + i, out - rate * (error * trf_load(summary + i) + decay * out));
+            trf_store(row + i, out - rate * error * trf_load(summary + i));
         }
     }
 }
 
-static void fit_row(const pass *p, float *row, float *square, const float *slope, float decay) {
+static void fit_row(const pass *p, float *row, float *square, const float *slope) {
     const int rank = p->field->layout.vectors.rank;
     float rate = row_rate(p, square, trf_dot(slope, slope, rank) / rank);
-    for (int i = 0; i < rank; i += TRF_LANES) {
-        trf_vec value = trf_load(row + i);
-        trf_store(row + i, value - rate * (trf_load(slope + i) + decay * value));
-    }
+    for (int i = 0; i < rank; i += TRF_LANES)
+        trf_store(row + i, trf_load(row + i) - rate * trf_load(slope + i));
 }
 
 static void fit_inputs(pass *p, const int32_t *at, int depth) {
@@ -75,6 +72,7 @@ static void fit_inputs(pass *p, const int32_t *at, int depth) {
     float *gate_squares = squares + 2 * (layout->words + layout->classes);
     float to_input[TRF_MAX_RANK], to_gate[TRF_MAX_RANK];
     for (int d = 1; d <= depth && d <= v->reach; d++) {
+        if (trf_is_repeated(at, d)) continue;
         int32_t word = at[-d], class = layout->words + layout->class_of[word];
         float *gate = v->gates + trf_row(layout, d - 1);
         float *own = v->inputs + trf_row(layout, word), *shared = v->inputs + trf_row(layout, class);
@@ -83,9 +81,9 @@ static void fit_inputs(pass *p, const int32_t *at, int depth) {
             trf_store(to_input + i, back * trf_load(gate + i));
             trf_store(to_gate + i, back * (trf_load(own + i) + trf_load(shared + i)));
         }
-        fit_row(p, own, squares + word, to_input, p->fitting->vector_decay / v->reach);
-        fit_row(p, shared, squares + class, to_input, 0);
-        fit_row(p, gate, gate_squares + d - 1, to_gate, 0);
+        fit_row(p, own, squares + word, to_input);
+        fit_row(p, shared, squares + class, to_input);
+        fit_row(p, gate, gate_squares + d - 1, to_gate);
     }
 }
 

@@ -10,6 +10,7 @@ typedef struct {
     int32_t count, longest;
     /* The target is the field's weight to this power. Above 1 it is a search for heavy sentences. */
     float sharpness;
+    float greed;     /* Above 1, particles crowd sooner to where the field outweighs q. */
     trf_rng rng;
     double *log_z;    /* Out: [longest + 1] */
     int32_t *picks;   /* Out: [longest + 1][longest], a draw from the sentences of each length. */

@@ -65,7 +65,8 @@ static void advance(swarm *s, int32_t particle, int32_t length) {
     *at = field->layout.class_starts[class] + trf_draw(&step->words, &s->run->rng);
     /* b(w | h) is in both s and q, and cancels. */
     float surplus = trf_class_potential(step, field, class) - step->classes.scores[class];
-    s->log_weights[particle] += sharpness * surplus + step->classes.log_sum + step->words.log_sum;
+    float gain = sharpness * surplus + step->classes.log_sum + step->words.log_sum;
+    s->log_weights[particle] += s->run->greed * gain;
     if (s->run->windows) record(s, (size_t)length * s->run->count + particle, at, end_score);
 }
 

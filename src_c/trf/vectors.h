@@ -5,10 +5,14 @@
  *
  * These terms also move the local normalisers, which bend with H. The counterweight that cancels
  * them has a slope in H for the last word and for the class, and one layer of rectified units.
- * Like a log-sum of exponentials, and unlike a quadratic, it grows linearly far from the data.
+ *
+ * A fitted counterweight is wrong far from the data, and words that call for one another take H
+ * there. So a fence takes weight away in step with H's Mahalanobis distance past a radius.
  */
 #ifndef TRF_VECTORS_H
 #define TRF_VECTORS_H
+
+#include <math.h>
 
 #include "core/vec.h"
 #include "trf/layout.h"
@@ -16,6 +20,7 @@
 typedef struct {
     float summary[TRF_MAX_RANK]; /* H */
     float units[TRF_MAX_RANK];
+    float trespass; /* How far H is past the fence. */
 } trf_history;
 
 TRF_INLINE float trf_dot(const float *a, const float *b, int size) {
@@ -33,11 +38,20 @@ TRF_INLINE size_t trf_class_row(const trf_layout *layout, int32_t class) {
     return trf_row(layout, layout->words + class);
 }
 
+/* A word counts once, where it is nearest. Otherwise one that calls for itself would do so ever
+ * more loudly as it was repeated. */
+TRF_INLINE int trf_is_repeated(const int32_t *at, int distance) {
+    int repeated = 0;
+    for (int d = 1; d < distance; d++) repeated |= at[-d] == at[-distance];
+    return repeated;
+}
+
 static inline void trf_summarise(const trf_layout *layout, const int32_t *at, int depth,
                                  trf_history *history) {
     const trf_vectors *v = &layout->vectors;
     memset(history->summary, 0, v->rank * sizeof(float));
     for (int d = 1; d <= depth && d <= v->reach; d++) {
+        if (trf_is_repeated(at, d)) continue;
         const float *word = v->inputs + trf_row(layout, at[-d]);
         const float *class = v->inputs + trf_class_row(layout, layout->class_of[at[-d]]);
         const float *gate = v->gates + trf_row(layout, d - 1);
@@ -48,16 +62,25 @@ static inline void trf_summarise(const trf_layout *layout, const int32_t *at, in
     }
 }
 
-static inline void trf_rectify(const trf_vectors *v, trf_history *history) {
-    for (int u = 0; u < v->units; u += TRF_LANES) {
+/* `size` outputs of a matrix that has a row for each element of H, and then a row of biases. */
+TRF_INLINE void trf_transform(const float *matrix, const float *summary, int rank, int size,
+                              float floor, float *outputs) {
+    for (int u = 0; u < size; u += TRF_LANES) {
         /* Four running sums hide the latency of a multiply-add. */
-        trf_vec sums[4] = {trf_load(v->hidden + (size_t)v->rank * v->units + u)};
-        for (int i = 0; i < v->rank; i += 4)
+        trf_vec sums[4] = {trf_load(matrix + (size_t)rank * size + u)};
+        for (int i = 0; i < rank; i += 4)
             for (int j = 0; j < 4; j++)
-                sums[j] += history->summary[i + j] * trf_load(v->hidden + (i + j) * v->units + u);
+                sums[j] += summary[i + j] * trf_load(matrix + (i + j) * size + u);
         trf_vec sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-        trf_store(history->units + u, trf_max(sum, trf_splat(0)));
+        trf_store(outputs + u, trf_max(sum, trf_splat(floor)));
     }
+}
+
+static inline void trf_rectify(const trf_vectors *v, trf_history *history) {
+    float whitened[TRF_MAX_RANK];
+    trf_transform(v->hidden, history->summary, v->rank, v->units, 0, history->units);
+    trf_transform(v->fence, history->summary, v->rank, v->rank, -INFINITY, whitened);
+    history->trespass = fmaxf(sqrtf(trf_dot(whitened, whitened, v->rank)) - *v->radius, 0);
 }
 
 /* One counterweight: `row` of the slopes and `head` of the heads. */
@@ -73,7 +96,7 @@ static inline float trf_class_pairs(const trf_layout *layout, const trf_history 
     const trf_vectors *v = &layout->vectors;
     return trf_dot(v->outputs + trf_class_row(layout, class), history->summary, v->rank) +
            trf_counterweight(v, history, trf_row(layout, last_word), layout->classes) +
-           trf_counterweight(v, history, trf_class_row(layout, class), class);
+           trf_counterweight(v, history, trf_class_row(layout, class), class) - history->trespass;
 }
 
 /* All that the vectors give to the symbol at `at`. */

@@ -62,7 +62,6 @@ class Field:
         decays: np.ndarray,
         squares: np.ndarray,
         vector_rate: float,
-        vector_decay: float,
         dropout: float,
         vector_squares: np.ndarray,
         seed: int,
@@ -88,7 +87,14 @@ class Field:
         """Gives each level's sum of squared residuals."""
 
     def grow(
-        self, count: int, longest: int, seed: int, *, sharpness: float = 1.0, record: bool = False
+        self,
+        count: int,
+        longest: int,
+        seed: int,
+        *,
+        sharpness: float = 1.0,
+        greed: float = 1.0,
+        record: bool = False,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """For each length, ln Z and a sentence; then, if recorded, windows and their log norms."""
 

@@ -93,6 +93,7 @@ cdef class Layout:
         v.gates, v.slopes = floats(vectors.gates), floats(vectors.slopes, rows)
         v.hidden = floats(vectors.hidden, (v.rank + 1, v.units))
         v.heads = floats(vectors.heads, (self.c.classes + 1, v.units))
+        v.fence, v.radius = floats(vectors.fence, (v.rank + 1, v.rank)), floats(vectors.radius, (1,))
 
     cdef size_t positions(self, const int32_t[::1] stream) except? 0:
         require(stream.shape[0] > 0 and stream[0] == self.c.words - 1)
@@ -185,7 +186,7 @@ cdef class Field:
         return potentials
 
     def fit(self, const int32_t[::1] stream, *, fit_classes, fit_words, rate, decays, squares,
-            vector_rate, vector_decay, dropout, vector_squares, seed):
+            vector_rate, dropout, vector_squares, seed):
         cdef trf_layout *layout = &self.c.layout
         cdef trf_fitting f
         require(self.c.proposal != NULL)
@@ -193,7 +194,7 @@ cdef class Field:
         f.fit_words = <uint8_t *>address(fit_words, np.bool_, (layout.classes,))
         f.decays = floats(decays, (self.c.first_word,))
         f.squares = floats(squares, self.features)
-        f.vector_rate, f.vector_decay, f.dropout = vector_rate, vector_decay, dropout
+        f.vector_rate, f.dropout = vector_rate, dropout
         rows = 2 * (layout.words + layout.classes) + layout.vectors.reach
         f.vector_squares = floats(vector_squares, (rows,))
         cdef size_t count = self.layout.positions(stream)
@@ -241,14 +242,14 @@ cdef class Field:
             trf_local_flatten(level, &self.c, &f, &windows[0, 0], norms, count)
         return np.array(f.squares)
 
-    def grow(self, int count, int longest, seed, *, sharpness=1.0, record=False):
+    def grow(self, int count, int longest, seed, *, sharpness=1.0, greed=1.0, record=False):
         require(count > 0 and longest >= 0)
         steps = count * longest if record else 0
         log_z, picks = np.empty(longest + 1), np.zeros((longest + 1, longest), np.int32)
         windows = np.empty((steps, self.c.layout.reach + 1), np.int32)
         log_norms = np.empty((steps, 2), np.float32)
         cdef trf_particles p
-        p.count, p.longest, p.sharpness, p.rng = count, longest, sharpness, seed
+        p.count, p.longest, p.sharpness, p.greed, p.rng = count, longest, sharpness, greed, seed
         p.log_z, p.picks = <double *>address(log_z, np.float64), integers(picks)
         p.windows, p.log_norms = integers(windows) if record else NULL, floats(log_norms)
         cdef trf_simd level = simd_level()

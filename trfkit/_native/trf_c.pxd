@@ -18,6 +18,8 @@ cdef extern from "trf/index.h" nogil:
         float *slopes
         float *hidden
         float *heads
+        float *fence
+        float *radius
     ctypedef struct trf_layout:
         int32_t words, classes, largest_class, reach, tap_count
         const int32_t *class_of
@@ -67,7 +69,7 @@ cdef extern from "trf/local.h" nogil:
     ctypedef struct trf_fitting:
         int fit_classes
         const uint8_t *fit_words
-        float rate, vector_rate, vector_decay, dropout
+        float rate, vector_rate, dropout
         const float *decays
         float *squares
         float *vector_squares
@@ -90,7 +92,7 @@ cdef extern from "trf/particles.h" nogil:
     """
     ctypedef struct trf_particles:
         int32_t count, longest
-        float sharpness
+        float sharpness, greed
         uint64_t rng
         double *log_z
         int32_t *picks

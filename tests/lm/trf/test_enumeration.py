@@ -47,12 +47,13 @@ def pairs_by_definition(layout, sentence):
     class_rows = layout.end + 1 + layout.class_of
     for at in range(1, len(symbols)):
         word, behind = symbols[at], symbols[:at][::-1]
-        gated = zip(v.gates, behind, strict=False)
+        gated = [(v.gates[behind.index(w)], w) for w in set(behind[: len(v.gates)])]
         summary = sum(gate * (v.inputs[w] + v.inputs[class_rows[w]]) for gate, w in gated)
         units = np.maximum(summary @ v.hidden[:-1] + v.hidden[-1], 0)
         slope = v.slopes[behind[0]] + v.slopes[class_rows[word]]
         total += (v.outputs[word] + v.outputs[class_rows[word]] + slope) @ summary
         total += (v.heads[-1] + v.heads[layout.class_of[word]]) @ units
+        total -= max(0, np.linalg.norm(summary @ v.fence[:-1] + v.fence[-1]) - v.radius[0])
     return total
 
 

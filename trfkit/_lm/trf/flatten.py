@@ -1,7 +1,7 @@
 """From q to a random field: learn the counterweights of src_c/trf/flatten_simd.c."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -13,11 +13,14 @@ Examples = tuple[np.ndarray, np.ndarray]  # Windows, and the two log normalisers
 
 FIRST_VARIANCE, NOISE, LEAST_VARIANCE = 0.05, 0.05, 1e-4
 VECTOR_RATE = 0.1
-# One swarm for each. Those above 1 seek out the sentences that have too much weight.
-SHARPNESS = (1.0, 1.0, 1.0, 1.0)
+# A swarm for each: its sharpness and its greed. See src_c/trf/particles.h.
+Temper = tuple[float, float]
+TEMPERS = ((1, 1), (1, 1), (1, 2), (1, 4))
 _PARTICLES, _HORIZON = 128, 40
 _ROUNDS_A_STEP = 10
 WINDOWS_A_WORD = 3
+FENCE_SLOPE, FENCED_SHARE = 1.5, 0.995
+_FENCE_SENTENCES, _FENCE_WINDOWS = 2000, 40_000
 
 
 class Flattening:
@@ -34,16 +37,17 @@ class Flattening:
         windows = WINDOWS_A_WORD * max(text.tokens if text else 0, len(field) // 12)
         if field.layout.vectors is not None:
             windows *= 3
-        windows_a_step = _ROUNDS_A_STEP * len(SHARPNESS) * _PARTICLES * _HORIZON
+        windows_a_step = _ROUNDS_A_STEP * len(TEMPERS) * _PARTICLES * _HORIZON
         self.steps = 1 + math.ceil(windows / windows_a_step)
         self.state = {"variances": np.full(field.first_word, FIRST_VARIANCE, np.float32)}
 
     def run(self, done: int) -> Iterator[tuple[int, Metrics]]:
         for step in range(done + 1, self.steps + 1):
             if step == 1 and self._text is not None:
+                fence_in(self._run, self._text)
                 batches = self._of_text(self._text)
             else:
-                batches = swarm_examples(self._run / step, SHARPNESS, _ROUNDS_A_STEP)
+                batches = swarm_examples(self._run / step, TEMPERS, _ROUNDS_A_STEP)
             cooling = min(1, 2 * (self.steps + 1 - step) / self.steps)
             residual = flatten(self._run, batches, self.state["variances"], cooling)
             yield step, {"residual": residual}
@@ -57,25 +61,44 @@ class Flattening:
         )
 
 
+def fence_in(run: Run, text: Corpus) -> None:
+    """Put the fence of src_c/trf/vectors.h around most of the text's values of H."""
+    layout = run.field.layout
+    if layout.vectors is None:
+        return
+    sample = text.take(run.dice.generator().permutation(len(text))[:_FENCE_SENTENCES])
+    summaries = layout.summaries(layout.windows(sample)[:_FENCE_WINDOWS]).astype(np.float64)
+    centre = summaries.mean(axis=0)
+    variances, axes = np.linalg.eigh(np.cov(summaries.T))
+    # The floor keeps a tiny text, whose H spans few directions, from fencing off the rest.
+    whitening = FENCE_SLOPE * axes / np.sqrt(np.maximum(variances, 0.01))
+    layout.vectors.fence[:] = np.vstack([whitening, -centre @ whitening])
+    distances = np.linalg.norm((summaries - centre) @ whitening, axis=1)
+    layout.vectors.radius[:] = np.quantile(distances, FENCED_SHARE)
+
+
 def examples(run: Run, windows: np.ndarray) -> Examples:
     return windows, run.field.native.log_norms(windows)[0]
 
 
-def swarm_examples(run: Run, sharpnesses: Iterable[float], rounds: int) -> Iterator[Examples]:
+def swarm_examples(run: Run, tempers: Sequence[Temper], rounds: int) -> Iterator[Examples]:
     """Every step that some swarms take. Each round is grown when the last has been learnt."""
     horizon = min(_HORIZON, 2 * run.lengths.longest)
 
-    def grow(job: tuple[float, int]) -> Examples:
-        sharpness, seed = job
+    def grow(job: tuple[Temper, int]) -> Examples:
+        (sharpness, greed), seed = job
         *_, windows, log_norms = run.field.native.grow(
-            _PARTICLES, horizon, seed, sharpness=sharpness, record=True
+            _PARTICLES, horizon, seed, sharpness=sharpness, greed=greed, record=True
         )
         return (windows, log_norms) if sharpness == 1 else examples(run, windows)
 
-    sharpnesses = list(sharpnesses)
     for number in range(rounds):
-        jobs = zip(sharpnesses, (run.dice / number).seeds(len(sharpnesses)), strict=True)
-        yield from list(_parallel.stream(grow, jobs, run.threads))
+        jobs = zip(tempers, (run.dice / number).seeds(len(tempers)), strict=True)
+        swarms = _parallel.stream(grow, jobs, run.threads)
+        windows, log_norms = map(np.concatenate, zip(*swarms, strict=True))
+        # Neighbours in a swarm are near copies, and a run of them would drag the vectors along.
+        order = (run.dice / number).generator().permutation(len(windows))
+        yield windows[order], log_norms[order]
 
 
 def flatten(run: Run, batches: Iterable[Examples], variances: np.ndarray, cooling: float) -> float:

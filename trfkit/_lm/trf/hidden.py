@@ -24,7 +24,7 @@ from trfkit._progress import Callback, report
 LARGEST_SHIFT = 0.005  # In perplexity, between a fifth of the particles and all of them.
 _LARGEST_RISE = 1.0  # In any one ln Z, beyond its error.
 _REPAIRS = 6
-_SHARPNESS = (1.1, 1.25, 1.5, 2.0, 4.0, 8.0)
+_TEMPERS = ((1.1, 1), (1.25, 1), (1.5, 1), (2, 1), (4, 1), (8, 1), (1, 2), (1, 3), (1, 4), (1, 8))
 _SEARCH_PARTICLES = 256
 _PHRASES, _LOOPS = 20_000, 200
 _NOTABLE_LOG_SHARE, _LARGEST_SURPLUS = -15.0, 6.0
@@ -93,8 +93,8 @@ def repair(run: Run, heavy: Corpus) -> None:
     variances = np.full(run.field.first_word, _REPAIR_VARIANCE, np.float32)
     known = [flatten.examples(run, run.field.layout.windows(heavy))] if len(heavy) else []
     for step, cooling in enumerate((1, 1, 0.5, 0.25)):
-        sharpness = (1, 1, *_SHARPNESS[step::4])
-        examples = itertools.chain(known, flatten.swarm_examples(run / step, sharpness, 10))
+        tempers = ((1, 1), (1, 1), *_TEMPERS[step::4])
+        examples = itertools.chain(known, flatten.swarm_examples(run / step, tempers, 10))
         flatten.flatten(run, examples, variances, cooling)
 
 
@@ -119,13 +119,15 @@ def loops(run: Run) -> Corpus:
 
 
 def _tempered(run: Run) -> Corpus:
-    """A sentence of each length from the field raised to each power."""
+    """A sentence of each length from swarms that favour heavy sentences."""
     kernel, longest = run.field.native, run.lengths.longest
-    picks = _parallel.stream(
-        lambda job: kernel.grow(_SEARCH_PARTICLES, longest, job[1], sharpness=job[0])[1],
-        zip(_SHARPNESS, run.dice.seeds(len(_SHARPNESS)), strict=True),
-        run.threads,
-    )
+
+    def grow(job: tuple[flatten.Temper, int]) -> np.ndarray:
+        (sharpness, greed), seed = job
+        return kernel.grow(_SEARCH_PARTICLES, longest, seed, sharpness=sharpness, greed=greed)[1]
+
+    jobs = zip(_TEMPERS, run.dice.seeds(len(_TEMPERS)), strict=True)
+    picks = _parallel.stream(grow, jobs, run.threads)
     lengths = np.arange(longest + 1)
     used = np.arange(longest) < lengths[:, None]
     return Corpus.concatenate([Corpus.from_lengths(rows[used], lengths) for rows in picks])

@@ -24,6 +24,8 @@ class Vectors(NamedTuple):
     slopes: np.ndarray
     hidden: np.ndarray
     heads: np.ndarray
+    fence: np.ndarray
+    radius: np.ndarray
 
     @classmethod
     def start(
@@ -36,7 +38,8 @@ class Vectors(NamedTuple):
         gates = np.abs(rng.normal(0, 1, (reach, rank))) / np.arange(1, reach + 1)[:, None]
         hidden = rng.normal(0, rank**-0.5, (rank + 1, _UNITS))
         heads = np.zeros((classes + 1, _UNITS))
-        arrays = inputs, np.zeros(rows), gates, np.zeros(rows), hidden, heads
+        fence = np.zeros((rank + 1, rank)), np.zeros(1)
+        arrays = inputs, np.zeros(rows), gates, np.zeros(rows), hidden, heads, *fence
         return cls(*(array.astype(np.float32) for array in arrays))
 
 
@@ -108,6 +111,17 @@ class Layout:
         reach = self.templates.reach
         padded = np.pad(self.stream(corpus), (reach - 1, 0), constant_values=self.end)
         return sliding_window_view(padded, reach + 1).copy()
+
+    def summaries(self, windows: np.ndarray) -> np.ndarray:
+        """H for each window."""
+        assert self.vectors is not None
+        inputs, gates = self.vectors.inputs, self.vectors.gates
+        behind = windows[:, -2::-1][:, : len(gates)]
+        ends = behind == self.end
+        repeated = np.tril(behind[:, :, None] == behind[:, None, :], -1).any(axis=2)
+        counted = (np.cumsum(ends, axis=1) == ends) & ~repeated
+        rows = inputs[behind] + inputs[self.end + 1 + self.class_of[behind]]
+        return np.einsum("nd,ndr,dr->nr", counted, rows, gates)
 
 
 def distances(placement: str) -> list[int]:

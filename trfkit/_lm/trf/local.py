@@ -13,7 +13,7 @@ from trfkit._lm.trf.templates import Shape
 
 RATES = (0.3, 0.3, 0.2, 0.1, 0.05)
 VECTOR_PASSES = 3
-VECTOR_RATE, VECTOR_DECAY, DROPOUT = 0.1, 0.0, 0.1
+VECTOR_RATE, DROPOUT = 0.1, 0.2
 _FIRST_SQUARE = 0.1
 _PIECE_TOKENS = 1 << 19  # Between two of these, Ctrl-C is heard.
 
@@ -76,7 +76,6 @@ class LocalFit:
                     decays=self._decays,
                     squares=self.state["squares"],
                     vector_rate=VECTOR_RATE * (min(1, rate / RATES[0]) or 1),
-                    vector_decay=VECTOR_DECAY,
                     dropout=DROPOUT,
                     vector_squares=self.state["vector_squares"],
                     seed=seed,

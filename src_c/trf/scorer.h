@@ -19,6 +19,10 @@ typedef struct {
     float weights[TRF_BUCKET_SIZE];
 } trf_bucket;
 
+static inline uint32_t trf_home(uint64_t scattered, size_t size) {
+    return (uint32_t)((scattered >> 32) * (uint32_t)size >> 32);
+}
+
 static inline uint32_t trf_check(uint64_t scattered) { return (uint32_t)scattered | 1; }
 
 /* Add features to a table that has room for them. A feature is found only if the context and the

@@ -6,15 +6,25 @@
 
 #include "trf/vectors.h"
 
-enum { BLOCK = 512, AHEAD = 32 };
+enum { BLOCK = 2048, AHEAD = 96 };
 
 typedef struct {
     const trf_bucket *buckets;
     size_t size;
     uint64_t context_keys[BLOCK];
-    uint64_t scattered[BLOCK + AHEAD]; /* The keys of the survivors at the present level. */
-    uint32_t survivors[BLOCK];
+    /* The queries, and what each found: a weight, and a bit for the place that matched. */
+    uint32_t slots[BLOCK + AHEAD], checks[BLOCK], positions[BLOCK];
+    float weights[BLOCK];
+    uint8_t found[BLOCK], full[BLOCK];
+    uint32_t survivors[BLOCK + 1]; /* The positions that matched at the last level. */
 } block;
+
+TRF_INLINE void ask(block *b, int number, uint64_t key, uint32_t position) {
+    const uint64_t scattered = trf_scatter(key);
+    b->slots[number] = trf_home(scattered, b->size);
+    b->checks[number] = trf_check(scattered);
+    b->positions[number] = position;
+}
 
 /* A bit for each place in the bucket that holds `check`. */
 TRF_INLINE unsigned matches(const trf_bucket *bucket, uint32_t check) {
@@ -28,40 +38,54 @@ TRF_INLINE unsigned matches(const trf_bucket *bucket, uint32_t check) {
 #endif
 }
 
-/* Add the weights of the survivors' features, keep those that had one, and give their number. */
-static int probe(block *b, int count, float *restrict potentials) {
-    const trf_bucket *buckets = b->buckets;
-    const size_t size = b->size;
-    int kept = 0;
-    for (int i = 0; i < AHEAD && i < count; i++)
-        __builtin_prefetch(buckets + trf_hash_slot(b->scattered[i], size));
+/* The less this loop does, the more fetches are under way at once. */
+static void look_up(block *restrict b, const trf_bucket *restrict buckets, int count) {
+    for (int i = 0; i < AHEAD && i < count; i++) __builtin_prefetch(buckets + b->slots[i]);
     for (int i = 0; i < count; i++) {
-        __builtin_prefetch(buckets + trf_hash_slot(b->scattered[i + AHEAD], size));
-        const uint32_t check = trf_check(b->scattered[i]), position = b->survivors[i];
-        const trf_bucket *bucket = buckets + trf_hash_slot(b->scattered[i], size);
-        unsigned found = matches(bucket, check);
-        while (__builtin_expect((found == 0) & bucket->checks[TRF_BUCKET_SIZE - 1], 0))
-            found = matches(++bucket, check);
-        /* Whether a feature is there cannot be predicted, so nothing branches on it. */
-        int place = __builtin_ctz(found | 1u << (TRF_BUCKET_SIZE - 1));
-        potentials[position] += bucket->weights[place] * (float)(found != 0);
-        b->survivors[kept] = position;
-        kept += found != 0;
+        __builtin_prefetch(buckets + b->slots[i + AHEAD]);
+        const trf_bucket *bucket = buckets + b->slots[i];
+        const unsigned found = b->found[i] = matches(bucket, b->checks[i]);
+        b->weights[i] = bucket->weights[__builtin_ctz(found | 1u << (TRF_BUCKET_SIZE - 1))];
+        b->full[i] = bucket->checks[TRF_BUCKET_SIZE - 1] & 1;
+    }
+}
+
+/* Add the weights of the features that are found, list their positions, and give their number.
+ * A query that meets a full bucket waits for the next round, so that its fetch is hidden too.
+ * Whether a feature is there cannot be predicted, so nothing branches on it. */
+static int probe(block *restrict b, int count, float *restrict potentials) {
+    int kept = 0;
+    while (count) {
+        int waiting = 0;
+        uint16_t again[BLOCK + 1];
+        look_up(b, b->buckets, count);
+        for (int i = 0; i < count; i++) b->weights[i] = b->found[i] ? b->weights[i] : 0;
+        for (int i = 0; i < count; i++) {
+            potentials[b->survivors[kept] = b->positions[i]] += b->weights[i];
+            kept += b->found[i] != 0;
+            again[waiting] = i;
+            waiting += b->full[i] > b->found[i];
+        }
+        for (count = 0; count < waiting; count++) {
+            b->slots[count] = b->slots[again[count]] + 1;
+            b->checks[count] = b->checks[again[count]];
+            b->positions[count] = b->positions[again[count]];
+        }
     }
     return kept;
 }
 
-TRF_INLINE int probe_targets(block *b, int count, int term, const int32_t *targets,
+TRF_INLINE int probe_targets(block *restrict b, int count, int term, const int32_t *targets,
                              float *potentials) {
     for (int i = 0; i < count; i++) {
-        uint32_t position = b->survivors[i];
-        b->scattered[i] = trf_scatter(b->context_keys[position] + trf_term(term, targets[position]));
+        const uint32_t t = b->survivors[i];
+        ask(b, i, b->context_keys[t] + trf_term(term, targets[t]), t);
     }
     return probe(b, count, potentials);
 }
 
 /* `words` and `classes` can be read `reach` places back. */
-static void score_tap(block *b, const trf_tap *tap, const int32_t *words, const int32_t *classes,
+static void score_tap(block *restrict b, const trf_tap *tap, const int32_t *words, const int32_t *classes,
                       const int32_t *depths, int count, float *potentials) {
     for (int t = 0; t < count; t++) b->context_keys[t] = trf_term(TRF_TABLE_TERM, tap->table);
     for (int slot = 0; slot < tap->slots; slot++) {
@@ -69,13 +93,12 @@ static void score_tap(block *b, const trf_tap *tap, const int32_t *words, const 
         const uint64_t multiplier = trf_term(slot, 0);
         for (int t = 0; t < count; t++) b->context_keys[t] += (uint32_t)(symbols[t] + 1) * multiplier;
     }
-    int alive = 0;
     for (int t = 0; t < count; t++) {
-        b->scattered[alive] = trf_scatter(b->context_keys[t]);
-        b->survivors[alive] = t;
-        alive += depths[t] >= tap->reach;
+        ask(b, t, b->context_keys[t], t);
+        /* A context that would start before its sentence gets a check that no feature has. */
+        b->checks[t] = depths[t] >= tap->reach ? b->checks[t] : 2;
     }
-    alive = probe(b, alive, potentials);
+    int alive = probe(b, count, potentials);
     alive = probe_targets(b, alive, TRF_CLASS_TERM, classes, potentials);
     if (tap->has_words) probe_targets(b, alive, TRF_WORD_TERM, words, potentials);
 }

@@ -12,7 +12,7 @@ from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf.templates import Templates, parse_templates
 from trfkit._native import trf as native
 
-_UNITS = 128
+_UNITS_A_RANK = 4
 
 
 class Vectors(NamedTuple):
@@ -36,8 +36,9 @@ class Vectors(NamedTuple):
         inputs = rng.normal(0, 0.1, rows)
         inputs[:words] *= 0.1  # A rare word then stands for its class, not for noise.
         gates = np.abs(rng.normal(0, 1, (reach, rank))) / np.arange(1, reach + 1)[:, None]
-        hidden = rng.normal(0, rank**-0.5, (rank + 1, _UNITS))
-        heads = np.zeros((classes + 1, _UNITS))
+        units = min(_UNITS_A_RANK * rank, native.MAX_RANK)
+        hidden = rng.normal(0, rank**-0.5, (rank + 1, units))
+        heads = np.zeros((classes + 1, units))
         fence = np.zeros((rank + 1, rank)), np.zeros(1)
         arrays = inputs, np.zeros(rows), gates, np.zeros(rows), hidden, heads, *fence
         return cls(*(array.astype(np.float32) for array in arrays))

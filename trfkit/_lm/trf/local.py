@@ -12,8 +12,8 @@ from trfkit._lm.trf.stages import Metrics, Run, blocks
 from trfkit._lm.trf.templates import Shape
 
 RATES = (0.3, 0.3, 0.2, 0.1, 0.05)
-VECTOR_PASSES = 3
-VECTOR_RATE, DROPOUT = 0.1, 0.2
+VECTOR_PASSES = 4
+VECTOR_RATE, DROPOUT = 0.1, 0.3
 _FIRST_SQUARE = 0.1
 _PIECE_TOKENS = 1 << 19  # Between two of these, Ctrl-C is heard.
 

@@ -1,0 +1,126 @@
+"""The TRF's perplexity and cost, beside Kneser-Ney under the same vocabulary."""
+
+import itertools
+import lzma
+import time
+from pathlib import Path
+
+import trfkit
+from benchmarks import harness
+from benchmarks.trf_models import Trained, Workshop, main, ptb
+
+WORDS = ["w[1:4]"]
+CLASSES = ["c[1:4]", "c[1:2]w[1]"]
+WORD_SKIPS = ["w[1]-[1]w[1]", "w[1]-[2]w[1]"]
+
+
+def default(workshop: Workshop) -> None:
+    model = workshop.ptb("default")
+    model.show_cost(minutes=10, gigabytes=4)
+    model.perplexity(ptb("test"), at_most=125)
+
+
+def large(workshop: Workshop) -> None:
+    model = workshop.ptb("large", "--features", "large")
+    model.show_cost(minutes=30)
+    model.perplexity(ptb("test"), at_most=118)
+
+
+def paper(workshop: Workshop) -> None:
+    model = workshop.ptb("paper", "--features", "paper")
+    model.show_cost(minutes=30)
+    model.perplexity(ptb("test"), at_most=125)
+
+
+def pruned(workshop: Workshop) -> None:
+    whole = workshop.ptb("default")
+    model = workshop.make("ptb-pruned", "prune", whole.path, "--size", 0.25)
+    model.show_cost()
+    share = model.path.stat().st_size / whole.path.stat().st_size
+    harness.figure("  share of the whole file", share, at_most=0.25)
+    model.perplexity(ptb("test"), at_most=141.2)
+
+
+def features(workshop: Workshop) -> None:
+    """What each set adds. Speed is that of `score_batch` on one thread."""
+    sets = {"w": WORDS, "w+c": WORDS + CLASSES, "w+c+ws": WORDS + CLASSES + WORD_SKIPS}
+    models = {}
+    for name, lines in sets.items():
+        (path := workshop.folder / f"{name}.features").write_text("\n".join(lines))
+        models[name] = workshop.ptb(name, "--features", path)
+    models["default"] = workshop.ptb("default")
+    models |= {name: workshop.ptb(name, "--features", name) for name in ("paper", "large")}
+    text = lzma.decompress(ptb("test").read_bytes()) * 20
+    (repeated := workshop.folder / "repeated.txt").write_bytes(text)
+    for name, trained in models.items():
+        model = trfkit.load(trained.path).set_params(threads=1)
+        seconds = min(_seconds(model, repeated) for _ in range(3))
+        harness.figure(f"{name}: valid perplexity, by SMC", trained.run.json["valid_perplexity"])
+        harness.figure("  file, MB", trained.path.stat().st_size / 1e6)
+        harness.figure("  M words a second", len(text.split()) / seconds / 1e6)
+
+
+def _seconds(model: trfkit.TRFLanguageModel, text: Path) -> float:
+    start = time.perf_counter()
+    model.score_batch(text)
+    return time.perf_counter() - start
+
+
+def novels(workshop: Workshop) -> None:
+    model, train = _novels(workshop, "10m")
+    model.show_cost(minutes=60, gigabytes=8)
+    _beside_kneser_ney(model, train, harness.corpus("novels/test.txt.xz"), 12)
+
+
+def scale(workshop: Workshop) -> None:
+    before = None
+    for size in ("0.1m", "1m", "10m"):
+        model = _novels(workshop, size)[0]
+        model.show_cost()
+        if before is not None:
+            for name in ("seconds", "cpu_seconds", "peak_mib"):
+                growth = getattr(model.run, name) / getattr(before, name)
+                harness.figure(f"  {name}, times that on a tenth of the text", growth, at_most=10)
+        before = model.run
+
+
+def _novels(workshop: Workshop, size: str) -> tuple[Trained, Path]:
+    train, valid = (harness.corpus(f"novels/{name}.txt.xz") for name in (f"train-{size}", "valid"))
+    if size == "0.1m":
+        lines = lzma.decompress(train.with_name("train-1m.txt.xz").read_bytes()).splitlines(True)
+        ends = list(itertools.accumulate(len(line.split()) for line in lines))
+        train = workshop.folder / "novels-0.1m.txt"
+        train.write_bytes(b"".join(lines[: sum(end <= ends[-1] / 10 for end in ends)]))
+    return workshop.make(f"novels-{size}", "train", train, "--valid", valid), train
+
+
+def other_texts(workshop: Workshop) -> None:
+    """With no option at all, so the TRF also gives up a little text to stop on."""
+    for name in ("brown", "conll2002"):
+        train, test = (_words(name, part, workshop.folder) for part in ("train", "test"))
+        model = workshop.make(name, "train", train)
+        model.show_cost()
+        _beside_kneser_ney(model, train, test, 8)
+
+
+def _words(name: str, part: str, folder: Path) -> Path:
+    [source] = harness.corpus(name).glob(f"{part}.*")
+    sentences = lzma.decompress(source.read_bytes()).split(b"\n\n")
+    lines = (b" ".join(row.split()[0] for row in rows.splitlines() if row) for rows in sentences)
+    (target := folder / f"{name}.{part}.txt").write_bytes(b"\n".join(lines))
+    return target
+
+
+def _beside_kneser_ney(model: Trained, train: Path, test: Path, percent: float) -> None:
+    peer = trfkit.NgramLanguageModel(5).fit(train)
+    if set(peer.vocabulary_) != set(trfkit.load(model.path).vocabulary_):
+        raise SystemExit("The vocabularies differ, so the perplexities do not compare.")
+    ours, theirs = model.perplexity(test), peer.perplexity(test)
+    harness.figure("  Kneser-Ney 5-gram", theirs)
+    harness.figure("  below Kneser-Ney, %", 100 * (1 - ours / theirs), at_least=percent)
+
+
+PARTS = default, large, paper, pruned, features, other_texts, novels, scale
+
+if __name__ == "__main__":
+    main("TRF accuracy", {part.__name__.replace("_", "-"): part for part in PARTS})

@@ -104,7 +104,7 @@ def other_texts(workshop: Workshop) -> None:
 
 
 def _words(name: str, part: str, folder: Path) -> Path:
-    [source] = harness.corpus(name).glob(f"{part}.*")
+    [source] = harness.corpus(name).glob(f"*{part}.*")
     sentences = lzma.decompress(source.read_bytes()).split(b"\n\n")
     lines = (b" ".join(row.split()[0] for row in rows.splitlines() if row) for rows in sentences)
     (target := folder / f"{name}.{part}.txt").write_bytes(b"\n".join(lines))

@@ -7,7 +7,7 @@ maximum likelihood and ζ_l = ln Z_l − ln Z_1.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ _SENTENCES = 100  # K
 _DAMPING = 4e-5  # μ, added to each variance.
 _LARGEST_ZETA_STEP = 1.0
 _PATIENCE = 3
+_OFFSET_A_FEATURE = 6
 _MOST_INDEXED_FEATURES = 20_000_000
 
 
@@ -36,6 +37,7 @@ class Recipe:
     # How often, for each sample: the local jump, the sweep, the plain sweep and regrowth.
     moves: tuple[float, float, float, float]
     gains: tuple[Gain, Gain]  # Of λ and of ζ.
+    scaled_gain: bool  # Whether λ's may rise where a sentence holds few features.
     penalty: float
     least_count: int  # Rarer features keep their weights.
     tolerance: float  # How much worse than at its best the held-out perplexity may end.
@@ -47,6 +49,7 @@ PUBLISHED = Recipe(
     particles=500,
     moves=(1, 1, 0, 0),
     gains=(Gain(1, 3000, 0, 2000), Gain(1, 0, 0.6, 2000)),
+    scaled_gain=True,
     penalty=_DAMPING,
     least_count=0,
     tolerance=0.01,
@@ -57,6 +60,7 @@ AFTER_LOCAL_START = Recipe(
     particles=4000,
     moves=(0.25, 0.1, 0, 1),
     gains=(Gain(1, 10_000), Gain(1, 500, 1)),
+    scaled_gain=False,
     penalty=0,
     least_count=200,
     tolerance=0,
@@ -82,6 +86,13 @@ class JointApproximation:
         # A feature that the length determines would only trade places with ζ.
         movable &= (variances > 1e-5 * self._means**2) | (self._means == 0)
         self._scales = np.where(movable, 1 / (variances + _DAMPING), 0).astype(np.float32)
+
+        self._gains = recipe.gains
+        if recipe.scaled_gain:
+            # The features of one sentence push together, so a stable gain is inverse to their
+            # number. The published gain suits about 500, and would crawl with a few letters'.
+            offset = min(_OFFSET_A_FEATURE * float(self._means.sum()), recipe.gains[0].offset)
+            self._gains = replace(recipe.gains[0], offset=max(offset, 100)), recipe.gains[1]
 
         self._moves, self._holes = recipe.moves, None
         if field.proposal is None or len(field) <= _MOST_INDEXED_FEATURES:
@@ -112,7 +123,7 @@ class JointApproximation:
         every = math.ceil(self._recipe.iterations / self._recipe.validations)
         while self._iteration < self.steps and best[1] < _PATIENCE:
             last = min(self._iteration + every, self.steps)
-            for iteration in approximate(self, self._recipe.gains, last, self._iteration):
+            for iteration in approximate(self, self._gains, last, self._iteration):
                 self._iteration = iteration
             yield last, self._validate() | self._acceptance()
         if best[1]:

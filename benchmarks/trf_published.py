@@ -1,0 +1,104 @@
+"""The published algorithm: its sampler's pace, and joint SA beside exact answers and other starts."""
+
+import lzma
+import math
+import time
+
+import numpy as np
+
+import trfkit
+from benchmarks import harness
+from benchmarks.exact_trigrams import TrigramField
+from benchmarks.trf_models import Trained, Workshop, main, ptb
+from trfkit._lm.trf import joint
+from trfkit._lm.trf.holes import index_holes
+
+SAMPLING_SECONDS = 5
+LONGEST_COMPARED = 15
+
+
+def _from_zero(workshop: Workshop) -> Trained:
+    return workshop.ptb("zero", "--features", "paper", "--init", "zero")
+
+
+def sampling(workshop: Workshop) -> None:
+    """One chain on one thread, in the field that the published algorithm has trained."""
+    model = trfkit.load(_from_zero(workshop).path)
+    run = model._run(0)
+    field, holes = run.field, index_holes(run.field, run.field.weights != 0)
+    log_prior = np.append(-np.inf, np.log(run.lengths.sampling_shares()[1:]) - model.log_z_[1:])
+    chain = np.full(len(log_prior) + 1, field.layout.end, np.int32)
+    chain[1:21] = field.native.grow(16, 20, 0)[1][20]
+    paces = []
+    for moves in ((1, 1, 0, 0), (1, 0, 1, 0)):
+        start, words = time.perf_counter(), 0
+        while (seconds := time.perf_counter() - start) < SAMPLING_SECONDS:
+            words += len(field.native.walk(holes, chain, log_prior, moves, 20, words)[0]) - 20
+        paces.append(seconds / words * 1e6)
+    harness.figure("  µs a word: jump and class-accelerated sweep", paces[0], at_most=30)
+    harness.figure("  µs a word: jump and plain Gibbs sweep", paces[1])
+    harness.figure("  times as fast", paces[1] / paces[0])
+
+
+def letters(workshop: Workshop) -> None:
+    train, test = (harness.corpus(f"enwords/{part}.txt.xz") for part in ("train", "test"))
+    (features := workshop.folder / "letters.features").write_text("w[1:3]\n")
+    options = "--characters", "--features", features, "--init", "zero"
+    trained = workshop.make("letters", "train", train, *options)
+    trained.show_cost()
+    model = trfkit.load(trained.path).normalize("exact")
+    train_words, test_words = (
+        lzma.decompress(p.read_bytes()).decode().split() for p in (train, test)
+    )
+
+    # Both sides are taken given the lengths, whose probability is not fitted by SA.
+    exact = TrigramField(model.vocabulary_).fit(train_words, joint.PUBLISHED.penalty)
+    best = exact.log_likelihood(test_words)
+    weights = model.score_batch(test_words, unnormalized=True)
+    ours = (weights - model.log_z_[list(map(len, test_words))]).mean()
+    harness.figure("  test log-likelihood a word: exact optimum", best)
+    harness.figure("  test log-likelihood a word: joint SA", ours)
+    harness.figure("  apart, %", abs(ours / best - 1) * 100, at_most=0.5)
+
+    lengths = range(1, LONGEST_COMPARED + 1)
+    estimates = {name: model.estimate_log_z(name, lengths=lengths)[0] for name in ("ais", "smc")}
+    for name, log_z in {"ζ": model._fitted.record["sa_log_z"], **estimates}.items():
+        miss = max(abs(log_z[length] - model.log_z_[length]) for length in lengths)
+        harness.figure(f"  largest miss of the exact ln Z: {name}", miss, at_most=0.1)
+
+
+def normalisers(workshop: Workshop) -> None:
+    model = trfkit.load(workshop.ptb("default").path)
+    log_z, errors = model.estimate_log_z("ais", lengths=(5, 20, 40), particles=32, steps=10_000)
+    for length, by_ais in log_z.items():
+        by_smc, error = model.log_z_[length], model.standard_error_[length]
+        print(
+            f"  length {length}: AIS {by_ais:.3f} ± {errors[length]:.3f}, SMC {by_smc:.3f} ± {error:.3f}"
+        )
+        apart = abs(by_ais - by_smc) / math.hypot(error, errors[length])
+        harness.figure("  standard errors apart", apart, at_most=2)
+
+
+def zero(workshop: Workshop) -> None:
+    trained = _from_zero(workshop)
+    trained.show_cost(minutes=30)
+    model = trfkit.load(trained.path)
+    lengths = np.array([len(line.split()) for line in lzma.open(ptb("test"))])
+    by_smc = trained.perplexity(ptb("test"))
+    shifts = (np.array(model._fitted.record["sa_log_z"]) - model.log_z_)[lengths]
+    by_zeta = model.perplexity(ptb("test")) * math.exp(shifts.sum() / (lengths + 1).sum())
+    harness.figure("  test perplexity, by joint SA's own ζ", by_zeta)
+    local = workshop.ptb("paper", "--features", "paper").perplexity(ptb("test"))
+    harness.figure("  from zero, times the local start's, both by SMC", by_smc / local)
+
+
+def joint_gain(workshop: Workshop) -> None:
+    without = workshop.ptb("no-joint-sa", "--max-iterations", 0).perplexity(ptb("test"))
+    with_sa = workshop.ptb("default").perplexity(ptb("test"))
+    harness.figure("  what joint SA takes off perplexity, %", (1 - with_sa / without) * 100)
+
+
+PARTS = letters, zero, sampling, normalisers, joint_gain
+
+if __name__ == "__main__":
+    main("The published TRF", {part.__name__.replace("_", "-"): part for part in PARTS})

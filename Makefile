@@ -8,6 +8,7 @@ INSTALLED := $(VENV)/installed-$(EXTRAS)
 
 build: $(INSTALLED)
 	$(BIN)/python setup.py --quiet build_ext --inplace
+	$(BIN)/python -m compileall -q trfkit
 
 demo: build
 	$(BIN)/trfkit demo

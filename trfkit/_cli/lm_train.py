@@ -83,6 +83,8 @@ def train(
             given["prune"] = _integers("--prune", given["prune"])
         model, more = trfkit.NgramLanguageModel(**given), {}
     else:
+        if ".arpa" in Path(output).suffixes:
+            raise ParameterError("ARPA cannot hold a TRF; give -o another name, or add --model kn")
         if re.fullmatch("-?[0-9]+", given.get("classes", "")):
             given["classes"] = int(given["classes"])
         model = trfkit.TRFLanguageModel(**given)

@@ -19,7 +19,8 @@ from trfkit import MaxEnt
 
 HELD_OUT = {"ppattach": "dev", "trec_qc": "test", "conll2000": "test"}
 REPEATS = 3
-MAX_SECONDS = 20
+MAX_SECONDS = 30
+PLAINLY = "--threads", 1, "--quiet", "--json"
 ROW = (
     "| `{algorithm}`{mark} | {divergence:.4f} | {objective:.2f} | {iterations:,} | {evaluations:,} "
     "| {seconds:.2f} | {accuracy:.2%} |"
@@ -120,13 +121,13 @@ def nltk() -> None:
 def compare(pictures: str = ".") -> None:
     """The tables of docs/maxent.md, and their pictures."""
     for task, held_out in HELD_OUT.items():
-        harness.heading(f"{task}, l2 = 1")
+        harness.heading(f"{task}, l2 = 1, one thread")
         options = ["--max-seconds", MAX_SECONDS, "--plot", Path(pictures, f"maxent-{task}.png")]
         if task == "conll2000":
             options += ["--pairs", "seen"]
         with tempfile.TemporaryDirectory() as name:
             files = [write_task(harness.corpus(task), s, Path(name)) for s in ("train", held_out)]
-            run = harness.trfkit("maxent", "compare", *files, *options, "--quiet", "--json")
+            run = harness.trfkit("maxent", "compare", *files, *options, *PLAINLY)
         print(
             "| Trainer | Divergence | Objective | Iterations | Evaluations | Seconds | Accuracy |"
         )

@@ -14,7 +14,7 @@
 #include "core/dvec.h"
 
 /* PANEL groups are normalised at once, so that exp fills its vectors even with two labels. */
-enum { PANEL = 32, AHEAD = 8, LINE = 8 };
+enum { PANEL = 32, AHEAD = 8, LINE = 8, MAX_WHOLE_ROW = 256 };
 
 TRF_INLINE void add_scaled(double *restrict to, const double *restrict from, double factor,
                            size_t count) {
@@ -57,9 +57,16 @@ static void score(const trf_maxent *m, size_t begin, size_t end) {
         return;
     }
     memset(m->cells + begin * pairs.labels, 0, (end - begin) * pairs.labels * sizeof(double));
+    const int64_t last = x.offsets[x.lines];
     for (size_t row = begin; row < end; row++) {
         double *restrict cells = m->cells + row * pairs.labels;
         for (int64_t k = x.offsets[row]; k < x.offsets[row + 1]; k++) {
+            if (k + 4 * AHEAD < last) { /* Where the weights are is itself a miss. */
+                __builtin_prefetch(pairs.starts + x.indices[k + 4 * AHEAD]);
+                int64_t soon = pairs.starts[x.indices[k + 2 * AHEAD]];
+                __builtin_prefetch(m->weights + soon);
+                __builtin_prefetch(pairs.label_of + soon);
+            }
             double value = x.values ? x.values[k] : 1;
             const int64_t *span = pairs.starts + x.indices[k];
             for (int64_t w = span[0]; w < span[1]; w++)
@@ -78,6 +85,14 @@ static void collect(const trf_maxent *m, size_t begin, size_t end) {
     double *restrict sums = m->weights;
     for (size_t attribute = begin; attribute < end; attribute++) {
         const int64_t *span = pairs.starts + attribute;
+        size_t seen = (size_t)(span[1] - span[0]);
+        if (pairs.labels <= MAX_WHOLE_ROW && pairs.labels <= 4 * LINE * seen) {
+            /* Summing whole rows in vectors costs less than picking from each. */
+            double whole[MAX_WHOLE_ROW];
+            combine(&x, attribute, m->cells, pairs.labels, whole);
+            for (int64_t w = span[0]; w < span[1]; w++) sums[w] = whole[pairs.label_of[w]];
+            continue;
+        }
         for (int64_t w = span[0]; w < span[1]; w++) sums[w] = 0;
         for (int64_t k = x.offsets[attribute]; k < x.offsets[attribute + 1]; k++) {
             double value = x.values ? x.values[k] : 1;

@@ -67,6 +67,15 @@ def test_seen_pairs_whether_few_or_most(min_count, is_mostly_full):
     assert not model.coef_[~has_weight].any()
 
 
+@pytest.mark.parametrize("labels", [70, 300])
+def test_seen_pairs_among_many_labels(width, labels):
+    X, y = data(labels, size=400)
+    X = np.c_[X, np.eye(400)[:, :20]]
+    model = MaxEnt(pairs="seen", tolerance=1e-12).fit(X, y)
+    gradient = (model.predict_proba(X) - np.eye(labels)[y]).T @ X + 2 * model.coef_
+    assert np.abs(gradient[np.eye(labels)[y].T @ X > 0]).max() < 1e-3
+
+
 @pytest.mark.parametrize("algorithm", SMOOTH)
 def test_without_a_prior_expected_counts_equal_observed(algorithm):
     X, y = data()

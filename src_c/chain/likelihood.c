@@ -106,15 +106,18 @@ static trf_status descend(const request *job, trf_learner *learner, size_t membe
     double scale = 1;
     memcpy(own->sparse, start->sparse, trf_layout_size(layout) * sizeof(float));
     memcpy(own->dense, start->dense, cells * sizeof(float));
-    for (size_t k = member; k < job->count; k += members) {
+    /* With hundreds of labels, preparing the transitions costs more than a step, so steps share it. */
+    const size_t sharing = layout->labels < 200 ? 1 : 4;
+    for (size_t k = member, taken = 0; k < job->count; k += members) {
         const int64_t *numbers = job->order + job->steps->bounds[2 * k];
         size_t count = (size_t)(job->steps->bounds[2 * k + 1] - job->steps->bounds[2 * k]);
         if (!count || count > group_size(layout)) return TRF_INVALID;
         float step = (float)(-gain / scale);
-        load_transitions(learner, own->sparse, (float)scale);
+        if (taken++ % sharing == 0) load_transitions(learner, own->sparse, (float)scale);
         TRF_TRY(trf_learner_score(learner, own, (float)scale, numbers, count));
         TRF_TRY(trf_learner_differentiate(learner, numbers, count, TRF_GRADIENT, own, step));
-        trf_learner_spread_transitions(learner, own->sparse, step);
+        if (taken % sharing == 0 || k + members >= job->count)
+            trf_learner_spread_transitions(learner, own->sparse, step);
         scale /= 1 + gain * job->steps->decay * (double)count;
     }
     const float part = (float)(scale / (double)members);

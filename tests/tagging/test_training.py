@@ -163,6 +163,13 @@ def test_a_head_start_leads_to_the_same_optimum(large, kind, threads, template):
     assert model.objective_ == pytest.approx(plain.objective_, rel=2e-4)
 
 
+def test_a_head_start_with_hundreds_of_labels(large):
+    y = [[int(word) % 200 for word in words] for words in large[0]]
+    model = CRF(template=["U:%x[0,0]", "B"], l2=3).fit(large[0], y)
+    assert len(model.classes_) == 200
+    assert model.history_[0]["objective"] < 1.02 * model.objective_
+
+
 @pytest.mark.parametrize("algorithm", ["lbfgs", "arow"])
 def test_the_same_seed_and_threads_give_the_same_file(large, tmp_path, algorithm):
     for name in "ab":

@@ -1,8 +1,7 @@
 """Laying out a log-linear chain: for some data, for more data, or from weights made elsewhere."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,7 +15,8 @@ from trfkit._tagging.pairs import Choice, choose_keys, keys_of, union
 from trfkit._tagging.weights import Weights, arrange, make_keys, pair_targets
 
 
-class Move(NamedTuple):
+@dataclass(frozen=True)
+class Move:
     """Takes an array with a value for each of an earlier layout's weights into a later one."""
 
     places: np.ndarray

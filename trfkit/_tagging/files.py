@@ -226,8 +226,8 @@ class _Reader:
         known = {str(label): label for label in coder.labels}
         codes = np.full(len(names), MISSING, np.int32)
         for number, line in enumerate(table.lines[firsts].tolist()):
-            label = self._meaning(unescape(names[number]), column)
-            label = known.get(label, label) if isinstance(label, str) else label
+            meaning = self._meaning(unescape(names[number]), column)
+            label = known.get(meaning, meaning) if isinstance(meaning, str) else meaning
             codes[number] = coder.code(label, f"{self.name}, line {line}")
         return codes[numbers]
 

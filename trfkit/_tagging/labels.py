@@ -49,7 +49,9 @@ class LabelCoder:
             if len(codes) == 1 or min(codes) < 0:
                 return min(codes)
             return -2 - self._sets.setdefault(codes, len(self._sets))
-        if label is not None and not isinstance(label, str | Integral):
+        if label is None:
+            return MISSING
+        if not isinstance(label, str | Integral):
             raise InputError(
                 f"{place} is {label!r:.40}; a label is a string, an int, None or a set of labels"
             )

@@ -115,6 +115,8 @@ def train_in_batch(
         monitor=monitor,
         **options,
     )
+    if curvature is not None and not watcher.history:  # The head start alone reached the optimum.
+        monitor(result.history[-1], result.weights)
     return watcher.finish(absolute(result.weights), result.objective, result.reason)
 
 

@@ -1,4 +1,4 @@
-"""The published algorithm: its sampler's pace, and joint SA beside exact answers and other starts."""
+"""The published algorithm: its sampler's pace, and joint SA beside exact and other answers."""
 
 import lzma
 import math
@@ -72,9 +72,8 @@ def normalisers(workshop: Workshop) -> None:
     log_z, errors = model.estimate_log_z("ais", lengths=(5, 20, 40), particles=32, steps=10_000)
     for length, by_ais in log_z.items():
         by_smc, error = model.log_z_[length], model.standard_error_[length]
-        print(
-            f"  length {length}: AIS {by_ais:.3f} ± {errors[length]:.3f}, SMC {by_smc:.3f} ± {error:.3f}"
-        )
+        ais, smc = f"{by_ais:.3f} ± {errors[length]:.3f}", f"{by_smc:.3f} ± {error:.3f}"
+        print(f"  length {length}: AIS {ais}, SMC {smc}")
         apart = abs(by_ais - by_smc) / math.hypot(error, errors[length])
         harness.figure("  standard errors apart", apart, at_most=2)
 
@@ -83,7 +82,8 @@ def zero(workshop: Workshop) -> None:
     trained = _from_zero(workshop)
     trained.show_cost(minutes=30)
     model = trfkit.load(trained.path)
-    lengths = np.array([len(line.split()) for line in lzma.open(ptb("test"))])
+    with lzma.open(ptb("test")) as lines:
+        lengths = np.array([len(line.split()) for line in lines])
     by_smc = trained.perplexity(ptb("test"))
     shifts = (np.array(model._fitted.record["sa_log_z"]) - model.log_z_)[lengths]
     by_zeta = model.perplexity(ptb("test")) * math.exp(shifts.sum() / (lengths + 1).sum())

@@ -54,5 +54,7 @@ def load_as(path: Source, kinds: Collection[str], wanted: str) -> Any:
     """Open a model that must be of one of `kinds`, which messages call `wanted`."""
     model = load(path)
     if model._kind not in kinds:
-        raise ModelFileError(f"{os.fspath(path)} holds a model of the kind {model._kind}; give {wanted}")
+        raise ModelFileError(
+            f"{os.fspath(path)} holds a model of the kind {model._kind}; give {wanted}"
+        )
     return model

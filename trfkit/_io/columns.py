@@ -36,8 +36,8 @@ class Table(NamedTuple):
         ends = np.fromiter(map(len, encoded), np.uint32, len(encoded)).cumsum(dtype=np.uint32)
         spans = np.zeros((len(encoded), 2), np.uint32)
         spans[:, 1], spans[1:, 0] = ends, ends[:-1]
-        spans = spans.reshape(-1, columns, 2)
-        return cls(b"".join(encoded), spans, np.array(starts, np.int64), np.arange(len(spans)))
+        tokens = spans.reshape(-1, columns, 2)
+        return cls(b"".join(encoded), tokens, np.array(starts, np.int64), np.arange(len(tokens)))
 
     def numbers(self, column: int, lexicon: Lexicon) -> np.ndarray:
         """A column as numbers in the lexicon, which grows."""

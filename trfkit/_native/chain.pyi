@@ -13,7 +13,9 @@ class Chains:
     """Sequences over padded scores, which every method overwrites; see src_c/chain/chain.h."""
 
     def __init__(self, scores: np.ndarray, starts: np.ndarray, transitions: np.ndarray) -> None: ...
-    def posteriors(self, count_pairs: bool, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def posteriors(
+        self, count_pairs: bool, weights: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each sequence's ln Z, and the expected transitions. Scores become marginals."""
 
     def viterbi(self) -> np.ndarray: ...

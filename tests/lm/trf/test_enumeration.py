@@ -148,7 +148,9 @@ def test_joint_sa_from_zero_reaches_maximum_likelihood(blank_toy):
     best_log_z = np.log(np.bincount(lengths, np.exp(counts @ best)))
 
     gains = Gain(10, 300, 0, 300), joint.PUBLISHED.gains[1]
-    recipe = replace(joint.PUBLISHED, iterations=3000, gains=gains, scaled_gain=False, penalty=penalty)
+    recipe = replace(
+        joint.PUBLISHED, iterations=3000, gains=gains, scaled_gain=False, penalty=penalty
+    )
     stage = joint.JointApproximation(toy.run, toy.text, None, recipe)
     list(stage.run(0))
     assert np.abs(best).max() > 0.3

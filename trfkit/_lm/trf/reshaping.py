@@ -59,9 +59,6 @@ def extended(field: Field, tables: Sequence[Table]) -> Field:
     return rebuilt(field, [table.filled(field.layout.classes) for table in both])
 
 
-POWER = 2
-
-
 def _losses(field: Field) -> np.ndarray:
     """Roughly what the training text's log-likelihood would lose without each feature.
 
@@ -71,7 +68,7 @@ def _losses(field: Field) -> np.ndarray:
     weights[: field.first_group] = 0
     if field.proposal is not None:
         weights[field.first_group : field.first_word] = field.proposal
-    losses = np.maximum(field.counts, 0.5) * np.abs(weights) ** POWER
+    losses = np.maximum(field.counts, 0.5) * weights**2
     for level in (GROUPS, WORDS):
         losses[field.span(0, level)] = np.inf
     for first_owner, first_owned, starts in field.ownership():

@@ -7,9 +7,17 @@ The public interface is the names in ``__all__`` here and in ``trfkit.asr``, ``t
 import importlib as _importlib
 import typing as _typing
 
-from trfkit._errors import InputError, ModelFileError, NotFittedError, ParameterError, TrfkitError
+from trfkit._errors import (
+    ClusterError,
+    InputError,
+    ModelFileError,
+    NotFittedError,
+    ParameterError,
+    TrfkitError,
+)
 
 if _typing.TYPE_CHECKING:
+    from trfkit._cluster import use_cluster
     from trfkit._lm.cluster import cluster_words
     from trfkit._lm.interpolated import InterpolatedLanguageModel
     from trfkit._lm.ngram.model import NgramLanguageModel
@@ -28,6 +36,7 @@ __all__ = [
     "CRF",
     "HMM",
     "MEMM",
+    "ClusterError",
     "InputError",
     "InterpolatedLanguageModel",
     "MaxEnt",
@@ -41,6 +50,7 @@ __all__ = [
     "TrfkitError",
     "cluster_words",
     "load",
+    "use_cluster",
 ]
 
 # Imported on first use, so that a command pays only for what it runs.
@@ -56,6 +66,7 @@ _HOMES = {
     "TaggedFile": "trfkit._tagging.files",
     "cluster_words": "trfkit._lm.cluster",
     "load": "trfkit._load",
+    "use_cluster": "trfkit._cluster",
 }
 
 

@@ -21,5 +21,9 @@ class NotFittedError(TrfkitError, ValueError, AttributeError):
     """A model was used before it was fitted."""
 
 
+class ClusterError(TrfkitError):
+    """A cluster cannot be reached, or cannot do the work."""
+
+
 def at_line(file: str, line: int, problem: str) -> InputError:
     return InputError(f"{file}, line {line}: {problem}")

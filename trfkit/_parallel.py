@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from trfkit import _checks
+from trfkit import _checks, _cluster
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -41,6 +41,13 @@ def stream(work: Callable[[Item], Result], items: Iterable[Item], threads: int) 
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def spread(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """`stream`, or the same on the cluster if one is in use. Each worker gets `work` once."""
+    if (cluster := _cluster.current()) is None:
+        return stream(work, items, threads)
+    return cluster.share(work).map(lambda copy, item: copy(item), items)
 
 
 def run(work: Callable[[Item], Result], shards: Iterable[Item]) -> list[Result]:

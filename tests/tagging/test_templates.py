@@ -11,7 +11,7 @@ from trfkit._tagging.templates import Templates
 def expand(lines, tokens):
     source = Sequences([tokens])
     features = source.new_features(Templates.open(lines), None)
-    [rows] = [job().rows for job in source.jobs(features, None, grow=True)]
+    [rows] = [job(features).rows for job in source.jobs(features, None, grow=True)]
     names = list(map(features.select().name, rows.attributes))
     return [names[a:b] for a, b in zip(rows.offsets, rows.offsets[1:], strict=False)]
 

@@ -43,6 +43,8 @@ class _Commands(click.Group):
             raise click.UsageError(printable(str(error))) from None
         except TrfkitError as error:
             raise click.ClickException(printable(str(error))) from None
+        except BrokenPipeError:
+            raise  # Click ends quietly.
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
             raise click.ClickException(printable(f"{place}{error.strerror or error}")) from None

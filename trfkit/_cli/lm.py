@@ -29,6 +29,7 @@ def lm() -> None:
 @click.option("--unnormalized", is_flag=True, help="For a TRF, print the weight λ·f(x) alone.")
 @click.option("--per-word", is_flag=True, help="Add each word and its contribution, after tabs.")
 @options.threads
+@options.scheduler
 @options.encoding
 @options.quiet
 @options.as_json
@@ -64,6 +65,7 @@ def score(
 @click.argument("model")
 @click.argument("text", default="-")
 @options.threads
+@options.scheduler
 @options.encoding
 @options.quiet
 @options.as_json

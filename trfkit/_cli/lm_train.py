@@ -60,6 +60,7 @@ _checkpoint = click.option(
 @click.option("--prune", metavar="N,N...", help="For kn: each order's largest count to drop.")
 @options.seed
 @options.threads
+@options.scheduler
 @options.encoding
 @options.quiet
 @options.as_json
@@ -78,6 +79,7 @@ def train(
     _check_outputs(output, checkpoint, text, valid, given.get("features"), given.get("classes"))
     model: Any
     if kind == "kn":
+        options.refuse_scheduler("--model kn")
         del given["seed"]
         if "prune" in given:
             given["prune"] = _integers("--prune", given["prune"])
@@ -104,6 +106,7 @@ def train(
 @_checkpoint
 @options.seed
 @options.threads
+@options.scheduler
 @options.encoding
 @options.quiet
 @options.as_json
@@ -135,6 +138,7 @@ def adapt(
 )
 @options.seed
 @options.threads
+@options.scheduler
 @options.quiet
 @options.as_json
 def prune(model: str, output: str, size: str, quiet: bool, as_json: bool, **settings: Any) -> None:
@@ -164,6 +168,7 @@ def prune(model: str, output: str, size: str, quiet: bool, as_json: bool, **sett
 @click.option("-o", "--output", metavar="MODEL", help="Write the model with the new estimates.")
 @options.seed
 @options.threads
+@options.scheduler
 @options.quiet
 @options.as_json
 def normalize(

@@ -63,6 +63,7 @@ def maxent() -> None:
 @options.model_output
 @click.option("--algorithm", type=_ALGORITHMS, help="The trainer [default: lbfgs].")
 @_model_options
+@options.scheduler
 def train(data: str, encoding: str, quiet: bool, as_json: bool, **params: Any) -> None:
     """Train a model on the examples in TRAIN."""
     path = params.pop("output")

@@ -1,9 +1,12 @@
 """Options that mean the same in every command."""
 
+import logging
 import os
+import signal
 
 import click
 
+from trfkit import _cluster
 from trfkit._errors import ParameterError
 from trfkit._io.output import check_writable
 
@@ -21,6 +24,29 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print the result
 model_output = click.option(
     "-o", "--output", required=True, metavar="MODEL", help="Where to write the model."
 )
+
+
+def _join_cluster(context: click.Context, _: click.Parameter, address: str | None) -> None:
+    if address is not None:
+        # A connection that breaks must give an error, not end the command as a closed pipe does.
+        signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+        context.with_resource(_cluster.use_cluster(address))
+        # Dask logs tracebacks of what our own errors say.
+        logging.getLogger("distributed").handlers[:] = [logging.NullHandler()]
+
+
+scheduler = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    callback=_join_cluster,
+    expose_value=False,
+    help="Do the long work on this Dask scheduler's workers.",
+)
+
+
+def refuse_scheduler(work: str) -> None:
+    if _cluster.current() is not None:
+        raise ParameterError(f"{work} runs on one machine; leave out --scheduler")
 
 
 def check_output(output: str, *inputs: str | None) -> None:

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from trfkit._tagging.tagger import Tagger
 
 _KINDS = ["crf", "memm", "hmm"]
-_ALGORITHMS = ["lbfgs", "owlqn", "cg-prp", "cg-fr", "steepest", "iis", "gis"]
-_ALGORITHMS += ["sgd", "perceptron", "pa", "arow", "max-margin"]
+_ONLINE_ALGORITHMS = ["sgd", "perceptron", "pa", "arow", "max-margin"]
+_ALGORITHMS = ["lbfgs", "owlqn", "cg-prp", "cg-fr", "steepest", "iis", "gis", *_ONLINE_ALGORITHMS]
 _PAIRS = ["seen", "common", "all"]
 
 _FILE_OPTIONS = [
@@ -95,6 +95,7 @@ def tagger() -> None:
 @click.option("--states", type=int, metavar="N", help="For an HMM, when every label is missing.")
 @_file_options
 @options.threads
+@options.scheduler
 @options.seed
 @options.quiet
 @options.as_json
@@ -105,6 +106,8 @@ def train(data: str, dev: str | None, quiet: bool, as_json: bool, **params: Any)
     model = _new_model(params)
     if dev is not None and model._kind == "hmm":
         raise ParameterError("--dev does not apply to --model hmm; use `tagger eval`")
+    if model._kind == "hmm" or model.algorithm in _ONLINE_ALGORITHMS:
+        options.refuse_scheduler("an HMM's or an online trainer's training")
     held_out = {} if dev is None else {"X_dev": open_file(dev)}
     with output.progress(quiet) as callback:
         model.fit(open_file(data), callback=callback, **held_out)
@@ -125,9 +128,12 @@ def train(data: str, dev: str | None, quiet: bool, as_json: bool, **params: Any)
 @_allowed
 @_file_options
 @options.threads
+@options.scheduler
 @options.quiet
 def tag(model: str, data: str, threads: int | None, quiet: bool, **params: Any) -> None:
     """Print INPUT with a label after each token. A segmenter prints each line's words."""
+    if params["pinned"]:
+        options.refuse_scheduler("--pinned")
     file = _opener(params)(data)
     params["allowed_transitions"] = _graph(params["allowed_transitions"])
     # Threads read ahead, which would hold back the answers to a program that waits for them.
@@ -145,6 +151,7 @@ def tag(model: str, data: str, threads: int | None, quiet: bool, **params: Any) 
 @_allowed
 @_file_options
 @options.threads
+@options.scheduler
 @options.quiet
 @options.as_json
 def evaluate(model: str, data: str, plot: str | None, as_json: bool, **params: Any) -> None:

@@ -39,6 +39,13 @@ class Rows(NamedTuple):
         return np.ones(len(self.attributes), np.float32) if self.values is None else self.values
 
 
+def spans(starts: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The chosen rows' entries end to end: where each row's begin, and their old places."""
+    sizes = np.diff(starts)[chosen]
+    packed = np.r_[0, np.cumsum(sizes)]
+    return packed, np.arange(packed[-1]) + np.repeat(starts[chosen] - packed[:-1], sizes)
+
+
 class RowReader:
     """Collects rows over a lexicon. Unless `grow`, attributes that it lacks are left out.
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from trfkit import _checks, _parallel
+from trfkit import _checks, _cluster, _parallel
 from trfkit._errors import InputError, ParameterError
 from trfkit._estimator import Estimator
 from trfkit._lm.corpus import Corpus
@@ -119,7 +119,9 @@ class LanguageModel(Estimator):
         self._require_fitted()
         vocabulary, threads = self._vocabulary, _parallel.thread_count(self.threads)
         blocks = text_blocks(text, encoding, vocabulary.characters)
-        in_order = partial(_parallel.stream, lambda block: work(vocabulary.encode_block(block)))
+        in_order = partial(_parallel.spread, lambda block: work(vocabulary.encode_block(block)))
+        if _cluster.current() is not None:
+            return in_order(blocks, threads)
         # A small block is answered at once: its writer may wait for that before sending more.
         runs = groupby(blocks, lambda block: len(block) < _SMALL_BLOCK_BYTES)
         return (result for small, run in runs for result in in_order(run, 1 if small else threads))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from trfkit._io.features import spans
+
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
@@ -45,10 +47,8 @@ class Corpus:
 
     def take(self, indices: ArrayLike) -> "Corpus":
         """The sentences with these numbers, in that order."""
-        chosen = np.asarray(indices, np.int64)
-        starts, lengths = self.offsets[chosen], self.lengths[chosen]
-        shifts = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-        return Corpus.from_lengths(self.words[shifts + np.arange(len(shifts))], lengths)
+        offsets, places = spans(self.offsets, np.asarray(indices, np.int64))
+        return Corpus(self.words[places], offsets)
 
     def without_empty(self) -> "Corpus":
         lengths = self.lengths

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from trfkit._errors import InputError
-from trfkit._io.features import Rows
+from trfkit._io.features import Rows, spans
 from trfkit._native.maxent import Pairs, Sparse, Targets
 
 MAX_WEIGHTS = 2**31 - 1
@@ -73,13 +73,6 @@ def _restrict(rows: Rows, kept: np.ndarray, attributes: int) -> Rows:
 def starts_of(pairs: Pairs) -> np.ndarray:
     """Where each attribute's weights begin."""
     return np.arange(pairs.attributes + 1) * pairs.labels if pairs.starts is None else pairs.starts
-
-
-def spans(starts: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The chosen attributes' weights end to end: where each one's begin, and their old places."""
-    sizes = np.diff(starts)[chosen]
-    packed = np.r_[0, np.cumsum(sizes)]
-    return packed, np.arange(packed[-1]) + np.repeat(starts[chosen] - packed[:-1], sizes)
 
 
 def pairs_of(pairs: Pairs, chosen: np.ndarray) -> Pairs:

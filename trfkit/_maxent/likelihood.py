@@ -3,11 +3,12 @@
 from collections import defaultdict
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._maxent.features import pairs_of, spans, starts_of, to_scipy
+from trfkit._io.features import spans
+from trfkit._maxent.features import pairs_of, starts_of, to_scipy
 from trfkit._native import maxent as native
 from trfkit._native.maxent import Pairs, Sparse, Targets
 from trfkit._optim.problem import Counts, Terms
@@ -16,12 +17,25 @@ from trfkit._optim.problem import Counts, Terms
 _MAX_TOTALS = 64
 
 
+class _Split(NamedTuple):
+    """The data as IIS needs it."""
+
+    terms: Terms
+    parts: Sparse
+    pairs: Pairs
+    sums: np.ndarray
+    order: np.ndarray
+
+
 class Likelihood:
     def __init__(self, rows: Sparse, pairs: Pairs, targets: Targets, threads: int) -> None:
         self.rows, self.pairs, self.targets = rows, pairs, targets
         self.threads = threads
         self._cells = np.empty((len(rows), pairs.labels))
         self._table = _FullTable(pairs) if _FullTable.suits(pairs) else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Likelihood, (self.rows, self.pairs, self.targets, self.threads)
 
     def evaluate(self, weights: np.ndarray, gradient: np.ndarray) -> float:
         loss = self._expect(weights, subtract=True)
@@ -41,31 +55,12 @@ class Likelihood:
         return Counts(observed, self._row_totals().max(), smallest)
 
     def terms(self) -> Terms:
-        """Split each attribute into parts, one for each total that its rows have.
-
-        The gradient's own product over the parts then gives the terms, ordered by attribute, part
-        and label. The trainer wants attribute, label and part, which `_order` gives.
-        """
-        totals, row_total = _few_totals(self._row_totals())
-        matrix = to_scipy(self.rows)
-        codes = self.rows.indices.astype(np.int64) * len(totals)
-        codes += np.repeat(row_total, np.diff(self.rows.offsets))
-        parts, part_of_entry = np.unique(codes, return_inverse=True)
-        owner, part_total = np.divmod(parts, len(totals))
-        shape = len(self.rows), len(parts)
-        self._parts = _transposed(type(matrix)((matrix.data, part_of_entry, matrix.indptr), shape))
-
-        self._part_pairs = pairs_of(self.pairs, owner)
-        part_starts, weight = spans(starts_of(self.pairs), owner)
-        self._part_sums = np.empty(len(weight))
-        self._order = np.argsort(weight, kind="stable")
-        offsets = np.r_[0, np.cumsum(np.bincount(weight, minlength=self.pairs.size))]
-        return Terms(offsets, np.repeat(totals[part_total], np.diff(part_starts))[self._order])
+        return self._split.terms
 
     def evaluate_terms(self, weights: np.ndarray, expected: np.ndarray) -> float:
-        loss = self._expect(weights, subtract=False)
-        native.collect(self._parts, self._part_pairs, self._cells, self._part_sums, self.threads)
-        self._part_sums.take(self._order, out=expected, mode="clip")
+        loss, split = self._expect(weights, subtract=False), self._split
+        native.collect(split.parts, split.pairs, self._cells, split.sums, self.threads)
+        split.sums.take(split.order, out=expected, mode="clip")
         return loss
 
     def least_loss(self) -> float:
@@ -90,6 +85,28 @@ class Likelihood:
     @cached_property
     def _columns(self) -> Sparse:
         return _transposed(to_scipy(self.rows))
+
+    @cached_property
+    def _split(self) -> _Split:
+        """Split each attribute into parts, one for each total that its rows have.
+
+        The gradient's own product over the parts then gives the terms, ordered by attribute, part
+        and label. The trainer wants attribute, label and part, which `order` gives.
+        """
+        totals, row_total = _few_totals(self._row_totals())
+        matrix = to_scipy(self.rows)
+        codes = self.rows.indices.astype(np.int64) * len(totals)
+        codes += np.repeat(row_total, np.diff(self.rows.offsets))
+        parts, part_of_entry = np.unique(codes, return_inverse=True)
+        owner, part_total = np.divmod(parts, len(totals))
+        shape = len(self.rows), len(parts)
+        columns = _transposed(type(matrix)((matrix.data, part_of_entry, matrix.indptr), shape))
+
+        part_starts, weight = spans(starts_of(self.pairs), owner)
+        order = np.argsort(weight, kind="stable")
+        offsets = np.r_[0, np.cumsum(np.bincount(weight, minlength=self.pairs.size))]
+        terms = Terms(offsets, np.repeat(totals[part_total], np.diff(part_starts))[order])
+        return _Split(terms, columns, pairs_of(self.pairs, owner), np.empty(len(weight)), order)
 
     def _expect(self, weights: np.ndarray, *, subtract: bool) -> float:
         pairs = self.pairs

@@ -7,12 +7,13 @@ import numpy as np
 
 from trfkit._maxent.features import starts_of, to_scipy
 from trfkit._maxent.likelihood import Likelihood
+from trfkit._maxent.shards import sharded
 from trfkit._maxent.twins import merge
 from trfkit._optim.batch import Result, minimize
 
 
 def train_plainly(likelihood: Likelihood, algorithm: str, **options: Any) -> Result:
-    return minimize(likelihood, np.zeros(likelihood.pairs.size), algorithm, **options)
+    return minimize(sharded(likelihood), np.zeros(likelihood.pairs.size), algorithm, **options)
 
 
 def train_quickly(likelihood: Likelihood, algorithm: str, **options: Any) -> Result:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._maxent.features import pairs_of, spans, starts_of, to_scipy
+from trfkit._io.features import spans
+from trfkit._maxent.features import pairs_of, starts_of, to_scipy
 from trfkit._native.maxent import Pairs, Sparse
 
 

@@ -40,6 +40,11 @@ def usable_widths():
     return WIDTHS[: <int>simd_level() + 1]
 
 
+def lexicon_from_arrays(text, offsets):
+    """Pickle cannot name a static method of an extension type."""
+    return Lexicon.from_arrays(text, offsets)
+
+
 cdef class Lexicon:
     def __init__(self, strings=()):
         for text in strings:
@@ -62,7 +67,7 @@ cdef class Lexicon:
         return (self[number] for number in range(len(self)))
 
     def __reduce__(self):
-        return Lexicon.from_arrays, self.to_arrays()
+        return lexicon_from_arrays, self.to_arrays()
 
     def add(self, str text not None):
         cdef Py_ssize_t length

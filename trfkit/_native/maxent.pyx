@@ -74,6 +74,9 @@ cdef class Sparse:
     def __len__(self):
         return self.c.lines
 
+    def __reduce__(self):
+        return Sparse, (self.offsets, self.indices, self.values, self.width)
+
 
 cdef class Pairs:
     cdef trf_pairs c
@@ -90,6 +93,9 @@ cdef class Pairs:
             require(<size_t>len(starts) == attributes + 1)
         self.c = trf_pairs(labels, <int64_t *>address(self.starts), <int32_t *>address(self.label_of))
 
+    def __reduce__(self):
+        return Pairs, (self.attributes, self.labels, self.starts, self.label_of)
+
 
 cdef class Targets:
     cdef trf_targets c
@@ -105,6 +111,9 @@ cdef class Targets:
             len(starts) - 1, <int64_t *>address(self.starts), <int32_t *>address(self.gold),
             <double *>address(self.counts),
         )
+
+    def __reduce__(self):
+        return Targets, (self.starts, self.gold, self.counts, self.labels)
 
 
 cdef double run(trf_maxent_step step, Sparse matrix, Pairs pairs, Targets targets, bint subtract,

@@ -30,6 +30,10 @@ class Batch(NamedTuple):
     characters: Characters | None = None
 
 
+# Makes a batch. It is given the features, so that it can travel to a worker without them.
+Job = Callable[[Any], Batch]
+
+
 class Input(Protocol):
     """Python's sequences or a file. Either can be read only once."""
 
@@ -38,9 +42,7 @@ class Input(Protocol):
     def new_features(self, templates: Templates | None, for_words: Any) -> Features:
         """Features that suit the data. Text without `templates` gets those named `for_words`."""
 
-    def jobs(
-        self, features: Features, coder: LabelCoder | None, *, grow: bool
-    ) -> Iterator[Callable[[], Batch]]:
+    def jobs(self, features: Features, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
         """The work of making each batch. With no coder and no growth, threads may share it."""
 
 
@@ -62,9 +64,7 @@ class Sequences:
         columns = len(token) if isinstance(token, list | tuple | np.ndarray) else 1
         return TemplateFeatures(templates, Schema(columns, columns, spaced_tokens=columns == 1))
 
-    def jobs(
-        self, features: Features, coder: LabelCoder | None, *, grow: bool
-    ) -> Iterator[Callable[[], Batch]]:
+    def jobs(self, features: Features, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
         if isinstance(features, NamedFeatures):
             collector: _Collector = _NamedCollector(features, grow)
         elif segments(features):
@@ -124,7 +124,7 @@ class _Collector(Protocol):
     def add(self, sequence: Any, place: str) -> int:
         """Take in a sequence, and give its length."""
 
-    def take(self, starts: list[int], gold: np.ndarray | None) -> Callable[[], Batch]: ...
+    def take(self, starts: list[int], gold: np.ndarray | None) -> Job: ...
 
 
 class _NamedCollector:
@@ -137,11 +137,11 @@ class _NamedCollector:
         self._reader.add(sequence, place)
         return len(self._reader) - before
 
-    def take(self, starts: list[int], gold: np.ndarray | None) -> Callable[[], Batch]:
+    def take(self, starts: list[int], gold: np.ndarray | None) -> Job:
         if self._grow:
             self._features.width = self._reader.width
         batch = Batch(self._reader.take(), np.array(starts, np.int64), gold)
-        return lambda: batch
+        return lambda _: batch
 
 
 class _ColumnCollector:
@@ -160,13 +160,14 @@ class _ColumnCollector:
                 self._fields += self._columns(token, place, t)
         return len(tokens)
 
-    def take(self, starts: list[int], gold: np.ndarray | None) -> Callable[[], Batch]:
+    def take(self, starts: list[int], gold: np.ndarray | None) -> Job:
         try:
             table = Table.of(self._fields, self._features.needed_columns, starts)
         except UnicodeEncodeError as error:
             raise InputError(f"the token {error.object!r:.40} is not valid Unicode") from None
         self._fields = []
-        return lambda: Batch(self._features.rows(table, grow=self._grow), table.starts, gold)
+        grow = self._grow
+        return lambda features: Batch(features.rows(table, grow=grow), table.starts, gold)
 
     def _columns(self, token: Any, place: str, t: int) -> Any:
         needed, columns = self._features.needed_columns, self._features.schema.columns
@@ -197,10 +198,12 @@ class _CharacterCollector:
         self._lines.append(line)
         return length
 
-    def take(self, starts: list[int], gold: np.ndarray | None) -> Callable[[], Batch]:
+    def take(self, starts: list[int], gold: np.ndarray | None) -> Job:
         characters, self._lines = Characters.of_lines(self._lines), []
         batch = character_batch(characters, self._features, self._coder, self._grow)
-        return lambda: batch if self._coder else batch._replace(gold=gold)
+        if self._coder is None:
+            batch = batch._replace(gold=gold)
+        return lambda _: batch
 
 
 def character_batch(

@@ -11,7 +11,7 @@ from trfkit._errors import InputError
 from trfkit._estimator import State
 from trfkit._io.features import Rows
 from trfkit._metrics.evaluation import Evaluation, Tally
-from trfkit._parallel import stream
+from trfkit._parallel import spread
 from trfkit._tagging.batches import Batch, Input
 from trfkit._tagging.data import Data, pieces
 from trfkit._tagging.features import Features, restore_features
@@ -56,13 +56,17 @@ class Chain:
             first = list(itertools.islice(jobs, 2))
             jobs, threads = itertools.chain(first, jobs), threads if len(first) == 2 else 1
         if coder is None:
-            return stream(lambda job: work(job()), jobs, threads)
-        return stream(work, (job() for job in jobs), threads)  # Only one thread may add labels.
+            return spread(lambda job: work(job(self.features)), jobs, threads)
+        # Only one thread may add labels.
+        return spread(work, (job(self.features) for job in jobs), threads)
 
     def evaluate(self, data: Data) -> Evaluation:
         tally = Tally(data.coder.labels)
         tally.add(data.gold, self.viterbi(data.rows, data.starts), data.starts)
         return tally.result(self.labels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.restore, (*self.state(), self.local)
 
     def state(self) -> State:
         (features, names), (weights, arrays) = self.features.state(), self.weights.state()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trfkit._errors import InputError, ParameterError
-from trfkit._io.features import Rows, join_offsets, join_rows
+from trfkit._io.features import Rows, join_offsets, join_rows, spans
 from trfkit._progress import Callback, report
 from trfkit._tagging.batches import Input
 from trfkit._tagging.features import Features
@@ -40,7 +40,7 @@ class Data:
     ) -> "Data":
         rows, starts, gold, weights, tokens = [], [], [], [], 0
         for job in source.jobs(features, coder, grow=grow):
-            batch = job()
+            batch = job(features)
             assert batch.gold is not None
             rows.append(batch.rows)
             starts.append(batch.starts)
@@ -90,6 +90,16 @@ class Data:
         before = np.roll(self.gold, 1)
         before[self.starts[self.starts < len(before)]] = -1
         return before
+
+    def take(self, numbers: np.ndarray) -> "Data":
+        """The sequences with these numbers, in that order."""
+        starts, tokens = spans(self.starts, numbers)
+        offsets, entries = spans(self.rows.offsets, tokens)
+        values = None if self.rows.values is None else self.rows.values[entries]
+        rows = Rows(offsets, self.rows.attributes[entries], values)
+        return replace(
+            self, rows=rows, starts=starts, gold=self.gold[tokens], weights=self.weights[numbers]
+        )
 
     def renumbered(self, order: np.ndarray, count: int) -> "Data":
         """With only the attributes in `order`, out of `count`, numbered by their places in it.

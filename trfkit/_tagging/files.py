@@ -16,7 +16,7 @@ from trfkit._io import columns
 from trfkit._io.columns import CONLLU, CONLLU_FIELDS, Dialect, Table
 from trfkit._io.text import Block, Source, name_of, read_blocks
 from trfkit._native.core import Lexicon
-from trfkit._tagging.batches import Batch, Input, Sequences, character_batch
+from trfkit._tagging.batches import Batch, Input, Job, Sequences, character_batch
 from trfkit._tagging.features import Features, NamedFeatures, Schema, TemplateFeatures
 from trfkit._tagging.labels import MISSING, LabelCoder
 from trfkit._tagging.segmentation import Characters
@@ -79,6 +79,10 @@ class _Reader:
             self._format = _checks.choice("format", file.format, FORMATS)
         self._blocks = columns.read_sequence_blocks(file.path, file.encoding)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A job takes the reader to a worker, but leaves the open file behind."""
+        return vars(self) | {"_blocks": None}
+
     def new_features(self, templates: Templates | None, for_words: Any) -> Features:
         if self._format == "crfsuite":
             if templates is not None:
@@ -88,19 +92,17 @@ class _Reader:
         schema = Schema(1, 1) if templates.segments else self._schema(templates.is_preset)
         return TemplateFeatures(templates, schema)
 
-    def jobs(
-        self, features: Features, coder: LabelCoder | None, *, grow: bool
-    ) -> Iterator[Callable[[], Batch]]:
+    def jobs(self, features: Features, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
         if isinstance(features, NamedFeatures) != (self._format == "crfsuite") and self._format:
             kind = "templates" if self._format == "crfsuite" else "named features"
             raise InputError(f"{self.name} is in the {self._format} format; the model uses {kind}")
         if isinstance(features, NamedFeatures):
-            return (partial(self._named, block, features, coder, grow) for block in self._blocks)
+            return (partial(self._named, block, coder=coder, grow=grow) for block in self._blocks)
         if features.templates.segments:
             texts = self._characters(keep_breaks=coder is not None)
-            return (partial(character_batch, text, features, coder, grow) for text in texts)
+            return (partial(character_batch, text, coder=coder, grow=grow) for text in texts)
         plan = self._plan(features.schema, features.needed_columns, labelled=coder is not None)
-        return (partial(self._columns, b, plan, features, coder, grow) for b in self._blocks)
+        return (partial(self._columns, b, plan, coder=coder, grow=grow) for b in self._blocks)
 
     def read(self) -> tuple[list[list[Any]], list[list[Any]]]:
         if self._format == "crfsuite":

@@ -1,14 +1,16 @@
 """The conditional likelihood of a chain, in the form that the batch trainers ask for."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
+from trfkit import _cluster
 from trfkit._errors import ParameterError
 from trfkit._native.chain import GROUP, Examples, Likelihood
 from trfkit._optim.problem import Counts, Terms
 from trfkit._tagging.data import Data
 from trfkit._tagging.lattice import pad
+from trfkit._tagging.shards import ShardedLikelihood
 from trfkit._tagging.weights import Weights
 
 _BOUND_RATIO = 1.5  # IIS rounds each sequence's total up by at most this, so that terms are few.
@@ -49,7 +51,11 @@ class ChainLoss:
         numbers = data.sequence_numbers()
         self.order = numbers[np.argsort(-np.diff(data.starts)[numbers], kind="stable")]
         threads = min(threads, 1 + len(data.gold) // 2000)  # A thread must be worth starting.
-        self._likelihood = Likelihood(examples(data, weights, margins, local=local), threads)
+        bind = partial(examples, weights=weights, margins=margins, local=local)
+        self._here = Likelihood(bind(data), threads)
+        self._summed: Likelihood | ShardedLikelihood = self._here
+        if (cluster := _cluster.current()) is not None:
+            self._summed = ShardedLikelihood(cluster, data, bind, self.order, self.group)
 
     def evaluate(self, weights: np.ndarray, gradient: np.ndarray) -> float:
         return self._run(weights, self.order, "gradient", gradient)
@@ -62,7 +68,7 @@ class ChainLoss:
 
     def descend(self, weights: np.ndarray, bounds: np.ndarray, gain: float, decay: float) -> None:
         """Stochastic steps, in place: one for each (first, end) part of `order`."""
-        self._likelihood.descend(weights, self.order, bounds, gain, decay)
+        self._here.descend(weights, self.order, bounds, gain, decay)
 
     def counts(self) -> Counts:
         if not self._data.is_complete:
@@ -86,7 +92,7 @@ class ChainLoss:
         self, weights: np.ndarray, order: np.ndarray, statistic: str, out: np.ndarray
     ) -> float:
         point = weights if self._origin is None else weights + self._origin
-        return self._likelihood.evaluate(point, order, statistic, out)
+        return self._summed.evaluate(point, order, statistic, out)
 
     def _observed(self, order: np.ndarray) -> np.ndarray:
         result = np.empty(self.size)

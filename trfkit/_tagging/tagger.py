@@ -142,7 +142,7 @@ class Tagger(Estimator):
     ) -> inspection.Explanation:
         """Why one token got its label and not `rival`, by default the next likeliest."""
         [job] = Sequences([sequence]).jobs(self._fitted.features, None, grow=False)
-        return inspection.explain(self._chain, job(), position, rival)
+        return inspection.explain(self._chain, job(self._chain.features), position, rival)
 
     @property
     def classes_(self) -> list[Label]:
@@ -201,8 +201,13 @@ class Tagger(Estimator):
             raise ParameterError(f"{name} must hold a list of labels for each sequence")
         pins = None if pinned is None else LabelCoder(chain.labels, grow=False)
         decoder = self._decoder(allowed_transitions, pins)
-        threads = thread_count(self.threads) if pins is None else 1
-        return chain.map_batches(partial(work, decoder), source, pins, threads)
+        if pins is None:
+            return chain.map_batches(
+                partial(work, decoder), source, None, thread_count(self.threads)
+            )
+        # Each batch adds to the pins' coder, which the decoder reads, so they take turns.
+        jobs = source.jobs(chain.features, pins, grow=False)
+        return (work(decoder, job(chain.features)) for job in jobs)
 
     def _each_sequence(self, work: Callable[[Decoder, Batch], Any], *arguments: Any) -> list[Any]:
         return list(itertools.chain.from_iterable(self._each_batch(work, *arguments)))

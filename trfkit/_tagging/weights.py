@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from trfkit import _checks
+from trfkit._cluster import Portable
 from trfkit._estimator import State
 from trfkit._io.features import Rows
 from trfkit._native.chain import Layout, padded
@@ -24,7 +25,7 @@ _ARRAYS |= {"bias": "float32", "graph": "float32"}
 
 
 @dataclass(frozen=True)
-class Weights:
+class Weights(Portable):
     offsets: np.ndarray  # [attributes + 2]
     targets: np.ndarray  # [weights]: a label, or from·stride + to
     values: np.ndarray  # [weights]

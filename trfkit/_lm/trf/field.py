@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from trfkit._cluster import Portable
 from trfkit._errors import InputError
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf.layout import Layout
@@ -21,7 +22,7 @@ _BUCKET_LOAD = 0.6
 
 
 @dataclass(eq=False)
-class Field:
+class Field(Portable):
     """Arrays over the features hold all the contexts, then the groups, then the words."""
 
     layout: Layout

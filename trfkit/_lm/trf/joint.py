@@ -11,11 +11,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trfkit import _parallel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf import normalize
+from trfkit._lm.trf.chains import Chains, Request
 from trfkit._lm.trf.field import GROUPS, WORDS, Field
-from trfkit._lm.trf.holes import index_holes
 from trfkit._lm.trf.stages import Metrics, Run, blocks
 from trfkit._lm.trf.tables import pair, run_starts
 from trfkit._native import trf as native
@@ -26,7 +25,6 @@ _DAMPING = 4e-5  # μ, added to each variance.
 _LARGEST_ZETA_STEP = 1.0
 _PATIENCE = 3
 _OFFSET_A_FEATURE = 6
-_MOST_INDEXED_FEATURES = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -94,12 +92,7 @@ class JointApproximation:
             offset = min(_OFFSET_A_FEATURE * float(self._means.sum()), recipe.gains[0].offset)
             self._gains = replace(recipe.gains[0], offset=max(offset, 100)), recipe.gains[1]
 
-        self._moves, self._holes = recipe.moves, None
-        if field.proposal is None or len(field) <= _MOST_INDEXED_FEATURES:
-            self._holes = index_holes(field, movable | (field.weights != 0))
-        else:  # The index would outweigh the field, and regrowth needs none.
-            self._moves = (0, 0, 0, recipe.moves[-1])
-
+        self._chains = Chains(field, movable, recipe.moves, run.threads)
         self._sampling_shares = run.lengths.sampling_shares()[1:]
         shares = np.bincount(text.lengths, minlength=longest + 1)[1:] / max(len(text), 1)
         self._importance = shares / self._sampling_shares
@@ -136,22 +129,22 @@ class JointApproximation:
         return log_z
 
     def sample(self) -> None:
-        field, chains = self._run.field, self.state["chains"]
+        chains = self.state["chains"]
         log_prior = np.append(-np.inf, np.log(self._sampling_shares) - self.state["zeta"][1:])
         seeds = (self._run.dice / self._iteration).seeds(len(chains))
-
-        def walk(chain: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-            count = (_SENTENCES + chain) // len(chains)
-            samples, tally = field.native.walk(
-                self._holes, chains[chain], log_prior, self._moves, count, seeds[chain]
-            )
-            corpus = field.layout.corpus(np.append(np.int32(field.layout.end), samples))
-            features, sentences = field.features(corpus)
-            return corpus.lengths, features, self._importance[corpus.lengths - 1][sentences], tally
-
-        walks = _parallel.stream(walk, range(len(chains)), self._run.threads)
-        *self._sampled, tallies = (np.concatenate(part) for part in zip(*walks, strict=True))
-        self._tally += tallies.reshape(-1, 2, 4).sum(axis=0)
+        walks = self._chains.walk(
+            [
+                Request(chain, log_prior, (_SENTENCES + number) // len(chains), seeds[number])
+                for number, chain in enumerate(chains)
+            ]
+        )
+        chains[:] = [walk.chain for walk in walks]
+        self._sampled = (
+            np.concatenate([walk.lengths for walk in walks]),
+            np.concatenate([walk.features for walk in walks]),
+            np.concatenate([self._importance[walk.lengths - 1][walk.owners] for walk in walks]),
+        )
+        self._tally += np.sum([walk.tally.reshape(2, 4) for walk in walks], axis=0)
 
     def ascend(self, *gains: float) -> None:
         (gain, zeta_gain), (lengths, features, importance) = gains, self._sampled

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from trfkit._cluster import Portable
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf.templates import Templates, parse_templates
 from trfkit._native import trf as native
@@ -45,7 +46,7 @@ class Vectors(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class Layout(Portable):
     """Words are numbered so that each class is a range. The end symbol is the last of both."""
 
     templates: Templates

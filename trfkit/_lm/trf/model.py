@@ -189,7 +189,7 @@ class TRFLanguageModel(LanguageModel):
         """ln Z_l and its standard error for these lengths, or all. The model is not changed.
 
         `method` is exact, smc (with 20,000 `particles`) or ais (with 16 `particles` for each
-        length, each annealed in 1,000 `steps`).
+        length, or 128 if there are few symbols, each annealed in 1,000 `steps`).
         """
         wanted = self._wanted(lengths)
         normalizer = self._estimate(method, wanted, particles, steps, seed, callback)

@@ -3,20 +3,24 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from trfkit import _checks, _parallel
+from trfkit._cluster import Portable
 from trfkit._errors import ParameterError
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf import exact
 from trfkit._lm.trf.field import WORDS, Field
 from trfkit._lm.trf.holes import index_holes
 from trfkit._lm.trf.stages import Run, blocks
+from trfkit._native.trf import Holes
 from trfkit._progress import Callback, report
 
 PARTICLES = 20_000
 _AIS_RUNS, _AIS_STEPS = 16, 1000
+_SMALL_ALPHABET, _CHEAP_AIS_RUNS = 256, 128  # A sweep over so few symbols costs little.
 _MOST_PARTICLES = _MOST_STEPS = 10_000_000
 _SWARMS = 10
 _LARGEST_SWARM = 20_000
@@ -55,9 +59,10 @@ def by_method(
         _checks.integer("particles", particles, 2, _MOST_PARTICLES)
     if method == "ais":
         steps = _AIS_STEPS if steps is None else _checks.integer("steps", steps, 1, _MOST_STEPS)
-        return by_ais(
-            run, particles or _AIS_RUNS, steps, [size for size in lengths if size], callback
+        runs = particles or (
+            _CHEAP_AIS_RUNS if run.field.layout.end <= _SMALL_ALPHABET else _AIS_RUNS
         )
+        return by_ais(run, runs, steps, [size for size in lengths if size], callback)
     return by_exact(run) if method == "exact" else by_smc(run, particles or PARTICLES, callback)
 
 
@@ -76,9 +81,9 @@ def by_exact(run: Run) -> Normalizer:
 def by_smc(run: Run, particles: int, callback: Callback | None = None) -> Normalizer:
     """Independent swarms, whose spread gives the error. See src_c/trf/particles_simd.c."""
     swarms = max(min(_SWARMS, particles), math.ceil(particles / _LARGEST_SWARM))
-    size, kernel = math.ceil(particles / swarms), run.field.native
-    estimates = _parallel.stream(
-        lambda seed: kernel.grow(size, run.lengths.longest, seed)[0],
+    size = math.ceil(particles / swarms)
+    estimates = _parallel.spread(
+        lambda seed: run.field.native.grow(size, run.lengths.longest, seed)[0],
         (run.dice / "smc").seeds(swarms),
         run.threads,
     )
@@ -92,16 +97,27 @@ def by_ais(
 ) -> Normalizer:
     """Annealed importance sampling from independent words, afresh for each length."""
     field = run.field
-    kernel, holes, base = field.native, index_holes(field, field.weights != 0), _unigrams(field)
     jobs = [(size, seed) for size in lengths for seed in (run.dice / "ais" / size).seeds(runs)]
-    estimates = _parallel.stream(
-        lambda job: kernel.anneal(holes, job[0], steps, *base, job[1]), jobs, run.threads
-    )
+    estimates = _parallel.spread(_Annealing(field, steps).log_weight, jobs, run.threads)
     log_weights = _gathered(estimates, len(jobs), "normalising by AIS", callback)
     log_z, error = np.full((2, run.lengths.longest + 1), np.nan)
     log_z[lengths], error[lengths] = _pooled(log_weights.reshape(-1, runs).T)
     log_z[0], error[0] = exact_log_z0(field), 0
     return Normalizer("ais", runs, log_z, error)
+
+
+@dataclass(frozen=True, eq=False)
+class _Annealing(Portable):
+    field: Field
+    steps: int
+
+    @cached_property
+    def _tables(self) -> tuple[Holes, np.ndarray, np.ndarray]:
+        return index_holes(self.field, self.field.weights != 0), *_unigrams(self.field)
+
+    def log_weight(self, job: tuple[int, int]) -> float:
+        (length, seed), (holes, *base) = job, self._tables
+        return self.field.native.anneal(holes, length, self.steps, base[0], base[1], seed)
 
 
 def exact_log_z0(field: Field) -> float:

@@ -1,7 +1,7 @@
 """The sequences that a trainer has been given, held as arrays."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from trfkit._errors import InputError
 from trfkit._io.features import RowReader, Rows, join_rows
 from trfkit._native.core import Lexicon
-from trfkit._tagging.batches import Batch
+from trfkit._tagging.batches import Batch, Job
 from trfkit._tagging.data import kept
 from trfkit._tagging.features import Features, NamedFeatures
 from trfkit._tagging.labels import LabelCoder
@@ -72,9 +72,7 @@ class Subset:
     def new_features(self, templates: object, for_words: object) -> Features:
         return NamedFeatures(self.lexicon)
 
-    def jobs(
-        self, features: Features, coder: LabelCoder | None, *, grow: bool
-    ) -> Iterator[Callable[[], Batch]]:
+    def jobs(self, features: Features, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
         assert coder is not None
         assert isinstance(features, NamedFeatures)
         rows = self.rows if features.lexicon is self.lexicon else self._rows_over(features.lexicon)
@@ -82,7 +80,7 @@ class Subset:
         for label in dict.fromkeys(labels):
             coder.code(label, "a label")
         gold = np.array(coder.encode(labels, len(labels), "y"), np.int32)
-        yield lambda: Batch(rows, np.cumsum([0, *map(len, self.labels)]), gold)
+        yield lambda _: Batch(rows, np.cumsum([0, *map(len, self.labels)]), gold)
 
     def _rows_over(self, lexicon: Lexicon) -> Rows:
         used, places = np.unique(self.rows.attributes, return_inverse=True)

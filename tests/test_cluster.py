@@ -1,0 +1,180 @@
+"""A real scheduler and worker processes, all on 127.0.0.1."""
+
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import trfkit
+from benchmarks.loopback import Loopback
+from trfkit import _cluster
+
+SAMPLES = Path(__file__).parents[1] / "data" / "samples"
+CHUNKS, TEXT = SAMPLES / "chunks.train.txt", SAMPLES / "text.train.txt"
+
+
+@pytest.fixture(scope="module")
+def running():
+    with Loopback() as loopback:
+        yield loopback
+
+
+@pytest.fixture
+def cluster(running):
+    running.scale(2)
+    return running
+
+
+def killer(cluster, stage, step):
+    """A callback that kills a worker while it is in the middle of later work."""
+
+    def callback(progress):
+        if (progress.stage, progress.done) == (stage, step):
+            cluster.kill_worker()
+
+    return callback
+
+
+def trf(**more):
+    return trfkit.TRFLanguageModel(classes=6, vocab_size=60, threads=2, **more)
+
+
+def lines(count=300):
+    return TEXT.read_text().splitlines()[:count]
+
+
+@pytest.fixture(scope="module")
+def local_trf():
+    return trf(max_iterations=8).fit(lines())
+
+
+@pytest.mark.parametrize("kill", [False, True])
+def test_crf_training_equals_local_training_on_as_many_threads(cluster, kill):
+    data = trfkit.TaggedFile(CHUNKS)
+    settings = {"template": "conll2000", "max_iterations": 12, "threads": 2}
+    local = trfkit.CRF(**settings).fit(data)
+    with trfkit.use_cluster(cluster.address):
+        callback = killer(cluster, "lbfgs", 5) if kill else None
+        remote = trfkit.CRF(**settings).fit(data, callback=callback)
+    assert len(cluster.workers) == 2 - kill
+    assert remote.objective_ == local.objective_
+    assert remote.strongest_weights(None) == local.strongest_weights(None)
+
+
+@pytest.mark.parametrize(
+    ("model", "algorithm"), [(trfkit.MEMM, "lbfgs"), (trfkit.CRF, "iis"), (trfkit.CRF, "gis")]
+)
+def test_other_chain_trainers_agree(cluster, model, algorithm):
+    X, y = (part[:60] for part in trfkit.TaggedFile(CHUNKS).read())
+    weights = np.arange(60) % 3
+    settings = {"template": ["U:%x[0,1]", "B"], "algorithm": algorithm, "max_iterations": 2}
+    local = model(**settings).fit(X, y, weights)
+    with trfkit.use_cluster(cluster.address):
+        remote = model(**settings).fit(X, y, weights)
+    assert remote.objective_ == pytest.approx(local.objective_, rel=1e-5)
+
+
+@pytest.mark.parametrize(("algorithm", "kill"), [("lbfgs", 1), ("iis", 1), ("gis", 0)])
+def test_maxent_training_agrees(cluster, algorithm, kill):
+    random = np.random.default_rng(0)
+    X, y = random.integers(0, 3, (200, 12)).astype(float), random.integers(0, 3, 200)
+    settings = {"algorithm": algorithm, "max_iterations": 8, "intercept": True, "tolerance": 0}
+    local = trfkit.MaxEnt(**settings).fit(X, y)
+    with trfkit.use_cluster(cluster.address):
+        callback = killer(cluster, algorithm, 3) if kill else None
+        remote = trfkit.MaxEnt(**settings).fit(X, y, callback=callback)
+    assert len(cluster.workers) == 2 - kill
+    np.testing.assert_allclose(remote.coef_, local.coef_, atol=1e-9)
+
+
+def test_trf_training_equals_local_training_though_a_worker_dies(cluster, local_trf):
+    with trfkit.use_cluster(cluster.address):
+        remote = trf(max_iterations=8).fit(lines(), callback=killer(cluster, "joint SA", 4))
+    assert len(cluster.workers) == 1
+    assert remote.history_ == local_trf.history_
+    np.testing.assert_array_equal(remote.score_batch(lines()), local_trf.score_batch(lines()))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"method": "smc", "particles": 200}, {"method": "ais", "particles": 3, "steps": 20}],
+)
+def test_normalisers_equal_local_ones(cluster, local_trf, settings):
+    local = local_trf.estimate_log_z(lengths=[3, 5], **settings)
+    with trfkit.use_cluster(cluster.address):
+        assert local_trf.estimate_log_z(lengths=[3, 5], **settings) == local
+
+
+def test_scores_equal_local_ones_though_a_worker_dies(cluster, local_trf, caplog):
+    text = [*lines(2000) * 30, "the " * 200]
+    with trfkit.use_cluster(cluster.address):
+        stream = local_trf.score_stream(text)
+        first = next(stream)
+        cluster.kill_worker()
+        remote = [first, *stream]
+    assert "approximate" in caplog.text  # A worker's warning reaches the user.
+    assert remote == local_trf.score_batch(text).tolist()
+
+
+def test_predictions_from_python_equal_local_ones(cluster):
+    X, y = trfkit.TaggedFile(CHUNKS).read()
+    model = trfkit.CRF(template="conll2000", max_iterations=5).fit(X, y)
+    local = model.predict(X), model.score(X, y)
+    with trfkit.use_cluster(cluster.address):
+        assert (model.predict(X), model.score(X, y)) == local
+
+
+def test_commands_print_the_same(cluster, command, tmp_path):
+    tagger, lm, bad = tmp_path / "tagger", tmp_path / "lm", tmp_path / "bad.txt"
+    remotely = "--scheduler", cluster.address
+    command("tagger", "train", CHUNKS, "-o", tagger, "--max-iterations", 3, *remotely)
+    command("lm", "train", TEXT, "-o", lm, "--model", "kn")
+    for arguments in (
+        ("tagger", "tag", tagger, CHUNKS, "--confidence"),
+        ("tagger", "eval", tagger, CHUNKS),
+        ("lm", "score", lm, TEXT, "--per-word"),
+        ("lm", "eval", lm, TEXT),
+    ):
+        assert command(*arguments, *remotely).stdout == command(*arguments).stdout != ""
+    bad.write_text("a DT\nb NN\nc\n")
+    assert "bad.txt, line 3" in command("tagger", "tag", tagger, bad, *remotely, status=1).stderr
+    refused = command("lm", "train", TEXT, "-o", lm, "--model", "kn", *remotely, status=2)
+    assert "one machine" in refused.stderr
+
+
+def test_a_missing_scheduler_is_named(monkeypatch):
+    monkeypatch.setattr(_cluster, "CONNECT_SECONDS", 0.3)
+    with socket.socket() as ours:  # Bound but deaf, so that the port is nobody else's.
+        ours.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
+        with pytest.raises(trfkit.ClusterError, match=address), trfkit.use_cluster(address):
+            pass
+
+
+def test_a_scheduler_without_workers_is_refused(cluster, monkeypatch):
+    monkeypatch.setattr(_cluster, "WORKERLESS_SECONDS", 0.2)
+    cluster.scale(0)
+    with pytest.raises(trfkit.ClusterError, match="no worker"), trfkit.use_cluster(cluster.address):
+        pass
+
+
+def test_losing_the_scheduler_is_an_error_that_leaves_no_model(tmp_path):
+    with Loopback() as doomed:
+        doomed.scale(1)
+        arguments = "tagger", "train", CHUNKS, "-o", tmp_path / "m", "--algorithm", "gis"
+        with subprocess.Popen(
+            [sys.executable, "-m", "trfkit", *arguments, "--scheduler", doomed.address],
+            stderr=subprocess.PIPE,
+            text=True,
+        ) as training:
+            while "gis" not in (line := training.stderr.readline()):
+                assert line
+            doomed.scheduler.kill()
+            message = training.communicate(timeout=120)[1]
+    assert training.returncode == 1
+    assert "scheduler was lost" in message
+    assert "Traceback" not in message
+    assert not (tmp_path / "m").exists()

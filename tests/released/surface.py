@@ -1,0 +1,69 @@
+"""Lists all that trfkit offers. To record additions: python -m tests.released.surface"""
+
+import importlib
+import inspect
+import pkgutil
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+
+import click
+
+import trfkit
+from trfkit._cli import cli
+
+PINNED = Path(__file__).with_name("surface.txt")
+
+
+def public_modules(package=trfkit):
+    yield package
+    for found in pkgutil.iter_modules(getattr(package, "__path__", ())):
+        if not found.name.startswith("_"):
+            yield from public_modules(importlib.import_module(f"{package.__name__}.{found.name}"))
+
+
+def signature(function):
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # An exception's.
+        return ""
+    plain = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    return str(inspect.Signature(plain))
+
+
+def members(owner):
+    for name in dir(owner):
+        home = next((base for base in owner.__mro__ if name in vars(base)), object)
+        if not name.startswith("_") and home.__module__.startswith("trfkit"):
+            member = getattr(owner, name)
+            yield name + (signature(member) if inspect.isroutine(member) else "")
+    if is_dataclass(owner):
+        yield from (field.name for field in fields(owner) if not field.name.startswith("_"))
+
+
+def python_lines():
+    for module in public_modules():
+        for name in module.__all__:
+            value, place = getattr(module, name), f"{module.__name__}.{name}"
+            yield place + (signature(value) if callable(value) else "")
+            if inspect.isclass(value):
+                yield from (f"{place}.{member}" for member in members(value))
+
+
+def command_lines(command=cli, place="trfkit"):
+    arguments = [p.name.upper() for p in command.params if isinstance(p, click.Argument)]
+    yield " ".join([place, *arguments])
+    for option in command.params:
+        if isinstance(option, click.Option):
+            for choice in getattr(option.type, "choices", ["" if option.is_flag else "X"]):
+                yield from (f"{place} {flag} {choice}".rstrip() for flag in option.opts)
+    if isinstance(command, click.Group):
+        for name in command.list_commands(None):
+            yield from command_lines(command.get_command(None, name), f"{place} {name}")
+
+
+def surface():
+    return sorted({*python_lines(), *command_lines()})
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in surface()))

@@ -1,0 +1,49 @@
+"""Programs written against a release keep working, and its files keep opening."""
+
+import json
+import shutil
+
+import pytest
+
+import trfkit
+from tests.released import surface, zoo
+from trfkit import _load, _store, asr
+
+SAVED = [path for folder in zoo.FOLDERS for path in sorted(folder.glob("*.model"))]
+
+
+def test_the_public_surface_is_the_pinned_one():
+    pytest.importorskip("sklearn")  # One adapter module needs it.
+    pinned, present = set(surface.PINNED.read_text().splitlines()), set(surface.surface())
+    assert not pinned - present, "this was released, and must stay or only gain optional arguments"
+    assert not present - pinned, "make this private, or pin it: python -m tests.released.surface"
+
+
+def test_every_kind_has_a_fixture():
+    assert {_store.read(path).kind for path in zoo.PRESENT.glob("*.model")} == set(_load._KINDS)
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_saved_model_gives_its_answers(path, width, tmp_path):
+    expected = [
+        pytest.approx(value, rel=1e-4, abs=1e-6) if isinstance(value, float) else value
+        for value in json.loads(path.with_suffix(".json").read_text())
+    ]
+    model = trfkit.load(path)
+    assert zoo.answers(path.stem, model) == expected
+    model.save(tmp_path / "again")
+    assert zoo.answers(path.stem, trfkit.load(tmp_path / "again")) == expected
+
+
+@pytest.mark.parametrize("folder", zoo.FOLDERS, ids=lambda folder: folder.name)
+def test_a_saved_checkpoint_resumes(folder, width, tmp_path):
+    path, stages = shutil.copy(folder / "trf.checkpoint", tmp_path), set()
+    model = zoo.resumable(path, lambda progress: stages.add(progress.stage))
+    assert model.history_ == _store.read(path).meta["history"]
+    assert not stages & {"local start", "flattening"}
+
+
+@pytest.mark.parametrize("folder", zoo.FOLDERS, ids=lambda folder: folder.name)
+def test_saved_weights_still_rescore(folder):
+    rescorer = asr.Rescorer.load(folder / "rescorer.weights", {"kn": folder / "ngram.model"})
+    assert rescorer.predict(zoo.LISTS) == zoo.REFERENCES != zoo.LISTS.first_pass()

@@ -1,0 +1,161 @@
+"""A tiny model of every kind, and the answers that each must keep giving.
+
+`python -m tests.released.zoo` saves those that the present format's folder lacks, with their
+answers. A saved one is never made again: it stands for the files that users hold.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+import trfkit
+from trfkit import _store, asr
+from trfkit.fields import DBN, RBM, Ising, MarkovNetwork, Tree, TreeCRF
+
+WORDS = [["Ada", "met", "中"], ["a b", "met", "Ada", "today"], ["#", "ran"]]
+TAGS = [["B-PER", "O", "B-PER"], ["O", "O", "B-PER", "O"], [":", "O"]]
+DICTS = [[{"w": word, "size": len(word) - 2} for word in words] for words in WORDS]
+TEXT = ["a b c", "b c a a", "c", "a b a b c", "中 a b", "b b c a"] * 3
+PROBES = ["a b c", "", "c unseen 中", "a b " * 2]
+TREE = Tree([{"a": 1.5}, {"中": "x"}, ["a"]], [-1, 0, 0], [[], ["e"], {"e": -2}])
+OUTCOMES = [[{"depth": 3, "right": 1}, {"depth": 5}], [{"depth": 4}, {"depth": 2}]]
+REFERENCES = {f"u{n}": text for n, text in enumerate(TEXT)}
+LISTS = asr.NBestLists(
+    {
+        u: [t, f"{t} a", f"b {t[2:]}"][:: 1 if n % 3 else -1]
+        for n, (u, t) in enumerate(REFERENCES.items())
+    },
+    {"am": [-1.0, -1.5, -3.0] * len(TEXT)},
+)
+
+
+def ngram(order=3):
+    return trfkit.NgramLanguageModel(order).fit(TEXT)
+
+
+def trf(features="default", **more):
+    return trfkit.TRFLanguageModel(features, classes=2, max_iterations=8, **more).fit(TEXT)
+
+
+def trf_with_vectors(folder):
+    (folder / "features").write_text("w[1:2]\nvectors rank=16 reach=3\n")
+    try:
+        return trf(folder / "features").set_params(features="features")
+    finally:
+        (folder / "features").unlink()
+
+
+def network():
+    model = MarkovNetwork({"x": 2, "y": 2, "z": 3}, l2=0.5).add_table(["x", "y"], [[1, 0], [2, 3]])
+    return model.add_features(["y", "z"], {"w": np.eye(2, 3)}).fit([[0, 0, 1], [1, 1, 1]])
+
+
+def tags(X):
+    return lambda model: [model.predict(X), *model.predict_marginals(X)]
+
+
+def scores(model):
+    return [model.score_batch(PROBES), model.vocabulary_]
+
+
+def trf_answers(model):
+    """The second normaliser reads the tree of features, which scoring does not."""
+    estimate = model.estimate_log_z("smc", lengths=[1], particles=20)[0][1]
+    return [*scores(model), model.score_batch(PROBES, unnormalized=True), estimate]
+
+
+def field_answers(model):
+    return [model.log_partition(), model.marginal([model.variables[0]])]
+
+
+def confidences(model):
+    return [[word[:2] for word in words] for words in model.predict(LISTS).values()]
+
+
+# For each name: how to make the model, given a folder to work in, and what to ask of it.
+ZOO = {
+    "crf": (lambda _: trfkit.CRF().fit(WORDS, TAGS), tags(WORDS)),
+    "crf-dicts": (lambda _: trfkit.CRF(pairs="all").fit(DICTS, TAGS), tags(DICTS)),
+    "crf-edges": (
+        lambda _: trfkit.CRF(template=['U:%m[0,0,"^."]', "B:%x[-1,0]", "B"]).fit(WORDS, TAGS),
+        tags(WORDS),
+    ),
+    "crf-segment": (
+        lambda _: trfkit.CRF(template="segment").fit(["ab 中 c", "c ab"]),
+        lambda model: model.segment(["abc中ab"]),
+    ),
+    "memm": (lambda _: trfkit.MEMM().fit(DICTS, TAGS), tags(DICTS)),
+    "hmm": (lambda _: trfkit.HMM().fit(WORDS, TAGS), tags(WORDS)),
+    "ngram": (lambda _: ngram(), scores),
+    "trf": (lambda _: trf(), trf_answers),
+    "trf-zero": (lambda _: trf("paper", init="zero", characters=True), trf_answers),
+    "trf-vectors": (trf_with_vectors, trf_answers),
+    "interpolated": (
+        lambda _: trfkit.InterpolatedLanguageModel([ngram(1), ngram(2)]).fit(PROBES),
+        scores,
+    ),
+    "maxent": (
+        lambda _: trfkit.MaxEnt(pairs="seen", intercept=True).fit(DICTS[1], TAGS[1]),
+        lambda model: [model.classes_, model.predict_proba(DICTS[0])],
+    ),
+    "maxent-general": (
+        lambda _: trfkit.MaxEnt(form="general").fit(OUTCOMES, [0, 1]),
+        lambda model: model.predict_proba(OUTCOMES),
+    ),
+    "confidence": (
+        lambda _: asr.ConfidenceModel({"kn": ngram(2)}).fit(LISTS, REFERENCES),
+        confidences,
+    ),
+    "markov-network": (lambda _: network(), field_answers),
+    "ising": (
+        lambda _: Ising.lattice(2, 3, beta=0.5, l2=1).fit([[1] * 6, [1, -1] * 3]),
+        field_answers,
+    ),
+    "tree-crf": (
+        lambda _: TreeCRF().fit([TREE], [[":", "a b", "中"]]),
+        lambda model: [model.predict([TREE]), model.predict_proba([TREE])],
+    ),
+    "rbm": (
+        lambda _: RBM(3, epochs=2).fit(np.eye(4)),
+        lambda model: [model.log_partition(), model.transform(np.eye(4))],
+    ),
+    "dbn": (lambda _: DBN([3, 2], epochs=2).fit(np.eye(4)), lambda m: m.transform(np.eye(4))),
+}
+FOLDERS = sorted(Path(__file__).parent.glob("format-*"))
+PRESENT = Path(__file__).with_name(f"format-{_store.FORMAT_VERSION}")
+
+
+def flattened(value):
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    return (
+        [x for part in value for x in flattened(part)]
+        if isinstance(value, list | tuple)
+        else [value]
+    )
+
+
+def answers(name, model):
+    return flattened(ZOO[name][1](model))
+
+
+def resumable(checkpoint, callback=None):
+    model = trfkit.TRFLanguageModel(classes=2, max_iterations=8, threads=1)
+    return model.fit(TEXT, checkpoint=checkpoint, callback=callback)
+
+
+def save_missing():
+    PRESENT.mkdir(exist_ok=True)
+    for name, (make, _) in ZOO.items():
+        if not (path := PRESENT / f"{name}.model").exists():
+            (model := make(PRESENT)).save(path)
+            path.with_suffix(".json").write_text(json.dumps(answers(name, model)) + "\n")
+    if not (path := PRESENT / "trf.checkpoint").exists():
+        resumable(path)
+    if not (path := PRESENT / "rescorer.weights").exists():
+        asr.Rescorer({"kn": ngram()}).fit(LISTS, REFERENCES).save(path)
+
+
+if __name__ == "__main__":
+    save_missing()

@@ -89,7 +89,7 @@ static void slope(const trf_descent *v, block b, double *sums) {
     double g[BLOCK];
     for (size_t i = 0; i < b.count; i++) {
         double moving = loss[i] + 2 * b.l2 * w[i] + copysign(b.l1, w[i]);
-        g[i] = (b.l1 > 0) & (w[i] == 0) ? 0 : moving;
+        g[i] = ((b.l1 > 0) & (w[i] == 0)) ? 0 : moving;
     }
     sums[0] += dot(v->direction + b.at, g, b.count);
 }
@@ -108,7 +108,7 @@ static void accept(const trf_descent *v, block b, double *sums) {
         g[i] = w[i] == 0 ? at_zero : smooth + copysign(b.l1, w[i]);
         double s = w[i] - old_w[i], difference = loss[i] - old_loss[i] + 2 * b.l2 * s;
         /* A weight that l1 holds at zero is no variable: its y would only shorten the steps. */
-        y[i] = only_zeros & (s == 0) ? 0 : difference;
+        y[i] = (only_zeros & (s == 0)) ? 0 : difference;
         ascent[i] = (float)g[i];
         step[i] = (float)s;
         change[i] = (float)y[i];
@@ -157,7 +157,7 @@ static void second_loop(const trf_descent *v, block b, double *sums) {
     const int all = !holds_only_zeros(v, b);
     if (b.l1 > 0)
         for (size_t i = 0; i < b.count; i++)
-            d[i] = (all | (v->weights[b.at + i] == 0)) & (d[i] * g[i] >= 0) ? 0 : d[i];
+            d[i] = ((all | (v->weights[b.at + i] == 0)) & (d[i] * g[i] >= 0)) ? 0 : d[i];
     for (size_t i = 0; i < b.count; i++) v->direction[b.at + i] = (float)d[i];
     sums[0] += dot(g, d, b.count);
 }

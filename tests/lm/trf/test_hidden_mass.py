@@ -42,7 +42,8 @@ def test_a_planted_loop_is_found_and_removed(text, stories):
 def test_the_search_finds_a_loop_that_particles_miss(text):
     model = TRFLanguageModel(max_iterations=0).fit(text)
     run, loop = plant_loop(model, "ha")
-    heavy = hidden.heavy_sentences(run, model._fitted.normalizer)
+    heavy, harmful = hidden.heavy_sentences(run, model._fitted.normalizer)
+    assert harmful
     found = np.split(heavy.words, heavy.offsets[1:-1])
     assert any(np.array_equal(sentence, loop.words) for sentence in found)
 

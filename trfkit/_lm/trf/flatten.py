@@ -7,19 +7,20 @@ import numpy as np
 
 from trfkit import _parallel
 from trfkit._lm.corpus import Corpus
+from trfkit._lm.trf.repeats import cancel_repeats
 from trfkit._lm.trf.stages import Metrics, Run, blocks
 
 Examples = tuple[np.ndarray, np.ndarray]  # Windows, and the two log normalisers of each.
 
-FIRST_VARIANCE, NOISE, LEAST_VARIANCE = 0.05, 0.05, 1e-4
-VECTOR_RATE = 0.1
+_FIRST_VARIANCE, _NOISE, _LEAST_VARIANCE = 0.05, 0.05, 1e-4
+_VECTOR_RATE = 0.1
 # A swarm for each: its sharpness and its greed. See src_c/trf/particles.h.
 Temper = tuple[float, float]
-TEMPERS = ((1, 1), (1, 1), (1, 2), (1, 4))
+_TEMPERS = ((1, 1), (1, 1), (1, 2), (1, 4))
 _PARTICLES, _HORIZON = 128, 40
 _ROUNDS_A_STEP = 10
-WINDOWS_A_WORD = 3
-FENCE_SLOPE, FENCED_SHARE = 1.5, 0.995
+_WINDOWS_A_WORD = 3
+_FENCE_SLOPE, _FENCED_SHARE = 1.5, 0.995
 _FENCE_SENTENCES, _FENCE_WINDOWS = 2000, 40_000
 
 
@@ -34,12 +35,12 @@ class Flattening:
 
     def __init__(self, run: Run, text: Corpus | None) -> None:
         self._run, self._text, field = run / self.name, text, run.field
-        windows = WINDOWS_A_WORD * max(text.tokens if text else 0, len(field) // 12)
+        windows = _WINDOWS_A_WORD * max(text.tokens if text else 0, len(field) // 12)
         if field.layout.vectors is not None:
             windows *= 3
-        windows_a_step = _ROUNDS_A_STEP * len(TEMPERS) * _PARTICLES * _HORIZON
+        windows_a_step = _ROUNDS_A_STEP * len(_TEMPERS) * _PARTICLES * _HORIZON
         self.steps = 1 + math.ceil(windows / windows_a_step)
-        self.state = {"variances": np.full(field.first_word, FIRST_VARIANCE, np.float32)}
+        self.state = {"variances": np.full(field.first_word, _FIRST_VARIANCE, np.float32)}
 
     def run(self, done: int) -> Iterator[tuple[int, Metrics]]:
         for step in range(done + 1, self.steps + 1):
@@ -47,9 +48,11 @@ class Flattening:
                 fence_in(self._run, self._text)
                 batches = self._of_text(self._text)
             else:
-                batches = swarm_examples(self._run / step, TEMPERS, _ROUNDS_A_STEP)
+                batches = swarm_examples(self._run / step, _TEMPERS, _ROUNDS_A_STEP)
             cooling = min(1, 2 * (self.steps + 1 - step) / self.steps)
             residual = flatten(self._run, batches, self.state["variances"], cooling)
+            if step == self.steps:
+                cancel_repeats(self._run.field)
             yield step, {"residual": residual}
 
     def _of_text(self, text: Corpus) -> Iterator[Examples]:
@@ -71,10 +74,10 @@ def fence_in(run: Run, text: Corpus) -> None:
     centre = summaries.mean(axis=0)
     variances, axes = np.linalg.eigh(np.cov(summaries.T))
     # The floor keeps a tiny text, whose H spans few directions, from fencing off the rest.
-    whitening = FENCE_SLOPE * axes / np.sqrt(np.maximum(variances, 0.01))
+    whitening = _FENCE_SLOPE * axes / np.sqrt(np.maximum(variances, 0.01))
     layout.vectors.fence[:] = np.vstack([whitening, -centre @ whitening])
     distances = np.linalg.norm((summaries - centre) @ whitening, axis=1)
-    layout.vectors.radius[:] = np.quantile(distances, FENCED_SHARE)
+    layout.vectors.radius[:] = np.quantile(distances, _FENCED_SHARE)
 
 
 def examples(run: Run, windows: np.ndarray) -> Examples:
@@ -109,9 +112,9 @@ def flatten(run: Run, batches: Iterable[Examples], variances: np.ndarray, coolin
             windows,
             log_norms,
             variances=variances,
-            noise=NOISE,
-            least_variance=LEAST_VARIANCE * cooling,
-            vector_rate=VECTOR_RATE * cooling,
+            noise=_NOISE,
+            least_variance=_LEAST_VARIANCE * cooling,
+            vector_rate=_VECTOR_RATE * cooling,
         ).sum()
         count += len(windows)
     return math.sqrt(squares / count)

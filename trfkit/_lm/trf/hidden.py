@@ -18,6 +18,7 @@ from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf import flatten, normalize
 from trfkit._lm.trf.field import CONTEXTS
 from trfkit._lm.trf.normalize import PARTICLES, Normalizer
+from trfkit._lm.trf.repeats import cancel_repeats
 from trfkit._lm.trf.stages import Run, blocks
 from trfkit._progress import Callback, report
 
@@ -27,8 +28,10 @@ _REPAIRS = 6
 _TEMPERS = ((1.1, 1), (1.25, 1), (1.5, 1), (2, 1), (4, 1), (8, 1), (1, 2), (1, 3), (1, 4), (1, 8))
 _SEARCH_PARTICLES = 256
 _PHRASES, _LOOPS = 20_000, 200
-_NOTABLE_LOG_SHARE, _LARGEST_SURPLUS = -15.0, 6.0
-_REPAIR_VARIANCE = 0.002
+# A sentence that far outweighs q's view is worth flattening if it has the first share of its
+# length's weight, and fails the check if it has the second, about a thousandth.
+_LARGEST_SURPLUS, _NOTABLE_LOG_SHARE, _HARMFUL_LOG_SHARE = 6.0, -15.0, -7.0
+_REPAIR_VARIANCE, _LEAST_REPAIR_VARIANCE = 0.02, 1e-4
 
 logger = logging.getLogger(__name__)
 
@@ -39,10 +42,11 @@ class Finding:
     shift: float  # Of perplexity, with more particles.
     rise: float  # Of the ln Z that rose most, beyond its error.
     heavy: Corpus
+    harmful: int  # How many of those are heavy enough to matter.
 
     @property
     def passed(self) -> bool:
-        return self.shift <= LARGEST_SHIFT and self.rise <= _LARGEST_RISE and not len(self.heavy)
+        return self.shift <= LARGEST_SHIFT and self.rise <= _LARGEST_RISE and not self.harmful
 
 
 def check_and_repair(
@@ -52,18 +56,18 @@ def check_and_repair(
     repairs, finding = 0, check(run / "check" / 0, callback)
     while not finding.passed and run.field.proposal is not None and repairs < _REPAIRS:
         repairs += 1
-        report(callback, "repairing", repairs, None, heavy_sentences=len(finding.heavy))
+        report(callback, "repairing", repairs, None, heavy_sentences=finding.harmful)
         repair(run / "repair" / repairs, finding.heavy)
         finding = check(run / "check" / repairs, callback)
     if not finding.passed:
         logger.warning(
             "the model hides probability from its normaliser, so its perplexity looks better than "
             f"it is: more particles moved perplexity by {finding.shift:+.1%} and one ln Z by "
-            f"{finding.rise:+.1f} past its error, and a search found {len(finding.heavy)} heavy "
+            f"{finding.rise:+.1f} past its error, and a search found {finding.harmful} heavy "
             "sentences; use the local start, or fewer long-range features"
         )
     outcome = "failed" if not finding.passed else "repaired" if repairs else "passed"
-    facts = {"repairs": repairs, "heavy_sentences": len(finding.heavy)}
+    facts = {"repairs": repairs, "heavy_sentences": finding.harmful}
     return finding.normalizer, {"outcome": outcome, **facts, "perplexity_shift": finding.shift}
 
 
@@ -72,11 +76,11 @@ def check(run: Run, callback: Callback | None = None) -> Finding:
     many = few if few.method == "exact" else normalize.by_smc(run / "many", PARTICLES, callback)
     rises = many.log_z - few.log_z - 3 * np.hypot(few.standard_error, many.standard_error)
     shift = normalize.perplexity_shift(run, few.log_z, many.log_z)
-    return Finding(many, shift, float(rises.max()), heavy_sentences(run, many))
+    return Finding(many, shift, float(rises.max()), *heavy_sentences(run, many))
 
 
-def heavy_sentences(run: Run, normalizer: Normalizer) -> Corpus:
-    """Those found that outweigh their whole length, or that matter and far outweigh q's view."""
+def heavy_sentences(run: Run, normalizer: Normalizer) -> tuple[Corpus, int]:
+    """Those found that outweigh their whole length or q's view of them, and how many matter."""
     field, found = run.field, Corpus.concatenate([_tempered(run), loops(run)]).without_empty()
     log_weights = normalize.log_weights_of(field, found)
     log_shares = log_weights - normalizer.log_z[found.lengths]
@@ -85,17 +89,21 @@ def heavy_sentences(run: Run, normalizer: Normalizer) -> Corpus:
         log_q = field.native.log_norms(field.layout.windows(found))[1]
         surplus = log_weights - np.add.reduceat(log_q, found.token_offsets[:-1], dtype=np.float64)
         heavy |= (log_shares > _NOTABLE_LOG_SHARE) & (surplus > _LARGEST_SURPLUS)
-    return found.take(np.flatnonzero(heavy))
+    harmful = np.count_nonzero(heavy & (log_shares > _HARMFUL_LOG_SHARE))
+    return found.take(np.flatnonzero(heavy)), int(harmful)
 
 
 def repair(run: Run, heavy: Corpus) -> None:
     """Flatten on the heavy sentences, and on the particles that seek out their like."""
-    variances = np.full(run.field.first_word, _REPAIR_VARIANCE, np.float32)
+    # Rare contexts take the blame, since the common ones serve other sentences too.
+    counts = np.maximum(run.field.counts[: run.field.first_word], 1)
+    variances = np.maximum(_REPAIR_VARIANCE / counts, _LEAST_REPAIR_VARIANCE).astype(np.float32)
     known = [flatten.examples(run, run.field.layout.windows(heavy))] if len(heavy) else []
     for step, cooling in enumerate((1, 1, 0.5, 0.25)):
         tempers = ((1, 1), (1, 1), *_TEMPERS[step::4])
         examples = itertools.chain(known, flatten.swarm_examples(run / step, tempers, 10))
         flatten.flatten(run, examples, variances, cooling)
+    cancel_repeats(run.field)
 
 
 def loops(run: Run) -> Corpus:

@@ -11,9 +11,9 @@ from trfkit._lm.trf.field import CONTEXTS, GROUPS, Field
 from trfkit._lm.trf.stages import Metrics, Run, blocks
 from trfkit._lm.trf.templates import Shape
 
-RATES = (0.3, 0.3, 0.2, 0.1, 0.05)
-VECTOR_PASSES = 4
-VECTOR_RATE, DROPOUT = 0.1, 0.3
+_RATES = (0.3, 0.3, 0.2, 0.1, 0.05)
+_VECTOR_PASSES = 4
+_VECTOR_RATE, _DROPOUT = 0.1, 0.3
 _FIRST_SQUARE = 0.1
 _PIECE_TOKENS = 1 << 19  # Between two of these, Ctrl-C is heard.
 
@@ -30,9 +30,9 @@ class LocalFit:
     def __init__(self, run: Run, text: Corpus, valid: Corpus | None, fresh: bool = True) -> None:
         self._run, self._text, self._valid = run / self.name, text, valid
         field, layout = run.field, run.field.layout
-        self._rates = list(RATES if fresh else RATES[-2:])
+        self._rates = list(_RATES if fresh else _RATES[-2:])
         if fresh and layout.vectors is not None:
-            self._rates[:0] = [0.0] * VECTOR_PASSES
+            self._rates[:0] = [0.0] * _VECTOR_PASSES
         self.steps = len(self._rates)
         self._decays = _decays(field)
         vector_rows = 2 * (layout.end + 1 + layout.classes) + layout.templates.vector_reach
@@ -46,7 +46,7 @@ class LocalFit:
         field, perplexities = self._run.field, self.state["perplexities"]
         for step in range(done + 1, self.steps + 1):
             rate = self._rates[step - 1]
-            if perplexities[1] > perplexities[0] and rate <= RATES[-2]:
+            if perplexities[1] > perplexities[0] and rate <= _RATES[-2]:
                 return
             metrics = {"train_perplexity": self._pass(self._run / step, rate)}
             if self._valid is not None:
@@ -75,8 +75,8 @@ class LocalFit:
                     rate=rate,
                     decays=self._decays,
                     squares=self.state["squares"],
-                    vector_rate=VECTOR_RATE * (min(1, rate / RATES[0]) or 1),
-                    dropout=DROPOUT,
+                    vector_rate=_VECTOR_RATE * (min(1, rate / _RATES[0]) or 1),
+                    dropout=_DROPOUT,
                     vector_squares=self.state["vector_squares"],
                     seed=seed,
                 )
@@ -108,12 +108,17 @@ def _parts(field: Field, text: Corpus, threads: int) -> list[tuple[bool, np.ndar
     return [(True, owners < 0), *((False, owners == owner) for owner in np.unique(owners))]
 
 
-def penalty(shape: Shape) -> float:
-    """The L2 penalty on a shape's weights."""
+def _penalty(shape: Shape) -> float:
+    """The L2 penalty on a shape's weights.
+
+    Long skips say little, and where many agree they make q's normaliser hard to flatten.
+    """
     contiguous = "-" not in shape.placements[0]
     if "c" not in shape.kinds:
-        return 0.5 if contiguous else 2.0
-    return 2.0 if contiguous and len(shape.kinds) == 1 else 6.0
+        return 0.5 if contiguous else 2.0 if shape.reach <= 3 and len(shape.kinds) == 1 else 24.0
+    if contiguous:
+        return 2.0 if len(shape.kinds) == 1 else 6.0
+    return 6.0 if shape.reach <= 3 else 72.0
 
 
 def _decays(field: Field) -> np.ndarray:
@@ -121,5 +126,5 @@ def _decays(field: Field) -> np.ndarray:
     for number, shape in enumerate(field.layout.templates.shapes):
         for level in (CONTEXTS, GROUPS):
             span = field.span(number, level)
-            decays[span] = penalty(shape) / np.maximum(field.counts[span], 1)
+            decays[span] = _penalty(shape) / np.maximum(field.counts[span], 1)
     return decays

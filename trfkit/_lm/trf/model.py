@@ -21,6 +21,7 @@ from trfkit._lm.trf.field import Field
 from trfkit._lm.trf.fitted import Fitted
 from trfkit._lm.trf.lengths import Lengths
 from trfkit._lm.trf.normalize import Normalizer, by_method
+from trfkit._lm.trf.repeats import with_repeats
 from trfkit._lm.trf.stages import Dice, Run
 from trfkit._lm.trf.templates import Templates, read_templates
 from trfkit._lm.vocabulary import Vocabulary, read_training_text
@@ -110,7 +111,7 @@ class TRFLanguageModel(LanguageModel):
         corpus, held = corpus.renumbered(numbers), held and held.renumbered(numbers)
         tables = selection.select_tables(layout, corpus, budget, threads, callback)
         if local:
-            tables = [table.filled(layout.classes) for table in tables]
+            tables = [table.filled(layout.classes) for table in with_repeats(layout, tables)]
         run = Run(
             Field.from_tables(layout, tables, local), Lengths.count(corpus.lengths), dice, threads
         )

@@ -53,9 +53,28 @@ def pruned(field: Field, spare_bytes: int) -> Field:
     return rebuilt(field, tables)
 
 
+def merged(number: int, old: Table, new: Table) -> Table:
+    """The features of both, with their counts added."""
+    index = native.Index(len(old.contexts))
+    index.add(context_keys(number, old.contexts))
+    rows = index.add(context_keys(number, new.contexts))
+    contexts = np.concatenate([old.contexts, new.contexts[rows >= len(old.contexts)]])
+    counts = [np.pad(old.counts[0], (0, len(contexts) - len(old.contexts)))]
+    counts[0][rows] += new.counts[0]
+    levels = []
+    for level, first, second in ((GROUPS, old.groups, new.groups), (WORDS, old.words, new.words)):
+        pairs = np.concatenate([first, pair(rows[second >> 32], symbol(second))])
+        order = np.argsort(pairs)
+        starts = run_starts(pairs[order])
+        levels.append(pairs[order][starts])
+        both = np.concatenate([old.counts[level], new.counts[level]])
+        counts.append(np.add.reduceat(both[order], starts))
+    return Table(contexts, levels[0], levels[1], tuple(counts))
+
+
 def extended(field: Field, tables: Sequence[Table]) -> Field:
     """The field with the features of some new text's tables too."""
-    both = (_merged(number, field.table(number), table) for number, table in enumerate(tables))
+    both = (merged(number, field.table(number), table) for number, table in enumerate(tables))
     return rebuilt(field, [table.filled(field.layout.classes) for table in both])
 
 
@@ -75,22 +94,3 @@ def _losses(field: Field) -> np.ndarray:
         owners = first_owner + np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         np.maximum.at(losses, owners, losses[first_owned:][: len(owners)].copy())
     return losses
-
-
-def _merged(number: int, old: Table, new: Table) -> Table:
-    """The features of both, with their counts added."""
-    index = native.Index(len(old.contexts))
-    index.add(context_keys(number, old.contexts))
-    rows = index.add(context_keys(number, new.contexts))
-    contexts = np.concatenate([old.contexts, new.contexts[rows >= len(old.contexts)]])
-    counts = [np.pad(old.counts[0], (0, len(contexts) - len(old.contexts)))]
-    counts[0][rows] += new.counts[0]
-    levels = []
-    for level, first, second in ((GROUPS, old.groups, new.groups), (WORDS, old.words, new.words)):
-        pairs = np.concatenate([first, pair(rows[second >> 32], symbol(second))])
-        order = np.argsort(pairs)
-        starts = run_starts(pairs[order])
-        levels.append(pairs[order][starts])
-        both = np.concatenate([old.counts[level], new.counts[level]])
-        counts.append(np.add.reduceat(both[order], starts))
-    return Table(contexts, levels[0], levels[1], tuple(counts))

@@ -46,7 +46,7 @@ def load(path: Source) -> Any:
     try:
         state = contents.meta["state"], dict(contents.arrays)
         return model_class._build(contents.meta["params"], state)
-    except (LookupError, TypeError, ValueError, OverflowError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
         raise _store.damaged(path, error) from None
 
 

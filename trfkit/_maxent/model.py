@@ -351,6 +351,8 @@ class MaxEnt(Estimator):
         weights = arrays["weights"]
         if weights.dtype != np.float64 or weights.shape != (self._pairs.size,):
             raise InputError("its weights do not fit its features")
+        if len(set(self._labels)) != len(self._labels):
+            raise InputError("its labels repeat")
         self._weights, self.history_ = weights, []
         self.objective_, self.n_iter_ = meta["objective"], meta["iterations"]
         self.stop_reason_ = meta["stop_reason"]

@@ -211,3 +211,11 @@ def test_arrays_that_would_mislead_the_kernels_are_refused(saved, tmp_path, name
     _store.write(tmp_path / "bad", _store.Contents(contents.kind, contents.meta, arrays))
     with pytest.raises(ModelFileError, match="damaged"):
         trfkit.load(tmp_path / "bad").sample()
+
+
+def test_words_seen_once_teach_where_an_unknown_word_is_due(stories):
+    named = [f"ask for name{number} now" for number in range(1100)]
+    model = TRFLanguageModel(max_iterations=0).fit([*stories["train"][:300], *named])
+    classes = model._fitted.layout.class_of[model._encode("name1 name2 stranger now").words]
+    assert classes[0] == classes[1] == classes[2] != classes[3]
+    assert model.score("ask for stranger now") > model.score("ask stranger for now") + 5

@@ -17,6 +17,8 @@ from trfkit._lm.trf.lengths import Lengths
 from trfkit._lm.trf.normalize import Normalizer
 from trfkit._lm.trf.stages import Run
 
+_OUTCOMES = ("passed", "repaired", "failed")
+
 logger = logging.getLogger(__name__)
 
 
@@ -40,7 +42,7 @@ class Fitted:
     def field(self) -> Field:
         try:
             return Field.restore(self.layout, self.tree)
-        except (LookupError, ValueError) as error:
+        except (LookupError, TypeError, ValueError) as error:
             raise ModelFileError(
                 f"the model is damaged ({error}); copy or train it again"
             ) from None
@@ -96,15 +98,18 @@ class Fitted:
 
     @classmethod
     def restore(cls, words: int, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Fitted":
-        lengths = Lengths(arrays["length_counts"], float(meta["mean_length"]))
-        log_z, errors = arrays["log_z"], arrays["standard_error"]
-        if not (lengths.longest >= 1 and log_z.shape == errors.shape == (lengths.longest + 1,)):
+        lengths = Lengths.restore(arrays["length_counts"], meta["mean_length"])
+        log_z, errors, record = arrays["log_z"], arrays["standard_error"], meta["record"]
+        by_zeta = log_z if record["sa_log_z"] is None else np.array(record["sa_log_z"], float)
+        if not log_z.shape == errors.shape == by_zeta.shape == (lengths.longest + 1,):
             raise ValueError("its normalisers do not match its lengths")
+        if record["check"]["outcome"] not in _OUTCOMES or "weights" not in arrays:
+            raise ValueError("it lacks its weights or its check")
         return cls(
             Layout.restore(meta["templates"], words, arrays),
             arrays["buckets"],
             {name: arrays[name] for name in ARRAYS if name in arrays},
             lengths,
             Normalizer(meta["normalizer"], meta["particles"], log_z, errors),
-            meta["record"],
+            record,
         )

@@ -29,6 +29,13 @@ class Lengths:
         counts = np.bincount(np.minimum(lengths, longest + 1), minlength=longest + 2)
         return cls(counts, float(lengths.mean()))
 
+    @classmethod
+    def restore(cls, counts: np.ndarray, mean: float) -> "Lengths":
+        fits = counts.ndim == 1 and 3 <= len(counts) <= MAX_LONGEST + 2
+        if not (fits and 0 <= counts.min() <= counts.max() < 2**48 and 1 <= mean < 2**32):
+            raise ValueError("its counts of lengths are impossible")
+        return cls(counts, float(mean))
+
     @property
     def longest(self) -> int:
         """The last length that is normalised."""

@@ -11,7 +11,7 @@ from trfkit._lm.trf.field import CONTEXTS, GROUPS, Field
 from trfkit._lm.trf.stages import Metrics, Run, blocks
 from trfkit._lm.trf.templates import Shape
 
-_RATES = (0.3, 0.3, 0.2, 0.1, 0.05)
+_RATES = (0.7, 0.7, 0.4, 0.2, 0.08)
 _VECTOR_PASSES = 4
 _VECTOR_RATE, _DROPOUT = 0.1, 0.3
 _FIRST_SQUARE = 0.1

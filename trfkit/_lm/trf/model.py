@@ -245,9 +245,8 @@ class TRFLanguageModel(LanguageModel):
         if isinstance(self.classes, str | os.PathLike):
             return cluster.read_classes(self.classes, vocabulary, encoding)
         count = self.classes or selection.default_classes(templates, len(vocabulary), corpus.tokens)
-        return cluster.exchange_classes(
-            corpus, len(vocabulary), count, seed=self.seed, threads=self.threads, callback=callback
-        )
+        threads = _parallel.thread_count(self.threads)
+        return selection.word_classes(corpus, len(vocabulary), count, self.seed, threads, callback)
 
     def _run(self, seed: int) -> Run:
         self._require_fitted()

@@ -9,16 +9,18 @@ import numpy as np
 
 from trfkit import _parallel
 from trfkit._errors import InputError
+from trfkit._lm.cluster import exchange_classes
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf.layout import Layout
 from trfkit._lm.trf.tables import Table, count_table, group_of
 from trfkit._lm.trf.templates import Templates
 from trfkit._progress import Callback, report
 
-# Training's peak memory, as measured.
-_BASE_BYTES, _BYTES_A_TOKEN, _BYTES_A_FEATURE = 200 << 20, 80, 60
+# A bound on training's peak memory. Half of a feature's bytes are in the index for Gibbs sweeps.
+_BASE_BYTES, _BYTES_A_TOKEN, _BYTES_A_FEATURE = 200 << 20, 80, 150
 _LARGE_TEXT = 3_000_000  # Past this many words, contexts seen once are not worth their memory.
 _SMALL_ALPHABET = 256
+_FEWEST_RARE, _LARGEST_RARE_CLASS = 100, 30_000  # A rare word costs a sum over its whole class.
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +31,32 @@ def default_classes(templates: Templates, words: int, tokens: int) -> int:
     if not read and words <= _SMALL_ALPHABET:
         return 1
     return max(1, round(min(2 * math.sqrt(words), math.sqrt(tokens) / 4)))
+
+
+def word_classes(
+    text: Corpus, words: int, classes: int, seed: int, threads: int, callback: Callback | None
+) -> np.ndarray:
+    """Exchange classes, except that the words seen only once share classes of their own.
+
+    Clustering would put each where it best fits its one context, and the model would then trust
+    that. Together they show where a rare or unknown word is due, and what follows one.
+    """
+    is_rare = np.bincount(text.words, minlength=words) <= 1
+    rare = np.flatnonzero(is_rare)
+    own = math.ceil(len(rare) / _LARGEST_RARE_CLASS)
+    if len(rare) < _FEWEST_RARE or classes < 4 * own or len(rare) == words:
+        return exchange_classes(text, words, classes, seed=seed, threads=threads, callback=callback)
+    numbers = np.where(is_rare, 0, np.cumsum(~is_rare))
+    class_of = exchange_classes(
+        text.renumbered(numbers),
+        words - len(rare) + 1,
+        classes - own,
+        seed=seed,
+        threads=threads,
+        callback=callback,
+    )[numbers]
+    class_of[rare] = classes - own + np.arange(len(rare)) % own
+    return np.unique(class_of, return_inverse=True)[1].astype(np.int32)
 
 
 def feature_budget(text: Corpus, words: int, gigabytes: float | None) -> int:

@@ -97,8 +97,9 @@ def warn_if_zeta_disagrees(
 ) -> None:
     if own_log_z is None:
         return
-    measured = np.where(np.isnan(normalizer.log_z), own_log_z, normalizer.log_z)
-    shift = normalize.perplexity_shift(run, np.array(own_log_z), measured)
+    own = np.array(own_log_z, float)
+    measured = np.where(np.isnan(normalizer.log_z), own, normalizer.log_z)
+    shift = normalize.perplexity_shift(run, own, measured)
     if abs(shift) > _LARGEST_DISAGREEMENT:
         logger.warning(
             f"joint SA's ζ disagrees with the {normalizer.method} normaliser, which makes "

@@ -74,7 +74,7 @@ class Encoder:
     @classmethod
     def restore(cls, arrays: dict[str, np.ndarray], prefix: str) -> "Encoder":
         knots, means, text, offsets = (arrays[f"{prefix}_{name}"] for name in _ARRAYS)
-        if knots.ndim != 2 or means.shape != (knots[:, 1:].size,):
+        if knots.dtype.kind != "f" or knots.ndim != 2 or means.shape != (knots[:, 1:].size,):
             raise ValueError("the knots and their means do not fit together")
         return cls(knots, means, Lexicon.from_arrays(text, offsets))
 

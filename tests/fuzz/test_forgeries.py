@@ -1,0 +1,59 @@
+"""Model files whose checksum is right and whose contents are not."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import trfkit
+from tests.released import zoo
+from trfkit import _store
+
+WRONG_VALUES = None, -1, 0, 2**40, float("nan"), "x", [], {}
+
+
+def wrong_arrays(array):
+    yield from (array[:0], array[:-1], array[::-1], array[None], np.zeros_like(array))
+    yield array.astype(np.int8 if array.dtype.kind == "f" else np.float64)
+    if array.dtype.kind in "iu":
+        yield from (~array, array + 1, np.full_like(array, np.iinfo(array.dtype).max))
+    elif array.dtype.kind == "f":
+        yield from (np.full_like(array, value) for value in (np.nan, np.inf, -np.inf, 3e38))
+
+
+def wrong_metas(value):
+    """The value with one part wrong. Of a list, only the first item changes."""
+    yield from WRONG_VALUES
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield {name: other for name, other in value.items() if name != key}
+            yield from (value | {key: wrong} for wrong in wrong_metas(item))
+    elif isinstance(value, list) and value:
+        yield from ([wrong, *value[1:]] for wrong in wrong_metas(value[0]))
+
+
+def forgeries(saved):
+    for meta in wrong_metas(saved.meta):
+        yield meta, saved.arrays
+    for name, array in saved.arrays.items():
+        yield saved.meta, {key: other for key, other in saved.arrays.items() if key != name}
+        yield from (
+            (saved.meta, saved.arrays | {name: wrong})
+            for wrong in wrong_arrays(np.atleast_1d(array))
+        )
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", zoo.ZOO)
+def test_a_forged_model_is_refused_or_does_no_harm(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda _: None)  # Thousands of files.
+    saved, refused = _store.read(zoo.PRESENT / f"{name}.model"), 0
+    for meta, arrays in forgeries(saved):
+        _store.write(tmp_path / "forged", _store.Contents(saved.kind, meta, arrays))
+        refused += 1
+        with contextlib.suppress(trfkit.TrfkitError):
+            model = trfkit.load(tmp_path / "forged")
+            model._describe()
+            zoo.answers(name, model)
+            refused -= 1
+    assert refused > len(saved.arrays)

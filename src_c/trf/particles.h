@@ -11,6 +11,8 @@ typedef struct {
     /* The target is the field's weight to this power. Above 1 it is a search for heavy sentences. */
     float sharpness;
     float greed;     /* Above 1, particles crowd sooner to where the field outweighs q. */
+    /* [count] first words, for a search that must not wait for q to think of them; or NULL. */
+    const int32_t *openers;
     trf_rng rng;
     double *log_z;    /* Out: [longest + 1] */
     int32_t *picks;   /* Out: [longest + 1][longest], a draw from the sentences of each length. */

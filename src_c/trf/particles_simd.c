@@ -59,10 +59,11 @@ static void advance(swarm *s, int32_t particle, int32_t length) {
     trf_score_classes(step, field);
     float end_score = step->classes.scores[--step->classes.size];
     trf_softmax(&step->classes, sharpness);
-    int32_t class = trf_draw(&step->classes, &s->run->rng);
+    const int32_t *opener = length == 0 && s->run->openers ? s->run->openers + particle : NULL;
+    int32_t class = opener ? field->layout.class_of[*opener] : trf_draw(&step->classes, &s->run->rng);
     trf_score_words(step, field, class);
     trf_softmax(&step->words, sharpness);
-    *at = field->layout.class_starts[class] + trf_draw(&step->words, &s->run->rng);
+    *at = opener ? *opener : field->layout.class_starts[class] + trf_draw(&step->words, &s->run->rng);
     /* b(w | h) is in both s and q, and cancels. */
     float surplus = trf_class_potential(step, field, class) - step->classes.scores[class];
     float gain = sharpness * surplus + step->classes.log_sum + step->words.log_sum;

@@ -94,6 +94,7 @@ class Field:
         *,
         sharpness: float = 1.0,
         greed: float = 1.0,
+        openers: np.ndarray | None = None,
         record: bool = False,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """For each length, ln Z and a sentence; then, if recorded, windows and their log norms."""

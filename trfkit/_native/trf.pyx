@@ -242,8 +242,12 @@ cdef class Field:
             trf_local_flatten(level, &self.c, &f, &windows[0, 0], norms, count)
         return np.array(f.squares)
 
-    def grow(self, int count, int longest, seed, *, sharpness=1.0, greed=1.0, record=False):
+    def grow(self, int count, int longest, seed, *, sharpness=1.0, greed=1.0, openers=None,
+             record=False):
         require(count > 0 and longest >= 0)
+        if openers is not None:
+            require(len(openers) == count and 0 <= openers.min())
+            require(openers.max() < self.c.layout.words - 1)
         steps = count * longest if record else 0
         log_z, picks = np.empty(longest + 1), np.zeros((longest + 1, longest), np.int32)
         windows = np.empty((steps, self.c.layout.reach + 1), np.int32)
@@ -251,6 +255,7 @@ cdef class Field:
         cdef trf_particles p
         p.count, p.longest, p.sharpness, p.greed, p.rng = count, longest, sharpness, greed, seed
         p.log_z, p.picks = <double *>address(log_z, np.float64), integers(picks)
+        p.openers = NULL if openers is None else integers(openers)
         p.windows, p.log_norms = integers(windows) if record else NULL, floats(log_norms)
         cdef trf_simd level = simd_level()
         cdef trf_status status

@@ -93,6 +93,7 @@ cdef extern from "trf/particles.h" nogil:
     ctypedef struct trf_particles:
         int32_t count, longest
         float sharpness, greed
+        const int32_t *openers
         uint64_t rng
         double *log_z
         int32_t *picks

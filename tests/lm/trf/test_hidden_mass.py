@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import lzma
 
@@ -69,3 +70,13 @@ def test_no_loop_outweighs_its_length_on_real_text(corpora):
         loops = (list(itertools.islice(itertools.cycle(phrase), length)) for phrase in phrases)
         weights = model.score_batch(loops, unnormalized=True)
         assert weights.max() < model.log_z_[length] - 5
+
+
+def test_weight_that_only_the_smaller_swarm_met_fails_the_check(text, monkeypatch):
+    run = TRFLanguageModel(max_iterations=0).fit(text)._run(0)
+    honest = normalize.by_smc(run, 2000)
+    lucky = dataclasses.replace(honest, log_z=honest.log_z + 0.2 * np.arange(len(honest.log_z)))
+    monkeypatch.setattr(normalize, "by_smc", lambda *_: honest)
+    for few, passed in ((honest, True), (lucky, False)):
+        monkeypatch.setattr(normalize, "by_cheapest", lambda *_, few=few: few)
+        assert hidden.check(run).passed == passed

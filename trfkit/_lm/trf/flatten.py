@@ -84,14 +84,27 @@ def examples(run: Run, windows: np.ndarray) -> Examples:
     return windows, run.field.native.log_norms(windows)[0]
 
 
-def swarm_examples(run: Run, tempers: Sequence[Temper], rounds: int) -> Iterator[Examples]:
-    """Every step that some swarms take. Each round is grown when the last has been learnt."""
+def swarm_examples(
+    run: Run, tempers: Sequence[Temper], rounds: int, suspects: np.ndarray | None = None
+) -> Iterator[Examples]:
+    """Every step that some swarms take. Each round is grown when the last has been learnt.
+
+    Greedy swarms open with random words, or `suspects`, and so reach where q seldom leads.
+    """
     horizon = min(_HORIZON, 2 * run.lengths.longest)
+    words = np.arange(run.field.layout.end, dtype=np.int32) if suspects is None else suspects
 
     def grow(job: tuple[Temper, int]) -> Examples:
         (sharpness, greed), seed = job
+        openers = np.random.default_rng(seed).choice(words, _PARTICLES) if greed > 1 else None
         *_, windows, log_norms = run.field.native.grow(
-            _PARTICLES, horizon, seed, sharpness=sharpness, greed=greed, record=True
+            _PARTICLES,
+            horizon,
+            seed,
+            sharpness=sharpness,
+            greed=greed,
+            openers=openers,
+            record=True,
         )
         return (windows, log_norms) if sharpness == 1 else examples(run, windows)
 

@@ -1,7 +1,7 @@
 """Finding weight that the normaliser has missed, and removing it.
 
 A field can give huge weight to sentences, mostly loops, that particles seldom reach. Then ln Z
-comes out too low and perplexity too good. Two signs betray that: ln Z rises when there are more
+comes out too low and perplexity too good. Two signs betray that: ln Z moves with the number of
 particles, and a direct search turns up a sentence far heavier than it should be.
 """
 
@@ -23,10 +23,11 @@ from trfkit._lm.trf.stages import Run, blocks
 from trfkit._progress import Callback, report
 
 LARGEST_SHIFT = 0.005  # In perplexity, between a fifth of the particles and all of them.
-_LARGEST_RISE = 1.0  # In any one ln Z, beyond its error.
+_LARGEST_GAP, _ERRORS_APART = 1.0, 7  # Between their ln Z: three errors of the difference, and 1.
 _REPAIRS = 6
 _TEMPERS = ((1.1, 1), (1.25, 1), (1.5, 1), (2, 1), (4, 1), (8, 1), (1, 2), (1, 3), (1, 4), (1, 8))
 _SEARCH_PARTICLES = 256
+_OPENED_LENGTH, _OPENED_GREED = 24, 2
 _PHRASES, _LOOPS = 20_000, 200
 # A sentence that far outweighs q's view is worth flattening if it has the first share of its
 # length's weight, and fails the check if it has the second, about a thousandth.
@@ -40,13 +41,13 @@ logger = logging.getLogger(__name__)
 class Finding:
     normalizer: Normalizer
     shift: float  # Of perplexity, with more particles.
-    rise: float  # Of the ln Z that rose most, beyond its error.
+    gap: float  # In the ln Z that moved most, beyond its error.
     heavy: Corpus
     harmful: int  # How many of those are heavy enough to matter.
 
     @property
     def passed(self) -> bool:
-        return self.shift <= LARGEST_SHIFT and self.rise <= _LARGEST_RISE and not self.harmful
+        return abs(self.shift) <= LARGEST_SHIFT and self.gap <= _LARGEST_GAP and not self.harmful
 
 
 def check_and_repair(
@@ -63,7 +64,7 @@ def check_and_repair(
         logger.warning(
             "the model hides probability from its normaliser, so its perplexity looks better than "
             f"it is: more particles moved perplexity by {finding.shift:+.1%} and one ln Z by "
-            f"{finding.rise:+.1f} past its error, and a search found {finding.harmful} heavy "
+            f"{max(finding.gap, 0):.1f} past its error, and a search found {finding.harmful} heavy "
             "sentences; use the local start, or fewer long-range features"
         )
     outcome = "failed" if not finding.passed else "repaired" if repairs else "passed"
@@ -74,14 +75,19 @@ def check_and_repair(
 def check(run: Run, callback: Callback | None = None) -> Finding:
     few = normalize.by_cheapest(run / "few", PARTICLES // 5)
     many = few if few.method == "exact" else normalize.by_smc(run / "many", PARTICLES, callback)
-    rises = many.log_z - few.log_z - 3 * np.hypot(few.standard_error, many.standard_error)
+    # Either estimate may be the one that met the weight. That one's error is huge, so it is no guide.
+    errors = np.minimum(few.standard_error, many.standard_error)
+    gaps = np.abs(many.log_z - few.log_z) - _ERRORS_APART * errors
     shift = normalize.perplexity_shift(run, few.log_z, many.log_z)
-    return Finding(many, shift, float(rises.max()), *heavy_sentences(run, many))
+    return Finding(many, shift, float(gaps.max()), *heavy_sentences(run, many))
 
 
 def heavy_sentences(run: Run, normalizer: Normalizer) -> tuple[Corpus, int]:
     """Those found that outweigh their whole length or q's view of them, and how many matter."""
-    field, found = run.field, Corpus.concatenate([_tempered(run), loops(run)]).without_empty()
+    field, found = (
+        run.field,
+        Corpus.concatenate([_tempered(run), _opened(run), loops(run)]).without_empty(),
+    )
     log_weights = normalize.log_weights_of(field, found)
     log_shares = log_weights - normalizer.log_z[found.lengths]
     heavy = log_shares > 0.1 + 3 * normalizer.standard_error[found.lengths]
@@ -99,9 +105,11 @@ def repair(run: Run, heavy: Corpus) -> None:
     counts = np.maximum(run.field.counts[: run.field.first_word], 1)
     variances = np.maximum(_REPAIR_VARIANCE / counts, _LEAST_REPAIR_VARIANCE).astype(np.float32)
     known = [flatten.examples(run, run.field.layout.windows(heavy))] if len(heavy) else []
+    suspects = np.unique(heavy.words) if len(heavy) else None
     for step, cooling in enumerate((1, 1, 0.5, 0.25)):
-        tempers = ((1, 1), (1, 1), *_TEMPERS[step::4])
-        examples = itertools.chain(known, flatten.swarm_examples(run / step, tempers, 10))
+        tempers = ((1, 1), (1, 1), (1, 2), *_TEMPERS[step::4])
+        swarms = flatten.swarm_examples(run / step, tempers, 10, suspects)
+        examples = itertools.chain(known, swarms)
         flatten.flatten(run, examples, variances, cooling)
     cancel_repeats(run.field)
 
@@ -139,6 +147,21 @@ def _tempered(run: Run) -> Corpus:
     lengths = np.arange(longest + 1)
     used = np.arange(longest) < lengths[:, None]
     return Corpus.concatenate([Corpus.from_lengths(rows[used], lengths) for rows in picks])
+
+
+def _opened(run: Run) -> Corpus:
+    """A sentence from each of some greedy swarms, which between them open with every word."""
+    kernel, length = run.field.native, min(_OPENED_LENGTH, run.lengths.longest)
+    words = (run.dice / "openers").generator().permutation(run.field.layout.end).astype(np.int32)
+    parts = np.array_split(words, math.ceil(len(words) / _SEARCH_PARTICLES))
+
+    def grow(job: tuple[np.ndarray, int]) -> np.ndarray:
+        openers, seed = job
+        return kernel.grow(len(openers), length, seed, greed=_OPENED_GREED, openers=openers)[1][-1]
+
+    jobs = zip(parts, (run.dice / "opened").seeds(len(parts)), strict=True)
+    picks = list(_parallel.stream(grow, jobs, run.threads))
+    return Corpus.from_lengths(np.concatenate(picks), [length] * len(picks))
 
 
 def _repeated(phrases: np.ndarray, length: int) -> Corpus:

@@ -11,9 +11,11 @@ from trfkit._lm.trf.field import CONTEXTS, GROUPS, Field
 from trfkit._lm.trf.stages import Metrics, Run, blocks
 from trfkit._lm.trf.templates import Shape
 
-_RATES = (0.7, 0.7, 0.4, 0.2, 0.08)
+_RATES = (0.5, 0.4, 0.3, 0.15, 0.05)
+_RATES_BESIDE_VECTORS = (0.3, 0.3, 0.2, 0.1, 0.05)  # Higher ones flatten worse.
 _VECTOR_PASSES = 4
 _VECTOR_RATE, _DROPOUT = 0.1, 0.3
+_VECTOR_PRIOR_COUNT = 3
 _FIRST_SQUARE = 0.1
 _PIECE_TOKENS = 1 << 19  # Between two of these, Ctrl-C is heard.
 
@@ -30,7 +32,8 @@ class LocalFit:
     def __init__(self, run: Run, text: Corpus, valid: Corpus | None, fresh: bool = True) -> None:
         self._run, self._text, self._valid = run / self.name, text, valid
         field, layout = run.field, run.field.layout
-        self._rates = list(_RATES if fresh else _RATES[-2:])
+        self._usual = _RATES if layout.vectors is None else _RATES_BESIDE_VECTORS
+        self._rates = list(self._usual if fresh else self._usual[-2:])
         if fresh and layout.vectors is not None:
             self._rates[:0] = [0.0] * _VECTOR_PASSES
         self.steps = len(self._rates)
@@ -46,7 +49,7 @@ class LocalFit:
         field, perplexities = self._run.field, self.state["perplexities"]
         for step in range(done + 1, self.steps + 1):
             rate = self._rates[step - 1]
-            if perplexities[1] > perplexities[0] and rate <= _RATES[-2]:
+            if perplexities[1] > perplexities[0] and rate <= self._usual[-2]:
                 return
             metrics = {"train_perplexity": self._pass(self._run / step, rate)}
             if self._valid is not None:
@@ -75,16 +78,25 @@ class LocalFit:
                     rate=rate,
                     decays=self._decays,
                     squares=self.state["squares"],
-                    vector_rate=_VECTOR_RATE * (min(1, rate / _RATES[0]) or 1),
+                    vector_rate=_VECTOR_RATE * (min(1, rate / self._usual[0]) or 1),
                     dropout=_DROPOUT,
                     vector_squares=self.state["vector_squares"],
                     seed=seed,
                 )
 
             loss += sum(_parallel.run(fit, parts))
+        self._shrink_vectors()
         # A group's weight is its proposal plus a counterweight, which stays.
         field.weights[field.first_group : field.first_word] += field.proposal - before
         return math.exp(loss / self._text.tokens)
+
+    def _shrink_vectors(self) -> None:
+        """Toward the class's. Rare words that met once would otherwise call for each other."""
+        layout = self._run.field.layout
+        if layout.vectors is not None:
+            counts = np.bincount(self._text.words, minlength=layout.end)[:, None]
+            for vectors in (layout.vectors.inputs, layout.vectors.outputs):
+                vectors[: layout.end] *= counts / (counts + _VECTOR_PRIOR_COUNT)
 
 
 def local_perplexity(field: Field, text: Corpus, threads: int) -> float:

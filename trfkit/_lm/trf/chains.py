@@ -12,7 +12,7 @@ from trfkit._lm.trf.field import Field
 from trfkit._lm.trf.holes import index_holes
 from trfkit._native import trf as native
 
-_MOST_INDEXED_FEATURES = 20_000_000
+MOST_INDEXED_FEATURES = 20_000_000
 
 
 class Request(NamedTuple):
@@ -62,7 +62,7 @@ class Chains:
     def __init__(
         self, field: Field, movable: np.ndarray, moves: tuple[float, ...], threads: int
     ) -> None:
-        if field.proposal is not None and len(field) > _MOST_INDEXED_FEATURES:
+        if field.proposal is not None and len(field) > MOST_INDEXED_FEATURES:
             moves = (0, 0, 0, moves[-1])  # The index would outweigh the field; regrowth needs none.
         self._walker, self._threads = _Walker(field, movable, moves), threads
         cluster = _cluster.current()

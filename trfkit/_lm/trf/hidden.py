@@ -75,7 +75,7 @@ def check_and_repair(
 def check(run: Run, callback: Callback | None = None) -> Finding:
     few = normalize.by_cheapest(run / "few", PARTICLES // 5)
     many = few if few.method == "exact" else normalize.by_smc(run / "many", PARTICLES, callback)
-    # Either estimate may be the one that met the weight. That one's error is huge, so it is no guide.
+    # Either estimate may have met the weight, and that one's error is then too large to go by.
     errors = np.minimum(few.standard_error, many.standard_error)
     gaps = np.abs(many.log_z - few.log_z) - _ERRORS_APART * errors
     shift = normalize.perplexity_shift(run, few.log_z, many.log_z)

@@ -103,7 +103,7 @@ class TRFLanguageModel(LanguageModel):
         vocabulary, corpus = read_training_text(
             text, encoding=encoding, characters=self.characters, vocab_size=self.vocab_size
         )
-        budget = selection.feature_budget(corpus, len(vocabulary), self.memory_limit)
+        budget = selection.feature_budget(corpus, len(vocabulary), self.memory_limit, local)
         corpus, held = _split(vocabulary, corpus, valid, encoding, dice)
         class_of = self._word_classes(templates, vocabulary, corpus, encoding, callback)
         layout, order = training.lay_out(templates, class_of, dice)
@@ -138,7 +138,8 @@ class TRFLanguageModel(LanguageModel):
                 f"{unknown / len(corpus.words):.1%} of the words in {text_name(text)} count as "
                 "<unk>, since adapting keeps the model's vocabulary"
             )
-        budget = selection.feature_budget(corpus, len(old.field) // 4, self.memory_limit)
+        local = old.field.proposal is not None
+        budget = selection.feature_budget(corpus, len(old.field) // 4, self.memory_limit, local)
         corpus, held = _split(self._vocabulary, corpus, valid, encoding, dice)
         tables = selection.select_tables(
             old.field.layout, corpus, budget - len(old.field), threads, callback

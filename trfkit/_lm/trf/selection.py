@@ -11,13 +11,14 @@ from trfkit import _parallel
 from trfkit._errors import InputError
 from trfkit._lm.cluster import exchange_classes
 from trfkit._lm.corpus import Corpus
+from trfkit._lm.trf.chains import MOST_INDEXED_FEATURES
 from trfkit._lm.trf.layout import Layout
 from trfkit._lm.trf.tables import Table, count_table, group_of
 from trfkit._lm.trf.templates import Templates
 from trfkit._progress import Callback, report
 
-# A bound on training's peak memory. Half of a feature's bytes are in the index for Gibbs sweeps.
-_BASE_BYTES, _BYTES_A_TOKEN, _BYTES_A_FEATURE = 200 << 20, 80, 150
+# A bound on training's peak memory. Most of a feature's bytes are in the index for Gibbs sweeps.
+_BASE_BYTES, _BYTES_A_TOKEN, _BYTES_A_FEATURE, _BYTES_WITHOUT_INDEX = 200 << 20, 80, 150, 50
 _LARGE_TEXT = 3_000_000  # Past this many words, contexts seen once are not worth their memory.
 _SMALL_ALPHABET = 256
 _FEWEST_RARE, _LARGEST_RARE_CLASS = 100, 30_000  # A rare word costs a sum over its whole class.
@@ -59,7 +60,7 @@ def word_classes(
     return np.unique(class_of, return_inverse=True)[1].astype(np.int32)
 
 
-def feature_budget(text: Corpus, words: int, gigabytes: float | None) -> int:
+def feature_budget(text: Corpus, words: int, gigabytes: float | None, local: bool) -> int:
     """How many features fit in so much memory, or in most of this machine's."""
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limit = int(0.8 * installed if gigabytes is None else gigabytes * 1e9)
@@ -69,7 +70,10 @@ def feature_budget(text: Corpus, words: int, gigabytes: float | None) -> int:
             f"a TRF of this text needs at least {least / 1e9:.2f} GB of memory, and may use "
             f"{limit / 1e9:.2f}; raise the limit, or train on less text"
         )
-    return (limit - fixed) // _BYTES_A_FEATURE
+    indexed = (limit - fixed) // _BYTES_A_FEATURE
+    if local and indexed >= MOST_INDEXED_FEATURES:  # A larger field then goes without the index.
+        return (limit - fixed) // _BYTES_WITHOUT_INDEX
+    return indexed
 
 
 def select_tables(

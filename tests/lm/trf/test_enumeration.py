@@ -130,6 +130,7 @@ def test_sweeps_keep_the_distribution(toy, moves, width):
     assert distance(shares, 0.5 * target) > 0.1
 
 
+@pytest.mark.slow
 def test_joint_sa_from_zero_reaches_maximum_likelihood(blank_toy):
     toy, penalty = blank_toy(["w[1:2]", "w[1]-[1]w[1]"], False, sentences=2000), 0.1
     field, lengths, data = toy.run.field, toy.all.lengths, toy.shares(toy.text)

@@ -9,6 +9,8 @@ from trfkit import TRFLanguageModel
 from trfkit._lm.trf import hidden, normalize
 from trfkit._lm.trf.field import CONTEXTS
 
+pytestmark = pytest.mark.slow
+
 
 def plant_loop(model, word):
     """A fresh run of the model's field, in which repeating `word` gains weight without end."""

@@ -62,6 +62,7 @@ def test_ais_and_smc_agree(saved):
 @pytest.mark.parametrize(
     "params", [{}, {"init": "zero"}, {"features": "large"}, {"features": "paper"}], ids=str
 )
+@pytest.mark.slow
 def test_the_seed_decides_the_model(stories, params):
     text = [" ".join(line.split()[:5]) for line in stories["valid"][:60]]
     first, again, other = (
@@ -83,6 +84,7 @@ class StopError(Exception):
         ({"init": "zero"}, "joint SA"),
     ],
 )
+@pytest.mark.slow
 def test_resuming_gives_the_same_model(stories, tmp_path, monkeypatch, params, stage):
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     text, path = [" ".join(line.split()[:4]) for line in stories["valid"]], tmp_path / "state"
@@ -110,6 +112,7 @@ def test_another_runs_checkpoint_is_left_alone(tmp_path):
     assert path.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_training_stops_on_the_validation_set(tmp_path):
     model = quick(features(tmp_path, "w[1:3]"), init="zero", max_iterations=2000)
     model.fit(["a b c", "b c a", "a b"] * 5, ["c b a", "a c b"])
@@ -127,6 +130,7 @@ def test_a_zeta_that_disagrees_is_reported(stories, caplog):
 
 @pytest.mark.parametrize("text", [["a"], ["one line", "and another", "a third"], ["a a a a"] * 9])
 @pytest.mark.parametrize("params", [{}, {"init": "zero"}, {"features": "large"}], ids=str)
+@pytest.mark.slow
 def test_tiny_texts_train(text, params):
     scores = quick(**params).fit(text).score_batch([*text, "", "new words", "a " * 500])
     assert np.isfinite(scores).all()
@@ -186,6 +190,7 @@ def test_bad_settings_are_named(params, message):
         quick(**params).fit(TINY)
 
 
+@pytest.mark.slow
 def test_a_memory_limit_raises_the_cutoffs_or_refuses(saved, stories, caplog, monkeypatch):
     monkeypatch.setattr("trfkit._lm.trf.selection._BASE_BYTES", 0)
     limited = quick(memory_limit=0.005).fit(stories["train"], stories["valid"])
@@ -213,9 +218,16 @@ def test_arrays_that_would_mislead_the_kernels_are_refused(saved, tmp_path, name
         trfkit.load(tmp_path / "bad").sample()
 
 
+@pytest.mark.slow
 def test_words_seen_once_teach_where_an_unknown_word_is_due(stories):
     named = [f"ask for name{number} now" for number in range(1100)]
     model = TRFLanguageModel(max_iterations=0).fit([*stories["train"][:300], *named])
     classes = model._fitted.layout.class_of[model._encode("name1 name2 stranger now").words]
     assert classes[0] == classes[1] == classes[2] != classes[3]
     assert model.score("ask for stranger now") > model.score("ask stranger for now") + 5
+
+
+def test_a_few_threads_train_to_the_same_model_twice(stories):
+    """Small, so that every threaded stage runs under the thread sanitizer."""
+    model, text = TRFLanguageModel(max_iterations=4, threads=3), stories["train"][:40]
+    assert model.fit(text).score_batch(text).tolist() == model.fit(text).score_batch(text).tolist()

@@ -56,6 +56,7 @@ static void score(const trf_maxent *m, size_t begin, size_t end) {
         multiply(x, begin, end, m->weights, pairs.labels, m->cells);
         return;
     }
+    if (begin == end) return; /* With no rows there are no cells to point at. */
     memset(m->cells + begin * pairs.labels, 0, (end - begin) * pairs.labels * sizeof(double));
     const int64_t last = x.offsets[x.lines];
     for (size_t row = begin; row < end; row++) {

@@ -9,7 +9,7 @@ import numpy as np
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
 from trfkit._native.arrays cimport address as start_of, require
-from trfkit._native.core cimport check, simd_level, trf_simd, trf_status
+from trfkit._native.core cimport TRF_OK, check, simd_level, trf_simd, trf_status
 from trfkit._native.trf_c cimport *
 
 MAX_SLOTS, MAX_TAPS, MAX_REACH, MAX_RANK = TRF_MAX_SLOTS, TRF_MAX_TAPS, TRF_MAX_REACH, TRF_MAX_RANK
@@ -50,7 +50,7 @@ cdef class Index:
         cdef int32_t *out = integers(numbers)
         cdef trf_status status
         with nogil:
-            status = trf_index_add(&self.index, &keys[0], keys.shape[0], out)
+            status = trf_index_add(&self.index, &keys[0] if len(keys) else NULL, len(keys), out)
         check(status)
         return numbers
 
@@ -119,7 +119,7 @@ def add_to_buckets(buckets, const uint64_t[::1] keys, const float[::1] weights):
     cdef size_t size = len(buckets) - TRF_SPILL_BUCKETS
     cdef trf_status status
     with nogil:
-        status = trf_scorer_add(table, size, &keys[0], &weights[0], keys.shape[0])
+        status = trf_scorer_add(table, size, &keys[0], &weights[0], len(keys)) if len(keys) else TRF_OK
     check(status)
 
 
@@ -213,7 +213,7 @@ cdef class Field:
         cdef trf_simd level = simd_level()
         cdef trf_status status
         with nogil:
-            status = trf_local_norms(level, &self.c, &windows[0, 0], count, norms, out)
+            status = trf_local_norms(level, &self.c, &windows[0, 0] if count else NULL, count, norms, out)
         check(status)
         return log_norms, log_q
 

@@ -165,15 +165,19 @@ class JointApproximation:
             return {}
         state, best = self.state, self.state["best"]
         own = normalize.Normalizer("zeta", None, self.own_log_z(), np.zeros(0))
+        independent = self._normalizer()
         perplexity, by_zeta = (
             normalize.perplexity(self._run, normalizer, self._valid)
-            for normalizer in (self._normalizer(), own)
+            for normalizer in (independent, own)
         )
-        if perplexity < best[0]:
-            best[:] = perplexity, 0
+        # Without a local start to guide them, a few particles can miss more than the chains do.
+        unguided = self._run.field.proposal is None and independent.method != "exact"
+        judged = max(perplexity, by_zeta) if unguided else perplexity
+        if judged < best[0]:
+            best[:] = judged, 0
             state["best_weights"][:], state["best_zeta"][:] = self._run.field.weights, state["zeta"]
         else:
-            best[1] = 0 if perplexity <= best[0] * (1 + self._recipe.tolerance) else best[1] + 1
+            best[1] = 0 if judged <= best[0] * (1 + self._recipe.tolerance) else best[1] + 1
         return {"valid_perplexity": perplexity, "valid_perplexity_by_zeta": by_zeta}
 
     def _acceptance(self) -> Metrics:

@@ -10,6 +10,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -60,17 +61,9 @@ def training(model: trfkit.CRF | trfkit.MaxEnt, data: object) -> Work:
 
 
 def chunks(_: Workshop) -> None:
-    compare(_crf("conll2000/train.txt.xz", "conll2000", ITERATIONS))
-
-
-def brown(_: Workshop) -> None:
-    compare(_crf("brown/train.tsv.xz", "default", 3))
-
-
-def _crf(corpus: str, template: str, iterations: int) -> Work:
     options = {"sgd_passes": 0}
-    model = trfkit.CRF(template=template, max_iterations=iterations, algorithm_options=options)
-    return training(model, trfkit.TaggedFile(harness.corpus(corpus)))
+    model = trfkit.CRF(template="conll2000", max_iterations=ITERATIONS, algorithm_options=options)
+    compare(training(model, trfkit.TaggedFile(harness.corpus("conll2000/train.txt.xz"))))
 
 
 def maxent(workshop: Workshop) -> None:
@@ -85,6 +78,7 @@ def chains(workshop: Workshop) -> None:
 
     def work(threads: int, tick: Callable[[], None]) -> None:
         run = model.set_params(threads=threads)._run(0)
+        run = replace(run, field=replace(run.field, weights=run.field.weights.copy()))
         stage = joint.JointApproximation(run, text, None, joint.AFTER_LOCAL_START)
         for _ in range(ITERATIONS):
             stage.sample()
@@ -97,5 +91,5 @@ if __name__ == "__main__":
     logging.getLogger("trfkit").setLevel(logging.ERROR)  # Each training ends at its limit.
     main(
         "A cluster on one machine",
-        {part.__name__: part for part in (chunks, brown, maxent, chains)},
+        {part.__name__: part for part in (chunks, maxent, chains)},
     )

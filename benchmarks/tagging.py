@@ -10,6 +10,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,9 @@ REPEATS = 3
 def training(folder: Path) -> None:
     harness.heading("The reference task, whole commands; trfkit's is the median of three")
     train, model = unpacked("train", folder), folder / "model"
-    own = median(lambda: harness.trfkit("tagger", "train", train, "-o", model, *REFERENCE))
+    own = median(
+        harness.trfkit("tagger", "train", train, "-o", model, *REFERENCE) for _ in range(REPEATS)
+    )
     peer = harness.measure(*PEER, "train", train, folder / "peer")
     for name, run in ("python-crfsuite", peer), ("trfkit", own):
         for key in "features", "iterations", "objective":
@@ -41,7 +44,7 @@ def training(folder: Path) -> None:
 
 def tagging(folder: Path) -> None:
     """Two iterations give the peer's model all of its features, and so its full cost."""
-    harness.heading("Tagging, file to file, on one thread; trfkit's is the median of three")
+    harness.heading("Tagging, file to file, on one thread; each is the median of five, in turns")
     train, model, output = unpacked("train", folder), folder / "model", folder / "output"
     harness.trfkit("tagger", "train", train, "-o", model, *REFERENCE)
     harness.measure(*PEER, "train", train, folder / "peer", 2)
@@ -52,9 +55,11 @@ def tagging(folder: Path) -> None:
     def tag(path):
         return harness.trfkit("tagger", "tag", model, path, "--threads", 1, output=output)
 
-    own = median(lambda: tag(small))
+    peer_command = *PEER, "tag", small, folder / "peer"
+    turns = [(harness.measure(*peer_command, output=output), tag(small)) for _ in range(5)]
+    peer, own = map(median, zip(*turns, strict=True))
     harness.figure("tokens", output.read_bytes().count(b"\t"))
-    compare(harness.measure(*PEER, "tag", small, folder / "peer", output=output), own, at_least=15)
+    compare(peer, own, at_least=15)
     harness.figure("trfkit: peak MiB", own.peak_mib)
     harness.figure("with five times the input", tag(large).peak_mib, at_most=1.1 * own.peak_mib)
 
@@ -141,9 +146,9 @@ def unpacked(part: str, folder: Path) -> Path:
     return path
 
 
-def median(measure) -> harness.Run:
-    runs = {(run := measure()).seconds: run for _ in range(REPEATS)}
-    return runs[statistics.median_high(runs)]
+def median(runs: Iterable[harness.Run]) -> harness.Run:
+    by_seconds = {run.seconds: run for run in runs}
+    return by_seconds[statistics.median_high(by_seconds)]
 
 
 def score(model: Path, test: Path, key: str) -> float:

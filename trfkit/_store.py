@@ -73,6 +73,17 @@ def read(path: Source) -> Contents:
         raise damaged(name, error) from None
 
 
+def unmapped(array: np.ndarray) -> np.ndarray:
+    """The array, moved from its file, if it has one, to large pages, where reads are faster."""
+    if not isinstance(array.base, mmap.mmap):
+        return array
+    array.base.madvise(mmap.MADV_DONTNEED)  # So that the copy adds nothing to the memory in use.
+    room = np.empty(array.nbytes + _ALIGNMENT, np.uint8)  # NumPy asks for large pages itself.
+    copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % _ALIGNMENT)
+    copy[...] = array
+    return copy
+
+
 def damaged(name: Source, cause: object) -> ModelFileError:
     return ModelFileError(f"{os.fspath(name)} is damaged ({cause}); copy or train it again")
 

@@ -30,7 +30,7 @@ static inline int32_t trf_index_find(const trf_index *index, uint64_t key) {
 }
 
 static inline void trf_index_prefetch(const trf_index *index, uint64_t key) {
-    __builtin_prefetch(index->slots + trf_hash_slot(key, index->slot_count));
+    __builtin_prefetch(index->slots + trf_hash_slot(key, index->slot_count), 0, 2);
 }
 
 #endif

@@ -6,16 +6,13 @@
 
 #include "trf/vectors.h"
 
-enum { BLOCK = 2048, AHEAD = 96 };
+enum { BLOCK = 4096, AHEAD = 96 };
 
 typedef struct {
     const trf_bucket *buckets;
     size_t size;
     uint64_t context_keys[BLOCK];
-    /* The queries, and what each found: a weight, and a bit for the place that matched. */
-    uint32_t slots[BLOCK + AHEAD], checks[BLOCK], positions[BLOCK];
-    float weights[BLOCK];
-    uint8_t found[BLOCK], full[BLOCK];
+    uint32_t slots[BLOCK + AHEAD], checks[BLOCK], positions[BLOCK]; /* The queries. */
     uint32_t survivors[BLOCK + 1]; /* The positions that matched at the last level. */
 } block;
 
@@ -38,33 +35,28 @@ TRF_INLINE unsigned matches(const trf_bucket *bucket, uint32_t check) {
 #endif
 }
 
-/* The less this loop does, the more fetches are under way at once. */
-static void look_up(block *restrict b, const trf_bucket *restrict buckets, int count) {
-    for (int i = 0; i < AHEAD && i < count; i++) __builtin_prefetch(buckets + b->slots[i]);
-    for (int i = 0; i < count; i++) {
-        __builtin_prefetch(buckets + b->slots[i + AHEAD]);
-        const trf_bucket *bucket = buckets + b->slots[i];
-        const unsigned found = b->found[i] = matches(bucket, b->checks[i]);
-        b->weights[i] = bucket->weights[__builtin_ctz(found | 1u << (TRF_BUCKET_SIZE - 1))];
-        b->full[i] = bucket->checks[TRF_BUCKET_SIZE - 1] & 1;
-    }
-}
+/* Into the second-level cache, which can wait on more lines at once than the first. */
+TRF_INLINE void fetch(const trf_bucket *bucket) { __builtin_prefetch(bucket, 0, 2); }
 
 /* Add the weights of the features that are found, list their positions, and give their number.
  * A query that meets a full bucket waits for the next round, so that its fetch is hidden too.
  * Whether a feature is there cannot be predicted, so nothing branches on it. */
 static int probe(block *restrict b, int count, float *restrict potentials) {
+    const trf_bucket *restrict buckets = b->buckets;
     int kept = 0;
     while (count) {
         int waiting = 0;
         uint16_t again[BLOCK + 1];
-        look_up(b, b->buckets, count);
-        for (int i = 0; i < count; i++) b->weights[i] = b->found[i] ? b->weights[i] : 0;
+        for (int i = 0; i < AHEAD && i < count; i++) fetch(buckets + b->slots[i]);
         for (int i = 0; i < count; i++) {
-            potentials[b->survivors[kept] = b->positions[i]] += b->weights[i];
-            kept += b->found[i] != 0;
+            fetch(buckets + b->slots[i + AHEAD]);
+            const trf_bucket *bucket = buckets + b->slots[i];
+            const unsigned found = matches(bucket, b->checks[i]);
+            const float weight = bucket->weights[__builtin_ctz(found | 1u << (TRF_BUCKET_SIZE - 1))];
+            potentials[b->survivors[kept] = b->positions[i]] += weight * (float)(found != 0);
+            kept += found != 0;
             again[waiting] = i;
-            waiting += b->full[i] > b->found[i];
+            waiting += (bucket->checks[TRF_BUCKET_SIZE - 1] & 1) > found;
         }
         for (count = 0; count < waiting; count++) {
             b->slots[count] = b->slots[again[count]] + 1;
@@ -95,8 +87,8 @@ static void score_tap(block *restrict b, const trf_tap *tap, const int32_t *word
     }
     for (int t = 0; t < count; t++) {
         ask(b, t, b->context_keys[t], t);
-        /* A context that would start before its sentence gets a check that no feature has. */
-        b->checks[t] = depths[t] >= tap->reach ? b->checks[t] : 2;
+        /* A context that would start before its sentence is sent to the last bucket, the empty one. */
+        b->slots[t] = depths[t] >= tap->reach ? b->slots[t] : b->size + TRF_SPILL_BUCKETS - 1;
     }
     int alive = probe(b, count, potentials);
     alive = probe_targets(b, alive, TRF_CLASS_TERM, classes, potentials);

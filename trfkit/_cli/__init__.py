@@ -1,5 +1,7 @@
 """The `trfkit` command: the only part of the package that prints."""
 
+import atexit
+import gc
 import logging
 import os
 import pkgutil
@@ -66,4 +68,7 @@ def main() -> None:
     # The kernels bring their own threads; idle BLAS threads would spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    # Imports make many objects and no garbage, and searching them is a tenth of a short command.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     cli(prog_name="trfkit")

@@ -136,6 +136,8 @@ def tag(model: str, data: str, threads: int | None, quiet: bool, **params: Any) 
         options.refuse_scheduler("--pinned")
     file = _opener(params)(data)
     params["allowed_transitions"] = _graph(params["allowed_transitions"])
+    # Once it has freed this much, glibc keeps each batch's memory for the next, which saves faults.
+    bytes(12 << 20)
     # Threads read ahead, which would hold back the answers to a program that waits for them.
     for block in _load(model, threads or (1 if data == "-" else None)).tag_file(file, **params):
         output.write(block)

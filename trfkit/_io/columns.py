@@ -9,7 +9,7 @@ import numpy as np
 
 from trfkit._errors import at_line
 from trfkit._io.features import Rows
-from trfkit._io.text import Block, Source, name_of, read_blocks
+from trfkit._io.text import Block, Source, count_lines, name_of, read_blocks
 from trfkit._native import columns as native
 from trfkit._native.core import Lexicon
 
@@ -117,7 +117,7 @@ def read_sequence_blocks(source: Source, encoding: str = "utf-8") -> Iterator[Bl
             rest = data[match.end() :]
             yield Block(b"".join([*held, data[: match.end()]]), line)
             held, size = [rest], len(rest)
-            line = first_line + _count_lines(data) - rest.count(b"\n")
+            line = first_line + count_lines(data) - rest.count(b"\n")
             continue
         held.append(data)
         if (size := size + len(data)) > MAX_SEQUENCE_BYTES:
@@ -152,7 +152,3 @@ def parse_crfsuite(
 
 def unescape_crfsuite(label: str) -> str:
     return re.sub(r"\\([:\\])", r"\1", label)
-
-
-def _count_lines(data: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))

@@ -69,7 +69,13 @@ def read_blocks(source: Source, encoding: str = "utf-8") -> Iterator[Block]:
         unfinished = data[end:]
         if end:
             yield Block(data[:end], line)
-            line += data.count(b"\n")
+            line += count_lines(data)
+
+
+def count_lines(data: bytes) -> int:
+    import numpy as np  # Several times as fast as `bytes.count`, but `--help` must not load it.
+
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
 def _decoder(encoding: str) -> codecs.IncrementalDecoder:

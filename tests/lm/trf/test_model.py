@@ -231,3 +231,13 @@ def test_a_few_threads_train_to_the_same_model_twice(stories):
     """Small, so that every threaded stage runs under the thread sanitizer."""
     model, text = TRFLanguageModel(max_iterations=4, threads=3), stories["train"][:40]
     assert model.fit(text).score_batch(text).tolist() == model.fit(text).score_batch(text).tolist()
+
+
+def test_scores_stay_the_same_when_the_table_leaves_its_file(stories, tmp_path):
+    model, text = TRFLanguageModel(max_iterations=0).fit(stories["train"][:40]), stories["train"]
+    model.save(tmp_path / "model")
+    loaded = trfkit.load(tmp_path / "model")
+    first, expected = loaded.score(text[0]), model.score_batch(text).tolist()
+    assert loaded.score_batch(text * 3).tolist() == expected * 3
+    assert loaded._fitted._table.after(0) is not loaded._fitted.buckets
+    assert first == loaded.score(text[0]) == expected[0]

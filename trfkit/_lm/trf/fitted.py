@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from trfkit import _store
 from trfkit._errors import ModelFileError
 from trfkit._estimator import State
 from trfkit._lm.corpus import Corpus
@@ -17,9 +18,23 @@ from trfkit._lm.trf.lengths import Lengths
 from trfkit._lm.trf.normalize import Normalizer
 from trfkit._lm.trf.stages import Run
 
+_BYTES_A_TOKEN = 256  # Copying so much costs about half of what scoring a token does.
 _OUTCOMES = ("passed", "repaired", "failed")
 
 logger = logging.getLogger(__name__)
+
+
+class _Table:
+    """The buckets: read in place at first, and copied once enough text has come to repay that."""
+
+    def __init__(self, buckets: np.ndarray) -> None:
+        self._buckets, self._tokens_left = buckets, buckets.nbytes // _BYTES_A_TOKEN
+
+    def after(self, tokens: int) -> np.ndarray:
+        before, self._tokens_left = self._tokens_left, self._tokens_left - tokens
+        if self._tokens_left < 0 <= before:
+            self._buckets = _store.unmapped(self._buckets)
+        return self._buckets
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +67,13 @@ class Fitted:
 
     def potentials(self, corpus: Corpus) -> np.ndarray:
         """s(w | h) for each word and sentence end."""
-        return self.layout.native.potentials(self.buckets, self.layout.stream(corpus))
+        return self.layout.native.potentials(
+            self._table.after(corpus.tokens), self.layout.stream(corpus)
+        )
+
+    @cached_property
+    def _table(self) -> "_Table":
+        return _Table(self.buckets)
 
     def length_scores(self, lengths: np.ndarray) -> np.ndarray:
         """ln π_l − ln Z_l"""

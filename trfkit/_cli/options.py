@@ -32,7 +32,8 @@ def _join_cluster(context: click.Context, _: click.Parameter, address: str | Non
         signal.signal(signal.SIGPIPE, signal.SIG_IGN)
         context.with_resource(_cluster.use_cluster(address))
         # Dask logs tracebacks of what our own errors say.
-        logging.getLogger("distributed").handlers[:] = [logging.NullHandler()]
+        for name in ("distributed", "distributed.client", "tornado", "tornado.application"):
+            logging.getLogger(name).handlers[:] = [logging.NullHandler()]
 
 
 scheduler = click.option(

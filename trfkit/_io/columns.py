@@ -127,13 +127,6 @@ def read_sequence_blocks(source: Source, encoding: str = "utf-8") -> Iterator[Bl
         yield Block(b"".join(held), line)
 
 
-def read_tables(source: Source, *, conllu: bool, encoding: str = "utf-8") -> Iterator[Table]:
-    dialect = CONLLU if conllu else None
-    for block in read_sequence_blocks(source, encoding):
-        if dialect := dialect or detect_dialect(block.data):
-            yield dialect.parse(block, source)
-
-
 def parse_crfsuite(
     block: Block, source: Source, attributes: Lexicon, *, grow: bool
 ) -> tuple[Table, Rows, np.ndarray]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from trfkit import _checks
 from trfkit._errors import InputError, ParameterError, at_line
-from trfkit._io.columns import CONLLU_FIELDS, Table, read_tables
+from trfkit._io.columns import CONLLU, CONLLU_FIELDS, Table, read_sequence_blocks
 from trfkit._io.text import Source, name_of
 from trfkit.fields._trees import Tree, joined, refuse_cycles, spell_cycle
 
@@ -35,7 +35,8 @@ def sentences(
     if _checks.choice("label", label, LABELS) == "DEPREL" and relations:
         raise ParameterError("relations=True would give the label DEPREL away; turn it off")
     describe = cache(_describe)
-    for table in read_tables(path, conllu=True, encoding=encoding):
+    for block in read_sequence_blocks(path, encoding):
+        table = CONLLU.parse(block, path)
         forms, labels, deprels = (_field(table, name) for name in ("FORM", label, "DEPREL"))
         parents = _parents(table, name_of(path))
         if labelled and label not in ("FEATS", "MISC") and "_" in labels:

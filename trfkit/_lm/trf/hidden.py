@@ -84,10 +84,8 @@ def check(run: Run, callback: Callback | None = None) -> Finding:
 
 def heavy_sentences(run: Run, normalizer: Normalizer) -> tuple[Corpus, int]:
     """Those found that outweigh their whole length or q's view of them, and how many matter."""
-    field, found = (
-        run.field,
-        Corpus.concatenate([_tempered(run), _opened(run), loops(run)]).without_empty(),
-    )
+    field = run.field
+    found = Corpus.concatenate([_tempered(run), _opened(run), loops(run)]).without_empty()
     log_weights = normalize.log_weights_of(field, found)
     log_shares = log_weights - normalizer.log_z[found.lengths]
     heavy = log_shares > 0.1 + 3 * normalizer.standard_error[found.lengths]

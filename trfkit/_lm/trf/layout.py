@@ -13,6 +13,7 @@ from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf.templates import Templates, parse_templates
 from trfkit._native import trf as native
 
+SMALL_ALPHABET = 256  # A sum over so few symbols is cheap.
 _UNITS_A_RANK = 4
 
 

@@ -14,13 +14,14 @@ from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf import exact
 from trfkit._lm.trf.field import WORDS, Field
 from trfkit._lm.trf.holes import index_holes
+from trfkit._lm.trf.layout import SMALL_ALPHABET
 from trfkit._lm.trf.stages import Run, blocks
 from trfkit._native.trf import Holes
 from trfkit._progress import Callback, report
 
 PARTICLES = 20_000
 _AIS_RUNS, _AIS_STEPS = 16, 1000
-_SMALL_ALPHABET, _CHEAP_AIS_RUNS = 256, 128  # A sweep over so few symbols costs little.
+_CHEAP_AIS_RUNS = 128  # A sweep over a small alphabet costs little.
 _MOST_PARTICLES = _MOST_STEPS = 10_000_000
 _SWARMS = 10
 _LARGEST_SWARM = 20_000
@@ -60,7 +61,7 @@ def by_method(
     if method == "ais":
         steps = _AIS_STEPS if steps is None else _checks.integer("steps", steps, 1, _MOST_STEPS)
         runs = particles or (
-            _CHEAP_AIS_RUNS if run.field.layout.end <= _SMALL_ALPHABET else _AIS_RUNS
+            _CHEAP_AIS_RUNS if run.field.layout.end <= SMALL_ALPHABET else _AIS_RUNS
         )
         return by_ais(run, runs, steps, [size for size in lengths if size], callback)
     return by_exact(run) if method == "exact" else by_smc(run, particles or PARTICLES, callback)

@@ -12,7 +12,7 @@ from trfkit._errors import InputError
 from trfkit._lm.cluster import exchange_classes
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf.chains import MOST_INDEXED_FEATURES
-from trfkit._lm.trf.layout import Layout
+from trfkit._lm.trf.layout import SMALL_ALPHABET, Layout
 from trfkit._lm.trf.tables import Table, count_table, group_of
 from trfkit._lm.trf.templates import Templates
 from trfkit._progress import Callback, report
@@ -20,7 +20,6 @@ from trfkit._progress import Callback, report
 # A bound on training's peak memory. Most of a feature's bytes are in the index for Gibbs sweeps.
 _BASE_BYTES, _BYTES_A_TOKEN, _BYTES_A_FEATURE, _BYTES_WITHOUT_INDEX = 200 << 20, 80, 150, 50
 _LARGE_TEXT = 3_000_000  # Past this many words, contexts seen once are not worth their memory.
-_SMALL_ALPHABET = 256
 _FEWEST_RARE, _LARGEST_RARE_CLASS = 100, 30_000  # A rare word costs a sum over its whole class.
 
 logger = logging.getLogger(__name__)
@@ -29,7 +28,7 @@ logger = logging.getLogger(__name__)
 def default_classes(templates: Templates, words: int, tokens: int) -> int:
     """About 2√V, at which picking a class and picking its word cost about the same."""
     read = any(shape.class_cutoff or "c" in shape.kinds for shape in templates.shapes)
-    if not read and words <= _SMALL_ALPHABET:
+    if not read and words <= SMALL_ALPHABET:
         return 1
     return max(1, round(min(2 * math.sqrt(words), math.sqrt(tokens) / 4)))
 

@@ -14,8 +14,8 @@ typedef struct {
     const float *bias; /* [outputs] */
 } trf_rbm_layer;
 
-/* p(output = 1 | input), [count, outputs], for each row of [count, inputs]. */
-TRF_SIMD_DECLARE(trf_status, trf_rbm_activate, const trf_rbm_layer *layer, const float *rows,
+/* p(h = 1 | v), [count, outputs], for each row of [count, inputs]. `up` has W row-major. */
+TRF_SIMD_DECLARE(trf_status, trf_rbm_activate, const trf_rbm_layer *up, const float *rows,
                  size_t count, float *probabilities);
 
 /* Σ_j ln(1 + exp(output j's input)) for each row: what summing the outputs out adds to ln p. */

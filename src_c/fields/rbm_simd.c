@@ -54,21 +54,6 @@ TRF_INLINE trf_vec draw(trf_vec probability, trf_rng *rngs) {
     return trf_select(trf_load(noise) < probability, trf_splat(1), trf_splat(0));
 }
 
-trf_status TRF_SIMD(trf_rbm_activate)(const trf_rbm_layer *layer, const float *rows, size_t count,
-                                      float *probabilities) {
-    trf_vec *in = trf_memory_zeros(layer->inputs + layer->outputs, sizeof *in);
-    if (!in) return TRF_NO_MEMORY;
-    trf_vec *out = in + layer->inputs;
-    for (size_t at = 0; at < count; at += TRF_LANES) {
-        to_lanes(rows + at * layer->inputs, lanes_left(count, at), layer->inputs, in);
-        project(layer, in, out);
-        for (size_t j = 0; j < layer->outputs; j++) out[j] = trf_logistic(out[j]);
-        from_lanes(out, lanes_left(count, at), layer->outputs, probabilities + at * layer->outputs);
-    }
-    free(in);
-    return TRF_OK;
-}
-
 /* ln(1 + e^x) = max(x, 0) + ln(1 + e^−|x|). The last factors lie in (1, 2], so a hundred of them
  * multiply without overflow and share one logarithm. */
 static void add_softplus(const trf_vec *x, size_t units, size_t lanes, double *sums) {
@@ -102,13 +87,17 @@ typedef struct {
     trf_rng rngs[TRF_LANES];
 } chains;
 
-static void sweep(chains *c) {
-    for (size_t j = 0; j < c->up->outputs; j++) c->hidden[j] = draw(c->hidden[j], c->rngs);
-    project(c->down, c->hidden, c->visible);
-    for (size_t i = 0; i < c->up->inputs; i++)
-        c->visible[i] = draw(trf_logistic(c->visible[i]), c->rngs);
-    project(c->up, c->visible, c->hidden);
-    for (size_t j = 0; j < c->up->outputs; j++) c->hidden[j] = trf_logistic(c->hidden[j]);
+/* Stops at the last draw of the visible units. */
+static void sweep(chains *c, size_t sweeps) {
+    for (;;) {
+        for (size_t j = 0; j < c->up->outputs; j++) c->hidden[j] = draw(c->hidden[j], c->rngs);
+        project(c->down, c->hidden, c->visible);
+        for (size_t i = 0; i < c->up->inputs; i++)
+            c->visible[i] = draw(trf_logistic(c->visible[i]), c->rngs);
+        if (!--sweeps) return;
+        project(c->up, c->visible, c->hidden);
+        for (size_t j = 0; j < c->up->outputs; j++) c->hidden[j] = trf_logistic(c->hidden[j]);
+    }
 }
 
 /* On the path, ln p_β(v, h) = a·v + β (b·v + c·h + vᵀWh − a·v). Draw h and v at `beta`, ready the
@@ -151,56 +140,12 @@ trf_status TRF_SIMD(trf_rbm_sweep)(const trf_rbm_layer *up, const trf_rbm_layer 
         if (path)
             anneal(&c, path, sweeps, at, lanes);
         else
-            for (size_t t = 0; t < sweeps; t++) sweep(&c);
+            sweep(&c, sweeps);
         from_lanes(c.visible, lanes, up->inputs, visible + at * up->inputs);
-        from_lanes(c.hidden, lanes, up->outputs, hidden + at * up->outputs);
+        if (path) from_lanes(c.hidden, lanes, up->outputs, hidden + at * up->outputs);
         memcpy(rngs + at, c.rngs, lanes * sizeof *rngs);
     }
     free(c.visible);
-    return TRF_OK;
-}
-
-/* A row of the batch in which a visible unit is not 0. In most, it is. */
-typedef struct {
-    const float *hidden;
-    float value;
-} term;
-
-TRF_INLINE void update_tile(float *row, size_t first, size_t width, float keep, const term *terms,
-                            size_t count) {
-    trf_vec sums[4];
-    for (size_t j = 0; j < width; j++) sums[j] = keep * trf_load(row + first + j * TRF_LANES);
-    for (size_t n = 0; n < count; n++)
-        for (size_t j = 0; j < width; j++)
-            sums[j] += terms[n].value * trf_load(terms[n].hidden + first + j * TRF_LANES);
-    for (size_t j = 0; j < width; j++) trf_store(row + first + j * TRF_LANES, sums[j]);
-}
-
-static void update_row(float *row, size_t units, float keep, const term *terms, size_t count) {
-    size_t j = 0;
-    for (; j + 4 * TRF_LANES <= units; j += 4 * TRF_LANES) update_tile(row, j, 4, keep, terms, count);
-    for (; j + TRF_LANES <= units; j += TRF_LANES) update_tile(row, j, 1, keep, terms, count);
-    for (; j < units; j++) {
-        float sum = keep * row[j];
-        for (size_t n = 0; n < count; n++) sum += terms[n].value * terms[n].hidden[j];
-        row[j] = sum;
-    }
-}
-
-trf_status TRF_SIMD(trf_rbm_update)(float *weights, size_t visible_units, size_t hidden_units,
-                                    float keep, const float *visible, const float *hidden,
-                                    size_t count) {
-    term *terms = malloc((count + 1) * sizeof *terms);
-    if (!terms) return TRF_NO_MEMORY;
-    for (size_t i = 0; i < visible_units; i++) {
-        size_t active = 0;
-        for (size_t n = 0; n < count; n++) {
-            terms[active] = (term){hidden + n * hidden_units, visible[n * visible_units + i]};
-            active += terms[active].value != 0;
-        }
-        if (active || keep != 1)
-            update_row(weights + i * hidden_units, hidden_units, keep, terms, active);
-    }
-    free(terms);
-    return TRF_OK;
+    /* Out of their lanes, the rows can skip their zeros. */
+    return path || !sweeps ? TRF_OK : TRF_SIMD(trf_rbm_activate)(up, visible, count, hidden);
 }

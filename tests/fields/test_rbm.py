@@ -173,3 +173,14 @@ def test_a_dbns_features_beat_pixels(digits):
     learnt = MaxEnt(tolerance=1e-2).fit(model.transform(train), labels)
     raw = MaxEnt(tolerance=1e-2).fit(train, labels)
     assert learnt.score(model.transform(test), answers) > raw.score(test, answers)
+
+
+@pytest.mark.parametrize(("rows", "hidden"), [(1, 3), (300, 150)])
+def test_sparse_products_equal_dense_ones(width, rows, hidden):
+    rng, model = np.random.default_rng(0), random_rbm(7, hidden)
+    visible = (rng.random((rows, 7)) * (rng.random((rows, 7)) < 0.4)).astype(np.float32)
+    means = model.transform(visible)
+    assert means == pytest.approx(expit(visible @ model.weights_ + model.hidden_bias_), abs=1e-5)
+    weights = model.weights_.astype(np.float32)
+    update_weights(weights, 0.5, visible, means)
+    assert weights == pytest.approx(model.weights_ / 2 + visible.T @ means, abs=1e-3)

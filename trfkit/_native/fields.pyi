@@ -65,7 +65,7 @@ class Machine:
     def __init__(
         self, weights: np.ndarray, visible_bias: np.ndarray, hidden_bias: np.ndarray
     ) -> None: ...
-    def activate(self, rows: np.ndarray, *, down: bool = False) -> np.ndarray:
+    def activate(self, rows: np.ndarray) -> np.ndarray:
         """The probability that each unit of the other layer is on."""
 
     def sum_out(self, rows: np.ndarray, *, down: bool = False) -> np.ndarray:

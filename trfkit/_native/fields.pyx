@@ -304,8 +304,8 @@ cdef class Machine:
         require(<size_t>rows.shape[1] == layer.inputs)
         return layer
 
-    def activate(self, const float[:, ::1] rows, *, bint down=False):
-        cdef const trf_rbm_layer *layer = self.layer(rows, down)
+    def activate(self, const float[:, ::1] rows):
+        cdef const trf_rbm_layer *layer = self.layer(rows, False)
         cdef float[:, ::1] out = np.empty((rows.shape[0], layer.outputs), np.float32)
         cdef trf_status status = TRF_OK
         if rows.shape[0]:

@@ -89,6 +89,6 @@ class Trainer:
         scaled = np.concatenate([steps[:, None] * hidden, -(steps @ hidden)[None]])
         # This form of the decay stays stable however strong the prior is.
         update_weights(weights, 1 / (1 + gains[0] * self._decay), visible, scaled)
-        visible = visible[:-1] - visible_mean
-        visible_bias += (steps * (1 - hidden @ hidden_mean)) @ visible
-        hidden_bias += (steps * (1 - visible @ visible_mean)) @ hidden
+        shares, overlaps = steps * (1 - hidden @ hidden_mean), visible @ visible_mean
+        visible_bias += np.append(shares, -shares.sum()) @ visible
+        hidden_bias += (steps * (1 - overlaps[:-1] + overlaps[-1])) @ hidden

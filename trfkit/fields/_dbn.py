@@ -84,7 +84,7 @@ class DBN(Estimator):
         rng = np.random.default_rng(_checks.seed(self.seed if seed is None else seed))
         rows = self.layers_[-1].sample(count, sweeps=sweeps, seed=int(rng.integers(2**63)))
         for layer in reversed(self.layers_[:-1]):
-            means = layer._machine().activate(rows.astype(np.float32), down=True)
+            means = layer._machine(upside_down=True).activate(rows.astype(np.float32))
             rows = (rng.random(means.shape) < means).astype(np.int32)
         return rows
 

@@ -24,6 +24,8 @@ MAX_EXACT_UNITS = 24
 _ENUMERATED_AT_ONCE = 1 << 14
 _AIS_ROUNDS = [128] * 8
 _AIS_EFFECTIVE = 64
+_AIS_STARTS = (1.0, 0.5, 0.0)  # Multiples of the log-odds of the data's rates.
+_AIS_TRIAL_CHAINS = 32
 _ARRAYS = ("weights_", "visible_bias_", "hidden_bias_", "_base")
 
 _log = logging.getLogger("trfkit")
@@ -116,16 +118,23 @@ class RBM(Estimator):
     def estimate_log_partition(
         self, *, chains: int | None = None, steps: int = 10_000, seed: int | None = None
     ) -> Estimate:
-        """ln Z by annealed importance sampling, from independent units at the data's rates.
+        """ln Z by annealed importance sampling, from independent units.
 
-        By default chains are added, 128 at a time and up to 1,024, until 64 are effective: a mode
-        that forms late on the path leaves most of the weight to the few chains that find it.
+        A mode that forms late on the path leaves most of the weight to the few chains that find
+        it. So trial chains choose where the path starts, and by default chains are then added,
+        128 at a time and up to 1,024, until 64 are effective.
         """
+        self._require_fitted()
         steps, rng = _checks.integer("steps", steps, 1), self._rng(seed)
         rounds = _AIS_ROUNDS if chains is None else [_checks.integer("chains", chains, 2)]
+        # The mean log weight is a lower bound on ln Z, and the tightest marks the easiest path.
+        base = max(
+            (share * self._base for share in _AIS_STARTS),
+            key=lambda base: self._anneal(base, _AIS_TRIAL_CHAINS, steps, rng)[1].mean(),
+        )
         log_weights = np.zeros(0)
         for count in rounds:
-            log_weights = np.r_[log_weights, self._anneal(count, steps, rng)[1]]
+            log_weights = np.r_[log_weights, self._anneal(base, count, steps, rng)[1]]
             if (estimate := _chains.summarise(log_weights)).effective_chains >= _AIS_EFFECTIVE:
                 break
         return estimate
@@ -144,8 +153,9 @@ class RBM(Estimator):
 
     def sample(self, count: int, *, sweeps: int = 1000, seed: int | None = None) -> np.ndarray:
         """Visible rows of 0 and 1, each from its own chain: `sweeps` to anneal, then as many."""
+        self._require_fitted()
         count, sweeps = _checks.integer("count", count, 1), _checks.integer("sweeps", sweeps, 1)
-        chains, _ = self._anneal(count, sweeps, self._rng(seed))
+        chains, _ = self._anneal(self._base, count, sweeps, self._rng(seed))
         chains.sweep(sweeps)
         return chains.visible.astype(np.int32)
 
@@ -186,9 +196,11 @@ class RBM(Estimator):
             )
         return estimate.value
 
-    def _machine(self) -> Machine:
+    def _machine(self, *, upside_down: bool = False) -> Machine:
         self._require_fitted()
         arrays = self.weights_, self.visible_bias_, self.hidden_bias_
+        if upside_down:
+            arrays = self.weights_.T, self.hidden_bias_, self.visible_bias_
         return Machine(*(np.ascontiguousarray(array, np.float32) for array in arrays))
 
     def _rows(self, X: Any) -> np.ndarray:
@@ -200,14 +212,14 @@ class RBM(Estimator):
         return _parallel.run(lambda part: kernel(rows[part]), parts)
 
     def _anneal(
-        self, count: int, steps: int, rng: np.random.Generator
+        self, base: np.ndarray, count: int, steps: int, rng: np.random.Generator
     ) -> tuple[BlockChains, np.ndarray]:
-        """Chains at the end of the path, and their log weights, whose expectation is Z."""
+        """Chains at the end of the path from visible biases `base`, and their log weights."""
         machine, (visible, hidden) = self._machine(), self.weights_.shape
         chains = BlockChains(machine, visible, np.full((count, hidden), 0.5), rng, self.threads)
-        start = np.logaddexp(0, self._base.astype(np.float64)).sum() + hidden * math.log(2)
+        start = np.logaddexp(0, base.astype(np.float64)).sum() + hidden * math.log(2)
         log_weights = np.full(count, start)
-        chains.sweep(steps, (self._base, np.linspace(0, 1, steps + 1), log_weights))
+        chains.sweep(steps, (base, np.linspace(0, 1, steps + 1), log_weights))
         return chains, log_weights
 
     def _is_fitted(self) -> bool:

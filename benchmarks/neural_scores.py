@@ -37,7 +37,7 @@ class CachedNeuralModel:
         import torch
 
         torch.set_num_threads(1)
-        model = asr.NeuralLanguageModel(MODEL, bfloat16=True)
+        model = asr.NeuralLanguageModel(MODEL)
         for at in range(0, len(texts), _BATCH):
             batch, start = texts[at : at + _BATCH], time.process_time()
             scores = model.score_batch(batch).tolist()

@@ -128,7 +128,7 @@ def _pieces(contents: Contents) -> Iterator[bytes | memoryview]:
         "format": "trfkit",
         "format_version": str(FORMAT_VERSION),
         "kind": contents.kind,
-        "meta": json.dumps(contents.meta, default=_plain),
+        "meta": json.dumps(contents.meta, default=plain),
     }
     header: dict[str, Any] = {"__metadata__": metadata}
     end = 0
@@ -146,7 +146,7 @@ def _pieces(contents: Contents) -> Iterator[bytes | memoryview]:
         yield array.reshape(-1).view(np.uint8).data
 
 
-def _plain(value: object) -> Any:
+def plain(value: object) -> Any:
     """What JSON stores for the paths and NumPy values that users pass as parameters."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)

@@ -36,11 +36,20 @@ def test_a_saved_model_gives_its_answers(path, width, tmp_path):
 
 
 @pytest.mark.parametrize("folder", zoo.FOLDERS, ids=lambda folder: folder.name)
-def test_a_saved_checkpoint_resumes(folder, width, tmp_path):
+def test_a_saved_trf_checkpoint_resumes(folder, width, tmp_path):
     path, stages = shutil.copy(folder / "trf.checkpoint", tmp_path), set()
-    model = zoo.resumable(path, lambda progress: stages.add(progress.stage))
-    assert model.history_ == _store.read(path).meta["history"]
+    model = zoo.resumable("trf", path, lambda progress: stages.add(progress.stage))
+    assert model.history_ == _store.read(path).meta["parts"]["field"]["history"]
     assert not stages & {"local start", "flattening"}
+
+
+@pytest.mark.parametrize("folder", zoo.FOLDERS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("name", sorted(set(zoo.RESUMABLE) - {"trf"}))
+def test_other_saved_checkpoints_resume(folder, name, width, tmp_path):
+    path, seen = shutil.copy(folder / f"{name}.checkpoint", tmp_path), []
+    model = zoo.resumable(name, path, seen.append)
+    assert next(step.done for step in seen if step.stage == model.algorithm) > 1
+    assert model.objective_ == pytest.approx(zoo.resumable(name, None).objective_, rel=1e-3)
 
 
 @pytest.mark.parametrize("folder", zoo.FOLDERS, ids=lambda folder: folder.name)

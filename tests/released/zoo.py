@@ -5,7 +5,9 @@ answers. A saved one is never made again: it stands for the files that users hol
 """
 
 import json
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -140,9 +142,19 @@ def answers(name, model):
     return flattened(ZOO[name][1](model))
 
 
-def resumable(checkpoint, callback=None):
-    model = trfkit.TRFLanguageModel(classes=2, max_iterations=8, threads=1)
-    return model.fit(TEXT, checkpoint=checkpoint, callback=callback)
+# Each kind of training that can resume: the model, and what it is fitted to.
+RESUMABLE = {
+    "trf": (partial(trfkit.TRFLanguageModel, classes=2, max_iterations=8), [TEXT]),
+    "crf": (partial(trfkit.CRF, algorithm_options={"memory": 2}), [DICTS, TAGS]),
+    "online": (partial(trfkit.CRF, algorithm="arow", max_iterations=3), [DICTS, TAGS]),
+    "maxent": (partial(trfkit.MaxEnt, algorithm="cg-prp"), [DICTS[1], TAGS[1]]),
+    "scaling": (partial(trfkit.MaxEnt, algorithm="iis", tolerance=1e-3), [WORDS, TAGS[0]]),
+}
+
+
+def resumable(name, checkpoint, callback=None):
+    make, data = RESUMABLE[name]
+    return make(threads=1).fit(*data, checkpoint=checkpoint, callback=callback)
 
 
 def save_missing():
@@ -151,8 +163,10 @@ def save_missing():
         if not (path := PRESENT / f"{name}.model").exists():
             (model := make(PRESENT)).save(path)
             path.with_suffix(".json").write_text(json.dumps(answers(name, model)) + "\n")
-    if not (path := PRESENT / "trf.checkpoint").exists():
-        resumable(path)
+    with mock.patch("trfkit._checkpoint.SECONDS_BETWEEN_SAVES", 0):
+        for name in RESUMABLE:
+            if not (path := PRESENT / f"{name}.checkpoint").exists():
+                resumable(name, path)
     if not (path := PRESENT / "rescorer.weights").exists():
         asr.Rescorer({"kn": ngram()}).fit(LISTS, REFERENCES).save(path)
 

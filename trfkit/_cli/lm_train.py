@@ -28,9 +28,6 @@ _max_iterations = click.option(
 _memory_limit = click.option(
     "--memory-limit", type=float, metavar="GB", help="Raise the cut-offs until training fits."
 )
-_checkpoint = click.option(
-    "--checkpoint", metavar="FILE", help="Save progress here, and resume from it if it exists."
-)
 
 
 @click.command()
@@ -55,7 +52,7 @@ _checkpoint = click.option(
 )
 @_max_iterations
 @_memory_limit
-@_checkpoint
+@options.checkpoint
 @click.option("--order", type=int, metavar="N", help="For kn: the longest n-gram [default: 5].")
 @click.option("--prune", metavar="N,N...", help="For kn: each order's largest count to drop.")
 @options.seed
@@ -76,7 +73,9 @@ def train(
     if misplaced := [name for name in _ONLY_FOR[other] if name in given and name != "valid"]:
         raise ParameterError(f"--{misplaced[0].replace('_', '-')} applies only to --model {other}")
     valid, checkpoint = given.pop("valid", None), given.pop("checkpoint", None)
-    _check_outputs(output, checkpoint, text, valid, given.get("features"), given.get("classes"))
+    options.check_outputs(
+        output, checkpoint, text, valid, given.get("features"), given.get("classes")
+    )
     model: Any
     if kind == "kn":
         options.refuse_scheduler("--model kn")
@@ -103,7 +102,7 @@ def train(
 @_valid
 @_max_iterations
 @_memory_limit
-@_checkpoint
+@options.checkpoint
 @options.seed
 @options.threads
 @options.scheduler
@@ -122,7 +121,7 @@ def adapt(
     **settings: Any,
 ) -> None:
     """Go on training a TRF on text from a new domain."""
-    _check_outputs(output, checkpoint, text, valid)
+    options.check_outputs(output, checkpoint, text, valid)
     loaded = _open(model).set_params(**settings)
     with screen.progress(quiet) as callback:
         held = Path(valid) if valid else None
@@ -209,12 +208,6 @@ def _open(path: str) -> Any:
     from trfkit._load import load_as
 
     return load_as(path, ["trf"], "a TRF (`lm train --model trf`)")
-
-
-def _check_outputs(model: str, checkpoint: str | None, *inputs: str | None) -> None:
-    options.check_output(model, *inputs)
-    if checkpoint is not None and Path(checkpoint).resolve() == Path(model).resolve():
-        raise ParameterError("--checkpoint and -o name the same file; give each its own")
 
 
 def _integers(option: str, text: str) -> list[int]:

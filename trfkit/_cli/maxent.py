@@ -1,6 +1,5 @@
 """`trfkit maxent`."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -19,7 +18,7 @@ _format = click.option(
     type=click.Choice(["text", "svmlight"]),
     help="How examples are written [default: text, or as the model was trained].",
 )
-_MODEL_OPTIONS = [
+_model_options = options.together(
     click.option("--l1", type=float, metavar="X", help="Penalty on Σ|w| [default: 0]."),
     click.option("--l2", type=float, metavar="X", help="Penalty on Σw² [default: 1]."),
     click.option("--intercept", is_flag=True, help="Give each label an unpenalised weight."),
@@ -41,13 +40,7 @@ _MODEL_OPTIONS = [
     options.encoding,
     options.quiet,
     options.as_json,
-]
-
-
-def _model_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_MODEL_OPTIONS):
-        command = option(command)
-    return command
+)
 
 
 @click.group()
@@ -62,14 +55,17 @@ def maxent() -> None:
 @click.argument("data", metavar="TRAIN", default="-")
 @options.model_output
 @click.option("--algorithm", type=_ALGORITHMS, help="The trainer [default: lbfgs].")
+@options.checkpoint
 @_model_options
 @options.scheduler
 def train(data: str, encoding: str, quiet: bool, as_json: bool, **params: Any) -> None:
     """Train a model on the examples in TRAIN."""
-    path = params.pop("output")
-    options.check_output(path, data)
+    path, checkpoint = params.pop("output"), params.pop("checkpoint")
+    options.check_outputs(path, checkpoint, data)
     with output.progress(quiet) as callback:
-        model = _new_model(params).fit(data, encoding=encoding, callback=callback)
+        model = _new_model(params).fit(
+            data, encoding=encoding, checkpoint=checkpoint, callback=callback
+        )
     model.save(path)
     output.show(model._describe(), as_json)
 

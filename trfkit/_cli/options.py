@@ -3,6 +3,8 @@
 import logging
 import os
 import signal
+from collections.abc import Callable
+from functools import reduce
 
 import click
 
@@ -24,6 +26,16 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print the result
 model_output = click.option(
     "-o", "--output", required=True, metavar="MODEL", help="Where to write the model."
 )
+checkpoint = click.option(
+    "--checkpoint", metavar="FILE", help="Save progress here, and resume from it if it exists."
+)
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def together(*options: Decorator) -> Decorator:
+    """One decorator for several options, in the order that help shows them."""
+    return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)
 
 
 def _join_cluster(context: click.Context, _: click.Parameter, address: str | None) -> None:
@@ -56,3 +68,11 @@ def check_output(output: str, *inputs: str | None) -> None:
     for path in filter(None, inputs):
         if os.path.isfile(path) and os.path.isfile(output) and os.path.samefile(path, output):
             raise ParameterError(f"{output} is also an input; write to another file")
+
+
+def check_outputs(model: str, checkpoint: str | None, *inputs: str | None) -> None:
+    check_output(model, *inputs)
+    if checkpoint is not None:
+        check_writable(checkpoint)
+        if os.path.realpath(checkpoint) == os.path.realpath(model):
+            raise ParameterError("--checkpoint and -o name the same file; give each its own")

@@ -19,7 +19,7 @@ _ONLINE_ALGORITHMS = ["sgd", "perceptron", "pa", "arow", "max-margin"]
 _ALGORITHMS = ["lbfgs", "owlqn", "cg-prp", "cg-fr", "steepest", "iis", "gis", *_ONLINE_ALGORITHMS]
 _PAIRS = ["seen", "common", "all"]
 
-_FILE_OPTIONS = [
+_file_options = options.together(
     click.option(
         "--format",
         type=click.Choice(["columns", "conllu", "crfsuite"]),
@@ -32,18 +32,12 @@ _FILE_OPTIONS = [
     ),
     click.option("--missing", metavar="MARK", help="The mark of an unknown label; A|B is either."),
     options.encoding,
-]
+)
 _allowed = click.option(
     "--allowed-transitions",
     metavar="bio|bioes|FILE",
     help="Rule out other transitions. A file has a label and its successor on each line.",
 )
-
-
-def _file_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_FILE_OPTIONS):
-        command = option(command)
-    return command
 
 
 @click.group()
@@ -93,6 +87,7 @@ def tagger() -> None:
 @click.option("--emissions", type=click.Choice(["word", "bernoulli"]), help="For an HMM.")
 @click.option("--smoothing", type=float, metavar="X", help="For an HMM [default: 0.01].")
 @click.option("--states", type=int, metavar="N", help="For an HMM, when every label is missing.")
+@options.checkpoint
 @_file_options
 @options.threads
 @options.scheduler
@@ -101,16 +96,21 @@ def tagger() -> None:
 @options.as_json
 def train(data: str, dev: str | None, quiet: bool, as_json: bool, **params: Any) -> None:
     """Train a tagger on TRAIN."""
-    path, open_file = params.pop("output"), _opener(params)
-    options.check_output(path, data, dev, params["template"], params["allowed_transitions"])
+    path, checkpoint, open_file = params.pop("output"), params.pop("checkpoint"), _opener(params)
+    inputs = data, dev, params["template"], params["allowed_transitions"]
+    options.check_outputs(path, checkpoint, *inputs)
     model = _new_model(params)
     if dev is not None and model._kind == "hmm":
         raise ParameterError("--dev does not apply to --model hmm; use `tagger eval`")
+    if checkpoint is not None and model._kind == "hmm":
+        raise ParameterError("--checkpoint does not apply to --model hmm; leave it out")
     if model._kind == "hmm" or model.algorithm in _ONLINE_ALGORITHMS:
         options.refuse_scheduler("an HMM's or an online trainer's training")
-    held_out = {} if dev is None else {"X_dev": open_file(dev)}
+    more: dict[str, Any] = {} if dev is None else {"X_dev": open_file(dev)}
+    if checkpoint is not None:
+        more["checkpoint"] = checkpoint
     with output.progress(quiet) as callback:
-        model.fit(open_file(data), callback=callback, **held_out)
+        model.fit(open_file(data), callback=callback, **more)
     model.save(path)
     output.show(model._describe(), as_json)
 

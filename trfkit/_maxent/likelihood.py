@@ -1,6 +1,7 @@
 """A maximum-entropy model's loss, −Σ count · ln p(y | x), in the forms that trainers ask for."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -36,6 +37,11 @@ class Likelihood:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Likelihood, (self.rows, self.pairs, self.targets, self.threads)
+
+    def arrays(self) -> Iterator[np.ndarray | None]:
+        yield from (self.rows.offsets, self.rows.indices, self.rows.values)
+        yield from (self.pairs.starts, self.pairs.label_of)
+        yield from (self.targets.starts, self.targets.gold, self.targets.counts)
 
     def evaluate(self, weights: np.ndarray, gradient: np.ndarray) -> float:
         loss = self._expect(weights, subtract=True)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from trfkit import _checks
+from trfkit._checkpoint import Checkpoint
 from trfkit._errors import InputError, ParameterError
 from trfkit._estimator import Estimator, State
 from trfkit._io.features import RowReader
@@ -85,13 +86,19 @@ class MaxEnt(Estimator):
         sample_weight: Any = None,
         *,
         encoding: str = "utf-8",
+        checkpoint: Source | None = None,
         callback: Callback | None = None,
     ) -> "MaxEnt":
-        """Train afresh. A file brings its own labels."""
+        """Train afresh. A file brings its own labels.
+
+        Training saves to `checkpoint` about once a minute, and resumes from that file if it exists.
+        """
         # A copy learns, so that an error or Ctrl-C leaves an earlier fit whole.
         learner = type(self)(**self.get_params())
         likelihood = learner._prepare(X, y, sample_weight, encoding)
-        learner._train(train_quickly, likelihood, self.algorithm, callback)
+        run = self.get_params() | {"threads": None}
+        progress = Checkpoint(checkpoint, run, likelihood.arrays())
+        learner._train(train_quickly, likelihood, self.algorithm, callback, checkpoint=progress)
         vars(self).update(vars(learner))
         return self
 
@@ -142,7 +149,7 @@ class MaxEnt(Estimator):
             accuracy = learner._scorer(learner._read(X_test, encoding), y_test, None)
 
         def train(algorithm: str, monitor: batch.Monitor) -> batch.Result:
-            return learner._train(train_plainly, likelihood, algorithm, callback, monitor)
+            return learner._train(train_plainly, likelihood, algorithm, callback, monitor=monitor)
 
         names = comparison.choose(names, self.l1, self.l2, likelihood)
         return comparison.run(names, train, accuracy, likelihood, max_seconds, plot)
@@ -245,7 +252,7 @@ class MaxEnt(Estimator):
         likelihood: Likelihood,
         algorithm: str,
         callback: Callback | None,
-        monitor: batch.Monitor | None = None,
+        **options: Any,
     ) -> batch.Result:
         result = train(
             likelihood,
@@ -257,7 +264,7 @@ class MaxEnt(Estimator):
             max_iterations=self.max_iterations,
             threads=self.threads,
             callback=callback,
-            monitor=monitor,
+            **options,
         )
         self._weights = result.weights
         self.history_ = [

@@ -14,6 +14,8 @@ class Vectors:
     trial_gradient: np.ndarray
     ascent: np.ndarray
     direction: np.ndarray
+    steps: np.ndarray
+    changes: np.ndarray
 
     def __init__(
         self,

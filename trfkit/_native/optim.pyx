@@ -54,9 +54,8 @@ cdef class Vectors:
     cdef trf_descent state
     cdef trf_simd level
     cdef int threads
-    cdef object steps, changes
     cdef const float[::1] curvature
-    cdef readonly object weights, gradient, trial, trial_gradient, ascent, direction
+    cdef readonly object weights, gradient, trial, trial_gradient, ascent, direction, steps, changes
 
     def __init__(self, const double[::1] start, *, double l1, double l2, size_t unpenalized,
                  int slots, const float[::1] curvature, int threads):

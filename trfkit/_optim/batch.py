@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trfkit import _checks
+from trfkit._checkpoint import Checkpoint
 from trfkit._errors import InputError, ParameterError
 from trfkit._native.optim import MAX_PAIRS
 from trfkit._optim import gradient, scaling
@@ -99,6 +100,7 @@ def minimize(
     threads: int | None = None,
     callback: Callback | None = None,
     monitor: Monitor | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> Result:
     """Minimise loss + l1·Σ|w| + l2·Σw² from `start`. With l1 > 0, "lbfgs" is OWL-QN.
 
@@ -122,9 +124,12 @@ def minimize(
         ),
     )
     memory = _checks.integer("memory", memory, 1, MAX_PAIRS)
-    settings = Settings(float(l1), float(l2), unpenalized, memory, curvature, thread_count(threads))
-    history: list[Iteration] = []
-    began = time.perf_counter()
+    checkpoint, threads = checkpoint or Checkpoint(), thread_count(threads)
+    settings = Settings(float(l1), float(l2), unpenalized, memory, curvature, threads, checkpoint)
+    # A resumed trainer yields the last of these again.
+    saved = checkpoint.join("minimize", lambda: {"history": history}).get("history", [])
+    history: list[Iteration] = [Iteration(*line) for line in saved[:-1]]
+    began = time.perf_counter() - (Iteration(*saved[-1]).seconds if saved else 0)
     for point in _TRAINERS[algorithm](problem, np.ascontiguousarray(start, np.float64), settings):
         if not math.isfinite(point.objective + point.gradient_norm):
             raise InputError("the objective overflows; scale the feature values down")
@@ -132,9 +137,11 @@ def minimize(
         history.append(latest)
         figures = {"objective": latest.objective, "gradient": latest.gradient_norm}
         report(callback, algorithm, latest.number, max_iterations, **figures)
-        stopped = monitor is not None and latest.number > 0 and monitor(latest, point.weights)
+        is_new = len(history) > max(len(saved), 1)
+        stopped = monitor is not None and is_new and monitor(latest, point.weights)
         if reason := "stopped" if stopped else stopping.reason(history):
             break
+        checkpoint.offer()
     if reason == "max_iterations":
         _log.warning(
             "%s reached its limit of %d iterations before converging (gradient norm %.3g); "

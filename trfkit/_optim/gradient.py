@@ -5,9 +5,11 @@ Each yields its start and then every iterate, and ends when rounding hides any f
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
+from trfkit._checkpoint import Checkpoint
 from trfkit._native.optim import Vectors
 from trfkit._optim.line_search import Products, Walk
 from trfkit._optim.problem import Point, Problem, Settings
@@ -16,7 +18,7 @@ from trfkit._optim.problem import Point, Problem, Settings
 def lbfgs(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Point]:
     """Limited-memory BFGS; with an L1 penalty, its orthant-wise form, OWL-QN."""
     walk = Walk(problem, start, settings, settings.memory)
-    memory = _Memory(settings.memory)
+    memory = _Memory(settings.memory, settings.checkpoint)
     yield walk.point
     while True:
         slope = memory.aim(walk.vectors, walk.products)
@@ -33,9 +35,15 @@ def lbfgs(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[P
 class _Memory:
     """The latest moves s and gradient changes y, which stand in for the inverse Hessian."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, checkpoint: Checkpoint) -> None:
         self.slots: list[int] = []  # Oldest first.
         self._sy = np.zeros((size, size))  # [i, j] is s_i·y_j, where slot i is no newer than j.
+        self._scale = 1.0
+        if saved := checkpoint.join("memory", self._state):
+            self.slots, self._sy[:], self._scale = saved["slots"], saved["sy"], saved["scale"]
+
+    def _state(self) -> dict[str, Any]:
+        return {"slots": self.slots, "sy": self._sy, "scale": self._scale}
 
     def make_room(self) -> list[int]:
         """The slots, the last of which is free for the next move."""
@@ -92,9 +100,11 @@ def _conjugate(
 ) -> Iterator[Point]:
     """Search along d = β·d − g, with β from `rule`."""
     walk = Walk(problem, start, settings, slots=1)
-    yield walk.point
     direction = walk.vectors.direction
     beta, fall = 0.0, -walk.point.gradient_norm
+    if saved := settings.checkpoint.join("conjugate", lambda: {"beta": beta, "fall": fall}):
+        beta, fall = saved["beta"], saved["fall"]
+    yield walk.point
     while True:
         direction *= beta
         direction -= walk.vectors.ascent
@@ -103,8 +113,8 @@ def _conjugate(
         if slope < 0 and walk.search(slope, fall / slope, flatness=0.1):
             old = walk.products
             walk.accept([0])
-            yield walk.point
             beta, fall = rule(old, walk.products), walk.point.step * slope
+            yield walk.point
         elif beta:
             beta = 0.0
         else:

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from trfkit._checkpoint import fill
 from trfkit._native.optim import Vectors
 from trfkit._optim.problem import Point, Problem, Settings
 
@@ -55,8 +56,11 @@ class Walk:
         self._kinked = settings.l1 > 0
         self._evaluations = self._stalls = 0
         self._lowest = math.inf
-        self._try(0.0)
-        self.accept([0])
+        if saved := settings.checkpoint.join("walk", self._state):
+            self._resume(saved)
+        else:
+            self._try(0.0)
+            self.accept([0])
 
     def search(self, slope: float, step: float, flatness: float) -> bool:
         """Find a step that meets the strong Wolfe conditions, starting from `step`.
@@ -110,6 +114,22 @@ class Walk:
         self._evaluations += 1
         self._trial = _Trial(step, self._loss + penalty, vectors.slope())
         return self._trial, promised
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        names = "weights", "gradient", "ascent", "direction", "steps", "changes"
+        return {name: getattr(self.vectors, name) for name in names}
+
+    def _state(self) -> dict[str, Any]:
+        figures = {"point": self.point[1:], "products": self.products}
+        return self._arrays() | figures | {"stalls": self._stalls, "lowest": self._lowest}
+
+    def _resume(self, saved: dict[str, Any]) -> None:
+        fill(self._arrays(), saved)
+        *sums, sg, sy = saved["products"]
+        self.products = Products._make([*sums, np.array(sg), np.array(sy)])
+        self.point = Point(self.vectors.weights, *saved["point"])
+        self._evaluations = self.point.evaluations
+        self._stalls, self._lowest = saved["stalls"], saved["lowest"]
 
 
 def _interpolate(low: _Trial, high: _Trial) -> float:

@@ -8,6 +8,8 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from trfkit._checkpoint import Checkpoint
+
 
 class Problem(Protocol):
     """All that gradient methods need."""
@@ -72,10 +74,14 @@ class Settings:
     memory: int
     curvature: np.ndarray | None
     threads: int
+    checkpoint: Checkpoint
 
 
 class Point(NamedTuple):
-    """Where a trainer stands. It yields its start, then one for each iteration."""
+    """Where a trainer stands. It yields its start, then one for each iteration.
+
+    Resumed from a checkpoint, it starts by yielding the saved point again.
+    """
 
     weights: np.ndarray
     objective: float

@@ -1,6 +1,5 @@
 """Iterative scaling: each step minimises a bound on the objective, so none can make it worse."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterator
 
@@ -45,8 +44,11 @@ def _scale(
     totals: np.ndarray,
     settings: Settings,
 ) -> Iterator[Point]:
+    weights, evaluations = start, 1
+    if saved := settings.checkpoint.join("scaling", lambda: {"weights": weights, "n": evaluations}):
+        weights, evaluations = saved["weights"], saved["n"]
     scaler = Scaler(
-        start,
+        weights,
         counts.observed,
         offsets,
         totals,
@@ -54,12 +56,13 @@ def _scale(
         unpenalized=settings.unpenalized,
         threads=settings.threads,
     )
-    for evaluations in itertools.count(1):
+    while True:
         weights = scaler.weights
         loss = float(expect(weights, scaler.expected))
         penalty, gg, ww, active = scaler.step()
         norms = math.sqrt(gg), math.sqrt(ww)
         yield Point(weights, loss + penalty, loss, *norms, int(active), 1.0, evaluations)
+        evaluations += 1
 
 
 def checked_counts(name: str, problem: Problem) -> Counts:

@@ -75,6 +75,9 @@ class Data:
     def token_weights(self) -> np.ndarray:
         return np.repeat(self.weights, np.diff(self.starts))
 
+    def arrays(self) -> tuple[np.ndarray | None, ...]:
+        return *self.rows, self.starts, self.gold, self.weights, self.coder.candidates()
+
     def sequence_numbers(self) -> np.ndarray:
         """The sequences that can teach anything: those with a token and a weight."""
         return np.flatnonzero((np.diff(self.starts) > 0) & (self.weights > 0))

@@ -7,9 +7,11 @@ long way is covered by plain stochastic steps, and only the last of it is precon
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from trfkit._checkpoint import Checkpoint
 from trfkit._tagging.data import Data
 from trfkit._tagging.objective import ChainLoss
 
@@ -27,23 +29,35 @@ def descend(
     passes: int,
     seed: int,
     after_pass: Callable[[int], None],
+    checkpoint: Checkpoint,
 ) -> np.ndarray:
     """The weights after `passes` passes from zero, with the gain 1 / (1/rate + 2·l2·passes)."""
     lengths, random = np.diff(data.starts)[loss.order], np.random.default_rng(seed)
     steps, decay = _steps(lengths.tolist(), loss.group), 2 * l2 / len(lengths)
     rate = _rate(data) * min(1, _STEP_TOKENS / lengths.mean())
     weights, mean, averaged = np.zeros(loss.size), np.zeros(loss.size), 0
-    for number in range(passes):
+    done = 0
+
+    def state() -> dict[str, Any]:
+        counts = {"done": done, "averaged": averaged, "random": random.bit_generator.state}
+        return {"weights": weights, "mean": mean, **counts}
+
+    if saved := checkpoint.join("head start", state):
+        weights[:], mean[:] = saved["weights"], saved["mean"]
+        done, averaged = saved["done"], saved["averaged"]
+        random.bit_generator.state = saved["random"]
+    while done < passes:
         for k, part in enumerate(np.array_split(random.permutation(steps), _PARTS)):
-            elapsed = number + (k + 0.5) / _PARTS
+            elapsed = done + (k + 0.5) / _PARTS
             gain = rate / (1 + 2 * l2 * rate * elapsed)
             loss.descend(weights, part, gain, decay)
             if elapsed > (1 - _AVERAGED) * passes:
                 mean += weights
                 averaged += 1
-        after_pass(number + 1)
-    mean /= averaged
-    return mean
+        done += 1
+        checkpoint.offer()
+        after_pass(done)
+    return mean / averaged
 
 
 def _steps(lengths: list[int], most: int) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from trfkit._checkpoint import Checkpoint
 from trfkit._errors import InputError
 from trfkit._metrics.evaluation import Evaluation
 from trfkit._progress import Callback, report
@@ -43,6 +44,7 @@ class Watcher:
         patience: int | None,
         stage: str,
         callback: Callback | None,
+        checkpoint: Checkpoint,
         observer: Observer | None = None,
     ) -> None:
         if dev is not None and dev.gold.max() < 0:
@@ -52,6 +54,15 @@ class Watcher:
         self.history: list[dict[str, float]] = []
         self._best_score = 0.0
         self._best: tuple[np.ndarray, dict[str, float]] | None = None
+        self.checkpoint = checkpoint
+        if saved := checkpoint.join("watcher", self._state):
+            self.history, self._best_score = saved["history"], saved["best_score"]
+            if "best_line" in saved:
+                self._best = saved["best_weights"].copy(), saved["best_line"]
+
+    def _state(self) -> dict[str, Any]:
+        state = {"history": self.history, "best_score": self._best_score}
+        return state | dict(zip(("best_weights", "best_line"), self._best or (), strict=False))
 
     def record(self, values: np.ndarray, **figures: float) -> bool:
         """Take in an iteration's weights and figures. True if training should stop."""

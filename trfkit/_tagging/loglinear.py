@@ -1,13 +1,15 @@
 """Training that the CRF and the MEMM share. They differ only in where they normalise."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from trfkit import _checks
+from trfkit._checkpoint import Checkpoint
 from trfkit._errors import InputError, ParameterError
+from trfkit._io.text import Source
 from trfkit._optim import batch
 from trfkit._parallel import thread_count
 from trfkit._progress import Callback
@@ -77,17 +79,19 @@ class LogLinearTagger(Tagger):
         *,
         X_dev: Any = None,
         y_dev: Any = None,
+        checkpoint: Source | None = None,
         callback: Callback | None = None,
     ) -> Self:
         """Train. A file brings its own labels; `sample_weight` has a number for each sequence.
 
         A label may be None if it is unknown, or a set of candidates. Dev data is scored after each
-        iteration, by span F1 or else accuracy, for `patience`.
+        iteration, by span F1 or else accuracy, for `patience`. Training saves to `checkpoint`
+        about once a minute, and resumes from that file if it exists.
         """
         if X_dev is None and y_dev is not None:
             raise ParameterError("y_dev needs X_dev")
         dev = None if X_dev is None else open_input(X_dev, y_dev, "y_dev")
-        self._fit(open_input(X, y), sample_weight, dev, callback)
+        self._fit(open_input(X, y), sample_weight, dev, callback, checkpoint=checkpoint)
         return self
 
     def partial_fit(
@@ -115,6 +119,7 @@ class LogLinearTagger(Tagger):
         *,
         partial: bool = False,
         observer: Observer | None = None,
+        checkpoint: Source | None = None,
     ) -> None:
         """The model changes only at the end, so an error or Ctrl-C leaves an earlier fit whole."""
         earlier = self._chain if self._is_fitted() and (partial or self.warm_start) else None
@@ -132,8 +137,10 @@ class LogLinearTagger(Tagger):
         dev = None
         if dev_source is not None:
             dev = Data.read(dev_source, chain.features, LabelCoder(chain.labels), grow=False)
-        watcher = Watcher(chain, dev, self.patience, self.algorithm, callback, observer)
         margins, state = self._margins(data), None
+        run = vars(settings) | {"threads": None, "kind": self._kind, "patience": self.patience}
+        progress = Checkpoint(checkpoint, run, _arrays(chain, margins, data, dev))
+        watcher = Watcher(chain, dev, self.patience, self.algorithm, callback, progress, observer)
         if self.algorithm in batch.ALGORITHMS:
             values, outcome = training.train_in_batch(
                 chain, data, margins, settings, watcher, anchored=partial
@@ -246,6 +253,14 @@ class LogLinearTagger(Tagger):
 
     def _describe(self) -> dict[str, Any]:
         return {"algorithm": self.algorithm} | super()._describe()
+
+
+def _arrays(chain: Chain, margins: np.ndarray, *data: Data | None) -> Iterator[np.ndarray | None]:
+    """Those that decide what training finds."""
+    weights = chain.weights
+    yield from (weights.offsets, weights.targets, weights.values, weights.graph, margins)
+    for part in filter(None, data):
+        yield from part.arrays()
 
 
 def _preset(features: Features, setting: str, default: str) -> str:

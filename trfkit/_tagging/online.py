@@ -1,6 +1,6 @@
 """The trainers that step after each sequence. Their rules are in src_c/chain/online.c."""
 
-import itertools
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -75,12 +75,18 @@ class OnlineTrainer:
         """Pass over the data until done; or `once`, as one more part of a longer stream."""
         settings, began = self._settings, time.perf_counter()
         random = np.random.default_rng([settings.seed, state.steps])
+        if saved := watcher.checkpoint.join(
+            "online", lambda: vars(state) | {"random": random.bit_generator.state}
+        ):
+            random.bit_generator.state = saved.pop("random")
+            vars(state).update(copy.deepcopy(saved))
+            began -= watcher.history[-1]["seconds"]
         # Each sequence bears an equal share of the penalty.
         decay = 2 * settings.l2 / (len(self._numbers) + (state.steps if once else 0))
         if state.rate is None:
             state.rate = settings.options.get("rate", 1.0) or self._calibrate(state, decay, random)
         limit = 1 if once else settings.max_iterations or _EPOCHS[settings.algorithm]
-        for epoch in itertools.count(1):
+        while True:
             if settings.algorithm == "max-margin" and state.totals is not None:
                 # Later passes are nearer the optimum, so pass k counts k times in the average.
                 fading = state.steps / (state.steps + len(self._numbers))
@@ -99,8 +105,9 @@ class OnlineTrainer:
                 seconds=time.perf_counter() - began,
             )
             reason = "stopped" if stopped else self._reason(watcher.history)
-            if reason or epoch >= limit:
+            if reason or len(watcher.history) >= limit:
                 break
+            watcher.checkpoint.offer()
         objective = watcher.history[-1]["objective"]
         values, outcome = watcher.finish(values, objective, reason or "max_iterations")
         if settings.algorithm == "sgd":  # A pass's own figure mixes the weights of all its steps.

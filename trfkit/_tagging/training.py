@@ -113,6 +113,7 @@ def train_in_batch(
         curvature=curvature,
         threads=settings.threads,
         monitor=monitor,
+        checkpoint=watcher.checkpoint,
         **options,
     )
     if curvature is not None and not watcher.history:  # The head start alone reached the optimum.
@@ -137,7 +138,9 @@ def _head_start(
         return zeros, None
     passes = min(passes, settings.max_iterations or passes)
     after_pass = partial(report, watcher.callback, "stochastic start", total=passes)
-    start = head_start.descend(loss, data, settings.l2, passes, settings.seed, after_pass)
+    start = head_start.descend(
+        loss, data, settings.l2, passes, settings.seed, after_pass, watcher.checkpoint
+    )
     gradient = np.empty(loss.size)
     objective = loss.evaluate(start, gradient) + settings.l2 * np.einsum("i,i", start, start)
     if not objective < loss.evaluate(zeros, gradient):

@@ -8,7 +8,6 @@ import pytest
 
 import trfkit
 from trfkit import InputError, ModelFileError, ParameterError, TRFLanguageModel, _store
-from trfkit._lm.trf import checkpoint
 
 TINY = ["a b c", "b a", "c c a b", "a", "b c a", "a b"] * 3
 
@@ -86,7 +85,7 @@ class StopError(Exception):
 )
 @pytest.mark.slow
 def test_resuming_gives_the_same_model(stories, tmp_path, monkeypatch, params, stage):
-    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr("trfkit._checkpoint.SECONDS_BETWEEN_SAVES", 0)
     text, path = [" ".join(line.split()[:4]) for line in stories["valid"]], tmp_path / "state"
     texts, seen = (text[:150], text[150:]), []
 
@@ -107,7 +106,7 @@ def test_another_runs_checkpoint_is_left_alone(tmp_path):
     path = tmp_path / "state"
     quick().fit(TINY, checkpoint=path)
     before = path.read_bytes()
-    with pytest.raises(ModelFileError, match="not a checkpoint of this text"):
+    with pytest.raises(ModelFileError, match="not a checkpoint of this data"):
         quick().fit(TINY[1:], checkpoint=path)
     assert path.read_bytes() == before
 

@@ -37,7 +37,9 @@ class Recipe:
     gains: tuple[Gain, Gain]  # Of λ and of ζ.
     scaled_gain: bool  # Whether λ's may rise where a sentence holds few features.
     penalty: float
-    least_count: int  # Rarer features keep their weights.
+    # Rarer features keep their weights, since one sample would move them too far.
+    least_count: int
+    least_rate: float  # A count for each sentence.
     tolerance: float  # How much worse than at its best the held-out perplexity may end.
 
 
@@ -50,6 +52,7 @@ PUBLISHED = Recipe(
     scaled_gain=True,
     penalty=_DAMPING,
     least_count=0,
+    least_rate=0,
     tolerance=0.01,
 )
 AFTER_LOCAL_START = Recipe(
@@ -60,7 +63,8 @@ AFTER_LOCAL_START = Recipe(
     gains=(Gain(1, 10_000), Gain(1, 500, 1)),
     scaled_gain=False,
     penalty=0,
-    least_count=200,
+    least_count=20,
+    least_rate=5e-4,
     tolerance=0,
 )
 
@@ -79,7 +83,8 @@ class JointApproximation:
         field, longest = run.field, run.lengths.longest
         text = text.take(np.flatnonzero(text.lengths <= longest))
         self.steps = recipe.iterations if len(text) else 0
-        movable = _declared(field) & (field.counts >= recipe.least_count)
+        least = max(recipe.least_count, recipe.least_rate * len(text))
+        movable = _declared(field) & (field.counts >= least)
         self._means, variances = _moments(field, text, movable)
         # A feature that the length determines would only trade places with ζ.
         movable &= (variances > 1e-5 * self._means**2) | (self._means == 0)

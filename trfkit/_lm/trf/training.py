@@ -2,17 +2,18 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
+from trfkit._checkpoint import Checkpoint
 from trfkit._io.text import Source
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf import hidden, joint, normalize
-from trfkit._lm.trf.checkpoint import Journal, fingerprint
 from trfkit._lm.trf.fitted import Fitted
 from trfkit._lm.trf.flatten import Flattening
+from trfkit._lm.trf.journal import Journal
 from trfkit._lm.trf.layout import Layout, Vectors
 from trfkit._lm.trf.local import LocalFit
 from trfkit._lm.trf.stages import Dice, Run, Stage
@@ -58,10 +59,11 @@ def train(
     recipe = joint.PUBLISHED if field.proposal is None else joint.AFTER_LOCAL_START
     if iterations is not None:
         recipe = replace(recipe, iterations=iterations)
-    settings = field.layout.templates.lines, recipe, run.dice, joint.chain_count(run.threads)
+    chains = joint.chain_count(run.threads)
+    settings = field.layout.templates.lines, asdict(recipe), asdict(run.dice), chains
     texts = [array for part in (text, valid) if part for array in (part.words, part.offsets)]
-    run_name = fingerprint(settings, [*texts, field.layout.class_starts, field.weights])
-    journal = Journal(field, checkpoint, run_name, callback)
+    arrays = *texts, field.layout.class_starts, field.weights
+    journal = Journal(field, Checkpoint(checkpoint, settings, arrays), callback)
 
     local_start: dict[str, Callable[[], Stage]] = {
         LocalFit.name: lambda: LocalFit(run, text, valid, fresh),
@@ -76,7 +78,7 @@ def train(
 
 def settle(run: Run, callback: Callback | None) -> Fitted:
     """Flatten and check a field that has lost some of its features."""
-    journal = Journal(run.field, None, "", callback)
+    journal = Journal(run.field, Checkpoint(), callback)
     if run.field.proposal is not None:
         journal.run(Flattening(run, None))
     return _finish(run, journal.history, None, callback)

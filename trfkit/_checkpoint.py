@@ -1,0 +1,95 @@
+"""Saving a training run as it goes, so that the same call resumes it to the same result.
+
+A checkpoint holds only what training changes. The rest is worked out again from the data.
+"""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from trfkit import _store
+from trfkit._errors import ModelFileError
+from trfkit._io.output import check_writable
+from trfkit._io.text import Source
+
+KIND = "checkpoint"
+SECONDS_BETWEEN_SAVES = 60.0
+
+
+class Checkpoint:
+    """Each part of a run joins with a function that gives its state. With no path, none is kept.
+
+    The settings and arrays are all that decides the result. A file from any other run is refused.
+    """
+
+    def __init__(
+        self,
+        path: Source | None = None,
+        settings: object = None,
+        arrays: Iterable[np.ndarray | None] = (),
+    ) -> None:
+        self._path = path
+        self._parts: dict[str, Callable[[], Mapping[str, Any]]] = {}
+        self._found: dict[str, dict[str, Any]] = {}
+        self._saved_at = time.monotonic()
+        if path is not None:
+            check_writable(path)
+            self._run = _fingerprint(settings, arrays)
+            if os.path.exists(path):
+                self._found = _read(path, self._run)
+
+    def join(self, name: str, state: Callable[[], Mapping[str, Any]]) -> dict[str, Any]:
+        """What this part had when the run was cut short, or nothing. Arrays are read-only."""
+        if self._path is not None:
+            self._parts[name] = state
+        return self._found.pop(name, {})
+
+    def offer(self) -> None:
+        """Say that every part could go on from here. It is saved if the last save is old."""
+        if time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES:
+            self.save()
+
+    def save(self) -> None:
+        if self._path is None:
+            return
+        parts = {name: dict(state()) for name, state in self._parts.items()}
+        arrays = {
+            f"{name}/{key}": part.pop(key)
+            for name, part in parts.items()
+            for key in list(part)
+            if isinstance(part[key], np.ndarray)
+        }
+        _store.write(self._path, _store.Contents(KIND, {"run": self._run, "parts": parts}, arrays))
+        self._saved_at = time.monotonic()
+
+
+def fill(targets: Mapping[str, np.ndarray], saved: Mapping[str, Any]) -> None:
+    for name, target in targets.items():
+        target[...] = saved[name]
+
+
+def _fingerprint(settings: object, arrays: Iterable[np.ndarray | None]) -> str:
+    digest = xxhash.xxh3_128(json.dumps(settings, sort_keys=True, default=_store.plain).encode())
+    for array in arrays:
+        if array is not None:
+            digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def _read(path: Source, run: str) -> dict[str, dict[str, Any]]:
+    contents = _store.read(path)
+    if contents.kind != KIND or contents.meta["run"] != run:
+        raise ModelFileError(
+            f"{os.fspath(path)} is not a checkpoint of this data and these settings; "
+            "give the same ones to resume, or another file to start afresh"
+        )
+    parts = contents.meta["parts"]
+    for key, array in contents.arrays.items():
+        name, _, field = key.partition("/")
+        parts[name][field] = array
+    return parts

@@ -201,6 +201,7 @@ def test_the_native_table_as_people_save_it(text, write):
         (CLEAN.replace("-2.5", "-2,5"), "line 3: am of a-1"),
         (CLEAN.replace("\t2\t", "\t1\t"), "line 3: a-1 has rank 1 twice"),
         (CLEAN + "c\t1\n", "line 5: 2 columns"),
+        (CLEAN + "Total\t4\t-6.5\t\n", "line 5: this row holds totals"),
         (CLEAN.replace("rank", "am"), "same name"),
         (CLEAN.encode("latin-1"), "line 2.*--encoding"),
         ('{"u": {"hyp_1": {"score": 1, "text": "a"}\n', "not JSON"),

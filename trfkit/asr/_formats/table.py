@@ -15,6 +15,7 @@ from trfkit.asr._lists import RESERVED, TOTAL, NBestLists, tidy
 
 HEADER_WITHIN = 20  # Lines; a title may stand above it.
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_TOTALS = re.compile("(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 
 Splitter = Callable[[str], list[str]]
 
@@ -55,6 +56,8 @@ def read_table(name: str, lines: Lines) -> NBestLists:
                 cells = _fit(cells, names)
             if not (utterance := cells[utt_at].strip(" ")):
                 raise InputError("utt is empty; give every row its utterance's id")
+            if not cells[text_at] and _TOTALS.fullmatch(utterance):
+                raise InputError("this row holds totals, not a hypothesis; delete it")
             rank = None if rank_at is None else _rank(cells[rank_at])
             scores = [score(cells[at], column, utterance) for column, at in columns]
             rows.add(utterance, rank, cells[text_at], scores)

@@ -4,11 +4,10 @@ import compileall
 import lzma
 import os
 import statistics
-from collections.abc import Callable
 from pathlib import Path
 
 import trfkit
-from benchmarks import harness
+from benchmarks import harness, librispeech
 from benchmarks.maxent_data import write_task
 from benchmarks.trf_models import Workshop, main
 
@@ -33,36 +32,57 @@ def start(workshop: Workshop) -> None:
 def growth(workshop: Workshop) -> None:
     """Training gets a tenth of a corpus and then all of it; the rest get it once and ten times.
 
-    `benchmarks.trf scale` and `benchmarks.rescoring --scaling` have the TRF and the lists.
+    `benchmarks.trf scale` and `benchmarks.rescoring --scaling` have the TRF and `rescore`.
     """
-    folder, model = workshop.folder, workshop.folder / "growth.model"
+    folder = workshop.folder
     chunks, text = (
         lzma.decompress(harness.corpus(name).read_bytes())
         for name in ("conll2000/train.txt.xz", "novels/train-1m.txt.xz")
     )
     examples = write_task(harness.corpus("conll2000"), "train", folder).read_bytes()
-
-    def run(name: str, data: bytes, arguments: Callable[[Path], list[object]]) -> None:
-        tenth = data[: data.index(b"\n", len(data) // 10) + 1]
-        runs = []
-        for part in (tenth, data) if name.endswith(("train", "cluster")) else (data, data * 10):
-            (path := folder / "growth.txt").write_bytes(part)
-            runs.append(harness.trfkit(*name.split(), *arguments(path), output=DISCARD))
-        small, large = runs
-        harness.figure(f"{name}: times the time", large.seconds / small.seconds)
-        harness.figure("  times the memory", large.peak_mib / small.peak_mib)
-
+    tenth, whole, tenfold = (folder / name for name in ("tenth", "whole", "tenfold"))
+    models = [folder / "small.model", folder / "large.model"]
     for group, data, options, uses in (
         ("tagger", chunks, [], ("tag", "eval")),
         ("maxent", examples, ["--pairs", "seen"], ("predict", "eval")),
         ("lm", text, ["--model", "kn"], ("score", "eval")),
     ):
-        run(
-            f"{group} train", data, lambda path, more=options: [path, "-o", model, "--quiet", *more]
-        )
+        tenth.write_bytes(data[: data.index(b"\n", len(data) // 10) + 1])
+        whole.write_bytes(data)
+        tenfold.write_bytes(data * 10)
+        _compare(f"{group} train", [tenth, whole], "-o", models, "--quiet", *options)
         for use in uses:
-            run(f"{group} {use}", data, lambda path: [model, path])
-    run("lm cluster", text, lambda path: [path, "--quiet"])
+            _compare(f"{group} {use}", models[1], [whole, tenfold])
+    arpas = [model.with_suffix(".arpa") for model in models]
+    _compare("lm export", models, "-o", arpas)
+    _compare("lm import", arpas, "-o", folder / "imported.model")
+    _compare("lm sample", models[1], "-n", [10_000, 100_000])
+    _compare("lm cluster", [tenth, whole], "--quiet")
+    _speech_growth(folder)
+
+
+def _speech_growth(folder: Path) -> None:
+    dev, model = librispeech.read("dev"), folder / "confidence.model"
+    tenth = dev.only(dev.lists.utterances[::10]).write(folder / "tenth")
+    whole, tenfold = dev.write(folder / "whole"), dev.write(folder / "tenfold", 10)
+    _compare("confidence train", *map(list, zip(tenth, whole, strict=True)), "-o", model, "--quiet")
+    lists, references = map(list, zip(whole, tenfold, strict=True))
+    _compare("confidence apply", model, lists, "--quiet")
+    _compare("confidence eval", model, lists, references, "--quiet")
+    best = [path.with_suffix(".best") for path in lists]
+    _compare("confidence consensus", lists, "-o", best)
+    _compare("wer", references, best)
+
+
+def _compare(command: str, *arguments: object) -> None:
+    """An argument that is a list has a value for the small run and one for the large."""
+    sized = [each if isinstance(each, list) else [each, each] for each in arguments]
+    small, large = (
+        harness.trfkit(*command.split(), *own, output=DISCARD) for own in zip(*sized, strict=True)
+    )
+    for what, unit in ("seconds", "s"), ("cpu_seconds", "CPU s"), ("peak_mib", "MiB"):
+        before, after = getattr(small, what), getattr(large, what)
+        harness.figure(f"{command}: {before:.2f} to {after:.2f} {unit}, times", after / before)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,17 @@ class Part(NamedTuple):
         }
         return Part(asr.NBestLists(texts, scores), {u: self.references[u] for u in utterances})
 
+    def write(self, stem: Path, times: int = 1) -> tuple[Path, Path]:
+        """Files of lists and of references, which hold each utterance `times` times."""
+        lists = self.lists
+        copies = [(f"{n}-{utt}", utt, rows) for n in range(times) for utt, rows in lists._rows()]
+        scores = {name: np.tile(column, times) for name, column in lists.scores.items()}
+        texts = {new: lists.texts[rows] for new, _, rows in copies}
+        paths = stem.with_suffix(".tsv"), stem.with_suffix(".ref")
+        asr.write_nbest(paths[0], asr.NBestLists(texts, scores))
+        asr.write_transcripts(paths[1], {new: self.references[old] for new, old, _ in copies})
+        return paths
+
     def folds(self, count: int) -> Iterator[tuple["Part", "Part"]]:
         """Pairs to fit on and to judge on, which share no speaker."""
         names = np.array(self.lists.utterances)

@@ -51,20 +51,9 @@ def whole_command(model: Path) -> None:
     harness.figure("  peak MiB", run.peak_mib)
 
 
-def repeated(part: Part, times: int, stem: Path) -> tuple[Path, Path]:
-    """Files that hold each list several times, under new ids."""
-    copies = [(f"{n}-{utt}", utt, rows) for n in range(times) for utt, rows in part.lists._rows()]
-    scores = {name: np.tile(column, times) for name, column in part.lists.scores.items()}
-    lists = asr.NBestLists({new: part.lists.texts[rows] for new, _, rows in copies}, scores)
-    paths = stem.with_suffix(".tsv"), stem.with_suffix(".ref")
-    asr.write_nbest(paths[0], lists)
-    asr.write_transcripts(paths[1], {new: part.references[old] for new, old, _ in copies})
-    return paths
-
-
 def scaling(model: Path, dev: Part, test: Part, folder: Path) -> None:
     once, tenfold = (
-        rescore(model, repeated(dev, times, folder / "dev"), repeated(test, times, folder / "test"))
+        rescore(model, dev.write(folder / "dev", times), test.write(folder / "test", times))
         for times in (1, 10)
     )
     harness.figure("ten times dev and test, seconds", tenfold.seconds)

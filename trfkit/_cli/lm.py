@@ -1,7 +1,6 @@
 """`trfkit lm`: what works with any language model. Training is in lm_train."""
 
 import json
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -58,7 +57,7 @@ def score(
 
     blocks = loaded._map(render, Path(text), encoding)
     for block in _json_object(blocks) if as_json else blocks:
-        _write_text(block)
+        output.write_text(block)
 
 
 @lm.command("eval")
@@ -94,7 +93,7 @@ def sample(
     if as_json:
         output.show({"sentences": sentences}, as_json)
     else:
-        _write_text("".join(f"{sentence}\n" for sentence in sentences))
+        output.write_text("".join(f"{sentence}\n" for sentence in sentences))
 
 
 @lm.command()
@@ -120,7 +119,7 @@ def cluster(text: str, classes: int, quiet: bool, as_json: bool, **settings: Any
         output.show({"classes": class_of}, as_json)
     else:
         by_class = sorted(class_of, key=class_of.__getitem__)
-        _write_text("".join(f"{word}\t{class_of[word]}\n" for word in by_class))
+        output.write_text("".join(f"{word}\t{class_of[word]}\n" for word in by_class))
 
 
 @lm.command()
@@ -224,10 +223,3 @@ def _json_object(blocks: Iterator[str]) -> Iterator[str]:
     yield '{"scores": [' + next(blocks, "")
     yield from (f", {block}" for block in blocks)
     yield "]}\n"
-
-
-def _write_text(text: str) -> None:
-    """Users' words reach another program as they are, but may not drive a terminal."""
-    if sys.stdout.isatty():
-        text = "\t".join(map(output.printable, text.split("\t")))
-    output.write(text.encode())

@@ -101,7 +101,7 @@ def predict(
                 "\t".join(f"{labels[y]}\t{p[y]:.6g}" for y in np.argsort(-p, kind="stable")[:top])
                 for p in loaded.predict_proba(batch.features)
             ]
-        output.write("".join(f"{line}\n" for line in lines).encode())
+        output.write_text("".join(f"{line}\n" for line in lines))
 
 
 @maxent.command("eval")

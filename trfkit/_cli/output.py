@@ -24,15 +24,21 @@ def printable(text: str) -> str:
 
 
 def write(data: bytes) -> None:
-    """Data for another program, exactly as it is and at once."""
+    """At once. Users' words reach another program as they are, but may not drive a terminal."""
+    if sys.stdout.isatty():
+        data = "\t".join(map(printable, data.decode(errors="replace").split("\t"))).encode()
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
+
+
+def write_text(text: str) -> None:
+    write(text.encode())
 
 
 def show(result: Mapping[str, Any], as_json: bool) -> None:
     """A result as one JSON object, or as a line for each key."""
     if as_json:
-        click.echo(json.dumps(_finite(result), ensure_ascii=False))
+        click.echo(json.dumps(_finite(result), ensure_ascii=sys.stdout.isatty()))
         return
     width = max(map(len, result), default=0)
     for key, value in result.items():

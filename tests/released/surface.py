@@ -9,6 +9,8 @@ from pathlib import Path
 import click
 
 import trfkit
+from tests.released import zoo
+from trfkit import asr
 from trfkit._cli import cli
 
 PINNED = Path(__file__).with_name("surface.txt")
@@ -44,9 +46,39 @@ def python_lines():
     for module in public_modules():
         for name in module.__all__:
             value, place = getattr(module, name), f"{module.__name__}.{name}"
-            yield place + (signature(value) if callable(value) else "")
+            is_called = callable(value) and value is not asr.Sausages  # Only trfkit makes those.
+            yield place + (signature(value) if is_called else "")
             if inspect.isclass(value):
                 yield from (f"{place}.{member}" for member in members(value))
+
+
+def attribute_lines():
+    """What a class does not show: the attributes of fitted models, and the results of calls."""
+    models = {path.stem: trfkit.load(path) for path in zoo.PRESENT.glob("*.model")}
+    words, tags, lists, references = zoo.WORDS[:2], zoo.TAGS[:2], zoo.LISTS, zoo.REFERENCES
+    tagger = trfkit.CRF().fit(words, tags)
+    results = [
+        evaluation := tagger.evaluate(words, tags),
+        evaluation.by_label["O"],
+        explanation := tagger.explain(words[0], 0),
+        explanation.reasons[0],
+        prediction := tagger.predict_confidence(words)[0],
+        prediction.spans[0],
+        tagger.strongest_weights()[0],
+        lists,
+        asr.ErrorRate(references, lists.first_pass()),
+        asr.ConfidenceQuality(references, models["confidence"].predict(lists)),
+        asr.Rescorer({"kn": models["ngram"]}).fit(lists, references),
+    ]
+    for value in [*models.values(), *results]:
+        owner = type(value)
+        names = [name for name in getattr(value, "__dict__", ()) if not name.startswith("_")]
+        if not any(getattr(module, owner.__name__, None) is owner for module in public_modules()):
+            names += members(owner)
+        known = inspect.signature(owner).parameters if hasattr(value, "fit") else ()
+        yield from (f"a {owner.__name__} has {name}" for name in names if name not in known)
+    for name in "ngram", "trf":
+        yield from (f"{name} evaluate gives {key}" for key in models[name].evaluate(zoo.TEXT))
 
 
 def command_lines(command=cli, place="trfkit"):
@@ -62,7 +94,7 @@ def command_lines(command=cli, place="trfkit"):
 
 
 def surface():
-    return sorted({*python_lines(), *command_lines()})
+    return sorted({*python_lines(), *attribute_lines(), *command_lines()})
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ class Placements(NamedTuple):
 class Sausages(Mapping[str, list[dict[str, float]]]):
     """Maps an utterance's id to its slices. A slice maps words to posteriors, the highest first.
 
-    The empty word is "". Make them with `build_sausages`.
+    The empty word is "". Make them with `build_sausages`: the constructor is private.
     """
 
     def __init__(

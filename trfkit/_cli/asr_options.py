@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from trfkit._cli import options, output
+from trfkit._cli import output
 from trfkit._errors import InputError, ParameterError
 from trfkit._io.text import name_of
 
@@ -71,14 +71,6 @@ def split_name(argument: str) -> tuple[str | None, str]:
 
 def paths(*arguments: str) -> list[str]:
     return [split_name(argument)[1] for argument in arguments]
-
-
-def check_outputs(outputs: Iterable[str | None], inputs: Sequence[str | None]) -> None:
-    files = [path for path in outputs if path and path != "-"]
-    for path in files:
-        options.check_output(path, *inputs)
-    if len(set(map(os.path.realpath, files))) < len(files):
-        raise ParameterError("two outputs have the same name; give each its own file")
 
 
 def open_models(arguments: Sequence[str], threads: int | None, half: bool) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """`trfkit confidence`."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -22,14 +22,15 @@ _hypothesis = click.option(
     "[default: first-pass].",
 )
 
-
-def _input_options(command: Callable[..., None]) -> Callable[..., None]:
-    layout = click.option(
+_input_options = options.together(
+    click.option(
         "--format",
         type=click.Choice([*asr_options.LIST_FORMATS, "slf"]),
         help="Format of the lists, or slf for lattices [default: recognised, where certain].",
-    )
-    return layout(asr_options.beam_size(options.encoding(command)))
+    ),
+    asr_options.beam_size,
+    options.encoding,
+)
 
 
 @click.group()
@@ -76,8 +77,7 @@ def train(**arguments: Any) -> None:
     with output.progress(given.quiet) as callback:
         model.fit(decoded, references, callback=callback)
     model.save(given.output)
-    facts = {"objective": model.objective_, "iterations": model.n_iter_}
-    output.show(facts | model._describe(), given.as_json)
+    output.show(model._describe(), given.as_json)
 
 
 @confidence.command()
@@ -98,7 +98,7 @@ def apply(**arguments: Any) -> None:
     from trfkit.asr._confidence.words import format_words, write_words
 
     given = SimpleNamespace(**arguments)
-    asr_options.check_outputs([given.output], [given.model, given.source])
+    options.check_outputs([given.output], [given.model, given.source])
     words = _predict(_open(given), _read(given), given)
     if given.output in (None, "-"):
         output.write(b"".join(format_words(words, given.output_format or "json")))
@@ -127,7 +127,7 @@ def evaluate(**arguments: Any) -> None:
     pictures = {plot_det: given.det, plot_calibration: given.calibration}
     for path in filter(None, pictures.values()):
         check_picture(path)
-    asr_options.check_outputs(pictures.values(), [given.model, given.source, given.ref])
+    options.check_outputs(pictures.values(), [given.model, given.source, given.ref])
     model, decoded = _open(given), _read(given)
     references = _references(decoded, given)
     raw = build_sausages(decoded).words(
@@ -165,7 +165,7 @@ def consensus(**arguments: Any) -> None:
     from trfkit.asr import build_sausages
 
     given = SimpleNamespace(**arguments)
-    asr_options.check_outputs([given.output, given.sausages], [given.source])
+    options.check_outputs([given.output, given.sausages], [given.source])
     sausages = build_sausages(_read(given), scale=given.scale)
     if given.sausages:
         with replacing_compressed(given.sausages) as file:

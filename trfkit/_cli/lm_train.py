@@ -73,9 +73,8 @@ def train(
     if misplaced := [name for name in _ONLY_FOR[other] if name in given and name != "valid"]:
         raise ParameterError(f"--{misplaced[0].replace('_', '-')} applies only to --model {other}")
     valid, checkpoint = given.pop("valid", None), given.pop("checkpoint", None)
-    options.check_outputs(
-        output, checkpoint, text, valid, given.get("features"), given.get("classes")
-    )
+    inputs = text, valid, given.get("features"), given.get("classes")
+    options.check_outputs([output, checkpoint], inputs)
     model: Any
     if kind == "kn":
         options.refuse_scheduler("--model kn")
@@ -121,7 +120,7 @@ def adapt(
     **settings: Any,
 ) -> None:
     """Go on training a TRF on text from a new domain."""
-    options.check_outputs(output, checkpoint, text, valid)
+    options.check_outputs([output, checkpoint], [text, valid])
     loaded = _open(model).set_params(**settings)
     with screen.progress(quiet) as callback:
         held = Path(valid) if valid else None

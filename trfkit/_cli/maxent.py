@@ -61,7 +61,7 @@ def maxent() -> None:
 def train(data: str, encoding: str, quiet: bool, as_json: bool, **params: Any) -> None:
     """Train a model on the examples in TRAIN."""
     path, checkpoint = params.pop("output"), params.pop("checkpoint")
-    options.check_outputs(path, checkpoint, data)
+    options.check_outputs([path, checkpoint], [data])
     with output.progress(quiet) as callback:
         model = _new_model(params).fit(
             data, encoding=encoding, checkpoint=checkpoint, callback=callback

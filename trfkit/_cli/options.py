@@ -3,7 +3,7 @@
 import logging
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
 import click
@@ -70,9 +70,9 @@ def check_output(output: str, *inputs: str | None) -> None:
             raise ParameterError(f"{output} is also an input; write to another file")
 
 
-def check_outputs(model: str, checkpoint: str | None, *inputs: str | None) -> None:
-    check_output(model, *inputs)
-    if checkpoint is not None:
-        check_writable(checkpoint)
-        if os.path.realpath(checkpoint) == os.path.realpath(model):
-            raise ParameterError("--checkpoint and -o name the same file; give each its own")
+def check_outputs(outputs: Iterable[str | None], inputs: Sequence[str | None]) -> None:
+    files = [path for path in outputs if path and path != "-"]
+    for path in files:
+        check_output(path, *inputs)
+    if len(set(map(os.path.realpath, files))) < len(files):
+        raise ParameterError("two outputs name the same file; give each its own")

@@ -127,7 +127,7 @@ def _check(given: SimpleNamespace) -> None:
     inputs = [given.nbest, given.tune_on, given.tune_ref, given.ref, given.weights]
     inputs += asr_options.paths(*given.lms, *given.scores, *given.tune_scores, *given.word_maps)
     outputs = [given.output, given.output_lists, given.save_weights, given.plot]
-    asr_options.check_outputs(outputs, inputs)
+    options.check_outputs(outputs, inputs)
 
 
 def _read(

@@ -98,7 +98,7 @@ def train(data: str, dev: str | None, quiet: bool, as_json: bool, **params: Any)
     """Train a tagger on TRAIN."""
     path, checkpoint, open_file = params.pop("output"), params.pop("checkpoint"), _opener(params)
     inputs = data, dev, params["template"], params["allowed_transitions"]
-    options.check_outputs(path, checkpoint, *inputs)
+    options.check_outputs([path, checkpoint], inputs)
     model = _new_model(params)
     if dev is not None and model._kind == "hmm":
         raise ParameterError("--dev does not apply to --model hmm; use `tagger eval`")

@@ -20,7 +20,7 @@ class Scores(NamedTuple):
     """How many there are in the right labels."""
 
     @classmethod
-    def of(cls, correct: int, predicted: int, support: int) -> "Scores":
+    def _of(cls, correct: int, predicted: int, support: int) -> "Scores":
         f1 = _ratio(2 * correct, predicted + support)
         return cls(_ratio(correct, predicted), _ratio(correct, support), f1, int(support))
 
@@ -82,7 +82,7 @@ class Tally:
         kinds = "correct", "predicted", "gold"
         types = sorted({name for (name, _), count in spans.items() if count})
         by_type = {name: [spans[name, kind] for kind in kinds] for name in types}
-        total = Scores.of(*(sum(row[k] for row in by_type.values()) for k in range(3)))
+        total = Scores._of(*(sum(row[k] for row in by_type.values()) for k in range(3)))
         has_spans = Scheme.of(span_labels).describes_spans
         return Evaluation(
             tokens=int(confusion.sum()),
@@ -92,8 +92,8 @@ class Tally:
             precision=total.precision if has_spans else None,
             recall=total.recall if has_spans else None,
             f1=total.f1 if has_spans else None,
-            by_span_type={name: Scores.of(*row) for name, row in by_type.items() if has_spans},
-            by_label={label: Scores.of(*row) for label, row in zip(labels, counts, strict=True)},
+            by_span_type={name: Scores._of(*row) for name, row in by_type.items() if has_spans},
+            by_label={label: Scores._of(*row) for label, row in zip(labels, counts, strict=True)},
             labels=labels,
             confusion=confusion,
         )

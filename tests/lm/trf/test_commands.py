@@ -49,7 +49,7 @@ def test_pruning_and_adapting(folder, command):
         ("train text -o model --model kn --init zero", 2, "--model trf"),
         ("train text -o lm.arpa.gz", 2, "ARPA"),
         ("train text -o model --checkpoint model", 2, "same file"),
-        ("train text -o model --checkpoint text", 1, "text"),
+        ("train text -o model --checkpoint text", 2, "also an input"),
         ("train text -o model --valid missing", 1, "missing"),
         ("train text -o model --features text", 1, "cannot read"),
         ("train text -o nowhere/model", 1, "nowhere"),

@@ -45,7 +45,7 @@ class ConfidenceModel(Estimator):
         max_iterations: A limit for L-BFGS.
 
     Attributes:
-        objective_, n_iter_: Where training ended. A loaded model lacks them.
+        objective_, n_iter_: Where training ended.
     """
 
     _kind = "confidence"
@@ -181,6 +181,7 @@ class ConfidenceModel(Estimator):
             models[name], own = _pack(model)
             arrays |= {f"{number}.{key}": array for key, array in own.items()}
         meta = {"models": models, "fold_case": self._rescorer.fold_case}
+        meta |= {"objective": self.objective_, "iterations": self.n_iter_}
         meta["word_maps"] = self._rescorer.word_maps
         if self._views is not None:
             meta |= {"rescorer": self._rescorer._settings(), "scales": self._views.scales}
@@ -192,6 +193,7 @@ class ConfidenceModel(Estimator):
             for number, (name, saved) in enumerate(dict(meta["models"]).items())
         }
         self.models, self._views = self.models or models, None
+        self.objective_, self.n_iter_ = float(meta["objective"]), int(meta["iterations"])
         if "rescorer" in meta:
             self._rescorer = Rescorer._from_settings(meta["rescorer"], models)
             total, decoder = map(float, meta["scales"])
@@ -207,6 +209,8 @@ class ConfidenceModel(Estimator):
     def _describe(self) -> dict[str, Any]:
         return {
             "input": "lattices" if self._views is None else "n-best lists",
+            "objective": self.objective_,
+            "iterations": self.n_iter_,
             "features": len(self._weights),
             "language_models": list(self._rescorer.models),
         }

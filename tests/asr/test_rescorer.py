@@ -138,6 +138,10 @@ def test_misuse(trigram, dev, write):
         asr.Rescorer().save(write("w", ""))
     with pytest.raises(ParameterError, match="no references"):
         asr.Rescorer().fit(dev[0])
+    with pytest.raises(InputError, match="see read_nbest"):
+        asr.Rescorer().fit("dev.tsv", dev[1])
+    with pytest.raises(InputError, match="see read_nbest"):
+        asr.Rescorer().predict("test.tsv")
     with pytest.raises(ParameterError, match="both a model and a score column"):
         asr.Rescorer({"am": trigram}).predict(dev[0])
     with pytest.raises(InputError, match="same score columns"):

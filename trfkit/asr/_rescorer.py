@@ -130,7 +130,8 @@ class Rescorer:
 
     def predict(self, lists: NBestLists, *, callback: Callback | None = None) -> dict[str, str]:
         """Each utterance's best hypothesis."""
-        return lists.best(self._totals(self.add_scores(lists, callback=callback)))
+        scored = self.add_scores(lists, callback=callback)
+        return scored.best(self._totals(scored))
 
     def error_curve(
         self, lists: NBestLists, references: Mapping[str, str] | None = None
@@ -250,7 +251,8 @@ def check_lists(lists: object) -> NBestLists:
 
 
 def references_of(lists: NBestLists, references: Mapping[str, str] | None) -> Mapping[str, str]:
-    if (references := check_lists(lists).references if references is None else references) is None:
+    own = check_lists(lists).references
+    if (references := own if references is None else references) is None:
         raise ParameterError("these lists hold no references; give them too")
     return references
 

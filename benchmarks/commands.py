@@ -51,6 +51,12 @@ def growth(workshop: Workshop) -> None:
         whole.write_bytes(data)
         tenfold.write_bytes(data * 10)
         _compare(f"{group} train", [tenth, whole], "-o", models, "--quiet", *options)
+        if group != "lm":
+            counts = [trfkit.load(model).n_iter_ for model in models]
+            harness.figure(
+                f"{group} train: {counts[0]} to {counts[1]} iterations, times",
+                counts[1] / counts[0],
+            )
         for use in uses:
             _compare(f"{group} {use}", models[1], [whole, tenfold])
     arpas = [model.with_suffix(".arpa") for model in models]

@@ -17,6 +17,7 @@ def wrong_arrays(array):
     yield array.astype(np.int8 if array.dtype.kind == "f" else np.float64)
     if array.dtype.kind in "iu":
         yield from (~array, array + 1, np.full_like(array, np.iinfo(array.dtype).max))
+        yield np.where(np.arange(array.size).reshape(array.shape) == array.size - 1, ~array, array)
     elif array.dtype.kind == "f":
         yield from (np.full_like(array, value) for value in (np.nan, np.inf, -np.inf, 3e38))
 
@@ -57,3 +58,19 @@ def test_a_forged_model_is_refused_or_does_no_harm(name, tmp_path, monkeypatch):
             zoo.answers(name, model)
             refused -= 1
     assert refused > len(saved.arrays)
+
+
+@pytest.mark.parametrize(
+    ("name", "array"),
+    [("ngram", "vocabulary_text"), ("crf-dicts", "names"), ("maxent", "attribute_text")],
+)
+@pytest.mark.parametrize("split", [False, True])
+def test_strings_that_are_not_utf8_are_refused_on_opening(name, array, split, tmp_path):
+    saved = _store.read(zoo.PRESENT / f"{name}.model")
+    text = saved.arrays[array].copy()
+    last = saved.arrays[array.removesuffix("_text").removesuffix("s") + "_offsets"][-2]
+    text[last - 1 : last + 1] = list("é".encode()) if split else 0xFF
+    forged = _store.Contents(saved.kind, saved.meta, saved.arrays | {array: text})
+    _store.write(tmp_path / "forged", forged)
+    with pytest.raises(trfkit.ModelFileError, match="damaged"):
+        trfkit.load(tmp_path / "forged")

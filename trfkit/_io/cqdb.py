@@ -39,10 +39,7 @@ def read_strings(data: memoryview, count: int) -> Lexicon:
     if np.any(numbers != np.arange(count)) or table[ends - 1].any():
         raise ValueError("a string's record is wrong")
     offsets = np.r_[0, np.cumsum(lengths - 1)]
-    text = table[_places(records + 8, offsets)]
-    # With a NUL after each string, no character can be split between two.
-    np.insert(text, offsets[1:], 0).tobytes().decode()
-    return Lexicon.from_arrays(text, offsets)
+    return Lexicon.from_arrays(table[_places(records + 8, offsets)], offsets)
 
 
 def write_strings(strings: Lexicon) -> bytes:

@@ -95,9 +95,12 @@ cdef class Lexicon:
         cdef Py_ssize_t i
         cdef bytes joined = bytes(text)
         cdef const char *start = joined
+        joined.decode()  # Strings are decoded only when used, which is too late to refuse a file.
         for i in range(offsets.shape[0] - 1):
             if not 0 <= offsets[i] <= offsets[i + 1] <= text.shape[0]:
                 raise InputError("a string lies outside its table")
+            if start[offsets[i]] & 0xC0 == 0x80 or start[offsets[i + 1]] & 0xC0 == 0x80:
+                raise UnicodeError("a character is split between two strings")
             check(trf_lexicon_add(
                 &lexicon.table, start + offsets[i], offsets[i + 1] - offsets[i], &number
             ))

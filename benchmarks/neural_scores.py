@@ -16,8 +16,9 @@ _BATCH = 2_000  # Sentences between saves, so that an interrupted run loses litt
 class CachedNeuralModel:
     """Scores on one thread, and remembers each sentence's score and its share of the CPU time."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, bfloat16: bool) -> None:
         self.path = path
+        self.bfloat16 = bfloat16
         self.known: dict[str, tuple[float, float]] = {}
         for line in path.read_bytes().splitlines() if path.exists() else ():
             score, seconds, text = line.decode().split("\t")
@@ -37,7 +38,7 @@ class CachedNeuralModel:
         import torch
 
         torch.set_num_threads(1)
-        model = asr.NeuralLanguageModel(MODEL)
+        model = asr.NeuralLanguageModel(MODEL, bfloat16=self.bfloat16)
         for at in range(0, len(texts), _BATCH):
             batch, start = texts[at : at + _BATCH], time.process_time()
             scores = model.score_batch(batch).tolist()

@@ -142,6 +142,9 @@ def main() -> None:
         "--neural", type=Path, metavar="CACHE", help="add distilgpt2, and keep its scores here"
     )
     parser.add_argument(
+        "--bfloat16", action="store_true", help="for distilgpt2, with its own CACHE"
+    )
+    parser.add_argument(
         "--tuning-step", type=int, default=1, metavar="N", help="tune the table on 1 dev list in N"
     )
     parser.add_argument("--scaling", action="store_true", help="time ten times the lists")
@@ -162,7 +165,7 @@ def main() -> None:
         for it in models.values():
             it.threads = 1
         if arguments.neural:
-            models[NEURAL] = CachedNeuralModel(arguments.neural)
+            models[NEURAL] = CachedNeuralModel(arguments.neural, arguments.bfloat16)
         table(models, dev.only(dev.lists.utterances[:: arguments.tuning_step]), test)
         if arguments.cross_validate:
             cross_validation(model, dev)

@@ -13,8 +13,9 @@ build: $(INSTALLED)
 demo: build
 	$(BIN)/trfkit demo
 
+# Each core already has a worker, so BLAS's own threads would only compete with them.
 test: build
-	$(BIN)/python -m pytest -n auto --dist loadfile
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

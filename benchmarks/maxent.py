@@ -119,7 +119,7 @@ def nltk() -> None:
 
 
 def compare(pictures: str = ".") -> None:
-    """The tables of docs/maxent.md, and their pictures."""
+    """The tables of docs/benchmarks.md, and their pictures."""
     for task, held_out in HELD_OUT.items():
         harness.heading(f"{task}, l2 = 1, one thread")
         options = ["--max-seconds", MAX_SECONDS, "--plot", Path(pictures, f"maxent-{task}.png")]

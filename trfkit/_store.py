@@ -32,6 +32,7 @@ _DTYPES = {
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
 _DTYPE_CODES = {name: code for code, name in _DTYPES.items()}
+_MALFORMED_HEADER = LookupError, OverflowError, RecursionError, TypeError, ValueError
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def read(path: Source) -> Contents:
         return _parse(name, data)
     except ModelFileError:
         raise
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+    except (safetensors.SafetensorError, *_MALFORMED_HEADER) as error:
         raise damaged(name, error) from None
 
 

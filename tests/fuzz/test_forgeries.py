@@ -1,9 +1,12 @@
 """Model files whose checksum is right and whose contents are not."""
 
 import contextlib
+import json
+import struct
 
 import numpy as np
 import pytest
+import xxhash
 
 import trfkit
 from tests.released import zoo
@@ -58,6 +61,26 @@ def test_a_forged_model_is_refused_or_does_no_harm(name, tmp_path, monkeypatch):
             zoo.answers(name, model)
             refused -= 1
     assert refused > len(saved.arrays)
+
+
+def test_a_forged_header_is_refused_or_changes_no_answer(tmp_path):
+    path = zoo.PRESENT / "maxent.model"
+    intact, data = zoo.answers("maxent", trfkit.load(path)), path.read_bytes()
+    start = 8 + struct.unpack_from("<Q", data)[0]
+    header, refused = json.loads(data[8:start]), 0
+    endless = header | {"__metadata__": header["__metadata__"] | {"format_version": np.inf}}
+    for number, wrong in enumerate([*wrong_metas(header), endless]):
+        text = json.dumps(wrong, separators=(",", ":")).encode()
+        body = struct.pack("<Q", len(text)) + text + data[start:-8]
+        forged = tmp_path / f"{number}.model"
+        forged.write_bytes(body + xxhash.xxh3_64_digest(body))
+        try:
+            model = trfkit.load(forged)
+        except trfkit.ModelFileError:
+            refused += 1
+        else:
+            np.testing.assert_equal(zoo.answers("maxent", model), intact)
+    assert refused > len(header)
 
 
 @pytest.mark.parametrize(

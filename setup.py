@@ -6,14 +6,21 @@ A C file whose name ends in ``_simd.c`` is compiled once for each vector width.
 
 import os
 import platform
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
-C_FLAGS = ["-std=gnu11", "-O3", "-g1", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv"]
-C_FLAGS += ["-ffp-contract=fast", "-fvisibility=hidden", "-pthread", "-Wall"]
+# A build for the sanitizers checks the bindings' indices. It optimises less, because instrumented
+# code takes several times as long to compile at the usual levels.
+SANITIZED = os.environ.get("TRFKIT_SANITIZED") == "1"
+C_FLAGS = ["-std=gnu11", "-O2" if SANITIZED else "-O3", "-g1", "-Wall", "-Wextra", "-pthread"]
+C_FLAGS += ["-fno-math-errno", "-fno-trapping-math", "-fno-wrapv", "-ffp-contract=fast"]
+C_FLAGS += ["-fvisibility=hidden"]
+# Bindings leave the hot loops to the kernels, and a low level halves the build.
+BINDING_FLAGS = ["-Og" if SANITIZED else "-O1", "-g0"]
 WIDTHS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() in ("x86_64", "AMD64"):
     WIDTHS["avx2"] = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt"]
@@ -26,42 +33,50 @@ def files(name: str, pattern: str) -> list[str]:
     return sorted(str(path) for folder in folders for path in folder.glob(pattern))
 
 
+def variants(name: str) -> list[tuple[str, str]]:
+    """The C files of a module, with the widths that each is compiled for."""
+    return [
+        (source, width)
+        for source in files(name, "*.c")
+        for width in (WIDTHS if source.endswith("_simd.c") else ["baseline"])
+    ]
+
+
 class BuildKernels(build_ext):
-    """Compiles the C that changed, and each vector kernel once for each width."""
+    """Compiles the C that changed, on every core, before the bindings that link it."""
 
-    def build_extension(self, ext: Extension) -> None:
-        name = ext.name.rpartition(".")[2]
-        headers = files(name, "*.h")
-        ext.extra_objects = [
-            self.compile_kernel(source, headers, Path(self.build_temp, name, width), width)
-            for source in files(name, "*.c")
-            for width in (WIDTHS if source.endswith("_simd.c") else ["baseline"])
-        ]
-        ext.depends = [*headers, *ext.extra_objects]
-        super().build_extension(ext)
+    def build_extensions(self) -> None:
+        names = [ext.name.rpartition(".")[2] for ext in self.extensions]
+        needed = sorted({variant for name in names for variant in variants(name)})
+        with ThreadPoolExecutor(self.parallel) as pool:
+            objects = {variant: pool.submit(self.compile_kernel, *variant) for variant in needed}
+        for ext, name in zip(self.extensions, names, strict=True):
+            ext.extra_objects = [objects[variant].result() for variant in variants(name)]
+            ext.depends = [*files(name, "*.h"), *ext.extra_objects]
+        super().build_extensions()
 
-    def compile_kernel(self, source: str, headers: list[str], folder: Path, width: str) -> str:
-        [target] = self.compiler.object_filenames([source], output_dir=str(folder))
-        changed = max(map(os.path.getmtime, [source, *headers]))
+    def compile_kernel(self, source: str, width: str) -> str:
+        folder = os.path.join(self.build_temp, width)
+        [target] = self.compiler.object_filenames([source], output_dir=folder)
+        changed = max(map(os.path.getmtime, [source, *files(Path(source).parent.name, "*.h")]))
         if self.force or not os.path.exists(target) or os.path.getmtime(target) < changed:
             self.compiler.compile(
                 [source],
-                output_dir=str(folder),
+                output_dir=folder,
                 macros=[("TRF_WIDTH", width)],
                 include_dirs=["src_c"],
-                extra_postargs=[*C_FLAGS, "-Wextra", *WIDTHS[width]],
+                extra_postargs=[*C_FLAGS, *WIDTHS[width]],
             )
         return target
 
 
-checked = os.environ.get("TRFKIT_BOUNDS_CHECKS") == "1"
 bindings = [
     Extension(
         f"trfkit._native.{path.stem}",
         [str(path)],
         include_dirs=["src_c"],
         libraries=["m"],
-        extra_compile_args=["-O1", "-g0"],  # Bindings hold no loops, and this halves the build.
+        extra_compile_args=BINDING_FLAGS,
         extra_link_args=["-pthread"],
     )
     for path in sorted(Path("trfkit/_native").glob("*.pyx"))
@@ -75,7 +90,7 @@ setup(
     ext_modules=cythonize(
         bindings,
         build_dir="build/cython",
-        compiler_directives={"language_level": 3, "boundscheck": checked, "wraparound": False},
+        compiler_directives={"language_level": 3, "boundscheck": SANITIZED, "wraparound": False},
     ),
     cmdclass={"build_ext": BuildKernels},
     options={"build_ext": {"parallel": os.cpu_count()}},

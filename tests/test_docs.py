@@ -19,7 +19,9 @@ BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def head(name, count):
-    return "".join((SAMPLES / name).read_text().splitlines(keepends=True)[:count])
+    """The first words of the first lines. A TRF's normaliser costs more the longer they are."""
+    lines = (SAMPLES / name).read_text().splitlines()[:count]
+    return "".join(" ".join(line.split()[:8]) + "\n" for line in lines)
 
 
 def texts():

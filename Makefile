@@ -4,7 +4,7 @@ EXTRAS ?= test
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed-$(EXTRAS)
 
-.PHONY: build demo test lint clean
+.PHONY: build demo test lint sanitize packages cross clean
 
 build: $(INSTALLED)
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -22,6 +22,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+sanitize packages cross:
+	.ci/$@
 
 clean:
 	rm -rf build trfkit.egg-info trfkit/_native/*.so

@@ -30,7 +30,7 @@ if platform.machine() in ("x86_64", "AMD64"):
 
 def files(name: str, pattern: str) -> list[str]:
     folders = {Path("src_c", name), Path("src_c", "core")}
-    return sorted(str(path) for folder in folders for path in folder.glob(pattern))
+    return sorted(str(path) for folder in folders for path in folder.rglob(pattern))
 
 
 def variants(name: str) -> list[tuple[str, str]]:
@@ -58,7 +58,7 @@ class BuildKernels(build_ext):
     def compile_kernel(self, source: str, width: str) -> str:
         folder = os.path.join(self.build_temp, width)
         [target] = self.compiler.object_filenames([source], output_dir=folder)
-        changed = max(map(os.path.getmtime, [source, *files(Path(source).parent.name, "*.h")]))
+        changed = max(map(os.path.getmtime, [source, *files(Path(source).parts[1], "*.h")]))
         if self.force or not os.path.exists(target) or os.path.getmtime(target) < changed:
             self.compiler.compile(
                 [source],

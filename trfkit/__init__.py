@@ -7,6 +7,7 @@ The public interface is the names in ``__all__`` here and in ``trfkit.asr``, ``t
 import importlib as _importlib
 import typing as _typing
 
+from trfkit import _public
 from trfkit._errors import (
     ClusterError,
     InputError,
@@ -53,28 +54,14 @@ __all__ = [
     "use_cluster",
 ]
 
-# Imported on first use, so that a command pays only for what it runs.
-_HOMES = {
-    "CRF": "trfkit._tagging.crf",
-    "HMM": "trfkit._tagging.hmm",
-    "InterpolatedLanguageModel": "trfkit._lm.interpolated",
-    "MEMM": "trfkit._tagging.memm",
-    "MaxEnt": "trfkit._maxent.model",
-    "NgramLanguageModel": "trfkit._lm.ngram.model",
-    "TRFLanguageModel": "trfkit._lm.trf.model",
-    "Progress": "trfkit._progress",
-    "TaggedFile": "trfkit._tagging.files",
-    "cluster_words": "trfkit._lm.cluster",
-    "load": "trfkit._load",
-    "use_cluster": "trfkit._cluster",
-}
+_public.publish(__name__, globals().values())
 
 
 def __getattr__(name: str) -> _typing.Any:
     if name in ("asr", "compat", "fields"):
         return _importlib.import_module(f"trfkit.{name}")
-    if name in _HOMES:
-        return getattr(_importlib.import_module(_HOMES[name]), name)
+    if name in _public.HOMES:
+        return _public.public(getattr(_importlib.import_module(_public.HOMES[name]), name))
     raise AttributeError(f"module 'trfkit' has no attribute {name!r}")
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from trfkit import _store
+from trfkit import _public, _store
 from trfkit._errors import NotFittedError, ParameterError
 from trfkit._io.text import Source
 
@@ -21,6 +21,11 @@ class Estimator:
     """
 
     _kind: ClassVar[str]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if _public.HOMES.get(cls.__name__) == cls.__module__:
+            _public.public(cls)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments."""
@@ -53,7 +58,8 @@ class Estimator:
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._build, (self.get_params(), self._state() if self._is_fitted() else None)
+        state = self._state() if self._is_fitted() else None
+        return unpickle_model, (type(self), self.get_params(), state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._is_fitted()
@@ -69,6 +75,7 @@ class Estimator:
 
     @classmethod
     def _build(cls: type[Model], params: Mapping[str, Any], state: State | None) -> Model:
+        """The pickles of 0.1.0 call this by name."""
         model = cls(**params)
         if state is not None:
             model._restore(*state)
@@ -100,3 +107,8 @@ class Estimator:
     def _describe(self) -> dict[str, Any]:
         """What `trfkit info` shows."""
         raise NotImplementedError
+
+
+@_public.public
+def unpickle_model(kind: type[Model], params: Mapping[str, Any], state: State | None) -> Model:
+    return kind._build(params, state)

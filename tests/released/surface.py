@@ -73,7 +73,7 @@ def attribute_lines():
     for value in [*models.values(), *results]:
         owner = type(value)
         names = [name for name in getattr(value, "__dict__", ()) if not name.startswith("_")]
-        if not any(getattr(module, owner.__name__, None) is owner for module in public_modules()):
+        if not any(owner is getattr(m, name) for m in public_modules() for name in m.__all__):
             names += members(owner)
         known = inspect.signature(owner).parameters if hasattr(value, "fit") else ()
         yield from (f"a {owner.__name__} has {name}" for name in names if name not in known)

@@ -1,12 +1,11 @@
 """Programs written against a release keep working, and its files keep opening."""
 
-import json
 import shutil
 
 import pytest
 
 import trfkit
-from tests.released import surface, zoo
+from tests.released import interrupted, surface, zoo
 from trfkit import _load, _store, asr
 
 SAVED = [path for folder in zoo.FOLDERS for path in sorted(folder.glob("*.model"))]
@@ -25,10 +24,7 @@ def test_every_kind_has_a_fixture():
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_saved_model_gives_its_answers(path, width, tmp_path):
-    expected = [
-        pytest.approx(value, rel=1e-4, abs=1e-6) if isinstance(value, float) else value
-        for value in json.loads(path.with_suffix(".json").read_text())
-    ]
+    expected = zoo.saved_answers(path)
     model = trfkit.load(path)
     assert zoo.answers(path.stem, model) == expected
     model.save(tmp_path / "again")
@@ -41,6 +37,25 @@ def test_a_saved_trf_checkpoint_resumes(folder, width, tmp_path):
     model = zoo.resumable("trf", path, lambda progress: stages.add(progress.stage))
     assert model.history_ == _store.read(path).meta["parts"]["field"]["history"]
     assert not stages & {"local start", "flattening"}
+
+
+@pytest.mark.parametrize("folder", zoo.FOLDERS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("name", interrupted.RUNS)
+def test_an_interrupted_trf_goes_on_from_its_stage_and_finishes(folder, name, tmp_path):
+    path, seen = shutil.copy(folder / f"{name}.checkpoint", tmp_path), []
+    history = _store.read(path).meta["parts"]["field"]["history"]
+    stage, step = history[-1]["stage"], history[-1]["step"]
+    assert stage == interrupted.RUNS[name][2]
+
+    model = interrupted.fit(name, path, seen.append)
+    assert model.history_[: len(history)] == history
+    assert len(model.history_) > len(history)
+    assert model.history_[-1]["stage"] == "joint SA"
+    first = next(p for p in seen if p.stage in {entry["stage"] for entry in model.history_})
+    assert (first.stage, first.done) == (stage, step)
+    afresh = interrupted.fit(name, None)
+    perplexities = [each.evaluate(zoo.TEXT)["perplexity"] for each in (model, afresh)]
+    assert perplexities[0] == pytest.approx(perplexities[1], rel=0.1)
 
 
 @pytest.mark.parametrize("folder", zoo.FOLDERS, ids=lambda folder: folder.name)

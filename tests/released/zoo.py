@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 
 import trfkit
 from trfkit import _store, asr
@@ -140,6 +141,13 @@ def flattened(value):
 
 def answers(name, model):
     return flattened(ZOO[name][1](model))
+
+
+def saved_answers(path):
+    return [
+        pytest.approx(value, rel=1e-4, abs=1e-6) if isinstance(value, float) else value
+        for value in json.loads(path.with_suffix(".json").read_text())
+    ]
 
 
 # Each kind of training that can resume: the model, and what it is fitted to.

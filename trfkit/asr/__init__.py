@@ -1,5 +1,7 @@
 """Speech recognisers' output: rescoring, error rates and word confidence."""
 
+from trfkit import _public
+from trfkit.asr._alternatives import Alternatives as Alternatives  # For pickles.
 from trfkit.asr._confidence.build import build_sausages
 from trfkit.asr._confidence.lattice import Lattice
 from trfkit.asr._confidence.model import ConfidenceModel
@@ -16,6 +18,7 @@ from trfkit.asr._lists import NBestLists
 from trfkit.asr._neural import NeuralLanguageModel
 from trfkit.asr._plots import plot_calibration, plot_det, plot_error_curves
 from trfkit.asr._rescorer import Rescorer
+from trfkit.asr._scorers import Scorer as Scorer  # For pickles.
 
 __all__ = [
     "Comparison",
@@ -41,3 +44,5 @@ __all__ = [
     "write_transcripts",
     "write_words",
 ]
+
+_public.publish(__name__, globals().values())

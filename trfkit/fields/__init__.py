@@ -1,5 +1,6 @@
 """Undirected models beside the CRF and the TRF, each with an exact answer to check against."""
 
+from trfkit import _public
 from trfkit.fields._chains import Estimate
 from trfkit.fields._dbn import DBN
 from trfkit.fields._field import MeanField, Selection
@@ -22,3 +23,5 @@ __all__ = [
     "TreeCRF",
     "read_conllu",
 ]
+
+_public.publish(__name__, globals().values())

@@ -1,0 +1,53 @@
+"""How much memory work may plan to use, so that it is refused or scaled down before it starts."""
+
+import contextlib
+import os
+import resource
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+_PROCESS = Path("/proc/self")
+# Each limit, and the line of the process's status that counts against it.
+_RESOURCES = {resource.RLIMIT_AS: "VmSize", resource.RLIMIT_DATA: "VmData"}
+# By the type of file system. Past `memory.high` a process lives, but is slowed to a crawl.
+_CGROUP_FILES = {"cgroup": ["memory.limit_in_bytes"], "cgroup2": ["memory.max", "memory.high"]}
+
+
+def available_bytes() -> int:
+    """The least of the machine's memory, a container's limit and what `ulimit` leaves.
+
+    What other processes use is not counted, so that the answer is the same from run to run.
+    """
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return max(0, min([installed, *_left_by_rlimits(), *_cgroup_limits()]))
+
+
+def _left_by_rlimits() -> Iterator[int]:
+    status = dict(line.split(":", 1) for line in _lines(_PROCESS / "status"))
+    for kind, field in _RESOURCES.items():
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            yield limit - 1024 * int(status.get(field, "0 kB").split()[0])
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Those of the process's group and of each group above it. See cgroups(7)."""
+    groups = {}
+    for line in _lines(_PROCESS / "cgroup"):
+        _, controllers, group = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(group)
+    for line in _lines(_PROCESS / "mountinfo"):
+        mount, _, system = line.partition(" - ")
+        kind, (root, folder) = system.split()[0], mount.split()[3:5]
+        # A container mounts only its own part of the tree.
+        if kind in groups and groups[kind].is_relative_to(root):
+            inner = groups[kind].relative_to(root)
+            for level in (inner, *inner.parents):
+                for name in _CGROUP_FILES[kind]:
+                    yield from map(int, filter(str.isdigit, _lines(Path(folder, level, name))))
+
+
+def _lines(path: Path) -> list[str]:
+    with contextlib.suppress(OSError):
+        return os.fsdecode(path.read_bytes()).split("\n")[:-1]
+    return []

@@ -1,0 +1,116 @@
+"""A table's lines split into cells."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
+from functools import cache
+from typing import NamedTuple
+
+from trfkit._io.text import ASCII_SPACE, split_tokens
+
+FACT = re.compile(r"# +[^\W\d][\w ]*(:| =) +\S")  # As in "# Source: X" or "# sent_id = 1".
+_QUOTED = r'"[^"]*(?:""[^"]*)*"'
+
+
+class Quoting(Enum):
+    """Which pairs of quotes enclose a cell, and so are not its text.
+
+    Programs that write tabs seldom quote, while spreadsheets quote where they must.
+    """
+
+    NONE = "none"
+    DOUBLED = "those around doubled quotes"
+    NEEDED = "those around a quote or a separator"
+    ALL = "all"
+
+
+_CAUSE_TO_QUOTE = {Quoting.DOUBLED: re.compile('"|^$'), Quoting.NEEDED: re.compile('[",;|\t]|^$')}
+
+
+class Splitter(NamedTuple):
+    separator: str  # A space stands for any run of ASCII white space.
+    quoting: Quoting = Quoting.NONE
+
+    @classmethod
+    def suiting(cls, separator: str, lines: Sequence[str], *, free_text: bool) -> "Splitter":
+        """With the quoting that the lines show. A token is likelier than text to be a quote."""
+        if separator in ",;":
+            return cls(separator, Quoting.ALL)
+        lines = [line for line in lines if separator in line or separator == " "]
+        with_quotes = [line for line in lines if '"' in line]
+        rows = [_raw_cells(line, separator) for line in with_quotes]
+        stray = None in rows
+        quoted = [{at for at, cell in enumerate(row) if cell[:1] == '"'} for row in rows if row]
+        if len(quoted) == len(lines) > 0 and set.intersection(*quoted):
+            return cls(separator, Quoting.ALL)
+        if separator == " ":
+            return cls(separator)
+        if free_text:
+            return cls(separator, Quoting.DOUBLED if stray else Quoting.NEEDED)
+        needed = cls(separator, Quoting.NEEDED)
+        shown = any(needed._is_quoted(line) and all(needed.split(line)) for line in with_quotes)
+        return needed if shown and not stray else cls(separator)
+
+    def split(self, line: str, more: Iterable[str] = ()) -> list[str]:
+        """The cells, trimmed. One whose quotes stay open goes on into `more`, or is a csv.Error."""
+        if '"' in line and self._is_quoted(line):
+            if self.separator == " ":
+                line = line.replace("\t", " ").strip(" ")
+            text = _continued(line.rstrip(" "), more)
+            cells = next(
+                csv.reader(text, delimiter=self.separator, skipinitialspace=True, strict=True)
+            )
+        elif self.separator == " ":
+            return split_tokens(line)
+        else:
+            cells = line.split(self.separator)
+        return [cell.strip(ASCII_SPACE) for cell in cells]
+
+    def filled_cells(self, line: str) -> list[str]:
+        """The cells, less empty ones at the end. Bad quotes count as text."""
+        try:
+            cells = self.split(line)
+        except csv.Error:
+            cells = Splitter(self.separator).split(line)
+        while cells and not cells[-1]:
+            cells.pop()
+        return cells
+
+    def is_remark(self, line: str, width: int) -> bool:
+        """Whether the line is a comment, and not a row whose first cell is `#`."""
+        if not line.startswith("# "):
+            return False
+        if self.separator == " ":
+            return bool(FACT.match(line)) or 1 < len(split_tokens(line)) != width > 1
+        first, *rest = self.filled_cells(line)
+        return first != "#" and (not rest or (self.separator != "\t" and 1 + len(rest) != width))
+
+    def _is_quoted(self, line: str) -> bool:
+        if self.quoting in (Quoting.NONE, Quoting.ALL):
+            return self.quoting is Quoting.ALL
+        cause, cells = _CAUSE_TO_QUOTE[self.quoting], _raw_cells(line, self.separator) or ()
+        return any(cell[:1] == '"' and cause.search(cell[1:-1]) for cell in cells)
+
+
+def _continued(line: str, more: Iterable[str]) -> Iterator[str]:
+    yield line
+    yield from (f" {text}" for text in more)
+
+
+def _raw_cells(line: str, separator: str) -> list[str] | None:
+    """The cells with their quotes on, or None if a quote stands where `csv` would write none."""
+    if separator == " ":
+        line = " ".join(split_tokens(line))
+    line = line.rstrip(" ") + separator
+    cells, at, pattern = [], 0, _cell_pattern(separator)
+    while match := pattern.match(line, at):
+        cells.append(match[1] or match[2])
+        at = match.end()
+    return cells if at == len(line) else None
+
+
+@cache
+def _cell_pattern(separator: str) -> re.Pattern[str]:
+    end = re.escape(separator)
+    return re.compile(f'(?: *({_QUOTED})|([^"{end}]*)){end}')

@@ -1,0 +1,238 @@
+"""A table's layout, which reads any part of the file as rows, or as plain text for a C parser."""
+
+import csv
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from trfkit import _checks
+from trfkit._errors import ParameterError, at_line
+from trfkit._io.cells import Quoting, Splitter
+from trfkit._io.text import Block
+
+Line = tuple[int, str]
+Column = int | str | None
+
+SEPARATORS = {"tab": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+
+_ROLES = ("word", "label", "id")
+
+logger = logging.getLogger("trfkit")
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """What the user says of a table. A column is a number from 0, or a name in the header."""
+
+    separator: str | None = None
+    header: bool | None = None
+    word: Column = None
+    label: Column = None
+    id: Column = None
+
+    def __post_init__(self) -> None:
+        if self.separator is not None:
+            object.__setattr__(self, "separator", _separator(self.separator))
+        if self.header not in (None, True, False):
+            raise ParameterError(f"header must be True, False or None, not {self.header!r}")
+
+    @property
+    def columns(self) -> dict[str, int | str]:
+        return {role: given for role in _ROLES if (given := getattr(self, role)) is not None}
+
+
+class Kind(NamedTuple):
+    """What a reader knows of its tables."""
+
+    # For word, label and id: the names that headers give the column, the likeliest first.
+    # A line that names two of them is a header.
+    names: Mapping[str, Sequence[str]]
+    # Cells hold running text. Without a header, rows may then differ in width.
+    free_text: bool = False
+    # A line that starts so is always a comment. One that starts "# " is, if it cannot be a row.
+    comments: tuple[str, ...] = ()
+    needs_header: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one file's lines become rows. It holds no open file, so it may go to a worker."""
+
+    source: str
+    kind: Kind
+    options: TableOptions
+    splitter: Splitter
+    width: int  # The header's, or else the commonest; 0 if there is no row.
+    first_line: int = 1  # A title and the header stand before it.
+    names: tuple[str, ...] = ()
+    header_line: str | None = None
+    unused: frozenset[int] = frozenset()  # A data frame's index, or a spreadsheet's empty edge.
+    has_comments: bool = False
+    title: Line | None = None  # A line that is left out, and might have been meant as a row.
+    rival: str | None = None  # Another separator, which would give other first cells.
+
+    @property
+    def separator(self) -> str:
+        return self.splitter.separator
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether white space alone splits the rows, as the C parser does."""
+        unquoted = self.separator in "\t " and self.splitter.quoting is Quoting.NONE
+        return unquoted and not self.has_comments and not (self.names and self.separator == "\t")
+
+    def describe(self) -> str:
+        header = f", under the header {', '.join(filter(None, self.names))}" if self.names else ""
+        return f"columns separated by {_plural(self.separator)}{header}"
+
+    def warn(self) -> None:
+        """Name what was ambiguous."""
+        if self.title:
+            logger.warning(
+                f"{self.source}, line {self.title[0]}: {self.title[1]!r:.60} is taken for a title "
+                "and left out; if it is a row, give it the columns of the others"
+            )
+        if self.rival:
+            logger.warning(
+                f"{self.source}, line {self.first_line}: columns are being split at white space, "
+                f"but {_plural(self.rival)} may be meant; choose with --separator "
+                f"{_spelt(self.rival)} or --separator space (separator= in Python)"
+            )
+
+    def column(self, role: str, default: int | None = None) -> int | None:
+        """The column of the word, label or id: by its option, by the header, or else `default`.
+
+        A negative number counts from the end, and stays negative where rows differ in width.
+        """
+        given, keys = self.options.columns.get(role), list(map(name_key, self.names))
+        if given is None:
+            taken = {self.column(other) for other in self.options.columns}
+            usual = (keys.index(name) for name in self.kind.names.get(role, ()) if name in keys)
+            return next((at for at in usual if at not in taken), default)
+        if not isinstance(given, str):
+            if self._is_ragged:
+                return _checks.integer(role, given, -(2**31))
+            return _checks.integer(role, given, -self.width, self.width - 1) % self.width
+        if given in self.names:
+            return self.names.index(given)
+        if name_key(given) in keys:
+            return keys.index(name_key(given))
+        found = f"its header has {', '.join(self.names):.200}" if keys else "it has no header"
+        raise ParameterError(
+            f"{self.source} has no column called {given!r}: {found}; "
+            f"give --{role} a name in the header, or a number from 0 ({role}= in Python)"
+        )
+
+    def rows(self, lines: Iterable[Line]) -> Iterator[tuple[int, list[str]]]:
+        """Each row's line and cells. An empty row has none; title, header and comments are no rows.
+
+        Rows have `width` cells, unless they hold free text and there is no header.
+        """
+        lines = iter(lines)
+        split, ragged, collapses = self.splitter.split, self._is_ragged, self._collapses
+        for number, line in lines:
+            if number < self.first_line or line == self.header_line or self._is_comment(line):
+                continue
+            # Only free text may hold a line break. Elsewhere an open quote would swallow tokens.
+            more = (text for _, text in lines) if self.kind.free_text and '"' in line else ()
+            try:
+                cells = split(line, more)
+            except csv.Error as error:
+                problem = (
+                    f"the row cannot be split ({error}); put a cell that holds a quote between "
+                    'quotes, and double it, as in """", or separate the columns with tabs'
+                )
+                raise at_line(self.source, number, problem) from None
+            if collapses or not any(cells):
+                cells = [cell for cell in cells if cell]
+            if cells and len(cells) != self.width and not ragged:
+                cells = self._fit(number, cells)
+            yield number, cells
+
+    def plain(self, block: Block, empty: str | None = None) -> tuple[Block, list[int] | None]:
+        """The block as the C parser takes it, and the number that each of its lines had.
+
+        If the layout `is_plain`, lines keep their places, so there are no numbers. Otherwise tabs
+        separate the `width` cells, and `empty` stands in for one that has no text.
+        """
+        if self.is_plain:
+            return self._without_headings(block), None
+        text, numbers = [], []
+        for number, cells in self.rows(lines_of(block)):
+            for at, cell in enumerate(cells):
+                if not cell and empty is None and at not in self.unused:
+                    raise at_line(self.source, number, f"column {at} is empty; fill it in")
+                cells[at] = cell.replace("\t", " ") or empty or "_"
+            text.append("\t".join(cells) + "\n")
+            numbers.append(number)
+        return Block("".join(text).encode(), block.first_line), numbers
+
+    def _without_headings(self, block: Block) -> Block:
+        data = block.data
+        if (above := self.first_line - block.first_line) > 0:
+            *headings, rest = data.split(b"\n", above)
+            data = b"\n" * len(headings) + rest
+        if self.header_line and (header := self.header_line.encode()) in data:
+            data = re.sub(b"(?m)^%b$" % re.escape(header), b"", data)  # Joined files repeat it.
+        return Block(data, block.first_line)
+
+    @property
+    def _is_ragged(self) -> bool:
+        return self.kind.free_text and not self.names
+
+    @property
+    def _collapses(self) -> bool:
+        """Tokens may be lined up with several tabs."""
+        return self.separator == "\t" and not self.kind.free_text and not self.names
+
+    def _is_comment(self, line: str) -> bool:
+        if line.startswith(self.kind.comments):
+            return True
+        return self.has_comments and self.splitter.is_remark(line, self.width)
+
+    def _fit(self, number: int, cells: list[str]) -> list[str]:
+        """Allow for separators that an editor added to the end of a row, or took from it."""
+        width, count = self.width, len(cells)
+        if cells[0] == "-DOCSTART-" and not self.kind.free_text:
+            return []
+        text = self.column("word") if self.kind.free_text else None
+        if count > width and self.separator == " " and text == width - 1:
+            return [*cells[:text], " ".join(cells[text:])]
+        if not any(cells[width:]) and set(range(count, width)) <= self.unused | {text}:
+            return cells[:width] + [""] * (width - count)
+        problem = (
+            f"{count} column{'s' * (count != 1)}, where "
+            f"{'the header has' if self.names else 'the other lines have'} {width}; separate them "
+            f"all with {_plural(self.separator)} and quote a cell that holds one, or give "
+            "--separator (separator= in Python)"
+        )
+        raise at_line(self.source, number, problem)
+
+
+def lines_of(block: Block) -> Iterator[Line]:
+    return enumerate(block.data.decode().split("\n")[:-1], block.first_line)
+
+
+def name_key(name: str) -> str:
+    """A header's name, whatever its letter case and the marks between its words."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def _separator(given: object) -> str:
+    if isinstance(given, str):
+        separator = (SEPARATORS | {r"\t": "\t"}).get(given.lower(), given)
+        if len(separator) == 1 and separator not in '"\n\r\0':
+            return separator
+    raise ParameterError(
+        f"separator must be {', '.join(SEPARATORS)} or one character, not {given!r}"
+    )
+
+
+def _spelt(separator: str) -> str:
+    return next((name for name, mark in SEPARATORS.items() if mark == separator), repr(separator))
+
+
+def _plural(separator: str) -> str:
+    return _spelt(separator) + "s" * (separator in SEPARATORS.values())

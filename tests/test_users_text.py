@@ -7,7 +7,10 @@ import subprocess
 import sys
 import xml.etree.ElementTree as ET
 
+import numpy as np
 import pytest
+
+from trfkit._plots.confusion import plot_confusion
 
 WORD = "[red]$a^$\x1b[2J\x9b1m"
 SPELT = r"[red]$a^$\x1b[2J\x9b1m"
@@ -83,3 +86,12 @@ def test_a_picture_is_well_formed_and_holds_the_label(folder, command, tmp_path)
     command("tagger", "eval", folder / "tagger", folder / "columns", "--plot", picture)
     assert ET.parse(picture).getroot().tag.endswith("svg")
     assert "[red]$a^$" in picture.read_text()
+
+
+@pytest.mark.filterwarnings("error")
+def test_characters_that_the_font_lacks_draw_one_warning(tmp_path, caplog):
+    pytest.importorskip("matplotlib")
+    plot_confusion(["名詞", "動詞", "संज्ञा"], np.eye(3, dtype=int), tmp_path / "plot.png")
+    [message] = caplog.messages
+    assert "名 詞 動" in message
+    assert "font.family" in message

@@ -7,7 +7,7 @@ from typing import Any
 
 from trfkit import _store
 from trfkit._errors import ModelFileError
-from trfkit._io.text import Source
+from trfkit._io.text import Source, is_stream, name_of, start_of
 
 # Classes are named, not imported, so that opening one kind does not pay for the others.
 _KINDS = {
@@ -25,18 +25,18 @@ _KINDS = {
     "rbm": "trfkit.fields:RBM",
     "dbn": "trfkit.fields:DBN",
 }
+# The kinds whose files can be too large to copy. See `_lm.base.reads_tables`.
+_SELF_CHECKING = ("trf", "ngram", "interpolated")
 
 
 def load(path: Source) -> Any:
     """Open a model that trfkit saved, an ARPA language model or a CRFsuite model."""
     if not _store.is_model_file(path):
-        with open(path, "rb") as file:
-            if file.read(4) == b"lCRF":
-                return pkgutil.resolve_name("trfkit._tagging.crfsuite_model:read_model")(path)
-        arpa = pkgutil.resolve_name("trfkit._lm.ngram.arpa")
-        if arpa.is_arpa(path):
-            return arpa.read_arpa(path)
-    contents = _store.read(path)
+        if start_of(path).startswith(b"lCRF"):
+            return pkgutil.resolve_name("trfkit._tagging.crfsuite_model:read_model")(path)
+        if is_stream(path) or pkgutil.resolve_name("trfkit._lm.ngram.arpa:is_arpa")(path):
+            return pkgutil.resolve_name(_KINDS["ngram"]).from_arpa(path)
+    contents = _store.read(path, _SELF_CHECKING)
     if contents.kind not in _KINDS:
         raise ModelFileError(
             f"{os.fspath(path)} holds a {contents.kind!r}, which this release cannot open as a "
@@ -55,6 +55,6 @@ def load_as(path: Source, kinds: Collection[str], wanted: str) -> Any:
     model = load(path)
     if model._kind not in kinds:
         raise ModelFileError(
-            f"{os.fspath(path)} holds a model of the kind {model._kind}; give {wanted}"
+            f"{name_of(path)} holds a model of the kind {model._kind}; give {wanted}"
         )
     return model

@@ -8,8 +8,9 @@ import json
 import mmap
 import os
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from io import BufferedReader
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,15 @@ import safetensors
 import xxhash
 
 from trfkit._errors import ModelFileError
+from trfkit._io.mapped import MappedFile, is_watched
 from trfkit._io.output import replacing
-from trfkit._io.text import Source
+from trfkit._io.text import Source, start_of
 
 FORMAT_VERSION = 1
 
 _ALIGNMENT = 64
 _CHECKSUM_BYTES = 8
+_MOST_BYTES_COPIED = 2 << 20  # A millisecond's work, and then nothing can change the model.
 _SIGNATURE = b'{"__metadata__":{"format":"trfkit"'
 _DTYPES = {
     "BOOL": "bool",
@@ -51,23 +54,27 @@ def write(path: Source, contents: Contents) -> None:
             checksum.update(piece)
             file.write(piece)
         file.write(checksum.digest())
+        for source in filter(None, map(file_of, contents.arrays.values())):
+            source.check()  # Or the checksum would vouch for what was written over it.
 
 
 def is_model_file(path: Source) -> bool:
     """Whether the file begins as trfkit's do."""
-    with open(path, "rb") as file:
-        return file.read(8 + len(_SIGNATURE))[8:] == _SIGNATURE
+    return start_of(path).startswith(_SIGNATURE, 8)
 
 
-def read(path: Source) -> Contents:
-    """Check the file and map its arrays, read-only."""
+def read(path: Source, self_checking: Collection[str] = ()) -> Contents:
+    """Check the file and give its arrays, read-only.
+
+    A large file is read in place, provided that someone will notice if it is overwritten: a command
+    does, and so do models of the kinds in `self_checking`. Any other is copied into memory.
+    """
     name = os.fspath(path)
     if not is_model_file(path):
         raise ModelFileError(f"{name} is not a trfkit model; give a file that trfkit saved")
-    with open(path, "rb") as file:
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     try:
-        return _parse(name, data)
+        with open(path, "rb") as file:
+            return _parse(name, file, self_checking)
     except ModelFileError:
         raise
     except (safetensors.SafetensorError, *_MALFORMED_HEADER) as error:
@@ -79,17 +86,35 @@ def unmapped(array: np.ndarray) -> np.ndarray:
     if not isinstance(array.base, mmap.mmap):
         return array
     array.base.madvise(mmap.MADV_DONTNEED)  # So that the copy adds nothing to the memory in use.
-    room = np.empty(array.nbytes + _ALIGNMENT, np.uint8)  # NumPy asks for large pages itself.
-    copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % _ALIGNMENT)
+    copy = _aligned(array.nbytes).view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
+
+
+def file_of(array: np.ndarray) -> MappedFile | None:
+    """The file in which an array from `read` lies, if it was not copied."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array.base if isinstance(array.base, MappedFile) else None
 
 
 def damaged(name: Source, cause: object) -> ModelFileError:
     return ModelFileError(f"{os.fspath(name)} is damaged ({cause}); copy or train it again")
 
 
-def _parse(name: str, data: mmap.mmap) -> Contents:
+def _aligned(size: int) -> np.ndarray:
+    room = np.empty(size + _ALIGNMENT, np.uint8)  # NumPy asks for large pages itself.
+    return room[-room.ctypes.data % _ALIGNMENT :][:size]
+
+
+def _checksum(data: Any) -> bytes:
+    return xxhash.xxh3_64_digest(memoryview(data)[:-_CHECKSUM_BYTES])
+
+
+def _parse(name: str, file: BufferedReader, self_checking: Collection[str]) -> Contents:
+    mapped = MappedFile(file, lambda now: _checksum(now) == checksum)
+    checksum = mapped[-_CHECKSUM_BYTES:]
+    data: Any = mapped
     start = 8 + struct.unpack_from("<Q", data)[0]
     cut_short = ModelFileError(f"{name} is cut short; copy or train it again")
     if start > len(data):
@@ -103,7 +128,11 @@ def _parse(name: str, data: mmap.mmap) -> Contents:
         )
     if start + header["_checksum"]["data_offsets"][1] > len(data):
         raise cut_short
-    if xxhash.xxh3_64_digest(memoryview(data)[:-_CHECKSUM_BYTES]) != data[-_CHECKSUM_BYTES:]:
+    if len(data) <= _MOST_BYTES_COPIED or not (is_watched() or metadata["kind"] in self_checking):
+        data = _aligned(len(mapped))
+        file.readinto(data.data)
+        data.flags.writeable = False
+    if _checksum(data) != checksum:
         raise damaged(name, "its checksum is wrong")
     with safetensors.safe_open(name, "numpy"):
         pass
@@ -114,6 +143,7 @@ def _parse(name: str, data: mmap.mmap) -> Contents:
         for key, entry in header.items()
         if not key.startswith("_")
     }
+    mapped.check()
     return Contents(metadata["kind"], json.loads(metadata["meta"]), arrays)
 
 

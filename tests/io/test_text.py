@@ -21,6 +21,8 @@ LINES = [(1, "a b"), (2, ""), (3, "café\u00a0x\u2028y\u0085z")]
         ("unended", CLEAN[:-1].encode(), "utf-8"),
         ("wide", CLEAN.encode("utf-16"), "utf-16"),
         ("a.gz", gzip.compress(CLEAN.encode()), "utf-8"),
+        ("A.GZ", gzip.compress(CLEAN.encode()), "utf-8"),
+        ("joined", CLEAN.replace("\n", "\n\ufeff")[:-1].encode(), "utf-8"),
         ("a.bz2", bz2.compress(CLEAN.encode()), "utf-8"),
         ("a.xz", lzma.compress(CLEAN.encode()), "utf-8"),
     ],
@@ -58,6 +60,11 @@ def test_overlong_line_is_refused(tmp_path):
     (tmp_path / "t").write_bytes(b"a\n" + b"b" * (text.MAX_LINE_BYTES + 1))
     with pytest.raises(InputError, match=r"line 2: .*16 MiB"):
         list(text.read_lines(tmp_path / "t"))
+
+
+def test_a_byte_order_mark_that_is_a_token_stays(tmp_path):
+    (tmp_path / "t").write_text("a\tO\n\ufeff\tO\n")
+    assert list(text.read_lines(tmp_path / "t"))[1] == (2, "\ufeff\tO")
 
 
 def test_only_ascii_space_splits():

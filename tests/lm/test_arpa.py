@@ -1,7 +1,9 @@
 import contextlib
 import gzip
 import math
+import os
 import re
+from itertools import product
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trfkit
+from tests.released import zoo
 from trfkit import ModelFileError, NgramLanguageModel
 
 # Not normalised, and like a pruned model it has "<s> a é" without "a é".
@@ -82,8 +85,91 @@ def test_files_as_programs_write_them(opened, content):
     assert_is_the_example(opened(content))
 
 
-def test_compressed(opened):
-    assert_is_the_example(opened(gzip.compress(ARPA.encode()), "m.arpa.gz"))
+@pytest.mark.parametrize("name", ["m.arpa.gz", "M.GZ", "m.z", "m"])
+def test_compressed(opened, name):
+    assert_is_the_example(opened(gzip.compress(ARPA.encode()), name))
+
+
+@pytest.fixture
+def piped():
+    """The name of a pipe that holds the data, as a shell's <(...) gives."""
+    reader, writer = os.pipe()
+
+    def fill(data):
+        with open(writer, "wb") as file:
+            file.write(data)
+        return f"/dev/fd/{reader}"
+
+    yield fill
+    os.close(reader)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_from_a_pipe(piped, pack):
+    assert_is_the_example(trfkit.load(piped(pack(ARPA.encode()))))
+
+
+def test_no_other_model_comes_from_a_pipe(piped):
+    with pytest.raises(ModelFileError, match="Only ARPA can come through a pipe"):
+        trfkit.load(piped((zoo.PRESENT / "ngram.model").read_bytes()))
+
+
+def test_through_the_standard_streams(tmp_path, command):
+    command("lm", "import", "-", "-o", tmp_path / "m", stdin=ARPA)
+    exported = command("lm", "export", tmp_path / "m", "-o", "-").stdout
+    (tmp_path / "text").write_text("a a\n")
+    score = float(command("lm", "score", "-", tmp_path / "text", stdin=exported).stdout)
+    assert score / math.log(10) == pytest.approx(LOG10_SCORES["a a"])
+    assert command.json("info", "-", stdin=ARPA)["ngrams"] == [5, 3, 1]
+    assert "only one input" in command("lm", "score", "-", stdin=ARPA, status=2).stderr
+
+
+def written(ngrams, preamble=""):
+    """An ARPA file from {words: (log probability, back-off)}."""
+    orders = [[key for key in ngrams if len(key) == n] for n in range(1, 5)]
+    text = f"{preamble}\\data\\\n"
+    text += "".join(f"ngram {n}={len(keys)}\n" for n, keys in enumerate(orders, 1))
+    for n, keys in enumerate(orders, 1):
+        text += f"\\{n}-grams:\n"
+        text += "".join(f"{ngrams[key][0]} {' '.join(key)} {ngrams[key][1]}\n" for key in keys)
+    return text + "\\end\\\n"
+
+
+def by_definition(ngrams, words, interpolate):
+    if len(words) == 1:
+        return ngrams[words][0]
+    lower = ngrams.get(words[:-1], (0, 0))[1] + by_definition(ngrams, words[1:], interpolate)
+    if words not in ngrams:
+        return lower
+    return math.log10(10 ** ngrams[words][0] + 10**lower) if interpolate else ngrams[words][0]
+
+
+@pytest.mark.parametrize("preamble", ["", "iARPA\n\n"])
+@pytest.mark.parametrize("share", [0.05, 0.5, 1])
+def test_unlisted_contexts_and_irstlms_intermediate_form(opened, tmp_path, share, preamble):
+    rng = np.random.default_rng(0)
+    every = (key for n in range(1, 5) for key in product(["<s>", "</s>", *"abc"], repeat=n))
+    ngrams = {
+        key: (round(-1 - rng.random(), 3), round(-rng.random(), 3) * (len(key) < 4))
+        for key in [*every, ("<unk>",)]
+        if len(key) == 1 or rng.random() < (share if len(key) < 4 else 0.5)
+    }
+    sentences = [("<s>", *words, "</s>") for words in product("abc", repeat=4)]
+    expected = [
+        sum(by_definition(ngrams, words[: i + 1][-4:], bool(preamble)) for i in range(1, 6))
+        for words in sentences
+    ]
+    model = opened(written(ngrams, preamble))
+    model.save(tmp_path / "again.arpa")
+    for each in (model, trfkit.load(tmp_path / "again.arpa")):
+        assert each.score_batch(sentences) / math.log(10) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_backoff_on_the_top_order_is_named(opened, caplog):
+    opened(ARPA)
+    assert not caplog.text
+    opened(ARPA.replace("a é\n", "a é\t-3\n"))
+    assert "line 19: back-off weights on the longest n-grams are not used" in caplog.text
 
 
 def test_unigrams_only_and_no_unk(opened, caplog):
@@ -111,7 +197,7 @@ def test_unigrams_only_and_no_unk(opened, caplog):
         ("a a", "a z", "line 16: this n-gram has a word that the unigrams do not list"),
         ("a a", "<s> a", "line 16: this n-gram is listed twice"),
         ("\té\t", "\ta\t", "line 11: this word is listed twice"),
-        ("<s> a é", "é a é", "line 19: the first 2 words are not among the 2-grams"),
+        ("\\data", "qARPA 3 256\n\\data", "line 1: this is IRSTLM's quantised format"),
         ("\n\\end\\\n", "", "line 19: the file stops before \\end\\"),
     ],
 )
@@ -120,9 +206,17 @@ def test_faults_have_a_line_and_a_remedy(opened, old, new, message):
         opened(ARPA.replace(old, new))
 
 
-def test_kenlm_binary_is_named(opened):
-    with pytest.raises(ModelFileError, match="KenLM's binary format; give the ARPA"):
-        opened(b"mmap lm http://kheafield.com/code format version 5\n\0\0")
+@pytest.mark.parametrize(
+    ("start", "message"),
+    [
+        (b"mmap lm http://kheafield.com/code format", "KenLM's binary format; give the ARPA"),
+        (b"blmt 3   5860", "IRSTLM's binary format; .*compile-lm"),
+        (b"Trie Language Model\3", "Sphinx's binary format; .*sphinx_lm_convert"),
+    ],
+)
+def test_binary_formats_are_named(opened, start, message):
+    with pytest.raises(ModelFileError, match=message):
+        opened(start + b"\n\0\0")
 
 
 def test_import_takes_another_encoding(tmp_path, command):

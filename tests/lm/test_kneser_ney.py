@@ -93,6 +93,24 @@ def test_kenlm_loads_the_export_and_agrees(tmp_path, order):
                 assert found == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("bos", [True, False])
+def test_the_manuals_recipe_for_kenlms_base_score(tmp_path, bos):
+    kenlm = pytest.importorskip("kenlm")
+    model = NgramLanguageModel(3).fit(TRAIN)
+    model.save_arpa(tmp_path / "m.arpa")
+    peer = kenlm.Model(str(tmp_path / "m.arpa"))
+    for words in [[], *TEST]:
+        state, out = kenlm.State(), kenlm.State()
+        (peer.BeginSentenceWrite if bos else peer.NullContextWrite)(state)
+        ours = [
+            model.score_ngrams([*words[:i], word], bos=bos, eos=False)[-1]
+            for i, word in enumerate(words)
+        ]
+        for word, score, _ in [*ours, model.score_ngrams(words, bos=bos)[-1]]:
+            assert score / math.log(10) == pytest.approx(peer.BaseScore(state, word, out), abs=1e-5)
+            state, out = out, state
+
+
 def test_ptb_has_kenlms_perplexity(corpora):
     def renamed(part):
         with lzma.open(corpora / f"ptb/{part}.txt.xz", "rt") as file:

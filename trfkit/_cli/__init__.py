@@ -1,19 +1,22 @@
 """The `trfkit` command: the only part of the package that prints."""
 
 import atexit
+import contextlib
 import gc
 import logging
 import os
 import pkgutil
 import signal
-import sys
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from trfkit import __version__
+from trfkit._cli import streams
 from trfkit._cli.output import WarningHandler, printable
 from trfkit._errors import ParameterError, TrfkitError
+from trfkit._io.mapped import watching
 
 # A command's module is imported only to run it, and imports NumPy only inside its functions.
 _COMMANDS = {
@@ -35,25 +38,35 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return pkgutil.resolve_name(_COMMANDS[cmd_name]) if cmd_name in _COMMANDS else None
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _as_messages():  # Even --help can meet a full disk.
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        """Turn a user's mistake into a message, with status 2 for usage and 1 for input."""
-        logger, handler = logging.getLogger("trfkit"), WarningHandler()
-        logger.addHandler(handler)
-        try:
+        with _as_messages(), watching():
             return super().invoke(ctx)
-        except ParameterError as error:
-            raise click.UsageError(printable(str(error))) from None
-        except TrfkitError as error:
-            raise click.ClickException(printable(str(error))) from None
-        except BrokenPipeError:
-            raise  # Click ends quietly.
-        except OSError as error:
-            place = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(printable(f"{place}{error.strerror or error}")) from None
-        except MemoryError:
-            raise click.ClickException("not enough memory; use less data or features") from None
-        finally:
-            logger.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def _as_messages() -> Iterator[None]:
+    """Show warnings, and turn a mistake into a message with status 2 for usage and 1 for input."""
+    logger, handler = logging.getLogger("trfkit"), WarningHandler()
+    logger.addHandler(handler)
+    try:
+        yield
+    except ParameterError as error:
+        raise click.UsageError(printable(str(error))) from None
+    except TrfkitError as error:
+        raise click.ClickException(printable(str(error))) from None
+    except BrokenPipeError:
+        raise  # Click ends quietly.
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        raise click.ClickException(printable(f"{place}{error.strerror or error}")) from None
+    except MemoryError:
+        raise click.ClickException("not enough memory; use less data or features") from None
+    finally:
+        logger.removeHandler(handler)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -67,7 +80,7 @@ def main() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     # The kernels bring their own threads; idle BLAS threads would spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    streams.prepare()
     # Imports make many objects and no garbage, and searching them is a tenth of a short command.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

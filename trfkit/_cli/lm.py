@@ -13,6 +13,8 @@ from trfkit._errors import ParameterError
 if TYPE_CHECKING:
     from trfkit._lm.corpus import Corpus
 
+_WORDS_TO_JUDGE = 1000
+
 
 @click.group(commands=lm_train.COMMANDS)
 def lm() -> None:
@@ -45,17 +47,19 @@ def score(
     """Print each line's natural-log probability."""
     if per_word and unnormalized:
         raise ParameterError("--per-word splits the log probability; leave out --unnormalized")
+    options.check_one_stdin(model, text)
     loaded = _open(model, threads)
     scorer = loaded._scorer(unnormalized)
     if not quiet and (note := loaded._evaluation_facts().get("note")):
         click.echo(f"Warning: {note}", err=True)
 
-    def render(corpus: "Corpus") -> str:
+    def render(corpus: "Corpus") -> tuple[str, int, int]:
         scores = scorer(corpus).tolist()
         words = loaded._contributions(corpus) if per_word else None
-        return _json_items(scores, words) if as_json else _lines(scores, words)
+        printed = _json_items(scores, words) if as_json else _lines(scores, words)
+        return printed, loaded._unknown_in(corpus), len(corpus.words)
 
-    blocks = loaded._map(render, Path(text), encoding)
+    blocks = _with_unknown_check(loaded._map(render, Path(text), encoding), text)
     for block in _json_object(blocks) if as_json else blocks:
         output.write_text(block)
 
@@ -75,6 +79,7 @@ def evaluate(
 
     Perplexity counts the words plus one end for each sentence. Blank lines are passed over.
     """
+    options.check_one_stdin(model, text)
     output.show(_open(model, threads).evaluate(Path(text), encoding=encoding), as_json)
 
 
@@ -131,13 +136,19 @@ def cluster(text: str, classes: int, quiet: bool, as_json: bool, **settings: Any
 def export(model: str, target: str, quiet: bool) -> None:
     """Write an n-gram model as an ARPA file.
 
-    It is compressed if its name ends in .gz, .bz2 or .xz.
+    It is compressed if its name ends in .gz, .bz2 or .xz, and printed if that is -.
     """
+    from trfkit._lm.ngram.arpa_writer import arpa_text
     from trfkit._load import load_as
 
-    options.check_output(target, model)
+    options.check_outputs([target], [model])
     wanted = "an n-gram model (`lm train --model kn`), the only kind that ARPA can express"
-    load_as(model, ["ngram"], wanted).save_arpa(target)
+    loaded = load_as(model, ["ngram"], wanted)
+    if target == "-":
+        for piece in arpa_text(loaded._vocabulary, loaded._tables):
+            output.write(piece)
+    else:
+        loaded.save_arpa(target)
 
 
 @lm.command("import")
@@ -188,6 +199,7 @@ def interpolate(
         given = None if weights is None else [float(weight) for weight in weights.split(",")]
     except ValueError:
         raise ParameterError(f"--weights takes numbers such as 0.7,0.3, not {weights!r}") from None
+    options.check_one_stdin(valid, *models)
     options.check_output(target, valid, *models)
     parts = [_open(model, settings["threads"]) for model in models]
     mixed = InterpolatedLanguageModel(parts, weights=given, **settings)
@@ -200,6 +212,21 @@ def _open(path: str, threads: int | None) -> Any:
     from trfkit._load import load_as
 
     return load_as(path, KINDS, "a language model").set_params(threads=threads)
+
+
+def _with_unknown_check(blocks: Iterator[tuple[str, int, int]], text: str) -> Iterator[str]:
+    """Each block's output. A pipe may never end, so a warning comes once there is evidence."""
+    from trfkit._io.text import name_of
+    from trfkit._lm.plausibility import check_unknown
+
+    unknown, words, warned = 0, 0, False
+    for printed, more_unknown, more_words in blocks:
+        unknown, words = unknown + more_unknown, words + more_words
+        if words >= _WORDS_TO_JUDGE and not warned:
+            warned = check_unknown(unknown, words, name_of(text))
+        yield printed
+    if not warned:
+        check_unknown(unknown, words, name_of(text))
 
 
 def _lines(scores: list[float], words: list[list[tuple[str, float]]] | None) -> str:

@@ -74,6 +74,7 @@ def train(
         raise ParameterError(f"--{misplaced[0].replace('_', '-')} applies only to --model {other}")
     valid, checkpoint = given.pop("valid", None), given.pop("checkpoint", None)
     inputs = text, valid, given.get("features"), given.get("classes")
+    options.check_one_stdin(*inputs)
     options.check_outputs([output, checkpoint], inputs)
     model: Any
     if kind == "kn":
@@ -120,6 +121,7 @@ def adapt(
     **settings: Any,
 ) -> None:
     """Go on training a TRF on text from a new domain."""
+    options.check_one_stdin(text, valid)
     options.check_outputs([output, checkpoint], [text, valid])
     loaded = _open(model).set_params(**settings)
     with screen.progress(quiet) as callback:

@@ -1,16 +1,28 @@
 """Options that mean the same in every command."""
 
+import contextlib
 import logging
 import os
 import signal
-from collections.abc import Callable, Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
+from pathlib import Path
 
 import click
 
 from trfkit import _cluster
 from trfkit._errors import ParameterError
 from trfkit._io.output import check_writable
+
+_NOT_A_FILE = "this cannot go to standard output; give a file's name in place of -"
+
+
+def _file_name(_: click.Context, __: click.Parameter, path: str | None) -> str | None:
+    if path == "-":
+        raise click.BadParameter(_NOT_A_FILE)
+    return path
+
 
 threads = click.option(
     "--threads", type=click.IntRange(1, 1024), metavar="N", help="Threads [default: all cores]."
@@ -24,10 +36,18 @@ encoding = click.option(
 quiet = click.option("--quiet", is_flag=True, help="Show no progress.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one object.")
 model_output = click.option(
-    "-o", "--output", required=True, metavar="MODEL", help="Where to write the model."
+    "-o",
+    "--output",
+    required=True,
+    metavar="MODEL",
+    callback=_file_name,
+    help="Where to write the model.",
 )
 checkpoint = click.option(
-    "--checkpoint", metavar="FILE", help="Save progress here, and resume from it if it exists."
+    "--checkpoint",
+    metavar="FILE",
+    callback=_file_name,
+    help="Save progress here, and resume from it if it exists.",
 )
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -64,10 +84,36 @@ def refuse_scheduler(work: str) -> None:
 
 def check_output(output: str, *inputs: str | None) -> None:
     """Refuse, before any work, an output that cannot be written or would replace an input."""
+    if output == "-":
+        raise ParameterError(_NOT_A_FILE)
     check_writable(output)
-    for path in filter(None, inputs):
-        if os.path.isfile(path) and os.path.isfile(output) and os.path.samefile(path, output):
-            raise ParameterError(f"{output} is also an input; write to another file")
+    if not os.path.isfile(output):
+        return
+    target = os.stat(output)
+    for source in filter(None, inputs):
+        if any(os.path.samestat(target, found) for found in _files_of(source)):
+            where = f"in the input folder {source}" if os.path.isdir(source) else "also an input"
+            raise ParameterError(f"{output} is {where}; write to another file")
+
+
+def check_one_stdin(*inputs: str | None) -> None:
+    if inputs.count("-") > 1:
+        raise ParameterError("standard input can serve only one input; give the other as a file")
+
+
+def _files_of(source: str) -> Iterator[os.stat_result]:
+    """The file that an input names, or every file under it, through links too."""
+    if source == "-":
+        with contextlib.suppress(AttributeError, OSError):  # It may be closed, or no file.
+            yield os.fstat(sys.stdin.fileno())
+        return
+    waiting, seen = [Path(source)], set()
+    while waiting:
+        with contextlib.suppress(OSError):  # What cannot be read is for the reader to report.
+            yield (found := (path := waiting.pop()).stat())
+            if path.is_dir() and (found.st_dev, found.st_ino) not in seen:
+                seen.add((found.st_dev, found.st_ino))
+                waiting += path.iterdir()
 
 
 def check_outputs(outputs: Iterable[str | None], inputs: Sequence[str | None]) -> None:

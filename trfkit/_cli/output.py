@@ -58,11 +58,17 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 class WarningHandler(logging.Handler):
+    """Shows warnings and, within `progress`, what the library says it understood."""
+
     def __init__(self) -> None:
-        super().__init__(logging.WARNING)
+        super().__init__(logging.INFO)
+        self._shown: set[str] = set()  # A file that is read twice has the same faults twice.
 
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(f"Warning: {printable(record.getMessage())}", err=True)
+        if (message := record.getMessage()) not in self._shown:
+            self._shown.add(message)
+            kind = "Warning: " if record.levelno >= logging.WARNING else ""
+            click.echo(kind + printable(message), err=True)
 
 
 @contextlib.contextmanager
@@ -70,11 +76,15 @@ def progress(quiet: bool) -> Iterator[Callback | None]:
     """A callback that draws a bar on a terminal, and writes a line now and then to a log."""
     if quiet:
         yield None
-    elif sys.stderr.isatty():
-        with _bar() as callback:
+        return
+    logger = logging.getLogger("trfkit")
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    try:
+        with _bar() if sys.stderr.isatty() else contextlib.nullcontext(_LogLines()) as callback:
             yield callback
-    else:
-        yield _LogLines()
+    finally:
+        logger.setLevel(level)
 
 
 class _LogLines:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, BinaryIO
 
 from trfkit._errors import InputError
+from trfkit._io.mapped import check_watched
 from trfkit._io.text import Source
 
 
@@ -38,6 +39,7 @@ def replacing(path: Source) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        check_watched()
         if target.exists():
             partial.chmod(stat.S_IMODE(target.stat().st_mode))
         partial.replace(target)
@@ -52,7 +54,7 @@ def replacing(path: Source) -> Iterator[BinaryIO]:
 @contextlib.contextmanager
 def replacing_compressed(path: Source) -> Iterator[IO[bytes]]:
     """Like `replacing`, for text: it is compressed if the name ends in .gz, .bz2 or .xz."""
-    suffix = Path(path).suffix[1:]
+    suffix = Path(path).suffix[1:].lower()
     with replacing(path) as file:
         if suffix not in ("gz", "bz2", "xz"):
             yield file

@@ -9,11 +9,13 @@ import contextlib
 import io
 import os
 import re
+import stat
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from trfkit._errors import InputError, ParameterError, at_line
+from trfkit._io.mapped import check_watched
 
 Source = str | os.PathLike[str]
 
@@ -21,6 +23,7 @@ MAX_LINE_BYTES = 16 << 20
 ASCII_SPACE = " \t\n\v\f\r"
 _BLOCK_BYTES = 1 << 18
 _TOKEN = re.compile(f"[^{ASCII_SPACE}]+")
+_LATER_MARK = re.compile(rb"^\xef\xbb\xbf(?![ \t])", re.MULTILINE)
 _ENCODING_REMEDY = "give the file's encoding with --encoding (encoding= in Python), such as"
 
 
@@ -34,6 +37,19 @@ class Block(NamedTuple):
 def name_of(source: Source) -> str:
     """What messages call the source."""
     return "standard input" if source == "-" else os.fspath(source)
+
+
+def is_stream(source: Source) -> bool:
+    """Whether the source can be read only once, as a pipe can."""
+    return source == "-" or stat.S_IFMT(os.stat(source).st_mode) not in (stat.S_IFREG, stat.S_IFDIR)
+
+
+def start_of(source: Source) -> bytes:
+    """The first bytes of a file, where a binary format names itself. A stream shows none."""
+    if is_stream(source):
+        return b""
+    with open(source, "rb") as file:
+        return file.read(64)
 
 
 def split_tokens(line: str) -> list[str]:
@@ -59,6 +75,8 @@ def read_blocks(source: Source, encoding: str = "utf-8") -> Iterator[Block]:
             if isinstance(error, UnicodeDecodeError):
                 line += error.object[: error.start].decode(encoding, "replace").count("\n")
             problem = f"this is not {encoding} text; {_ENCODING_REMEDY} latin-1 or utf-16"
+            if source == "-" and line == 1:
+                problem += "; if it is compressed, give its name or pipe it through zcat"
             raise at_line(name, line, problem) from None
         if line == 1:
             data = data.removeprefix(codecs.BOM_UTF8)
@@ -68,7 +86,7 @@ def read_blocks(source: Source, encoding: str = "utf-8") -> Iterator[Block]:
         end = data.rfind(b"\n") + 1
         unfinished = data[end:]
         if end:
-            yield Block(data[:end], line)
+            yield Block(_without_marks(data[:end]), line)
             line += count_lines(data)
 
 
@@ -86,6 +104,12 @@ def _decoder(encoding: str) -> codecs.IncrementalDecoder:
     return codecs.getincrementaldecoder(encoding)()
 
 
+def _without_marks(lines: bytes) -> bytes:
+    """Files that were joined have byte-order marks on later lines. One on its own is a token."""
+    marked = codecs.BOM_UTF8[:1] in lines and codecs.BOM_UTF8 in lines  # One byte is found faster.
+    return _LATER_MARK.sub(b"", lines) if marked else lines
+
+
 def _check_text(data: bytes, name: str, line: int) -> None:
     if (nul := data.find(b"\0")) >= 0:
         problem = f"a NUL character; if this is text, {_ENCODING_REMEDY} utf-16-le"
@@ -97,21 +121,25 @@ def _check_text(data: bytes, name: str, line: int) -> None:
 
 def _read_chunks(source: Source) -> Iterator[bytes]:
     """The decompressed bytes, then an empty chunk."""
-    with _open(source) as file:
-        try:
-            while chunk := file.read1(_BLOCK_BYTES):
-                yield chunk
-        except Exception as error:  # Each decompressor has error classes of its own.
-            problem = f"cannot be read to its end ({error}); it may be cut short or damaged"
-            raise InputError(f"{name_of(source)}: {problem}") from None
-    yield b""
+    with contextlib.ExitStack() as stack:
+        file = _open(source, stack)
+        while True:
+            try:
+                chunk = file.read1(_BLOCK_BYTES)
+            except Exception as error:  # Each decompressor has error classes of its own.
+                problem = f"cannot be read to its end ({error}); it may be cut short or damaged"
+                raise InputError(f"{name_of(source)}: {problem}") from None
+            check_watched()  # A pipe may have kept us waiting for days.
+            yield chunk
+            if not chunk:
+                return
 
 
-def _open(source: Source) -> contextlib.AbstractContextManager[Any]:
+def _open(source: Source, stack: contextlib.ExitStack) -> Any:
     if source == "-":
-        return contextlib.nullcontext(sys.stdin.buffer)
-    if not os.fspath(source).endswith((".gz", ".bz2", ".xz")):
-        return open(source, "rb")
+        if sys.stdin is None:
+            raise InputError("standard input is closed; give a file's name")
+        return sys.stdin.buffer
     from xopen import xopen
 
-    return xopen(source, "rb", threads=0)
+    return stack.enter_context(xopen(stack.enter_context(open(source, "rb")), "rb", threads=0))

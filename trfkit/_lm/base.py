@@ -1,29 +1,51 @@
 """What every language model offers: scores, perplexity and samples."""
 
-import logging
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, wraps
 from itertools import groupby
-from typing import Any, TypeVar
+from types import FunctionType
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from trfkit import _checks, _cluster, _parallel
 from trfkit._errors import InputError, ParameterError
 from trfkit._estimator import Estimator
+from trfkit._io.mapped import MappedFile
+from trfkit._io.text import Source
+from trfkit._lm import plausibility
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.text import Sentence, Text, text_blocks, text_name
+from trfkit._lm.text import Sentence, Text, sentence_line, text_blocks, text_name
 from trfkit._lm.vocabulary import END, Vocabulary
 
 Result = TypeVar("Result")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 KINDS = ("trf", "ngram", "interpolated")
 MAX_SAMPLES = 1_000_000
 _SMALL_BLOCK_BYTES = 1 << 14
-_SUSPECT_UNKNOWN_RATE = 0.5
 
-logger = logging.getLogger(__name__)
+
+def reads_tables(method: Method) -> Method:
+    """For a method that reads a model's tables, which may lie in a file that is overwritten.
+
+    The check before spares a crash on a file that has shrunk, and the one after a wrong result.
+    """
+
+    @wraps(method)
+    def checked(model: "LanguageModel", /, *arguments: Any, **options: Any) -> Any:
+        if not (files := model._files()):
+            return method(model, *arguments, **options)
+        for file in files:
+            file.check()
+        try:
+            return method(model, *arguments, **options)
+        finally:
+            for file in files:
+                file.check()
+
+    return cast(Method, checked)
 
 
 class LanguageModel(Estimator):
@@ -39,6 +61,13 @@ class LanguageModel(Estimator):
     threads: int | None
     _vocabulary: Vocabulary
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Every public method but `fit` may read the tables, so none has to remember to say so."""
+        super().__init_subclass__(**options)
+        for name, member in list(vars(cls).items()):
+            if isinstance(member, FunctionType) and not name.startswith("_") and name != "fit":
+                setattr(cls, name, reads_tables(member))
+
     @property
     def vocabulary_(self) -> tuple[str, ...]:
         """The words that the model knows, `<unk>` included."""
@@ -49,6 +78,7 @@ class LanguageModel(Estimator):
         self._require_fitted()
         return self._vocabulary.lexicon.find(word) not in (-1, self._vocabulary.unknown)
 
+    @reads_tables
     def score(self, sentence: Sentence, *, unnormalized: bool = False) -> float:
         """The log probability of one sentence, its end included.
 
@@ -69,6 +99,7 @@ class LanguageModel(Estimator):
         blocks = self._map(self._scorer(unnormalized), text, encoding)
         return (score for block in blocks for score in block.tolist())
 
+    @reads_tables
     def score_words(self, sentence: Sentence) -> list[tuple[str, float]]:
         """Each word as the model sees it, then `</s>`, with contributions that sum to `score`."""
         return self._contributions(self._encode(sentence))[0]
@@ -88,11 +119,7 @@ class LanguageModel(Estimator):
         sentences, words, unknown = map(int, totals[1:])
         if not sentences:
             raise InputError(f"{text_name(text)} holds no words; give one sentence a line")
-        if unknown > _SUSPECT_UNKNOWN_RATE * words:
-            logger.warning(
-                f"the model does not know {unknown / words:.0%} of the words in {text_name(text)}, "
-                "so perplexity means little; match the training text's case and tokenisation"
-            )
+        plausibility.check_unknown(unknown, words, text_name(text))
         entropy = -log_probability / (words + sentences)
         return {
             "perplexity": math.exp(entropy) if entropy < 700 else math.inf,
@@ -108,18 +135,35 @@ class LanguageModel(Estimator):
         """The perplexity that `evaluate` reports."""
         return self.evaluate(text, encoding=encoding)["perplexity"]
 
+    @reads_tables
     def sample(self, count: int = 1, *, seed: int = 0) -> list[str]:
         """Sentences drawn from the model."""
         self._require_fitted()
         count, seed = _checks.integer("count", count, 0, MAX_SAMPLES), _checks.seed(seed)
         return self._vocabulary.decode(self._sample(count, seed)) if count else []
 
+    @reads_tables
+    def save(self, path: Source) -> None:
+        """Write the model for `trfkit.load`. A failure leaves an earlier file as it was."""
+        super().save(path)
+
+    @reads_tables
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle copies the arrays only later. It then draws on the iterator, which is empty.
+        return *super().__reduce__(), None, filter(None, map(MappedFile.check, self._files()))
+
+    def _files(self) -> list[MappedFile]:
+        """Those in which the tables lie."""
+        file = self._vocabulary.file if self._is_fitted() else None
+        return [] if file is None else [file]
+
     def _map(self, work: Callable[[Corpus], Result], text: Text, encoding: str) -> Iterator[Result]:
         """`work` on the text, a block at a time, on threads and in order."""
         self._require_fitted()
         vocabulary, threads = self._vocabulary, _parallel.thread_count(self.threads)
         blocks = text_blocks(text, encoding, vocabulary.characters)
-        in_order = partial(_parallel.spread, lambda block: work(vocabulary.encode_block(block)))
+        on_block = reads_tables(lambda _, block: work(vocabulary.encode_block(block)))
+        in_order = partial(_parallel.spread, partial(on_block, self))
         if _cluster.current() is not None:
             return in_order(blocks, threads)
         # A small block is answered at once: its writer may wait for that before sending more.
@@ -128,7 +172,7 @@ class LanguageModel(Estimator):
 
     def _encode(self, sentence: Sentence) -> Corpus:
         self._require_fitted()
-        return self._vocabulary.encode([sentence])
+        return self._vocabulary.encode_block(sentence_line(sentence, self._vocabulary.characters))
 
     def _scorer(self, unnormalized: bool) -> Callable[[Corpus], np.ndarray]:
         return self._unnormalized_scores if unnormalized else self._sentence_scores
@@ -141,8 +185,10 @@ class LanguageModel(Estimator):
     def _totals(self, corpus: Corpus) -> np.ndarray:
         corpus = corpus.without_empty()
         score = self._sentence_scores(corpus).sum() if len(corpus) else 0.0
-        unknown = np.count_nonzero(corpus.words == self._vocabulary.unknown)
-        return np.array([score, len(corpus), len(corpus.words), unknown], np.float64)
+        return np.array([score, len(corpus), len(corpus.words), self._unknown_in(corpus)], float)
+
+    def _unknown_in(self, corpus: Corpus) -> int:
+        return int(np.count_nonzero(corpus.words == self._vocabulary.unknown))
 
     def _is_fitted(self) -> bool:
         return hasattr(self, "_vocabulary")

@@ -10,7 +10,8 @@ import numpy as np
 from trfkit import _checks, _parallel
 from trfkit._errors import InputError, ParameterError
 from trfkit._estimator import State
-from trfkit._lm import mixing
+from trfkit._io.mapped import MappedFile
+from trfkit._lm import mixing, plausibility
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.mixing import Part
@@ -80,7 +81,11 @@ class InterpolatedLanguageModel(LanguageModel):
             held_out = vocabulary.encode(text, encoding).without_empty()
             if not len(held_out):
                 raise InputError(f"{text_name(text)} holds no words; give one sentence a line")
+            unknown = int(held_out.count(vocabulary.unknown).sum())
+            plausibility.check_unknown(unknown, len(held_out.words), text_name(text))
             weights = mixing.fitted_weights(parts, held_out, log_linear, _checks.seed(self.seed))
+            for file in _files_of(parts):
+                file.check()
         self._adopt(vocabulary, parts, weights, log_linear)
         if log_linear:
             logger.warning("log-linear scores are not probabilities; use them to rank sentences")
@@ -93,6 +98,9 @@ class InterpolatedLanguageModel(LanguageModel):
         self._parts, self._log_linear = parts, log_linear
         self._by_word = not log_linear and mixing.all_ngram(parts)
         self._vocabulary = vocabulary
+
+    def _files(self) -> list[MappedFile]:
+        return _files_of(self._parts) if self._is_fitted() else []
 
     def _word_scores(self, corpus: Corpus) -> np.ndarray:
         scores = np.array([part.word_scores(corpus) for part in self._parts])
@@ -189,3 +197,7 @@ class InterpolatedLanguageModel(LanguageModel):
             "vocabulary": len(self._vocabulary),
             **self._evaluation_facts(),
         }
+
+
+def _files_of(parts: Sequence[Part]) -> list[MappedFile]:
+    return [file for part in parts for file in part.model._files()]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from trfkit._errors import InputError
 from trfkit._io.text import MAX_LINE_BYTES, name_of, read_blocks
+from trfkit._lm.plausibility import with_layout_check
 
 Sentence = str | Sequence[str]
 Text = os.PathLike[str] | Iterable[Sentence]
@@ -18,19 +19,32 @@ def text_name(text: Text) -> str:
     return name_of(os.fspath(text)) if isinstance(text, os.PathLike) else "the text"
 
 
-def text_blocks(text: Text, encoding: str, characters: bool) -> Iterator[bytes]:
-    """Whole lines, one for each sentence, as they arrive. `Path("-")` is standard input."""
+def text_blocks(
+    text: Text, encoding: str, characters: bool, *, check_lists: bool = False
+) -> Iterator[bytes]:
+    """Whole lines, one for each sentence, as they arrive. `Path("-")` is standard input.
+
+    A file that does not look like sentences draws a warning, and with `check_lists` any text does.
+    """
     if isinstance(text, os.PathLike):
-        return (block.data for block in read_blocks(os.fspath(text), encoding))
+        blocks = (block.data for block in read_blocks(os.fspath(text), encoding))
+        return with_layout_check(blocks, text_name(text))
     if isinstance(text, str | bytes) or not isinstance(text, Iterable):
         raise InputError(
             f"expected a list of sentences or a pathlib.Path, not {reprlib.repr(text)}; "
             "wrap a file's name in Path(...), or a single sentence in a list"
         )
-    return _joined(text, "" if characters else " ")
+    lines = _joined(text, characters)
+    return with_layout_check(lines, text_name(text)) if check_lists else lines
 
 
-def _joined(sentences: Iterable[Sentence], separator: str) -> Iterator[bytes]:
+def sentence_line(sentence: Sentence, characters: bool) -> bytes:
+    """The block that holds one sentence."""
+    return next(_joined([sentence], characters))
+
+
+def _joined(sentences: Iterable[Sentence], characters: bool) -> Iterator[bytes]:
+    separator = "" if characters else " "
     lines: list[bytes] = []
     size = 0
     for index, sentence in enumerate(sentences):

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks
+from trfkit import _checks, _store
 from trfkit._errors import InputError
 from trfkit._estimator import State
+from trfkit._io.mapped import MappedFile
+from trfkit._lm import plausibility
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.text import Text, text_blocks, text_name
 from trfkit._native import sentences
@@ -28,6 +30,8 @@ logger = logging.getLogger(__name__)
 
 class Vocabulary:
     """Words numbered from 0. `<unk>` is among them, and the sentence markers are not."""
+
+    file: MappedFile | None = None  # The one that its model reads in place, until fitted again.
 
     def __init__(self, words: Lexicon | Iterable[str], characters: bool = False) -> None:
         self.lexicon = words if isinstance(words, Lexicon) else Lexicon(words)
@@ -82,7 +86,9 @@ class Vocabulary:
         lexicon = Lexicon.from_arrays(arrays["vocabulary_text"], arrays["vocabulary_offsets"])
         if lexicon.find(UNKNOWN) < 0:
             raise ValueError(f"the vocabulary lacks {UNKNOWN}")
-        return cls(lexicon, bool(meta["characters"]))
+        vocabulary = cls(lexicon, bool(meta["characters"]))
+        vocabulary.file = next(filter(None, map(_store.file_of, arrays.values())), None)
+        return vocabulary
 
 
 def read_training_text(
@@ -98,22 +104,30 @@ def read_training_text(
     characters = bool(characters)
     seen = Lexicon([UNKNOWN, BEGIN, END])
     reserved = len(seen)
-    blocks = text_blocks(text, encoding, characters)
+    name = text_name(text)
+    blocks = text_blocks(text, encoding, characters, check_lists=True)
     parts = (Corpus(*sentences.encode(block, seen, -1, characters)) for block in blocks)
     corpus = Corpus.concatenate([part.without_empty() for part in parts])
     if not len(corpus):
-        raise InputError(f"{text_name(text)} holds no words; give text with one sentence a line")
+        raise InputError(f"{name} holds no words; give text with one sentence a line")
+    plausibility.check_lengths(corpus, name, characters)
 
     counts = np.bincount(corpus.words, minlength=len(seen))
     if markers := counts[1:reserved].sum():
         logger.warning(
-            f"{text_name(text)} has {BEGIN} or {END} inside a line ({markers:,} in all), where "
+            f"{name} has {BEGIN} or {END} inside a line ({markers:,} in all), where "
             f"they count as {UNKNOWN}; put each sentence on a line of its own"
         )
     ranked = reserved + np.argsort(-counts[reserved:], kind="stable")
     if vocab_size is None and not counts[0]:
         vocab_size = _default_size(counts[reserved:])
     kept = ranked[:vocab_size]
+    logger.info(
+        f"{name}: {len(corpus):,} sentences, one a line, of {corpus.lengths.min():,} to "
+        f"{corpus.lengths.max():,} {'characters' if characters else 'words'}; "
+        f"{len(corpus.words):,} in all, {np.count_nonzero(counts):,} distinct, "
+        f"{1 - counts[kept].sum() / len(corpus.words):.1%} read as {UNKNOWN}"
+    )
     unknown = int(np.count_nonzero(counts[kept] >= len(corpus.words) - counts[kept].sum()))
     order = np.insert(kept, unknown, 0)
     numbers = np.full(len(seen), unknown, np.int32)

@@ -2,9 +2,12 @@
 
 import contextlib
 import importlib.util
+import logging
+import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trfkit import _checks
 from trfkit._errors import TrfkitError
@@ -13,6 +16,11 @@ from trfkit._io.text import Source
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_MISSING_GLYPH = re.compile(r"Glyph (\d+) .*missing from")
+_UNSUPPORTED_SCRIPT = re.compile(r"Matplotlib currently does not support")
+
+logger = logging.getLogger(__name__)
 
 
 def check_picture(path: Source) -> str:
@@ -33,8 +41,32 @@ def picture(path: Source, width: float = 6.4, height: float = 4.4) -> Iterator["
     import matplotlib
     from matplotlib.figure import Figure
 
-    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):
+    settings: Any = {"text.parse_math": False, "text.usetex": False}
+    with matplotlib.rc_context(settings), _one_warning_for_the_font(path):
         figure = Figure((width, height), layout="constrained")
         yield figure
         with replacing(path) as file:
             figure.savefig(file, format=file_format, dpi=110)
+
+
+@contextlib.contextmanager
+def _one_warning_for_the_font(path: Source) -> Iterator[None]:
+    """matplotlib warns of every character that its font lacks, with a line of our source."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", _MISSING_GLYPH.pattern)
+        warnings.filterwarnings("ignore", _UNSUPPORTED_SCRIPT.pattern)
+        yield
+    missing: dict[str, None] = {}
+    for warning in caught:
+        if match := _MISSING_GLYPH.match(str(warning.message)):
+            missing[chr(int(match[1]))] = None
+        else:
+            warnings.showwarning(
+                warning.message, warning.category, warning.filename, warning.lineno
+            )
+    if missing:
+        logger.warning(
+            f"{path} shows boxes for {len(missing)} character(s) that the font lacks, such as "
+            f"{' '.join(list(missing)[:5])}; name a font that has them, such as Noto Sans CJK, "
+            "as font.family in matplotlib's matplotlibrc"
+        )

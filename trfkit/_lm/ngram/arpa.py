@@ -11,15 +11,23 @@ from typing import NamedTuple
 import numpy as np
 
 from trfkit._errors import InputError, ModelFileError, at_line
-from trfkit._io.text import Block, Source, name_of, read_blocks
+from trfkit._io.text import Block, Source, is_stream, name_of, read_blocks, start_of
+from trfkit._lm.ngram import contexts
 from trfkit._lm.ngram.arpa_writer import CHARACTER_LEVEL
-from trfkit._lm.ngram.model import NgramLanguageModel
 from trfkit._lm.ngram.tables import BackoffTables
 from trfkit._lm.vocabulary import BEGIN, END, UNKNOWN, Vocabulary
 from trfkit._native.core import Lexicon
 from trfkit._native.ngram import MAX_ORDER, parse_arpa
 
-_KENLM_BINARY = b"mmap lm http://kheafield.com/code"
+_BINARY_FORMATS = {  # How a file begins: whose it is, and how to get ARPA from it.
+    rb"mmap lm http://kheafield.com/code": ("KenLM", "give the ARPA file it was built from"),
+    rb"Q?blmtI? \d": ("IRSTLM", "convert it with `compile-lm --text=yes`"),
+    rb"Trie Language Model|....Darpa Trigram LM": (
+        "Sphinx",
+        "convert it with `sphinx_lm_convert -ofmt arpa`",
+    ),
+    rb"SRILM_BINARY_NGRAM": ("SRILM", "convert it with `ngram -write-lm`"),
+}
 _HEADING = re.compile(rb"^[ \t]*(\\\S*)[ \t]*\n", re.MULTILINE)
 _COUNT = re.compile(rb"\s*ngram\s+(\d{1,9})\s*=\s*(\d{1,18})\s*")
 _MISSING_UNKNOWN = -100 * math.log(10)  # As in KenLM.
@@ -37,7 +45,7 @@ logger = logging.getLogger(__name__)
 
 def is_arpa(path: Source) -> bool:
     """Whether `read_arpa` is the one to open the file, or to say what is wrong with it."""
-    if _starts_with(path, _KENLM_BINARY):
+    if _binary_format(path):
         return True
     with contextlib.suppress(InputError):
         for block in read_blocks(path, _encoding(path, "latin-1")):
@@ -45,29 +53,27 @@ def is_arpa(path: Source) -> bool:
     return False
 
 
-def read_arpa(path: Source, *, encoding: str | None = None) -> NgramLanguageModel:
-    """Open an ARPA file, which is UTF-8 unless `encoding` or a byte-order mark says otherwise."""
-    if _starts_with(path, _KENLM_BINARY):
-        raise ModelFileError(
-            f"{name_of(path)} is in KenLM's binary format; give the ARPA file it was built from"
-        )
+def read_arpa(path: Source, *, encoding: str | None = None) -> tuple[Vocabulary, BackoffTables]:
+    """Read an ARPA file, which is UTF-8 unless `encoding` or a byte-order mark says otherwise."""
+    if binary := _binary_format(path):
+        raise ModelFileError(f"{name_of(path)} is in {binary[0]}'s binary format; {binary[1]}")
     reader = _Reader(name_of(path))
     for block in _blocks(path, encoding):
         for heading, piece in _pieces(block):
             if heading is None:
                 reader.take_lines(piece)
             elif reader.take_heading(heading, piece.first_line):
-                return reader.model()
+                return reader.vocabulary, reader.tables
     raise reader.unfinished()
 
 
-def _starts_with(path: Source, start: bytes | tuple[bytes, ...]) -> bool:
-    with open(path, "rb") as file:
-        return file.read(64).startswith(start)
+def _binary_format(path: Source) -> tuple[str, str] | None:
+    start = start_of(path)
+    return next((said for mark, said in _BINARY_FORMATS.items() if re.match(mark, start)), None)
 
 
 def _encoding(path: Source, default: str) -> str:
-    return "utf-16" if _starts_with(path, (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else default
+    return "utf-16" if start_of(path)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else default
 
 
 def _blocks(path: Source, encoding: str | None) -> Iterator[Block]:
@@ -76,6 +82,8 @@ def _blocks(path: Source, encoding: str | None) -> Iterator[Block]:
     except InputError as error:
         # In other commands, that option is about the text and not the model.
         where = ", to `trfkit lm import`" if "--encoding" in str(error) else ""
+        if where and is_stream(path):
+            where += ". Only ARPA can come through a pipe: give any other model by its file's name"
         raise ModelFileError(f"{error}{where}") from None
 
 
@@ -92,7 +100,8 @@ def _pieces(block: Block) -> Iterator[tuple[bytes | None, Block]]:
 
 
 class _Rows(NamedTuple):
-    contexts: np.ndarray
+    contexts: np.ndarray  # Slots, or -1 where the order below does not list the context.
+    unlisted: np.ndarray  # The words of those contexts.
     words: np.ndarray
     weights: np.ndarray
     lines: np.ndarray
@@ -105,10 +114,11 @@ class _Reader:
         self._name, self._line = name, 1
         self._order = -1  # Of the section being read; 0 for the counts.
         self._characters = False
+        self._intermediate = False  # IRSTLM's iARPA, which leaves the lower orders to be mixed in.
         self._declared: list[tuple[int, int]] = []  # Each order's count, and the line that says it.
         self._rows: list[_Rows] = []
         self._lexicon = Lexicon()  # In the file's order at first, and then in the model's.
-        self._tables = BackoffTables()
+        self.tables = BackoffTables()
 
     def error(self, problem: str, remedy: str = _REMEDY, line: int | None = None) -> InputError:
         return ModelFileError(*at_line(self._name, line or self._line, f"{problem}; {remedy}").args)
@@ -120,7 +130,7 @@ class _Reader:
 
     def take_lines(self, block: Block) -> None:
         if self._order < 0:
-            self._characters |= CHARACTER_LEVEL in block.data
+            self._take_preamble(block)
         elif self._order == 0:
             self._take_counts(block)
         else:
@@ -144,10 +154,13 @@ class _Reader:
             raise self.error(f"expected {expected}, given the counts after \\data\\")
         return last
 
-    def model(self) -> NgramLanguageModel:
-        model = NgramLanguageModel(self._tables.order, characters=self._characters)
-        model._adopt(self._vocabulary, self._tables, ())
-        return model
+    def _take_preamble(self, block: Block) -> None:
+        self._characters |= CHARACTER_LEVEL in block.data
+        variant = block.data.split(maxsplit=1)[:1] if block.first_line == 1 else []
+        self._intermediate |= variant == [b"iARPA"]
+        if variant == [b"qARPA"]:
+            remedy = "give the ARPA file that `quantize-lm` read"
+            raise self.error("this is IRSTLM's quantised format", remedy)
 
     def _take_counts(self, block: Block) -> None:
         for line, text in enumerate(block.data.split(b"\n"), block.first_line):
@@ -165,13 +178,13 @@ class _Reader:
         words, weights, lines, fault = parse_arpa(*block, order, self._lexicon)
         if fault:
             raise self.error(_FAULTS[fault[0]].format(order=order), line=fault[1])
-        contexts = np.zeros(len(words), np.int32)
+        slots = np.zeros(len(words), np.int32)
         if order > 1:
-            contexts = self._tables.native.locate(words, order - 1)
-        if (contexts < 0).any():
-            problem = f"the first {order - 1} words are not among the {order - 1}-grams"
-            raise self.error(problem, line=lines[contexts.argmin()])
-        self._rows.append(_Rows(contexts, words[:, -1].copy(), weights, lines))
+            slots = self.tables.native.locate(words, order - 1)
+            if self._intermediate:
+                weights[:, 0] = contexts.interpolated(self.tables, words, weights[:, 0])
+        unlisted = words[np.flatnonzero(slots < 0), :-1]
+        self._rows.append(_Rows(slots, unlisted, words[:, -1].copy(), weights, lines))
 
     def _finish_order(self) -> None:
         rows = _Rows(*map(np.concatenate, zip(*self._rows, strict=True)))
@@ -181,18 +194,37 @@ class _Reader:
             problem = f"{count} {self._order}-grams are declared, but {len(rows.words)} are listed"
             raise self.error(problem, "correct the count, or export the model again", line)
         if self._order == len(self._declared):
-            rows.weights[:, 1] = 0  # Nothing backs off from the longest n-grams.
+            self._drop_backoffs(rows)
         if self._order == 1:
             self._add_unigrams(rows.weights)
             return
+        if len(rows.unlisted):
+            self._list_contexts(rows)
         try:
-            self._tables.add(rows.contexts, rows.words, rows.weights)
+            self.tables.add(rows.contexts, rows.words, rows.weights)
         except InputError:
             keys = rows.contexts.astype(np.int64) << 32 | rows.words
             repeated = np.delete(rows.lines, np.unique(keys, return_index=True)[1])
             if not len(repeated):
                 raise
             raise self.error("this n-gram is listed twice", line=repeated[0]) from None
+
+    def _drop_backoffs(self, rows: _Rows) -> None:
+        """Nothing backs off from the longest n-grams."""
+        if len(weighted := np.flatnonzero(rows.weights[:, 1])):
+            logger.warning(
+                f"{self._name}, line {rows.lines[weighted[0]]}: back-off weights on the longest "
+                f"n-grams are not used, and suggest that the {self._order + 1}-grams were cut off; "
+                "export the whole model, or estimate one of this order"
+            )
+        rows.weights[:, 1] = 0
+
+    def _list_contexts(self, rows: _Rows) -> None:
+        """Add the contexts that pruning took out, which moves every other to a new slot."""
+        words = self.tables.ngrams(self._order - 1, rows.contexts)
+        words[rows.contexts < 0] = rows.unlisted
+        self.tables = contexts.with_contexts(self.tables, rows.unlisted)
+        rows.contexts[:] = self.tables.native.locate(words, self._order - 1)
 
     def _add_unigrams(self, weights: np.ndarray) -> None:
         """Number the words as models do, with the sentence markers last."""
@@ -209,8 +241,8 @@ class _Reader:
             listed.add(UNKNOWN)
             words.append(UNKNOWN)
         spelt = (UNKNOWN if word == unknown else word for word in words)
-        self._vocabulary = Vocabulary(spelt, self._characters)
+        self.vocabulary = Vocabulary(spelt, self._characters)
         self._lexicon = Lexicon([*words, END, BEGIN])
         numbers = np.arange(len(self._lexicon), dtype=np.int32)
         in_order = weights[[listed.find(word) for word in self._lexicon]]
-        self._tables.add(np.zeros_like(numbers), numbers, in_order)
+        self.tables.add(np.zeros_like(numbers), numbers, in_order)

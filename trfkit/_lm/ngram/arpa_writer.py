@@ -17,22 +17,28 @@ _ROWS_AT_ONCE = 1 << 15
 
 
 def write_arpa(path: Source, vocabulary: Vocabulary, tables: BackoffTables) -> None:
+    with replacing_compressed(path) as file:
+        file.writelines(arpa_text(vocabulary, tables))
+        if vocabulary.file:
+            vocabulary.file.check()
+
+
+def arpa_text(vocabulary: Vocabulary, tables: BackoffTables) -> Iterator[bytes]:
     lexicon = Lexicon([*vocabulary.words, END, BEGIN])
     # KenLM refuses a model of order 1, but takes one with no bigrams.
     counts = tables.counts if tables.order > 1 else [*tables.counts, 0]
-    with replacing_compressed(path) as file:
-        if vocabulary.characters:
-            file.write(CHARACTER_LEVEL + b"\n")
-        file.write(b"\\data\\\n")
-        file.writelines(b"ngram %d=%d\n" % pair for pair in enumerate(counts, 1))
-        listings: list[Listing] = []
-        for listing in tables.listings():
-            listings.append(listing)
-            file.write(b"\n\\%d-grams:\n" % len(listings))
-            file.writelines(_lines(lexicon, listings))
-        if tables.order == 1:
-            file.write(b"\n\\2-grams:\n")
-        file.write(b"\n\\end\\\n")
+    if vocabulary.characters:
+        yield CHARACTER_LEVEL + b"\n"
+    yield b"\\data\\\n"
+    yield from (b"ngram %d=%d\n" % pair for pair in enumerate(counts, 1))
+    listings: list[Listing] = []
+    for listing in tables.listings():
+        listings.append(listing)
+        yield b"\n\\%d-grams:\n" % len(listings)
+        yield from _lines(lexicon, listings)
+    if tables.order == 1:
+        yield b"\n\\2-grams:\n"
+    yield b"\n\\end\\\n"
 
 
 def _lines(lexicon: Lexicon, listings: list[Listing]) -> Iterator[bytes]:

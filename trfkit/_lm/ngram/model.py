@@ -13,7 +13,7 @@ from trfkit._estimator import State
 from trfkit._io.text import Source
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.ngram import arpa_writer, kneser_ney
+from trfkit._lm.ngram import arpa, arpa_writer, kneser_ney
 from trfkit._lm.ngram.tables import BackoffTables
 from trfkit._lm.sampling import grow_sentences
 from trfkit._lm.text import Sentence, Text
@@ -21,7 +21,7 @@ from trfkit._lm.vocabulary import END, Vocabulary, read_training_text
 from trfkit._native.ngram import MAX_ORDER
 from trfkit._progress import Callback
 
-_ARPA_NAME = re.compile(r"\.arpa(\.gz|\.bz2|\.xz)?$")
+_ARPA_NAME = re.compile(r"\.arpa(\.gz|\.bz2|\.xz)?$", re.IGNORECASE)
 
 
 class NgramLanguageModel(LanguageModel):
@@ -75,9 +75,10 @@ class NgramLanguageModel(LanguageModel):
     @classmethod
     def from_arpa(cls, path: Source, *, encoding: str | None = None) -> "NgramLanguageModel":
         """Open an ARPA file, as `trfkit.load` does, in an encoding that need not be UTF-8."""
-        from trfkit._lm.ngram.arpa import read_arpa
-
-        return read_arpa(path, encoding=encoding)
+        vocabulary, tables = arpa.read_arpa(path, encoding=encoding)
+        model = NgramLanguageModel(tables.order, characters=vocabulary.characters)
+        model._adopt(vocabulary, tables, ())
+        return model
 
     def score_ngrams(
         self, sentence: Sentence, *, bos: bool = True, eos: bool = True

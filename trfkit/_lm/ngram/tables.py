@@ -52,6 +52,13 @@ class BackoffTables:
         self.counts.append(len(words))
         return slots
 
+    def ngrams(self, order: int, slots: np.ndarray) -> np.ndarray:
+        """[len(slots), order] The words of the n-grams in these slots."""
+        words = np.empty((len(slots), order), np.int32)
+        for column in reversed(range(order)):
+            slots, words[:, column] = self.native.entries[column][slots, :2].T
+        return words
+
     def listings(self) -> Iterator[Listing]:
         ranks = np.zeros(1, np.int64)
         for entries, slots in self._filled():

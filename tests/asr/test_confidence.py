@@ -8,7 +8,7 @@ import pytest
 import trfkit
 from trfkit import InputError, NotFittedError, asr
 from trfkit.asr._confidence import states
-from trfkit.asr._confidence.crf import Likelihood
+from trfkit.asr._confidence.crf import SausageLikelihood
 from trfkit.asr._confidence.familiarity import WordCounts
 from trfkit.asr._confidence.model import _chains, _observe
 
@@ -60,7 +60,9 @@ def test_the_likelihood_equals_enumeration_and_its_gradient_differences(model, c
         ends = zip(labellings(chains, point), chains.starts[1:], strict=True)
         return -sum(math.log(paths[tuple(right[start:stop])]) for (start, paths), stop in ends)
 
-    assert Likelihood(chains, right).evaluate(weights, gradient) == pytest.approx(loss(weights))
+    assert SausageLikelihood(chains, right).evaluate(weights, gradient) == pytest.approx(
+        loss(weights)
+    )
     for step in 1e-3 * rng.normal(size=(6, len(weights))):
         assert 2 * gradient @ step == pytest.approx(
             loss(weights + step) - loss(weights - step), abs=5e-5

@@ -14,10 +14,7 @@ from tests.released import pickles, surface, zoo
 SAVED = [path for folder in pickles.FOLDERS for path in sorted(folder.glob("*.pickle"))]
 NEEDS = {"neural": "transformers"}
 # Still pickled under private names.
-PENDING = {
-    *("evaluation", "explanation", "prediction", "weights", "neural"),
-    *pickles.ADAPTERS,
-}
+PENDING = {"neural"}
 
 
 def case(value, kind, name):

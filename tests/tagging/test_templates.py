@@ -4,14 +4,15 @@ import pytest
 
 from trfkit import CRF, InputError, ParameterError, TaggedFile
 from trfkit._resources import presets
-from trfkit._tagging.batches import Sequences
-from trfkit._tagging.templates import Templates
+from trfkit._tagging.features.combined import FeatureSet
+from trfkit._tagging.inputs.sequences import Sequences
 
 
 def expand(lines, tokens):
     source = Sequences([tokens])
-    features = source.new_features(Templates.open(lines), None)
-    [rows] = [job(features).rows for job in source.jobs(features, None, grow=True)]
+    features = FeatureSet.new(source, {"template": lines}, None)
+    [job] = source.jobs(features.spec, None, grow=True)
+    rows = features.encode(job(features.spec), grow=True).rows
     names = list(map(features.select().name, rows.attributes))
     return [names[a:b] for a, b in zip(rows.offsets, rows.offsets[1:], strict=False)]
 

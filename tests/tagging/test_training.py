@@ -7,10 +7,14 @@ import numpy as np
 import pytest
 
 from trfkit import CRF, MEMM, InputError, ParameterError
-from trfkit._tagging.batches import Sequences
+from trfkit._tagging.features.combined import FeatureSet
+from trfkit._tagging.inputs.labels import LabelCoder
+from trfkit._tagging.inputs.sequences import Sequences
 from trfkit._tagging.inspection import named_weights
-from trfkit._tagging.objective import ChainLoss
-from trfkit._tagging.templates import Templates
+from trfkit._tagging.training.dataset import Dataset
+from trfkit._tagging.training.layout import lay_out
+from trfkit._tagging.training.objective import ChainLikelihood
+from trfkit._tagging.training.pairs import PairChoice
 
 EDGE_TEMPLATES = ["U:%x[0,0]", "B:%x[0,0]", "B"]
 
@@ -38,14 +42,15 @@ def test_gradient_equals_finite_differences_of_enumeration(width, enumerated, ti
     X, y = (part[5:] for part in tiny)
     given, templates, factors = X, None, [1, 2, 0.5, 1, 3]
     if "edges" in case:
-        given, templates = [[min(token) for token in s] for s in X], Templates.open(EDGE_TEMPLATES)
+        given, templates = [[min(token) for token in s] for s in X], EDGE_TEMPLATES
         X = [[{f"U:{word}": 1, f"B:{word}": 1} for word in words] for words in given]
     y = hide(y) if "hidden" in case else y
-    model = kind(allowed_transitions="bio" if case == "graph" else None)
-    source = Sequences(given, y)
-    features = source.new_features(templates, None)
-    chain, data, _ = model._lay_out(source, factors, features, model._choice(features), None, None)
-    loss = ChainLoss(data, chain.weights, model._margins(data), local=chain.local, threads=1)
+    source, graph = Sequences(given, y), "bio" if case == "graph" else None
+    features = FeatureSet.new(source, {"template": templates}, None)
+    data = Dataset.read(source, features, LabelCoder(), grow=True, sample_weight=factors)
+    choice = PairChoice("seen", "seen", None)
+    chain, data, _ = lay_out(features, data, graph, choice, None, local=kind is MEMM)
+    loss = ChainLikelihood(data, chain.weights, np.zeros(len(chain.labels)), chain.local, 1)
     # Falling values make the named weights come out in the order of the vector.
     ranks = chain.weights.with_values(np.arange(loss.size, 0, -1))
     names = [

@@ -11,7 +11,7 @@ from trfkit._errors import ParameterError, at_line
 
 if TYPE_CHECKING:
     from trfkit._metrics.evaluation import Evaluation
-    from trfkit._tagging.files import TaggedFile
+    from trfkit._tagging.inputs.files import TaggedFile
     from trfkit._tagging.tagger import Tagger
 
 _KINDS = ["crf", "memm", "hmm"]
@@ -202,11 +202,11 @@ def explain(
     Where a token has several columns or features, quote them together: 'The DT' 'can NN'.
     """
     from trfkit._io.text import split_tokens
-    from trfkit._tagging.features import TemplateFeatures
+    from trfkit._tagging.inputs.batch import ColumnSpec
 
     loaded = _load(model, None)
-    features = loaded._fitted.features
-    is_word = isinstance(features, TemplateFeatures) and features.schema.columns == 1
+    spec = loaded._fitted.features.spec
+    is_word = isinstance(spec, ColumnSpec) and spec.schema.columns == 1
     sequence = list(tokens) if is_word else list(map(split_tokens, tokens))
     figures = dict(vars(loaded.explain(sequence, position, rival=rival)))
     if as_json:
@@ -246,7 +246,7 @@ def _show_evaluation(result: "Evaluation", as_json: bool, by_label: bool, confus
 
 def _opener(params: dict[str, Any]) -> Callable[[str], "TaggedFile"]:
     """Takes the options that describe files out of `params`."""
-    from trfkit._tagging.files import TaggedFile
+    from trfkit._tagging.inputs.files import TaggedFile
 
     given = {name: params.pop(name) for name in ("format", "label", "missing", "encoding")}
     if re.fullmatch(r"-?[0-9]{1,9}", given["label"] or ""):

@@ -46,7 +46,7 @@ class Features(NamedTuple):
     weights: np.ndarray
 
 
-class Weights(NamedTuple):
+class StoredModel(NamedTuple):
     labels: list[str]
     attributes: Lexicon
     states: Features
@@ -57,7 +57,7 @@ def read_header(data: bytes) -> Header:
     return Header(*_HEADER.unpack_from(data))
 
 
-def parse(data: bytes, name: str) -> Weights:
+def parse(data: bytes, name: str) -> StoredModel:
     """The model in `data`, which messages call `name`."""
     if not data.startswith(MAGIC):
         raise ModelFileError(f"{name} is not a CRFsuite model; give a file that CRFsuite saved")
@@ -78,7 +78,7 @@ def parse(data: bytes, name: str) -> Weights:
         raise ModelFileError(f"{name} is damaged ({error}); copy or train it again") from None
 
 
-def _parse(data: memoryview, header: Header) -> Weights:
+def _parse(data: memoryview, header: Header) -> StoredModel:
     tag, size, count = _CHUNK.unpack_from(data, header.off_features)
     if tag != b"FEAT" or size != _CHUNK.size + count * _FEATURE.itemsize:
         raise ValueError("its features have a wrong head")
@@ -91,7 +91,7 @@ def _parse(data: memoryview, header: Header) -> Weights:
         raise ValueError("a feature has an impossible kind or weight")
     states = _sorted(features[features["kind"] == _STATE], len(attributes), len(labels))
     transitions = _sorted(features[features["kind"] == _TRANSITION], len(labels), len(labels))
-    return Weights(labels, attributes, states, transitions)
+    return StoredModel(labels, attributes, states, transitions)
 
 
 def _sorted(features: np.ndarray, sources: int, labels: int) -> Features:
@@ -104,7 +104,7 @@ def _sorted(features: np.ndarray, sources: int, labels: int) -> Features:
     return Features(*np.divmod(codes, labels), features["weight"][order])
 
 
-def serialize(model: Weights) -> bytes:
+def serialize(model: StoredModel) -> bytes:
     """A file that CRFsuite itself opens."""
     states, transitions = len(model.states.weights), len(model.transitions.weights)
     features = np.empty(states + transitions, _FEATURE)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trfkit._errors import InputError
+from trfkit._native.chain import count_pairs
 from trfkit._native.core import Lexicon
 from trfkit._native.rows import RowBuilder
 
@@ -37,6 +38,48 @@ class Rows(NamedTuple):
 
     def explicit_values(self) -> np.ndarray:
         return np.ones(len(self.attributes), np.float32) if self.values is None else self.values
+
+    def take(self, chosen: np.ndarray) -> "Rows":
+        """The rows with these numbers, in that order."""
+        offsets, entries = spans(self.offsets, chosen)
+        return self._entries(offsets, entries)
+
+    def kept(self, keep: np.ndarray) -> "Rows":
+        """Only the entries that `keep` marks."""
+        offsets = self.offsets - np.searchsorted(np.flatnonzero(~keep), self.offsets)
+        return self._entries(offsets, keep)
+
+    def renumbered(self, numbers: np.ndarray) -> "Rows":
+        """With each attribute's number in the int32 `numbers`, less those whose number is -1."""
+        rows = self._replace(attributes=numbers[self.attributes])
+        return rows if rows.attributes.min(initial=0) >= 0 else rows.kept(rows.attributes >= 0)
+
+    def restricted(self, chosen: np.ndarray, count: int) -> "Rows":
+        """With only the chosen attributes, out of `count`, numbered by their places in `chosen`."""
+        numbers = np.full(count, -1, np.int32)
+        numbers[chosen] = np.arange(len(chosen))
+        return self.renumbered(numbers)
+
+    def _entries(self, offsets: np.ndarray, entries: np.ndarray) -> "Rows":
+        values = None if self.values is None else self.values[entries]
+        return Rows(offsets, self.attributes[entries], values)
+
+
+def seen_pairs(
+    rows: Rows,
+    attributes: int,
+    targets: np.ndarray,
+    weights: np.ndarray | None = None,
+    edges: tuple[np.ndarray, np.ndarray] | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs that occur, as rising keys attribute·2³² + target, and each one's Σ weight·value.
+
+    Each row has a target, negative for none. `edges` marks some attributes, and gives each row
+    another target for those.
+    """
+    is_edge, others = edges or (np.zeros(attributes, bool), targets)
+    weights = np.ones(len(targets), np.float32) if weights is None else weights
+    return count_pairs(rows, np.stack([targets, others], 1, dtype=np.int32), weights, is_edge)
 
 
 def spans(starts: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -137,3 +180,10 @@ def join_rows(parts: Sequence[Rows]) -> Rows:
         np.concatenate([part.attributes for part in parts]),
         np.concatenate([part.explicit_values() for part in parts]) if has_values else None,
     )
+
+
+def side_by_side(parts: Sequence[Rows]) -> Rows:
+    """Each row with the entries that it has in every part."""
+    count, stacked = len(parts[0].offsets) - 1, join_rows(parts)
+    rows = stacked.take(np.arange(count * len(parts)).reshape(len(parts), count).T.ravel())
+    return rows._replace(offsets=rows.offsets[:: len(parts)].copy())

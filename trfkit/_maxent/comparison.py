@@ -8,7 +8,7 @@ from typing import Any
 from trfkit import _checks
 from trfkit._errors import ParameterError
 from trfkit._io.text import Source
-from trfkit._maxent.likelihood import Likelihood
+from trfkit._maxent.likelihood import MaxEntLikelihood
 from trfkit._optim import batch
 from trfkit._plots.canvas import check_picture
 from trfkit._plots.convergence import plot_convergence
@@ -36,7 +36,9 @@ def check_request(
     return list(dict.fromkeys(names))
 
 
-def choose(named: list[str] | None, l1: float, l2: float, likelihood: Likelihood) -> list[str]:
+def choose(
+    named: list[str] | None, l1: float, l2: float, likelihood: MaxEntLikelihood
+) -> list[str]:
     """The named trainers, which must all suit the problem; otherwise those that do."""
     # L-BFGS and OWL-QN are one trainer, named by whether there is an L1 penalty.
     every = [name for name in batch.ALGORITHMS if name != ("lbfgs" if l1 else "owlqn")]
@@ -56,7 +58,7 @@ def run(
     algorithms: list[str],
     train: Callable[[str, batch.Monitor], batch.Result],
     accuracy: Callable[[], float] | None,
-    likelihood: Likelihood,
+    likelihood: MaxEntLikelihood,
     max_seconds: float | None,
     plot: Source | None,
 ) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from trfkit._errors import InputError
-from trfkit._io.features import Rows, spans
+from trfkit._io.features import Rows, seen_pairs, spans
 from trfkit._native.maxent import Pairs, Sparse, Targets
 
 MAX_WEIGHTS = 2**31 - 1
@@ -33,7 +33,9 @@ def select(
 ) -> tuple[np.ndarray, Sparse, Pairs]:
     """The attributes that keep a weight, the rows over those alone, and their pairs."""
     if seen:
-        owners, label_of = _seen_pairs(rows, targets, min_count)
+        observed = np.where(targets.counts > 0, targets.gold, -1)
+        keys, counts = seen_pairs(rows._replace(values=None), attributes, observed)
+        owners, label_of = np.divmod(keys[counts >= min_count], 1 << 32)
         kept, sizes = np.unique(owners, return_counts=True)
         if intercept:
             sizes, label_of = np.r_[sizes, targets.labels], np.r_[label_of, : targets.labels]
@@ -49,25 +51,8 @@ def select(
             f"{pairs.size:,} weights; check that the labels are right, or raise min_count"
         )
     if len(kept) < attributes:
-        rows = _restrict(rows, kept, attributes)
+        rows = rows.restricted(kept, attributes)
     return kept, design(rows, len(kept), intercept), pairs
-
-
-def _seen_pairs(rows: Rows, targets: Targets, min_count: int) -> tuple[np.ndarray, np.ndarray]:
-    sizes = np.diff(rows.offsets)
-    codes = rows.attributes.astype(np.int64) * targets.labels + np.repeat(targets.gold, sizes)
-    observed = np.repeat(targets.counts > 0, sizes)
-    codes, counts = np.unique(codes[observed], return_counts=True)
-    return np.divmod(codes[counts >= min_count], targets.labels)
-
-
-def _restrict(rows: Rows, kept: np.ndarray, attributes: int) -> Rows:
-    numbers = np.full(attributes, -1, np.int32)
-    numbers[kept] = np.arange(len(kept))
-    renumbered = numbers[rows.attributes]
-    entries = np.flatnonzero(renumbered >= 0)
-    values = None if rows.values is None else rows.values[entries]
-    return Rows(np.searchsorted(entries, rows.offsets), renumbered[entries], values)
 
 
 def starts_of(pairs: Pairs) -> np.ndarray:

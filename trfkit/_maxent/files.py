@@ -17,18 +17,18 @@ _PAIR = re.compile(rb"(\d+):(%b)" % _NUMBER)
 _LARGEST_VALUE = 3e38
 
 
-class Batch(NamedTuple):
+class ExampleBatch(NamedTuple):
     labels: list[str]
     features: list[Any]
 
 
 def read_batches(
     source: Source, file_format: str, encoding: str, *, labelled: bool = True
-) -> Iterator[Batch]:
+) -> Iterator[ExampleBatch]:
     """The examples as they arrive. Blank lines are none."""
     is_text = _checks.choice("file_format", file_format, FORMATS) == "text"
     for data, first_line in read_blocks(source, encoding):
-        batch = Batch([], [])
+        batch = ExampleBatch([], [])
         for number, line in enumerate(data.split(b"\n"), first_line):
             fields = (line if is_text else line.partition(b"#")[0]).split()
             if not fields:
@@ -71,7 +71,7 @@ def _svmlight_features(fields: list[bytes]) -> dict[bytes, float]:
     return features
 
 
-def _warn_of_svmlight(batch: Batch, source: Source) -> None:
+def _warn_of_svmlight(batch: ExampleBatch, source: Source) -> None:
     if any(batch.features) and all(_PAIR.fullmatch(f) for row in batch.features for f in row):
         logging.getLogger("trfkit").warning(
             "%s looks like svmlight, but each INDEX:VALUE is being read as a name; "

@@ -1,4 +1,9 @@
-"""A maximum-entropy model's loss, −Σ count · ln p(y | x), in the forms that trainers ask for."""
+"""A maximum-entropy model's loss, −Σ count · ln p(y | x), in the forms that trainers ask for.
+
+Its products are not the tagger's (src_c/chain/linear.h). Those are in single precision and pad the
+labels to whole vectors, so with one or two labels they take three to four times as long. With a
+tagger's twenty labels these take three times as long as those.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._io.features import spans
+from trfkit import _parallel
+from trfkit._io.features import Rows, spans
 from trfkit._maxent.features import pairs_of, starts_of, to_scipy
 from trfkit._native import maxent as native
 from trfkit._native.maxent import Pairs, Sparse, Targets
@@ -18,7 +24,7 @@ from trfkit._optim.problem import Counts, Terms
 _MAX_TOTALS = 64
 
 
-class _Split(NamedTuple):
+class _ScalingData(NamedTuple):
     """The data as IIS needs it."""
 
     terms: Terms
@@ -28,7 +34,9 @@ class _Split(NamedTuple):
     order: np.ndarray
 
 
-class Likelihood:
+class MaxEntLikelihood:
+    precision = np.float64
+
     def __init__(self, rows: Sparse, pairs: Pairs, targets: Targets, threads: int) -> None:
         self.rows, self.pairs, self.targets = rows, pairs, targets
         self.threads = threads
@@ -36,12 +44,24 @@ class Likelihood:
         self._table = _FullTable(pairs) if _FullTable.suits(pairs) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Likelihood, (self.rows, self.pairs, self.targets, self.threads)
+        return MaxEntLikelihood, (self.rows, self.pairs, self.targets, self.threads)
 
     def arrays(self) -> Iterator[np.ndarray | None]:
         yield from (self.rows.offsets, self.rows.indices, self.rows.values)
         yield from (self.pairs.starts, self.pairs.label_of)
         yield from (self.targets.starts, self.targets.gold, self.targets.counts)
+
+    def split(self, threads: list[int]) -> list["MaxEntLikelihood"]:
+        """Runs of examples of about equal size."""
+        rows, whole, parts = self.rows, self.targets, []
+        ranges = _parallel.shards(whole.starts, len(threads))
+        for (first, last), count in zip(ranges, threads, strict=False):
+            starts = whole.starts[first : last + 1]
+            a, b = starts[0], starts[-1]
+            own = Sparse(*Rows(rows.offsets, rows.indices, rows.values).between(a, b), rows.width)
+            targets = Targets(starts - a, whole.gold[a:b], whole.counts[a:b], whole.labels)
+            parts.append(MaxEntLikelihood(own, self.pairs, targets, count))
+        return parts
 
     def evaluate(self, weights: np.ndarray, gradient: np.ndarray) -> float:
         loss = self._expect(weights, subtract=True)
@@ -61,12 +81,12 @@ class Likelihood:
         return Counts(observed, self._row_totals().max(), smallest)
 
     def terms(self) -> Terms:
-        return self._split.terms
+        return self._scaling.terms
 
     def evaluate_terms(self, weights: np.ndarray, expected: np.ndarray) -> float:
-        loss, split = self._expect(weights, subtract=False), self._split
-        native.collect(split.parts, split.pairs, self._cells, split.sums, self.threads)
-        split.sums.take(split.order, out=expected, mode="clip")
+        loss, data = self._expect(weights, subtract=False), self._scaling
+        native.collect(data.parts, data.pairs, self._cells, data.sums, self.threads)
+        data.sums.take(data.order, out=expected, mode="clip")
         return loss
 
     def least_loss(self) -> float:
@@ -93,7 +113,7 @@ class Likelihood:
         return _transposed(to_scipy(self.rows))
 
     @cached_property
-    def _split(self) -> _Split:
+    def _scaling(self) -> _ScalingData:
         """Split each attribute into parts, one for each total that its rows have.
 
         The gradient's own product over the parts then gives the terms, ordered by attribute, part
@@ -112,7 +132,9 @@ class Likelihood:
         order = np.argsort(weight, kind="stable")
         offsets = np.r_[0, np.cumsum(np.bincount(weight, minlength=self.pairs.size))]
         terms = Terms(offsets, np.repeat(totals[part_total], np.diff(part_starts))[order])
-        return _Split(terms, columns, pairs_of(self.pairs, owner), np.empty(len(weight)), order)
+        return _ScalingData(
+            terms, columns, pairs_of(self.pairs, owner), np.empty(len(weight)), order
+        )
 
     def _expect(self, weights: np.ndarray, *, subtract: bool) -> float:
         pairs = self.pairs

@@ -20,7 +20,7 @@ from trfkit._maxent.examples import (
     read_examples,
 )
 from trfkit._maxent.files import FORMATS, spelt
-from trfkit._maxent.likelihood import Likelihood
+from trfkit._maxent.likelihood import MaxEntLikelihood
 from trfkit._maxent.training import train_plainly, train_quickly
 from trfkit._native import maxent as native
 from trfkit._native.core import Lexicon
@@ -213,7 +213,7 @@ class MaxEnt(Estimator):
         if self.intercept and self.form == "general":
             raise ParameterError("an intercept cancels out in the general form; leave it off")
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, encoding: str) -> Likelihood:
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, encoding: str) -> MaxEntLikelihood:
         """Read the data, and fix the labels and the pairs that have weights."""
         self._check_params()
         threads, general = thread_count(self.threads), self.form == "general"
@@ -244,12 +244,12 @@ class MaxEnt(Estimator):
         # Columns stand for attributes only if matrices were all the input.
         only_columns = reader.width is not None and all(map(str.isdecimal, self._lexicon))
         self._width = reader.width if only_columns else None
-        return Likelihood(rows, self._pairs, targets, threads)
+        return MaxEntLikelihood(rows, self._pairs, targets, threads)
 
     def _train(
         self,
         train: Callable[..., batch.Result],
-        likelihood: Likelihood,
+        likelihood: MaxEntLikelihood,
         algorithm: str,
         callback: Callback | None,
         **options: Any,

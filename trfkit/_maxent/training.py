@@ -6,29 +6,29 @@ from typing import Any
 import numpy as np
 
 from trfkit._maxent.features import starts_of, to_scipy
-from trfkit._maxent.likelihood import Likelihood
-from trfkit._maxent.shards import sharded
+from trfkit._maxent.likelihood import MaxEntLikelihood
 from trfkit._maxent.twins import merge
 from trfkit._optim.batch import Result, minimize
+from trfkit._optim.sharded import sharded
 
 
-def train_plainly(likelihood: Likelihood, algorithm: str, **options: Any) -> Result:
+def train_plainly(likelihood: MaxEntLikelihood, algorithm: str, **options: Any) -> Result:
     return minimize(sharded(likelihood), np.zeros(likelihood.pairs.size), algorithm, **options)
 
 
-def train_quickly(likelihood: Likelihood, algorithm: str, **options: Any) -> Result:
+def train_quickly(likelihood: MaxEntLikelihood, algorithm: str, **options: Any) -> Result:
     """Reach the same optimum sooner, by merging twins and preconditioning."""
     if algorithm not in ("lbfgs", "owlqn"):
         return train_plainly(likelihood, algorithm, **options)
     if options["l1"]:  # Merging would change Σ|w|.
         return train_plainly(likelihood, algorithm, curvature=_curvature(likelihood), **options)
     merged = merge(likelihood.rows, likelihood.pairs, intercept=options["unpenalized"] > 0)
-    smaller = Likelihood(merged.rows, merged.pairs, likelihood.targets, likelihood.threads)
+    smaller = MaxEntLikelihood(merged.rows, merged.pairs, likelihood.targets, likelihood.threads)
     result = train_plainly(smaller, algorithm, curvature=_curvature(smaller), **options)
     return replace(result, weights=merged.expand(result.weights))
 
 
-def _curvature(likelihood: Likelihood) -> np.ndarray:
+def _curvature(likelihood: MaxEntLikelihood) -> np.ndarray:
     """Each attribute's mean square, times the root of its count for one label.
 
     The mean square makes training indifferent to a feature's unit. The count itself would overstate

@@ -10,8 +10,10 @@ import numpy as np
 from trfkit._io.text import Source
 from trfkit._metrics.spans import Scheme
 from trfkit._plots.confusion import plot_confusion
+from trfkit._public import public
 
 
+@public
 class Scores(NamedTuple):
     precision: float
     recall: float
@@ -25,6 +27,7 @@ class Scores(NamedTuple):
         return cls(_ratio(correct, predicted), _ratio(correct, support), f1, int(support))
 
 
+@public
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
     """Rates are fractions. Precision, recall and F1 are over spans, and None if labels mark none.

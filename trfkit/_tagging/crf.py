@@ -1,13 +1,5 @@
 """The linear-chain conditional random field."""
 
-from collections.abc import Sequence
-
-import numpy as np
-
-from trfkit._native.core import Lexicon
-from trfkit._tagging import building
-from trfkit._tagging.history import Outcome
-from trfkit._tagging.labels import Label
 from trfkit._tagging.loglinear import LogLinearTagger
 
 
@@ -38,16 +30,3 @@ class CRF(LogLinearTagger):
     """
 
     _kind = "crf"
-
-    @classmethod
-    def _from_weights(
-        cls,
-        labels: Sequence[Label],
-        attributes: Lexicon,
-        states: tuple[np.ndarray, np.ndarray, np.ndarray],
-        transitions: np.ndarray,
-    ) -> "CRF":
-        model = cls()
-        model._chain = building.from_weights(labels, attributes, states, transitions)
-        model._outcome = Outcome(len(model._chain.weights.values))
-        return model

@@ -1,7 +1,5 @@
 """The hidden Markov model, written as a chain's scores so that it shares all of their inference."""
 
-import itertools
-import logging
 from dataclasses import replace
 from typing import Any
 
@@ -9,23 +7,19 @@ import numpy as np
 
 from trfkit import _checks
 from trfkit._errors import InputError, ParameterError
-from trfkit._progress import Callback, report
-from trfkit._tagging.chain import Chain, presence
-from trfkit._tagging.counting import Counter
-from trfkit._tagging.data import Data
-from trfkit._tagging.decoding import Decoder
-from trfkit._tagging.features import Features, NamedFeatures
-from trfkit._tagging.files import open_input
-from trfkit._tagging.graph import allowed_graph
-from trfkit._tagging.history import Outcome
-from trfkit._tagging.labels import MAX_LABELS, LabelCoder
+from trfkit._progress import Callback
+from trfkit._tagging.chain.decoding import Decoder
+from trfkit._tagging.chain.graph import allowed_graph
+from trfkit._tagging.chain.model import Chain, presence
+from trfkit._tagging.features.combined import FeatureSet
+from trfkit._tagging.features.template_file import TemplateLike
+from trfkit._tagging.inputs.files import open_input
+from trfkit._tagging.inputs.labels import MAX_LABELS, LabelCoder
 from trfkit._tagging.tagger import Tagger
-from trfkit._tagging.templates import Templates, TemplateSource
-from trfkit._tagging.weights import Weights
+from trfkit._tagging.training.counting import Counter
+from trfkit._tagging.training.dataset import Dataset
 
 _WORD = ["U:%x[0,0]"]
-
-_log = logging.getLogger("trfkit")
 
 
 class HMM(Tagger):
@@ -49,7 +43,7 @@ class HMM(Tagger):
         self,
         *,
         emissions: str | None = None,
-        template: TemplateSource | None = None,
+        template: TemplateLike | None = None,
         states: int | None = None,
         smoothing: float = 0.01,
         allowed_transitions: Any = None,
@@ -77,10 +71,9 @@ class HMM(Tagger):
         _checks.number("tolerance", self.tolerance)
         random = np.random.default_rng(_checks.seed(self.seed))
         source = open_input(X, y)
-        templates = None if self.template is None else Templates.open(self.template)
-        features = source.new_features(templates, _WORD)
+        features = FeatureSet.new(source, vars(self), _WORD)
         binary = self._is_bernoulli(features)
-        data = Data.read(
+        data = Dataset.read(
             source,
             features,
             LabelCoder(),
@@ -99,10 +92,9 @@ class HMM(Tagger):
             raise InputError('word emissions need one symbol a token; use emissions="bernoulli"')
 
         counter = Counter(data, len(is_edge), graph, smoothing, binary)
-        weights, history, reason = self._iterate(counter, features, data, random, callback)
-        objective = history[-1]["objective"]
-        iterations = 0 if data.is_complete else len(history)
-        self._outcome = Outcome(len(weights.values), objective, iterations, reason, history)
+        weights, self._outcome = counter.train(
+            features, random, self.max_iterations, self.tolerance, callback
+        )
         self._chain = Chain(features.select(), weights, data.coder.labels, binary=binary)
         return self
 
@@ -110,12 +102,12 @@ class HMM(Tagger):
         """ln p(x) for each sequence. All unknown words are one symbol."""
         return np.array(self._each_sequence(Decoder.log_z, X, None, None))
 
-    def _is_bernoulli(self, features: Features) -> bool:
+    def _is_bernoulli(self, features: FeatureSet) -> bool:
         if self.emissions is not None:
             return _checks.choice("emissions", self.emissions, ("word", "bernoulli")) != "word"
-        return isinstance(features, NamedFeatures) or len(features.templates) > 1
+        return features.templates is None or len(features.templates) > 1
 
-    def _name_states(self, data: Data) -> None:
+    def _name_states(self, data: Dataset) -> None:
         if data.coder.labels:
             if self.states not in (None, len(data.coder.labels)):
                 raise ParameterError("states is for data without labels; leave it out")
@@ -124,31 +116,3 @@ class HMM(Tagger):
         else:
             for state in range(_checks.integer("states", self.states, 1, MAX_LABELS)):
                 data.coder.code(state, "a state")
-
-    def _iterate(
-        self,
-        counter: Counter,
-        features: Features,
-        data: Data,
-        random: np.random.Generator,
-        callback: Callback | None,
-    ) -> tuple[Weights, list[dict[str, float]], str]:
-        counts = counter.first_counts(random)
-        history: list[dict[str, float]] = []
-        for iteration in itertools.count(1):
-            weights, penalty = counter.maximize(counts)
-            if data.is_complete:
-                loss = counter.loss(counts, weights)
-            else:
-                counts, loss = counter.expect(Chain(features, weights, data.coder.labels))
-            history.append({"iteration": iteration, "objective": loss + penalty, "loss": loss})
-            if data.is_complete:
-                return weights, history, "counted"
-            report(callback, "em", iteration, None, objective=loss + penalty)
-            gain = history[-2]["objective"] - loss - penalty if iteration > 1 else np.inf
-            if gain < self.tolerance * loss:
-                return weights, history, "converged"
-            if iteration == self.max_iterations:
-                break
-        _log.warning("EM reached its limit of %d iterations; raise max_iterations", iteration)
-        return weights, history, "max_iterations"

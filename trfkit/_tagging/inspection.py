@@ -8,13 +8,15 @@ import numpy as np
 from trfkit import _checks
 from trfkit._errors import ParameterError
 from trfkit._native.chain import padded
-from trfkit._tagging.batches import Batch
-from trfkit._tagging.chain import Chain, presence
-from trfkit._tagging.decoding import Decoder
-from trfkit._tagging.graph import FIRST, LAST
-from trfkit._tagging.labels import Label
+from trfkit._public import public
+from trfkit._tagging.chain.decoding import Decoder
+from trfkit._tagging.chain.graph import FIRST, LAST
+from trfkit._tagging.chain.model import Chain, presence
+from trfkit._tagging.features.combined import FeatureBatch
+from trfkit._tagging.inputs.labels import Label
 
 
+@public
 class Weight(NamedTuple):
     """A plain transition has no `attribute`, and a state's weight no `previous` label."""
 
@@ -24,6 +26,7 @@ class Weight(NamedTuple):
     weight: float
 
 
+@public
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
     """Why a token got `label` and not `rival`, with its neighbours' labels held as predicted.
@@ -61,9 +64,9 @@ def named_weights(chain: Chain, count: int | None, label: Label | None) -> list[
     ]
 
 
-def explain(chain: Chain, batch: Batch, position: int, rival: Label | None) -> Explanation:
+def explain(chain: Chain, batch: FeatureBatch, position: int, rival: Label | None) -> Explanation:
     """`batch` is one sequence."""
-    decoder, labels, length = Decoder(chain), chain.labels, int(batch.starts[-1])
+    decoder, labels, length = Decoder(chain), chain.labels, int(batch.read.starts[-1])
     if len(labels) < 2 or not length:
         raise ParameterError("an explanation needs a token, and two labels to choose between")
     t = _checks.integer("position", position, -length, length - 1) % length
@@ -73,8 +76,8 @@ def explain(chain: Chain, batch: Batch, position: int, rival: Label | None) -> E
         paths[1, t] = np.where(np.arange(len(labels)) == path[t], -1, marginals[t]).argmax()
     else:
         paths[1, t] = _number(rival, labels, "rival")
-    [(_, lattice)] = chain.lattices(batch.rows, batch.starts)
-    margin = float(np.subtract(*lattice.path_scores(paths, 0)))
+    [(_, trellis)] = chain.trellises(batch.rows, batch.read.starts)
+    margin = float(np.subtract(*trellis.path_scores(paths, 0)))
     reasons = _reasons(chain, batch, paths, t)
     if chain.local and np.isfinite(margin):
         reasons["(the next step's normaliser)"] = margin - sum(reasons.values())
@@ -88,7 +91,7 @@ def explain(chain: Chain, batch: Batch, position: int, rival: Label | None) -> E
     )
 
 
-def _reasons(chain: Chain, batch: Batch, paths: np.ndarray, t: int) -> dict[str, float]:
+def _reasons(chain: Chain, batch: FeatureBatch, paths: np.ndarray, t: int) -> dict[str, float]:
     """What each term of the score gives the first path over the second. They differ only at t."""
     weights, labels, length = chain.weights, chain.labels, paths.shape[1]
     rows = presence(batch.rows) if chain.binary else batch.rows

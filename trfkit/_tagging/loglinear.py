@@ -1,34 +1,32 @@
 """Training that the CRF and the MEMM share. They differ only in where they normalise."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from trfkit import _checks
 from trfkit._checkpoint import Checkpoint
-from trfkit._errors import InputError, ParameterError
+from trfkit._errors import ParameterError
 from trfkit._io.text import Source
 from trfkit._optim import batch
-from trfkit._parallel import thread_count
 from trfkit._progress import Callback
-from trfkit._tagging import building, training
-from trfkit._tagging.chain import Chain
-from trfkit._tagging.data import Data
-from trfkit._tagging.features import Features, templates_of
-from trfkit._tagging.files import open_input
-from trfkit._tagging.graph import allowed_graph
-from trfkit._tagging.history import Observer, Watcher
-from trfkit._tagging.labels import LabelCoder
-from trfkit._tagging.online import OnlineState, OnlineTrainer
-from trfkit._tagging.pairs import Choice
+from trfkit._tagging.chain.model import Chain
+from trfkit._tagging.features.combined import FeatureSet
+from trfkit._tagging.features.template_file import TemplateLike
+from trfkit._tagging.inputs.batch import Input
+from trfkit._tagging.inputs.files import open_input
+from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit._tagging.tagger import Tagger
-from trfkit._tagging.templates import Templates, TemplateSource
+from trfkit._tagging.training.batch import train_in_batch
+from trfkit._tagging.training.dataset import Dataset
+from trfkit._tagging.training.history import Observer, Watcher
+from trfkit._tagging.training.layout import Move, lay_out, without_zeros
+from trfkit._tagging.training.objective import ChainLikelihood
+from trfkit._tagging.training.online import OnlineState, OnlineTrainer
+from trfkit._tagging.training.recipe import Recipe, label_margins, pair_choice
 
 Self = TypeVar("Self", bound="LogLinearTagger")
-
-_PAIRS = ("seen", "common", "all")
 
 
 class LogLinearTagger(Tagger):
@@ -37,7 +35,7 @@ class LogLinearTagger(Tagger):
     def __init__(
         self,
         *,
-        template: TemplateSource | None = None,
+        template: TemplateLike | None = None,
         algorithm: str = "lbfgs",
         l1: float = 0.0,
         l2: float | None = None,
@@ -112,137 +110,63 @@ class LogLinearTagger(Tagger):
 
     def _fit(
         self,
-        source: Any,
+        source: Input,
         sample_weight: Any,
-        dev_source: Any,
+        dev_source: Input | None,
         callback: Callback | None,
         *,
         partial: bool = False,
-        observer: Observer | None = None,
         checkpoint: Source | None = None,
+        on_layout: Callable[[int], None] | None = None,
+        observer: Observer | None = None,
     ) -> None:
-        """The model changes only at the end, so an error or Ctrl-C leaves an earlier fit whole."""
+        """The model changes only at the end, so an error or Ctrl-C leaves an earlier fit whole.
+
+        `on_layout` is told the number of weights before they are trained.
+        """
+        params = vars(self)
         earlier = self._chain if self._is_fitted() and (partial or self.warm_start) else None
-        if earlier is None:
-            templates = None if self.template is None else Templates.open(self.template)
-            features = source.new_features(templates, "default")
-        else:
-            features = earlier.features.select()
-        settings, choice = self._settings(features), self._choice(features)
-        chain, data, move = self._lay_out(
-            source, sample_weight, features, choice, earlier, callback
+        features = (
+            earlier.features.select() if earlier else FeatureSet.new(source, params, "default")
         )
-        del features  # The chain has its own, and training needs the room.
+        recipe = Recipe.of(params, features.templates, self._local)
+        choice = pair_choice(params, features.templates)
 
-        dev = None
-        if dev_source is not None:
-            dev = Data.read(dev_source, chain.features, LabelCoder(chain.labels), grow=False)
-        margins, state = self._margins(data), None
-        run = vars(settings) | {"threads": None, "kind": self._kind, "patience": self.patience}
-        progress = Checkpoint(checkpoint, run, _arrays(chain, margins, data, dev))
-        watcher = Watcher(chain, dev, self.patience, self.algorithm, callback, progress, observer)
-        if self.algorithm in batch.ALGORITHMS:
-            values, outcome = training.train_in_batch(
-                chain, data, margins, settings, watcher, anchored=partial
-            )
-        else:
-            resumes = partial and earlier is not None
-            if resumes and self._online and self._online.algorithm == self.algorithm:
-                state = self._online.moved(move, settings.options.get("variance", 1.0))
-            else:
-                steps = self._outcome.steps if resumes else 0
-                state = OnlineState.start(chain.weights.values, settings, steps)
-            trainer = OnlineTrainer(chain, data, margins, settings)
-            values, outcome = trainer.train(state, watcher, once=partial)
-        chain = replace(chain, weights=chain.weights.with_values(values))
-        self._online, self._outcome = state if partial else None, outcome
-        self._chain = chain if partial else building.without_zeros(chain)
-
-    def _lay_out(
-        self,
-        source: Any,
-        sample_weight: Any,
-        features: Features,
-        choice: Choice,
-        earlier: Chain | None,
-        callback: Callback | None,
-    ) -> tuple[Chain, Data, building.Move]:
         coder = LabelCoder(earlier.labels if earlier else ())
-        data = Data.read(
+        data = Dataset.read(
             source, features, coder, grow=True, sample_weight=sample_weight, callback=callback
         )
-        if not coder.labels:
-            raise InputError(
-                f"{data.name} has no labels; give y, a list of labels for each sequence"
-            )
-        if self._local and not data.is_complete:
-            raise ParameterError("a MEMM cannot train with missing labels; use a CRF")
-        data.check_graph(graph := allowed_graph(self.allowed_transitions, coder.labels))
-        weights = earlier.weights if earlier else None
-        chain, data, move = building.lay_out(features, data, graph, choice, weights)
-        return replace(chain, local=self._local), data, move
-
-    def _settings(self, features: Features) -> training.Settings:
-        algorithm = _checks.choice("algorithm", self.algorithm, training.OPTIONS)
-        if self._local and algorithm in training.BY_MARGIN:
-            raise ParameterError(f"{algorithm} normalises nothing, so it cannot train a MEMM")
-        l2 = 0.0 if algorithm in training.UNPENALIZED else float(_preset(features, "l2", "1"))
-        l1, l2 = (
-            _checks.number("l1", self.l1),
-            l2 if self.l2 is None else _checks.number("l2", self.l2),
+        chain, data, move = lay_out(
+            features, data, self.allowed_transitions, choice, earlier, local=self._local
         )
-        if l1 and algorithm not in ("lbfgs", "owlqn"):
-            raise ParameterError(f"{algorithm} cannot train with an L1 penalty; use owlqn, or l1=0")
-        if l2 and algorithm in training.UNPENALIZED:
-            raise ParameterError(f"{algorithm} takes no penalty; leave l2 out, or use max-margin")
-        for name, least in ("max_iterations", 1), ("patience", 1):
-            if getattr(self, name) is not None:
-                _checks.integer(name, getattr(self, name), least)
-        return training.Settings(
-            algorithm,
-            l1,
-            l2,
-            None if self.tolerance is None else _checks.number("tolerance", self.tolerance),
-            self.max_iterations,
-            training.checked_options(algorithm, self.algorithm_options),
-            float(_preset(features, "plateau", "0")),
-            _checks.seed(self.seed),
-            thread_count(self.threads),
-        )
+        del features  # The chain has its own, and training needs the room.
+        if on_layout is not None:
+            on_layout(len(chain.weights.values))
+        dev = None
+        if dev_source is not None:
+            dev = Dataset.read(dev_source, chain.features, LabelCoder(chain.labels), grow=False)
 
-    def _choice(self, features: Features) -> Choice:
-        templates, usual = templates_of(features), _preset(features, "pairs", "seen")
-        states = _checks.choice("pairs", usual if self.pairs is None else self.pairs, _PAIRS)
-        transitions = self.transitions
-        if transitions is None:
-            transitions = states if templates is None or templates.has_transitions else "none"
-        return Choice(
-            states,
-            _checks.choice("transitions", transitions, (*_PAIRS, "none")),
-            None
-            if self.min_count is None
-            else _checks.number("min_count", self.min_count, -np.inf),
-        )
+        margins, state = label_margins(self.class_weight, data, recipe.algorithm), None
+        likelihood = ChainLikelihood(data, chain.weights, margins, self._local, recipe.threads)
+        run = vars(recipe) | {"threads": None, "kind": self._kind}
+        progress = Checkpoint(checkpoint, run, _arrays(chain, margins, data, dev))
+        watcher = Watcher(chain, dev, self.patience, self.algorithm, callback, progress, observer)
+        if recipe.algorithm in batch.ALGORITHMS:
+            values, outcome = train_in_batch(likelihood, recipe, watcher, anchored=partial)
+        else:
+            state = self._online_state(chain, recipe, move if partial and earlier else None)
+            values, outcome = OnlineTrainer(likelihood, recipe).train(state, watcher, once=partial)
+        del likelihood  # Its kernel holds a gradient for each thread.
 
-    def _margins(self, data: Data) -> np.ndarray:
-        """By how much each gold label should win.
+        chain = replace(chain, weights=chain.weights.with_values(values))
+        self._online, self._outcome = state if partial else None, outcome
+        self._chain = chain if partial else without_zeros(chain)
 
-        In the likelihood, a margin of ln c counts every rival labelling c times for each such token
-        that it gets wrong. Max-margin's is the cost of the error itself.
-        """
-        labels, given = data.coder.labels, self.class_weight
-        costs = np.ones(len(labels))
-        if isinstance(given, str) and given == "balanced":
-            counts = np.bincount(data.gold[data.gold >= 0], minlength=len(labels)).clip(min=1)
-            costs = counts.mean() / counts
-        elif isinstance(given, Mapping):
-            names = list(map(str, labels))  # A saved model's keys are strings.
-            for label, cost in given.items():
-                number = names.index(_checks.choice("a key of class_weight", str(label), names))
-                costs[number] = _checks.number(f"class_weight[{label!r}]", cost, 1e-6, 1e6)
-        elif given is not None:
-            raise ParameterError(f'class_weight must be a dict or "balanced", not {given!r:.40}')
-        return costs if self.algorithm == "max-margin" else np.log(costs)
+    def _online_state(self, chain: Chain, recipe: Recipe, move: Move | None) -> OnlineState:
+        """With `move`, the trainer goes on from where an earlier call left it."""
+        if move and self._online and self._online.algorithm == recipe.algorithm:
+            return self._online.moved(move, recipe.options.get("variance", 1.0))
+        return OnlineState.start(chain.weights.values, recipe, self._outcome.steps if move else 0)
 
     def _saved_params(self) -> dict[str, Any]:
         params = super()._saved_params()
@@ -255,14 +179,11 @@ class LogLinearTagger(Tagger):
         return {"algorithm": self.algorithm} | super()._describe()
 
 
-def _arrays(chain: Chain, margins: np.ndarray, *data: Data | None) -> Iterator[np.ndarray | None]:
+def _arrays(
+    chain: Chain, margins: np.ndarray, *data: Dataset | None
+) -> Iterator[np.ndarray | None]:
     """Those that decide what training finds."""
     weights = chain.weights
     yield from (weights.offsets, weights.targets, weights.values, weights.graph, margins)
     for part in filter(None, data):
         yield from part.arrays()
-
-
-def _preset(features: Features, setting: str, default: str) -> str:
-    templates = templates_of(features)
-    return default if templates is None else templates.settings.get(setting, default)

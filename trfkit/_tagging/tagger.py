@@ -12,17 +12,18 @@ from trfkit._errors import InputError, ParameterError
 from trfkit._estimator import Estimator, State
 from trfkit._io.text import Source, split_tokens
 from trfkit._metrics.evaluation import Evaluation, Tally
-from trfkit._parallel import thread_count
+from trfkit._parallel import spread, thread_count
 from trfkit._tagging import inspection
-from trfkit._tagging.batches import Batch, Sequences
-from trfkit._tagging.chain import Chain
-from trfkit._tagging.decoding import MAX_NBEST, Decoder, Prediction
-from trfkit._tagging.features import segments, templates_of
-from trfkit._tagging.files import TaggedFile, open_input
-from trfkit._tagging.graph import allowed_graph, listed_pairs
-from trfkit._tagging.history import Outcome
-from trfkit._tagging.labels import Label, LabelCoder
-from trfkit._tagging.writing import tagged_text
+from trfkit._tagging.chain.decoding import MAX_NBEST, Decoder, Prediction
+from trfkit._tagging.chain.graph import allowed_graph, listed_pairs
+from trfkit._tagging.chain.model import Chain
+from trfkit._tagging.chain.writing import tagged_text
+from trfkit._tagging.features.combined import FeatureBatch
+from trfkit._tagging.inputs.batch import Input, TokenBatch
+from trfkit._tagging.inputs.files import TaggedFile, open_input
+from trfkit._tagging.inputs.labels import Label, LabelCoder
+from trfkit._tagging.inputs.sequences import Sequences
+from trfkit._tagging.training.history import Outcome
 
 Result = TypeVar("Result")
 
@@ -75,17 +76,17 @@ class Tagger(Estimator):
     def log_probability(self, X: Any, y: Any = None) -> np.ndarray:
         """ln p(y | x) for each sequence. Missing labels are summed over."""
 
-        def work(decoder: Decoder, batch: Batch) -> np.ndarray:
+        def work(decoder: Decoder, batch: FeatureBatch) -> np.ndarray:
             return np.minimum(decoder.log_z(batch) - Decoder(decoder.chain).log_z(batch), 0)
 
         return np.array(self._each_sequence(work, X, True if y is None else y, None, "y"))
 
     def segment(self, texts: Iterable[str]) -> list[list[str]]:
         """Each text's words, by a model trained with a template for segmentation."""
-        if not segments(self._fitted.features):
+        if not self._fitted.features.segments:
             raise ParameterError('segment needs a model trained with template="segment"')
 
-        def work(decoder: Decoder, batch: Batch) -> list[list[str]]:
+        def work(decoder: Decoder, batch: FeatureBatch) -> list[list[str]]:
             text = tagged_text(decoder, batch, confidence=False, nbest=None).decode()
             return list(map(split_tokens, text.split("\n")[:-1]))
 
@@ -103,7 +104,7 @@ class Tagger(Estimator):
         """What `trfkit tagger tag` prints, as UTF-8, a block at a time."""
         if nbest is not None:
             _checks.integer("nbest", nbest, 1, MAX_NBEST)
-        if segments(self._fitted.features) and (confidence or nbest or pinned):
+        if self._fitted.features.segments and (confidence or nbest or pinned):
             raise ParameterError("a segmenter prints only words; use predict_confidence in Python")
         work = partial(tagged_text, confidence=confidence, nbest=nbest)
         file = file if isinstance(file, TaggedFile) else TaggedFile(file)
@@ -121,10 +122,10 @@ class Tagger(Estimator):
         decoder, coder = self._decoder(allowed_transitions), LabelCoder(chain.labels)
         tally = Tally(coder.labels, strict=strict)
 
-        def work(batch: Batch) -> tuple[Any, np.ndarray, np.ndarray]:
-            return batch.gold, decoder.viterbi(batch), batch.starts
+        def work(batch: FeatureBatch) -> tuple[Any, np.ndarray, np.ndarray]:
+            return batch.read.gold, decoder.viterbi(batch), batch.read.starts
 
-        for answers in chain.map_batches(work, source, coder, thread_count(self.threads)):
+        for answers in self._map(work, source, coder):
             tally.add(*answers)
         if not (result := tally.result(chain.labels)).tokens:
             raise InputError(f"{source.name} has no labelled token to score; give the right labels")
@@ -141,8 +142,9 @@ class Tagger(Estimator):
         self, sequence: Any, position: int, *, rival: Label | None = None
     ) -> inspection.Explanation:
         """Why one token got its label and not `rival`, by default the next likeliest."""
-        [job] = Sequences([sequence]).jobs(self._fitted.features, None, grow=False)
-        return inspection.explain(self._chain, job(self._chain.features), position, rival)
+        features = self._fitted.features
+        [job] = Sequences([sequence]).jobs(features.spec, None, grow=False)
+        return inspection.explain(self._chain, features.encode(job(features.spec)), position, rival)
 
     @property
     def classes_(self) -> list[Label]:
@@ -190,26 +192,45 @@ class Tagger(Estimator):
 
     def _each_batch(
         self,
-        work: Callable[[Decoder, Batch], Result],
+        work: Callable[[Decoder, FeatureBatch], Result],
         X: Any,
         pinned: Any,
         allowed_transitions: Any,
         name: str = "pinned",
     ) -> Iterator[Result]:
         chain, source = self._fitted, open_input(X, None if pinned is True else pinned, name)
-        if pinned is True and isinstance(source, Sequences) and not segments(chain.features):
+        if pinned is True and isinstance(source, Sequences) and not chain.features.segments:
             raise ParameterError(f"{name} must hold a list of labels for each sequence")
         pins = None if pinned is None else LabelCoder(chain.labels, grow=False)
         decoder = self._decoder(allowed_transitions, pins)
         if pins is None:
-            return chain.map_batches(
-                partial(work, decoder), source, None, thread_count(self.threads)
-            )
+            return self._map(partial(work, decoder), source, None)
         # Each batch adds to the pins' coder, which the decoder reads, so they take turns.
-        jobs = source.jobs(chain.features, pins, grow=False)
-        return (work(decoder, job(chain.features)) for job in jobs)
+        features = chain.features
+        jobs = source.jobs(features.spec, pins, grow=False)
+        return (work(decoder, features.encode(job(features.spec))) for job in jobs)
 
-    def _each_sequence(self, work: Callable[[Decoder, Batch], Any], *arguments: Any) -> list[Any]:
+    def _map(
+        self, work: Callable[[FeatureBatch], Result], source: Input, coder: LabelCoder | None
+    ) -> Iterator[Result]:
+        """The work's result for each batch, in order. A coder brings the input's labels too."""
+        chain, threads = self._fitted, thread_count(self.threads)
+        jobs = source.jobs(chain.features.spec, coder, grow=False)
+        if threads > 1:
+            first = list(itertools.islice(jobs, 2))
+            jobs, threads = itertools.chain(first, jobs), threads if len(first) == 2 else 1
+
+        def finish(batch: TokenBatch) -> Result:
+            return work(chain.features.encode(batch))
+
+        if coder is None:
+            return spread(lambda job: finish(job(chain.features.spec)), jobs, threads)
+        # Only one thread may add labels.
+        return spread(finish, (job(chain.features.spec) for job in jobs), threads)
+
+    def _each_sequence(
+        self, work: Callable[[Decoder, FeatureBatch], Any], *arguments: Any
+    ) -> list[Any]:
         return list(itertools.chain.from_iterable(self._each_batch(work, *arguments)))
 
     def _is_fitted(self) -> bool:
@@ -231,7 +252,7 @@ class Tagger(Estimator):
 
     def _describe(self) -> dict[str, Any]:
         chain, outcome = self._fitted, self._outcome
-        templates = templates_of(chain.features)
+        templates = chain.features.templates
         return {
             "labels": len(chain.labels),
             "templates": None if templates is None else len(templates),

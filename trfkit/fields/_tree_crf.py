@@ -19,14 +19,14 @@ from trfkit._progress import Callback
 from trfkit.fields._tree_weights import (
     MAX_LABELS,
     TRANSITION,
+    OutcomeWeights,
     TreeLikelihood,
-    Weights,
     check_size,
     edge_outcomes,
     with_transition,
 )
 from trfkit.fields._treebank import sentences
-from trfkit.fields._trees import Batch, Tree, batches, label_numbers
+from trfkit.fields._trees import Tree, TreeBatch, batches, label_numbers
 
 
 class TreeCRF(Estimator):
@@ -96,15 +96,15 @@ class TreeCRF(Estimator):
             callback=callback,
         )
         vertex, edge = likelihood.split(result.weights)
-        self._vertex = Weights(names[0], readers[0].width, likelihood.vertex.pairs, vertex)
-        self._edge = Weights(names[1], readers[1].width, likelihood.edge.pairs, edge)
+        self._vertex = OutcomeWeights(names[0], readers[0].width, likelihood.vertex.pairs, vertex)
+        self._edge = OutcomeWeights(names[1], readers[1].width, likelihood.edge.pairs, edge)
         self.classes_, self.objective_, self.n_iter_ = classes, result.objective, result.iterations
         return self
 
     def predict(self, X: Any, *, encoding: str = "utf-8") -> list[list[Any]]:
         """Each tree's most probable labels."""
 
-        def best(batch: Batch) -> list[list[Any]]:
+        def best(batch: TreeBatch) -> list[list[Any]]:
             numbers = np.zeros(0, int)
             if len(batch.parents):
                 numbers = Forest(batch.parents).max_product(*self._scores(batch), batch.kinds)
@@ -182,20 +182,20 @@ class TreeCRF(Estimator):
 
         return trees(), labels
 
-    def _batches(self, X: Any, encoding: str) -> Iterator[Batch]:
+    def _batches(self, X: Any, encoding: str) -> Iterator[TreeBatch]:
         self._require_fitted()
         if isinstance(X, str | os.PathLike):
             read = sentences(X, self.label, self.relations, encoding, labelled=False)
             X = (tree for tree, _ in read)
         return batches(X, self._vertex.reader(), self._edge.reader())
 
-    def _scores(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    def _scores(self, batch: TreeBatch) -> tuple[np.ndarray, np.ndarray]:
         count = len(self.classes_)
         check_size(len(batch.kind_rows.offsets) - 1, count)
         edge = self._edge.scores(with_transition(batch.kind_rows))
         return self._vertex.scores(batch.vertex_rows), edge.reshape(-1, count, count)
 
-    def _sum(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    def _sum(self, batch: TreeBatch) -> tuple[np.ndarray, np.ndarray]:
         """Each vertex's share of ln Z, and its marginal."""
         if not len(batch.parents):
             return np.zeros(0), np.zeros((0, len(self.classes_)))
@@ -218,8 +218,8 @@ class TreeCRF(Estimator):
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         count = _checks.integer("the number of labels", len(meta["classes"]), 1, MAX_LABELS)
-        self._vertex = Weights.restore("vertex", arrays, meta["widths"][0], count)
-        self._edge = Weights.restore("edge", arrays, meta["widths"][1], count**2)
+        self._vertex = OutcomeWeights.restore("vertex", arrays, meta["widths"][0], count)
+        self._edge = OutcomeWeights.restore("edge", arrays, meta["widths"][1], count**2)
         if self._edge.names.find(TRANSITION) != 0:
             raise InputError("its transitions are missing")
         self.classes_ = list(meta["classes"])

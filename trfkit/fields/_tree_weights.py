@@ -12,12 +12,12 @@ import numpy as np
 
 from trfkit import _parallel
 from trfkit._errors import InputError
-from trfkit._io.features import RowReader, Rows, join_rows
+from trfkit._io.features import RowReader, Rows, join_rows, seen_pairs
 from trfkit._native.core import Lexicon
 from trfkit._native.maxent import Pairs, Sparse, collect, score
 from trfkit._native.tree import Forest
 from trfkit.fields._potentials import finite_array
-from trfkit.fields._trees import ROOT, Batch
+from trfkit.fields._trees import ROOT, TreeBatch
 
 MAX_LABELS = 1024
 MAX_CELLS = 1 << 27
@@ -27,7 +27,7 @@ TRANSITION = "\0"
 
 
 @dataclass(frozen=True)
-class Weights:
+class OutcomeWeights:
     """Named attributes, and their weights for some outcomes each."""
 
     names: Lexicon
@@ -57,7 +57,7 @@ class Weights:
     @classmethod
     def restore(
         cls, side: str, arrays: dict[str, np.ndarray], width: int | None, outcomes: int
-    ) -> "Weights":
+    ) -> "OutcomeWeights":
         own = {name.removeprefix(f"{side}."): array for name, array in arrays.items()}
         names = Lexicon.from_arrays(own["names"], own["name_offsets"])
         pairs = Pairs(len(names), outcomes, own.get("starts"), own.get("outcomes"))
@@ -76,7 +76,7 @@ def with_transition(rows: Rows) -> Rows:
     )
 
 
-def edge_outcomes(batch: Batch, gold: np.ndarray, labels: int) -> tuple[np.ndarray, np.ndarray]:
+def edge_outcomes(batch: TreeBatch, gold: np.ndarray, labels: int) -> tuple[np.ndarray, np.ndarray]:
     """Each edge's kind, and its pair of labels as one number."""
     children = np.flatnonzero(batch.parents != ROOT)
     return batch.kinds[children], gold[batch.parents[children]] * labels + gold[children]
@@ -115,9 +115,8 @@ class _Term:
                 raise InputError(f"pairs='all' needs over {MAX_CELLS:,} weights; use pairs='seen'")
             self.pairs = Pairs(*shape)
         else:
-            present = csr_array((np.ones(len(values)), matrix.indices, matrix.indptr), matrix.shape)
-            met = (present.T @ seen).tocsr().sorted_indices()
-            self.pairs = Pairs(*shape, met.indptr, met.indices)
+            owners, met = np.divmod(seen_pairs(rows.take(where), shape[0], outcomes)[0], 1 << 32)
+            self.pairs = Pairs(*shape, np.searchsorted(owners, np.arange(shape[0] + 1)), met)
 
         self.observed = np.empty(self.pairs.size)
         collect(self.columns, self.pairs, seen.toarray(), self.observed, 1)
@@ -134,7 +133,7 @@ class TreeLikelihood:
 
     def __init__(
         self,
-        batches: Sequence[Batch],
+        batches: Sequence[TreeBatch],
         gold: np.ndarray,
         labels: int,
         attributes: tuple[int, int],

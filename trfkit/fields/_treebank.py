@@ -55,7 +55,11 @@ def sentences(
 
 
 def _describe(word: str) -> tuple[list[str], str, str]:
-    """A word's own features, and those that it gives to the words after and before it."""
+    """A word's own features, and those that it gives to the words after and before it.
+
+    The tagger's templates would not do: saved models hold these names, and %shape gives another
+    to every word of an uncased script.
+    """
     lower = word.lower()
     shape = "".join(kind for kind, _ in groupby(map(_kind_of, word)))
     own = ["bias", f"word:{lower}", f"shape:{shape}"]

@@ -31,7 +31,7 @@ class Tree(NamedTuple):
     names: Sequence[str] | None = None
 
 
-class Batch(NamedTuple):
+class TreeBatch(NamedTuple):
     """Some trees as one forest. Edges with the same features are of one kind, and scored once."""
 
     starts: np.ndarray  # [trees + 1]
@@ -45,7 +45,7 @@ class Batch(NamedTuple):
         return [values[start:end] for start, end in pairwise(self.starts.tolist())]
 
 
-def batches(X: Any, vertices: RowReader, edges: RowReader) -> Iterator[Batch]:
+def batches(X: Any, vertices: RowReader, edges: RowReader) -> Iterator[TreeBatch]:
     """Batches small enough for the cache. Their bounds depend on the trees alone."""
     if isinstance(X, Tree | Mapping | bytes) or not isinstance(X, Iterable):
         raise InputError(f"X must be a CoNLL-U file or a list of Tree, not {X!r:.40}")
@@ -128,7 +128,7 @@ def _add(tree: Any, place: str, vertices: RowReader, edges: RowReader) -> np.nda
     return parents.astype(np.int32)
 
 
-def _batch(trees: list[np.ndarray], first: int, vertex_rows: Rows, edge_rows: Rows) -> Batch:
+def _batch(trees: list[np.ndarray], first: int, vertex_rows: Rows, edge_rows: Rows) -> TreeBatch:
     starts = np.cumsum([0, *map(len, trees)])
     parents = joined(np.concatenate(trees), starts)
 
@@ -139,7 +139,7 @@ def _batch(trees: list[np.ndarray], first: int, vertex_rows: Rows, edge_rows: Ro
 
     refuse_cycles(parents, not_a_tree)
     kinds, kind_rows = _distinct(edge_rows, parents)
-    return Batch(starts, parents, kinds, vertex_rows, kind_rows)
+    return TreeBatch(starts, parents, kinds, vertex_rows, kind_rows)
 
 
 def _distinct(rows: Rows, parents: np.ndarray) -> tuple[np.ndarray, Rows]:

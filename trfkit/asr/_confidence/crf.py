@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trfkit._tagging.lattice import Lattice as Chain
+from trfkit._tagging.chain.trellis import Trellis
 from trfkit.asr._confidence.encoding import Features
 from trfkit.asr._confidence.states import KINDS, NONE, RIVAL, STATES
 
@@ -46,10 +46,10 @@ class SausageChains:
 
     def marginals(self, weights: np.ndarray) -> np.ndarray:
         scores, transitions = self.scores(weights)
-        return Chain.of(scores, self.starts, transitions).posteriors(count_pairs=False).marginals
+        return Trellis.of(scores, self.starts, transitions).posteriors(count_pairs=False).marginals
 
 
-class Likelihood:
+class SausageLikelihood:
     """The negative log probability of the right states, for `minimize`."""
 
     def __init__(self, chains: SausageChains, states: np.ndarray) -> None:
@@ -62,7 +62,7 @@ class Likelihood:
     def evaluate(self, weights: np.ndarray, gradient: np.ndarray) -> float:
         chains = self.chains
         scores, transitions = chains.scores(weights)
-        log_z, excess, pairs = Chain.of(scores, chains.starts, transitions).posteriors()
+        log_z, excess, pairs = Trellis.of(scores, chains.starts, transitions).posteriors()
         excess[self.right] -= 1  # Expected counts less observed ones.
         by_kind = excess @ np.eye(KINDS, dtype=np.float32)[_KIND_OF]
         by_rival = excess[:, RIVAL:][chains.present[:, RIVAL:]]

@@ -14,7 +14,7 @@ from trfkit._lm.base import KINDS, LanguageModel
 from trfkit._optim.batch import minimize
 from trfkit._progress import Callback, report
 from trfkit.asr._confidence.build import Decoded, checked_lattices
-from trfkit.asr._confidence.crf import Likelihood, SausageChains, weight_count
+from trfkit.asr._confidence.crf import SausageChains, SausageLikelihood, weight_count
 from trfkit.asr._confidence.encoding import Encoder
 from trfkit.asr._confidence.familiarity import WordCounts
 from trfkit.asr._confidence.features import Evidence, gather
@@ -99,7 +99,7 @@ class ConfidenceModel(Estimator):
         )
         states = right_states(sausages, evidence.table, references, rescorer.fold_case)
         result = minimize(
-            Likelihood(_chains(evidence, *encoders), states),
+            SausageLikelihood(_chains(evidence, *encoders), states),
             np.zeros(weight_count(*(encoder.width for encoder in encoders))),
             l1=l1,
             l2=l2,

@@ -1,11 +1,19 @@
 """The interface of python-crfsuite 0.9, over `trfkit.CRF`. Models are CRFsuite's own files."""
 
+from trfkit import _public
 from trfkit._errors import TrfkitError as CRFSuiteError
+from trfkit.compat.pycrfsuite._dump import ParsedDump as ParsedDump
 from trfkit.compat.pycrfsuite._items import ItemSequence
+from trfkit.compat.pycrfsuite._items import LabelTypeError as LabelTypeError
+from trfkit.compat.pycrfsuite._log import LabelScore as LabelScore
+from trfkit.compat.pycrfsuite._log import TrainLog as TrainLog
 from trfkit.compat.pycrfsuite._tagger import Tagger
+from trfkit.compat.pycrfsuite._tagger import TaggerError as TaggerError
 from trfkit.compat.pycrfsuite._trainer import BaseTrainer, Trainer
 
 __all__ = ["CRFSUITE_VERSION", "BaseTrainer", "CRFSuiteError", "ItemSequence", "Tagger", "Trainer"]
 
 CRFSUITE_VERSION = "0.12.2"
 """The release of CRFsuite whose behaviour and files these classes match."""
+
+_public.publish(__name__, globals().values())

@@ -10,10 +10,8 @@ import numpy as np
 from trfkit._errors import InputError
 from trfkit._io.features import RowReader, Rows, join_rows
 from trfkit._native.core import Lexicon
-from trfkit._tagging.batches import Batch, Job
-from trfkit._tagging.data import kept
-from trfkit._tagging.features import Features, NamedFeatures
-from trfkit._tagging.labels import LabelCoder
+from trfkit._tagging.inputs.batch import AttributeSpec, Job, Schema, Spec, TokenBatch
+from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit.compat.pycrfsuite._items import plain_items, plain_labels
 
 
@@ -55,7 +53,7 @@ class Instances:
             rows = rows.between(0, 0)
         elif not chosen.all():
             tokens = np.repeat(chosen, list(map(len, self._labels)))
-            rows = kept(rows, np.repeat(tokens, np.diff(rows.offsets)))
+            rows = rows.kept(np.repeat(tokens, np.diff(rows.offsets)))
             rows = rows._replace(offsets=rows.offsets[np.append(tokens, True)])
         return Subset(name, self._lexicon, rows, list(itertools.compress(self._labels, chosen)))
 
@@ -69,21 +67,23 @@ class Subset:
     rows: Rows
     labels: list[list[str]]
 
-    def new_features(self, templates: object, for_words: object) -> Features:
-        return NamedFeatures(self.lexicon)
+    def own_attributes(self) -> Lexicon:
+        return self.lexicon
 
-    def jobs(self, features: Features, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
+    def schema(self, *, words_only: bool, characters: bool) -> Schema:
+        raise InputError(f"{self.name} holds its own features, so it takes no template")
+
+    def jobs(self, spec: Spec, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
         assert coder is not None
-        assert isinstance(features, NamedFeatures)
-        rows = self.rows if features.lexicon is self.lexicon else self._rows_over(features.lexicon)
+        assert isinstance(spec, AttributeSpec)
+        rows = self.rows if spec.lexicon is self.lexicon else self._rows_over(spec.lexicon)
         labels = list(itertools.chain.from_iterable(self.labels))
         for label in dict.fromkeys(labels):
             coder.code(label, "a label")
         gold = np.array(coder.encode(labels, len(labels), "y"), np.int32)
-        yield lambda _: Batch(rows, np.cumsum([0, *map(len, self.labels)]), gold)
+        yield lambda _: TokenBatch(rows, np.cumsum([0, *map(len, self.labels)]), gold)
 
     def _rows_over(self, lexicon: Lexicon) -> Rows:
         used, places = np.unique(self.rows.attributes, return_inverse=True)
         numbers = np.array([lexicon.find(self.lexicon[a]) for a in used.tolist()], np.int32)
-        rows = self.rows._replace(attributes=numbers[places])
-        return kept(rows, rows.attributes >= 0)
+        return self.rows._replace(attributes=places).renumbered(numbers)

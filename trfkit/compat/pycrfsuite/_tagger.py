@@ -14,11 +14,11 @@ from trfkit._io import crfsuite
 from trfkit._io.features import RowReader
 from trfkit._io.output import replacing
 from trfkit._io.text import Source
-from trfkit._tagging.chain import NO_PATH
+from trfkit._tagging.chain.model import NO_PATH
+from trfkit._tagging.chain.trellis import Posteriors, Trellis
 from trfkit._tagging.crf import CRF
 from trfkit._tagging.crfsuite_model import from_crfsuite
-from trfkit._tagging.features import NamedFeatures
-from trfkit._tagging.lattice import Posteriors
+from trfkit._tagging.inputs.batch import AttributeSpec
 from trfkit.compat.pycrfsuite import _dump
 from trfkit.compat.pycrfsuite._items import plain_items, plain_label, plain_labels
 
@@ -50,15 +50,15 @@ class Tagger:
 
     def set(self, xseq: Any) -> None:
         """Make this sequence of features the current one."""
-        self._current = _Sequence(self._opened.crf, xseq)
+        self._current = _Sequence.of(self._opened.crf, xseq)
 
     def tag(self, xseq: Any = None) -> list[str]:
         """The likeliest labels of `xseq`, which becomes the current sequence, or of that one."""
         # Threads that share a tagger each get the labels of their own sequence.
         self._current = sequence = (
-            self._sequence if xseq is None else _Sequence(self._opened.crf, xseq)
+            self._sequence if xseq is None else _Sequence.of(self._opened.crf, xseq)
         )
-        path = sequence.lattice.viterbi().tolist()
+        path = sequence.trellis.viterbi().tolist()
         if -1 in path:
             raise InputError(NO_PATH)
         return list(map(self._opened.labels.__getitem__, path))
@@ -71,7 +71,7 @@ class Tagger:
             raise InputError(
                 f"yseq has {len(path)} labels for {sequence.length} tokens; give one each"
             )
-        [score] = sequence.lattice.path_scores(np.array([path], int), 0)
+        [score] = sequence.trellis.path_scores(np.array([path], int), 0)
         return math.exp(min(score - sequence.posteriors.log_z[0], 0))
 
     def marginal(self, y: str, pos: int) -> float:
@@ -94,6 +94,21 @@ class Tagger:
         with replacing(filename) as file:
             file.write(text.encode())
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The model as its file's bytes, and the current sequence as its scores."""
+        model, current = self._model, self._current
+        plain = {"_model": model and model.data, "_current": current and vars(current.trellis)}
+        return vars(self) | plain
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        model, current = state.get("_model"), state.get("_current")
+        vars(self).update(state)
+        if isinstance(model, bytes):
+            self._model = _Model(model, "the pickled model")
+        if current is not None:  # The first release pickled the whole sequence.
+            trellis = Trellis(**current) if isinstance(current, dict) else current.lattice
+            self._current = _Sequence(trellis)
+
     def _open(self, data: bytes, name: str) -> contextlib.closing["Tagger"]:
         self._model, self._current = _Model(data, name), None
         return contextlib.closing(self)
@@ -106,7 +121,7 @@ class Tagger:
 
     @property
     def _sequence(self) -> "_Sequence":
-        return self._current or _Sequence(self._opened.crf, [])
+        return self._current or _Sequence.of(self._opened.crf, [])
 
     def _number(self, label: Any) -> int:
         name = label if type(label) is str else plain_label(label, "the label")
@@ -125,17 +140,21 @@ class _Model:
 class _Sequence:
     """One sequence's scores, without `CRF.predict`, whose batching would cost more than they do."""
 
-    def __init__(self, crf: CRF, xseq: Any) -> None:
+    def __init__(self, trellis: Trellis) -> None:
+        self.trellis, self.length = trellis, len(trellis.scores)
+
+    @classmethod
+    def of(cls, crf: CRF, xseq: Any) -> "_Sequence":
         chain = crf._chain
-        assert isinstance(chain.features, NamedFeatures)
-        reader = RowReader(chain.features.lexicon, grow=False)
+        assert isinstance(chain.features.spec, AttributeSpec)
+        reader = RowReader(chain.features.spec.lexicon, grow=False)
         reader.add(plain_items(xseq), "xseq")
-        self.length = len(reader)
-        self.lattice = chain.weights.lattice(reader.take(), np.array([0, self.length]))
+        starts = np.array([0, len(reader)])
+        return cls(chain.weights.trellis(reader.take(), starts))
 
     @cached_property
     def posteriors(self) -> Posteriors:
-        result = self.lattice.posteriors(count_pairs=False)
+        result = self.trellis.posteriors(count_pairs=False)
         if not math.isfinite(result.log_z[0]):
             raise InputError(NO_PATH)
         return result

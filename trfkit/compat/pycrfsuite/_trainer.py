@@ -17,17 +17,6 @@ from trfkit.compat.pycrfsuite._instances import Instances
 from trfkit.compat.pycrfsuite._log import TrainLog
 
 
-class _AnnouncingCRF(CRF):
-    """Tells its number of weights before it trains them, as CRFsuite's log does."""
-
-    announce: Callable[[int], None]
-
-    def _lay_out(self, *arguments: Any, **options: Any) -> Any:
-        chain, *_ = laid_out = super()._lay_out(*arguments, **options)
-        self.announce(len(chain.weights.values))
-        return laid_out
-
-
 class BaseTrainer:
     """Collects sequences and trains a CRF on them. Each line of its log goes to `message`."""
 
@@ -113,7 +102,7 @@ class BaseTrainer:
 
     def _trained(self, log: TrainLog, holdout: int) -> CRF:
         algorithm, params, began = self._algorithm, dict(self._params), time.perf_counter()
-        model = _AnnouncingCRF(**_parameters.crf_arguments(algorithm, params))
+        model = CRF(**_parameters.crf_arguments(algorithm, params))
         training, held_out = self._instances.split(holdout)
         self._report("on_start", "Feature generation\n")
 
@@ -131,8 +120,7 @@ class BaseTrainer:
             self._report("on_iteration", text, log.last_iteration)
             return _parameters.should_stop(algorithm, params, line)
 
-        model.announce = prepared
-        model._fit(training, None, held_out, None, observer=observe)
+        model._fit(training, None, held_out, None, on_layout=prepared, observer=observe)
         log.training_seconds = seconds = time.perf_counter() - began - (log.featgen_seconds or 0)
         self._report("on_optimization_end", f"Total seconds required for training: {seconds:.3f}\n")
         return model

@@ -14,7 +14,7 @@ from trfkit._estimator import Estimator
 from trfkit._io.output import check_writable, replacing
 from trfkit._io.text import Source
 from trfkit._tagging import crf
-from trfkit._tagging.batches import Sequences
+from trfkit._tagging.inputs.sequences import Sequences
 from trfkit.compat.pycrfsuite import Tagger
 from trfkit.compat.pycrfsuite._dump import ParsedDump
 from trfkit.compat.pycrfsuite._items import plain_items, plain_labels
@@ -242,7 +242,7 @@ class CRF(Estimator):
 
 def _append(trainer: Any, X: Any, y: Any, group: int) -> None:
     suffix = "_dev" if group else ""
-    for index, xseq, yseq in Sequences(X, y, f"y{suffix}")._pairs():
+    for index, xseq, yseq in Sequences(X, y, f"y{suffix}").pairs():
         try:
             trainer.append(xseq, yseq, group)
         except InputError as error:  # The trainer calls every sequence xseq or yseq.
@@ -251,4 +251,4 @@ def _append(trainer: Any, X: Any, y: Any, group: int) -> None:
 
 
 def _plain(X: Iterable[Any]) -> Iterator[Any]:
-    return (plain_items(xseq) for _, xseq, _ in Sequences(X)._pairs())
+    return (plain_items(xseq) for _, xseq, _ in Sequences(X).pairs())

@@ -6,27 +6,32 @@ from typing import NamedTuple
 import numpy as np
 
 from trfkit._errors import ParameterError
-from trfkit._native.chain import count_pairs, padded
-from trfkit._tagging.data import Data
-from trfkit._tagging.labels import MISSING
-from trfkit._tagging.weights import MAX_WEIGHTS, Weights, is_common, make_keys, pair_targets
+from trfkit._io.features import seen_pairs
+from trfkit._native.chain import padded
+from trfkit._tagging.chain.weights import (
+    MAX_WEIGHTS,
+    ChainWeights,
+    is_common,
+    make_keys,
+    pair_targets,
+)
+from trfkit._tagging.inputs.labels import MISSING
+from trfkit._tagging.settings import FEW_LABELS
+from trfkit._tagging.training.dataset import Dataset
 
-# With more labels than this, most transitions never occur, and weighing them all is slow.
-_FEW_LABELS = 100
 
-
-class Choice(NamedTuple):
+class PairChoice(NamedTuple):
     states: str  # "seen", "common" or "all"
     transitions: str  # the same, or "none"
     min_count: float | None  # The least sum of values that a pair needs.
 
 
 def choose_keys(
-    data: Data, is_edge: np.ndarray, frequencies: np.ndarray, choice: Choice
+    data: Dataset, is_edge: np.ndarray, frequencies: np.ndarray, choice: PairChoice
 ) -> np.ndarray:
     """The rising keys of the weights to train."""
     labels, count = len(data.coder.labels), len(is_edge)
-    keys, sums = _seen_pairs(data, is_edge)
+    keys, sums = _seen_keys(data, is_edge)
     every_label = np.arange(labels)
     every_pair = pair_targets(every_label[:, None], every_label, labels).ravel()
     if choice.transitions == "none":
@@ -55,7 +60,7 @@ def choose_keys(
     wanted = choice.transitions == "common" or (
         choice.transitions == "seen" and not data.is_complete
     )
-    if choice.transitions == "all" or (wanted and labels <= _FEW_LABELS):
+    if choice.transitions == "all" or (wanted and labels <= FEW_LABELS):
         unseen.append(make_keys(count, every_pair))
     if unseen:
         keys = union(keys, *unseen)
@@ -68,7 +73,7 @@ def union(*parts: np.ndarray) -> np.ndarray:
     return keys[np.diff(keys, prepend=-1) > 0]
 
 
-def keys_of(weights: Weights, attributes: int, labels: int) -> np.ndarray:
+def keys_of(weights: ChainWeights, attributes: int, labels: int) -> np.ndarray:
     """The keys of trained weights, once there are this many attributes and labels."""
     owners, targets = weights.owners(), weights.targets.copy()
     pairs = owners >= weights.first_edge
@@ -77,14 +82,14 @@ def keys_of(weights: Weights, attributes: int, labels: int) -> np.ndarray:
     return make_keys(owners, targets)
 
 
-def _seen_pairs(data: Data, is_edge: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _seen_keys(data: Dataset, is_edge: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The keys that occur, rising, and the sum of each one's values."""
     labels, weights = len(data.coder.labels), data.token_weights()
     gold, before = np.where(weights > 0, data.gold, MISSING), data.previous()
     joined = (before >= 0) & (gold >= 0)
     pairs = np.where(joined, pair_targets(before, gold, labels), -1)
     found = [
-        count_pairs(data.rows, np.stack([states, edges], 1, dtype=np.int32), weights, is_edge)
+        seen_pairs(data.rows, len(is_edge), states, weights, (is_edge, edges))
         for states, edges in [(gold, pairs), *_candidates(gold, data)]
     ]
     cells = np.flatnonzero(np.bincount(pairs[joined]))
@@ -98,7 +103,7 @@ def _seen_pairs(data: Data, is_edge: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return keys, np.bincount(places, sums)
 
 
-def _candidates(gold: np.ndarray, data: Data) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _candidates(gold: np.ndarray, data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The first, second, ... member of each token's candidate set, as targets."""
     sets, none = data.coder.candidates(), np.full(len(gold), -1)
     sets[0] = False

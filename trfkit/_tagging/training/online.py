@@ -10,16 +10,10 @@ import numpy as np
 
 from trfkit._errors import InputError, ParameterError
 from trfkit._native.chain import online_epoch
-from trfkit._tagging.chain import Chain
-from trfkit._tagging.data import Data
-from trfkit._tagging.history import Outcome, Watcher
-from trfkit._tagging.objective import ChainLoss, examples
-from trfkit._tagging.training import BY_MARGIN, UNPENALIZED, Settings
-
-_EPOCHS = {"sgd": 100, "max-margin": 100, "perceptron": 30, "pa": 30, "arow": 30}
-_TOLERANCE = 1e-3
-_CALIBRATION_SEQUENCES = 1000
-_CALIBRATION_STEPS = 8  # On noisy data the least loss is at the rate 0, which would learn nothing.
+from trfkit._tagging import settings
+from trfkit._tagging.training.history import Outcome, Watcher
+from trfkit._tagging.training.objective import ChainLikelihood
+from trfkit._tagging.training.recipe import BY_MARGIN, UNPENALIZED, Recipe
 
 
 @dataclass
@@ -35,12 +29,12 @@ class OnlineState:
     rate: float | None = None
 
     @classmethod
-    def start(cls, weights: np.ndarray, settings: Settings, steps: int = 0) -> "OnlineState":
-        options, variances = settings.options, None
+    def start(cls, weights: np.ndarray, recipe: Recipe, steps: int = 0) -> "OnlineState":
+        options, variances = recipe.options, None
         if "variance" in options:
             variances = np.full(len(weights), options["variance"], np.float32)
         totals = np.zeros(len(weights)) if options.get("averaging") else None
-        return cls(settings.algorithm, weights.copy(), variances, totals, steps=steps)
+        return cls(recipe.algorithm, weights.copy(), variances, totals, steps=steps)
 
     def moved(
         self, move: Callable[[np.ndarray, float], np.ndarray], variance: float
@@ -60,21 +54,22 @@ class OnlineState:
 
 
 class OnlineTrainer:
-    def __init__(self, chain: Chain, data: Data, margins: np.ndarray, settings: Settings) -> None:
-        if settings.algorithm in BY_MARGIN and not data.is_complete:
+    def __init__(self, likelihood: ChainLikelihood, recipe: Recipe) -> None:
+        data = likelihood.data
+        if recipe.algorithm in BY_MARGIN and not data.is_complete:
             raise ParameterError(
-                f"{settings.algorithm} cannot train with missing labels; use lbfgs or sgd"
+                f"{recipe.algorithm} cannot train with missing labels; use lbfgs or sgd"
             )
-        self._chain, self._data, self._margins, self._settings = chain, data, margins, settings
-        self._examples = examples(data, chain.weights, margins, local=chain.local, dense_rows=False)
+        self._likelihood, self._data, self._recipe = likelihood, data, recipe
+        self._examples = likelihood.examples(dense_rows=False)
         self._numbers = data.sequence_numbers()
 
     def train(
         self, state: OnlineState, watcher: Watcher, *, once: bool
     ) -> tuple[np.ndarray, Outcome]:
         """Pass over the data until done; or `once`, as one more part of a longer stream."""
-        settings, began = self._settings, time.perf_counter()
-        random = np.random.default_rng([settings.seed, state.steps])
+        recipe, began = self._recipe, time.perf_counter()
+        random = np.random.default_rng([recipe.seed, state.steps])
         if saved := watcher.checkpoint.join(
             "online", lambda: vars(state) | {"random": random.bit_generator.state}
         ):
@@ -82,12 +77,12 @@ class OnlineTrainer:
             vars(state).update(copy.deepcopy(saved))
             began -= watcher.history[-1]["seconds"]
         # Each sequence bears an equal share of the penalty.
-        decay = 2 * settings.l2 / (len(self._numbers) + (state.steps if once else 0))
+        decay = 2 * recipe.l2 / (len(self._numbers) + (state.steps if once else 0))
         if state.rate is None:
-            state.rate = settings.options.get("rate", 1.0) or self._calibrate(state, decay, random)
-        limit = 1 if once else settings.max_iterations or _EPOCHS[settings.algorithm]
+            state.rate = recipe.options.get("rate", 1.0) or self._calibrate(state, decay, random)
+        limit = 1 if once else recipe.max_iterations or settings.EPOCHS[recipe.algorithm]
         while True:
-            if settings.algorithm == "max-margin" and state.totals is not None:
+            if recipe.algorithm == "max-margin" and state.totals is not None:
                 # Later passes are nearer the optimum, so pass k counts k times in the average.
                 fading = state.steps / (state.steps + len(self._numbers))
                 state.totals *= fading
@@ -98,7 +93,7 @@ class OnlineTrainer:
                 raise InputError("the weights overflow; scale the feature values or the rate down")
             stopped = watcher.record(
                 values,
-                objective=loss + settings.l2 * squares,
+                objective=loss + recipe.l2 * squares,
                 loss=loss,
                 weight_norm=math.sqrt(_squares(values)),
                 active=int(np.count_nonzero(values)),
@@ -110,12 +105,12 @@ class OnlineTrainer:
             watcher.checkpoint.offer()
         objective = watcher.history[-1]["objective"]
         values, outcome = watcher.finish(values, objective, reason or "max_iterations")
-        if settings.algorithm == "sgd":  # A pass's own figure mixes the weights of all its steps.
+        if recipe.algorithm == "sgd":  # A pass's own figure mixes the weights of all its steps.
             outcome = replace(outcome, objective=self._exact_objective(values))
         return values, replace(outcome, steps=state.steps)
 
     def _epoch(self, state: OnlineState, order: np.ndarray, decay: float) -> float:
-        options = self._settings.options
+        options = self._recipe.options
         loss = online_epoch(
             self._examples,
             order,
@@ -136,7 +131,7 @@ class OnlineTrainer:
 
     def _calibrate(self, state: OnlineState, decay: float, random: np.random.Generator) -> float:
         """The first rate: halved or doubled for as long as a pass over a sample loses less."""
-        sample = random.permutation(self._numbers)[:_CALIBRATION_SEQUENCES]
+        sample = random.permutation(self._numbers)[: settings.CALIBRATION_SEQUENCES]
 
         def loss_at(rate: float) -> float:
             trial = replace(state, weights=state.weights.copy(), totals=None, rate=rate)
@@ -148,28 +143,25 @@ class OnlineTrainer:
         rate = len(self._data.gold) / max(_squares(rows.explicit_values()), len(self._data.gold))
         lowest = loss_at(rate)
         for factor in 2.0, 0.5:
-            for _ in range(_CALIBRATION_STEPS):
+            for _ in range(settings.CALIBRATION_STEPS):
                 if (loss := loss_at(rate * factor)) >= lowest:
                     break
                 rate, lowest = rate * factor, loss
         return rate
 
     def _reason(self, history: list[dict[str, float]]) -> str | None:
-        settings, latest = self._settings, history[-1]["objective"]
-        if settings.algorithm in UNPENALIZED:
-            return "converged" if latest <= (settings.tolerance or 0) * len(self._numbers) else None
-        tolerance = _TOLERANCE if settings.tolerance is None else settings.tolerance
-        objectives, period = [line["objective"] for line in history], settings.options["period"]
+        recipe, latest = self._recipe, history[-1]["objective"]
+        if recipe.algorithm in UNPENALIZED:
+            return "converged" if latest <= (recipe.tolerance or 0) * len(self._numbers) else None
+        tolerance = settings.ONLINE_TOLERANCE if recipe.tolerance is None else recipe.tolerance
+        objectives, period = [line["objective"] for line in history], recipe.options["period"]
         fall = min(objectives[:-period], default=math.inf) - min(objectives[-period:])
         return "plateau" if tolerance and fall < tolerance * abs(latest) else None
 
     def _exact_objective(self, values: np.ndarray) -> float:
-        chain, threads = self._chain, self._settings.threads
-        loss = ChainLoss(
-            self._data, chain.weights, self._margins, local=chain.local, threads=threads
-        )
         point = values.astype(np.float64)
-        return loss.evaluate(point, np.empty_like(point)) + self._settings.l2 * _squares(point)
+        loss = self._likelihood.evaluate(point, np.empty_like(point))
+        return loss + self._recipe.l2 * _squares(point)
 
 
 def _squares(values: np.ndarray) -> float:

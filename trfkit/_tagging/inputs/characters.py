@@ -7,7 +7,7 @@ import numpy as np
 
 from trfkit._io.columns import Table
 from trfkit._io.text import ASCII_SPACE
-from trfkit._tagging.labels import LabelCoder
+from trfkit._tagging.inputs.labels import LabelCoder
 
 # By 2·(whether a word starts at the character) + (whether one ends there).
 LABELS = ("I", "E", "B", "S")

@@ -15,7 +15,7 @@ from trfkit._io.text import ASCII_SPACE, Source, read_lines
 from trfkit._native.core import Lexicon
 from trfkit._native.templates import MAX_REACH, MAX_STEPS, Program
 
-TemplateSource = Source | Sequence[str]
+TemplateLike = Source | Sequence[str]
 
 MAX_TEMPLATES = 10_000
 

@@ -1,6 +1,5 @@
 """Training data, held whole as arrays."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,17 +8,16 @@ import numpy as np
 from trfkit._errors import InputError, ParameterError
 from trfkit._io.features import Rows, join_offsets, join_rows, spans
 from trfkit._progress import Callback, report
-from trfkit._tagging.batches import Input
-from trfkit._tagging.features import Features
-from trfkit._tagging.graph import FIRST, LAST
-from trfkit._tagging.labels import LabelCoder
-from trfkit._tagging.lattice import Lattice
-
-_LATTICE_CELLS = 1 << 20
+from trfkit._tagging import settings
+from trfkit._tagging.chain.graph import FIRST, LAST
+from trfkit._tagging.chain.trellis import Trellis, pieces
+from trfkit._tagging.features.combined import FeatureSet
+from trfkit._tagging.inputs.batch import Input
+from trfkit._tagging.inputs.labels import LabelCoder
 
 
 @dataclass(frozen=True)
-class Data:
+class Dataset:
     rows: Rows
     starts: np.ndarray  # int64 [sequences + 1]
     gold: np.ndarray  # int32 [tokens]: the coder's codes
@@ -31,18 +29,18 @@ class Data:
     def read(
         cls,
         source: Input,
-        features: Features,
+        features: FeatureSet,
         coder: LabelCoder,
         *,
         grow: bool,
         sample_weight: Any = None,
         callback: Callback | None = None,
-    ) -> "Data":
+    ) -> "Dataset":
         rows, starts, gold, weights, tokens = [], [], [], [], 0
-        for job in source.jobs(features, coder, grow=grow):
-            batch = job(features)
+        for job in source.jobs(features.spec, coder, grow=grow):
+            batch = job(features.spec)
             assert batch.gold is not None
-            rows.append(batch.rows)
+            rows.append(features.encode(batch, grow=grow).rows)
             starts.append(batch.starts)
             gold.append(batch.gold)
             weights.append(
@@ -70,7 +68,10 @@ class Data:
 
     @property
     def is_large(self) -> bool:
-        return len(self.gold) >= 20_000 and len(self.sequence_numbers()) >= 500
+        return (
+            len(self.gold) >= settings.LARGE_TOKENS
+            and len(self.sequence_numbers()) >= settings.LARGE_SEQUENCES
+        )
 
     def token_weights(self) -> np.ndarray:
         return np.repeat(self.weights, np.diff(self.starts))
@@ -94,28 +95,20 @@ class Data:
         before[self.starts[self.starts < len(before)]] = -1
         return before
 
-    def take(self, numbers: np.ndarray) -> "Data":
+    def take(self, numbers: np.ndarray) -> "Dataset":
         """The sequences with these numbers, in that order."""
         starts, tokens = spans(self.starts, numbers)
-        offsets, entries = spans(self.rows.offsets, tokens)
-        values = None if self.rows.values is None else self.rows.values[entries]
-        rows = Rows(offsets, self.rows.attributes[entries], values)
-        return replace(
-            self, rows=rows, starts=starts, gold=self.gold[tokens], weights=self.weights[numbers]
-        )
+        rows, gold = self.rows.take(tokens), self.gold[tokens]
+        return replace(self, rows=rows, starts=starts, gold=gold, weights=self.weights[numbers])
 
-    def renumbered(self, order: np.ndarray, count: int) -> "Data":
+    def renumbered(self, order: np.ndarray, count: int) -> "Dataset":
         """With only the attributes in `order`, out of `count`, numbered by their places in it.
 
         Entries of zero go too: they counted as seen, and from here on would only cost time.
         """
-        numbers = np.full(count, -1, np.int32)
-        numbers[order] = np.arange(len(order))
-        rows = self.rows._replace(attributes=numbers[self.rows.attributes])
-        if len(order) < count:
-            rows = kept(rows, rows.attributes >= 0)
+        rows = self.rows.restricted(order, count)
         if rows.values is not None and not rows.values.all():
-            rows = kept(rows, rows.values != 0)
+            rows = rows.kept(rows.values != 0)
         if rows.values is not None and (rows.values == 1).all():
             rows = rows._replace(values=None)
         return replace(self, rows=rows)
@@ -128,29 +121,14 @@ class Data:
         for first, last in pieces(self.starts, graph.shape[1]):
             starts = self.starts[first : last + 1]
             allowed = self.coder.allowed(self.gold[starts[0] : starts[-1]])
-            lattice = Lattice.of(np.where(allowed, 0, -np.inf), starts - starts[0], scores[:FIRST])
-            lattice.add_at_ends(first=scores[FIRST], last=scores[LAST])
-            if (failed := lattice.viterbi(consume=True) < 0).any():
+            trellis = Trellis.of(np.where(allowed, 0, -np.inf), starts - starts[0], scores[:FIRST])
+            trellis.add_at_ends(first=scores[FIRST], last=scores[LAST])
+            if (failed := trellis.viterbi(consume=True) < 0).any():
                 number = np.searchsorted(self.starts, starts[0] + failed.argmax(), "right") - 1
                 raise InputError(
                     f"the labels of sequence {number} (from 0) of {self.name} break "
                     "allowed_transitions; correct them, or allow more"
                 )
-
-
-def kept(rows: Rows, keep: np.ndarray) -> Rows:
-    """Only the entries that `keep` marks."""
-    offsets = rows.offsets - np.searchsorted(np.flatnonzero(~keep), rows.offsets)
-    return Rows(offsets, rows.attributes[keep], None if rows.values is None else rows.values[keep])
-
-
-def pieces(starts: np.ndarray, cells_per_token: int) -> Iterator[tuple[int, int]]:
-    """Runs of sequences whose lattices are of a modest size."""
-    first, tokens = 0, _LATTICE_CELLS // cells_per_token
-    while first < len(starts) - 1:
-        last = max(int(np.searchsorted(starts, starts[first] + tokens, "right")) - 1, first + 1)
-        yield first, last
-        first = last
 
 
 def _weighted(weights: np.ndarray, sample_weight: Any) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from trfkit._tagging.lattice import Lattice
+from trfkit._tagging.chain.trellis import Trellis
 
 
 def enumerate_paths(scores, transitions):
@@ -41,8 +41,8 @@ def random_problem(kind, labels, longest):
 @pytest.mark.parametrize(("labels", "longest"), [(1, 3), (3, 6), (17, 3), (70, 2)])
 def test_inference_equals_enumeration(width, kind, labels, longest):
     scores, starts, transitions = random_problem(kind, labels, longest)
-    lattice = Lattice.of(scores, starts, transitions)
-    posteriors, best, lists = lattice.posteriors(), lattice.viterbi(), lattice.nbest(7)
+    trellis = Trellis.of(scores, starts, transitions)
+    posteriors, best, lists = trellis.posteriors(), trellis.viterbi(), trellis.nbest(7)
     pair_counts = np.zeros((labels, labels))
     for number, (a, b) in enumerate(itertools.pairwise(starts)):
         own = transitions[a:b] if kind == "varying" else transitions
@@ -56,7 +56,7 @@ def test_inference_equals_enumeration(width, kind, labels, longest):
         np.testing.assert_allclose(posteriors.marginals[a:b], marginals, atol=5e-5)
         assert best[a:b].tolist() == paths[ranked[0]].tolist()
         assert lists[number].tolist() == paths[ranked].tolist()
-        np.testing.assert_allclose(lattice.path_scores(lists[number], a), totals[ranked])
+        np.testing.assert_allclose(trellis.path_scores(lists[number], a), totals[ranked])
     np.testing.assert_allclose(posteriors.pair_counts, pair_counts, atol=1e-4)
 
 
@@ -64,20 +64,20 @@ def test_scaled_and_log_space_kernels_agree_on_a_long_sequence(width):
     rng = np.random.default_rng(0)
     scores, transitions = rng.normal(0, 3, (4000, 5)), rng.normal(0, 1, (5, 5))
     starts = np.array([0, 0, 4000])
-    scaled = Lattice.of(scores, starts, transitions).posteriors()
-    logs = Lattice.of(scores, starts, np.broadcast_to(transitions, (4000, 5, 5))).posteriors()
+    scaled = Trellis.of(scores, starts, transitions).posteriors()
+    logs = Trellis.of(scores, starts, np.broadcast_to(transitions, (4000, 5, 5))).posteriors()
     assert scaled.log_z[0] == 0
     for ours, theirs in zip(scaled, logs, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5)
 
 
 def test_tied_paths_are_each_listed_once():
-    [paths] = Lattice.of(np.zeros((4, 3)), np.array([0, 4]), np.zeros((3, 3))).nbest(100)
+    [paths] = Trellis.of(np.zeros((4, 3)), np.array([0, 4]), np.zeros((3, 3))).nbest(100)
     assert sorted(map(tuple, paths)) == list(itertools.product(range(3), repeat=4))
 
 
 def test_a_sequence_with_no_path(width):
-    lattice = Lattice.of(np.zeros((3, 2)), np.array([0, 2, 3]), np.full((2, 2), -np.inf))
-    assert lattice.viterbi().tolist() == [-1, -1, 0]
-    assert lattice.log_z().tolist() == [-np.inf, pytest.approx(np.log(2))]
-    assert [len(paths) for paths in lattice.nbest(3)] == [0, 2]
+    trellis = Trellis.of(np.zeros((3, 2)), np.array([0, 2, 3]), np.full((2, 2), -np.inf))
+    assert trellis.viterbi().tolist() == [-1, -1, 0]
+    assert trellis.log_z().tolist() == [-np.inf, pytest.approx(np.log(2))]
+    assert [len(paths) for paths in trellis.nbest(3)] == [0, 2]

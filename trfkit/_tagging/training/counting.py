@@ -1,16 +1,22 @@
 """An HMM's two steps: counts from the labels or their posterior, and probabilities from counts."""
 
+import logging
 from typing import NamedTuple
 
 import numpy as np
 
-from trfkit._tagging.chain import Chain
-from trfkit._tagging.data import Data
-from trfkit._tagging.graph import LAST, log_graph
-from trfkit._tagging.weights import Weights
+from trfkit._progress import Callback, report
+from trfkit._tagging.chain.graph import LAST, log_graph
+from trfkit._tagging.chain.model import Chain
+from trfkit._tagging.chain.weights import ChainWeights
+from trfkit._tagging.features.combined import FeatureSet
+from trfkit._tagging.training.dataset import Dataset
+from trfkit._tagging.training.history import Outcome
+
+_log = logging.getLogger("trfkit")
 
 
-class Counts(NamedTuple):
+class EventCounts(NamedTuple):
     emissions: np.ndarray  # [attributes, labels]
     labels: np.ndarray  # [labels]
     steps: np.ndarray  # [labels + 1, labels]: transitions, then first labels
@@ -18,7 +24,7 @@ class Counts(NamedTuple):
 
 class Counter:
     def __init__(
-        self, data: Data, attributes: int, graph: np.ndarray, smoothing: float, binary: bool
+        self, data: Dataset, attributes: int, graph: np.ndarray, smoothing: float, binary: bool
     ) -> None:
         from scipy import sparse
 
@@ -30,7 +36,34 @@ class Counter:
         self._known = self._count_known()
         self._word_prior = self._share_of_rare_words() * smoothing
 
-    def first_counts(self, random: np.random.Generator) -> Counts:
+    def train(
+        self,
+        features: FeatureSet,
+        random: np.random.Generator,
+        max_iterations: int,
+        tolerance: float,
+        callback: Callback | None,
+    ) -> tuple[ChainWeights, Outcome]:
+        """By counting if every label is known, and otherwise by EM."""
+        counts, labels = self.first_counts(random), self._data.coder.labels
+        history: list[dict[str, float]] = []
+        for iteration in range(1, max_iterations + 1):
+            weights, penalty = self.maximize(counts)
+            if self._data.is_complete:
+                loss = self.loss(counts, weights)
+            else:
+                counts, loss = self.expect(Chain(features, weights, labels))
+            size, objective = len(weights.values), loss + penalty
+            history.append({"iteration": iteration, "objective": objective, "loss": loss})
+            if self._data.is_complete:
+                return weights, Outcome(size, objective, 0, "counted", history)
+            report(callback, "em", iteration, None, objective=objective)
+            if iteration > 1 and history[-2]["objective"] - loss - penalty < tolerance * loss:
+                return weights, Outcome(size, objective, iteration, "converged", history)
+        _log.warning("EM reached its limit of %d iterations; raise max_iterations", iteration)
+        return weights, Outcome(size, objective, iteration, "max_iterations", history)
+
+    def first_counts(self, random: np.random.Generator) -> EventCounts:
         """Those of the known labels. The other tokens are shared among their candidates."""
         emissions, labels, steps = self._known
         data = self._data
@@ -46,26 +79,26 @@ class Counter:
             jitter = random.uniform(0.5, 1, emissions.shape) if candidates.all() else 1
             emissions += (weights @ self._seen)[:, None] * shares * jitter
             labels = labels + weights.sum() * shares
-        return Counts(emissions, labels, steps)
+        return EventCounts(emissions, labels, steps)
 
-    def expect(self, chain: Chain) -> tuple[Counts, float]:
+    def expect(self, chain: Chain) -> tuple[EventCounts, float]:
         """Expected counts, and -ln p(x, what is known of y)."""
         data, loss = self._data, 0.0
         emissions, labels, steps = map(np.zeros_like, self._known)
         first = 0
-        for tokens, lattice in chain.lattices(data.rows, data.starts):
-            weights = data.weights[first : (first := first + len(lattice.starts) - 1)]
-            lattice = lattice.restricted(data.coder.allowed(data.gold[tokens]))
-            log_z, marginals, pairs = lattice.posteriors(weights=weights)
+        for tokens, trellis in chain.trellises(data.rows, data.starts):
+            weights = data.weights[first : (first := first + len(trellis.starts) - 1)]
+            trellis = trellis.restricted(data.coder.allowed(data.gold[tokens]))
+            log_z, marginals, pairs = trellis.posteriors(weights=weights)
             marginals = marginals.astype(np.float64).clip(min=0)
             emissions += self._seen[tokens].T @ marginals
             labels += marginals.sum(0)
             steps[:-1] += pairs.clip(min=0)
-            steps[-1] += marginals[lattice.starts[:-1][np.diff(lattice.starts) > 0]].sum(0)
+            steps[-1] += marginals[trellis.starts[:-1][np.diff(trellis.starts) > 0]].sum(0)
             loss -= float(weights @ log_z)
-        return Counts(emissions, labels, steps), loss
+        return EventCounts(emissions, labels, steps), loss
 
-    def maximize(self, counts: Counts) -> tuple[Weights, float]:
+    def maximize(self, counts: EventCounts) -> tuple[ChainWeights, float]:
         """The likeliest probabilities once the smoothing is added, and that prior's penalty."""
         allowed = self._graph[:LAST]
         steps = (counts.steps + self._smoothing) * allowed
@@ -74,7 +107,7 @@ class Counter:
         table, bias, penalty = (self._bernoulli if self._binary else self._words)(counts)
         attributes, labels = np.nonzero(table)
         ends = np.bincount(attributes, minlength=len(table) + 1).cumsum()
-        weights = Weights(
+        weights = ChainWeights(
             np.append(0, ends).astype(np.int32),
             labels.astype(np.int32),
             table[attributes, labels].astype(np.float32),
@@ -85,21 +118,21 @@ class Counter:
         )
         return weights, penalty - self._smoothing * float(steps[allowed].sum())
 
-    def loss(self, counts: Counts, weights: Weights) -> float:
+    def loss(self, counts: EventCounts, weights: ChainWeights) -> float:
         """-ln p(x, y), from complete counts."""
         allowed = self._graph[:LAST]
         emitted = counts.emissions[weights.owners(), weights.targets] @ weights.values
         stepped = counts.steps[allowed] @ weights.graph[:LAST][allowed]
         return -float(emitted + counts.labels @ weights.bias + stepped)
 
-    def _words(self, counts: Counts) -> tuple[np.ndarray, np.ndarray, float]:
+    def _words(self, counts: EventCounts) -> tuple[np.ndarray, np.ndarray, float]:
         """ln p(w | y) = bias + weight. The bias is that of a word never seen with y, or at all."""
         prior, symbols = self._word_prior, len(counts.emissions) + 1
         bias = np.log(prior / (counts.emissions.sum(0) + prior * symbols))
         table = np.log1p(counts.emissions / prior)
         return table, bias, -float(prior @ (table.sum(0) + symbols * bias))
 
-    def _bernoulli(self, counts: Counts) -> tuple[np.ndarray, np.ndarray, float]:
+    def _bernoulli(self, counts: EventCounts) -> tuple[np.ndarray, np.ndarray, float]:
         """The bias is ln p of every attribute being absent, and a weight is one's log odds."""
         absences = (counts.labels - counts.emissions).clip(min=0)
         total = np.log(counts.labels + 2 * self._smoothing)
@@ -107,7 +140,7 @@ class Counter:
         absent = np.log(absences + self._smoothing) - total
         return present - absent, absent.sum(0), -self._smoothing * float((present + absent).sum())
 
-    def _count_known(self) -> Counts:
+    def _count_known(self) -> EventCounts:
         from scipy import sparse
 
         data, count = self._data, len(self._data.coder.labels)
@@ -120,7 +153,7 @@ class Counter:
         steps = np.zeros((count + 1, count))
         np.add.at(steps, (before[tokens][joined], gold[joined]), weights[joined])
         totals = np.bincount(gold, weights, count).astype(np.float64)
-        return Counts((self._seen.T @ chosen).toarray(), totals, steps)
+        return EventCounts((self._seen.T @ chosen).toarray(), totals, steps)
 
     def _share_of_rare_words(self) -> np.ndarray:
         """Each label's share of the words that occur once, scaled to a mean of 1."""

@@ -1,25 +1,18 @@
 """What training leaves, whichever the model: features, weights and labels. It never changes."""
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from trfkit._errors import InputError
 from trfkit._estimator import State
 from trfkit._io.features import Rows
-from trfkit._metrics.evaluation import Evaluation, Tally
-from trfkit._parallel import spread
-from trfkit._tagging.batches import Batch, Input
-from trfkit._tagging.data import Data, pieces
-from trfkit._tagging.features import Features, restore_features
-from trfkit._tagging.labels import MAX_LABELS, Label, LabelCoder
-from trfkit._tagging.lattice import Lattice
-from trfkit._tagging.weights import Weights
-
-Result = TypeVar("Result")
+from trfkit._tagging.chain.trellis import Trellis, pieces
+from trfkit._tagging.chain.weights import ChainWeights
+from trfkit._tagging.features.combined import FeatureSet
+from trfkit._tagging.inputs.labels import MAX_LABELS, Label
 
 NO_PATH = (
     "no labelling of a sequence is possible; check that the pinned labels fit the allowed "
@@ -29,41 +22,23 @@ NO_PATH = (
 
 @dataclass(frozen=True)
 class Chain:
-    features: Features
-    weights: Weights
+    features: FeatureSet
+    weights: ChainWeights
     labels: list[Label]
     local: bool = False  # Whether each step is normalised alone, as in a MEMM.
     binary: bool = False  # Whether attributes are only present or absent, as in an HMM.
 
-    def lattices(self, rows: Rows, starts: np.ndarray) -> Iterator[tuple[slice, Lattice]]:
-        """The lattice of each run of sequences, and the tokens that it covers."""
+    def trellises(self, rows: Rows, starts: np.ndarray) -> Iterator[tuple[slice, Trellis]]:
+        """The trellis of each run of sequences, and the tokens that it covers."""
         weights = self.weights
         cells = weights.labels * (weights.labels if weights.has_edges else 1)
         for first, last in pieces(starts, max(cells, 16)):
             a, b = starts[first], starts[last]
             own = presence(rows.between(a, b)) if self.binary else rows.between(a, b)
-            yield slice(a, b), weights.lattice(own, starts[first : last + 1] - a, local=self.local)
+            yield slice(a, b), weights.trellis(own, starts[first : last + 1] - a, local=self.local)
 
     def viterbi(self, rows: Rows, starts: np.ndarray) -> np.ndarray:
-        return best_paths(lattice for _, lattice in self.lattices(rows, starts))
-
-    def map_batches(
-        self, work: Callable[[Batch], Result], source: Input, coder: LabelCoder | None, threads: int
-    ) -> Iterator[Result]:
-        """The work's result for each batch, in order. A coder brings the input's labels too."""
-        jobs = source.jobs(self.features, coder, grow=False)
-        if threads > 1:
-            first = list(itertools.islice(jobs, 2))
-            jobs, threads = itertools.chain(first, jobs), threads if len(first) == 2 else 1
-        if coder is None:
-            return spread(lambda job: work(job(self.features)), jobs, threads)
-        # Only one thread may add labels.
-        return spread(work, (job(self.features) for job in jobs), threads)
-
-    def evaluate(self, data: Data) -> Evaluation:
-        tally = Tally(data.coder.labels)
-        tally.add(data.gold, self.viterbi(data.rows, data.starts), data.starts)
-        return tally.result(self.labels)
+        return best_paths(trellis for _, trellis in self.trellises(rows, starts))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.restore, (*self.state(), self.local)
@@ -78,14 +53,14 @@ class Chain:
         labels = list(meta["labels"])
         if not 0 < len(set(labels)) == len(labels) <= MAX_LABELS:
             raise ValueError("the labels are not a list of different names")
-        weights = Weights.restore(meta["weights"], arrays, len(labels))
-        features = restore_features(meta["features"], arrays, weights.attributes)
+        weights = ChainWeights.restore(meta["weights"], arrays, len(labels))
+        features = FeatureSet.restore(meta["features"], arrays, weights.attributes)
         return cls(features, weights, labels, local, bool(meta["binary"]))
 
 
-def best_paths(lattices: Iterable[Lattice]) -> np.ndarray:
-    """Viterbi's labels for the lattices, end to end. It uses their scores up."""
-    paths = np.concatenate([np.empty(0, np.int32), *(x.viterbi(consume=True) for x in lattices)])
+def best_paths(trellises: Iterable[Trellis]) -> np.ndarray:
+    """Viterbi's labels for the trellises, end to end. It uses their scores up."""
+    paths = np.concatenate([np.empty(0, np.int32), *(x.viterbi(consume=True) for x in trellises)])
     if paths.min(initial=0) < 0:
         raise InputError(NO_PATH)
     return paths

@@ -11,7 +11,7 @@ import numpy as np
 
 from trfkit._errors import ParameterError
 from trfkit._metrics.spans import BEGIN, END, INSIDE, Scheme
-from trfkit._tagging.labels import Label
+from trfkit._tagging.inputs.labels import Label
 
 FIRST, LAST = -2, -1
 _EXPECTED = 'allowed_transitions must be "bio", "bioes" or a list of (label, next label) pairs'

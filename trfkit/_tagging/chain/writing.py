@@ -7,24 +7,26 @@ import numpy as np
 from trfkit._io.columns import CONLLU, Table
 from trfkit._io.text import Block
 from trfkit._native.core import Lexicon
-from trfkit._tagging.batches import Batch
-from trfkit._tagging.decoding import Decoder, Prediction
+from trfkit._tagging.chain.decoding import Decoder, Prediction
+from trfkit._tagging.features.combined import FeatureBatch
 
 
-def tagged_text(decoder: Decoder, batch: Batch, *, confidence: bool, nbest: int | None) -> bytes:
-    path = decoder.viterbi(batch)
-    if batch.characters is not None:
-        return batch.characters.spaced(path)
-    assert batch.table is not None
+def tagged_text(
+    decoder: Decoder, batch: FeatureBatch, *, confidence: bool, nbest: int | None
+) -> bytes:
+    path, read = decoder.viterbi(batch), batch.read
+    if read.characters is not None:
+        return read.characters.spaced(path)
+    assert read.text is not None
     names = list(map(str, decoder.chain.labels))
     if not confidence and nbest is None:
-        return batch.table.labelled(Lexicon(names), path, batch.label_column)
+        return read.text.labelled(Lexicon(names), path, read.label_column)
 
-    table, columns = batch.table, []
-    if batch.label_column is None:
+    table, columns = read.text, []
+    if read.label_column is None:
         columns.append([names[label] for label in path.tolist()])
     else:
-        filled = table.labelled(Lexicon(names), path, batch.label_column)
+        filled = table.labelled(Lexicon(names), path, read.label_column)
         table = CONLLU.parse(Block(filled, 1), "the output")
     if confidence:
         columns.append([cell for each in decoder.predictions(batch) for cell in _confidence(each)])

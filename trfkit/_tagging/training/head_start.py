@@ -12,19 +12,13 @@ from typing import Any
 import numpy as np
 
 from trfkit._checkpoint import Checkpoint
-from trfkit._tagging.data import Data
-from trfkit._tagging.objective import ChainLoss
-
-_STEP_TOKENS, _WRONG_TOKENS = 200, 8  # In a step: all, and about how many the model gets wrong.
-_SAMPLE = 100_000
-_DAMPING, _CAP = 0.3, 300
-_PARTS = 4  # How often in a pass the threads pool their weights.
-_AVERAGED = 0.4  # The result is the mean over this last share of the passes.
+from trfkit._tagging import settings
+from trfkit._tagging.training.dataset import Dataset
+from trfkit._tagging.training.objective import ChainLikelihood
 
 
 def descend(
-    loss: ChainLoss,
-    data: Data,
+    likelihood: ChainLikelihood,
     l2: float,
     passes: int,
     seed: int,
@@ -32,10 +26,11 @@ def descend(
     checkpoint: Checkpoint,
 ) -> np.ndarray:
     """The weights after `passes` passes from zero, with the gain 1 / (1/rate + 2·l2·passes)."""
-    lengths, random = np.diff(data.starts)[loss.order], np.random.default_rng(seed)
-    steps, decay = _steps(lengths.tolist(), loss.group), 2 * l2 / len(lengths)
-    rate = _rate(data) * min(1, _STEP_TOKENS / lengths.mean())
-    weights, mean, averaged = np.zeros(loss.size), np.zeros(loss.size), 0
+    data = likelihood.data
+    lengths, random = np.diff(data.starts)[likelihood.order], np.random.default_rng(seed)
+    steps, decay = _steps(lengths.tolist(), likelihood.group), 2 * l2 / len(lengths)
+    rate = _rate(data) * min(1, settings.STEP_TOKENS / lengths.mean())
+    weights, mean, averaged = np.zeros(likelihood.size), np.zeros(likelihood.size), 0
     done = 0
 
     def state() -> dict[str, Any]:
@@ -47,11 +42,11 @@ def descend(
         done, averaged = saved["done"], saved["averaged"]
         random.bit_generator.state = saved["random"]
     while done < passes:
-        for k, part in enumerate(np.array_split(random.permutation(steps), _PARTS)):
-            elapsed = done + (k + 0.5) / _PARTS
+        for k, part in enumerate(np.array_split(random.permutation(steps), settings.POOLINGS)):
+            elapsed = done + (k + 0.5) / settings.POOLINGS
             gain = rate / (1 + 2 * l2 * rate * elapsed)
-            loss.descend(weights, part, gain, decay)
-            if elapsed > (1 - _AVERAGED) * passes:
+            likelihood.descend(weights, part, gain, decay)
+            if elapsed > (1 - settings.AVERAGED_SHARE) * passes:
                 mean += weights
                 averaged += 1
         done += 1
@@ -64,26 +59,21 @@ def _steps(lengths: list[int], most: int) -> np.ndarray:
     """(first, end) rows that cut falling lengths into steps, whose lanes then finish together."""
     cuts = [0]
     while cuts[-1] < len(lengths):
-        size = min(max(_STEP_TOKENS // lengths[cuts[-1]], 1), most)
+        size = min(max(settings.STEP_TOKENS // lengths[cuts[-1]], 1), most)
         cuts.append(min(cuts[-1] + size, len(lengths)))
     return np.column_stack([cuts[:-1], cuts[1:]])
 
 
-def _rate(data: Data) -> float:
+def _rate(data: Dataset) -> float:
     """The gain at which a step moves a wrong token's score by about 2.
 
     Its own gradient moves it by |x|², and that of each other wrong token by about |mean x|².
     """
     rows, tokens = data.rows, len(data.gold)
-    count = min(len(rows.attributes), _SAMPLE)
+    count = min(len(rows.attributes), settings.RATE_SAMPLE)
     sample = np.random.default_rng(0).integers(0, len(rows.attributes), count)
     values = np.ones(count) if rows.values is None else rows.values[sample].astype(np.float64)
     per_token = len(rows.attributes) / tokens / max(count, 1)
     means = np.bincount(rows.attributes[sample], values) * per_token
-    reach = np.square(values).sum() * per_token + _WRONG_TOKENS * np.square(means).sum()
+    reach = np.square(values).sum() * per_token + settings.WRONG_TOKENS * np.square(means).sum()
     return float(2 / (max(reach, 4) * data.weights[data.weights > 0].mean()))
-
-
-def preconditioner(loss: ChainLoss, weights: np.ndarray, l2: float) -> np.ndarray:
-    """The Hessian's diagonal, damped and capped so that overlaps are not made too flat."""
-    return np.minimum(_DAMPING * loss.curvature(weights), _CAP * 2 * l2).astype(np.float32)

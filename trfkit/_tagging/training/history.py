@@ -8,10 +8,10 @@ import numpy as np
 
 from trfkit._checkpoint import Checkpoint
 from trfkit._errors import InputError
-from trfkit._metrics.evaluation import Evaluation
+from trfkit._metrics.evaluation import Evaluation, Tally
 from trfkit._progress import Callback, report
-from trfkit._tagging.chain import Chain
-from trfkit._tagging.data import Data
+from trfkit._tagging.chain.model import Chain
+from trfkit._tagging.training.dataset import Dataset
 
 # Sees each iteration and its scores on dev. A true result stops training.
 Observer = Callable[[dict[str, float], Evaluation | None], object]
@@ -40,7 +40,7 @@ class Watcher:
     def __init__(
         self,
         chain: Chain,
-        dev: Data | None,
+        dev: Dataset | None,
         patience: int | None,
         stage: str,
         callback: Callback | None,
@@ -70,7 +70,7 @@ class Watcher:
         self.history.append(line)
         if self._dev is not None:
             weights = self._chain.weights.with_values(values)
-            scores = replace(self._chain, weights=weights).evaluate(self._dev)
+            scores = _evaluate(replace(self._chain, weights=weights), self._dev)
             line["dev_accuracy"] = score = scores.accuracy
             if scores.f1 is not None:
                 line["dev_f1"] = score = scores.f1
@@ -92,3 +92,9 @@ class Watcher:
             values, objective = self._best[0], self._best[1]["objective"]
         reason = "early_stopping" if reason == "stopped" else reason
         return values, Outcome(len(values), objective, len(self.history), reason, self.history)
+
+
+def _evaluate(chain: Chain, data: Dataset) -> Evaluation:
+    tally = Tally(data.coder.labels)
+    tally.add(data.gold, chain.viterbi(data.rows, data.starts), data.starts)
+    return tally.result(chain.labels)

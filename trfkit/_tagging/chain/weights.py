@@ -15,8 +15,8 @@ from trfkit._cluster import Portable
 from trfkit._estimator import State
 from trfkit._io.features import Rows
 from trfkit._native.chain import Layout, padded
-from trfkit._tagging.graph import FIRST, LAST
-from trfkit._tagging.lattice import Lattice, pad
+from trfkit._tagging.chain.graph import FIRST, LAST
+from trfkit._tagging.chain.trellis import Trellis, pad
 
 MAX_WEIGHTS = 2**31 - 1
 
@@ -25,7 +25,7 @@ _ARRAYS |= {"bias": "float32", "graph": "float32"}
 
 
 @dataclass(frozen=True)
-class Weights(Portable):
+class ChainWeights(Portable):
     offsets: np.ndarray  # [attributes + 2]
     targets: np.ndarray  # [weights]: a label, or from·stride + to
     values: np.ndarray  # [weights]
@@ -50,7 +50,7 @@ class Weights(Portable):
         dense = self.dense if dense_rows else 0
         return Layout(self.labels, dense, self.first_edge, self.offsets, self.targets)
 
-    def with_values(self, values: np.ndarray) -> "Weights":
+    def with_values(self, values: np.ndarray) -> "ChainWeights":
         return replace(self, values=values.astype(np.float32))
 
     def owners(self) -> np.ndarray:
@@ -68,16 +68,16 @@ class Weights(Portable):
     def transitions(self) -> np.ndarray:
         return self.row(self.attributes) + self.graph[:FIRST]
 
-    def lattice(self, rows: Rows, starts: np.ndarray, *, local: bool = False) -> Lattice:
+    def trellis(self, rows: Rows, starts: np.ndarray, *, local: bool = False) -> Trellis:
         """The scores of these sequences; with `local`, a MEMM's."""
         layout, *tables = self._tables
         scores, transitions = layout.score(rows, self.values, *tables)
-        lattice = Lattice(scores, starts, transitions)
-        lattice.add_at_ends(first=self.graph[FIRST])
+        trellis = Trellis(scores, starts, transitions)
+        trellis.add_at_ends(first=self.graph[FIRST])
         if local:
-            lattice.normalize_steps()
-        lattice.add_at_ends(last=self.graph[LAST])
-        return lattice
+            trellis.normalize_steps()
+        trellis.add_at_ends(last=self.graph[LAST])
+        return trellis
 
     @cached_property
     def _tables(self) -> tuple[Layout, np.ndarray, np.ndarray, np.ndarray]:
@@ -94,7 +94,9 @@ class Weights(Portable):
         return meta, {name: getattr(self, name) for name in _ARRAYS}
 
     @classmethod
-    def restore(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray], labels: int) -> "Weights":
+    def restore(
+        cls, meta: dict[str, Any], arrays: dict[str, np.ndarray], labels: int
+    ) -> "ChainWeights":
         if any(arrays[name].dtype != dtype for name, dtype in _ARRAYS.items()):
             raise ValueError("an array has the wrong type")
         offsets, targets, values, bias, graph = (arrays[name] for name in _ARRAYS)
@@ -136,7 +138,7 @@ def arrange(
     is_edge: np.ndarray,
     frequencies: np.ndarray,
     graph: np.ndarray,
-) -> tuple[Weights, np.ndarray, np.ndarray]:
+) -> tuple[ChainWeights, np.ndarray, np.ndarray]:
     """Weights of zero for these rising keys, each attribute's old number, and each weight's key's.
 
     Attributes without a weight are dropped. Common ones go first, the commonest first, and the rare
@@ -155,7 +157,7 @@ def arrange(
     _checks.integer("the number of weights", offsets[-1], 0, MAX_WEIGHTS)
     moves = (sizes.cumsum() - sizes)[order] - offsets[:-1]
     places = np.repeat(moves, sizes[order]) + np.arange(len(keys))
-    weights = Weights(
+    weights = ChainWeights(
         offsets.astype(np.int32),
         keys.astype(np.int32)[places],
         np.zeros(len(keys), np.float32),

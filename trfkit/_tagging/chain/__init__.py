@@ -1,0 +1,1 @@
+"""From rows of attributes to a trellis of scores, and all that can be inferred from it."""

@@ -1,0 +1,169 @@
+"""What a trellis says besides its best path: rival paths, and how sure the model is."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trfkit._errors import InputError
+from trfkit._metrics.spans import Scheme, Spans
+from trfkit._public import public
+from trfkit._tagging.chain.graph import FIRST, LAST, log_graph
+from trfkit._tagging.chain.model import NO_PATH, Chain, best_paths
+from trfkit._tagging.chain.trellis import Trellis, pad
+from trfkit._tagging.features.combined import FeatureBatch
+from trfkit._tagging.inputs.labels import Label, LabelCoder
+
+MAX_NBEST = 10_000
+
+
+@public
+class Span(NamedTuple):
+    """The tokens from `start` up to `end`, and the probability of just that extent and type."""
+
+    start: int
+    end: int
+    type: str
+    probability: float
+
+
+@public
+@dataclass(frozen=True, kw_only=True)
+class Prediction:
+    """A sequence's best labels, with the probability of the whole, of each and of each span."""
+
+    labels: list[Label]
+    probability: float
+    log_probability: float
+    token_probabilities: list[float]
+    spans: list[Span]
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """A model, conditioned on a graph of transitions and on the labels that `pins` has coded."""
+
+    chain: Chain
+    graph: np.ndarray | None = None
+    pins: LabelCoder | None = None
+
+    def viterbi(self, batch: FeatureBatch) -> np.ndarray:
+        return best_paths(self._trellises(batch))
+
+    def labels(self, batch: FeatureBatch) -> list[list[Label]]:
+        names = self._names(self.viterbi(batch))
+        return [names[a:b] for a, b in _bounds(batch.read.starts)]
+
+    def marginals(self, batch: FeatureBatch) -> list[np.ndarray]:
+        result = []
+        for trellis in self._trellises(batch):
+            marginals = _posteriors(trellis)[1]
+            result += [marginals[a:b] for a, b in _bounds(trellis.starts)]
+        return result
+
+    def nbest(self, batch: FeatureBatch, count: int) -> list[list[tuple[list[Label], float]]]:
+        result = []
+        for trellis in self._trellises(batch):
+            log_z = _posteriors(trellis)[0]
+            for paths, first, own in zip(trellis.nbest(count), trellis.starts, log_z, strict=False):
+                chances = np.exp(np.minimum(trellis.path_scores(paths, first) - own, 0))
+                result.append(list(zip(self._names(paths), chances.tolist(), strict=True)))
+        return result
+
+    def predictions(self, batch: FeatureBatch) -> list[Prediction]:
+        scheme, result = Scheme.of(self.chain.labels), []
+        for trellis in self._trellises(batch):
+            (log_z, marginals), path = _posteriors(trellis), trellis.viterbi()
+            names, own = self._names(path), marginals[np.arange(len(path)), path].tolist()
+            spans = _sure_spans(trellis, marginals, path, scheme)
+            for number, (a, b) in enumerate(_bounds(trellis.starts)):
+                log_p = min(float(trellis.path_scores(path[None, a:b], a)[0] - log_z[number]), 0.0)
+                prediction = Prediction(
+                    labels=names[a:b],
+                    probability=math.exp(log_p),
+                    log_probability=log_p,
+                    token_probabilities=own[a:b],
+                    spans=spans[number],
+                )
+                result.append(prediction)
+        return result
+
+    def log_z(self, batch: FeatureBatch) -> np.ndarray:
+        return np.concatenate([np.empty(0), *(each.log_z() for each in self._trellises(batch))])
+
+    def _trellises(self, batch: FeatureBatch) -> Iterator[Trellis]:
+        for tokens, trellis in self.chain.trellises(batch.rows, batch.read.starts):
+            if self.graph is not None:
+                scores = log_graph(self.graph)
+                trellis = replace(trellis, transitions=trellis.transitions + pad(scores[:FIRST]))
+                trellis.add_at_ends(first=scores[FIRST], last=scores[LAST])
+            if self.pins is not None and batch.read.gold is not None:
+                trellis = trellis.restricted(self.pins.allowed(batch.read.gold[tokens]))
+            yield trellis
+
+    def _names(self, path: np.ndarray) -> list[Any]:
+        return np.array(self.chain.labels, object)[path].tolist()
+
+
+def _bounds(starts: np.ndarray) -> Iterator[tuple[int, int]]:
+    return itertools.pairwise(starts.tolist())
+
+
+def _posteriors(trellis: Trellis) -> tuple[np.ndarray, np.ndarray]:
+    log_z, marginals, _ = trellis.posteriors(count_pairs=False)
+    if not np.isfinite(log_z).all():
+        raise InputError(NO_PATH)
+    return log_z, marginals.astype(np.float64).clip(0, 1)
+
+
+def _sure_spans(
+    trellis: Trellis, marginals: np.ndarray, path: np.ndarray, scheme: Scheme
+) -> list[list[Span]]:
+    """Each sequence's spans on the path."""
+    result: list[list[Span]] = [[] for _ in trellis.starts[1:]]
+    if scheme.describes_spans:
+        spans = scheme.spans(path, trellis.starts)
+        chances = _span_probabilities(trellis, marginals, spans, scheme)
+        owners = np.searchsorted(trellis.starts, spans.starts, "right") - 1
+        origins = trellis.starts[owners]
+        columns = owners, spans.starts - origins, spans.ends - origins, spans.types, chances
+        for owner, start, end, kind, chance in zip(*(x.tolist() for x in columns), strict=True):
+            result[owner].append(Span(start, end, scheme.type_names[kind], chance))
+    return result
+
+
+def _span_probabilities(
+    trellis: Trellis, marginals: np.ndarray, spans: Spans, scheme: Scheme
+) -> np.ndarray:
+    """The mass of all the labellings that hold each span.
+
+    Given x, the labels are a Markov chain backwards too: p(y_{t-1} = i | y_t = j) is proportional
+    to α_{t-1}(i)·exp T(i,j). The marginal of the token after a span is carried back through it,
+    over pairs that break at its two edges and join inside it.
+    """
+    every = np.arange(trellis.labels)
+    joins = scheme.continues(every[:, None], every)
+    alpha = np.exp(trellis.filtered(), dtype=np.float64)
+    is_edge = np.zeros(len(marginals) + 1, bool)
+    is_edge[trellis.starts] = True
+
+    def step_back(mass: np.ndarray, tokens: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        into = trellis.into(tokens).astype(np.float64)
+        factors = np.exp(into - into.max((-2, -1), keepdims=True))
+        arriving = np.einsum("...i,...ij->...j", alpha[tokens - 1], factors)
+        shares = np.divide(mass, arriving, out=np.zeros_like(mass), where=arriving > 0)
+        return alpha[tokens - 1] * np.einsum("...j,...ij->...i", shares, factors * pairs)
+
+    mass, followed = marginals[spans.ends - 1], ~is_edge[spans.ends]
+    mass[followed] = step_back(marginals[spans.ends[followed]], spans.ends[followed], ~joins)
+    mass *= scheme.types == spans.types[:, None]
+    lengths = spans.ends - spans.starts
+    for back in range(1, lengths.max(initial=0)):
+        longer = lengths > back
+        mass[longer] = step_back(mass[longer], spans.ends[longer] - back, joins)
+    preceded = ~is_edge[spans.starts]
+    mass[preceded] = step_back(mass[preceded], spans.starts[preceded], ~joins)
+    return mass.sum(1).clip(0, 1)

@@ -1,0 +1,1 @@
+"""From tokens to rows of numbered attributes. `source.py` says how to add a kind."""

@@ -1,0 +1,68 @@
+"""A feature source: the tagger's unit of extension.
+
+A source turns tokens into rows over attributes of its own. The weights, the trainers and the
+decoders see only those rows. To add a kind, subclass `FeatureSource`, list it in `combined.KINDS`,
+and give the estimators an argument of that name.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from trfkit._estimator import State
+from trfkit._io.features import Rows
+from trfkit._tagging.inputs.batch import TokenBatch
+
+
+class FeatureSource(ABC):
+    """Its attributes are numbered from 0. Threads may call it at once, unless it grows."""
+
+    columns = 1  # How many of a token's columns it reads. The word is the first.
+
+    @classmethod
+    def open(cls, argument: Any) -> "FeatureSource":
+        """From the estimator's argument, such as a file's name."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """The number of attributes."""
+
+    @abstractmethod
+    def rows(self, batch: TokenBatch, *, grow: bool) -> Rows:
+        """A row for each token, with any real values. With `grow`, it may add attributes."""
+
+    @abstractmethod
+    def name(self, attribute: int) -> str:
+        """What lists of weights and explanations call it."""
+
+    @abstractmethod
+    def state(self) -> State:
+        """All that `restore` needs. It is stored in the model."""
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> "FeatureSource":
+        """A file may be damaged or forged: raise ValueError where the state does not fit."""
+
+    def is_edge(self) -> np.ndarray:
+        """Which attributes go with a pair of labels, and not with one."""
+        return np.zeros(len(self), bool)
+
+    def select(self, attributes: np.ndarray | None = None) -> "FeatureSource":
+        """A source that grows gives a copy with these attributes in this order; by default, all.
+
+        Any other gives itself, and keeps its numbers.
+        """
+        return self
+
+
+def stored_names(arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Attributes' names end to end, and their offsets, once checked."""
+    text, offsets = arrays["names"], arrays["name_offsets"]
+    if text.dtype != np.uint8 or offsets.dtype != np.int64 or offsets.ndim != 1:
+        raise ValueError("the names have the wrong type")
+    if offsets[0] != 0 or text.shape != (offsets[-1],) or (offsets[1:] < offsets[:-1]).any():
+        raise ValueError("a name lies outside its table")
+    return text, offsets

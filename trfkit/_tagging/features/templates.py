@@ -1,0 +1,75 @@
+"""Attributes that templates make from columns of text."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from trfkit import _checks
+from trfkit._estimator import State
+from trfkit._io.features import Rows, join_offsets
+from trfkit._native.templates import Index, select_names
+from trfkit._tagging.features.source import FeatureSource, stored_names
+from trfkit._tagging.features.template_file import Templates
+from trfkit._tagging.inputs.batch import ColumnSpec, Schema, TokenBatch
+
+
+class TemplateSource(FeatureSource):
+    def __init__(self, templates: Templates, schema: Schema) -> None:
+        self.templates = templates
+        self._program, self.columns = templates.compile(schema.columns, schema.label)
+        self.spec = ColumnSpec(schema, self.columns, templates.segments)
+        self._hold(np.zeros(0, np.uint64), np.zeros(0, np.uint8), np.zeros(1, np.int64))
+
+    def __len__(self) -> int:
+        return len(self._index.keys())
+
+    def rows(self, batch: TokenBatch, *, grow: bool) -> Rows:
+        table = batch.tokens
+        found = self._program.expand(table.text, table.fields, table.starts, self._index, grow)
+        return Rows(*found, None)
+
+    def name(self, attribute: int) -> str:
+        name = self._text[self._offsets[attribute] : self._offsets[attribute + 1]]
+        return name.tobytes().decode(errors="backslashreplace")  # Patterns can split a character.
+
+    def is_edge(self) -> np.ndarray:
+        text, offsets = self._names()
+        return text[offsets[:-1]] | 0x20 == ord("b")
+
+    def select(self, attributes: np.ndarray | None = None) -> "TemplateSource":
+        keys, names = self._index.keys(), self._names()
+        if attributes is not None:
+            keys, names = keys[attributes], select_names(*names, attributes)
+        selected = copy.copy(self)
+        selected._hold(keys, *names)
+        return selected
+
+    def state(self) -> State:
+        meta = {
+            "templates": self.templates.source,
+            "is_preset": self.templates.is_preset,
+            "schema": self.spec.schema._asdict(),
+        }
+        keys = self._index.keys()
+        return meta, {"keys": keys, "names": self._text, "name_offsets": self._offsets}
+
+    @classmethod
+    def restore(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> "TemplateSource":
+        (text, offsets), lines = stored_names(arrays), meta["templates"]
+        if arrays["keys"].shape != (len(offsets) - 1,) or not set(map(type, lines)) <= {str}:
+            raise ValueError("the templates do not fit the weights")
+        schema = Schema(**meta["schema"])
+        columns = _checks.integer("columns", schema.columns, 1, 1 << 16)
+        _checks.integer("label", schema.label, 0, columns)
+        source = cls(Templates("the model", lines, meta["is_preset"]), schema)
+        source._hold(arrays["keys"], text, offsets)
+        return source
+
+    def _names(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every name end to end, those just added included, and their offsets."""
+        text, offsets = self._index.new_names()
+        return np.concatenate([self._text, text]), join_offsets([self._offsets, offsets])
+
+    def _hold(self, keys: np.ndarray, text: np.ndarray, offsets: np.ndarray) -> None:
+        self._index, self._text, self._offsets = Index(keys), text, offsets

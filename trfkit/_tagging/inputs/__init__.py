@@ -1,0 +1,1 @@
+"""Files and Python's sequences, read into batches of tokens and coded labels."""

@@ -1,0 +1,76 @@
+"""What every input gives, and how a model tells it what to give."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from trfkit._io.columns import Table
+from trfkit._native.core import Lexicon
+from trfkit._tagging.inputs.characters import Characters
+from trfkit._tagging.inputs.labels import LabelCoder
+
+
+class Schema(NamedTuple):
+    """What the training data's tokens looked like, so that later input is read alike."""
+
+    columns: int  # How many there are besides the label.
+    label: int  # Where the label stood among them.
+    field: str | None = None  # The label's field, if the file was CoNLL-U.
+    spaced_tokens: bool = False  # Whether only tabs separated the columns.
+
+
+class ColumnSpec(NamedTuple):
+    """Asks for tokens as a `Table` of their first `needed` columns."""
+
+    schema: Schema
+    needed: int
+    characters: bool  # Whether the tokens are characters, whose labels mark the ends of words.
+
+
+@dataclass
+class AttributeSpec:
+    """Asks for tokens that name their own attributes, as `Rows` over the lexicon."""
+
+    lexicon: Lexicon
+    width: int | None = None  # The columns of the matrices that training saw, if any.
+
+
+Spec = ColumnSpec | AttributeSpec
+
+
+class TokenBatch(NamedTuple):
+    """Whole sequences. A file's also come with their text, for writing back."""
+
+    tokens: Any  # A Table or Rows, as the spec asks.
+    starts: np.ndarray
+    gold: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    text: Table | None = None
+    label_column: int | None = None  # The column that a prediction fills, if it is not appended.
+    characters: Characters | None = None
+
+    @classmethod
+    def of_characters(cls, characters: Characters, coder: LabelCoder | None) -> "TokenBatch":
+        gold = None if coder is None else characters.gold(coder)
+        return cls(characters.table, characters.table.starts, gold, characters=characters)
+
+
+# Makes a batch. It is given the spec, so that it can travel to a worker without a lexicon.
+Job = Callable[[Any], TokenBatch]
+
+
+class Input(Protocol):
+    """Python's sequences or a file. Either can be read only once."""
+
+    name: str
+
+    def own_attributes(self) -> Lexicon | None:
+        """A lexicon for the attributes that the tokens name. None if the tokens are words."""
+
+    def schema(self, *, words_only: bool, characters: bool) -> Schema:
+        """The tokens as columns. With `words_only`, a treebank's other fields are not offered."""
+
+    def jobs(self, spec: Spec, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
+        """The work of making each batch. With no coder and no growth, threads may share it."""

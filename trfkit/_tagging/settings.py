@@ -1,0 +1,51 @@
+"""The tagger's tuning constants. Limits on input stand beside the code that enforces them."""
+
+from typing import Any
+
+# Memory and threads.
+BATCH_TOKENS = 20_000  # Enough to hide Python's cost for each batch.
+TRELLIS_CELLS = 1 << 20  # 4 MB of scores at a time, however many labels there are.
+THREAD_TOKENS = 2000  # With less work than this, a thread is not worth starting.
+
+# Which pairs get a weight.
+FEW_LABELS = 100  # With more, most transitions never occur, and weighing them all is slow.
+
+# Each trainer's `algorithm_options`, with their defaults. A plateau of None is chosen below.
+_QUASI_NEWTON = {"memory": 10, "plateau": None, "period": 10, "sgd_passes": 20}
+OPTIONS: dict[str, dict[str, Any]] = {
+    "lbfgs": _QUASI_NEWTON,
+    "owlqn": _QUASI_NEWTON,
+    **{
+        name: {"plateau": 0.0, "period": 10}
+        for name in ("cg-prp", "cg-fr", "steepest", "iis", "gis")
+    },
+    "sgd": {"rate": None, "period": 10},
+    "perceptron": {"averaging": True},
+    "pa": {"c": 1.0, "variant": 1, "error_sensitive": True, "averaging": True},
+    "arow": {"variance": 1.0, "gamma": 1.0, "averaging": True},
+    "max-margin": {"rate": None, "period": 10, "averaging": True},
+}
+
+# Batch trainers.
+TOLERANCE = 1e-4  # The gap to the optimum, as a share of the objective, that counts as none.
+PLATEAU = 1e-5  # CRFsuite's: stop when a period of iterations gains less than this share.
+PLATEAU_AFTER_HEAD_START = 1e-4  # There, ten iterations gain more than all the later ones.
+IIS_BOUND_RATIO = 1.5  # Each sequence's total is rounded up by at most this, so terms are few.
+# Smaller data converges in no time anyway, and a stochastic pass over it has too few steps.
+LARGE_TOKENS, LARGE_SEQUENCES = 20_000, 500
+
+# L-BFGS's stochastic head start.
+STEP_TOKENS = 200  # Enough to fill the vector lanes, and few enough for many steps in a pass.
+WRONG_TOKENS = 8  # About how many of those the model gets wrong; their gradients add up.
+RATE_SAMPLE = 100_000  # Entries enough to estimate the size of a token's features.
+POOLINGS = 4  # How often in a pass the threads pool their weights, lest they drift apart.
+AVERAGED_SHARE = 0.4  # The mean over this last share of the passes cancels the steps' noise.
+# The preconditioner is this share of the Hessian's diagonal, and at most this many times the
+# penalty's curvature, so that the directions in which attributes overlap are not made too flat.
+CURVATURE_DAMPING, CURVATURE_CAP = 0.3, 300
+
+# Online trainers. Those without a penalty may never settle, so they get fewer passes.
+EPOCHS = {"sgd": 100, "max-margin": 100, "perceptron": 30, "pa": 30, "arow": 30}
+ONLINE_TOLERANCE = 1e-3  # Looser than the batch trainers', for a pass's objective is noisy.
+CALIBRATION_SEQUENCES = 1000  # CRFsuite's sample for choosing the first rate.
+CALIBRATION_STEPS = 8  # On noisy data the least loss is at the rate 0, which would learn nothing.

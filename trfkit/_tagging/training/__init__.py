@@ -1,0 +1,1 @@
+"""From rows of attributes and their labels to weights."""

@@ -1,0 +1,118 @@
+"""A log-linear tagger's arguments, checked, and completed from its template and the defaults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trfkit import _checks
+from trfkit._errors import ParameterError
+from trfkit._optim.batch import MAX_PAIRS
+from trfkit._parallel import thread_count
+from trfkit._tagging.features.template_file import Templates
+from trfkit._tagging.settings import OPTIONS
+from trfkit._tagging.training.dataset import Dataset
+from trfkit._tagging.training.pairs import PairChoice
+
+UNPENALIZED = ("perceptron", "pa", "arow")
+BY_MARGIN = (*UNPENALIZED, "max-margin")
+
+_PAIRS = ("seen", "common", "all")
+_RANGES = {"variant": (0, 2), "sgd_passes": (0, 10_000), "memory": (1, MAX_PAIRS)}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a trainer is told. Checkpoints are fingerprinted by these names and values."""
+
+    algorithm: str
+    l1: float
+    l2: float
+    tolerance: float | None
+    max_iterations: int | None
+    patience: int | None
+    options: Mapping[str, Any]
+    template_plateau: float  # 0 if the template names none.
+    seed: int
+    threads: int
+
+    @classmethod
+    def of(cls, params: Mapping[str, Any], templates: Templates | None, local: bool) -> "Recipe":
+        preset = {} if templates is None else templates.settings
+        algorithm = _checks.choice("algorithm", params["algorithm"], OPTIONS)
+        if local and algorithm in BY_MARGIN:
+            raise ParameterError(f"{algorithm} normalises nothing, so it cannot train a MEMM")
+        l1, l2 = _checks.number("l1", params["l1"]), _optional(params, "l2", _checks.number)
+        if l2 is None:
+            l2 = 0.0 if algorithm in UNPENALIZED else float(preset.get("l2", 1))
+        if l1 and algorithm not in ("lbfgs", "owlqn"):
+            raise ParameterError(f"{algorithm} cannot train with an L1 penalty; use owlqn, or l1=0")
+        if l2 and algorithm in UNPENALIZED:
+            raise ParameterError(f"{algorithm} takes no penalty; leave l2 out, or use max-margin")
+        return cls(
+            algorithm,
+            l1,
+            l2,
+            _optional(params, "tolerance", _checks.number),
+            _optional(params, "max_iterations", _checks.integer, 1),
+            _optional(params, "patience", _checks.integer, 1),
+            _options(algorithm, params["algorithm_options"]),
+            float(preset.get("plateau", 0)),
+            _checks.seed(params["seed"]),
+            thread_count(params["threads"]),
+        )
+
+
+def pair_choice(params: Mapping[str, Any], templates: Templates | None) -> PairChoice:
+    states, transitions = params["pairs"], params["transitions"]
+    if states is None:
+        states = "seen" if templates is None else templates.settings.get("pairs", "seen")
+    if transitions is None:
+        transitions = states if templates is None or templates.has_transitions else "none"
+    return PairChoice(
+        _checks.choice("pairs", states, _PAIRS),
+        _checks.choice("transitions", transitions, (*_PAIRS, "none")),
+        _optional(params, "min_count", _checks.number, -np.inf),
+    )
+
+
+def label_margins(class_weight: Any, data: Dataset, algorithm: str) -> np.ndarray:
+    """By how much each gold label should win.
+
+    In the likelihood, a margin of ln c counts every rival labelling c times for each such token
+    that it gets wrong. Max-margin's is the cost of the error itself.
+    """
+    labels = data.coder.labels
+    costs = np.ones(len(labels))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        counts = np.bincount(data.gold[data.gold >= 0], minlength=len(labels)).clip(min=1)
+        costs = counts.mean() / counts
+    elif isinstance(class_weight, Mapping):
+        names = list(map(str, labels))  # A saved model's keys are strings.
+        for label, cost in class_weight.items():
+            number = names.index(_checks.choice("a key of class_weight", str(label), names))
+            costs[number] = _checks.number(f"class_weight[{label!r}]", cost, 1e-6, 1e6)
+    elif class_weight is not None:
+        raise ParameterError(f'class_weight must be a dict or "balanced", not {class_weight!r:.40}')
+    return costs if algorithm == "max-margin" else np.log(costs)
+
+
+def _optional(params: Mapping[str, Any], name: str, check: Any, *limits: float) -> Any:
+    return None if params[name] is None else check(name, params[name], *limits)
+
+
+def _options(algorithm: str, given: Any) -> dict[str, Any]:
+    defaults = OPTIONS[algorithm]
+    if not isinstance(given, Mapping | None):
+        raise ParameterError(f"algorithm_options must be a dict, not {given!r:.40}")
+    for name, value in (given or {}).items():
+        default = defaults[_checks.choice(f"an option of {algorithm}", name, defaults)]
+        if isinstance(default, bool):
+            if value not in (False, True):
+                raise ParameterError(f"{name} must be True or False, not {value!r:.40}")
+        elif isinstance(default, int):
+            _checks.integer(name, value, *_RANGES.get(name, (1,)))
+        elif _checks.number(name, value) == 0 and name != "plateau":
+            raise ParameterError(f"{name} must be above 0")
+    return defaults | dict(given or {})

@@ -97,3 +97,20 @@ def test_bad_class_file(tmp_path, content, message):
     (tmp_path / "classes").write_text(content)
     with pytest.raises(trfkit.InputError, match=message):
         read_classes(tmp_path / "classes", Vocabulary("abc"))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        'a\t0\n"\t1\n,\t2\n#\t1\nword\t0\n',
+        '# 1\n" 1\n, 2\na\t0\nword 0\n',
+        'a,0\n"""",1\n",",2\n#,1\nword,0\n',
+        '"a"\t"0"\n""""\t"1"\n","\t"2"\n"#"\t"1"\n"word"\t"0"\n',
+        'My classes\n\nCluster;Word;Count\n0;a;9\n1;"""";8\n2;,;7\n;;\n1;#;6\n0;word;5\n',
+    ],
+    ids=range(5),
+)
+def test_a_class_file_as_people_save_it(tmp_path, saved):
+    (tmp_path / "classes").write_text(saved)
+    vocabulary = Vocabulary(["a", '"', ",", "#", "word"])
+    assert read_classes(tmp_path / "classes", vocabulary).tolist() == [0, 1, 2, 1, 0, 3]

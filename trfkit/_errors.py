@@ -1,5 +1,7 @@
 """The errors that a user can cause. Each message names the place and the remedy."""
 
+import sys
+
 
 class TrfkitError(Exception):
     """The base of every error that trfkit raises on purpose."""
@@ -23,6 +25,15 @@ class NotFittedError(TrfkitError, ValueError, AttributeError):
 
 class ClusterError(TrfkitError):
     """A cluster cannot be reached, or cannot do the work."""
+
+
+def not_fitted(model: str) -> NotFittedError:
+    """The error, which is scikit-learn's too if the program uses that."""
+    message = f"this {model} is not fitted yet; call fit, or load a saved model"
+    if (theirs := sys.modules.get("sklearn.exceptions")) is None:
+        return NotFittedError(message)
+    members = {"__reduce__": lambda _: (NotFittedError, (message,))}
+    return type("NotFittedError", (NotFittedError, theirs.NotFittedError), members)(message)
 
 
 def at_line(file: str, line: int, problem: str) -> InputError:

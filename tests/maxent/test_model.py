@@ -224,13 +224,13 @@ def test_grid_search_in_a_pipeline():
     ("arguments", "message"),
     [
         (([["a"]], [0, 1]), "X has 1 examples but y has 2"),
-        (([["a"]], None), "y must have an item"),
+        (([["a"]], None), "requires y"),
         (([], []), "no examples"),
         ((["a b"], [0]), r"X\[0\]"),
         (([{"f": np.nan}], [0]), "feature 'f'"),
         (([["a"], ["b"]], [0, "x"]), r"y\[1\]"),
         (([["a"], ["b"]], [0, np.nan]), r"y\[1\]"),
-        (([["a"], ["b"]], np.zeros((2, 1))), r"y\[0\]"),
+        (([["a"], ["b"]], np.zeros((2, 2))), r"y\[0\]"),
         (([["a"], ["b"]], [0, 1], [1, -1]), r"sample_weight\[1\]"),
         (([["a"], ["b"]], [0, 1], [0, 0]), "all zeros"),
     ],
@@ -261,7 +261,7 @@ def test_bad_options(options, message):
 def test_other_mistakes():
     with pytest.raises(NotFittedError):
         MaxEnt().predict([["a"]])
-    with pytest.raises(InputError, match="has 2 columns; expected 8"):
+    with pytest.raises(InputError, match="has 2 features, but MaxEnt is expecting 8"):
         MaxEnt().fit(*data()).predict(np.ones((1, 2)))
     with pytest.raises(InputError, match=r"y\[0\] is 2; expected a position from 0 to 1"):
         MaxEnt(form="general").fit([[["a"], ["b"]]], [2])

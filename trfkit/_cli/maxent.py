@@ -1,22 +1,33 @@
 """`trfkit maxent`."""
 
+import logging
+from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from trfkit._cli import options, output
+from trfkit._cli import options, output, table_options
 from trfkit._errors import InputError, ModelFileError
 
 if TYPE_CHECKING:
+    from trfkit._maxent.examples import Examples
     from trfkit._maxent.model import MaxEnt
 
+_CELLS_AT_ONCE = 1 << 16
 _ALGORITHMS = click.Choice(["lbfgs", "owlqn", "cg-prp", "cg-fr", "steepest", "iis", "gis"])
 
-_format = click.option(
-    "--format",
-    "file_format",
-    type=click.Choice(["text", "svmlight"]),
-    help="How examples are written [default: text, or as the model was trained].",
+_format = options.together(
+    click.option(
+        "--format",
+        "file_format",
+        type=click.Choice(["text", "values", "svmlight"]),
+        help="Features are names, NAME:NUMBER or INDEX:NUMBER [default: text, or as trained].",
+    ),
+    table_options.layout,
+    table_options.column("label", "labels", "by the header, or the first"),
+    table_options.column("word", "text", "by the header, or all the others"),
+    table_options.column("id", "ids, which are not features", "by the header"),
 )
 _model_options = options.together(
     click.option("--l1", type=float, metavar="X", help="Penalty on Σ|w| [default: 0]."),
@@ -47,7 +58,8 @@ _model_options = options.together(
 def maxent() -> None:
     """Train and use maximum-entropy classifiers.
 
-    A file has one example a line: the label, then its features, split at white space.
+    A file has one example a line: the label, then its features, split at white space. It may also
+    be a table, such as a CSV file with a header. Later files are read as training's was.
     """
 
 
@@ -87,21 +99,18 @@ def predict(
     model: str, data: str, no_label: bool, top: int | None, encoding: str, **params: Any
 ) -> None:
     """Print a label for each example. A line's first field is ignored, unless --no-label."""
-    import numpy as np
+    from trfkit._maxent.files import spelt
 
-    from trfkit._maxent.files import read_batches, spelt
-
-    loaded = _load(model, params)
+    loaded = _load(model, data, params)
     labels = [spelt(label) for label in loaded.classes_.tolist()]
-    for batch in read_batches(data, loaded.file_format, encoding, labelled=not no_label):
+    for examples in _batches(loaded, data, encoding, labelled=not no_label):
         if top is None:
-            lines = [spelt(label) for label in loaded.predict(batch.features).tolist()]
-        else:
-            lines = [
-                "\t".join(f"{labels[y]}\t{p[y]:.6g}" for y in np.argsort(-p, kind="stable")[:top])
-                for p in loaded.predict_proba(batch.features)
-            ]
-        output.write_text("".join(f"{line}\n" for line in lines))
+            output.write_text("".join(f"{labels[y]}\n" for y in loaded._best(examples).tolist()))
+            continue
+        rows = loaded._likeliest(examples, top)
+        lines = ("\t".join(f"{labels[y]}\t{p:.6g}" for y, p in row) + "\n" for row in rows)
+        while text := "".join(islice(lines, _CELLS_AT_ONCE // top + 1)):
+            output.write_text(text)
 
 
 @maxent.command("eval")
@@ -114,18 +123,21 @@ def predict(
 def evaluate(model: str, data: str, encoding: str, as_json: bool, **params: Any) -> None:
     """Print the model's accuracy on TEST."""
     from trfkit._io.text import name_of
-    from trfkit._maxent.files import read_batches, spelt
 
-    loaded = _load(model, params)
-    known = set(map(spelt, loaded.classes_.tolist()))
+    loaded = _load(model, data, params)
     examples = correct = unseen = 0
-    for labels, features in read_batches(data, loaded.file_format, encoding):
-        predicted = map(spelt, loaded.predict(features).tolist())
-        examples += len(labels)
-        correct += sum(guess == label for guess, label in zip(predicted, labels, strict=True))
-        unseen += sum(label not in known for label in labels)
+    for batch in _batches(loaded, data, encoding, labelled=True):
+        gold = loaded._label_numbers(batch, None)
+        examples += batch.size
+        correct += int((loaded._best(batch) == gold).sum())
+        unseen += int((gold < 0).sum())
     if not examples:
         raise InputError(f"{name_of(data)} has no examples; give at least one")
+    if 2 * unseen > examples:
+        logging.getLogger("trfkit").warning(
+            f"training never saw the labels of {unseen / examples:.0%} of {name_of(data)}; check "
+            "their spelling, or choose their column with --label and the separator with --separator"
+        )
     figures = {"accuracy": correct / examples, "examples": examples, "unseen_labels": unseen}
     output.show(figures, as_json)
 
@@ -155,6 +167,7 @@ def compare(
     **params: Any,
 ) -> None:
     """Train on TRAIN with every trainer, and print a table with their accuracy on TEST."""
+    options.check_one_stdin(data, test)
     if plot is not None:
         options.check_output(plot, data, test)
     with output.progress(quiet) as callback:
@@ -184,10 +197,22 @@ def _new_model(params: dict[str, Any]) -> "MaxEnt":
     return MaxEnt(**_given(params))
 
 
-def _load(path: str, params: dict[str, Any]) -> "MaxEnt":
+def _load(path: str, data: str, params: dict[str, Any]) -> "MaxEnt":
     from trfkit._load import load_as
 
+    options.check_one_stdin(path, data)
     model = load_as(path, ["maxent"], "one from `trfkit maxent train`")
     if model._general:
         raise ModelFileError(f"{path} holds a general-form model; use it from Python")
     return model.set_params(**_given(params))
+
+
+def _batches(model: "MaxEnt", data: str, encoding: str, *, labelled: bool) -> Iterator["Examples"]:
+    from trfkit._maxent.files import spelt
+    from trfkit._maxent.plausibility import check_labels
+
+    file = model._schema.open(data, model._file_settings(encoding), labelled=labelled)
+    for number, batch in enumerate(batch for batch in file if batch.lines):
+        if number == 0:
+            check_labels(file, batch, set(map(spelt, model._labels)), model._lexicon)
+        yield model._schema.examples(file, batch)

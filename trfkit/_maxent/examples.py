@@ -1,7 +1,8 @@
 """Examples as users give them, checked and turned into arrays."""
 
 import math
-import os
+import sys
+from collections import Counter
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -9,9 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trfkit._errors import InputError
-from trfkit._io.features import RowReader, Rows
-from trfkit._io.text import name_of
-from trfkit._maxent.files import read_batches
+from trfkit._io.features import Rows
+from trfkit._metrics.plausibility import label_doubts
 from trfkit._native.maxent import Targets
 
 
@@ -31,6 +31,8 @@ class Examples(NamedTuple):
         """What was observed for each example."""
         if self.size == 0:
             raise InputError(f"{self.name} has no examples; give at least one")
+        if self.labels is None and y is None:
+            raise InputError(f"{self.name} requires y to be passed, but the target y is None")
         if self.labels is None:
             return self._one_each(y, "y")
         if y is not None:
@@ -43,6 +45,8 @@ class Examples(NamedTuple):
         return _amounts(self._one_each(sample_weight, "sample_weight"), "sample_weight")
 
     def _one_each(self, items: Any, name: str) -> list[Any]:
+        if hasattr(items, "__array__") and not isinstance(items, Iterable):
+            items = np.asarray(items)
         if isinstance(items, str | bytes | dict) or not isinstance(items, Iterable):
             raise InputError(f"{name} must have an item for each example, not be {items!r:.40}")
         listed = items.tolist() if isinstance(items, np.ndarray) else list(items)
@@ -52,30 +56,6 @@ class Examples(NamedTuple):
                 f"expected the shape ({self.size},)"
             )
         return listed
-
-
-def read_examples(
-    X: Any, reader: RowReader, *, general: bool, file_format: str, encoding: str
-) -> Examples:
-    if isinstance(X, str | os.PathLike):
-        if general:
-            raise InputError("a general-form model takes lists of outcomes in Python, not a file")
-        labels: list[str] = []
-        for batch in read_batches(X, file_format, encoding):
-            reader.add(batch.features, name_of(X))
-            labels += batch.labels
-        return Examples(name_of(X), reader.take(), np.arange(len(labels) + 1), labels)
-    if not general:
-        reader.add(X)
-        starts = np.arange(len(reader) + 1)
-        return Examples("X", reader.take(), starts)
-    ends = [0]
-    for index, outcomes in enumerate(X):
-        reader.add(outcomes, f"X[{index}]")
-        if len(reader) == ends[-1]:
-            raise InputError(f"X[{index}] has no outcomes; give at least one")
-        ends.append(len(reader))
-    return Examples("X", reader.take(), np.array(ends))
 
 
 def plain_labels(labels: list[Any]) -> list[Any]:
@@ -91,9 +71,22 @@ def plain_labels(labels: list[Any]) -> list[Any]:
     return plain
 
 
+def one_column(y: Any) -> Any:
+    """The labels of a frame or an array that has one column."""
+    if getattr(y, "shape", ())[1:] != (1,) or hasattr(y, "tocsr"):
+        return y
+    if checks := sys.modules.get("sklearn.utils"):  # Its users expect its warning.
+        return checks.column_or_1d(y, warn=True)
+    return np.asarray(y)[:, 0]
+
+
 def label_targets(examples: Examples, y: Any, sample_weight: Any) -> tuple[Targets, list[Any]]:
     """A classifier's targets, and its labels in sorted order."""
-    labels = plain_labels(examples.answers(y))
+    labels = plain_labels(examples.answers(one_column(y)))
+    if any(isinstance(label, float) and label % 1 for label in labels):
+        for doubt in label_doubts(Counter(labels), None):
+            if doubt.kind == "many":
+                raise InputError(f"y is continuous: {doubt.problem}; group them into classes")
     numbers = {label: number for number, label in enumerate(sorted(set(labels)))}
     gold = np.array([numbers[label] for label in labels], np.int32)
     targets = Targets(examples.starts, gold, examples.weights(sample_weight), len(numbers))

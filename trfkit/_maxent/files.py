@@ -1,48 +1,170 @@
-"""Files with one example a line: a label, then its features."""
+"""Files with one example a row: a label and its features."""
 
-import logging
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from trfkit import _checks
 from trfkit._errors import at_line
-from trfkit._io.text import Source, name_of, read_blocks
+from trfkit._io.cells import Quoting
+from trfkit._io.layout import Layout, Line, TableOptions, lines_of
+from trfkit._io.text import Block, Source, name_of, read_blocks
+from trfkit._maxent.columns import Columns, TrainingLayout, find_columns
 
-FORMATS = ("text", "svmlight")
+FORMATS = ("text", "values", "svmlight")
 
 _NUMBER = rb"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
-_LABEL = re.compile(_NUMBER)
-_PAIR = re.compile(rb"(\d+):(%b)" % _NUMBER)
+NUMBER = re.compile(_NUMBER)
+INDEXED_VALUE = re.compile(rb"(\d+):(%b)" % _NUMBER)
+_SPOILT_NUMBER = re.compile(rb"[-+]?(nan|inf|infinity|[\d.]+(,[\d.]+)+)", re.IGNORECASE)
 _LARGEST_VALUE = 3e38
 
 
 class ExampleBatch(NamedTuple):
     labels: list[str]
     features: list[Any]
+    lines: list[int]
 
 
-def read_batches(
-    source: Source, file_format: str, encoding: str, *, labelled: bool = True
-) -> Iterator[ExampleBatch]:
-    """The examples as they arrive. Blank lines are none."""
-    is_text = _checks.choice("file_format", file_format, FORMATS) == "text"
-    for data, first_line in read_blocks(source, encoding):
-        batch = ExampleBatch([], [])
-        for number, line in enumerate(data.split(b"\n"), first_line):
-            fields = (line if is_text else line.partition(b"#")[0]).split()
-            if not fields:
+class ExampleFile:
+    """The examples, in batches as they arrive. Blank lines are none.
+
+    With several named columns of features, each feature starts with its column's name and a colon.
+    `names` are those columns; None, in training, takes them from the header.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        file_format: str,
+        encoding: str,
+        options: TableOptions,
+        trained: TrainingLayout | None = None,
+        names: Sequence[str] | None = None,
+        *,
+        labelled: bool = True,
+    ) -> None:
+        self.name, self.labelled = name_of(source), labelled
+        self.format = _checks.choice("file_format", file_format, FORMATS)
+        self._blocks = read_blocks(source, encoding)
+        self.columns: Columns | None = None
+        self.names: Sequence[str] = ()
+        if file_format == "svmlight":
+            return
+        columns, self._blocks = find_columns(source, self._blocks, options, trained, labelled)
+        columns.layout.warn()
+        if names is None:
+            names = [*columns.others] if columns.word is None and len(columns.others) > 1 else ()
+        self.columns, self.names = columns, names if columns.layout.names else ()
+
+    def __iter__(self) -> Iterator[ExampleBatch]:
+        columns = self.columns
+        if columns is None:
+            return (self._parsed(self._svmlight(block)) for block in self._blocks)
+        batches = self._tokens(columns)
+        return map(self._parsed, batches) if self.format == "values" else batches
+
+    def _tokens(self, columns: Columns) -> Iterator[ExampleBatch]:
+        layout = columns.layout
+        is_simple = columns[1:] == (0 if self.labelled else None, None, None)
+        is_simple &= layout.separator in " \t" and not (layout.names or layout.has_comments)
+        for block in self._blocks:
+            if is_simple and (layout.splitter.quoting is Quoting.NONE or b'"' not in block.data):
+                yield self._split_quickly(block, columns)
+            else:
+                yield self._split(block, columns)
+
+    def _split_quickly(self, block: Block, columns: Columns) -> ExampleBatch:
+        """For the usual file: the label first, and no quotes. It is several times as fast."""
+        layout, batch = columns.layout, ExampleBatch([], [], [])
+        by_tabs = layout.separator == "\t" and self.labelled
+        for number, line in enumerate(block.data.split(b"\n"), block.first_line):
+            if number < layout.first_line or not (fields := line.split()):
                 continue
+            if by_tabs and b"\t" in line and not line.startswith(fields[0] + b"\t"):
+                label, _, rest = line.partition(b"\t")
+                fields = [self._label(label.strip().decode(), number).encode(), *rest.split()]
+            if self.labelled:
+                batch.labels.append(fields.pop(0).decode())
+            batch.features.append(fields)
+            batch.lines.append(number)
+        return batch
+
+    def _split(self, block: Block, columns: Columns) -> ExampleBatch:
+        batch, layout = ExampleBatch([], [], []), columns.layout
+        places = columns.named(self.names)
+        named = [(at, f"{name}:".encode()) for at, name in zip(places, self.names, strict=True)]
+        roles = [at for at in columns[1:] if isinstance(at, int)]
+        needed = max((at + 1 if at >= 0 else -at for at in roles), default=0)
+        for number, cells in self._rows(block, layout):
+            if not cells:
+                continue
+            while len(cells) > layout.width and not cells[-1]:
+                cells.pop()
+            if len(cells) < needed:
+                problem = f"{len(cells)} column(s), where {needed} are needed; add the others"
+                raise at_line(self.name, number, problem)
+            if self.labelled and columns.label is not None:
+                batch.labels.append(self._label(cells[columns.label], number))
+            if named:
+                tokens = [
+                    name + token for at, name in named for token in cells[at].encode().split()
+                ]
+            elif columns.word is not None:
+                tokens = cells[columns.word].encode().split()
+            else:
+                for at in (*roles, *(layout.unused if layout.names else ())):
+                    cells[at] = ""
+                tokens = " ".join(cells).encode().split()
+            batch.features.append(tokens)
+            batch.lines.append(number)
+        return batch
+
+    def _rows(self, block: Block, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+        """The block's rows, and the next block's too if a quoted cell goes on into that."""
+        waiting: deque[Line] = deque()
+
+        def lines() -> Iterator[Line]:
+            for more in chain([block], self._blocks):
+                waiting.extend(lines_of(more))
+                while waiting:
+                    yield waiting.popleft()
+
+        for row in layout.rows(lines()):
+            yield row
+            if not waiting:
+                return
+
+    def _label(self, cell: str, line: int) -> str:
+        if not cell:
+            problem = "the label is empty; fill it in, with ? if it is to be predicted"
+            raise at_line(self.name, line, problem)
+        return cell
+
+    def _svmlight(self, block: Block) -> ExampleBatch:
+        batch = ExampleBatch([], [], [])
+        for number, line in enumerate(block.data.split(b"\n"), block.first_line):
+            if fields := line.partition(b"#")[0].split():
+                if self.labelled:
+                    batch.labels.append(fields.pop(0).decode())
+                batch.features.append(fields)
+                batch.lines.append(number)
+        return batch
+
+    def _parsed(self, batch: ExampleBatch) -> ExampleBatch:
+        """The same batch, with each row's tokens turned into values."""
+        is_svmlight = self.format == "svmlight"
+        parse = _svmlight_features if is_svmlight else _valued_features
+        for row, number in enumerate(batch.lines):
             try:
-                if labelled:
-                    label = fields.pop(0)
-                    batch.labels.append(label.decode() if is_text else _svmlight_label(label))
-                batch.features.append(fields if is_text else _svmlight_features(fields))
+                if is_svmlight and self.labelled:
+                    batch.labels[row] = _svmlight_label(batch.labels[row])
+                batch.features[row] = parse(batch.features[row])
             except ValueError as error:
-                raise at_line(name_of(source), number, str(error)) from None
-        if is_text and first_line == 1:
-            _warn_of_svmlight(batch, source)
-        yield batch
+                raise at_line(self.name, number, str(error)) from None
+        return batch
 
 
 def spelt(label: object) -> str:
@@ -50,31 +172,39 @@ def spelt(label: object) -> str:
     return repr(label + 0).removesuffix(".0") if isinstance(label, float) else str(label)
 
 
-def _svmlight_label(field: bytes) -> str:
-    if b":" in field or b"," in field:
-        raise ValueError(f"expected one label first, not {field.decode()!r:.40}")
+def _svmlight_label(field: str) -> str:
+    if ":" in field or "," in field:
+        raise ValueError(f"expected one label first, not {field!r:.40}")
     # +1, 1 and 1.0 are one label.
-    return spelt(float(field)) if _LABEL.fullmatch(field) else field.decode()
+    return spelt(float(field)) if NUMBER.fullmatch(field.encode()) else field
 
 
 def _svmlight_features(fields: list[bytes]) -> dict[bytes, float]:
     features: dict[bytes, float] = {}
     for field in fields:
-        if (pair := _PAIR.fullmatch(field)) and abs(value := float(pair[2])) <= _LARGEST_VALUE:
+        pair = INDEXED_VALUE.fullmatch(field)
+        if pair and abs(value := float(pair[2])) <= _LARGEST_VALUE:
             name = pair[1].lstrip(b"0") or b"0"
             features[name] = features.get(name, 0.0) + value
         elif not field.startswith(b"qid:"):
             raise ValueError(
                 f"expected INDEX:VALUE with a finite value, such as 7:0.5, not "
-                f"{field.decode()!r:.40}; for named features use --format text"
+                f"{field.decode()!r:.40}; for named features use --format text or --format values"
             )
     return features
 
 
-def _warn_of_svmlight(batch: ExampleBatch, source: Source) -> None:
-    if any(batch.features) and all(_PAIR.fullmatch(f) for row in batch.features for f in row):
-        logging.getLogger("trfkit").warning(
-            "%s looks like svmlight, but each INDEX:VALUE is being read as a name; "
-            "train with --format svmlight (file_format= in Python)",
-            name_of(source),
-        )
+def _valued_features(fields: list[bytes]) -> dict[bytes, float]:
+    """NAME:NUMBER has that value, a bare number is named by its place, and the rest count 1."""
+    features: dict[bytes, float] = {}
+    for place, field in enumerate(fields):
+        name, _, number = field.rpartition(b":")
+        value = float(number) if (is_number := NUMBER.fullmatch(number)) else 1.0
+        if abs(value) > _LARGEST_VALUE or (not is_number and _SPOILT_NUMBER.fullmatch(number)):
+            raise ValueError(
+                f"{field.decode()!r:.40} has no finite value; write numbers as in 1234.5, and "
+                "leave a missing one out"
+            )
+        name = (name or b"%d" % place) if is_number else field
+        features[name] = features.get(name, 0.0) + value
+    return features

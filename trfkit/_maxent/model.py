@@ -1,25 +1,28 @@
 """The maximum-entropy estimator."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from trfkit import _checks
 from trfkit._checkpoint import Checkpoint
-from trfkit._errors import InputError, ParameterError
+from trfkit._errors import InputError, ParameterError, not_fitted
 from trfkit._estimator import Estimator, State
-from trfkit._io.features import RowReader
+from trfkit._io.layout import Column, TableOptions
 from trfkit._io.text import Source
 from trfkit._maxent import comparison, features
+from trfkit._maxent.columns import TrainingLayout
 from trfkit._maxent.examples import (
     Examples,
     label_targets,
+    one_column,
     outcome_targets,
     plain_labels,
-    read_examples,
 )
 from trfkit._maxent.files import FORMATS, spelt
+from trfkit._maxent.inputs import FileSettings, Schema, read_training
 from trfkit._maxent.likelihood import MaxEntLikelihood
 from trfkit._maxent.training import train_plainly, train_quickly
 from trfkit._native import maxent as native
@@ -29,13 +32,15 @@ from trfkit._parallel import thread_count
 from trfkit._progress import Callback
 
 _HISTORY_KEYS = ("objective", "gradient_norm", "evaluations", "seconds")
+_TABLE_OPTIONS = tuple(asdict(TableOptions()))
+_SCORES_AT_ONCE = 1 << 21  # Examples times labels, so that prediction takes flat memory.
 
 
 class MaxEnt(Estimator):
     """A conditional maximum-entropy model, also known as multinomial logistic regression.
 
-    It minimises Σ −ln p(y | x) + l1·Σ|w| + l2·Σw². `X` is a file's name, a dense or sparse matrix,
-    or any iterable of feature dicts or lists.
+    It minimises Σ −ln p(y | x) + l1·Σ|w| + l2·Σw². `X` is a file's name, a data frame, a dense or
+    sparse matrix, or any iterable of feature dicts or lists.
 
     algorithm: "lbfgs", "owlqn", "cg-prp", "cg-fr", "steepest", "iis" or "gis".
     form: "labels" has a weight for each (attribute, label) pair. In the "general" form each outcome
@@ -47,7 +52,10 @@ class MaxEnt(Estimator):
     tolerance: stop once the objective is provably within this fraction of its optimum. With l2 = 0,
         stop once the gradient's norm is this fraction of the objective.
     max_iterations: stop with a warning after this many; by default 100,000.
-    file_format: how files are read, "text" or "svmlight".
+    file_format: how files are read: "text", "values" (NAME:NUMBER) or "svmlight".
+    separator, header: how a file's rows are split, and whether one names the columns.
+    label, word, id: a file's columns of the label, the text and an id, by number or name. Later
+        files are read as training's was, unless they have a layout of their own.
     """
 
     _kind = "maxent"
@@ -65,6 +73,11 @@ class MaxEnt(Estimator):
         tolerance: float = 1e-6,
         max_iterations: int | None = None,
         file_format: str = "text",
+        separator: str | None = None,
+        header: bool | None = None,
+        label: Column = None,
+        word: Column = None,
+        id: Column = None,
         threads: int | None = None,
     ) -> None:
         self.algorithm = algorithm
@@ -77,6 +90,11 @@ class MaxEnt(Estimator):
         self.tolerance = tolerance
         self.max_iterations = max_iterations
         self.file_format = file_format
+        self.separator = separator
+        self.header = header
+        self.label = label
+        self.word = word
+        self.id = id
         self.threads = threads
 
     def fit(
@@ -96,7 +114,7 @@ class MaxEnt(Estimator):
         # A copy learns, so that an error or Ctrl-C leaves an earlier fit whole.
         learner = type(self)(**self.get_params())
         likelihood = learner._prepare(X, y, sample_weight, encoding)
-        run = self.get_params() | {"threads": None}
+        run = self._saved_params() | {"threads": None}
         progress = Checkpoint(checkpoint, run, likelihood.arrays())
         learner._train(train_quickly, likelihood, self.algorithm, callback, checkpoint=progress)
         vars(self).update(vars(learner))
@@ -165,16 +183,37 @@ class MaxEnt(Estimator):
     def attributes_(self) -> list[str]:
         """The names of the columns of `coef_`. A matrix's columns are named by their numbers."""
         self._require_fitted()
-        return list(self._lexicon if self._width is None else map(str, range(self._width)))
+        schema = self._schema
+        if schema.width is None:
+            return list(schema.lexicon)
+        return list(schema.names or map(str, range(schema.width)))
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The columns of the data frame, or the file's named columns, that training had."""
+        self._require_fitted()
+        if not self._schema.names:
+            raise AttributeError("feature_names_in_ needs training on named columns")
+        return np.array(self._schema.names, object)
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns that training had."""
+        self._require_fitted()
+        if not (columns := self._schema.width or len(self._schema.names)):
+            raise AttributeError(
+                "n_features_in_ needs training on columns, not on sets of features"
+            )
+        return columns
 
     @property
     def coef_(self) -> np.ndarray:
         """The weights as (classes, attributes); one row in the general form."""
         self._require_fitted()
         table = self._table()[: len(self._lexicon)].T
-        if self._width is None:
+        if (width := self._schema.width) is None:
             return table
-        by_column = np.zeros((len(table), self._width))
+        by_column = np.zeros((len(table), width))
         by_column[:, list(map(int, self._lexicon))] = table
         return by_column
 
@@ -199,8 +238,27 @@ class MaxEnt(Estimator):
         return not self._labels
 
     @property
+    def _lexicon(self) -> Lexicon:
+        return self._schema.lexicon
+
+    @property
     def _has_intercept(self) -> bool:
         return self._pairs.attributes > len(self._lexicon)
+
+    def _require_fitted(self) -> None:
+        if not self._is_fitted():
+            raise not_fitted(type(self).__name__)
+
+    def _saved_params(self) -> dict[str, Any]:
+        """What a table's options led to is saved as state, which binds later files less."""
+        params = super()._saved_params()
+        return {name: value for name, value in params.items() if name not in _TABLE_OPTIONS}
+
+    def _file_settings(self, encoding: str) -> FileSettings:
+        options = TableOptions(**{name: getattr(self, name) for name in _TABLE_OPTIONS})
+        if self.file_format == "svmlight" and options != TableOptions():
+            raise ParameterError("svmlight has a fixed layout; leave out the options for columns")
+        return FileSettings(self.file_format, encoding, options)
 
     def _check_params(self) -> None:
         batch.check_algorithm(self.algorithm, self.l1, self.l2)
@@ -217,20 +275,20 @@ class MaxEnt(Estimator):
         """Read the data, and fix the labels and the pairs that have weights."""
         self._check_params()
         threads, general = thread_count(self.threads), self.form == "general"
-        lexicon = Lexicon()
-        reader = RowReader(lexicon, grow=True)
-        examples = read_examples(
-            X, reader, general=general, file_format=self.file_format, encoding=encoding
-        )
+        examples, schema = read_training(X, general, self._file_settings(encoding))
+        lexicon = schema.lexicon
         self._labels: list[Any] = []
         if general:
             targets = outcome_targets(examples, y, sample_weight)
         else:
             targets, self._labels = label_targets(examples, y, sample_weight)
+        if schema.width == 0 and not self.intercept:
+            shape = f"(shape=({examples.size}, 0))"
+            raise InputError(f"X has 0 feature(s) {shape} while a minimum of 1 is required.")
         if len(lexicon) == 0 and not self.intercept:
             raise InputError(
                 f"{examples.name} has no features; in a file, white space must separate the label "
-                "and each feature"
+                "and each feature, unless --separator names something else"
             )
         kept, rows, self._pairs = features.select(
             examples.rows,
@@ -240,10 +298,9 @@ class MaxEnt(Estimator):
             min_count=self.min_count,
             intercept=bool(self.intercept),
         )
-        self._lexicon = lexicon if len(kept) == len(lexicon) else Lexicon(lexicon[a] for a in kept)
-        # Columns stand for attributes only if matrices were all the input.
-        only_columns = reader.width is not None and all(map(str.isdecimal, self._lexicon))
-        self._width = reader.width if only_columns else None
+        if len(kept) < len(lexicon):
+            schema = replace(schema, lexicon=Lexicon(lexicon[a] for a in kept))
+        self._schema = schema
         return MaxEntLikelihood(rows, self._pairs, targets, threads)
 
     def _train(
@@ -275,32 +332,47 @@ class MaxEnt(Estimator):
         return result
 
     def _read(self, X: Any, encoding: str) -> Examples:
-        reader = RowReader(self._lexicon, grow=False, width=self._width)
-        return read_examples(
-            X, reader, general=self._general, file_format=self.file_format, encoding=encoding
-        )
+        return self._schema.read(X, self._general, self._file_settings(encoding))
 
-    def _scores(self, examples: Examples) -> np.ndarray:
-        rows = features.design(examples.rows, len(self._lexicon), self._has_intercept)
-        return native.score(rows, self._pairs, self._weights, thread_count(self.threads))
+    def _scores(self, examples: Examples) -> Iterator[np.ndarray]:
+        """[rows, labels] for one run of rows after another; at least one, which may be empty."""
+        count, step = int(examples.starts[-1]), max(1, _SCORES_AT_ONCE // self._pairs.labels)
+        for first in range(0, max(count, 1), step):
+            part = examples.rows.between(first, min(first + step, count))
+            rows = features.design(part, len(self._lexicon), self._has_intercept)
+            yield native.score(rows, self._pairs, self._weights, thread_count(self.threads))
+
+    def _outcome_scores(self, examples: Examples) -> list[np.ndarray]:
+        """In the general form, for each example."""
+        return np.split(np.concatenate([*self._scores(examples)])[:, 0], examples.starts)[1:-1]
 
     def _best(self, examples: Examples) -> np.ndarray:
-        scores = self._scores(examples)
-        if not self._general:
-            return scores.argmax(1)
-        return np.array([each.argmax() for each in np.split(scores, examples.starts)[1:-1]], int)
+        if self._general:
+            return np.array([each.argmax() for each in self._outcome_scores(examples)], int)
+        return np.concatenate([scores.argmax(1) for scores in self._scores(examples)])
+
+    def _likeliest(self, examples: Examples, top: int) -> Iterator[list[tuple[int, float]]]:
+        """For each example, the numbers and probabilities of its `top` likeliest labels."""
+        for scores in self._scores(examples):
+            p = np.exp(_log_softmax(scores))
+            floors = np.partition(p, -(top := min(top, p.shape[1])))[:, -top]
+            for row, floor in zip(p, floors, strict=True):
+                labels = np.flatnonzero(row >= floor)  # Sorting all of them would take far longer.
+                labels = labels[np.argsort(-row[labels], kind="stable")[:top]]
+                yield list(zip(labels.tolist(), row[labels].tolist(), strict=True))
 
     def _distributions(
         self, X: Any, encoding: str, finish: Callable[[np.ndarray], np.ndarray]
     ) -> Any:
         self._require_fitted()
         examples = self._read(X, encoding)
-        scores = self._scores(examples)
-        if not self._general:
-            return finish(_log_softmax(scores))
-        return [
-            finish(_log_softmax(each)) for each in np.split(scores[:, 0], examples.starts)[1:-1]
-        ]
+        if self._general:
+            return [finish(_log_softmax(each)) for each in self._outcome_scores(examples)]
+        result, done = np.empty((examples.size, self._pairs.labels)), 0
+        for scores in self._scores(examples):
+            result[done : done + len(scores)] = finish(_log_softmax(scores))
+            done += len(scores)
+        return result
 
     def _scorer(self, examples: Examples, y: Any, sample_weight: Any) -> Callable[[], float]:
         """Check the answers now; the result gives the accuracy of whatever weights are then set."""
@@ -317,7 +389,9 @@ class MaxEnt(Estimator):
         numbers = {label: number for number, label in enumerate(self._labels)}
         if examples.labels is not None:  # A file spells numbers out.
             numbers = {spelt(label): number for label, number in numbers.items()}
-        return np.array([numbers.get(label, -1) for label in plain_labels(examples.answers(y))])
+        return np.array(
+            [numbers.get(label, -1) for label in plain_labels(examples.answers(one_column(y)))]
+        )
 
     def _table(self) -> np.ndarray:
         pairs = self._pairs
@@ -339,7 +413,9 @@ class MaxEnt(Estimator):
         meta = {
             "labels": self._labels,
             "intercept": self._has_intercept,
-            "width": self._width,
+            "width": self._schema.width,
+            "columns": self._schema.names,
+            "layout": self._schema.layout and tuple(self._schema.layout),
             "objective": self.objective_,
             "iterations": self.n_iter_,
             "stop_reason": self.stop_reason_,
@@ -347,8 +423,10 @@ class MaxEnt(Estimator):
         return meta, arrays
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        self._lexicon = Lexicon.from_arrays(arrays["attribute_text"], arrays["attribute_offsets"])
-        self._labels, self._width = list(meta["labels"]), meta["width"]
+        lexicon = Lexicon.from_arrays(arrays["attribute_text"], arrays["attribute_offsets"])
+        layout = TrainingLayout(*meta["layout"]) if meta.get("layout") else None
+        self._schema = Schema(lexicon, meta["width"], tuple(meta.get("columns", ())), layout)
+        self._labels = list(meta["labels"])
         self._pairs = native.Pairs(
             len(self._lexicon) + bool(meta["intercept"]),
             max(len(self._labels), 1),

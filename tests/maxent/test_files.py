@@ -1,0 +1,169 @@
+"""Files as people bring them give the clean file's model, or a warning that names the option."""
+
+import csv
+import io
+import re
+
+import numpy as np
+import pytest
+
+import trfkit
+from benchmarks.maxent_data import write_task
+from trfkit import MaxEnt
+from trfkit._io import text
+
+TEXTS = ["a good film", "such fine acting", "one bad film", "dull dull plot", "good plot"]
+TEXTS += ["the bad acting", "fine work", "very dull work", "quite good", "so bad", "bad", "fine"]
+ROWS = [("pos" if "good" in line or "fine" in line else "neg", line) for line in TEXTS]
+
+
+def each(form):
+    return "".join(form.format(n=n, y=y, text=line) + "\n" for n, (y, line) in enumerate(ROWS))
+
+
+CLEAN = each("{y} {text}")
+
+
+@pytest.fixture
+def run(command, tmp_path):
+    def run(job, data, *options, name="data", status=0):
+        (tmp_path / name).write_text(data)
+        model, data = tmp_path / "model", tmp_path / name
+        arguments = (data, "-o", model, "--quiet") if job == "train" else (model, data)
+        return command("maxent", job, *arguments, *options, status=status)
+
+    return run
+
+
+def assert_same(model, expected):
+    assert (model.attributes_, [*model.classes_]) == (expected.attributes_, [*expected.classes_])
+    np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("header", "form", "options", "unaided"),
+    [
+        ("", "{y}\t{text}", [], None),
+        ("", '{y},"{text}"', [], None),
+        ("label text\n", "{y} {text}", [], None),
+        ("Reviews\n\nID;Text;Label\n", "{n};{text};{y}", [], None),
+        (",sentence,class\n", "{n},{text},{y}", [], None),
+        ("", "{y},{text}", ["--separator", "comma"], "--separator comma"),
+        ("", "{text} {y}", ["--label", -1], "--label -1"),
+        ("", "{text}\t{y}", ["--label", -1], "--separator tab"),
+        ("", "{n} {y} {text}", ["--id", 0], "12 different labels for 12 examples; .*--label"),
+        ("", "{y}|{n}|{text}", ["--separator", "pipe", "--word", 2], "--separator pipe"),
+        ("My film reviews\n", "{y} {text}", ["--header"], "line 1: .*--header"),
+        ("stars\tbody\n", "{y}\t{text}", ["--header"], "line 1: .*--header"),
+        ("body,stars\n", "{text},{y}", ["--label", "stars"], "--label"),
+    ],
+)
+def test_the_clean_files_model_or_the_options_name(run, tmp_path, header, form, options, unaided):
+    data = header + each(form)
+    if unaided:
+        assert re.search(f"Warning: .*{unaided}", run("train", data).stderr)
+    assert not run("train", data, *options).stderr
+    expected = MaxEnt().fit([line.split() for line in TEXTS], [y for y, _ in ROWS])
+    assert_same(trfkit.load(tmp_path / "model"), expected)
+
+    # Later files need no options, with or without the header and the label.
+    answers = each("{y}")
+    for later in (each(form), data if "My" not in header else each(form)):
+        result = run("predict", later)
+        assert (result.stdout, result.stderr) == (answers, "")
+        assert '"accuracy": 1.0' in run("eval", later, "--json").stdout
+    unlabelled = re.sub(r"^\{y\}.|.\{y\}", "", form)
+    if '"' not in form:
+        assert run("predict", each(unlabelled), "--no-label").stdout == answers
+    if not form.endswith(" {y}") and not form.startswith("{n} "):
+        assert run("predict", CLEAN).stdout == answers
+
+
+def test_labels_with_spaces(run, tmp_path):
+    data = each("very {y}\t{text}")
+    assert "--separator tab" in run("train", data).stderr
+    run("train", data, "--separator", "tab")
+    assert run("predict", data).stdout == each("very {y}")
+    assert "line 2: the label is empty" in run("eval", "very pos\ta\n\tb\n", status=1).stderr
+
+
+def test_a_byte_order_mark_on_a_later_line(run, tmp_path):
+    run("train", "\ufeffyes a\nno b\n\ufeffyes c\n")
+    assert trfkit.load(tmp_path / "model").classes_.tolist() == ["no", "yes"]
+
+
+def test_named_columns_are_the_same_rows_in_dicts(run, tmp_path):
+    run("train", "from,to,way\na,b,out\nb,a,back\n", "--label", "way")
+    dicts = [{"from": "a", "to": "b"}, {"from": "b", "to": "a"}]
+    assert_same(trfkit.load(tmp_path / "model"), MaxEnt().fit(dicts, ["out", "back"]))
+    for later, options in [
+        ("Way,To,From\n?,a,b\n", []),
+        ("b,a,?\n", []),
+        ("b,a\n", ["--no-label"]),
+    ]:
+        assert run("predict", later, *options).stdout == "back\n"
+    assert "no column 'to'" in run("predict", "from,way\nb,?\n", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("data", "names"),
+    [
+        ("hot temp:30.5 sun\ncold temp:-2 sun\n", ["temp", "sun"]),
+        ("hot 30.5 1.0\ncold -2.0 1.0\n", ["0", "1"]),
+        ("label,id,temp,sky\nhot,1,30.5,sun\ncold,2,-2,sun\n", ["temp", "sky:sun"]),
+    ],
+)
+def test_values(run, tmp_path, data, names):
+    assert "--format values" in run("train", data).stderr
+    assert not run("train", data, "--format", "values").stderr
+    dicts = [dict(zip(names, row, strict=True)) for row in ([30.5, 1], [-2, 1])]
+    assert_same(trfkit.load(tmp_path / "model"), MaxEnt().fit(dicts, ["hot", "cold"]))
+
+
+@pytest.mark.parametrize("bad", ["temp:nan", "temp:1e99", "temp:30,5"])
+def test_a_spoilt_value_is_refused(run, bad):
+    assert "line 2" in run("train", f"a x:1\nb {bad}\n", "--format", "values", status=1).stderr
+
+
+@pytest.mark.parametrize("block_bytes", [64, 101, 1 << 18])
+def test_quoted_cells_may_hold_line_breaks(tmp_path, monkeypatch, block_bytes):
+    monkeypatch.setattr(text, "_BLOCK_BYTES", block_bytes)
+    rows = [(y, f'"{line}",\n\n{line}') for y, line in ROWS * 3]
+    csv.writer(saved := io.StringIO()).writerows([("label", "text"), *rows])
+    (tmp_path / "data").write_text(saved.getvalue())
+    expected = MaxEnt().fit([line.split() for _, line in rows], [y for y, _ in rows])
+    assert_same(MaxEnt().fit(tmp_path / "data"), expected)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (each('{{"label": "{y}", "text": "{text}"}}'), "this is JSON"),
+        (each("pos {text}"), "all 12 examples have the one label 'pos'"),
+        ("label,text,title\n" + each("{y},{text},x"), "the column 'title' is not read"),
+    ],
+    ids=range(3),
+)
+def test_other_doubts_in_training(run, data, message):
+    assert message in run("train", data).stderr
+
+
+def test_doubts_about_later_files(run):
+    run("train", CLEAN)
+    assert "--no-label" in run("predict", each("{text}")).stderr
+    assert "no feature that the model knows" in run("predict", CLEAN.upper()).stderr
+    assert "never saw the labels of 100%" in run("eval", each("{y}! {text}")).stderr
+
+
+def test_training_says_what_it_understood(command, tmp_path):
+    said = command("maxent", "train", "-o", tmp_path / "m", stdin="a x y\nb y\na z\n").stderr
+    assert said.startswith(
+        "standard input: 3 examples, in columns separated by spaces; labels in column 0, "
+        "features in the others; 3 attributes; 2 labels: 'a' 2, 'b' 1\n"
+    )
+
+
+@pytest.mark.parametrize("task", ["ppattach", "trec_qc"])
+def test_the_corpora_draw_no_warning(corpora, tmp_path, caplog, task):
+    MaxEnt(tolerance=1).fit(write_task(corpora / task, "train", tmp_path))
+    assert not caplog.text

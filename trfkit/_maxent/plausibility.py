@@ -1,0 +1,134 @@
+"""Saying what was read from a file of examples, and where that is unlikely to be what was meant."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import takewhile
+
+from trfkit._maxent.files import INDEXED_VALUE, NUMBER, ExampleBatch, ExampleFile
+from trfkit._metrics.plausibility import is_heading, label_doubts
+from trfkit._native.core import Lexicon
+
+_SAMPLE = 500  # Rows: the features are judged by the first so many.
+_FEWEST_ROWS = 4
+_LABELS_SHOWN = 8
+_MOST_TITLE_LINES = 5
+_COLUMN_REMEDY = "choose the label's column with --label, or the separator with --separator"
+
+logger = logging.getLogger(__name__)
+
+
+def report_training(
+    file: ExampleFile, first: ExampleBatch, labels: Sequence[str], attributes: int
+) -> None:
+    """`first` is the first batch that has an example, and `labels` are those of the whole file."""
+    counts, columns = Counter(labels), file.columns
+    commonest = ", ".join(f"{y!r:.24} {n:,}" for y, n in counts.most_common(_LABELS_SHOWN))
+    logger.info(
+        f"{file.name}: {len(labels):,} examples, {_described(file)}; {attributes:,} attributes; "
+        f"{len(counts):,} labels: {commonest}{', ...' * (len(counts) > _LABELS_SHOWN)}"
+    )
+    problems = [*_label_problems(file, first, labels, counts)][:1]
+    if file.format == "text":
+        problems += _value_problems(first.features[:_SAMPLE])
+    if columns and columns.word is not None and "word" not in columns.layout.options.columns:
+        problems += [
+            f"the column {name!r} is not read; to read it, rename the text's column, and to leave "
+            "it out quietly, name the text's with --word"
+            for name in [*columns.others][:1]
+        ]
+    for problem in problems:
+        logger.warning(f"{file.name}, line {first.lines[0]}: {problem}")
+
+
+def check_labels(
+    file: ExampleFile, batch: ExampleBatch, known: Collection[str], attributes: Lexicon
+) -> None:
+    """Warn if a later file's labels, which prediction passes over, are rather features."""
+    labels = batch.labels[:_SAMPLE]
+    features = sum(label not in known and attributes.find(label) >= 0 for label in labels)
+    if 2 * features > len(labels):
+        logger.warning(
+            f"{file.name}, line {batch.lines[0]}: what is read as the label is mostly one of the "
+            "model's features; give --no-label if there is none, or its column with --label"
+        )
+
+
+def _described(file: ExampleFile) -> str:
+    if (columns := file.columns) is None:
+        return "as svmlight"
+    where = {role: f"column {at!r}" for role, at in columns.remembered().columns.items()}
+    features = where.get("word") or "the others" + ", by name" * bool(file.names)
+    ids = f", ids in {where['id']}" if "id" in where else ""
+    return (
+        f"in {columns.layout.describe()}; labels in {where['label']}{ids}, features in {features}"
+    )
+
+
+def _label_problems(
+    file: ExampleFile, first: ExampleBatch, labels: Sequence[str], counts: Counter[str]
+) -> Iterator[str]:
+    """The surest first."""
+    is_table = file.columns is not None
+    options = file.columns.layout.options if file.columns else None
+    if labels[0].startswith(('{"', '[{"')):
+        yield "this is JSON; write the label and the features of each example as a row of a table"
+    doubts = {doubt.kind: doubt.problem for doubt in label_doubts(counts, labels[0])}
+    if options and options.header is None and _starts_with_title(labels, counts):
+        problem = (
+            f"the first label, {labels[0]!r:.40}, occurs once and looks like a header or title"
+        )
+        yield f"{problem}; take the line out, or give --header, or --no-header if it is an example"
+    if options and options.label is None and file.format == "text" and _ends_with_label(first):
+        yield "the last column looks more like the label than the first; choose with --label -1"
+    for kind in ("many", "one"):
+        if kind in doubts:
+            yield f"{doubts[kind]}; {_COLUMN_REMEDY if is_table else 'put the label first'}"
+
+
+def _starts_with_title(labels: Sequence[str], counts: Counter[str]) -> bool:
+    """Whether the first row names a column, or the first few alone have labels that occur once."""
+    leading = len(list(takewhile(lambda label: counts[label] == 1, labels[:_MOST_TITLE_LINES])))
+    if not leading or len(labels) < _FEWEST_ROWS:
+        return False
+    singles = sum(count == 1 for count in counts.values())
+    is_alone = leading == singles and len(labels) - leading >= _FEWEST_ROWS
+    return is_alone or is_heading(labels[0])
+
+
+def _ends_with_label(batch: ExampleBatch) -> bool:
+    """Whether the rows end in one of a few plain words that occur nowhere else."""
+    rows = [row for row in batch.features[:_SAMPLE] if row]
+    last = Counter(row[-1] for row in rows)
+    if len(rows) < _FEWEST_ROWS or not 2 <= len(last) <= len(set(batch.labels[:_SAMPLE])) / 2:
+        return False
+    plain = all(b"=" not in token and token.strip(b".?!\"')") for token in last)
+    elsewhere = sum(not last.keys().isdisjoint(row[:-1]) for row in rows)
+    return plain and 10 * elsewhere <= len(rows)
+
+
+def _value_problems(rows: list[list[bytes]]) -> list[str]:
+    tokens = [token for row in rows for token in row]
+    if tokens and all(map(INDEXED_VALUE.fullmatch, tokens)):
+        return [
+            "this looks like svmlight, but each INDEX:VALUE is being read as a name; "
+            "train with --format svmlight (file_format= in Python)"
+        ]
+    numbers = defaultdict(list)
+    for token in tokens:
+        name, _, number = token.rpartition(b":")
+        if NUMBER.fullmatch(number) and not name[:1].isdigit():  # 10:30 is a time.
+            numbers[name].append(token)
+    bare = [token for token in numbers.pop(b"", []) if b"." in token]
+    valued = [token for each in numbers.values() for token in each]
+    varied = any(len(set(each)) > 2 or b"." in each[0] for each in numbers.values())
+    if varied and 2 * len(valued) > len(rows):
+        example = valued[0]
+    elif 2 * len(bare) > len(tokens):
+        example = bare[0]
+    else:
+        return []
+    return [
+        f"features such as {example.decode()!r:.40} are being read as names; if their numbers are "
+        "values, train with --format values (file_format= in Python)"
+    ]

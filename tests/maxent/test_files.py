@@ -141,8 +141,12 @@ def test_quoted_cells_may_hold_line_breaks(tmp_path, monkeypatch, block_bytes):
         (each('{{"label": "{y}", "text": "{text}"}}'), "this is JSON"),
         (each("pos {text}"), "all 12 examples have the one label 'pos'"),
         ("label,text,title\n" + each("{y},{text},x"), "the column 'title' is not read"),
+        (CLEAN + "Pos. good\n", "line 13: the label 'Pos.' is a class apart from 'pos'"),
+        (CLEAN + "pos\u00a0good\n", r"line 13: the label 'pos\xa0good' is a class apart"),
+        (CLEAN + "\n```\n", "line 14: '```' is read as a label, with no features"),
+        ("".join(f"{n % 2} 第{n}句\n" for n in range(20)), "no feature occurs twice"),
     ],
-    ids=range(3),
+    ids=range(7),
 )
 def test_other_doubts_in_training(run, data, message):
     assert message in run("train", data).stderr

@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, compress, count
 from typing import Any, NamedTuple
 
 from trfkit import _checks
@@ -78,19 +78,17 @@ class ExampleFile:
 
     def _split_quickly(self, block: Block, columns: Columns) -> ExampleBatch:
         """For the usual file: the label first, and no quotes. It is several times as fast."""
-        layout, batch = columns.layout, ExampleBatch([], [], [])
-        by_tabs = layout.separator == "\t" and self.labelled
-        for number, line in enumerate(block.data.split(b"\n"), block.first_line):
-            if number < layout.first_line or not (fields := line.split()):
-                continue
-            if by_tabs and b"\t" in line and not line.startswith(fields[0] + b"\t"):
-                label, _, rest = line.partition(b"\t")
-                fields = [self._label(label.strip().decode(), number).encode(), *rest.split()]
-            if self.labelled:
-                batch.labels.append(fields.pop(0).decode())
-            batch.features.append(fields)
-            batch.lines.append(number)
-        return batch
+        lines = block.data.split(b"\n")
+        first = max(block.first_line, columns.layout.first_line)
+        rows = list(map(bytes.split, lines := lines[first - block.first_line :]))
+        numbers = list(compress(count(first), rows))
+        if self.labelled and columns.layout.separator == "\t":
+            for number in numbers:
+                label, tab, rest = lines[at := number - first].partition(b"\t")
+                if tab and label != rows[at][0]:
+                    rows[at] = [self._label(label.strip().decode(), number).encode(), *rest.split()]
+        rows = list(filter(None, rows))
+        return ExampleBatch([row.pop(0).decode() for row in rows if self.labelled], rows, numbers)
 
     def _split(self, block: Block, columns: Columns) -> ExampleBatch:
         batch, layout = ExampleBatch([], [], []), columns.layout

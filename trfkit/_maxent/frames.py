@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -64,12 +65,14 @@ def by_name(rows: Iterable[Any], names: Sequence[str]) -> Iterator[Any]:
 
 def of_one_width(items: Any, reader: RowReader) -> Any:
     """The items, with rows of numbers held to one width, as those of a matrix are."""
+    if type(items) is list and reader.width is None and not (items and _is_numbers(items[0])):
+        return items
     is_matrix = hasattr(items, "tocsr") or (
         isinstance(items, np.ndarray) and items.dtype.kind in "biuf"
     )
     if is_matrix or is_frame(items) or not is_rows(items):
         return items
-    return (_checked(row, reader) if isinstance(row, _ROWS) else row for row in items)
+    return (_checked(row, reader) if _is_numbers(row) else row for row in items)
 
 
 def is_rows(items: Any) -> bool:
@@ -96,20 +99,22 @@ def check_matrix(X: Any, width: int | None) -> None:
         )
 
 
+def _is_numbers(row: Any) -> bool:
+    if isinstance(row, np.ndarray):
+        row = row.tolist()
+    if not (isinstance(row, _ROWS) and row and isinstance(row[0], _NUMBERS)):
+        return False
+    return all(map(isinstance, row, repeat(_NUMBERS)))
+
+
 def _checked(row: Any, reader: RowReader) -> Any:
-    cells = np.atleast_1d(row) if isinstance(row, np.ndarray) else row
-    if (
-        len(cells)
-        and isinstance(cells[0], _NUMBERS)
-        and all(isinstance(c, _NUMBERS) for c in cells)
-    ):
-        if reader.width is None:
-            reader.width = len(cells)
-        if len(cells) != reader.width:
-            raise InputError(
-                f"{len(cells)} number(s), where {reader.width} are expected; give every row one "
-                "for each column, or give categories as strings"
-            )
+    if reader.width is None:
+        reader.width = len(row)
+    if len(row) != reader.width:
+        raise InputError(
+            f"{len(row)} number(s), where {reader.width} are expected; give every row one for "
+            "each column, or give categories as strings"
+        )
     return row
 
 

@@ -89,14 +89,16 @@ def read_training(X: Any, general: bool, settings: FileSettings) -> tuple[Exampl
         return examples, Schema(lexicon, reader.width if only_columns else None, names)
     file, first = ExampleFile(X, *settings), None
     labels: list[str] = []
+    lines: list[int] = []
     for batch in file:
         reader.add(batch.features, file.name)
         labels += batch.labels
+        lines += batch.lines
         first = first or (batch if batch.labels else None)
-    if first:
-        plausibility.report_training(file, first, labels, len(lexicon))
     layout = file.columns.remembered() if file.columns else None
     examples = Examples(file.name, reader.take(), np.arange(len(labels) + 1), labels)
+    if first:
+        plausibility.report_training(file, first, examples, lines, len(lexicon))
     return examples, Schema(lexicon, None, tuple(file.names), layout)
 
 

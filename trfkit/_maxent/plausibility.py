@@ -1,16 +1,22 @@
 """Saying what was read from a file of examples, and where that is unlikely to be what was meant."""
 
 import logging
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import takewhile
 
+import numpy as np
+
+from trfkit._maxent.examples import Examples
 from trfkit._maxent.files import INDEXED_VALUE, NUMBER, ExampleBatch, ExampleFile
 from trfkit._metrics.plausibility import is_heading, label_doubts
 from trfkit._native.core import Lexicon
 
 _SAMPLE = 500  # Rows: the features are judged by the first so many.
 _FEWEST_ROWS = 4
+_FEWEST_TO_REPEAT = 20
+_RARER = 4  # So many times, for a label to be a misspelling of another and not its own class.
 _LABELS_SHOWN = 8
 _MOST_TITLE_LINES = 5
 _COLUMN_REMEDY = "choose the label's column with --label, or the separator with --separator"
@@ -19,9 +25,14 @@ logger = logging.getLogger(__name__)
 
 
 def report_training(
-    file: ExampleFile, first: ExampleBatch, labels: Sequence[str], attributes: int
+    file: ExampleFile,
+    first: ExampleBatch,
+    examples: Examples,
+    lines: Sequence[int],
+    attributes: int,
 ) -> None:
-    """`first` is the first batch that has an example, and `labels` are those of the whole file."""
+    """`first` is the first batch that has an example, and `lines` are where all of them stand."""
+    labels = examples.labels or []
     counts, columns = Counter(labels), file.columns
     commonest = ", ".join(f"{y!r:.24} {n:,}" for y, n in counts.most_common(_LABELS_SHOWN))
     logger.info(
@@ -29,6 +40,14 @@ def report_training(
         f"{len(counts):,} labels: {commonest}{', ...' * (len(counts) > _LABELS_SHOWN)}"
     )
     problems = [*_label_problems(file, first, labels, counts)][:1]
+    if not problems and (stray := next(_stray_labels(examples, counts), None)):
+        logger.warning(f"{file.name}, line {lines[labels.index(stray[0])]}: {stray[1]}")
+    if (
+        attributes == len(examples.rows.attributes)
+        and len(labels) >= _FEWEST_TO_REPEAT
+        and not problems
+    ):
+        problems.append("no feature occurs twice; put white space between an example's features")
     if file.format == "text":
         problems += _value_problems(first.features[:_SAMPLE])
     if columns and columns.word is not None and "word" not in columns.layout.options.columns:
@@ -84,6 +103,27 @@ def _label_problems(
     for kind in ("many", "one"):
         if kind in doubts:
             yield f"{doubts[kind]}; {_COLUMN_REMEDY if is_table else 'put the label first'}"
+
+
+def _stray_labels(examples: Examples, counts: Counter[str]) -> Iterator[tuple[str, str]]:
+    """Labels that are likely to be slips, each with what to say of it."""
+    commonest: dict[str, str] = {}
+    for label, count in counts.most_common():
+        # NFKC makes a no-break space, which joins a label to the next word, a plain one.
+        key = unicodedata.normalize("NFKC", label).casefold().strip(" .,;:\"'")
+        joined = key.partition(" ")[0] if " " not in label else key
+        usual = commonest.setdefault(joined or label, label)
+        if count * _RARER <= counts[usual]:
+            yield (
+                label,
+                f"the label {label!a:.40} is a class apart from {usual!a:.40}; spell them alike",
+            )
+    for row in np.flatnonzero(np.diff(examples.rows.offsets) == 0).tolist():
+        if examples.labels and counts[label := examples.labels[row]] == 1:
+            yield (
+                label,
+                f"{label!r:.40} is read as a label, with no features; take out what is no example",
+            )
 
 
 def _starts_with_title(labels: Sequence[str], counts: Counter[str]) -> bool:

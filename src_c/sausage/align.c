@@ -13,13 +13,14 @@
 
 enum { GAP = 3, SUBSTITUTE = 4 }; /* Two gaps cost more than one substitution. */
 enum { JOIN, SKIP, OPEN };
+enum { STEPS_BETWEEN_POLLS = 1 << 22 };
 
 typedef struct {
     int32_t word, next; /* The next rival in the same slice, or -1. */
 } rival;
 
 typedef struct {
-    int32_t first_rival, skipped, place;
+    int32_t first_rival, rival_count, skipped, place;
 } slice;
 
 typedef struct {
@@ -29,6 +30,8 @@ typedef struct {
     uint8_t *moves;         /* [slice_count + 1][length + 1] */
     size_t slice_count, rival_count;
     size_t slice_capacity, rival_capacity, order_capacity, cost_capacity, move_capacity;
+    size_t steps; /* Since `should_stop` was last asked. */
+    int (*should_stop)(void);
 } sausage;
 
 static int holds(const sausage *s, int32_t number, int32_t word) {
@@ -46,7 +49,7 @@ static trf_status make_room(sausage *s, size_t length) {
     return TRF_RESERVE(s->moves, s->move_capacity, (s->slice_count + 1) * (length + 1));
 }
 
-static void find_moves(sausage *s, const int32_t *words, size_t length) {
+static trf_status find_moves(sausage *s, const int32_t *words, size_t length) {
     int32_t *above = s->costs, *row = s->costs + length + 1;
     for (size_t i = 0; i <= length; i++) above[i] = GAP * (int32_t)i, s->moves[i] = OPEN;
     for (size_t at = 0; at < s->slice_count; at++) {
@@ -61,7 +64,12 @@ static void find_moves(sausage *s, const int32_t *words, size_t length) {
         }
         int32_t *done = above;
         above = row, row = done;
+        s->steps += 1 + length * (size_t)s->slices[number].rival_count;
+        if (s->steps < STEPS_BETWEEN_POLLS) continue;
+        s->steps = 0;
+        if (s->should_stop()) return TRF_INVALID;
     }
+    return TRF_OK;
 }
 
 /* Follow the moves backwards, refilling `order` from its new end. */
@@ -85,6 +93,7 @@ static void follow_moves(sausage *s, const int32_t *words, size_t length, int is
         if (holds(s, number, words[i])) continue;
         s->rivals[s->rival_count] = (rival){words[i], s->slices[number].first_rival};
         s->slices[number].first_rival = (int32_t)s->rival_count++;
+        s->slices[number].rival_count++;
     }
 }
 
@@ -94,7 +103,7 @@ static trf_status align_list(sausage *s, const int32_t *words, const int64_t *of
     for (size_t h = 0; h < hypotheses; h++) {
         size_t length = (size_t)(offsets[h + 1] - offsets[h]);
         TRF_TRY(make_room(s, length));
-        find_moves(s, words + offsets[h], length);
+        TRF_TRY(find_moves(s, words + offsets[h], length));
         follow_moves(s, words + offsets[h], length, h == 0, slice_of + offsets[h]);
     }
     for (size_t at = 0; at < s->slice_count; at++) s->slices[s->order[at]].place = (int32_t)at;
@@ -104,8 +113,9 @@ static trf_status align_list(sausage *s, const int32_t *words, const int64_t *of
 }
 
 trf_status trf_sausage_align(const int32_t *words, const int64_t *offsets, const int64_t *lists,
-                             size_t list_count, int32_t *slice_of, int32_t *slice_counts) {
-    sausage s = {0};
+                             size_t list_count, int32_t *slice_of, int32_t *slice_counts,
+                             int (*should_stop)(void)) {
+    sausage s = {.should_stop = should_stop};
     trf_status status = TRF_OK;
     for (size_t l = 0; l < list_count && status == TRF_OK; l++) {
         size_t hypotheses = (size_t)(lists[l + 1] - lists[l]);

@@ -3,6 +3,8 @@ import json
 import pytest
 
 from trfkit import asr
+from trfkit._cli.output import printable
+from trfkit.asr._confidence.words import format_words
 
 PNG = b"\x89PNG"
 
@@ -122,3 +124,54 @@ def test_confidence_of_lattices(command, write, tmp_path):
     assert result.stdout.startswith("u00 a c\n")
     first = json.loads((tmp_path / "s.jsonl").read_text().splitlines()[0])
     assert [list(rivals) for rivals in first["slices"]] == [["a", "b"], ["c"]]
+
+
+def test_wer_normalises_and_reports_speakers(command, write):
+    ref = write("ref", "<s> Red fox. </s> (a-1)\nboat. (b-1)\n")
+    hyp, options = "red fox (a-1 -4102)\n", ["--fold-case", "--missing-as-deletions"]
+    assert "--missing-as-deletions" in command("wer", ref, stdin=hyp, status=1).stderr
+    assert "--strip-punctuation" in command("wer", ref, *options, stdin=hyp).stderr
+    options += ["--strip-punctuation", "--by-speaker"]
+    report = command.json("wer", ref, *options, stdin=hyp)
+    assert {name: it["wer"] for name, it in report["speakers"].items()} == {"a": 0, "b": 1}
+    assert (report["missing"], report["words"]) == (1, 3)
+    options += ["--utt2spk", write("utt2spk", "a-1 both\nb-1 both\n")]
+    assert "both     33.33" in command("wer", ref, *options, stdin=hyp).stdout
+
+
+def test_one_recording_gives_no_interval(command, write):
+    files = write("ref", "u1 a b c\n"), "-", "--baseline", write("old", "u1 a x y\n")
+    assert "no interval from so few" in command("wer", *files, stdin="u1 a b y\n").stdout
+    report = command.json("wer", *files, stdin="u1 a b y\n")
+    assert report["difference"] == -1 / 3
+    assert (
+        report["interval"] is report["difference_interval"] is report["probability_better"] is None
+    )
+
+
+def test_tuning_says_what_it_read(command, samples, tuning, dev, write):
+    said = command("rescore", samples / "test.nbest.tsv", *tuning).stderr
+    assert f"{len(dev[0])} lists, {len(dev[0].texts):,} hypotheses, the scores am" in said
+    assert "Warning" not in said
+    for references, doubt in (
+        (dict.fromkeys(dev[1], "x"), "the right columns"),
+        (dev[0].first_pass(), "no errors"),
+    ):
+        asr.write_transcripts(ref := write("ref", ""), references)
+        result = command("rescore", samples / "test.nbest.tsv", *tuning[:3], ref, "--quiet")
+        assert doubt in result.stderr
+        assert "hypotheses, the scores" not in result.stderr
+
+
+@pytest.mark.parametrize("verb", [["rescore"], ["confidence", "consensus"]])
+def test_no_file_of_kaldis_lists_is_overwritten(verb, command, write):
+    costs, words = write("k/acwt", "u-1 1\n"), write("k/words_text", "u-1 a\n")
+    for source in words, words.parent:
+        command(*verb, source, "--format", "kaldi", "-o", costs, status=2)
+    assert costs.read_text() == "u-1 1\n"
+
+
+def test_words_stay_valid_json_on_a_terminal():
+    word = "a\x1b\x7f\x9b中"
+    line = b"".join(format_words({"u": [asr.Word(word, 0.5)]}, "json")).decode()
+    assert json.loads(printable(line))["text"] == word

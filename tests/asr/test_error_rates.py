@@ -102,3 +102,62 @@ def test_totals_equal_jiwers_on_librispeech(part, librispeech):
         assert ours.length == theirs.hits + theirs.substitutions + theirs.deletions
     every = jiwer.process_words(np.repeat(said, np.diff(lists.offsets)).tolist(), lists.texts)
     assert hypothesis_errors(lists, references, "word", False).sum() == total(every)
+
+
+# The counts are those of `sclite -D`: reference words, substitutions, deletions, insertions.
+@pytest.mark.parametrize(
+    ("said", "written", "counts"),
+    [
+        ("the (uh) boat", "the boat", (3, 0, 0, 0)),
+        ("the (uh) boat", "the um boat", (3, 1, 0, 0)),
+        ("the (uh) boat", "the (uh) boat", (3, 0, 0, 0)),
+        ("the boat", "the (uh) boat", (3, 0, 0, 0)),
+        ("a @ b", "a b", (2, 0, 0, 0)),
+        ("a b", "a @ b", (2, 0, 0, 0)),
+        ("a { b / { c / d } e }", "a d e", (3, 0, 0, 0)),
+        ("a { b / @ }", "a x", (1, 0, 0, 1)),
+        ("a { d / b c }", "a b", (3, 0, 1, 0)),
+        ("and/or {b/c}", "and/or c", (2, 0, 0, 0)),
+        ("a b", "a { x / b }", (2, 0, 0, 0)),
+    ],
+)
+def test_the_notation_counts_as_in_sclite(said, written, counts):
+    scored = asr.ErrorRate({"u": parse_alternatives(said)}, {"u": parse_alternatives(written)})
+    assert (scored.length, scored.substitutions, scored.deletions, scored.insertions) == counts
+
+
+def test_an_optional_word_in_a_long_reference():
+    words = [f"w{number % 500}" for number in range(9000)]
+    said = parse_alternatives(" ".join([*words[:4000], "(uh)", *words[4000:]]))
+    scored = asr.ErrorRate({"u": said}, {"u": " ".join(words[1:])})
+    assert (scored.errors, scored.length) == (1, 9001)
+
+
+def test_normalisation():
+    said, written = {"u": "<s> Don't stop — now! </s>"}, {"u": "dont stop now"}
+    assert asr.ErrorRate(said, written).errors == 3
+    assert asr.ErrorRate(said, written, keep_markers=True).errors == 5
+    assert asr.ErrorRate(said, written, strip_punctuation=True).errors == 1
+    said = {"u": parse_alternatives("<s> { Don't / Do not } stop — (now!) </s>")}
+    scored = asr.ErrorRate(said, written, strip_punctuation=True, fold_case=True)
+    assert (scored.errors, scored.length) == (0, 3)
+
+
+def test_punctuation_goes_as_in_jiwer():
+    jiwer = pytest.importorskip("jiwer")
+    text = "«Well-known», she said… isn't it 5.5% + $3? 你好。"
+    stripped = jiwer.RemovePunctuation()(text)
+    scored = asr.ErrorRate({"u": text}, {"u": ""}, strip_punctuation=True)
+    assert [said for said, _ in next(scored.alignments())[1]] == stripped.split()
+
+
+def test_speakers_and_missing_utterances():
+    said = {"a_b-1": "x y", "c_1": "x", "c_2": "x y z"}
+    scored = asr.ErrorRate(said, {"a_b-1": "x", "c_1": "x"}, missing_as_deletions=True)
+    counts = {name: (it.deletions, it.length) for name, it in scored.by_speaker().items()}
+    assert counts == {"a_b": (1, 2), "c": (3, 4)}
+    assert scored.by_speaker(dict.fromkeys(said, "all"))["all"].rate == scored.rate == 4 / 6
+    with pytest.raises(InputError, match="c_1 has no speaker"):
+        scored.by_speaker({"a_b-1": "a"})
+    with pytest.raises(InputError, match="d is missing from the references"):
+        asr.ErrorRate(said, {"d": "x"}, missing_as_deletions=True)

@@ -1,5 +1,6 @@
 """Each writer follows its tool's layout, sign and base, and shares nothing with the readers."""
 
+import csv
 import gzip
 import json
 import math
@@ -152,7 +153,7 @@ def test_kaldi_word_numbers_and_graph_costs(write):
 
 
 def test_srilm_backtraces_give_times_and_skip_phones(write):
-    entries = [("hi", 0.1, 0.5, -10, -20), ("h", 0.1, 0.2, 0, -9), ("you", 0.5, 0.9, -1, -2)]
+    entries = [("hi", 0.1, 0.49, -10, -20), ("h", 0.1, 0.2, 0, -9), ("you", 0.5, 0.89, -1, -2)]
     line = " ".join("{} ( st: {} et: {} g: {} a: {} )".format(*entry) for entry in entries)
     lists = asr.read_nbest(write("u.score", f"NBestList2.0\n(-33) {line}\n"))
     assert [lists.scores[k][0] / BYTELOG for k in ("total", "am", "lm")] == pytest.approx(
@@ -274,3 +275,66 @@ def test_scores_from_elsewhere_must_match_the_lists(write):
 def test_bad_lists_in_memory(lists, scores, message):
     with pytest.raises(InputError, match=message):
         asr.NBestLists(lists, scores)
+
+
+def test_quotes_that_a_spreadsheet_added_go(write):
+    text = 'utt\tam\ttext\nu1\t-1\t"yes, please"\nu1\t-2\tyes\n'
+    assert asr.read_nbest(write("lists", text)).texts == ["yes, please", "yes"]
+
+
+def test_total_in_any_case_and_columns_that_are_no_scores(write, caplog):
+    text = "Unnamed: 0,Utt,am,Total,Remarks,Text\n0,u,-9,-1,see 2,a\n1,u,-1,-2,,b\n"
+    lists = asr.read_nbest(write("lists", text))
+    assert (list(lists.scores), asr.Rescorer().predict(lists)) == (["am", "total"], {"u": "a"})
+    assert "left out 'Unnamed: 0', 'Remarks'" in caplog.text
+
+
+@pytest.mark.parametrize("value", ["-1,5", "(1.5)", "−1.5", "1.5 dB", "tensor(-1.5)", "NaN"])
+def test_badly_spelt_scores_are_not_taken_for_remarks(value, write):
+    with pytest.raises(InputError, match="line 2: am of u"):
+        asr.read_nbest(write("lists", f"utt\tam\ttext\nu\t{value}\ta\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("a b,u,-2\nc,u,-1\n", {"id": 1, "word": 0}),
+        ("u\t-2\ta b\nu\t-1\tc\n", {"id": 0, "word": -1, "header": False}),
+        ("Clip:Score:Heard\nu:-2:a b\nu:-1:c\n", {"id": "clip", "word": "heard", "separator": ":"}),
+    ],
+)
+def test_options_name_the_columns_of_lists(text, options, write):
+    with pytest.raises(InputError, match="--id and --word"):
+        asr.read_nbest(write("lists", text))
+    assert asr.read_nbest(write("lists", text), **options).texts == ["c", "a b"]
+
+
+def test_written_lists_are_the_same_rows_to_csv_and_never_formulas(tmp_path):
+    texts = ['"open', "=1+1", 'close"', "-a", '@"b"', "+c"]
+    asr.write_nbest(path := tmp_path / "out.tsv", asr.NBestLists({"=u": texts}))
+    rows = list(csv.DictReader(path.read_text().splitlines(), delimiter="\t"))
+    assert [row["text"].strip() for row in rows] == texts
+    assert not any(cell[0] in "=+-@" for row in rows for cell in row.values())
+    again = asr.read_nbest(path)
+    assert (again.utterances, again.texts) == (("=u",), texts)
+
+
+def test_kaldis_own_sums_are_not_added_to_their_parts(write):
+    costs = {"acwt": 1, "lmwt.nolm": 2, "lmwt.lmonly": 3, "lmwt.nn": "1 3", "lmwt.nn.sum": 4}
+    for name, cost in (costs | {"lmwt.withlm": 5, "lmwt.interp.0.5": 5.5}).items():
+        write(f"k/{name}", f"u-1 {cost}\n")
+    lists = asr.read_nbest(write("k/words_text", "u-1 a\n").parent)
+    assert lists.scores == {"acwt": -1, "lmwt.nolm": -2, "lmwt.lmonly": -3, "lmwt.nn.sum": -4}
+
+
+@pytest.mark.parametrize("weight", [1, -0.5])
+def test_an_impossible_hypothesis_loses(weight, write):
+    lists = asr.read_nbest(write("u", "-1 -inf 1 a\n-900 -50 1 b\n"), format="srilm")
+    assert asr.Rescorer(weights={"lm": weight}).predict(lists) == {"u": "b"}
+    assert asr.build_sausages(lists).consensus() == {"u": "b"}
+
+
+def test_costs_in_a_ranked_table_are_named(write, caplog):
+    rows = "".join(f"u{n} {rank} {rank} a\n" for n in range(10) for rank in (1, 2))
+    asr.read_nbest(write("lists", "utt rank am text\n" + rows))
+    assert "costs" in caplog.text

@@ -48,3 +48,16 @@ def test_the_command_prefers_english(command):
     lists = "utt am text\nu -1 HE WAS BORN IN KNEW YOLK\nu -1.5 HE WAS BORN IN NEW YORK\n"
     result = command("rescore", "--lm", f"hf:{NAME}", "--fold-case", stdin=lists)
     assert result.stdout == "u HE WAS BORN IN NEW YORK\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"), [("RobertaForMaskedLM", "masked model"), ("RobertaModel", "lacks weights")]
+)
+def test_a_model_that_is_not_causal_is_refused(kind, message, model, tmp_path):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    config = transformers.RobertaConfig(num_attention_heads=1, initializer_range=0.5, **sizes)
+    getattr(transformers, kind)(config).save_pretrained(tmp_path)
+    model._tokenizer.save_pretrained(tmp_path)
+    with pytest.raises(InputError, match=message):
+        asr.NeuralLanguageModel(tmp_path)

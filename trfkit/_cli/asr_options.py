@@ -1,27 +1,39 @@
 """Options and steps that `rescore`, `wer` and `confidence` share."""
 
 import contextlib
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from trfkit._cli import output
+from trfkit._cli import options, output, table_options
 from trfkit._errors import InputError, ParameterError
 from trfkit._io.text import name_of
 
 if TYPE_CHECKING:
-    from trfkit.asr import ErrorRate
+    from trfkit.asr import ErrorRate, NBestLists
 
 LIST_FORMATS = ("native", "kaldi", "espnet", "srilm", "nemo", "mlm", "hyporadise", "moses")
-TRANSCRIPT_FORMATS = click.Choice(["kaldi", "trn", "manifest", "lines"])
+TRANSCRIPT_FORMATS = click.Choice(["kaldi", "trn", "manifest", "lines", "table"])
 
 beam_size = click.option(
     "--beam-size", type=click.IntRange(1), metavar="N", help="Hypotheses in each NeMo list."
 )
-ref_format = click.option(
-    "--ref-format", type=TRANSCRIPT_FORMATS, help="Layout of references [default: recognised]."
+references = options.together(
+    click.option(
+        "--ref-format", type=TRANSCRIPT_FORMATS, help="Layout of references [default: recognised]."
+    ),
+    click.option("--ref-encoding", metavar="NAME", help="Their encoding [default: --encoding]."),
+    table_options.column("label", "the references' text", "as --word"),
+)
+tables = options.together(
+    table_options.layout,
+    table_options.column("word", "the text", "by the header"),
+    table_options.column("id", "the utterance's id", "by the header"),
 )
 best_format = click.option(
     "--output-format",
@@ -73,6 +85,16 @@ def paths(*arguments: str) -> list[str]:
     return [split_name(argument)[1] for argument in arguments]
 
 
+def beside(given: SimpleNamespace, *sources: str | None) -> list[str]:
+    """The cost files that Kaldi's reader opens when it is given a file of hypotheses."""
+    if given.format != "kaldi":
+        return []
+    from trfkit.asr._formats.folders import kaldi_inputs
+
+    files = (source for source in sources if source and os.path.isfile(source))
+    return [str(file) for words in files for file in kaldi_inputs(Path(words), given.encoding)]
+
+
 def open_models(arguments: Sequence[str], threads: int | None, half: bool) -> dict[str, Any]:
     """Each `--lm`, under the name given or else its file's."""
     from trfkit.asr._scorers import open_model
@@ -113,17 +135,40 @@ def read_word_maps(
     return maps or None
 
 
-def read_references(
-    path: str, layout: str | None, encoding: str, utterances: Iterable[str], source: str
-) -> dict[str, str]:
-    """References for just the utterances that `source` holds."""
-    from trfkit.asr import read_transcripts
-    from trfkit.asr._error_rates import check_references
+def table_of(given: SimpleNamespace) -> dict[str, Any]:
+    return {name: getattr(given, name) for name in ("separator", "header", "word", "id")}
 
-    references = read_transcripts(path, format=layout, encoding=encoding)
+
+def read_lists(path: str, given: SimpleNamespace) -> "NBestLists":
+    from trfkit.asr import read_nbest
+
+    how = {"format": given.format, "beam_size": given.beam_size, "encoding": given.encoding}
+    return read_nbest(path, **how, **table_of(given))
+
+
+def read_references(path: str, given: SimpleNamespace) -> dict[str, str]:
+    from trfkit.asr import read_transcripts
+
+    table = table_of(given) | ({} if given.label is None else {"word": given.label})
+    encoding = given.ref_encoding or given.encoding
+    try:
+        return read_transcripts(path, format=given.ref_format, encoding=encoding, **table)
+    except InputError as error:
+        if "--encoding" not in str(error):
+            raise
+        raise InputError(f"{error}; --ref-encoding sets it for the references alone") from None
+
+
+def references_for(
+    utterances: Iterable[str], source: str, path: str, given: SimpleNamespace
+) -> dict[str, str]:
+    """The references in `path`, which must be just those of the utterances in `source`."""
+    from trfkit.asr._pairing import check_references
+
+    found = read_references(path, given)
     with naming(path, source):
-        check_references(references, list(utterances))
-    return references
+        check_references(found, list(utterances))
+    return found
 
 
 @contextlib.contextmanager
@@ -148,7 +193,7 @@ def error_facts(scored: "ErrorRate", unit: str, seed: int) -> dict[str, Any]:
     rate, length = ("wer", "words") if unit == "word" else ("cer", "characters")
     return {
         rate: scored.rate,
-        "interval": scored.interval(seed=seed),
+        "interval": _known(scored.interval(seed=seed)),
         "errors": scored.errors,
         length: scored.length,
         "substitutions": scored.substitutions,
@@ -161,7 +206,7 @@ def comparison_facts(scored: "ErrorRate", baseline: "ErrorRate", seed: int) -> d
     comparison = scored.compare(baseline, seed=seed)
     return {
         "difference": comparison.difference,
-        "difference_interval": comparison.interval,
+        "difference_interval": _known(comparison.interval),
         "probability_better": comparison.probability_better,
     }
 
@@ -171,8 +216,8 @@ def detail_facts(scored: "ErrorRate", aligned: bool, commonest: int) -> dict[str
     return facts | ({"alignments": dict(scored.alignments())} if aligned else {})
 
 
-def show_errors(systems: Mapping[str, "ErrorRate"], unit: str, seed: int) -> None:
-    header = ["", "WER %" if unit == "word" else "CER %", "95% interval", "errors", "of"]
+def show_errors(systems: Mapping[str, "ErrorRate"], unit: str, seed: int, kind: str = "") -> None:
+    header = [kind, "WER %" if unit == "word" else "CER %", "95% interval", "errors", "of"]
     rows = (
         [
             *(name, f"{100 * it.rate:.2f}", _percent_range(it.interval(seed=seed))),
@@ -185,11 +230,13 @@ def show_errors(systems: Mapping[str, "ErrorRate"], unit: str, seed: int) -> Non
 
 def show_comparison(scored: "ErrorRate", baseline: "ErrorRate", name: str, seed: int) -> None:
     result = scored.compare(baseline, seed=seed)
-    click.echo(
-        f"\nAgainst the {name}: {100 * result.difference:+.2f} points (95% paired interval "
-        f"{_percent_range(result.interval)}), "
-        f"better in {result.probability_better:.1%} of resamples"
-    )
+    certainty = ", with no interval from so few utterances"
+    if _known(result.interval):
+        certainty = (
+            f" (95% paired interval {_percent_range(result.interval)}), "
+            f"better in {result.probability_better:.1%} of resamples"
+        )
+    click.echo(f"\nAgainst the {name}: {100 * result.difference:+.2f} points{certainty}")
 
 
 def show_details(scored: "ErrorRate", aligned: bool, commonest: int) -> None:
@@ -219,4 +266,8 @@ def _word(word: str | None) -> str:
 
 
 def _percent_range(interval: tuple[float, float]) -> str:
-    return f"{100 * interval[0]:.2f} to {100 * interval[1]:.2f}"
+    return f"{100 * interval[0]:.2f} to {100 * interval[1]:.2f}" if _known(interval) else "none"
+
+
+def _known(interval: tuple[float, float]) -> tuple[float, float] | None:
+    return None if math.isnan(interval[0]) else interval

@@ -1,7 +1,7 @@
 """`trfkit confidence`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,7 @@ _input_options = options.together(
         help="Format of the lists, or slf for lattices [default: recognised, where certain].",
     ),
     asr_options.beam_size,
+    asr_options.tables,
     options.encoding,
 )
 
@@ -50,7 +51,7 @@ def confidence() -> None:
 @asr_options.word_maps
 @asr_options.bfloat16
 @_input_options
-@asr_options.ref_format
+@asr_options.references
 @options.threads
 @options.quiet
 @options.as_json
@@ -60,7 +61,7 @@ def train(**arguments: Any) -> None:
 
     given = SimpleNamespace(**arguments)
     used = asr_options.paths(*given.lms, *given.word_maps)
-    options.check_output(given.output, given.source, given.ref, *used)
+    _check_files(given, [given.output], given.ref, *used)
     decoded = _read(given)
     references = _references(decoded, given)
     models = asr_options.open_models(given.lms, given.threads, given.bfloat16)
@@ -98,7 +99,7 @@ def apply(**arguments: Any) -> None:
     from trfkit.asr._confidence.words import format_words, write_words
 
     given = SimpleNamespace(**arguments)
-    options.check_outputs([given.output], [given.model, given.source])
+    _check_files(given, [given.output], given.model)
     words = _predict(_open(given), _read(given), given)
     if given.output in (None, "-"):
         output.write(b"".join(format_words(words, given.output_format or "json")))
@@ -114,7 +115,7 @@ def apply(**arguments: Any) -> None:
 @click.option("--calibration", metavar="PICTURE", help="Draw accuracy against confidence.")
 @_hypothesis
 @_input_options
-@asr_options.ref_format
+@asr_options.references
 @options.threads
 @options.quiet
 @options.as_json
@@ -127,7 +128,7 @@ def evaluate(**arguments: Any) -> None:
     pictures = {plot_det: given.det, plot_calibration: given.calibration}
     for path in filter(None, pictures.values()):
         check_picture(path)
-    options.check_outputs(pictures.values(), [given.model, given.source, given.ref])
+    _check_files(given, pictures.values(), given.model, given.ref)
     model, decoded = _open(given), _read(given)
     references = _references(decoded, given)
     raw = build_sausages(decoded).words(
@@ -165,7 +166,7 @@ def consensus(**arguments: Any) -> None:
     from trfkit.asr import build_sausages
 
     given = SimpleNamespace(**arguments)
-    options.check_outputs([given.output, given.sausages], [given.source])
+    _check_files(given, [given.output, given.sausages])
     sausages = build_sausages(_read(given), scale=given.scale)
     if given.sausages:
         with replacing_compressed(given.sausages) as file:
@@ -175,14 +176,23 @@ def consensus(**arguments: Any) -> None:
     asr_options.write_best(given.output, sausages.consensus(), given.output_format)
 
 
+def _check_files(
+    given: SimpleNamespace, outputs: Iterable[str | None], *others: str | None
+) -> None:
+    options.check_one_stdin(given.source, *others)
+    options.check_outputs(
+        outputs, [given.source, *asr_options.beside(given, given.source), *others]
+    )
+
+
 def _read(given: SimpleNamespace) -> "Decoded":
-    from trfkit.asr import read_lattices, read_nbest
+    from trfkit.asr import read_lattices
     from trfkit.asr._confidence.slf import looks_like_slf
 
     source, encoding = given.source, given.encoding
     if given.format == "slf" or (given.format is None and looks_like_slf(source, encoding)):
         return read_lattices(source, encoding=encoding)
-    return read_nbest(source, format=given.format, beam_size=given.beam_size, encoding=encoding)
+    return asr_options.read_lists(source, given)
 
 
 def _references(decoded: "Decoded", given: SimpleNamespace) -> Mapping[str, str]:
@@ -193,9 +203,7 @@ def _references(decoded: "Decoded", given: SimpleNamespace) -> Mapping[str, str]
     else:
         utterances, own = [lattice.utterance for lattice in decoded], None
     if given.ref:
-        return asr_options.read_references(
-            given.ref, given.ref_format, given.encoding, utterances, given.source
-        )
+        return asr_options.references_for(utterances, given.source, given.ref, given)
     if own is None:
         raise ParameterError(f"{given.source} holds no references; give REF after it")
     return own

@@ -59,7 +59,8 @@ logger = logging.getLogger(__name__)
     help="Format of the lists [default: recognised, where that is certain].",
 )
 @asr_options.beam_size
-@asr_options.ref_format
+@asr_options.references
+@asr_options.tables
 @options.threads
 @options.seed
 @options.encoding
@@ -127,25 +128,26 @@ def _check(given: SimpleNamespace) -> None:
     inputs = [given.nbest, given.tune_on, given.tune_ref, given.ref, given.weights]
     inputs += asr_options.paths(*given.lms, *given.scores, *given.tune_scores, *given.word_maps)
     outputs = [given.output, given.output_lists, given.save_weights, given.plot]
-    options.check_outputs(outputs, inputs)
+    options.check_one_stdin(*inputs)
+    options.check_outputs(
+        outputs, [*inputs, *asr_options.beside(given, given.nbest, given.tune_on)]
+    )
 
 
 def _read(
     path: str, ref: str | None, columns: Sequence[str], given: SimpleNamespace
 ) -> tuple["NBestLists", References]:
-    from trfkit.asr import read_nbest, read_scores
+    from trfkit.asr import read_scores
 
     encoding = given.encoding
-    lists = read_nbest(path, format=given.format, beam_size=given.beam_size, encoding=encoding)
+    lists = asr_options.read_lists(path, given)
     for name, file in map(asr_options.split_name, columns):
         if name is None or name in lists.scores:
             raise ParameterError(f"give the scores in {file} a name of their own, as NAME=FILE")
         lists = lists.with_scores({name: read_scores(file, lists, encoding=encoding)})
     if ref is None:
         return lists, lists.references
-    return lists, asr_options.read_references(
-        ref, given.ref_format, encoding, lists.utterances, path
-    )
+    return lists, asr_options.references_for(lists.utterances, path, ref, given)
 
 
 def _check_tuning_lists(
@@ -194,7 +196,7 @@ def _report(
     given: SimpleNamespace,
 ) -> None:
     from trfkit.asr import ErrorRate, oracle
-    from trfkit.asr._error_rates import warn_of_case
+    from trfkit.asr._units import warn_of_case
 
     first_pass, seed, unit = lists.first_pass(), given.seed, rescorer.unit
     facts: dict[str, Any] = {

@@ -1,10 +1,20 @@
 """`trfkit wer`."""
 
-from typing import Any
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from trfkit._cli import asr_options, options, output
+
+if TYPE_CHECKING:
+    from trfkit.asr import ErrorRate
+
+_COUNTING = ("unit", "fold_case", "strip_punctuation", "keep_markers", "missing_as_deletions")
 
 
 @click.command()
@@ -13,40 +23,114 @@ from trfkit._cli import asr_options, options, output
 @click.option("--baseline", metavar="HYP", help="Another system, to compare by paired bootstrap.")
 @asr_options.alignments
 @asr_options.confusions
+@click.option("--by-speaker", is_flag=True, help="Add a row for each speaker, as the ids begin.")
+@click.option("--utt2spk", metavar="FILE", help="Likewise, by lines of `utt speaker`.")
 @asr_options.unit
 @click.option("--fold-case", is_flag=True, help="Ignore case.")
-@asr_options.ref_format
-@click.option("--hyp-format", type=asr_options.TRANSCRIPT_FORMATS, help="Likewise for hypotheses.")
+@click.option("--strip-punctuation", is_flag=True, help="Ignore punctuation.")
+@click.option("--keep-markers", is_flag=True, help="Count <s> and </s> as words.")
+@click.option(
+    "--missing-as-deletions", is_flag=True, help="Score an utterance with no hypothesis as empty."
+)
+@asr_options.references
+@click.option("--hyp-format", type=asr_options.TRANSCRIPT_FORMATS, help="Layout of hypotheses.")
+@asr_options.tables
 @options.seed
 @options.encoding
 @options.as_json
-def wer(ref: str, hyp: str, baseline: str | None, seed: int, as_json: bool, **given: Any) -> None:
+def wer(**arguments: Any) -> None:
     """Count the errors of transcripts against references."""
-    from trfkit.asr import ErrorRate, read_transcripts
-    from trfkit.asr._error_rates import check_references, warn_of_case
+    given = SimpleNamespace(**arguments | {"unit": arguments["unit"] or "word"})
+    options.check_one_stdin(given.ref, given.hyp, given.baseline, given.utt2spk)
+    with _interruptible():
+        references = asr_options.read_references(given.ref, given)
+        scored, missing = _score(references, given.hyp, given)
+        baseline = _score(references, given.baseline, given)[0] if given.baseline else None
+        speakers = _by_speaker(scored, given) if given.by_speaker or given.utt2spk else {}
+        (_show_json if given.as_json else _show)(scored, baseline, speakers, missing, given)
 
-    unit, fold_case, encoding = given["unit"] or "word", given["fold_case"], given["encoding"]
-    references = read_transcripts(ref, format=given["ref_format"], encoding=encoding)
 
-    def score(path: str) -> ErrorRate:
-        hypotheses = read_transcripts(path, format=given["hyp_format"], encoding=encoding)
-        with asr_options.naming(ref, path):
-            check_references(references, hypotheses)
-        if not fold_case:
-            warn_of_case(references, hypotheses)
-        return ErrorRate(references, hypotheses, unit=unit, fold_case=fold_case)
-
-    scored, other = score(hyp), score(baseline) if baseline else None
-    details = given["alignments"], given["confusions"]
-    if as_json:
-        facts = asr_options.error_facts(scored, unit, seed)
-        if other:
-            facts["baseline"] = asr_options.error_facts(other, unit, seed)
-            facts |= asr_options.comparison_facts(scored, other, seed)
-        output.show(facts | asr_options.detail_facts(scored, *details), as_json)
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """Let Ctrl-C end the process, which writes no file. Python would wait for an alignment."""
+    is_ours = threading.current_thread() is threading.main_thread()
+    if not is_ours or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
         return
-    systems = {"baseline": other} if other else {}
-    asr_options.show_errors({**systems, "hypotheses": scored}, unit, seed)
-    if other:
-        asr_options.show_comparison(scored, other, "baseline", seed)
-    asr_options.show_details(scored, *details)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _score(
+    references: Mapping[str, str], path: str, given: SimpleNamespace
+) -> tuple["ErrorRate", int]:
+    """The errors, and the number of utterances that have no hypothesis."""
+    from trfkit.asr import ErrorRate, read_transcripts
+    from trfkit.asr._pairing import paired
+    from trfkit.asr._units import warn_of_case, warn_of_punctuation
+
+    hypotheses = read_transcripts(
+        path, format=given.hyp_format, encoding=given.encoding, **asr_options.table_of(given)
+    )
+    with asr_options.naming(given.ref, path):
+        hypotheses = paired(references, hypotheses, allow_missing=given.missing_as_deletions)
+    if not given.fold_case:
+        warn_of_case(references, hypotheses)
+    if not given.strip_punctuation:
+        warn_of_punctuation(references, hypotheses, "give --strip-punctuation")
+    scored = ErrorRate(references, hypotheses, **{name: getattr(given, name) for name in _COUNTING})
+    return scored, len(references) - len(hypotheses)
+
+
+def _by_speaker(scored: "ErrorRate", given: SimpleNamespace) -> dict[str, "ErrorRate"]:
+    from trfkit.asr import read_transcripts
+
+    if not given.utt2spk:
+        return scored.by_speaker()
+    encoding = given.ref_encoding or given.encoding
+    speakers = read_transcripts(given.utt2spk, format="kaldi", encoding=encoding)
+    with asr_options.naming(given.utt2spk):
+        return scored.by_speaker(speakers)
+
+
+def _show_json(
+    scored: "ErrorRate",
+    baseline: "ErrorRate | None",
+    speakers: Mapping[str, "ErrorRate"],
+    missing: int,
+    given: SimpleNamespace,
+) -> None:
+    unit, seed = given.unit, given.seed
+    facts = asr_options.error_facts(scored, unit, seed)
+    if given.missing_as_deletions:
+        facts["missing"] = missing
+    if baseline:
+        facts["baseline"] = asr_options.error_facts(baseline, unit, seed)
+        facts |= asr_options.comparison_facts(scored, baseline, seed)
+    if speakers:
+        facts["speakers"] = {
+            k: asr_options.error_facts(it, unit, seed) for k, it in speakers.items()
+        }
+    output.show(facts | asr_options.detail_facts(scored, given.alignments, given.confusions), True)
+
+
+def _show(
+    scored: "ErrorRate",
+    baseline: "ErrorRate | None",
+    speakers: Mapping[str, "ErrorRate"],
+    missing: int,
+    given: SimpleNamespace,
+) -> None:
+    systems = {"baseline": baseline} if baseline else {}
+    asr_options.show_errors({**systems, "hypotheses": scored}, given.unit, given.seed)
+    if missing:
+        click.echo(f"\nUtterances with no hypothesis, counted as deletions: {missing:,}")
+    if baseline:
+        asr_options.show_comparison(scored, baseline, "baseline", given.seed)
+    if speakers:
+        click.echo()
+        asr_options.show_errors(speakers, given.unit, given.seed, "speaker")
+    asr_options.show_details(scored, given.alignments, given.confusions)

@@ -42,7 +42,10 @@ class Splitter(NamedTuple):
         rows = [_raw_cells(line, separator) for line in with_quotes]
         stray = None in rows
         quoted = [{at for at, cell in enumerate(row) if cell[:1] == '"'} for row in rows if row]
-        if len(quoted) == len(lines) > 0 and set.intersection(*quoted):
+        always = set.intersection(*quoted) if len(quoted) == len(lines) > 0 else set()
+        if separator == " " and free_text and any(len(row or ()) != 2 for row in rows):
+            always &= {0}  # Among other words, a quoted one is a quotation.
+        if always:
             return cls(separator, Quoting.ALL)
         if separator == " ":
             return cls(separator)

@@ -53,7 +53,7 @@ class Kind(NamedTuple):
     free_text: bool = False
     # A line that starts so is always a comment. One that starts "# " is, if it cannot be a row.
     comments: tuple[str, ...] = ()
-    needs_header: bool = False
+    needs_header: bool = False  # Or else options that name the columns. Rows have one width.
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,7 @@ class Layout:
 
     @property
     def _is_ragged(self) -> bool:
-        return self.kind.free_text and not self.names
+        return self.kind.free_text and not self.names and not self.kind.needs_header
 
     @property
     def _collapses(self) -> bool:

@@ -13,7 +13,7 @@ from itertools import chain, islice, takewhile
 from trfkit._errors import at_line
 from trfkit._io.cells import FACT, Quoting, Splitter
 from trfkit._io.layout import SEPARATORS, Kind, Layout, Line, TableOptions, lines_of, name_key
-from trfkit._io.text import ASCII_SPACE, Block, Source, name_of
+from trfkit._io.text import ASCII_SPACE, Block, Source, name_of, split_tokens
 
 HEAD_LINES = 300  # The layout is decided from so many, blank ones aside.
 HEADER_WITHIN = 20  # Lines; a title may stand above it.
@@ -125,7 +125,10 @@ class _Reading:
         """The first line that holds the names given, or two of the usual ones."""
         given = self.blank.options.columns
         wanted = {name_key(name) for name in given.values() if isinstance(name, str)}
-        for at, cells in enumerate(self.cells[:HEADER_WITHIN]):
+        # Any sentence may hold a word that is a column's name.
+        is_prose = self.kind.free_text and self.splitter.separator == " "
+        within = self.start + 1 if wanted and is_prose else HEADER_WITHIN
+        for at, cells in enumerate(self.cells[:within]):
             keys = list(map(name_key, cells))
             if len(keys) > 1 and (wanted <= {*keys} if wanted else self._has_usual_names(at, keys)):
                 return at
@@ -208,20 +211,23 @@ def _choose_for_tokens(readings: Mapping[str, _Reading]) -> tuple[_Reading, None
 
 def _choose_for_text(readings: Mapping[str, _Reading]) -> tuple[_Reading, str | None]:
     """White space, unless something shows another separator, since text may hold any of them."""
-    spaces = readings[" "]
-    suffix, rival = _suffix(spaces.blank.source), None
+    spaces, rival = readings[" "], None
+    suffix, wants_columns = _suffix(spaces.blank.source), bool(spaces.blank.options.columns)
     fitting = [it for key, it in readings.items() if key != " " and it.share() > 0.5]
     for reading in sorted(fitting, key=lambda it: (it.splitter.separator != "\t", _first(it))):
         separator = reading.splitter.separator
         lines = list(zip(reading.head, reading.cells, strict=True))[reading.start :]
         rows = [(text, cells) for (_, text), cells in lines if cells and not text.startswith("# ")]
-        ends_first_word = all(cells[0] and " " not in cells[0] for _, cells in rows)
+        ends_first_word = all(len(split_tokens(cells[0])) == 1 for _, cells in rows)
         if separator == "\t":
             is_possible = reading.share() == 1 and (not reading.start or suffix == "tsv")
-            is_shown = ends_first_word or suffix == "tsv" or bool(spaces.blank.options.columns)
+            is_shown = ends_first_word or suffix == "tsv" or wants_columns
         else:
-            is_possible = ends_first_word or (suffix == "csv" and reading.share() == 1)
-            is_shown = suffix == "csv" or any(f'{separator}"' in text for text, _ in rows)
+            is_asked = wants_columns and separator in ",;"
+            is_asked &= all(len(cells) == reading.width for _, cells in rows)
+            is_asked &= not all(f"{separator} " in text for text, _ in rows)
+            is_possible = ends_first_word or is_asked or (suffix == "csv" and reading.share() == 1)
+            is_shown = is_asked or suffix == "csv" or any(f'{separator}"' in it for it, _ in rows)
         if is_possible and is_shown:
             return reading, None
         if is_possible:

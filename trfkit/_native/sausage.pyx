@@ -9,8 +9,19 @@ from trfkit._native.core cimport TRF_INVALID, check, trf_status
 
 cdef extern from "sausage/align.h" nogil:
     trf_status trf_sausage_align(
-        const int32_t *, const int64_t *, const int64_t *, size_t, int32_t *, int32_t *
+        const int32_t *, const int64_t *, const int64_t *, size_t, int32_t *, int32_t *,
+        int (*)() noexcept nogil,
     )
+
+cdef extern from "Python.h":
+    # Declared as never raising, so that a handler's exception stays set until the C call is over.
+    int run_signal_handlers "PyErr_CheckSignals"() noexcept
+    int pending_exception "!!PyErr_Occurred"() except 1
+
+
+cdef int is_interrupted() noexcept nogil:
+    with gil:
+        return run_signal_handlers()
 
 
 def align(const int32_t[::1] words, const int64_t[::1] offsets, const int64_t[::1] lists):
@@ -23,8 +34,10 @@ def align(const int32_t[::1] words, const int64_t[::1] offsets, const int64_t[::
     cdef trf_status status
     with nogil:
         status = trf_sausage_align(
-            &padded[0], &offsets[0], &lists[0], lists.shape[0] - 1, &slice_of[0], &counts[0]
+            &padded[0], &offsets[0], &lists[0], lists.shape[0] - 1, &slice_of[0], &counts[0],
+            is_interrupted,
         )
+    pending_exception()
     check(status)
     return np.asarray(slice_of)[: len(words)], np.asarray(counts)[: len(lists) - 1]
 

@@ -16,6 +16,7 @@ from trfkit.asr._formats.table import write_nbest
 from trfkit.asr._formats.transcripts import read_transcripts, write_transcripts
 from trfkit.asr._lists import NBestLists
 from trfkit.asr._neural import NeuralLanguageModel
+from trfkit.asr._pairing import Transcript as Transcript  # For pickles.
 from trfkit.asr._plots import plot_calibration, plot_det, plot_error_curves
 from trfkit.asr._rescorer import Rescorer
 from trfkit.asr._scorers import Scorer as Scorer  # For pickles.

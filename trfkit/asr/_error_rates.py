@@ -1,9 +1,8 @@
 """Word and character error rates, alignments, and the bootstrap."""
 
-import logging
 import math
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -13,22 +12,23 @@ from rapidfuzz.distance import Levenshtein
 from trfkit import _checks
 from trfkit._errors import InputError
 from trfkit.asr._alternatives import Alternatives
-from trfkit.asr._lists import NBestLists, best_rows, tidy, words_of
+from trfkit.asr._lists import NBestLists, best_rows
+from trfkit.asr._pairing import check_references, paired
+from trfkit.asr._units import Units
 
-# `char` counts the space between two words, as jiwer does; `nonspace` suits Chinese and Japanese.
-UNITS = ("word", "char", "nonspace")
-MAX_UNITS = 200_000  # In one utterance: alignment takes time in proportion to the square.
+FEWEST_TO_RESAMPLE = 10  # Utterances. Resamples of fewer are so alike that any gain looks certain.
 _RESAMPLES = 2_000
 _TAILS = (0.025, 0.975)
 
 Pair = tuple[str | None, str | None]
 
-logger = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class Comparison:
-    """One system's error rate minus another's, with a 95% paired bootstrap interval."""
+    """One system's error rate minus another's, with a 95% paired bootstrap interval.
+
+    With fewer than 10 utterances, all but the difference is NaN.
+    """
 
     difference: float
     interval: tuple[float, float]
@@ -38,7 +38,9 @@ class Comparison:
 class ErrorRate:
     """The errors of `hypotheses`, pooled over utterances. Both arguments map ids to text.
 
-    `unit` is word, char (the spaces between words count) or nonspace (they do not).
+    `unit` is word, char (the spaces between words count) or nonspace (they do not). The sentence
+    markers `<s>` and `</s>` are no words, unless `keep_markers` is set. With
+    `missing_as_deletions`, an utterance that has no hypothesis is scored as if nothing was heard.
 
     Attributes:
         errors: The sum of `substitutions`, `deletions` and `insertions`.
@@ -53,21 +55,26 @@ class ErrorRate:
         *,
         unit: str = "word",
         fold_case: bool = False,
+        strip_punctuation: bool = False,
+        keep_markers: bool = False,
+        missing_as_deletions: bool = False,
     ) -> None:
-        _checks.choice("unit", unit, UNITS)
-        check_transcripts("hypotheses", hypotheses)
-        check_references(references, hypotheses)
-        self._pairs = {}
+        units = Units(unit, fold_case, strip_punctuation, keep_markers)
+        hypotheses = paired(references, hypotheses, allow_missing=missing_as_deletions)
+        pairs, lengths = {}, []
         for utterance, reference in references.items():
-            text = tidy(hypotheses[utterance])
-            self._pairs[utterance] = (
-                reference_units(utterance, reference, text, unit, fold_case),
-                _units(utterance, text, unit, fold_case),
-            )
-        edits = [Levenshtein.editops(*pair) for pair in self._pairs.values()]
+            said, written, omitted = units.pair(utterance, reference, hypotheses.get(utterance, ""))
+            pairs[utterance] = said, written
+            lengths.append(len(said) + omitted)
+        self._count(pairs, lengths)
+
+    def _count(
+        self, pairs: dict[str, tuple[Sequence[str], Sequence[str]]], lengths: list[int]
+    ) -> None:
+        edits = [Levenshtein.editops(*pair) for pair in pairs.values()]
         kinds = Counter(edit.tag for some in edits for edit in some)
-        self._errors = np.array([len(some) for some in edits])
-        self._lengths = np.array([len(reference) for reference, _ in self._pairs.values()])
+        self._pairs = pairs
+        self._errors, self._lengths = np.array([len(some) for some in edits]), np.array(lengths)
         self.substitutions = kinds["replace"]
         self.deletions = kinds["delete"]
         self.insertions = kinds["insert"]
@@ -78,7 +85,7 @@ class ErrorRate:
         return f"<ErrorRate {self.rate:.2%}: {self.errors} of {self.length}>"
 
     def interval(self, *, seed: int = 0) -> tuple[float, float]:
-        """A 95% interval for the rate, from resampling the utterances."""
+        """A 95% interval for the rate, from resampling the utterances; NaN for fewer than 10."""
         return _middle(_bootstrap(self._errors, self._lengths, seed))
 
     def compare(self, baseline: "ErrorRate", *, seed: int = 0) -> Comparison:
@@ -89,7 +96,26 @@ class ErrorRate:
         extra = self._errors - np.array([theirs[utterance] for utterance in self._pairs])
         samples = _bootstrap(extra, self._lengths, seed)
         difference = float(extra.sum() / max(self.length, 1))
-        return Comparison(difference, _middle(samples), float(np.mean(samples < 0)))
+        better = math.nan if np.isnan(samples).any() else float(np.mean(samples < 0))
+        return Comparison(difference, _middle(samples), better)
+
+    def by_speaker(self, speakers: Mapping[str, str] | None = None) -> dict[str, "ErrorRate"]:
+        """Each speaker's errors. `speakers` maps each utterance to its speaker.
+
+        Without it, the speaker is the id up to its first `-`, or else its first `_`, as in sclite.
+        """
+        groups = defaultdict(list)
+        for utterance, length in zip(self._pairs, self._lengths.tolist(), strict=True):
+            if speakers is None:
+                speaker = str(utterance).partition("-" if "-" in str(utterance) else "_")[0]
+            elif not (speaker := speakers.get(utterance, "")):
+                raise InputError(f"utterance {utterance} has no speaker; give each one its speaker")
+            groups[speaker].append((utterance, length))
+        rates = {speaker: object.__new__(type(self)) for speaker in groups}
+        for speaker, group in groups.items():
+            pairs = {utterance: self._pairs[utterance] for utterance, _ in group}
+            rates[speaker]._count(pairs, [length for _, length in group])
+        return rates
 
     def alignments(self) -> Iterator[tuple[str, list[Pair]]]:
         """Each utterance's pairs of reference and hypothesis, with None across from a gap."""
@@ -115,15 +141,17 @@ def hypothesis_errors(
     lists: NBestLists, references: Mapping[str, str], unit: str, fold_case: bool
 ) -> np.ndarray:
     """The edit distance of every hypothesis from its reference."""
-    _checks.choice("unit", unit, UNITS)
+    units, errors = Units(unit, fold_case), []
     check_references(references, lists.utterances)
-    errors = []
     for utterance, rows in lists._rows():
-        reference, right = references[utterance], None
-        for text in lists.texts[rows]:
-            if right is None or isinstance(reference, Alternatives):
-                right = reference_units(utterance, reference, text, unit, fold_case)
-            errors.append(Levenshtein.distance(right, _units(utterance, text, unit, fold_case)))
+        reference, texts = references[utterance], lists.texts[rows]
+        if isinstance(reference, Alternatives):
+            errors += [
+                Levenshtein.distance(*units.pair(utterance, reference, t)[:2]) for t in texts
+            ]
+        else:
+            said = units.of(utterance, reference)
+            errors += [Levenshtein.distance(said, units.of(utterance, text)) for text in texts]
     return np.array(errors, np.float64)
 
 
@@ -135,53 +163,6 @@ def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Pair]:
     return pairs
 
 
-def reference_units(
-    utterance: str, reference: str, hypothesis: str, unit: str, fold_case: bool
-) -> Sequence[str]:
-    if isinstance(reference, Alternatives):
-        reference = " ".join(reference.closest(words_of(hypothesis), fold_case))
-    return _units(utterance, tidy(reference), unit, fold_case)
-
-
-def check_transcripts(name: str, transcripts: object) -> None:
-    if not isinstance(transcripts, Mapping) or not transcripts:
-        raise InputError(f"there are no {name}; give each utterance's id and its text")
-    for utterance, text in transcripts.items():
-        if not isinstance(text, str):
-            raise InputError(f"the {name} must be strings, and that of {utterance} is not")
-
-
-def check_references(references: Mapping[str, str], utterances: Collection[str]) -> None:
-    """Refuse to score a part: leaving out hard utterances would flatter the result."""
-    check_transcripts("references", references)
-    for some, others, lacking in (
-        (utterances, references, "references"),
-        (references, set(utterances), "hypotheses"),
-    ):
-        if missing := [utterance for utterance in some if utterance not in others]:
-            more = f" (and {len(missing) - 1:,} more)" if len(missing) > 1 else ""
-            raise InputError(
-                f"utterance {missing[0]}{more} is missing from the {lacking}; "
-                "references and hypotheses must have the same ids"
-            )
-
-
-def warn_of_case(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> None:
-    if " ".join(references.values()).isupper() != " ".join(hypotheses.values()).isupper():
-        logger.warning(
-            "only one of the references and the hypotheses is in upper case, so their words "
-            "differ; give --fold-case (fold_case=True in Python)"
-        )
-
-
-def _units(utterance: str, text: str, unit: str, fold_case: bool) -> Sequence[str]:
-    text = text.casefold() if fold_case else text
-    units = words_of(text) if unit == "word" else text if unit == "char" else text.replace(" ", "")
-    if len(units) > MAX_UNITS:
-        raise InputError(f"{utterance} has over {MAX_UNITS:,} words or characters; split it")
-    return units
-
-
 def _bootstrap(errors: np.ndarray, lengths: np.ndarray, seed: int) -> np.ndarray:
     """Pooled rates of resampled corpora.
 
@@ -189,6 +170,8 @@ def _bootstrap(errors: np.ndarray, lengths: np.ndarray, seed: int) -> np.ndarray
     those kinds is a resample, whatever the size of the corpus.
     """
     rng = np.random.default_rng(_checks.seed(seed))
+    if len(errors) < FEWEST_TO_RESAMPLE:
+        return np.array([math.nan])
     kinds, counts = np.unique(np.column_stack([errors, lengths]), axis=0, return_counts=True)
     totals = rng.multinomial(len(errors), counts / len(errors), _RESAMPLES) @ kinds
     return totals[:, 0] / np.maximum(totals[:, 1], 1)

@@ -13,6 +13,7 @@ from trfkit._io.text import split_tokens
 MAX_HYPOTHESES = 100_000  # In one list.
 MAX_COLUMNS = 1_000
 MAX_SCORE = 1e30  # Far enough from overflow that squares and sums stay finite.
+IMPOSSIBLE = -1e10  # Stands for -inf, and leaves room to add the other scores.
 # A column of this name is the decoder's weighted sum of the others.
 TOTAL = "total"
 RESERVED = ("utt", "rank", "text")
@@ -33,6 +34,8 @@ class NBestLists:
         scores: For each column, an array that runs beside `texts`.
         references: The right transcripts, if the file held them, or None.
     """
+
+    _origin = "the lists"  # For messages: the file, and how it was read.
 
     def __init__(
         self, lists: Mapping[str, Sequence[str]], scores: Mapping[str, ArrayLike] | None = None

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ class NeuralLanguageModel:
         self.bfloat16 = bfloat16
         self._tokenizer, self._network = _load(self.name)
         self._tokenizer_lock = threading.Lock()
+        if self._looks_ahead():
+            raise _not_causal(self.name, "is a masked model, which sees the word that it predicts")
         self._reads_trees = self._check_trees()
         if bfloat16:
             _halve(self._network)
@@ -40,7 +43,7 @@ class NeuralLanguageModel:
         return f"NeuralLanguageModel({self.name!r}, bfloat16={self.bfloat16})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.name, self.bfloat16)
+        return partial(NeuralLanguageModel, bfloat16=self.bfloat16), (self.name,)
 
     def score_batch(
         self, sentences: Sequence[str], *, callback: Callback | None = None
@@ -90,6 +93,17 @@ class NeuralLanguageModel:
                 for sentence, path in tree.paths.items()
             }
 
+    def _looks_ahead(self) -> bool:
+        """Whether later words change the prediction of an earlier one."""
+        import torch
+
+        first, second = self._encode(["one two three four", "one two ten nine"])
+        length = min(len(first), len(second))
+        with torch.inference_mode():
+            rows = torch.tensor([first[:length], second[:length]])
+            logs = self._network(input_ids=rows, use_cache=False).logits[:, 0].log_softmax(-1)
+        return not torch.allclose(logs[0], logs[1], atol=1e-2)
+
     def _check_trees(self) -> bool:
         """Whether a tree gives the scores that its sentences get alone.
 
@@ -108,6 +122,7 @@ class NeuralLanguageModel:
 
 
 def _reopen(name: str, bfloat16: bool) -> NeuralLanguageModel:
+    """Older pickles call this."""
     return NeuralLanguageModel(name, bfloat16=bfloat16)
 
 
@@ -117,8 +132,9 @@ def _load(name: str) -> tuple[Any, Any]:
 
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        network = transformers.AutoModelForCausalLM.from_pretrained(
-            name, trust_remote_code=False, use_safetensors=True
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        network, loading = transformers.AutoModelForCausalLM.from_pretrained(
+            name, trust_remote_code=False, use_safetensors=True, output_loading_info=True
         )
     except (OSError, ValueError) as error:
         cause = str(error).partition("\n")[0]
@@ -126,9 +142,17 @@ def _load(name: str) -> tuple[Any, Any]:
             f"cannot open {name} as a causal model ({cause}); give its name on the Hugging Face "
             "hub, or its folder"
         ) from None
+    if config.is_encoder_decoder:
+        raise _not_causal(name, "predicts text only from an encoder's input")
+    if missing := sorted(loading["missing_keys"]):
+        raise _not_causal(name, f"lacks weights of a language model, such as {missing[0]}")
     if tokenizer.eos_token_id is None:
-        raise InputError(f"{name} has no end-of-text token; give a causal model such as GPT-2")
+        raise _not_causal(name, "has no end-of-text token")
     return tokenizer, network.to(torch.float32).eval()
+
+
+def _not_causal(name: str, reason: str) -> InputError:
+    return InputError(f"{name} {reason}; give a causal model such as GPT-2")
 
 
 def _halve(network: Any) -> None:

@@ -12,11 +12,13 @@ from trfkit._errors import InputError, NotFittedError, ParameterError
 from trfkit._io.output import replacing_compressed
 from trfkit._io.text import Source, name_of, read_lines
 from trfkit._progress import Callback, report
-from trfkit.asr._error_rates import UNITS, ErrorRate, hypothesis_errors, warn_of_case
+from trfkit.asr._error_rates import ErrorRate, hypothesis_errors
 from trfkit.asr._formats.json_lists import parse_json
-from trfkit.asr._lists import MAX_SCORE, TOTAL, NBestLists, best_rows, spread
+from trfkit.asr._lists import IMPOSSIBLE, MAX_SCORE, TOTAL, NBestLists, best_rows, spread
+from trfkit.asr._plausibility import review_lists
 from trfkit.asr._scorers import Models, WordMap, named_models, scorers, unknown_column
 from trfkit.asr._tuning import mix, tune
+from trfkit.asr._units import UNITS
 
 WORD_COUNT = "word_count"
 CHARACTER_COUNT = "character_count"
@@ -84,8 +86,7 @@ class Rescorer:
         """Tune every weight to make the fewest errors on these lists."""
         references = references_of(lists, references)
         errors = hypothesis_errors(lists, references, self.unit, self.fold_case)
-        if not self.fold_case:
-            warn_of_case(references, lists.first_pass())
+        review_lists(lists, references, self.unit, self.fold_case)
         features = self._features(self.add_scores(lists, callback=callback))
         mixed = self._lms() if self.combine == "linear" else []
         parts = np.array([features.pop(name) for name in mixed])
@@ -233,7 +234,7 @@ class Rescorer:
 
     def _totals(self, scored: NBestLists) -> np.ndarray:
         weights, terms = self._terms(scored)
-        return np.sum([weight * terms[name] for name, weight in weights.items()], 0)
+        return np.sum([_weighted(terms[name], weight) for name, weight in weights.items()], 0)
 
     def _untuned(self, names: list[str]) -> dict[str, float]:
         lms = [MIXTURE] if self.combine == "linear" else self._lms()
@@ -255,6 +256,11 @@ def references_of(lists: NBestLists, references: Mapping[str, str] | None) -> Ma
     if (references := own if references is None else references) is None:
         raise ParameterError("these lists hold no references; give them too")
     return references
+
+
+def _weighted(scores: np.ndarray, weight: float) -> np.ndarray:
+    """An impossible hypothesis loses under a negative weight too."""
+    return scores * np.where(scores == IMPOSSIBLE, abs(weight), weight)
 
 
 def _checked_weights(weights: Mapping[str, float]) -> dict[str, float]:

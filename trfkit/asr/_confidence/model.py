@@ -22,9 +22,10 @@ from trfkit.asr._confidence.sausages import Sausages
 from trfkit.asr._confidence.states import NONE, right_states, state_entries
 from trfkit.asr._confidence.views import ListViews, lattice_views
 from trfkit.asr._confidence.words import Word
-from trfkit.asr._error_rates import check_references, warn_of_case
 from trfkit.asr._lists import NBestLists, best_rows
 from trfkit.asr._neural import NeuralLanguageModel
+from trfkit.asr._pairing import check_references
+from trfkit.asr._plausibility import review_first_pass
 from trfkit.asr._rescorer import Rescorer, references_of
 from trfkit.asr._scorers import Models, WordMap
 
@@ -87,8 +88,7 @@ class ConfidenceModel(Estimator):
         else:
             best = {it.utterance: it.best_path() for it in checked_lattices(decoded)}
             check_references(references := references or {}, best)
-            if not self.fold_case:
-                warn_of_case(references, best)
+            review_first_pass(f"{len(best):,} lattices", best, references, "word", self.fold_case)
         counts = WordCounts.fit(references)
         sausages, evidence = _observe(decoded, rescorer, views, counts, references, callback)
         if not len(evidence.table):

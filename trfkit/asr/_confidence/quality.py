@@ -9,6 +9,7 @@ from trfkit import _checks
 from trfkit._errors import InputError
 from trfkit.asr._confidence.words import Words
 from trfkit.asr._error_rates import ErrorRate
+from trfkit.asr._units import has_markers
 
 _SUREST = 1e-7  # A confidence of exactly 0 or 1 would make one mistake cost without limit.
 
@@ -28,7 +29,10 @@ class ConfidenceQuality:
         self, references: Mapping[str, str], words: Words, *, fold_case: bool = False
     ) -> None:
         texts = {key: " ".join(word.word for word in some) for key, some in words.items()}
-        self.error_rate = ErrorRate(references, texts, fold_case=fold_case)
+        # A marker that has a confidence is judged like any word.
+        self.error_rate = ErrorRate(
+            references, texts, fold_case=fold_case, keep_markers=has_markers(texts.values())
+        )
         pairs = (pair for _, some in self.error_rate.alignments() for pair in some)
         self.correct = np.array([said == word for said, word in pairs if word is not None], bool)
         self.confidences = np.array([word.confidence for key in references for word in words[key]])

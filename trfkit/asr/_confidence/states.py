@@ -6,8 +6,9 @@ from itertools import groupby
 import numpy as np
 
 from trfkit.asr._confidence.sausages import EMPTY, Sausages
-from trfkit.asr._error_rates import align, reference_units
+from trfkit.asr._error_rates import align
 from trfkit.asr._lists import spread
+from trfkit.asr._units import Units, has_markers
 
 # States go by role, so that a transition can mean "the first pass stays right". The first pass's
 # word or gap is kept, its word is dropped, the right word is absent, or a rival takes its place.
@@ -63,9 +64,8 @@ def right_states(
     for utterance, part in sausages._parts():
         places = [at for at in range(part.start, part.stop) if first[at]]
         words = [first[at] for at in places]
-        reference = reference_units(
-            utterance, references[utterance], " ".join(words), "word", fold_case
-        )
+        units = Units("word", fold_case, keep_markers=has_markers(words))
+        reference = units.pair(utterance, references[utterance], " ".join(words))[0]
         done, begin = 0, part.start
         for is_right, run in groupby(align(reference, words), lambda pair: pair[0] == pair[1]):
             pairs = list(run)

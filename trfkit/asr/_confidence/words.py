@@ -1,6 +1,7 @@
 """Words with confidences, and their files."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,9 @@ from trfkit._errors import InputError
 from trfkit._io.output import replacing_compressed
 from trfkit._io.text import Source
 from trfkit.asr._formats.rows import plain_name
+
+# JSON allows these as they are, but a terminal must not get them.
+_UNESCAPED_CONTROLS = re.compile("[\x7f-\x9f]")
 
 
 class Word(NamedTuple):
@@ -47,7 +51,8 @@ def _json(utterance: str, words: Sequence[Word]) -> Iterator[str]:
         for word, confidence, start, end in words
     ]
     text = " ".join(word.word for word in words)
-    yield json.dumps({"utt": utterance, "text": text, "words": entries}, ensure_ascii=False) + "\n"
+    line = json.dumps({"utt": utterance, "text": text, "words": entries}, ensure_ascii=False)
+    yield _UNESCAPED_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", line) + "\n"
 
 
 def _ctm(utterance: str, words: Sequence[Word]) -> Iterator[str]:

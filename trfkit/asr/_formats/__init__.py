@@ -6,6 +6,8 @@ from pathlib import Path
 
 from trfkit import _checks
 from trfkit._errors import InputError, ParameterError
+from trfkit._io.layout import TableOptions
+from trfkit._io.tables import HEAD_LINES, HEADER_WITHIN, find_layout
 from trfkit._io.text import Source, name_of, read_lines
 from trfkit.asr._formats import folders, json_lists, lines, srilm, table
 from trfkit.asr._formats.rows import filled, plain_name, visible_files
@@ -19,7 +21,6 @@ _FROM_PATHS = {
     "srilm": srilm.read_srilm,
 }
 _FROM_LINES = {
-    "native": table.read_table,
     "mlm": json_lists.read_mlm,
     "hyporadise": json_lists.read_hyporadise,
     "moses": lines.read_moses,
@@ -38,33 +39,55 @@ def read_nbest(
     format: str | None = None,
     beam_size: int | None = None,
     encoding: str = "utf-8",
+    separator: str | None = None,
+    header: bool | None = None,
+    word: int | str | None = None,
+    id: int | str | None = None,
 ) -> NBestLists:
     """Read a decoder's file or folder.
 
     `format` is native, kaldi, espnet, srilm, nemo, mlm, hyporadise or moses. It is needed where
     the files do not say what they are, since the sign and base of their scores depend on it.
-    NeMo's files need `beam_size` too.
+    NeMo's files need `beam_size` too. The last four arguments describe a native table: `word` and
+    `id` are the columns of the text and the utterance, by name or by number from 0.
     """
+    options = TableOptions(separator, header, word, None, id)
     if format is not None:
         _checks.choice("format", format, FORMATS)
     if (format == "nemo") != (beam_size is not None):
         raise ParameterError("give --format nemo and --beam-size together (beam_size= in Python)")
+    format, lists = _read(source, format, beam_size, encoding, options)
+    lists._origin = f"{name_of(source)} ({format})"
+    return lists
+
+
+def _read(
+    source: Source, format: str | None, beam_size: int | None, encoding: str, options: TableOptions
+) -> tuple[str, NBestLists]:
+    """The format that it has, and the lists."""
     name, path = name_of(source), Path(source)
     if source != "-" and path.is_dir():
         format = format or _folder_format(path, encoding)
         if format not in _FROM_PATHS:
             raise InputError(f"{name} is a folder; give the file of {format} lists")
-        return _FROM_PATHS[format](path, encoding)
+        return format, _FROM_PATHS[format](path, encoding)
     rest = read_lines(source, encoding)
-    head = list(islice(filled(rest), table.HEADER_WITHIN)) if format is None else []
-    format = format or _file_format(name, [line for _, line in head])
+    head = [] if format in _FROM_PATHS else list(islice(filled(rest), HEAD_LINES))
+    format = format or _signed_format(name, [line for _, line in head[:HEADER_WITHIN]])
+    if format is None or format == "native":
+        layout = find_layout(source, head, table.KIND, options)
+        if format is None and not (layout.names or options.columns):
+            reason = "it has no header with the columns utt and text, nor --id and --word for them"
+            raise _ambiguous(name, reason)
+        return layout.describe(), table.read_table(layout, chain(head, rest))
     if format in _FROM_PATHS:
         if source == "-":
             raise ParameterError(f"{format} lists cannot come from standard input; give a folder")
-        return _FROM_PATHS[format](path, encoding)
+        return format, _FROM_PATHS[format](path, encoding)
     if beam_size is not None:
-        return lines.read_nemo(name, rest, _checks.integer("beam_size", beam_size, 1))
-    return _FROM_LINES[format](name, chain(_with_blanks(head), rest))
+        size = _checks.integer("beam_size", beam_size, 1)
+        return format, lines.read_nemo(name, chain(head, rest), size)
+    return format, _FROM_LINES[format](name, chain(_with_blanks(head), rest))
 
 
 def _with_blanks(head: list[tuple[int, str]]) -> list[tuple[int, str]]:
@@ -73,16 +96,14 @@ def _with_blanks(head: list[tuple[int, str]]) -> list[tuple[int, str]]:
     return [(number, known.get(number, "")) for number in range(1, max(known, default=0) + 1)]
 
 
-def _file_format(name: str, head: list[str]) -> str:
+def _signed_format(name: str, head: list[str]) -> str | None:
     if not head:
         raise InputError(f"{name} is empty; give n-best lists")
     start = tidy(" ".join(line[:1000] for line in head))
     for format, signature in _SIGNATURES.items():
         if signature.match(start):
             return format
-    if any(map(table.parse_header, head)):
-        return "native"
-    raise _ambiguous(name, "it has no header with the columns utt and text")
+    return None
 
 
 def _folder_format(folder: Path, encoding: str) -> str:

@@ -44,16 +44,22 @@ def read_kaldi(path: Path, encoding: str) -> NBestLists:
         rows = rows or Rows(str(path), list(files))
         if list(files) != rows.columns:
             raise InputError(f"{words.parent} and {jobs[0].parent} must have the same cost files")
-        costs = [read_score_table(file, texts, encoding) for file in files.values()]
+        scores = [read_score_table(file, texts, encoding, -1.0) for file in files.values()]
         for key, (number, text) in texts.items():
             try:
                 if not (match := _KALDI_KEY.fullmatch(key)):
                     raise InputError(f"the key {brief(key)} has no rank; Kaldi's are UTT-1, UTT-2")
-                rows.add(match[1], int(match[2]), text, [-table[key] for table in costs])
+                rows.add(match[1], int(match[2]), text, [table[key] for table in scores])
             except InputError as error:
                 raise at_line(str(words), number, str(error)) from None
     assert rows is not None
     return rows.finish()
+
+
+def kaldi_inputs(words: Path, encoding: str) -> list[Path]:
+    """The other files that are read with a file of hypotheses."""
+    costs = _kaldi_costs(words, read_keyed(words, encoding), encoding)
+    return [*costs.values(), words.with_name("words.txt")]
 
 
 def espnet_folders(folder: Path) -> list[Path]:
@@ -96,7 +102,9 @@ def read_scores(source: Source, lists: NBestLists, *, encoding: str = "utf-8") -
     return [scores[key] for key in keys]
 
 
-def read_score_table(source: Source, keys: Collection[str], encoding: str) -> dict[str, float]:
+def read_score_table(
+    source: Source, keys: Collection[str], encoding: str, factor: float = 1.0
+) -> dict[str, float]:
     """The number of each of `keys`, which must be just those of the file."""
     name, scores, wanted = name_of(source), {}, set(keys)
     for key, (number, value) in read_keyed(source, encoding).items():
@@ -104,7 +112,7 @@ def read_score_table(source: Source, keys: Collection[str], encoding: str) -> di
             if key not in wanted:
                 raise InputError(f"{brief(key)} has a score but no hypothesis; match the files")
             tensor = _TENSOR.fullmatch(value)
-            scores[key] = score(tensor[1] if tensor else value, "the score", key)
+            scores[key] = score(tensor[1] if tensor else value, "the score", key, factor)
         except InputError as error:
             raise at_line(name, number, str(error)) from None
     if missing := next((key for key in keys if key not in scores), None):
@@ -149,7 +157,11 @@ def _kaldi_costs(words: Path, keys: Collection[str], encoding: str) -> dict[str,
         if is_named_as_cost or (len(first) == 2 and first[0] in keys):
             files[name] = file
     if {"lmwt.nolm", "lmwt.lmonly"} <= files.keys():
-        files.pop("lmwt.withlm", None)  # It is their sum.
+        # The rescoring scripts leave their own weighted sums of these parts beside them.
+        sums = ("lmwt.withlm", "lmwt.interp")
+        files = {name: file for name, file in files.items() if not name.startswith(sums)}
+    # A file that has a .sum holds a cost for each word.
+    files = {name: file for name, file in files.items() if f"{name}.sum" not in files}
     return dict(sorted(files.items(), key=lambda item: not item[0].startswith(("ac", "am"))))
 
 

@@ -1,5 +1,6 @@
 """What the readers share: rows gathered in any order, and errors that name their place."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -7,7 +8,15 @@ import numpy as np
 
 from trfkit._errors import InputError, at_line
 from trfkit._io.text import ASCII_SPACE, Source, name_of, read_lines
-from trfkit.asr._lists import MAX_COLUMNS, MAX_HYPOTHESES, MAX_SCORE, NBestLists, Span, tidy
+from trfkit.asr._lists import (
+    IMPOSSIBLE,
+    MAX_COLUMNS,
+    MAX_HYPOTHESES,
+    MAX_SCORE,
+    NBestLists,
+    Span,
+    tidy,
+)
 
 Lines = Iterable[tuple[int, str]]
 
@@ -60,10 +69,13 @@ class Rows:
         return lists
 
 
-def score(text: object, column: str, utterance: str) -> float:
+def score(text: object, column: str, utterance: str, factor: float = 1.0) -> float:
+    """`factor` turns the file's sign and base into ours."""
     try:
-        if abs(value := float(text)) <= MAX_SCORE:  # type: ignore[arg-type]
+        if abs(value := factor * float(text)) <= MAX_SCORE:  # type: ignore[arg-type]
             return value
+        if value == -math.inf:
+            return IMPOSSIBLE
     except (TypeError, ValueError, OverflowError):
         pass
     raise InputError(
@@ -75,6 +87,11 @@ def brief(value: object) -> str:
     """A user's value, short enough for a message."""
     text = repr(value)
     return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def has_digit(text: str) -> bool:
+    """Most ids have one, and few words."""
+    return any(map(str.isdigit, text))
 
 
 def filled(lines: Lines) -> Iterator[tuple[int, str]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from trfkit._errors import InputError, at_line
 from trfkit._io.text import read_lines, split_tokens
 from trfkit.asr._formats.rows import Rows, filled, plain_name, score, visible_files
-from trfkit.asr._lists import TOTAL, NBestLists, Span, tidy
+from trfkit.asr._lists import IMPOSSIBLE, TOTAL, NBestLists, Span, tidy
 
 HEADERS = ("NBestList1.0", "NBestList2.0")
 
@@ -17,6 +17,7 @@ _COLUMNS = {"": ["am", "lm"], HEADERS[0]: [TOTAL], HEADERS[1]: [TOTAL, "am", "lm
 _NOT_WORDS = ("<s>", "</s>", "-pau-")
 _ENTRY_LAYOUT = ["(", "st:", "et:", "g:", "a:", ")"]
 _ENTRY_TOKENS = 11
+_FRAME_SECONDS = 0.01  # `et:` is where a word's last frame starts.
 
 
 def read_srilm(path: Path, encoding: str) -> NBestLists:
@@ -79,7 +80,7 @@ def _add(rows: Rows, utterance: str, layout: str, tokens: list[str]) -> None:
         if len(tokens) < 3 or not tokens[2].isdigit():
             raise InputError("expected an acoustic score, an LM score, a word count and the words")
         values = zip(tokens, rows.columns, strict=False)
-        scores = [math.log(10) * score(value, column, utterance) for value, column in values]
+        scores = [score(value, column, utterance, math.log(10)) for value, column in values]
         words = tokens[3:]
     else:
         if tokens[0][0] + tokens[0][-1] != "()":
@@ -89,7 +90,7 @@ def _add(rows: Rows, utterance: str, layout: str, tokens: list[str]) -> None:
             words, spans, am, lm = _backtrace(words, utterance)
             scores += [am, lm]
             rows.times.append(spans)
-        scores = [_BYTELOG * value for value in scores]
+        scores = [IMPOSSIBLE if value <= IMPOSSIBLE else _BYTELOG * value for value in scores]
     rows.add(utterance, None, " ".join(word for word in words if word not in _NOT_WORDS), scores)
 
 
@@ -107,5 +108,5 @@ def _backtrace(tokens: list[str], utterance: str) -> tuple[list[str], list[Span]
         last, am, lm = (start, end), am + word_am, lm + word_lm
         if word not in _NOT_WORDS:
             words.append(word)
-            spans.append(last)
+            spans.append((start, round(end + _FRAME_SECONDS, 6)))
     return words, spans, am, lm

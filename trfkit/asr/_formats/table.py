@@ -1,81 +1,97 @@
 """The native table: a header with `utt`, `text`, perhaps `rank`, and score columns."""
 
-import csv
+import logging
 import re
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 
 import numpy as np
 
 from trfkit._errors import InputError, at_line
+from trfkit._io.layout import Kind, Layout, name_key
 from trfkit._io.output import replacing_compressed
-from trfkit._io.text import ASCII_SPACE, Source
-from trfkit.asr._formats.rows import Lines, Rows, brief, filled, score
-from trfkit.asr._lists import RESERVED, TOTAL, NBestLists, tidy
+from trfkit._io.tables import HEAD_LINES
+from trfkit._io.text import Source
+from trfkit.asr._formats.rows import Lines, Rows, brief, score
+from trfkit.asr._lists import TOTAL, NBestLists
+from trfkit.asr._plausibility import warn_of_costs
 
-HEADER_WITHIN = 20  # Lines; a title may stand above it.
-_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+ID_NAMES = ("utt", "utt_id", "uttid", "utterance_id", "id", "utterance")
+KIND = Kind(
+    {"id": ID_NAMES, "word": ("text", "hypothesis", "hyp", "transcript", "sentence")},
+    free_text=True,
+    needs_header=True,
+)
+
+_ROW_NUMBERS = ("id", "index", "#")
 _TOTALS = re.compile("(grand |sub)?(totals?|sum):?", re.IGNORECASE)
+# However badly it is spelt, a number must be refused rather than left out as a remark.
+_NUMBER_LIKE = re.compile(r"\W*(tensor\(.*|nan|inf\w*|\d[\W\de]*\w{0,4}\W*)", re.IGNORECASE)
+_FORMULA_MARKS = ("=", "+", "-", "@")
 
-Splitter = Callable[[str], list[str]]
-
-
-def parse_header(line: str) -> tuple[list[str], Splitter] | None:
-    """If the line is a header, its names and the way to split the rows under it."""
-    for separator in "\t,; ":
-        cells = (tidy(line) if separator == " " else line).split(separator)
-        names = [cell.strip(' "') for cell in cells]
-        names = [name.lower() if name.lower() in RESERVED else name for name in names]
-        if "utt" in names and "text" in names:
-            break
-    else:
-        return None
-    if separator == " ":
-        if names[-1] != "text":
-            return None
-        return names, lambda row: tidy(row).split(" ", len(names) - 1)
-    if separator == "\t" and '"' not in line:
-        return names, _split_at_tabs
-    return names, lambda row: next(csv.reader([row], delimiter=separator, strict=True))
+logger = logging.getLogger(__name__)
 
 
-def read_table(name: str, lines: Lines) -> NBestLists:
-    rest = filled(lines)
-    header, names, split = _find_header(name, rest)
-    # A column without a name is a spreadsheet's empty edge, or a data frame's index.
-    columns = [(column, at) for at, column in enumerate(names) if column and column not in RESERVED]
-    rows = Rows(name, [column for column, _ in columns])
-    utt_at, text_at = names.index("utt"), names.index("text")
-    rank_at = names.index("rank") if "rank" in names else None
-    for number, line in rest:
-        if line == header or not line.strip(ASCII_SPACE + ',;"'):
-            continue
+def read_table(layout: Layout, lines: Lines) -> NBestLists:
+    name, filled = layout.source, (row for row in layout.rows(lines) if row[1])
+    if not (head := list(islice(filled, HEAD_LINES))):
+        raise InputError(f"{name} holds no hypotheses; check the file and its format")
+    names = layout.names or [f"column_{at}" for at in range(layout.width)]
+    utt_at, text_at = layout.column("id"), layout.column("word")
+    if utt_at is None or text_at is None:
+        problem = (
+            "no header with the columns utt and text; add one, or say which they are with --id "
+            "and --word (id= and word= in Python)"
+        )
+        raise at_line(name, 1, problem)
+    others = {at: names[at] for at in range(len(names)) if at not in (utt_at, text_at)}
+    rank_at = next((at for at, column in others.items() if name_key(column) == "rank"), None)
+    others = {at: column for at, column in others.items() if at != rank_at}
+    columns = _score_columns(layout, others, [cells for _, cells in head])
+    rows = Rows(name, list(columns.values()))
+    for number, cells in chain(head, filled):
         try:
-            cells = split(line)
-            if len(cells) != len(names):
-                cells = _fit(cells, names)
-            if not (utterance := cells[utt_at].strip(" ")):
+            if not (utterance := cells[utt_at]):
                 raise InputError("utt is empty; give every row its utterance's id")
             if not cells[text_at] and _TOTALS.fullmatch(utterance):
                 raise InputError("this row holds totals, not a hypothesis; delete it")
             rank = None if rank_at is None else _rank(cells[rank_at])
-            scores = [score(cells[at], column, utterance) for column, at in columns]
+            scores = [score(cells[at], column, utterance) for at, column in columns.items()]
             rows.add(utterance, rank, cells[text_at], scores)
         except InputError as error:
             raise at_line(name, number, str(error)) from None
-        except csv.Error as error:
-            problem = f"the row cannot be split ({error}); separate columns with tabs, unquoted"
-            raise at_line(name, number, problem) from None
-    if rank_at is not None:
-        return rows.finish()
-    return rows.finish(rank_by=[TOTAL] if TOTAL in names else rows.columns)
+    if rank_at is None:
+        return rows.finish(rank_by=[TOTAL] if TOTAL in rows.columns else rows.columns)
+    warn_of_costs(name, lists := rows.finish())
+    return lists
 
 
 def write_nbest(path: Source, lists: NBestLists) -> None:
     """Write lists as the native table. If they have a `total` column, it sets the ranks."""
     with replacing_compressed(path) as file:
-        file.write("\t".join(["utt", "rank", *lists.scores, "text\n"]).encode())
+        file.write("\t".join(["utt", "rank", *map(_cell, lists.scores), "text\n"]).encode())
         file.writelines(line.encode() for line in _table_rows(lists))
+
+
+def _score_columns(
+    layout: Layout, others: dict[int, str], head: Sequence[list[str]]
+) -> dict[int, str]:
+    """The columns that hold scores. The rest are left out, and named."""
+    columns, left_out = {}, []
+    for at, name in others.items():
+        cells = [row[at] for row in head if row[at]]
+        is_numeric = 2 * sum(bool(_NUMBER_LIKE.fullmatch(cell)) for cell in cells) > len(cells)
+        if is_numeric and at not in layout.unused and name_key(name) not in _ROW_NUMBERS:
+            is_total = name_key(name) == TOTAL and TOTAL not in others.values()
+            columns[at] = TOTAL if is_total else name
+        elif name:
+            left_out.append(brief(name))
+    if left_out:
+        logger.warning(
+            f"{layout.source}, line {max(layout.first_line - 1, 1)}: left out "
+            f"{', '.join(left_out):.200}; a score column needs numbers, and a name of its own"
+        )
+    return columns
 
 
 def _table_rows(lists: NBestLists) -> Iterator[str]:
@@ -83,45 +99,16 @@ def _table_rows(lists: NBestLists) -> Iterator[str]:
     for utterance, rows in lists._rows():
         order = rows.start + np.argsort(-totals[rows], kind="stable")
         columns = (map(repr, column[order].tolist()) for column in lists.scores.values())
-        texts = (_quote(lists.texts[row]) for row in order)
+        texts = (_cell(lists.texts[row]) for row in order)
         for rank, cells in enumerate(zip(*columns, texts, strict=True), 1):
-            yield "\t".join([utterance, str(rank), *cells]) + "\n"
+            yield "\t".join([_cell(utterance), str(rank), *cells]) + "\n"
 
 
-def _find_header(name: str, lines: Iterator[tuple[int, str]]) -> tuple[str, list[str], Splitter]:
-    for number, line in islice(lines, HEADER_WITHIN):
-        if parsed := parse_header(line):
-            named = [column for column in parsed[0] if column]
-            if len(set(named)) < len(named):
-                raise at_line(name, number, "two columns have the same name; rename one")
-            return line, *parsed
-    raise at_line(name, 1, "no header; name the columns utt, text and any scores, between tabs")
-
-
-def _split_at_tabs(line: str) -> list[str]:
-    cells = line.split("\t")
-    if '""' not in line:
-        return cells
-    return [cell[1:-1].replace('""', '"') if _is_escaped(cell) else cell for cell in cells]
-
-
-def _is_escaped(cell: str) -> bool:
-    """Quotes are text, except as a spreadsheet writes them: doubled, inside a further pair."""
-    return '""' in cell and _QUOTED.fullmatch(cell) is not None
-
-
-def _quote(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"' if _is_escaped(text) else text
-
-
-def _fit(cells: list[str], names: list[str]) -> list[str]:
-    """Allow for separators that an editor added to the end of a row, or took from it."""
-    lost = set(names[len(cells) :])
-    if lost - {"", "text"} or any(cell.strip(" ") for cell in cells[len(names) :]):
-        raise InputError(
-            f"{len(cells)} columns, where the header has {len(names)}; separate them as it does"
-        )
-    return cells + [""] * (len(names) - len(cells))
+def _cell(text: str) -> str:
+    """Quoted as `csv` expects. A space in front keeps a spreadsheet from running it."""
+    if text.startswith(_FORMULA_MARKS):
+        text = f" {text}"
+    return '"' + text.replace('"', '""') + '"' if '"' in text else text
 
 
 def _rank(text: str) -> int:

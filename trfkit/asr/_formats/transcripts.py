@@ -1,44 +1,53 @@
 """One transcript for each utterance: references, and the best hypotheses."""
 
-import re
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 
 from trfkit import _checks
-from trfkit._errors import InputError, at_line
+from trfkit._io.layout import Line, TableOptions
 from trfkit._io.output import replacing_compressed
 from trfkit._io.text import Source, name_of, read_lines
-from trfkit.asr._alternatives import parse_alternatives
-from trfkit.asr._formats.json_lists import parse_json
-from trfkit.asr._formats.rows import Lines, filled, keyed, plain_name
+from trfkit.asr._formats import manifests, trn
+from trfkit.asr._formats.rows import filled, keyed, plain_name
+from trfkit.asr._formats.transcript_tables import read_transcript_table
 from trfkit.asr._lists import tidy
 
-_TRN_LINE = re.compile(r"(?:(.*) )?\(([^ ()]+)\)")
+FORMATS = ("kaldi", "trn", "manifest", "lines", "table")
+
+logger = logging.getLogger(__name__)
 
 
 def read_transcripts(
-    source: Source, *, format: str | None = None, encoding: str = "utf-8"
+    source: Source,
+    *,
+    format: str | None = None,
+    encoding: str = "utf-8",
+    separator: str | None = None,
+    header: bool | None = None,
+    word: int | str | None = None,
+    id: int | str | None = None,
 ) -> dict[str, str]:
     """Each utterance's words.
 
-    `format` is kaldi (`utt words`), trn (`words (utt)`), manifest (NeMo's JSON lines) or lines
-    (words alone). The last two number their utterances from 0. All but `lines` are recognised.
+    `format` is kaldi (`utt words`), table (CSV and the like), trn (`words (utt)`), manifest (NeMo's
+    JSON lines) or lines (words alone). The last two number their utterances from 0. All but `lines`
+    are recognised. `word` and `id` are a table's columns, by name or by number from 0, or a
+    manifest's fields.
     """
+    options = TableOptions(separator, header, word, None, id)
     name, lines = name_of(source), list(read_lines(source, encoding))
     format = _recognise(source, lines) if format is None else format
-    if _checks.choice("format", format, ("kaldi", "trn", "manifest", "lines")) == "lines":
+    if _checks.choice("format", format, FORMATS) == "lines":
         return {str(number - 1): tidy(line) for number, line in lines}
     if format == "manifest":
-        return {str(at): _manifest_text(name, *line) for at, line in enumerate(filled(lines))}
+        return manifests.read_manifest(name, lines, options)
     if format == "kaldi":
         return {utterance: text for utterance, (_, text) in keyed(name, lines).items()}
-    transcripts = {}
-    for utterance, (number, text) in keyed(name, _id_first(name, lines)).items():
-        try:
-            transcripts[utterance] = parse_alternatives(text)
-        except InputError as error:
-            raise at_line(name, number, str(error)) from None
-    return transcripts
+    if format == "trn":
+        return trn.read_trn(name, lines)
+    return read_transcript_table(name, lines, options)
 
 
 def write_transcripts(
@@ -56,29 +65,15 @@ def format_transcripts(transcripts: Mapping[str, str], format: str) -> bytes:
 
 
 def _is_trn(path: Source) -> bool:
-    return plain_name(Path(path)).endswith(".trn")
+    return plain_name(Path(path)).lower().endswith(".trn")
 
 
-def _recognise(source: Source, lines: Lines) -> str:
-    texts = [tidy(line) for _, line in filled(lines)]
-    if texts and texts[0].startswith('{"'):
+def _recognise(source: Source, lines: Sequence[Line]) -> str:
+    if manifests.SIGNATURE.match(tidy(" ".join(text[:99] for _, text in islice(filled(lines), 3)))):
         return "manifest"
-    # Kaldi text may end in a mark like (laughs), but not in a different one on every line.
-    ids = {match[2] for text in texts if (match := _TRN_LINE.fullmatch(text))}
-    return "trn" if _is_trn(source) or len(ids) == len(texts) > 1 else "kaldi"
-
-
-def _id_first(name: str, lines: Lines) -> Iterator[tuple[int, str]]:
-    for number, line in filled(lines):
-        if not (match := _TRN_LINE.fullmatch(tidy(line))):
-            raise at_line(name, number, "no id at the end; a trn line is WORDS (ID)")
-        yield number, f"{match[2]} {match[1] or ''}"
-
-
-def _manifest_text(name: str, number: int, line: str) -> str:
-    entry = parse_json(name, line, number)
-    if not isinstance(entry, dict) or not isinstance(entry.get("text"), str):
-        raise at_line(
-            name, number, 'no "text"; a manifest has one JSON object with it on each line'
+    if (is_trn := _is_trn(source) or trn.looks_like_trn(lines)) is None:
+        logger.warning(
+            f"{name_of(source)}, line 1: the first word is taken for the id; if that stands in "
+            'the parentheses, give --ref-format trn or --hyp-format trn (format="trn" in Python)'
         )
-    return tidy(entry["text"])
+    return "trn" if is_trn else "table"

@@ -1,0 +1,42 @@
+import signal
+
+import numpy as np
+import pytest
+
+from trfkit import asr
+from trfkit._native.sausage import align
+
+
+def test_a_signal_stops_the_alignment_of_one_long_list():
+    """Left alone, this would run for hours."""
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    words = np.arange(5_000_000, dtype=np.int32)
+    offsets = np.arange(0, len(words) + 1, 1000)
+    previous = signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            align(words, offsets, np.array([0, len(offsets) - 1]))
+    finally:
+        signal.signal(signal.SIGVTALRM, previous)
+
+
+def test_ctrl_c_ends_wer_without_waiting_for_python(command, write, monkeypatch):
+    def count(self, *arguments):
+        handlers.append(signal.getsignal(signal.SIGINT))
+        original(self, *arguments)
+
+    handlers, original = [], asr.ErrorRate._count
+    monkeypatch.setattr(asr.ErrorRate, "_count", count)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        command("wer", write("ref", "u1 a\n"), stdin="u1 a\n")
+        assert [*handlers, signal.getsignal(signal.SIGINT)] == [
+            signal.SIG_DFL,
+            signal.default_int_handler,
+        ]
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,149 @@
+"""References and hypotheses as other tools and people write them."""
+
+import json
+import pickle
+
+import pytest
+
+from trfkit import InputError, asr
+
+CLEAN = {"u1": "the red fox", "u2": "yes, please", "u3": ""}
+
+
+def manifest(*entries):
+    return "".join(json.dumps(entry) + "\n" for entry in entries)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "u1 the red fox\nu2 yes, please\nu3\n",
+        "# Source: X\nu1 the red fox\n\nu2\tyes, please\nu3 \n",
+        'u1\tthe red fox\nu2\t"yes, please"\nu3\t\n',
+        'u1,the red fox\nu2,"yes, please"\n,\nu3,\n',
+        '"u1","the red fox"\n"u2","yes, please"\n"u3",""\n',
+        'u1 "the red fox"\nu2 "yes, please"\nu3 ""\n',
+        "u1|the red fox\nu2|yes, please\nu3|\n",
+        "ID Text\nu1 the red fox\nu2 yes, please\nu3\n",
+        "My data\n;Transcript;Notes;Utt ID\n0;the red fox;a;u1\n1;yes, please;;u2\n2;;;u3\n",
+        ";; a comment (c_1)\nthe red fox(u1)\nyes, please (u2 -4102)\n(u3)\n",
+    ],
+)
+def test_every_layout_gives_the_clean_result(text, write, caplog):
+    assert asr.read_transcripts(write("ref.txt", text)) == CLEAN
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("red fox (u1)\n", {"u1": "red fox"}),
+        ("red fox (call(1).wav)\n", {"call(1).wav": "red fox"}),
+        ("call(1).wav red fox\n", {"call(1).wav": "red fox"}),
+        ("u1 oh (laughs)\nu2 no (coughs)\n", {"u1": "oh (laughs)", "u2": "no (coughs)"}),
+        ('u1 he said "no"\n', {"u1": 'he said "no"'}),
+        ("u1\tred\tfox\n", {"u1": "red fox"}),
+        ("a.wav|the red fox\n", {"a.wav": "the red fox"}),
+        ("my a.wav\tred fox\nmy b.wav\tboat\n", {"my a.wav": "red fox", "my b.wav": "boat"}),
+        ("**** you (u1)\n** a comment\nno (u2)\n", {"u1": "**** you", "u2": "no"}),
+    ],
+)
+def test_ids_are_told_from_words(text, expected, write, caplog):
+    assert asr.read_transcripts(write("ref.txt", text)) == expected
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "option"),
+    [
+        ("the red fox\na boat\n", "--ref-format lines"),
+        ("a red fox\n", "--ref-format lines"),
+        ("red fox (one)\n", "--ref-format trn"),
+        ("clip said\nu1 a\nu2 b\n", "--header"),
+        ("a|1 red fox\na|2 boat\n", "--separator pipe"),
+    ],
+)
+def test_an_ambiguous_file_names_the_option(text, option, write, caplog):
+    asr.read_transcripts(write("ref.txt", text))
+    assert option in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("the fox\nthe boat\n", "line 2.*--ref-format lines"),
+        ("u1|Dr. X|doctor x\n", "line 1: 3 columns.*--word"),
+        ("u1\tanna\tred fox\n", "line 1: 3 columns.*--word"),
+        ("u1,a\nu2,b\nu3,yes, please\n", "line 3: 3 columns.*quote"),
+        ("a (u1)\nb\nc (u3)\n", "line 2: no id"),
+        ("a { b (u1)\n", "line 1: a brace has no partner"),
+        ("a } b (u1)\n", "line 1: a brace has no partner"),
+        ("{" * 99 + " (u1)\n", "nested 20 deep"),
+        ("{ " + "(a) " * 99 + "} (u1)\n", "10,000 readings"),
+    ],
+)
+def test_what_cannot_be_read_names_the_line(text, message, write):
+    with pytest.raises(InputError, match=message):
+        asr.read_transcripts(write("ref.txt", text))
+
+
+@pytest.mark.parametrize("hypotheses", ["u1 doctor x y\n", "u1\tdoctor x y\n"])
+@pytest.mark.parametrize(
+    ("references", "options"),
+    [
+        ("u1|Dr. X|doctor x y\n", ["--word", 2]),
+        ("u1:doctor x y\n", ["--separator", ":"]),
+        ("Said,Clip\ndoctor x y,u1\n", ["--word", "said", "--id", "clip"]),
+        ("u1\tanna\tdoctor x y\n", ["--label", 2]),
+    ],
+)
+def test_a_tables_options_leave_kaldi_text_alone(references, options, hypotheses, command, write):
+    report = command.json("wer", write("ref", references), *options, stdin=hypotheses)
+    assert (report["errors"], report["words"]) == (0, 3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        manifest({"audio_filepath": "a.wav", "text": "red fox", "pred_text": "old box"}),
+        json.dumps([{"text": "red fox", "pred_text_large": "old box"}], indent=2),
+        "id,reference,hypothesis\nu1,red fox,old box\n",
+    ],
+)
+def test_predictions_beside_references_are_what_is_scored(text, command, write):
+    path = write("output", text)
+    assert command.json("wer", path, path)["wer"] == 1
+    both = pickle.loads(pickle.dumps(asr.read_transcripts(path)))
+    assert list(both.values()) == ["red fox"]
+    assert asr.ErrorRate(both, both).rate == 1
+
+
+def test_several_predictions_need_a_choice(command, write):
+    path = write("output", manifest({"text": "a b", "pred_text_x": "a", "pred_text_y": "c"}))
+    assert "--word" in command("wer", path, path, status=1).stderr
+    assert command.json("wer", path, path, "--label", "text", "--word", "pred_text_x")["wer"] == 0.5
+
+
+@pytest.mark.parametrize("folder", ["", "/elsewhere/"])
+def test_manifests_are_paired_by_their_audio(folder, command, write):
+    parts = [("a.wav", 0, "red fox"), ("a.wav", 2.5, "boat"), ("b.wav", 0, "old box")]
+    entries = [{"audio_filepath": a, "offset": at, "text": text} for a, at, text in parts]
+    moved = [entry | {"audio_filepath": folder + entry["audio_filepath"]} for entry in entries]
+    ref, fewer = write("ref", manifest(*entries)), manifest(*moved[1:])
+    assert command.json("wer", ref, stdin=manifest(*moved[::-1]))["wer"] == 0
+    assert "0 (a.wav) is missing" in command("wer", ref, stdin=fewer, status=1).stderr
+    assert command.json("wer", ref, "--missing-as-deletions", stdin=fewer)["deletions"] == 2
+
+
+def test_a_manifest_against_text_keyed_by_audio(command, write):
+    ref = write("ref", manifest({"audio_filepath": "a.wav", "text": "red fox"}))
+    assert "--id" in command("wer", ref, stdin="a.wav red fox\n", status=1).stderr
+    assert command.json("wer", ref, "--id", "audio_filepath", stdin="a.wav red fox\n")["wer"] == 0
+
+
+def test_references_may_have_an_encoding_of_their_own(command, write):
+    files = write("ref", "u1 naïve\n"), write("hyp", "u1 naïve\n".encode("utf-16"))
+    assert "--ref-encoding" in command("wer", *files, "--encoding", "utf-16", status=1).stderr
+    assert (
+        command.json("wer", *files, "--encoding", "utf-16", "--ref-encoding", "utf-8")["wer"] == 0
+    )

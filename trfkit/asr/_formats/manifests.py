@@ -1,0 +1,64 @@
+"""NeMo's manifests: a JSON object for each utterance."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from trfkit._errors import at_line
+from trfkit._io.layout import Line, TableOptions
+from trfkit.asr._formats.json_lists import parse_json
+from trfkit.asr._formats.rows import brief, filled
+from trfkit.asr._lists import tidy
+from trfkit.asr._pairing import PREDICTION_NAMES, Transcript
+
+SIGNATURE = re.compile(r'(\[ ?)?\{ ?"')
+
+
+def read_manifest(name: str, lines: Sequence[Line], options: TableOptions) -> dict[str, str]:
+    """Utterances are numbered from 0, as NeMo's beams are, unless a field is named as the id."""
+    transcripts: dict[str, str] = {}
+    for number, entry in _entries(name, lines):
+        utterance = str(len(transcripts))
+        if isinstance(options.id, str):
+            utterance = str(_field(name, number, entry, options.id, (str, int)))
+        if utterance in transcripts:
+            problem = f"{brief(utterance)} is there twice; give --id a field that is unique"
+            raise at_line(name, number, problem)
+        transcripts[utterance] = _transcript(name, number, entry, options)
+    return transcripts
+
+
+def _entries(name: str, lines: Sequence[Line]) -> Iterator[tuple[int, Any]]:
+    for number, line in filled(lines):
+        if line.lstrip().startswith("["):  # All the objects in one array.
+            whole = "\n".join(text for at, text in lines if at >= number)
+            yield from ((number, entry) for entry in parse_json(name, whole, number))
+            return
+        yield number, parse_json(name, line, number)
+
+
+def _transcript(name: str, number: int, entry: Any, options: TableOptions) -> Transcript:
+    keys = entry if isinstance(entry, dict) else {}
+    # NeMo can add a model's name to pred_text.
+    predicted = [key for key in keys if key in PREDICTION_NAMES or key.startswith("pred_text")]
+    field = predicted[0] if len(predicted) == 1 and "text" not in keys else "text"
+    if isinstance(options.word, str):
+        field, predicted = options.word, []
+    transcript = Transcript(tidy(_field(name, number, entry, field, str)))
+    transcript.predictions = {key: entry[key] for key in predicted}
+    if isinstance(audio := entry.get("audio_filepath"), str):
+        offset = entry.get("offset")
+        transcript.audio = (
+            f"{audio}@{offset:g}" if offset and type(offset) in (int, float) else audio
+        )
+    return transcript
+
+
+def _field(name: str, number: int, entry: Any, field: str, kinds: Any) -> Any:
+    if isinstance(entry, dict) and isinstance(entry.get(field), kinds):
+        return entry[field]
+    problem = (
+        f'no "{field}"; a manifest has one JSON object with it on each line, and --word names '
+        "another field (word= in Python)"
+    )
+    raise at_line(name, number, problem)

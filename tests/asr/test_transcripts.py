@@ -59,6 +59,7 @@ def test_ids_are_told_from_words(text, expected, write, caplog):
         ("the red fox\na boat\n", "--ref-format lines"),
         ("a red fox\n", "--ref-format lines"),
         ("red fox (one)\n", "--ref-format trn"),
+        ("red fox\tu1\nboat\tu2\n", "--separator tab"),
         ("clip said\nu1 a\nu2 b\n", "--header"),
         ("a|1 red fox\na|2 boat\n", "--separator pipe"),
     ],
@@ -75,6 +76,8 @@ def test_an_ambiguous_file_names_the_option(text, option, write, caplog):
         ("u1|Dr. X|doctor x\n", "line 1: 3 columns.*--word"),
         ("u1\tanna\tred fox\n", "line 1: 3 columns.*--word"),
         ("u1,a\nu2,b\nu3,yes, please\n", "line 3: 3 columns.*quote"),
+        ('// mine\n{"text": "a"}\n', "line 1: this is not JSON"),
+        ('{"text": "a"}\n{"pred_text": "b"}\n', 'line 2: no "text"'),
         ("a (u1)\nb\nc (u3)\n", "line 2: no id"),
         ("a { b (u1)\n", "line 1: a brace has no partner"),
         ("a } b (u1)\n", "line 1: a brace has no partner"),
@@ -147,3 +150,11 @@ def test_references_may_have_an_encoding_of_their_own(command, write):
     assert (
         command.json("wer", *files, "--encoding", "utf-16", "--ref-encoding", "utf-8")["wer"] == 0
     )
+
+
+def test_a_table_with_its_text_first_names_the_option(write, caplog):
+    path = write("ref.csv", "red fox,u1\nboat,u2\n")
+    assert asr.read_transcripts(path, id=1) == {"u1": "red fox", "u2": "boat"}
+    assert not caplog.text
+    asr.read_transcripts(path)
+    assert "--id" in caplog.text

@@ -106,6 +106,7 @@ def test_a_title_that_may_be_a_row_is_named(caplog):
             [["pos", "yes, sir"], ["neg", '"no"'], ["x", "y"]],
         ),
         ('pos\t"a\nneg\tb"\nx\t"c, d"\n', "a", [["pos", '"a'], ["neg", 'b"'], ["x", '"c, d"']]),
+        ('p\t"a\nb c"\nn\t"d, e"\nx\ty\n', "a", [["p", "a b c"], ["n", "d, e"], ["x", "y"]]),
         ("label text\npos a film\n", "a", [["pos", "a film"]]),
         ("label the text\n# a b\n", "a", [["label", "the", "text"], ["#", "a", "b"]]),
         ("pos a\nneg\tb\n", "a", [["pos", "a"], ["neg", "b"]]),

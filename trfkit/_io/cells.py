@@ -39,6 +39,8 @@ class Splitter(NamedTuple):
             return cls(separator, Quoting.ALL)
         lines = [line for line in lines if separator in line or separator == " "]
         with_quotes = [line for line in lines if '"' in line]
+        if free_text:
+            with_quotes = [line for line in with_quotes if not _opens_cell(line, separator)]
         rows = [_raw_cells(line, separator) for line in with_quotes]
         stray = None in rows
         quoted = [{at for at, cell in enumerate(row) if cell[:1] == '"'} for row in rows if row]
@@ -70,6 +72,26 @@ class Splitter(NamedTuple):
             cells = line.split(self.separator)
         return [cell.strip(ASCII_SPACE) for cell in cells]
 
+    def unbroken(self, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+        """The lines, with a last cell that a spreadsheet wrote over several put on one.
+
+        A quote may be mere text, so the cell must close before another line has a separator.
+        """
+        held: list[tuple[int, str]] = []
+        for line in lines:
+            if held and self.separator in line[1]:
+                yield from held
+                held = []
+            if not held and ('"' not in line[1] or not _opens_cell(line[1], self.separator)):
+                yield line
+                continue
+            held.append(line)
+            if len(held) > 1 and line[1].count('"') % 2 and line[1].endswith('"'):
+                start, _, cell = " ".join(text for _, text in held).rpartition(self.separator)
+                yield held[0][0], start + self.separator + (cell if '""' in cell else cell[1:-1])
+                held = []
+        yield from held
+
     def filled_cells(self, line: str) -> list[str]:
         """The cells, less empty ones at the end. Bad quotes count as text."""
         try:
@@ -94,6 +116,11 @@ class Splitter(NamedTuple):
             return self.quoting is Quoting.ALL
         cause, cells = _CAUSE_TO_QUOTE[self.quoting], _raw_cells(line, self.separator) or ()
         return any(cell[:1] == '"' and cause.search(cell[1:-1]) for cell in cells)
+
+
+def _opens_cell(line: str, separator: str) -> bool:
+    _, found, last = line.rpartition(separator)
+    return bool(found) and separator != " " and last[:1] == '"' and last.count('"') % 2 == 1
 
 
 def _continued(line: str, more: Iterable[str]) -> Iterator[str]:

@@ -130,6 +130,8 @@ class Layout:
 
         Rows have `width` cells, unless they hold free text and there is no header.
         """
+        if self.kind.free_text and self.splitter.quoting in (Quoting.DOUBLED, Quoting.NEEDED):
+            lines = self.splitter.unbroken(lines)
         lines = iter(lines)
         split, ragged, collapses = self.splitter.split, self._is_ragged, self._collapses
         for number, line in lines:

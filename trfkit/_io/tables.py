@@ -72,6 +72,8 @@ class _Reading:
         self.blank, self.kind = blank, blank.kind
         texts = [text for _, text in head if not text.startswith("# ")]
         self.splitter = Splitter.suiting(separator, texts, free_text=self.kind.free_text)
+        if self.kind.free_text and separator != " ":
+            head = list(self.splitter.unbroken(head))
         self.head = [line for line in head if line[1].strip(ASCII_SPACE + separator)] or [*head]
         self.cells = [self.splitter.filled_cells(text) for _, text in self.head]
         if self.splitter.separator == "\t" and not self.kind.free_text:

@@ -17,14 +17,16 @@ SIGNATURE = re.compile(r'(\[ ?)?\{ ?"')
 def read_manifest(name: str, lines: Sequence[Line], options: TableOptions) -> dict[str, str]:
     """Utterances are numbered from 0, as NeMo's beams are, unless a field is named as the id."""
     transcripts: dict[str, str] = {}
-    for number, entry in _entries(name, lines):
+    entries = list(_entries(name, lines))
+    has_texts = any(isinstance(entry, dict) and "text" in entry for _, entry in entries)
+    for number, entry in entries:
         utterance = str(len(transcripts))
         if isinstance(options.id, str):
             utterance = str(_field(name, number, entry, options.id, (str, int)))
         if utterance in transcripts:
             problem = f"{brief(utterance)} is there twice; give --id a field that is unique"
             raise at_line(name, number, problem)
-        transcripts[utterance] = _transcript(name, number, entry, options)
+        transcripts[utterance] = _transcript(name, number, entry, options, has_texts)
     return transcripts
 
 
@@ -37,11 +39,13 @@ def _entries(name: str, lines: Sequence[Line]) -> Iterator[tuple[int, Any]]:
         yield number, parse_json(name, line, number)
 
 
-def _transcript(name: str, number: int, entry: Any, options: TableOptions) -> Transcript:
+def _transcript(
+    name: str, number: int, entry: Any, options: TableOptions, has_texts: bool
+) -> Transcript:
     keys = entry if isinstance(entry, dict) else {}
     # NeMo can add a model's name to pred_text.
     predicted = [key for key in keys if key in PREDICTION_NAMES or key.startswith("pred_text")]
-    field = predicted[0] if len(predicted) == 1 and "text" not in keys else "text"
+    field = predicted[0] if len(predicted) == 1 and not has_texts else "text"
     if isinstance(options.word, str):
         field, predicted = options.word, []
     transcript = Transcript(tidy(_field(name, number, entry, field, str)))

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from trfkit._errors import InputError, at_line
@@ -43,7 +43,7 @@ def read_transcript_table(
             raise at_line(name, number, f"{problem}; {NO_IDS_REMEDY}")
         transcripts[utterance] = text
     if numbers and not layout.names:
-        _warn_of_odd_ids(layout, numbers)
+        _warn_of_odd_ids(layout, numbers, transcripts.values())
     return transcripts
 
 
@@ -144,10 +144,12 @@ def _too_many_columns(layout: Layout, number: int, count: int) -> InputError:
     return at_line(layout.source, number, problem)
 
 
-def _warn_of_odd_ids(layout: Layout, numbers: dict[str, int]) -> None:
+def _warn_of_odd_ids(layout: Layout, numbers: dict[str, int], texts: Iterable[str]) -> None:
     first, *rest = numbers
     place = f"{layout.source}, line {numbers[first]}: {brief(first)} is taken for an id"
-    if len(rest) > 1 and not has_digit(first) and all(map(has_digit, rest)):
+    if any(" " in key for key in numbers) and all(has_digit(it) and " " not in it for it in texts):
+        logger.warning(f"{place}, but it looks like the text; name the id's column with --id")
+    elif len(rest) > 1 and not has_digit(first) and all(map(has_digit, rest)):
         if layout.options.header is None:
             logger.warning(f"{place}; for a header give --header, and start a title with #")
     elif layout.separator == " " and not layout.options.separator:

@@ -69,7 +69,8 @@ def _is_trn(path: Source) -> bool:
 
 
 def _recognise(source: Source, lines: Sequence[Line]) -> str:
-    if manifests.SIGNATURE.match(tidy(" ".join(text[:99] for _, text in islice(filled(lines), 3)))):
+    head = [tidy(text[:99]) for _, text in islice(filled(lines), 4)]
+    if any(manifests.SIGNATURE.match(" ".join(head[at:])) for at in (0, 1)):
         return "manifest"
     if (is_trn := _is_trn(source) or trn.looks_like_trn(lines)) is None:
         logger.warning(

@@ -165,7 +165,7 @@ class _Reading:
         return replace(
             self.blank,
             splitter=splitter,
-            width=len(names) if below else 0,
+            width=len(names) if below or self.kind.needs_header else 0,
             first_line=number + 1,
             names=tuple(names),
             header_line=line,

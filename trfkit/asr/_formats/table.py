@@ -34,8 +34,7 @@ logger = logging.getLogger(__name__)
 
 def read_table(layout: Layout, lines: Lines) -> NBestLists:
     name, filled = layout.source, (row for row in layout.rows(lines) if row[1])
-    if not (head := list(islice(filled, HEAD_LINES))):
-        raise InputError(f"{name} holds no hypotheses; check the file and its format")
+    head = list(islice(filled, HEAD_LINES))
     names = layout.names or [f"column_{at}" for at in range(layout.width)]
     utt_at, text_at = layout.column("id"), layout.column("word")
     if utt_at is None or text_at is None:
@@ -80,7 +79,8 @@ def _score_columns(
     columns, left_out = {}, []
     for at, name in others.items():
         cells = [row[at] for row in head if row[at]]
-        is_numeric = 2 * sum(bool(_NUMBER_LIKE.fullmatch(cell)) for cell in cells) > len(cells)
+        numbers = sum(bool(_NUMBER_LIKE.fullmatch(cell)) for cell in cells)
+        is_numeric = 2 * numbers > len(cells) or not head
         if is_numeric and at not in layout.unused and name_key(name) not in _ROW_NUMBERS:
             is_total = name_key(name) == TOTAL and TOTAL not in others.values()
             columns[at] = TOTAL if is_total else name

@@ -286,6 +286,7 @@ def test_total_in_any_case_and_columns_that_are_no_scores(write, caplog):
     text = "Unnamed: 0,Utt,am,Total,Remarks,Text\n0,u,-9,-1,see 2,a\n1,u,-1,-2,,b\n"
     lists = asr.read_nbest(write("lists", text))
     assert (list(lists.scores), asr.Rescorer().predict(lists)) == (["am", "total"], {"u": "a"})
+    assert asr.Rescorer(weights={"Total": -1}).predict(lists) == {"u": "b"}
     assert "left out 'Unnamed: 0', 'Remarks'" in caplog.text
 
 

@@ -39,6 +39,7 @@ def test_every_layout_gives_the_clean_result(text, write, caplog):
     [
         ("red fox (u1)\n", {"u1": "red fox"}),
         ("red fox (call(1).wav)\n", {"call(1).wav": "red fox"}),
+        ("1 2 (a)\n3 (b)\n", {"a": "1 2", "b": "3"}),
         ("call(1).wav red fox\n", {"call(1).wav": "red fox"}),
         ("u1 oh (laughs)\nu2 no (coughs)\n", {"u1": "oh (laughs)", "u2": "no (coughs)"}),
         ('u1 he said "no"\n', {"u1": 'he said "no"'}),

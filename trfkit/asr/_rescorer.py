@@ -222,9 +222,12 @@ class Rescorer:
             shares = getattr(self, "mixture_", dict.fromkeys(lms, 1 / len(lms)))
             parts = np.array([terms.pop(name) for name in shares])
             terms[MIXTURE] = mix(parts, np.array(list(shares.values())))
-        if stray := [name for name in self.weights if name not in terms]:
+        given = _respelt(self.weights, terms)
+        if stray := [name for name in given if name not in terms]:
             raise ParameterError(f"nothing is called {stray[0]}; give weights for {list(terms)}")
-        weights = getattr(self, "weights_", None) or self._untuned(list(terms)) | self.weights
+        weights = (
+            _respelt(getattr(self, "weights_", {}), terms) or self._untuned(list(terms)) | given
+        )
         if weights.keys() != terms.keys():
             raise InputError(
                 f"the weights are for {list(weights)}, and these lists give {list(terms)}; "
@@ -256,6 +259,14 @@ def references_of(lists: NBestLists, references: Mapping[str, str] | None) -> Ma
     if (references := own if references is None else references) is None:
         raise ParameterError("these lists hold no references; give them too")
     return references
+
+
+def _respelt(weights: Mapping[str, float], terms: Mapping[str, object]) -> dict[str, float]:
+    """A table's `Total` is read as `total`, and its weight may have either name."""
+    return {
+        TOTAL if name not in terms and name.lower() == TOTAL else name: weight
+        for name, weight in weights.items()
+    }
 
 
 def _weighted(scores: np.ndarray, weight: float) -> np.ndarray:

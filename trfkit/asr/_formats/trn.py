@@ -28,7 +28,8 @@ def looks_like_trn(lines: Lines) -> bool | None:
     ids = [split[1] for _, split in parts if split]
     numbered = sum(map(has_digit, ids))
     if all(has_digit(first) for first, _ in parts):
-        return numbered == len(set(ids)) == len(parts) > 0
+        may_be_spoken = len(parts) > 1 and all(first.isdigit() for first, _ in parts)
+        return len(set(ids)) == len(parts) > 0 and (numbered == len(parts) or may_be_spoken)
     if 2 * numbered > len(parts) or len(set(ids)) == len(parts) > 1:
         return True
     return None if len(ids) == len(parts) == 1 else False

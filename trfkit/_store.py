@@ -71,7 +71,9 @@ def read(path: Source, self_checking: Collection[str] = ()) -> Contents:
     """
     name = os.fspath(path)
     if not is_model_file(path):
-        raise ModelFileError(f"{name} is not a trfkit model; give a file that trfkit saved")
+        raise ModelFileError(
+            f"{name} is not a trfkit model; give a file as trfkit saved it, unpacked"
+        )
     try:
         with open(path, "rb") as file:
             return _parse(name, file, self_checking)

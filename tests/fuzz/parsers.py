@@ -146,10 +146,15 @@ def language_model_files(path):
     )
 
 
-@parser("O w:Ada size\n\nB-PER w:中 w:中\n", "+1 qid:3 1:0.5 17:-2 # note\n-1.0 2:1e3\n")
+@parser(
+    "O w:Ada size\n\nB-PER w:中 w:中\n",
+    "+1 qid:3 1:0.5 17:-2 # note\n-1.0 2:1e3\n",
+    'id,label,a,b\n1,x,"p, q",0.5\n2,y,r,t:2\n',
+)
 def maxent_examples(path):
     models = (
-        trfkit.MaxEnt(file_format=f, max_iterations=1, threads=1) for f in ("text", "svmlight")
+        trfkit.MaxEnt(file_format=f, max_iterations=1, threads=1)
+        for f in ("text", "values", "svmlight")
     )
     return [lambda model=model: model.fit(path).score(path) for model in models]
 

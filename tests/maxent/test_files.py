@@ -87,6 +87,19 @@ def test_labels_with_spaces(run, tmp_path):
     assert "line 2: the label is empty" in run("eval", "very pos\ta\n\tb\n", status=1).stderr
 
 
+def test_no_header_is_remembered(run):
+    data = "topic text\nother words\n"
+    run("train", data, "--no-header")
+    assert run("predict", data).stdout == "topic\nother\n"
+    assert run("predict", data, "--header").stdout == "other\n"
+
+
+def test_a_table_without_labels_is_named(run):
+    run("train", CLEAN)
+    assert "--no-label" in run("predict", "id,text\n1,good\n", status=1).stderr
+    assert run("predict", "id,text\n1,good\n", "--no-label").stdout == "pos\n"
+
+
 def test_a_byte_order_mark_on_a_later_line(run, tmp_path):
     run("train", "\ufeffyes a\nno b\n\ufeffyes c\n")
     assert trfkit.load(tmp_path / "model").classes_.tolist() == ["no", "yes"]
@@ -145,8 +158,9 @@ def test_quoted_cells_may_hold_line_breaks(tmp_path, monkeypatch, block_bytes):
         (CLEAN + "pos\u00a0good\n", r"line 13: the label 'pos\xa0good' is a class apart"),
         (CLEAN + "\n```\n", "line 14: '```' is read as a label, with no features"),
         ("".join(f"{n % 2} 第{n}句\n" for n in range(20)), "no feature occurs twice"),
+        ("out\ta\tb\nback\tb\ta\n", "the same token in two columns is one feature"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_other_doubts_in_training(run, data, message):
     assert message in run("train", data).stderr

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trfkit._errors import InputError, ParameterError
 from trfkit._io.layout import Kind, Layout, TableOptions, lines_of, name_key
@@ -24,6 +24,7 @@ class TrainingLayout(NamedTuple):
     separator: str
     header: list[str]
     columns: dict[str, int | str]  # For label, word and id: a name in the header, or else a number.
+    no_header: bool  # The user said so, since a row looks like one.
 
 
 class Columns(NamedTuple):
@@ -37,6 +38,10 @@ class Columns(NamedTuple):
         label, word, id = (layout.column(role) for role in _USUAL_NAMES)
         if label is None and labelled:
             label = min(set(range(len(layout.unused) + 3)) - layout.unused - {word, id})
+        if label is not None and 0 < len(layout.names) <= label:
+            raise InputError(
+                f"{layout.source} has no column of labels; add one, or give --no-label"
+            )
         if label is not None and label in (word, id):
             raise ParameterError(f"column {label} cannot hold the label and something else too")
         return cls(layout, label, word, id)
@@ -62,7 +67,9 @@ class Columns(NamedTuple):
         columns: dict[str, int | str] = {
             role: names[at] if names else at for role, at in roles.items() if at is not None
         }
-        return TrainingLayout(self.layout.separator, list(names), columns)
+        return TrainingLayout(
+            self.layout.separator, list(names), columns, self.layout.options.header is False
+        )
 
 
 def find_columns(
@@ -105,13 +112,17 @@ def _without_label(trained: TrainingLayout) -> TrainingLayout:
     for role, at in columns.items():
         if isinstance(at, int) and isinstance(label, int):
             columns[role] = at - (0 <= label < at) + (at < label < 0)
-    return TrainingLayout(trained.separator, [n for n in trained.header if n != label], columns)
+    return trained._replace(
+        header=[name for name in trained.header if name != label], columns=columns
+    )
 
 
 def _as_trained(
     options: TableOptions, own: Layout, trained: TrainingLayout, head: list[tuple[int, str]]
 ) -> TableOptions:
-    if own.names:
+    if trained.no_header and options.header is None:
+        options = replace(options, header=False)
+    elif own.names and (trained.header or own.separator == trained.separator):
         return options
     if len(trained.header) == 1:  # Text alone, in which any separator may occur.
         is_header = options.header is None and name_key(head[0][1]) == name_key(trained.header[0])
@@ -141,9 +152,11 @@ def _with_trained_columns(layout: Layout, trained: TrainingLayout) -> Layout:
                 layout, names=tuple(trained.header), width=len(trained.header), unused=unused
             )
     keys = set(map(name_key, layout.names))
-    columns = {
+    # Training's numbers do not hold under a header that says where things are.
+    speaks = layout.names and any(not keys.isdisjoint(usual) for usual in _USUAL_NAMES.values())
+    columns: dict[str, Any] = {
         role: at
         for role, at in trained.columns.items()
-        if (name_key(at) in keys if isinstance(at, str) else layout.column(role) is None)
+        if (name_key(at) in keys if isinstance(at, str) else not speaks)
     }
-    return replace(layout, options=replace(layout.options, **columns | layout.options.columns))  # type: ignore[arg-type]
+    return replace(layout, options=replace(layout.options, **columns | layout.options.columns))

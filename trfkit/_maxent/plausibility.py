@@ -50,6 +50,11 @@ def report_training(
         problems.append("no feature occurs twice; put white space between an example's features")
     if file.format == "text":
         problems += _value_problems(first.features[:_SAMPLE])
+    if columns and not problems and _mixes_columns(file, first):
+        problems.append(
+            "the same token in two columns is one feature; to tell the columns apart, name them in "
+            "a first row and give --header"
+        )
     if columns and columns.word is not None and "word" not in columns.layout.options.columns:
         problems += [
             f"the column {name!r} is not read; to read it, rename the text's column, and to leave "
@@ -145,6 +150,18 @@ def _ends_with_label(batch: ExampleBatch) -> bool:
     plain = all(b"=" not in token and token.strip(b".?!\"')") for token in last)
     elsewhere = sum(not last.keys().isdisjoint(row[:-1]) for row in rows)
     return plain and 10 * elsewhere <= len(rows)
+
+
+def _mixes_columns(file: ExampleFile, batch: ExampleBatch) -> bool:
+    """Whether a table without a header has a token in each cell, and columns that share some."""
+    columns, rows = file.columns, batch.features[:_SAMPLE]
+    if not columns or columns.layout.separator == " " or columns.layout.names:
+        return False
+    cells = columns.layout.width - 1 - (columns.id is not None)
+    if file.format != "text" or columns.word is not None or set(map(len, rows)) != {cells}:
+        return False
+    values = [set(column) for column in zip(*rows, strict=True)]
+    return sum(map(len, values)) > len(set().union(*values))
 
 
 def _value_problems(rows: list[list[bytes]]) -> list[str]:

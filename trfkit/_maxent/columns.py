@@ -159,4 +159,5 @@ def _with_trained_columns(layout: Layout, trained: TrainingLayout) -> Layout:
         for role, at in trained.columns.items()
         if (name_key(at) in keys if isinstance(at, str) else not speaks)
     }
-    return replace(layout, options=replace(layout.options, **columns | layout.options.columns))
+    columns.update(layout.options.columns)
+    return replace(layout, options=replace(layout.options, **columns))

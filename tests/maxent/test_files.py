@@ -87,6 +87,16 @@ def test_labels_with_spaces(run, tmp_path):
     assert "line 2: the label is empty" in run("eval", "very pos\ta\n\tb\n", status=1).stderr
 
 
+@pytest.mark.parametrize("line", ["pos pick the id, label, text, and go", "topic text"])
+@pytest.mark.parametrize("after", ["neg dull\npos fine\n", ""])
+def test_an_example_with_the_words_of_a_header_stays(tmp_path, line, after):
+    (tmp_path / "data").write_text(data := f"neg bad\n{line}\n{after}")
+    rows = [each.split() for each in data.splitlines()]
+    expected = MaxEnt().fit([row[1:] for row in rows], [row[0] for row in rows])
+    assert_same(model := MaxEnt().fit(tmp_path / "data"), expected)
+    assert len(model.predict(tmp_path / "data")) == len(rows)
+
+
 def test_no_header_is_remembered(run):
     data = "topic text\nother words\n"
     run("train", data, "--no-header")

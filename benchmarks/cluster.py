@@ -19,7 +19,8 @@ from benchmarks import harness
 from benchmarks.loopback import Loopback
 from benchmarks.maxent_data import write_task
 from benchmarks.trf_models import Workshop, main, ptb
-from trfkit._lm.trf import joint
+from trfkit._lm.trf import settings
+from trfkit._lm.trf.training import joint
 
 ITERATIONS = 25
 Work = Callable[[int, Callable[[], None]], object]  # Given threads, ticks after each iteration.
@@ -79,7 +80,7 @@ def chains(workshop: Workshop) -> None:
     def work(threads: int, tick: Callable[[], None]) -> None:
         run = model.set_params(threads=threads)._run(0)
         run = replace(run, field=replace(run.field, weights=run.field.weights.copy()))
-        stage = joint.JointApproximation(run, text, None, joint.AFTER_LOCAL_START)
+        stage = joint.JointApproximation(run, text, None, settings.AFTER_LOCAL_START)
         for _ in range(ITERATIONS):
             stage.sample()
             tick()

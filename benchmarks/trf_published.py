@@ -10,8 +10,8 @@ import trfkit
 from benchmarks import harness
 from benchmarks.exact_trigrams import TrigramField
 from benchmarks.trf_models import Trained, Workshop, main, ptb
-from trfkit._lm.trf import joint
-from trfkit._lm.trf.holes import index_holes
+from trfkit._lm.trf import settings
+from trfkit._lm.trf.sampling.conditionals import conditional_index
 
 SAMPLING_SECONDS = 5
 LONGEST_COMPARED = 15
@@ -25,7 +25,7 @@ def sampling(workshop: Workshop) -> None:
     """One chain on one thread, in the field that the published algorithm has trained."""
     model = trfkit.load(_from_zero(workshop).path)
     run = model._run(0)
-    field, holes = run.field, index_holes(run.field, run.field.weights != 0)
+    field, index = run.field, conditional_index(run.field.tree, run.field.weights != 0)
     log_prior = np.append(-np.inf, np.log(run.lengths.sampling_shares()[1:]) - model.log_z_[1:])
     chain = np.full(len(log_prior) + 1, field.layout.end, np.int32)
     chain[1:21] = field.native.grow(16, 20, 0)[1][20]
@@ -33,7 +33,7 @@ def sampling(workshop: Workshop) -> None:
     for moves in ((1, 1, 0, 0), (1, 0, 1, 0)):
         start, words = time.perf_counter(), 0
         while (seconds := time.perf_counter() - start) < SAMPLING_SECONDS:
-            words += len(field.native.walk(holes, chain, log_prior, moves, 20, words)[0]) - 20
+            words += len(field.native.walk(index, chain, log_prior, moves, 20, words)[0]) - 20
         paces.append(seconds / words * 1e6)
     harness.figure("  µs a word: jump and class-accelerated sweep", paces[0], at_most=30)
     harness.figure("  µs a word: jump and plain Gibbs sweep", paces[1])
@@ -52,7 +52,7 @@ def letters(workshop: Workshop) -> None:
     )
 
     # Both sides are taken given the lengths, whose probability is not fitted by SA.
-    exact = TrigramField(model.vocabulary_).fit(train_words, joint.PUBLISHED.penalty)
+    exact = TrigramField(model.vocabulary_).fit(train_words, settings.PUBLISHED.penalty)
     best = exact.log_likelihood(test_words)
     weights = model.score_batch(test_words, unnormalized=True)
     ours = (weights - model.log_z_[list(map(len, test_words))]).mean()

@@ -25,6 +25,7 @@ class Checkpoint:
     """Each part of a run joins with a function that gives its state. With no path, none is kept.
 
     The settings and arrays are all that decides the result. A file from any other run is refused.
+    `earlier` lists the settings by which earlier releases knew the same run.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Checkpoint:
         path: Source | None = None,
         settings: object = None,
         arrays: Iterable[np.ndarray | None] = (),
+        earlier: Iterable[object] = (),
     ) -> None:
         self._path = path
         self._parts: dict[str, Callable[[], Mapping[str, Any]]] = {}
@@ -39,9 +41,10 @@ class Checkpoint:
         self._saved_at = time.monotonic()
         if path is not None:
             check_writable(path)
+            arrays = list(arrays)
             self._run = _fingerprint(settings, arrays)
             if os.path.exists(path):
-                self._found = _read(path, self._run)
+                self._found = _read(path, [self._run, *(_fingerprint(e, arrays) for e in earlier)])
 
     def join(self, name: str, state: Callable[[], Mapping[str, Any]]) -> dict[str, Any]:
         """What this part had when the run was cut short, or nothing. Arrays are read-only."""
@@ -81,9 +84,9 @@ def _fingerprint(settings: object, arrays: Iterable[np.ndarray | None]) -> str:
     return digest.hexdigest()
 
 
-def _read(path: Source, run: str) -> dict[str, dict[str, Any]]:
+def _read(path: Source, runs: list[str]) -> dict[str, dict[str, Any]]:
     contents = _store.read(path)
-    if contents.kind != KIND or contents.meta["run"] != run:
+    if contents.kind != KIND or contents.meta["run"] not in runs:
         raise ModelFileError(
             f"{os.fspath(path)} is not a checkpoint of this data and these settings; "
             "give the same ones to resume, or another file to start afresh"

@@ -93,6 +93,19 @@ TRF_INLINE float trf_max_lanes(trf_vec v) {
 }
 #endif
 
+/* These two take rows whose size is a multiple of TRF_PAD. */
+TRF_INLINE float trf_dot(const float *a, const float *b, int size) {
+    trf_vec sum = {0};
+    for (int i = 0; i < size; i += TRF_LANES) sum += trf_load(a + i) * trf_load(b + i);
+    return trf_sum_lanes(sum);
+}
+
+TRF_INLINE void trf_add_scaled(float *restrict to, const float *restrict from, float scale,
+                               int size) {
+    for (int i = 0; i < size; i += TRF_LANES)
+        trf_store(to + i, trf_load(to + i) + scale * trf_load(from + i));
+}
+
 /* 1/√x to three digits or better: enough for a step size, and far cheaper than dividing. */
 TRF_INLINE trf_vec trf_rough_rsqrt(trf_vec x) {
 #if TRF_LANES == 16

@@ -1,6 +1,6 @@
 /* q(word | history), the locally normalised model that trains a TRF and proposes its samples.
  *
- * The potential s(w | h) adds the features that end at w. q draws a class and then a word:
+ * The score s(w | h) adds every term that ends at w. q draws a class and then a word:
  *
  *     q(w | h) = exp a(c | h) / z(h) · exp b(w | h) / z(h, c),
  *
@@ -11,25 +11,14 @@
 #ifndef TRF_CONDITIONAL_H
 #define TRF_CONDITIONAL_H
 
-#include <math.h>
-
 #include "core/memory.h"
-#include "core/rng.h"
-#include "trf/field.h"
-#include "trf/vectors.h"
-
-/* Scores, and their softmax. Both arrays have room for a vector past the end. */
-typedef struct {
-    int size;
-    float log_sum;
-    float *scores, *shares;
-} trf_choice;
+#include "trf/choice.h"
+#include "trf/features/tree.h"
 
 /* What one thread knows of the position that it is at. */
 typedef struct {
     trf_path path;
-    trf_history history;
-    int32_t last_word;
+    trf_history histories[TRF_MAX_POTENTIALS];
     trf_choice classes, words;
     float *vocabulary; /* [words], b for every word. */
 } trf_step;
@@ -47,42 +36,6 @@ static inline trf_status trf_step_open(trf_step *step, const trf_layout *layout)
 }
 
 static inline void trf_step_close(trf_step *step) { free(step->classes.scores); }
-
-static inline void trf_choice_clear(trf_choice *choice, int size) {
-    choice->size = size;
-    for (int i = 0; i < size; i += TRF_LANES) trf_store(choice->scores + i, trf_splat(0));
-}
-
-/* Shares in proportion to exp(sharpness · score). The largest is taken out against overflow. */
-static inline void trf_softmax(trf_choice *choice, float sharpness) {
-    trf_vec top = trf_splat(-INFINITY), sum = {0};
-    trf_store(choice->scores + choice->size, top);
-    for (int i = 0; i < choice->size; i += TRF_LANES)
-        top = trf_max(top, trf_load(choice->scores + i));
-    float largest = trf_max_lanes(top);
-    for (int i = 0; i < choice->size; i += TRF_LANES) {
-        trf_vec share = trf_exp((trf_load(choice->scores + i) - largest) * sharpness);
-        trf_store(choice->shares + i, share);
-        sum += share;
-    }
-    float total = trf_sum_lanes(sum), scale = 1 / total;
-    for (int i = 0; i < choice->size; i += TRF_LANES)
-        trf_store(choice->shares + i, trf_load(choice->shares + i) * scale);
-    choice->log_sum = sharpness * largest + logf(total);
-}
-
-static inline int trf_draw(const trf_choice *choice, trf_rng *rng) {
-    float left = (float)trf_rng_uniform(rng);
-    int i = 0;
-    for (; i + TRF_LANES < choice->size; i += TRF_LANES) {
-        float block = trf_sum_lanes(trf_load(choice->shares + i));
-        if (left < block) break;
-        left -= block;
-    }
-    while (i < choice->size - 1 && (left -= choice->shares[i]) >= 0) i++;
-    while (i > 0 && choice->shares[i] == 0) i--; /* Rounding can run past the last share. */
-    return i;
-}
 
 static inline void trf_add_row(float *restrict scores, const float *restrict row, int size) {
     for (int i = 0; i < size; i += TRF_LANES)
@@ -132,9 +85,9 @@ static inline void trf_weigh_words(const trf_field *field, trf_path *path, int32
 }
 
 /* s(w | h) for the symbol at `at`. */
-static inline float trf_potential(const trf_field *field, const int32_t *at, int depth) {
-    size_t features[3 * TRF_MAX_TAPS];
-    float sum = trf_pairs(&field->layout, at, depth);
+static inline float trf_score(const trf_field *field, const int32_t *at, int depth) {
+    size_t features[3 * TRF_MAX_PLACEMENTS];
+    float sum = trf_potentials_score(&field->potentials, &field->layout, at, depth);
     for (int k = trf_find_features(field, at, depth, features); k--;)
         sum += field->weights[features[k]];
     return sum;
@@ -143,18 +96,24 @@ static inline float trf_potential(const trf_field *field, const int32_t *at, int
 /* Move to the position `at`, whose own symbol is not read. */
 static inline void trf_step_to(trf_step *step, const trf_field *field, const int32_t *at,
                                int depth) {
-    step->last_word = at[-1];
     trf_find_contexts(field, at, depth, &step->path);
-    if (!field->layout.vectors.rank) return;
-    trf_summarise(&field->layout, at, depth, &step->history);
-    trf_rectify(&field->layout.vectors, &step->history);
+    for (int k = 0; k < field->potentials.count; k++)
+        trf_history_move(step->histories + k, field->potentials.each + k, &field->layout, at, depth)
+            ->read(step->histories + k);
+}
+
+/* Add the potentials' own terms for `count` symbols, from number `first` on. */
+static inline void trf_add_own(const trf_step *step, const trf_field *field, int32_t first,
+                               int count, float *scores) {
+    for (const trf_history *h = step->histories; h < step->histories + field->potentials.count; h++)
+        trf_kind_of(h)->add_own(h, first, count, scores);
 }
 
 /* b(w | h) for the words of `class`. */
 static inline void trf_score_words(trf_step *step, const trf_field *field, int32_t class) {
     trf_weigh_words(field, &step->path, class, &step->words);
-    trf_add_pairs(&field->layout, &step->history, field->layout.class_starts[class],
-                  step->words.size, step->words.scores);
+    trf_add_own(step, field, field->layout.class_starts[class], step->words.size,
+                step->words.scores);
 }
 
 /* b(w | h) for every word. */
@@ -166,7 +125,7 @@ static inline void trf_score_vocabulary(trf_step *step, const trf_field *field) 
         for (int32_t w = field->word_starts[row[0]]; w < field->word_starts[row[1]]; w++)
             step->vocabulary[field->words[w]] += weights[w];
     }
-    trf_add_pairs(&field->layout, &step->history, 0, field->layout.words, step->vocabulary);
+    trf_add_own(step, field, 0, field->layout.words, step->vocabulary);
 }
 
 /* a(c | h) for every class. */
@@ -175,7 +134,7 @@ static inline void trf_score_classes(trf_step *step, const trf_field *field) {
     const float *weights = field->proposal ? field->proposal : field->weights + field->first_group;
     trf_choice_clear(&step->classes, layout->classes);
     trf_add_groups(field, &step->path, weights, step->classes.scores);
-    trf_add_pairs(layout, &step->history, layout->words, layout->classes, step->classes.scores);
+    trf_add_own(step, field, layout->words, layout->classes, step->classes.scores);
     if (field->proposal) return;
     trf_score_vocabulary(step, field);
     for (int32_t c = 0; c < layout->classes; c++) {
@@ -188,16 +147,16 @@ static inline void trf_score_classes(trf_step *step, const trf_field *field) {
 }
 
 /* s - b, which the words of `class` share. The path must hold that class's groups. */
-static inline float trf_class_potential(const trf_step *step, const trf_field *field,
-                                        int32_t class) {
+static inline float trf_shared_score(const trf_step *step, const trf_field *field, int32_t class) {
     float sum = 0;
     for (int k = 0; k < step->path.count; k++) {
         sum += field->weights[step->path.context[k]];
         if (step->path.group[k] >= 0)
             sum += field->weights[field->first_group + step->path.group[k]];
     }
-    if (!field->layout.vectors.rank) return sum;
-    return sum + trf_class_pairs(&field->layout, &step->history, step->last_word, class);
+    for (const trf_history *h = step->histories; h < step->histories + field->potentials.count; h++)
+        sum += trf_kind_of(h)->shared(h, class);
+    return sum;
 }
 
 #endif

@@ -11,7 +11,7 @@ import trfkit
 from tests.released import zoo
 from trfkit import _resources, asr, fields
 from trfkit._lm.cluster import read_classes
-from trfkit._lm.trf.templates import read_templates
+from trfkit._lm.trf.features.templates import read_templates
 from trfkit.compat import pycrfsuite
 
 PARSERS = {}

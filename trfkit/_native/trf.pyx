@@ -12,9 +12,8 @@ from trfkit._native.arrays cimport address as start_of, require
 from trfkit._native.core cimport TRF_OK, check, simd_level, trf_simd, trf_status
 from trfkit._native.trf_c cimport *
 
-MAX_SLOTS, MAX_TAPS, MAX_REACH, MAX_RANK = TRF_MAX_SLOTS, TRF_MAX_TAPS, TRF_MAX_REACH, TRF_MAX_RANK
-BUCKET_SIZE, SPILL_BUCKETS, HOLE = TRF_BUCKET_SIZE, TRF_SPILL_BUCKETS, TRF_HOLE
-MULTIPLIERS = np.array([trf_term(place, 0) for place in range(TRF_TERMS)], np.uint64)
+MAX_SLOTS, MAX_PLACEMENTS, MAX_REACH = TRF_MAX_SLOTS, TRF_MAX_PLACEMENTS, TRF_MAX_REACH
+BUCKET_SIZE, SPILL_BUCKETS, UNKNOWN = TRF_BUCKET_SIZE, TRF_SPILL_BUCKETS, TRF_UNKNOWN
 
 
 cdef void *address(array, dtype, shape=None) except? NULL:
@@ -54,15 +53,15 @@ cdef class Index:
         check(status)
         return numbers
 
-    def add_contexts(self, Layout layout not None, int tap, const int32_t[::1] stream):
-        require(0 <= tap < layout.c.tap_count)
+    def add_contexts(self, Layout layout not None, int placement, const int32_t[::1] stream):
+        require(0 <= placement < layout.c.placement_count)
         cdef size_t count = layout.positions(stream)
         numbers = np.empty(count, np.int32)
         cdef int32_t *out = integers(numbers)
         cdef trf_status status
         with nogil:
             status = trf_index_add_contexts(
-                &self.index, &layout.c, layout.c.taps + tap, &stream[0], count, out)
+                &self.index, &layout.c, layout.c.placements + placement, &stream[0], count, out)
         check(status)
         return numbers
 
@@ -71,45 +70,86 @@ cdef class Layout:
     cdef trf_layout c
     cdef object arrays
 
-    def __init__(self, class_starts, taps, int reach, vectors=None):
+    def __init__(self, class_starts, placements, int reach):
         sizes = np.diff(class_starts)
         class_of = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-        self.arrays = class_starts, class_of, taps, vectors
+        self.arrays = class_starts, class_of, placements
         self.c.words, self.c.classes, self.c.largest_class = len(class_of), len(sizes), sizes.max()
         self.c.class_of, self.c.class_starts = integers(class_of), integers(class_starts)
-        self.c.taps = <trf_tap *>integers(taps, (len(taps), sizeof(trf_tap) // 4))
-        self.c.tap_count, self.c.reach = len(taps), reach
-        require(len(taps) <= TRF_MAX_TAPS and 1 <= reach <= TRF_MAX_REACH)
-        if vectors is not None:
-            self.bind(vectors)
-
-    cdef bind(self, vectors):
-        cdef trf_vectors *v = &self.c.vectors
-        (v.reach, v.rank), v.units = vectors.gates.shape, vectors.heads.shape[1]
-        require(v.reach <= self.c.reach and max(v.rank, v.units) <= TRF_MAX_RANK)
-        require(v.rank % 16 == v.units % 16 == 0)
-        rows = (self.c.words + self.c.classes, v.rank)
-        v.inputs, v.outputs = floats(vectors.inputs, rows), floats(vectors.outputs, rows)
-        v.gates, v.slopes = floats(vectors.gates), floats(vectors.slopes, rows)
-        v.hidden = floats(vectors.hidden, (v.rank + 1, v.units))
-        v.heads = floats(vectors.heads, (self.c.classes + 1, v.units))
-        v.fence, v.radius = floats(vectors.fence, (v.rank + 1, v.rank)), floats(vectors.radius, (1,))
+        self.c.placements = <trf_placement *>integers(placements, (len(placements), sizeof(trf_placement) // 4))
+        self.c.placement_count, self.c.reach = len(placements), reach
+        require(len(placements) <= TRF_MAX_PLACEMENTS and 1 <= reach <= TRF_MAX_REACH)
 
     cdef size_t positions(self, const int32_t[::1] stream) except? 0:
         require(stream.shape[0] > 0 and stream[0] == self.c.words - 1)
         return stream.shape[0] - 1
 
-    def potentials(self, buckets, const int32_t[::1] stream):
+    cdef size_t count_windows(self, const int32_t[:, ::1] windows) except? 0:
+        require(windows.shape[1] == self.c.reach + 1)
+        return windows.shape[0]
+
+    def score(self, buckets, potentials, const int32_t[::1] stream):
+        cdef trf_potentials others = bound(potentials, self)
         cdef const trf_bucket *table = <trf_bucket *>address(
             buckets, np.uint32, (len(buckets), 2, TRF_BUCKET_SIZE))
         require(len(buckets) > TRF_SPILL_BUCKETS and not buckets[len(buckets) - 1].any())
         cdef size_t size = len(buckets) - TRF_SPILL_BUCKETS, count = self.positions(stream)
-        potentials = np.empty(count, np.float32)
-        cdef float *out = floats(potentials)
+        scores = np.empty(count, np.float32)
+        cdef float *out = floats(scores)
         cdef trf_simd level = simd_level()
         with nogil:
-            trf_scorer_run(level, &self.c, table, size, &stream[0], count, out)
-        return potentials
+            trf_scorer_run(level, &self.c, &others, table, size, &stream[0], count, out)
+        return scores
+
+
+cdef class Potential:
+    """The arrays must have the shapes that the kind expects."""
+
+    cdef trf_potential c
+    cdef object arrays
+    cdef size_t squares
+
+    def __init__(self, str kind, int reach, sizes, arrays, size_t squares):
+        self.c.kind, self.c.reach = trf_potential_number(kind.encode()), reach
+        self.arrays, self.squares = arrays, squares
+        require(self.c.kind >= 0 and len(sizes) <= TRF_MAX_SIZES and len(arrays) <= TRF_MAX_ARRAYS)
+        for k, size in enumerate(sizes):
+            self.c.sizes[k] = size
+        for k, array in enumerate(arrays):
+            self.c.arrays[k] = floats(array)
+
+    def read(self, Layout layout not None, const int32_t[:, ::1] windows, int size):
+        cdef size_t count = layout.count_windows(windows)
+        require(count > 0 and size <= TRF_HISTORY_FLOATS and self.c.reach <= layout.c.reach)
+        rooms = np.empty((count, size), np.float32)
+        cdef float *out = floats(rooms)
+        cdef trf_simd level = simd_level()
+        with nogil:
+            trf_potential_read(level, &self.c, &layout.c, &windows[0, 0], count, size, out)
+        return rooms
+
+
+cdef trf_potentials bound(potentials, Layout layout) except *:
+    cdef trf_potentials c
+    cdef Potential potential
+    c.count = c.reach = 0
+    for potential in potentials:
+        require(c.count < TRF_MAX_POTENTIALS and potential.c.reach <= layout.c.reach)
+        c.each[c.count], c.reach = potential.c, max(c.reach, potential.c.reach)
+        c.count += 1
+    return c
+
+
+def keys(int table, contexts, rows, int level, targets):
+    cdef size_t count = len(rows)
+    cdef int slots = contexts.shape[1], term = TRF_CLASS_TERM if level == 1 else TRF_WORD_TERM
+    require(slots <= TRF_MAX_SLOTS and (not count or 0 <= rows.min() <= rows.max() < len(contexts)))
+    made = np.empty(count, np.uint64)
+    trf_index_keys(
+        table, integers(contexts), slots, integers(rows), term,
+        NULL if targets is None else integers(targets, (count,)), count,
+        <uint64_t *>address(made, np.uint64))
+    return made
 
 
 def add_to_buckets(buckets, const uint64_t[::1] keys, const float[::1] weights):
@@ -128,17 +168,17 @@ def pull(float[::1] weights, const float[::1] scales, const float[::1] means, fl
     require(len(weights) == len(scales) == len(means))
     cdef trf_simd level = simd_level()
     with nogil:
-        trf_features_pull(level, &weights[0], &scales[0], &means[0], len(weights), gain, penalty)
+        trf_joint_pull(level, &weights[0], &scales[0], &means[0], len(weights), gain, penalty)
 
 
-cdef class Holes:
-    cdef trf_holes c
+cdef class Conditionals:
+    cdef trf_conditionals c
     cdef object arrays
 
-    def __init__(self, Index index not None, starts, fillers, levels):
-        self.arrays = index, starts, fillers, levels
+    def __init__(self, Index index not None, starts, completions, levels):
+        self.arrays = index, starts, completions, levels
         self.c.index, self.c.starts = index.index, integers(starts, (len(index) + 1,))
-        self.c.fillers = <trf_filler *>integers(fillers, (starts[len(index)], 2))
+        self.c.completions = <trf_completion *>integers(completions, (starts[len(index)], 2))
         self.c.levels = <uint8_t *>address(levels, np.bool_)
 
 
@@ -146,10 +186,11 @@ cdef class Field:
     cdef trf_field c
     cdef Layout layout
     cdef object arrays
-    cdef tuple features
+    cdef tuple features, potentials
 
     def __init__(self, Layout layout not None, Index contexts not None, group_starts,
-                 group_classes, word_starts, words, weights, proposal):
+                 group_classes, word_starts, words, weights, proposal, potentials):
+        self.potentials, self.c.potentials = tuple(potentials), bound(potentials, layout)
         self.layout, self.c.layout, self.c.contexts = layout, layout.c, contexts.index
         self.arrays = contexts, group_starts, group_classes, word_starts, words, weights, proposal
         self.c.first_group, self.c.first_word = len(contexts), len(contexts) + len(group_classes)
@@ -161,42 +202,37 @@ cdef class Field:
         if proposal is not None:
             self.c.proposal = floats(proposal, group_classes.shape)
 
-    cdef size_t count_windows(self, const int32_t[:, ::1] windows) except? 0:
-        require(windows.shape[1] == self.c.layout.reach + 1)
-        return windows.shape[0]
-
     def list_features(self, const int32_t[::1] stream):
         cdef size_t count = self.layout.positions(stream)
-        features = np.empty(3 * self.c.layout.tap_count * count, np.int32)
+        features = np.empty(3 * self.c.layout.placement_count * count, np.int32)
         offsets = np.zeros(count + 1, np.int64)
         cdef int32_t *out = integers(features)
         cdef int64_t[::1] ends = offsets
         cdef trf_simd level = simd_level()
         with nogil:
-            trf_features_list(level, &self.c, &stream[0], count, out, &ends[0] + 1)
+            trf_field_list(level, &self.c, &stream[0], count, out, &ends[0] + 1)
         return features[: offsets[count]], offsets
 
-    def potentials(self, const int32_t[::1] stream):
+    def score(self, const int32_t[::1] stream):
         cdef size_t count = self.layout.positions(stream)
-        potentials = np.empty(count, np.float32)
-        cdef float *out = floats(potentials)
+        scores = np.empty(count, np.float32)
+        cdef float *out = floats(scores)
         cdef trf_simd level = simd_level()
         with nogil:
-            trf_features_add(level, &self.c, &stream[0], count, out)
-        return potentials
+            trf_field_score(level, &self.c, &stream[0], count, out)
+        return scores
 
-    def fit(self, const int32_t[::1] stream, *, fit_classes, fit_words, rate, decays, squares,
-            vector_rate, dropout, vector_squares, seed):
-        cdef trf_layout *layout = &self.c.layout
+    def fit(self, const int32_t[::1] stream, seed, fit_classes, fit_words, rate, decays, squares,
+            descents):
         cdef trf_fitting f
-        require(self.c.proposal != NULL)
+        require(self.c.proposal != NULL and len(descents) == len(self.potentials))
         f.fit_classes, f.rate, f.rng, f.loss = fit_classes, rate, seed, 0
-        f.fit_words = <uint8_t *>address(fit_words, np.bool_, (layout.classes,))
+        f.fit_words = <uint8_t *>address(fit_words, np.bool_, (self.c.layout.classes,))
         f.decays = floats(decays, (self.c.first_word,))
         f.squares = floats(squares, self.features)
-        f.vector_rate, f.dropout = vector_rate, dropout
-        rows = 2 * (layout.words + layout.classes) + layout.vectors.reach
-        f.vector_squares = floats(vector_squares, (rows,))
+        for k, potential in enumerate(self.potentials):
+            f.descents[k].rate, f.descents[k].dropout, sums = descents[k]
+            f.descents[k].squares = floats(sums, ((<Potential>potential).squares,))
         cdef size_t count = self.layout.positions(stream)
         cdef trf_simd level = simd_level()
         cdef trf_status status
@@ -206,7 +242,7 @@ cdef class Field:
         return f.loss
 
     def log_norms(self, const int32_t[:, ::1] windows):
-        cdef size_t count = self.count_windows(windows)
+        cdef size_t count = self.layout.count_windows(windows)
         log_norms, log_q = np.empty((count, 2), np.float32), np.empty(count, np.float32)
         cdef float *norms = floats(log_norms)
         cdef float *out = floats(log_q)
@@ -217,45 +253,45 @@ cdef class Field:
         check(status)
         return log_norms, log_q
 
-    def next_potentials(self, const int32_t[:, ::1] windows):
-        cdef size_t count = self.count_windows(windows)
-        potentials = np.empty((count, self.c.layout.words), np.float32)
-        cdef float *out = floats(potentials)
+    def score_next(self, const int32_t[:, ::1] windows):
+        cdef size_t count = self.layout.count_windows(windows)
+        scores = np.empty((count, self.c.layout.words), np.float32)
+        cdef float *out = floats(scores)
         cdef trf_simd level = simd_level()
         cdef trf_status status
         with nogil:
-            status = trf_local_potentials(level, &self.c, &windows[0, 0], count, out)
+            status = trf_field_score_next(level, &self.c, &windows[0, 0], count, out)
         check(status)
-        return potentials
+        return scores
 
     def flatten(self, const int32_t[:, ::1] windows, log_norms, *, variances, noise,
-                least_variance, vector_rate):
-        cdef size_t count = self.count_windows(windows)
+                least_variance, potential_rate):
+        cdef size_t count = self.layout.count_windows(windows)
         cdef const float *norms = floats(log_norms, (count, 2))
         cdef trf_flattening f
         require(self.c.proposal != NULL)
         f.variances = floats(variances, (self.c.first_word,))
-        f.noise, f.least_variance, f.vector_rate = noise, least_variance, vector_rate
+        f.noise, f.least_variance, f.potential_rate = noise, least_variance, potential_rate
         f.squares = [0, 0]
         cdef trf_simd level = simd_level()
         with nogil:
             trf_local_flatten(level, &self.c, &f, &windows[0, 0], norms, count)
         return np.array(f.squares)
 
-    def grow(self, int count, int longest, seed, *, sharpness=1.0, greed=1.0, openers=None,
+    def grow(self, int count, int longest, seed, *, power=1.0, tempering=1.0, first_words=None,
              record=False):
         require(count > 0 and longest >= 0)
-        if openers is not None:
-            require(len(openers) == count and 0 <= openers.min())
-            require(openers.max() < self.c.layout.words - 1)
+        if first_words is not None:
+            require(len(first_words) == count and 0 <= first_words.min())
+            require(first_words.max() < self.c.layout.words - 1)
         steps = count * longest if record else 0
         log_z, picks = np.empty(longest + 1), np.zeros((longest + 1, longest), np.int32)
         windows = np.empty((steps, self.c.layout.reach + 1), np.int32)
         log_norms = np.empty((steps, 2), np.float32)
         cdef trf_particles p
-        p.count, p.longest, p.sharpness, p.greed, p.rng = count, longest, sharpness, greed, seed
+        p.count, p.longest, p.power, p.tempering, p.rng = count, longest, power, tempering, seed
         p.log_z, p.picks = <double *>address(log_z, np.float64), integers(picks)
-        p.openers = NULL if openers is None else integers(openers)
+        p.first_words = NULL if first_words is None else integers(first_words)
         p.windows, p.log_norms = integers(windows) if record else NULL, floats(log_norms)
         cdef trf_simd level = simd_level()
         cdef trf_status status
@@ -264,26 +300,26 @@ cdef class Field:
         check(status)
         return log_z, picks, windows, log_norms
 
-    def walk(self, Holes holes, int32_t[::1] sentence, const double[::1] log_prior, frequencies,
+    def walk(self, Conditionals conditionals, int32_t[::1] sentence, const double[::1] log_prior, frequencies,
              int count, seed):
-        cdef trf_chain chain
+        cdef trf_markov_chain chain
         chain.longest, chain.log_prior = len(log_prior) - 1, &log_prior[0]
         chain.frequencies, chain.sentence, chain.rng = frequencies, &sentence[0], seed
         chain.tried, chain.accepted = [0] * 4, [0] * 4
-        require(len(sentence) == chain.longest + 2 and (holes or not any(frequencies[:3])))
+        require(len(sentence) == chain.longest + 2 and (conditionals or not any(frequencies[:3])))
         require(self.c.layout.words - 1 in np.asarray(sentence[2:]))
         samples = np.empty(count * (chain.longest + 1), np.int32)
         cdef int32_t *out = integers(samples)
-        cdef const trf_holes *index = NULL if holes is None else &holes.c
+        cdef const trf_conditionals *index = NULL if conditionals is None else &conditionals.c
         cdef size_t written
         cdef trf_simd level = simd_level()
         cdef trf_status status
         with nogil:
-            status = trf_mixture_run(level, &self.c, index, &chain, count, out, &written)
+            status = trf_chains_run(level, &self.c, index, &chain, count, out, &written)
         check(status)
         return samples[:written], np.array([chain.accepted, chain.tried])
 
-    def anneal(self, Holes holes not None, int length, int steps, class_base, word_base, seed):
+    def anneal(self, Conditionals conditionals not None, int length, int steps, class_base, word_base, seed):
         require(length > 0 and steps > 0)
         cdef trf_annealing run
         run.length, run.steps, run.rng = length, steps, seed
@@ -292,6 +328,6 @@ cdef class Field:
         cdef trf_simd level = simd_level()
         cdef trf_status status
         with nogil:
-            status = trf_mixture_anneal(level, &self.c, &holes.c, &run)
+            status = trf_chains_anneal(level, &self.c, &conditionals.c, &run)
         check(status)
         return run.log_weight

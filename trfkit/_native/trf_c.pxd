@@ -5,37 +5,52 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 from trfkit._native.core cimport trf_simd, trf_status
 
 
-cdef extern from "trf/index.h" nogil:
+cdef extern from "trf/features/index.h" nogil:
     enum:
-        TRF_MAX_SLOTS, TRF_MAX_TAPS, TRF_MAX_REACH, TRF_MAX_RANK, TRF_TERMS
-    ctypedef struct trf_tap:
+        TRF_MAX_SLOTS, TRF_MAX_PLACEMENTS, TRF_MAX_REACH, TRF_CLASS_TERM, TRF_WORD_TERM
+    ctypedef struct trf_placement:
         pass
-    ctypedef struct trf_vectors:
-        int32_t rank, reach, units
-        float *inputs
-        float *outputs
-        float *gates
-        float *slopes
-        float *hidden
-        float *heads
-        float *fence
-        float *radius
     ctypedef struct trf_layout:
-        int32_t words, classes, largest_class, reach, tap_count
+        int32_t words, classes, largest_class, reach, placement_count
         const int32_t *class_of
         const int32_t *class_starts
-        const trf_tap *taps
-        trf_vectors vectors
+        const trf_placement *placements
     ctypedef struct trf_index:
         size_t count
-    uint64_t trf_term(int, uint64_t)
+    void trf_index_keys(
+        int32_t, const int32_t *, int, const int32_t *, int, const int32_t *, size_t, uint64_t *)
     trf_status trf_index_reserve(trf_index *, size_t)
     trf_status trf_index_add(trf_index *, const uint64_t *, size_t, int32_t *)
     trf_status trf_index_add_contexts(
-        trf_index *, const trf_layout *, const trf_tap *, const int32_t *, size_t, int32_t *)
+        trf_index *, const trf_layout *, const trf_placement *, const int32_t *, size_t, int32_t *)
     void trf_index_free(trf_index *)
 
+cdef extern from "trf/potentials/potential.h" nogil:
+    """
+    #define trf_potential_read(level, ...) TRF_SIMD_PICK(level, trf_potential_read)(__VA_ARGS__)
+    """
+    enum:
+        TRF_MAX_POTENTIALS, TRF_MAX_ARRAYS, TRF_MAX_SIZES, TRF_HISTORY_FLOATS
+    ctypedef struct trf_potential:
+        int32_t kind, reach
+        int32_t *sizes
+        float **arrays
+    ctypedef struct trf_potentials:
+        int32_t count, reach
+        trf_potential *each
+    ctypedef struct trf_descent:
+        float rate, dropout
+        float *squares
+    int32_t trf_potential_number(const char *)
+    void trf_potential_read(
+        trf_simd, const trf_potential *, const trf_layout *, const int32_t *, size_t, int, float *)
+
 cdef extern from "trf/field.h" nogil:
+    """
+    #define trf_field_list(level, ...) TRF_SIMD_PICK(level, trf_field_list)(__VA_ARGS__)
+    #define trf_field_score(level, ...) TRF_SIMD_PICK(level, trf_field_score)(__VA_ARGS__)
+    #define trf_field_score_next(level, ...) TRF_SIMD_PICK(level, trf_field_score_next)(__VA_ARGS__)
+    """
     ctypedef struct trf_field:
         trf_layout layout
         trf_index contexts
@@ -46,8 +61,12 @@ cdef extern from "trf/field.h" nogil:
         size_t first_group, first_word
         float *weights
         float *proposal
+        trf_potentials potentials
+    void trf_field_list(trf_simd, const trf_field *, const int32_t *, size_t, int32_t *, int64_t *)
+    void trf_field_score(trf_simd, const trf_field *, const int32_t *, size_t, float *)
+    trf_status trf_field_score_next(trf_simd, const trf_field *, const int32_t *, size_t, float *)
 
-cdef extern from "trf/scorer.h" nogil:
+cdef extern from "trf/scoring/scorer.h" nogil:
     """
     #define trf_scorer_run(level, ...) TRF_SIMD_PICK(level, trf_scorer_run)(__VA_ARGS__)
     """
@@ -57,43 +76,42 @@ cdef extern from "trf/scorer.h" nogil:
         pass
     trf_status trf_scorer_add(trf_bucket *, size_t, const uint64_t *, const float *, size_t)
     void trf_scorer_run(
-        trf_simd, const trf_layout *, const trf_bucket *, size_t, const int32_t *, size_t, float *)
+        trf_simd, const trf_layout *, const trf_potentials *, const trf_bucket *, size_t,
+        const int32_t *, size_t, float *)
 
-cdef extern from "trf/local.h" nogil:
+cdef extern from "trf/training/local.h" nogil:
     """
     #define trf_local_fit(level, ...) TRF_SIMD_PICK(level, trf_local_fit)(__VA_ARGS__)
     #define trf_local_norms(level, ...) TRF_SIMD_PICK(level, trf_local_norms)(__VA_ARGS__)
-    #define trf_local_potentials(level, ...) TRF_SIMD_PICK(level, trf_local_potentials)(__VA_ARGS__)
     #define trf_local_flatten(level, ...) TRF_SIMD_PICK(level, trf_local_flatten)(__VA_ARGS__)
     """
     ctypedef struct trf_fitting:
         int fit_classes
         const uint8_t *fit_words
-        float rate, vector_rate, dropout
+        float rate
         const float *decays
         float *squares
-        float *vector_squares
+        trf_descent *descents
         uint64_t rng
         double loss
     ctypedef struct trf_flattening:
         float *variances
-        float noise, least_variance, vector_rate
+        float noise, least_variance, potential_rate
         double squares[2]
     trf_status trf_local_fit(trf_simd, const trf_field *, trf_fitting *, const int32_t *, size_t)
     trf_status trf_local_norms(
         trf_simd, const trf_field *, const int32_t *, size_t, float *, float *)
-    trf_status trf_local_potentials(trf_simd, const trf_field *, const int32_t *, size_t, float *)
     void trf_local_flatten(
         trf_simd, const trf_field *, trf_flattening *, const int32_t *, const float *, size_t)
 
-cdef extern from "trf/particles.h" nogil:
+cdef extern from "trf/sampling/particles.h" nogil:
     """
     #define trf_particles_run(level, ...) TRF_SIMD_PICK(level, trf_particles_run)(__VA_ARGS__)
     """
     ctypedef struct trf_particles:
         int32_t count, longest
-        float sharpness, greed
-        const int32_t *openers
+        float power, tempering
+        const int32_t *first_words
         uint64_t rng
         double *log_z
         int32_t *picks
@@ -101,20 +119,20 @@ cdef extern from "trf/particles.h" nogil:
         float *log_norms
     trf_status trf_particles_run(trf_simd, const trf_field *, trf_particles *)
 
-cdef extern from "trf/mixture.h" nogil:
+cdef extern from "trf/sampling/chains.h" nogil:
     """
-    #define trf_mixture_run(level, ...) TRF_SIMD_PICK(level, trf_mixture_run)(__VA_ARGS__)
-    #define trf_mixture_anneal(level, ...) TRF_SIMD_PICK(level, trf_mixture_anneal)(__VA_ARGS__)
+    #define trf_chains_run(level, ...) TRF_SIMD_PICK(level, trf_chains_run)(__VA_ARGS__)
+    #define trf_chains_anneal(level, ...) TRF_SIMD_PICK(level, trf_chains_anneal)(__VA_ARGS__)
     """
-    const uint64_t TRF_HOLE
-    ctypedef struct trf_filler:
+    const uint64_t TRF_UNKNOWN
+    ctypedef struct trf_completion:
         pass
-    ctypedef struct trf_holes:
+    ctypedef struct trf_conditionals:
         trf_index index
         const int32_t *starts
-        const trf_filler *fillers
+        const trf_completion *completions
         const uint8_t *levels
-    ctypedef struct trf_chain:
+    ctypedef struct trf_markov_chain:
         int32_t longest
         const double *log_prior
         double frequencies[4]
@@ -128,17 +146,12 @@ cdef extern from "trf/mixture.h" nogil:
         const float *word_base
         uint64_t rng
         double log_weight
-    trf_status trf_mixture_run(
-        trf_simd, const trf_field *, const trf_holes *, trf_chain *, int32_t, int32_t *, size_t *)
-    trf_status trf_mixture_anneal(trf_simd, const trf_field *, const trf_holes *, trf_annealing *)
+    trf_status trf_chains_run(
+        trf_simd, const trf_field *, const trf_conditionals *, trf_markov_chain *, int32_t, int32_t *, size_t *)
+    trf_status trf_chains_anneal(trf_simd, const trf_field *, const trf_conditionals *, trf_annealing *)
 
-cdef extern from "trf/features.h" nogil:
+cdef extern from "trf/training/joint.h" nogil:
     """
-    #define trf_features_list(level, ...) TRF_SIMD_PICK(level, trf_features_list)(__VA_ARGS__)
-    #define trf_features_add(level, ...) TRF_SIMD_PICK(level, trf_features_add)(__VA_ARGS__)
-    #define trf_features_pull(level, ...) TRF_SIMD_PICK(level, trf_features_pull)(__VA_ARGS__)
+    #define trf_joint_pull(level, ...) TRF_SIMD_PICK(level, trf_joint_pull)(__VA_ARGS__)
     """
-    void trf_features_list(
-        trf_simd, const trf_field *, const int32_t *, size_t, int32_t *, int64_t *)
-    void trf_features_add(trf_simd, const trf_field *, const int32_t *, size_t, float *)
-    void trf_features_pull(trf_simd, float *, const float *, const float *, size_t, float, float)
+    void trf_joint_pull(trf_simd, float *, const float *, const float *, size_t, float, float)

@@ -7,11 +7,15 @@ import numpy as np
 import pytest
 
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.trf import normalize, selection, training
+from trfkit._lm.trf import potentials
+from trfkit._lm.trf.features import selection
+from trfkit._lm.trf.features.layout import Layout
+from trfkit._lm.trf.features.templates import parse_templates
+from trfkit._lm.trf.features.tree import Tree
 from trfkit._lm.trf.field import Field
 from trfkit._lm.trf.lengths import Lengths
-from trfkit._lm.trf.stages import Dice, Run
-from trfkit._lm.trf.templates import parse_templates
+from trfkit._lm.trf.run import Run
+from trfkit._lm.trf.seeds import Seeds
 
 WORDS, LONGEST = 4, 5
 RICH = ["w[1:3]", "c[1:4]", "w[1]-[1]w[1]", "c[1]-[1:2]c[1]", "c[1:2]w[1]", "w[1]c[1]"]
@@ -37,7 +41,7 @@ class Toy:
         self.all = Corpus.from_lengths(list(itertools.chain(*listed)), list(map(len, listed)))
 
     def log_weights(self):
-        return normalize.log_weights_of(self.run.field, self.all)
+        return self.run.field.log_weights(self.all)
 
     def log_z(self):
         return np.log(np.bincount(self.all.lengths, np.exp(self.log_weights())))
@@ -53,11 +57,11 @@ def make_toy(lines, local, sentences=60):
     lengths = np.append(rng.integers(1, LONGEST + 1, sentences), LONGEST)
     steps = rng.choice(WORDS, lengths.sum(), p=[0.15, 0.5, 0.25, 0.1])
     text = Corpus.from_lengths(np.cumsum(steps) % WORDS, lengths)
-    dice = Dice((0,))
-    layout, _ = training.lay_out(parse_templates(lines, "toy"), np.array([0, 0, 1, 1]), dice)
+    seeds = Seeds((0,))
+    layout, _ = Layout.of(parse_templates(lines, "toy"), np.array([0, 0, 1, 1]))
     tables = selection.select_tables(layout, text, 10**6, 1, None)
-    field = Field.from_tables(layout, tables, local)
-    return Toy(Run(field, Lengths.count(lengths), dice, 1), text)
+    field = Field.blank(Tree.from_tables(layout, tables), potentials.start(layout, seeds), local)
+    return Toy(Run(field, Lengths.count(lengths), seeds, 1), text)
 
 
 @pytest.fixture
@@ -73,8 +77,9 @@ def toy(request):
     for array in (field.weights, field.proposal):
         if array is not None:
             array[:] = rng.normal(0, 0.15, array.shape)
-    for array in field.layout.vector_arrays().values():
-        array[:] = rng.normal(0, 0.12, array.shape)
+    for potential in field.potentials:
+        for array in potential.arrays.values():
+            array[:] = rng.normal(0, 0.12, array.shape)
     return made
 
 

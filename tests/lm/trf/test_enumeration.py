@@ -2,14 +2,18 @@
 
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy import optimize, sparse, special
 
-from trfkit._lm.trf import joint, local, normalize
-from trfkit._lm.trf.field import CONTEXTS, GROUPS, WORDS
-from trfkit._lm.trf.holes import index_holes
+from trfkit._lm.trf import settings
+from trfkit._lm.trf.features.tables import CONTEXTS, GROUPS, WORDS
+from trfkit._lm.trf.normalizers import exact, methods
+from trfkit._lm.trf.sampling.conditionals import conditional_index
+from trfkit._lm.trf.scoring.table import buckets_of
+from trfkit._lm.trf.training import joint, local
 from trfkit._optim.stochastic import Gain
 
 JUMP, SWEEP, PLAIN_SWEEP, REGROWTH = np.eye(4).tolist()
@@ -20,14 +24,16 @@ def by_definition(field, sentence):
     layout, total = field.layout, 0.0
     symbols = [layout.end, *sentence, layout.end]
     for number, shape in enumerate(layout.templates.shapes):
-        table, weights = field.table(number), Counter()
+        table, weights = field.tree.table(number), Counter()
         contexts = list(map(tuple, table.contexts.tolist()))
         weights.update(
-            dict(zip(contexts, field.weights[field.span(number, CONTEXTS)], strict=True))
+            dict(zip(contexts, field.weights[field.tree.span(number, CONTEXTS)], strict=True))
         )
         for kind, level, pairs in (("c", GROUPS, table.groups), ("w", WORDS, table.words)):
             keys = [(contexts[pair >> 32], kind, pair & 0xFFFFFFFF) for pair in pairs.tolist()]
-            weights.update(dict(zip(keys, field.weights[field.span(number, level)], strict=True)))
+            weights.update(
+                dict(zip(keys, field.weights[field.tree.span(number, level)], strict=True))
+            )
         for placement in shape.placements:
             for at in range(max(1, len(placement)), len(symbols)):
                 behind = zip(placement, symbols[at - len(placement) : at], strict=True)
@@ -42,8 +48,13 @@ def by_definition(field, sentence):
     return total
 
 
-def pairs_by_definition(layout, sentence):
-    v, symbols, total = layout.vectors, [layout.end, *sentence, layout.end], 0.0
+def pairs_by_definition(potential, sentence):
+    layout = potential.layout
+    v, symbols, total = (
+        SimpleNamespace(**potential.arrays),
+        [layout.end, *sentence, layout.end],
+        0.0,
+    )
     class_rows = layout.end + 1 + layout.class_of
     for at in range(1, len(symbols)):
         word, behind = symbols[at], symbols[:at][::-1]
@@ -61,8 +72,7 @@ def test_weights_follow_their_definition(toy):
     field, weights = toy.run.field, toy.log_weights()
     for sentence, place in list(toy.places.items())[::37]:
         expected = by_definition(field, sentence)
-        if field.layout.vectors is not None:
-            expected += pairs_by_definition(field.layout, sentence)
+        expected += sum(pairs_by_definition(each, sentence) for each in field.potentials)
         assert weights[place] == pytest.approx(expected, abs=1e-4)
 
 
@@ -70,8 +80,10 @@ def test_the_scoring_table_agrees_with_the_tree(toy, width):
     field = toy.run.field
     field.weights[::3] = 0  # These are left out of the table, unless they lead to others.
     stream = field.layout.stream(toy.all)
-    scored = field.layout.native.potentials(field.buckets(), stream)
-    assert scored == pytest.approx(field.native.potentials(stream), abs=1e-5)
+    scored = field.layout.native.score(
+        buckets_of(field), [each.native for each in field.potentials], stream
+    )
+    assert scored == pytest.approx(field.native.score(stream), abs=1e-5)
 
 
 def test_q_sums_to_one(toy, width):
@@ -85,13 +97,13 @@ def test_q_sums_to_one(toy, width):
 
 
 def test_the_exact_normaliser(toy, width):
-    assert normalize.by_exact(toy.run).log_z == pytest.approx(toy.log_z(), abs=1e-4)
+    assert exact.normalize(toy.run).log_z == pytest.approx(toy.log_z(), abs=1e-4)
 
 
 @pytest.mark.parametrize("method", ["smc", "ais"])
 def test_sampled_normalisers_and_their_errors(toy, method, width):
     particles, steps = (20_000, None) if method == "smc" else (200, 20)
-    found = normalize.by_method(toy.run, method, range(6), particles, steps, None)
+    found = methods.by_method(toy.run, method, range(6), particles, steps, None)
     misses = np.abs(found.log_z - toy.log_z())
     assert (misses < 5 * found.standard_error + 1e-4).all()
     assert misses.max() < 0.1
@@ -102,8 +114,8 @@ def walked(toy, moves, log_prior, count, start):
     field = toy.run.field
     chain = np.full(len(log_prior) + 1, field.layout.end, np.int32)
     chain[1 : len(start) + 1] = start
-    holes = index_holes(field, field.weights != 0)
-    samples, _ = field.native.walk(holes, chain, log_prior, moves, count, 1)
+    index = conditional_index(field.tree, field.weights != 0)
+    samples, _ = field.native.walk(index, chain, log_prior, moves, count, 1)
     return toy.shares(field.layout.corpus(np.append(np.int32(field.layout.end), samples)))
 
 
@@ -136,7 +148,7 @@ def test_joint_sa_from_zero_reaches_maximum_likelihood(blank_toy):
     field, lengths, data = toy.run.field, toy.all.lengths, toy.shares(toy.text)
     features, sentences = field.features(toy.all)
     counts = sparse.csr_array((np.ones(len(features)), (sentences, features)))
-    declared = np.flatnonzero(joint._declared(field))
+    declared = np.flatnonzero(field.tree.declared())
     counts, length_shares = counts[:, declared], np.bincount(lengths, data)
 
     def loss(weights):
@@ -148,9 +160,9 @@ def test_joint_sa_from_zero_reaches_maximum_likelihood(blank_toy):
     best = optimize.minimize(loss, np.zeros(len(declared)), jac=True, tol=1e-12).x
     best_log_z = np.log(np.bincount(lengths, np.exp(counts @ best)))
 
-    gains = Gain(10, 300, 0, 300), joint.PUBLISHED.gains[1]
+    gains = Gain(10, 300, 0, 300), settings.PUBLISHED.gains[1]
     recipe = replace(
-        joint.PUBLISHED, iterations=3000, gains=gains, scaled_gain=False, penalty=penalty
+        settings.PUBLISHED, iterations=3000, gains=gains, scaled_gain=False, penalty=penalty
     )
     stage = joint.JointApproximation(toy.run, toy.text, None, recipe)
     list(stage.run(0))

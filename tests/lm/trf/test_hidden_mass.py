@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from trfkit import TRFLanguageModel
-from trfkit._lm.trf import hidden, normalize
-from trfkit._lm.trf.field import CONTEXTS
+from trfkit._lm.trf.features.tables import CONTEXTS
+from trfkit._lm.trf.normalizers import check, methods, smc
+from trfkit._lm.trf.normalizers.normalizer import perplexity
+from trfkit._lm.trf.training.repair import check_and_repair
 
 pytestmark = pytest.mark.slow
 
@@ -17,9 +19,9 @@ def plant_loop(model, word):
     run = model._run(0)
     number = [shape.placements for shape in run.field.layout.templates.shapes].index(("ww",))
     loops = [model._encode([word] * length) for length in (10, 11, run.lengths.longest)]
-    shorter, longer = (normalize.log_weights_of(run.field, loop)[0] for loop in loops[:2])
-    [row] = np.flatnonzero((run.field.contexts(number) == loops[0].words[0]).all(axis=1))
-    run.field.weights[run.field.span(number, CONTEXTS)][row] += shorter - longer + 2
+    shorter, longer = (run.field.log_weights(loop)[0] for loop in loops[:2])
+    [row] = np.flatnonzero((run.field.tree.contexts(number) == loops[0].words[0]).all(axis=1))
+    run.field.weights[run.field.tree.span(number, CONTEXTS)][row] += shorter - longer + 2
     return run, loops[2]
 
 
@@ -32,20 +34,20 @@ def test_a_planted_loop_is_found_and_removed(text, stories):
     model = TRFLanguageModel(max_iterations=0).fit(text)
     assert model.check_["outcome"] == "passed"
     run, loop = plant_loop(model, "ha")
-    assert normalize.log_weights_of(run.field, loop)[0] > model.log_z_[-1] + 10
-    assert not hidden.check(run).passed
+    assert run.field.log_weights(loop)[0] > model.log_z_[-1] + 10
+    assert not check.check(run).passed
 
-    normalizer, outcome = hidden.check_and_repair(run)
+    normalizer, outcome = check_and_repair(run)
     assert outcome["outcome"] == "repaired"
-    assert normalize.log_weights_of(run.field, loop)[0] < normalizer.log_z[-1] - 5
-    repaired = normalize.perplexity(run, normalizer, model._vocabulary.encode(stories["test"]))
+    assert run.field.log_weights(loop)[0] < normalizer.log_z[-1] - 5
+    repaired = perplexity(run, normalizer, model._vocabulary.encode(stories["test"]))
     assert repaired < 1.02 * model.perplexity(stories["test"])
 
 
 def test_the_search_finds_a_loop_that_particles_miss(text):
     model = TRFLanguageModel(max_iterations=0).fit(text)
     run, loop = plant_loop(model, "ha")
-    heavy, harmful = hidden.heavy_sentences(run, model._fitted.normalizer)
+    heavy, harmful = check.heavy_sentences(run, model._fitted.normalizer)
     assert harmful
     found = np.split(heavy.words, heavy.offsets[1:-1])
     assert any(np.array_equal(sentence, loop.words) for sentence in found)
@@ -54,8 +56,8 @@ def test_the_search_finds_a_loop_that_particles_miss(text):
 def test_what_cannot_be_repaired_is_said_plainly(text, caplog):
     model = TRFLanguageModel(init="zero", max_iterations=1).fit(text)
     run, _ = plant_loop(model, "ha")
-    run.field.weights *= 4
-    assert hidden.check_and_repair(run)[1]["outcome"] == "failed"
+    run.field.weights[:] *= 4
+    assert check_and_repair(run)[1]["outcome"] == "failed"
     assert "hides probability" in caplog.text
 
 
@@ -76,9 +78,9 @@ def test_no_loop_outweighs_its_length_on_real_text(corpora):
 
 def test_weight_that_only_the_smaller_swarm_met_fails_the_check(text, monkeypatch):
     run = TRFLanguageModel(max_iterations=0).fit(text)._run(0)
-    honest = normalize.by_smc(run, 2000)
+    honest = smc.normalize(run, 2000)
     lucky = dataclasses.replace(honest, log_z=honest.log_z + 0.2 * np.arange(len(honest.log_z)))
-    monkeypatch.setattr(normalize, "by_smc", lambda *_: honest)
+    monkeypatch.setattr(smc, "normalize", lambda *_: honest)
     for few, passed in ((honest, True), (lucky, False)):
-        monkeypatch.setattr(normalize, "by_cheapest", lambda *_, few=few: few)
-        assert hidden.check(run).passed == passed
+        monkeypatch.setattr(methods, "by_cheapest", lambda *_, few=few: few)
+        assert check.check(run).passed == passed

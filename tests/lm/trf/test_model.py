@@ -191,9 +191,9 @@ def test_bad_settings_are_named(params, message):
 
 @pytest.mark.slow
 def test_a_memory_limit_raises_the_cutoffs_or_refuses(saved, stories, caplog, monkeypatch):
-    monkeypatch.setattr("trfkit._lm.trf.selection._BASE_BYTES", 0)
+    monkeypatch.setattr("trfkit._lm.trf.settings.BASE_BYTES", 0)
     limited = quick(memory_limit=0.005).fit(stories["train"], stories["valid"])
-    assert len(limited._fitted.field) < 0.5 * len(trfkit.load(saved)._fitted.field)
+    assert len(limited._fitted.field.tree) < 0.5 * len(trfkit.load(saved)._fitted.field.tree)
     assert "to fit in memory" in caplog.text
     seen = []
     with pytest.raises(InputError, match="needs at least"):
@@ -238,5 +238,5 @@ def test_scores_stay_the_same_when_the_table_leaves_its_file(stories, tmp_path):
     loaded = trfkit.load(tmp_path / "model")
     first, expected = loaded.score(text[0]), model.score_batch(text).tolist()
     assert loaded.score_batch(text * 3).tolist() == expected * 3
-    assert loaded._fitted._table.after(0) is not loaded._fitted.buckets
+    assert loaded._fitted._table.after(0) is not loaded._fitted.arrays["buckets"]
     assert first == loaded.score(text[0]) == expected[0]

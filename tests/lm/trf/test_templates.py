@@ -1,8 +1,8 @@
 import pytest
 
 from trfkit import InputError, TRFLanguageModel
-from trfkit._lm.trf import joint
-from trfkit._lm.trf.templates import Shape, parse_templates
+from trfkit._lm.trf import potentials
+from trfkit._lm.trf.features.templates import Shape, parse_templates
 
 
 def test_ranges_ties_and_cutoffs():
@@ -18,11 +18,22 @@ def test_ranges_ties_and_cutoffs():
 
 @pytest.mark.parametrize(
     "line",
-    ["x[1]", "w[0]", "w[3:1]", "-[1]w[1]", "w[1:2]c[1:2]", "w[12]", "w[1]-[40]w[1]", "vectors 3"],
+    [
+        "x[1]",
+        "w[0]",
+        "w[3:1]",
+        "-[1]w[1]",
+        "w[1:2]c[1:2]",
+        "w[12]",
+        "w[1]-[40]w[1]",
+        "vectors 3",
+        "vectors rank=3 reach=1",
+        "tensors",
+    ],
 )
 def test_a_bad_line_is_named(line):
     with pytest.raises(InputError, match=r"file.*2"):
-        parse_templates(["w[1]", line], "file")
+        list(potentials.declared(parse_templates(["w[1]", line], "file")))
 
 
 @pytest.mark.parametrize("cutoff", [1, 2])
@@ -33,4 +44,4 @@ def test_features_are_the_patterns_seen_often_enough(tmp_path, cutoff):
     padded = [["|", *line.split(), "|"] for line in text]
     trigrams = [tuple(words[at : at + 3]) for words in padded for at in range(len(words) - 2)]
     common = {trigram for trigram in trigrams if trigrams.count(trigram) >= cutoff}
-    assert joint._declared(model._fitted.field).sum() == len(common)
+    assert model._fitted.field.tree.declared().sum() == len(common)

@@ -6,9 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-MAX_LONGEST = 512
-_ALWAYS_NORMALIZED = 100
-_NORMALIZED_SHARE = 0.999
+from trfkit._lm.trf import settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,15 +21,16 @@ class Lengths:
 
     @classmethod
     def count(cls, lengths: np.ndarray, at_least: int = 2) -> "Lengths":
-        """`longest`, and so the normaliser's cost, does not follow a few very long sentences."""
-        usual = max(_ALWAYS_NORMALIZED, math.ceil(np.quantile(lengths, _NORMALIZED_SHARE)))
-        longest = max(at_least, min(int(lengths.max()), usual, MAX_LONGEST))
+        usual = max(
+            settings.ALWAYS_NORMALIZED, math.ceil(np.quantile(lengths, settings.NORMALIZED_SHARE))
+        )
+        longest = max(at_least, min(int(lengths.max()), usual, settings.MAX_LONGEST))
         counts = np.bincount(np.minimum(lengths, longest + 1), minlength=longest + 2)
         return cls(counts, float(lengths.mean()))
 
     @classmethod
     def restore(cls, counts: np.ndarray, mean: float) -> "Lengths":
-        fits = counts.ndim == 1 and 3 <= len(counts) <= MAX_LONGEST + 2
+        fits = counts.ndim == 1 and 3 <= len(counts) <= settings.MAX_LONGEST + 2
         if not (fits and 0 <= counts.min() <= counts.max() < 2**48 and 1 <= mean < 2**32):
             raise ValueError("its counts of lengths are impossible")
         return cls(counts, float(mean))

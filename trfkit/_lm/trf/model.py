@@ -16,18 +16,22 @@ from trfkit._lm import cluster
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.text import Text, text_name
-from trfkit._lm.trf import reshaping, selection, training
-from trfkit._lm.trf.field import Field
-from trfkit._lm.trf.fitted import Fitted
+from trfkit._lm.trf import potentials, settings
+from trfkit._lm.trf.features import selection
+from trfkit._lm.trf.features.layout import Layout
+from trfkit._lm.trf.features.templates import Templates, read_templates
+from trfkit._lm.trf.field import sentence_sums
 from trfkit._lm.trf.lengths import Lengths
-from trfkit._lm.trf.normalize import Normalizer, by_method
-from trfkit._lm.trf.repeats import with_repeats
-from trfkit._lm.trf.stages import Dice, Run
-from trfkit._lm.trf.templates import Templates, read_templates
+from trfkit._lm.trf.normalizers.methods import by_method
+from trfkit._lm.trf.normalizers.normalizer import Normalizer
+from trfkit._lm.trf.potentials.base import WordPotential
+from trfkit._lm.trf.run import Run
+from trfkit._lm.trf.scoring.fitted import Fitted
+from trfkit._lm.trf.seeds import Seeds
+from trfkit._lm.trf.training import pipeline, reshaping
 from trfkit._lm.vocabulary import Vocabulary, read_training_text
 from trfkit._progress import Callback
 
-_SAMPLING_PARTICLES = 128
 _HEADER_BYTES = 1 << 15  # More than a file's header takes, with its history.
 
 logger = logging.getLogger(__name__)
@@ -95,28 +99,24 @@ class TRFLanguageModel(LanguageModel):
         Training stops on `valid`, or else on a little of the text. It saves its state to
         `checkpoint` about once a minute, and resumes from that file if it exists.
         """
-        dice, threads = self._checked_settings(checkpoint)
+        seeds, threads = self._checked_settings(checkpoint)
         templates = read_templates(self.features)
         local = _checks.choice("init", self.init, ("local", "zero")) == "local"
-        if templates.rank and not local:
-            raise ParameterError("vectors are fitted by the local start, so init cannot be zero")
+        for kind, line in potentials.declared(templates):
+            if issubclass(kind, WordPotential) and not local:
+                raise ParameterError(f"{line.keyword} need the local start, so init cannot be zero")
         vocabulary, corpus = read_training_text(
             text, encoding=encoding, characters=self.characters, vocab_size=self.vocab_size
         )
         budget = selection.feature_budget(corpus, len(vocabulary), self.memory_limit, local)
-        corpus, held = _split(vocabulary, corpus, valid, encoding, dice)
+        corpus, held = _split(vocabulary, corpus, valid, encoding, seeds)
         class_of = self._word_classes(templates, vocabulary, corpus, encoding, callback)
-        layout, order = training.lay_out(templates, class_of, dice)
+        layout, order = Layout.of(templates, class_of)
         numbers = np.argsort(order)
         corpus, held = corpus.renumbered(numbers), held and held.renumbered(numbers)
-        tables = selection.select_tables(layout, corpus, budget, threads, callback)
-        if local:
-            tables = [table.filled(layout.classes) for table in with_repeats(layout, tables)]
-        run = Run(
-            Field.from_tables(layout, tables, local), Lengths.count(corpus.lengths), dice, threads
-        )
-        del tables
-        self._fitted = training.train(run, corpus, held, self.max_iterations, checkpoint, callback)
+        field = pipeline.blank_field(layout, corpus, budget, local, seeds, threads, callback)
+        run = Run(field, Lengths.count(corpus.lengths), seeds, threads)
+        self._fitted = pipeline.train(run, corpus, held, self.max_iterations, checkpoint, callback)
         self._vocabulary = vocabulary.reordered(order)
         return self
 
@@ -130,7 +130,7 @@ class TRFLanguageModel(LanguageModel):
         callback: Callback | None = None,
     ) -> "TRFLanguageModel":
         """Go on training on new text, whose features are added. The vocabulary stays as it is."""
-        dice, threads = self._checked_settings(checkpoint)
+        seeds, threads = self._checked_settings(checkpoint)
         old = self._run(self.seed)
         corpus = _sentences(self._vocabulary, text, encoding)
         if unknown := np.count_nonzero(corpus.words == self._vocabulary.unknown):
@@ -139,14 +139,16 @@ class TRFLanguageModel(LanguageModel):
                 "<unk>, since adapting keeps the model's vocabulary"
             )
         local = old.field.proposal is not None
-        budget = selection.feature_budget(corpus, len(old.field) // 4, self.memory_limit, local)
-        corpus, held = _split(self._vocabulary, corpus, valid, encoding, dice)
+        budget = selection.feature_budget(
+            corpus, len(old.field.tree) // 4, self.memory_limit, local
+        )
+        corpus, held = _split(self._vocabulary, corpus, valid, encoding, seeds)
         tables = selection.select_tables(
-            old.field.layout, corpus, budget - len(old.field), threads, callback
+            old.field.layout, corpus, budget - len(old.field.tree), threads, callback
         )
         lengths = Lengths.count(corpus.lengths, at_least=old.lengths.longest)
-        run = Run(reshaping.extended(old.field, tables), lengths, dice / "adapt", threads)
-        self._fitted = training.train(run, corpus, held, self.max_iterations, checkpoint, callback)
+        run = Run(reshaping.extended(old.field, tables), lengths, seeds.child("adapt"), threads)
+        self._fitted = pipeline.train(run, corpus, held, self.max_iterations, checkpoint, callback)
         return self
 
     def prune(self, size: float, *, callback: Callback | None = None) -> "TRFLanguageModel":
@@ -154,14 +156,14 @@ class TRFLanguageModel(LanguageModel):
 
         `size` is the most that the saved model may take: a fraction up to 1, or a number of bytes.
         """
-        run, size = self._run(self.seed) / "prune", _checks.number("size", size)
+        run, size = self._run(self.seed).child("prune"), _checks.number("size", size)
         present = sum(array.nbytes for array in self._state()[1].values())
         spare = present - (size * present if size <= 1 else size) + _HEADER_BYTES
         if spare > _HEADER_BYTES:
             smaller = Run(
-                reshaping.pruned(run.field, int(spare)), run.lengths, run.dice, run.threads
+                reshaping.pruned(run.field, int(spare)), run.lengths, run.seeds, run.threads
             )
-            self._fitted = training.settle(smaller, callback)
+            self._fitted = pipeline.settle(smaller, callback)
         return self
 
     def normalize(
@@ -224,7 +226,7 @@ class TRFLanguageModel(LanguageModel):
         self._require_fitted()
         return dict(self._fitted.record["check"])
 
-    def _checked_settings(self, checkpoint: Source | None) -> tuple[Dice, int]:
+    def _checked_settings(self, checkpoint: Source | None) -> tuple[Seeds, int]:
         if self.max_iterations is not None:
             _checks.integer("max_iterations", self.max_iterations)
         if self.memory_limit is not None:
@@ -233,7 +235,7 @@ class TRFLanguageModel(LanguageModel):
             _checks.integer("classes", self.classes, 1, cluster.MAX_CLASSES)
         if checkpoint is not None:
             check_writable(checkpoint)
-        return Dice((_checks.seed(self.seed),)), _parallel.thread_count(self.threads)
+        return Seeds((_checks.seed(self.seed),)), _parallel.thread_count(self.threads)
 
     def _word_classes(
         self,
@@ -251,8 +253,8 @@ class TRFLanguageModel(LanguageModel):
 
     def _run(self, seed: int) -> Run:
         self._require_fitted()
-        dice, threads = Dice((_checks.seed(seed),)), _parallel.thread_count(self.threads)
-        return Run(self._fitted.field, self._fitted.lengths, dice, threads)
+        seeds, threads = Seeds((_checks.seed(seed),)), _parallel.thread_count(self.threads)
+        return Run(self._fitted.field, self._fitted.lengths, seeds, threads)
 
     def _wanted(self, lengths: Iterable[int] | None) -> list[int]:
         longest = len(self.log_z_) - 1
@@ -270,11 +272,11 @@ class TRFLanguageModel(LanguageModel):
     ) -> Normalizer:
         run, lengths = self._run(seed), lengths or self._wanted(None)
         normalizer = by_method(run, method, lengths, particles, steps, callback)
-        training.warn_if_zeta_disagrees(run, self._fitted.record["sa_log_z"], normalizer)
+        pipeline.warn_if_zeta_disagrees(run, self._fitted.record["sa_log_z"], normalizer)
         return normalizer
 
     def _word_scores(self, corpus: Corpus) -> np.ndarray:
-        scores = self._fitted.potentials(corpus).astype(np.float64)
+        scores = self._fitted.word_scores(corpus).astype(np.float64)
         scores[corpus.token_offsets[1:] - 1] += self._fitted.length_scores(corpus.lengths)
         return scores
 
@@ -282,17 +284,16 @@ class TRFLanguageModel(LanguageModel):
         return self._unnormalized_scores(corpus) + self._fitted.length_scores(corpus.lengths)
 
     def _unnormalized_scores(self, corpus: Corpus) -> np.ndarray:
-        potentials = self._fitted.potentials(corpus)
-        return np.add.reduceat(potentials, corpus.token_offsets[:-1], dtype=np.float64)
+        return sentence_sums(self._fitted.word_scores(corpus), corpus)
 
     def _sample(self, count: int, seed: int) -> Corpus:
         """A length from π, then a sentence picked from a swarm of its own."""
         run = self._run(seed)
         kernel, shares = run.field.native, run.lengths.shares[:-1]
-        lengths = run.dice.generator().choice(len(shares), count, p=shares / shares.sum())
+        lengths = run.seeds.generator().choice(len(shares), count, p=shares / shares.sum())
         picks = _parallel.stream(
-            lambda job: kernel.grow(_SAMPLING_PARTICLES, *job)[1][-1].copy(),
-            zip(lengths.tolist(), (run.dice / "swarms").seeds(count), strict=True),
+            lambda job: kernel.grow(settings.SAMPLING_PARTICLES, *job)[1][-1].copy(),
+            zip(lengths.tolist(), run.seeds.child("swarms").take(count), strict=True),
             run.threads,
         )
         return Corpus.from_lengths(np.concatenate(list(picks)), lengths)
@@ -323,8 +324,8 @@ def _sentences(vocabulary: Vocabulary, text: Text, encoding: str) -> Corpus:
 
 
 def _split(
-    vocabulary: Vocabulary, corpus: Corpus, valid: Text | None, encoding: str, dice: Dice
+    vocabulary: Vocabulary, corpus: Corpus, valid: Text | None, encoding: str, seeds: Seeds
 ) -> tuple[Corpus, Corpus | None]:
     if valid is None:
-        return training.hold_out(corpus, dice)
+        return pipeline.hold_out(corpus, seeds)
     return corpus, _sentences(vocabulary, valid, encoding)

@@ -1,0 +1,25 @@
+/* Sequential Monte Carlo: particles that grow from left to right, and estimate every Z_l. */
+#ifndef TRF_PARTICLES_H
+#define TRF_PARTICLES_H
+
+#include "core/rng.h"
+#include "core/simd.h"
+#include "trf/field.h"
+
+typedef struct {
+    int32_t count, longest;
+    /* The target is the field's weight to this power. Above 1 it is a search for heavy sentences. */
+    float power;
+    float tempering;     /* Above 1, particles crowd sooner to where the field outweighs q. */
+    /* [count] first words, for a search that must not wait for q to think of them; or NULL. */
+    const int32_t *first_words;
+    trf_rng rng;
+    double *log_z;    /* Out: [longest + 1] */
+    int32_t *picks;   /* Out: [longest + 1][longest], a draw from the sentences of each length. */
+    int32_t *windows; /* Out, or NULL: [longest][count][reach + 1], every step that was taken. */
+    float *log_norms; /* Out, with the windows: [longest][count][2], as from trf_local_norms. */
+} trf_particles;
+
+TRF_SIMD_DECLARE(trf_status, trf_particles_run, const trf_field *field, trf_particles *particles);
+
+#endif

@@ -1,0 +1,42 @@
+/* The local start: fit q by conditional likelihood, then turn it into a random field. */
+#ifndef TRF_LOCAL_H
+#define TRF_LOCAL_H
+
+#include "core/rng.h"
+#include "core/simd.h"
+#include "trf/field.h"
+
+typedef struct {
+    int fit_classes;        /* Whether to fit q(c | h). */
+    const uint8_t *fit_words; /* [classes], whether to fit q(w | h, c). */
+    float rate;             /* AdaGrad's, for the features; 0 leaves them as they are. */
+    const float *decays;    /* [contexts + groups], the L2 penalty on a row at each step. */
+    float *squares;         /* [features], AdaGrad's sums. */
+    trf_descent descents[TRF_MAX_POTENTIALS];
+    trf_rng rng;
+    double loss;            /* Out: minus the log-likelihood of the parts that were fitted. */
+} trf_fitting;
+
+/* One pass over stream[1 .. count]. Passes that fit different parts of a field with no other
+ * potentials share no weight, and may run at once. */
+TRF_SIMD_DECLARE(trf_status, trf_local_fit, const trf_field *field, trf_fitting *fitting,
+                 const int32_t *stream, size_t count);
+
+/* For each window, ln z(h) and ln z(h, c) into log_norms[count][2], and ln q(w | h) into log_q. */
+TRF_SIMD_DECLARE(trf_status, trf_local_norms, const trf_field *field, const int32_t *windows,
+                 size_t count, float *log_norms, float *log_q);
+
+typedef struct {
+    float *variances;  /* [contexts + groups], how unsure each counterweight is. */
+    float noise;       /* The variance of what the counterweights cannot explain. */
+    float least_variance;
+    float potential_rate;
+    double squares[2]; /* Out: each level's squared residuals, before learning from them. */
+} trf_flattening;
+
+/* Move the weights of contexts and groups so that s(w | h) comes near ln q(w | h) at each
+ * window, given its log_norms. q does not change. */
+TRF_SIMD_DECLARE(void, trf_local_flatten, const trf_field *field, trf_flattening *flattening,
+                 const int32_t *windows, const float *log_norms, size_t count);
+
+#endif

@@ -1,0 +1,1 @@
+"""The sparse features: their templates, their counts, and the tree that holds them."""

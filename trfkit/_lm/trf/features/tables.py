@@ -1,0 +1,165 @@
+"""Counting the features of one shape in a text."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trfkit._lm.trf import settings
+from trfkit._lm.trf.features.layout import Layout, distances
+from trfkit._native import trf as native
+
+CONTEXTS, GROUPS, WORDS = LEVELS = range(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """One shape's features. A group or a word is a `pair` of a context's row and a symbol."""
+
+    contexts: np.ndarray  # [contexts, slots]
+    groups: np.ndarray  # rising
+    words: np.ndarray  # rising
+    counts: tuple[np.ndarray, ...]  # Of the contexts, the groups and the words.
+
+    def __len__(self) -> int:
+        return sum(map(len, self.counts))
+
+    def owners(self, level: int) -> np.ndarray:
+        """The context's row for each feature of a level."""
+        if level == CONTEXTS:
+            return np.arange(len(self.contexts), dtype=np.int32)
+        return symbol((self.groups if level == GROUPS else self.words) >> 32)
+
+    def keys(
+        self,
+        number: int,
+        level: int,
+        chosen: np.ndarray | slice = slice(None),
+        contexts: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Those of a level's features, as shape `number`, and with other `contexts` if given."""
+        pairs = (None, self.groups, self.words)[level]
+        targets = None if pairs is None else symbol(pairs[chosen])
+        contexts = self.contexts if contexts is None else contexts
+        return native.keys(number, contexts, self.owners(level)[chosen], level, targets)
+
+    def merged(self, new: "Table") -> "Table":
+        """The features of both, with their counts added."""
+        index = native.Index(len(self.contexts))
+        index.add(self.keys(0, CONTEXTS))
+        rows = index.add(new.keys(0, CONTEXTS))
+        contexts = np.concatenate([self.contexts, new.contexts[rows >= len(self.contexts)]])
+        counts = [np.pad(self.counts[0], (0, len(contexts) - len(self.contexts)))]
+        counts[0][rows] += new.counts[0]
+        levels = []
+        for level, old, more in ((GROUPS, self.groups, new.groups), (WORDS, self.words, new.words)):
+            pairs = np.concatenate([old, pair(rows[more >> 32], symbol(more))])
+            order = np.argsort(pairs)
+            starts = run_starts(pairs[order])
+            levels.append(pairs[order][starts])
+            both = np.concatenate([self.counts[level], new.counts[level]])
+            counts.append(np.add.reduceat(both[order], starts))
+        return Table(contexts, levels[0], levels[1], tuple(counts))
+
+    def select(self, groups: np.ndarray, words: np.ndarray) -> "Table":
+        """The groups and words that two masks keep, and their contexts. Words need their group."""
+        used = np.zeros(len(self.contexts), bool)
+        used[self.groups[groups] >> 32] = True
+        rows = np.cumsum(used) - 1
+        kept = (pairs[mask] for pairs, mask in ((self.groups, groups), (self.words, words)))
+        new_groups, new_words = (pair(rows[pairs >> 32], symbol(pairs)) for pairs in kept)
+        counts = self.counts[0][used], self.counts[1][groups], self.counts[2][words]
+        return Table(self.contexts[used], new_groups, new_words, counts)
+
+    def filled(self, classes: int) -> "Table":
+        """With much-used contexts' rows made whole: faster, and able to say what is unlikely."""
+        whole = pair(self._dense_rows(classes)[0][:, None], np.arange(classes)).ravel()
+        places = np.searchsorted(self.groups, whole)
+        new = self.groups[np.minimum(places, len(self.groups) - 1)] != whole
+        groups = np.insert(self.groups, places[new], whole[new])
+        counts = self.counts[0], np.insert(self.counts[1], places[new], 0), self.counts[2]
+        return Table(self.contexts, groups, self.words, counts)
+
+    def gaps(self, classes: int) -> int:
+        """How many groups `filled` adds."""
+        return int((classes - self._dense_rows(classes)[1]).sum())
+
+    def _dense_rows(self, classes: int) -> tuple[np.ndarray, np.ndarray]:
+        sizes = np.bincount(self.groups >> 32)
+        rows = np.flatnonzero(sizes >= settings.DENSE_SHARE * classes)
+        return rows, sizes[rows]
+
+
+def pair(rows: np.ndarray, symbols: np.ndarray) -> np.ndarray:
+    return rows.astype(np.int64) << 32 | symbols
+
+
+def symbol(pairs: np.ndarray) -> np.ndarray:
+    return pairs.astype(np.int32)
+
+
+def group_of(layout: Layout, words: np.ndarray) -> np.ndarray:
+    return pair(words >> 32, layout.class_of[symbol(words)])
+
+
+def run_starts(rising: np.ndarray) -> np.ndarray:
+    """Where each run of equal values begins."""
+    return np.flatnonzero(
+        np.concatenate([np.ones(len(rising[:1]), bool), rising[1:] != rising[:-1]])
+    )
+
+
+def count_table(layout: Layout, number: int, stream: np.ndarray, least_context: int = 1) -> Table:
+    """The features of shape `number` that reach their cut-offs, in contexts seen often enough."""
+    if number == 0:
+        return _unigram_table(layout, stream)
+    shape = layout.templates.shapes[number]
+    contexts, events = _observe(layout, number, stream)
+    events.sort()
+    firsts = run_starts(events)
+    words, word_counts = events[firsts], np.diff(firsts, append=len(events))
+    del events
+    owners = group_of(layout, words)
+    firsts = run_starts(owners)
+    groups, group_counts = owners[firsts], np.add.reduceat(word_counts, firsts)
+    context_counts = np.add.reduceat(group_counts, run_starts(groups >> 32))
+    counts = tuple(
+        level.astype(np.float32) for level in (context_counts, group_counts, word_counts)
+    )
+
+    common = context_counts >= least_context
+    group_cutoff = min(filter(None, (shape.class_cutoff, shape.word_cutoff)), default=1)
+    keep_groups = (group_counts >= group_cutoff) & common[groups >> 32]
+    keep_words = (word_counts >= (shape.word_cutoff or np.inf)) & common[words >> 32]
+    return Table(contexts, groups, words, counts).select(keep_groups, keep_words)
+
+
+def _unigram_table(layout: Layout, stream: np.ndarray) -> Table:
+    """Every class and word, seen or not: without a weight, one would pass for average."""
+    words = np.bincount(stream[1:], minlength=layout.end + 1)
+    classes = np.add.reduceat(words, layout.class_starts[:-1])
+    if not layout.templates.shapes[0].word_cutoff:
+        words = words[:0]
+    counts = tuple(
+        level.astype(np.float32) for level in (classes.sum(keepdims=True), classes, words)
+    )
+    return Table(np.zeros((1, 0), np.int32), np.arange(len(classes)), np.arange(len(words)), counts)
+
+
+def _observe(layout: Layout, number: int, stream: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct contexts, and a `pair` of context and word for each place where one fits."""
+    index, contexts, events = native.Index(), [], []
+    kinds = layout.templates.shapes[number].kinds
+    for place, (table, placement) in enumerate(layout.placements):
+        if table != number:
+            continue
+        known = len(index)
+        rows = index.add_contexts(layout.native, place, stream)
+        # Rows are numbered in order of first sight, so each new one raises the running maximum.
+        highest = np.maximum.accumulate(rows)
+        places = 1 + np.searchsorted(highest, np.arange(known, len(index), dtype=np.int32))
+        symbols = stream[places[:, None] - np.array(distances(placement), np.int64)]
+        contexts.append(
+            np.where([kind == "w" for kind in kinds], symbols, layout.class_of[symbols])
+        )
+        events.append(pair(rows, stream[1:])[rows >= 0])
+    return np.concatenate(contexts), np.concatenate(events)

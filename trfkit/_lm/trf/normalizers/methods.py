@@ -1,0 +1,44 @@
+"""Choosing among the normalisers."""
+
+from collections.abc import Sequence
+
+from trfkit import _checks
+from trfkit._errors import ParameterError
+from trfkit._lm.trf import settings
+from trfkit._lm.trf.normalizers import ais, exact, smc
+from trfkit._lm.trf.normalizers.normalizer import Normalizer
+from trfkit._lm.trf.run import Run
+from trfkit._progress import Callback
+
+_MOST_PARTICLES = _MOST_STEPS = 10_000_000
+
+
+def by_method(
+    run: Run,
+    method: str,
+    lengths: Sequence[int],
+    particles: int | None,
+    steps: int | None,
+    callback: Callback | None,
+) -> Normalizer:
+    """As a user asks. Only AIS is quicker for wanting fewer lengths."""
+    _checks.choice("method", method, ("exact", "smc", "ais"))
+    if steps is not None and method != "ais":
+        raise ParameterError("steps applies only to the method ais")
+    if particles is not None:
+        _checks.integer("particles", particles, 2, _MOST_PARTICLES)
+    if method == "exact":
+        return exact.normalize(run)
+    if method == "smc":
+        return smc.normalize(run, particles or settings.PARTICLES, callback)
+    steps = settings.AIS_STEPS if steps is None else _checks.integer("steps", steps, 1, _MOST_STEPS)
+    is_cheap = run.field.layout.end <= settings.SMALL_ALPHABET
+    runs = particles or (settings.CHEAP_AIS_RUNS if is_cheap else settings.AIS_RUNS)
+    return ais.normalize(run, runs, steps, [size for size in lengths if size], callback)
+
+
+def by_cheapest(run: Run, particles: int, callback: Callback | None = None) -> Normalizer:
+    """Exact where that costs no more than the particles would."""
+    if exact.transitions(run.field) <= settings.CHEAP_TRANSITIONS:
+        return exact.normalize(run)
+    return smc.normalize(run, particles, callback)

@@ -1,0 +1,63 @@
+"""ln Z_l as some method found it, and what follows from it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.trf.run import Run
+from trfkit._progress import Callback, report
+
+
+@dataclass(frozen=True, eq=False)
+class Normalizer:
+    """ln Z_l and its standard error for each l from 0, with NaN where it was not asked for."""
+
+    method: str
+    particles: int | None
+    log_z: np.ndarray
+    standard_error: np.ndarray
+
+    def extended(self, lengths: np.ndarray) -> np.ndarray:
+        """ln Z_l for any lengths, going on along the slope of the later half."""
+        longest = len(self.log_z) - 1
+        slope = (self.log_z[longest] - self.log_z[longest // 2]) / (longest - longest // 2)
+        return self.log_z[np.minimum(lengths, longest)] + slope * np.maximum(lengths - longest, 0)
+
+
+def perplexity(run: Run, normalizer: Normalizer, text: Corpus) -> float:
+    lengths = text.lengths
+    total = run.log_weights(text) + run.lengths.log_shares(lengths) - normalizer.extended(lengths)
+    return math.exp(min(-total.sum() / text.tokens, 700))
+
+
+def perplexity_shift(run: Run, old: np.ndarray, new: np.ndarray) -> float:
+    """How far, as a fraction, perplexity rises if `new` takes the place of `old` as ln Z."""
+    shares = run.lengths.shares[1:-1]
+    entropy = shares @ (new - old)[1:] / (shares @ np.arange(2, len(shares) + 2))
+    return math.expm1(min(entropy, 700))
+
+
+def gathered(
+    estimates: Iterable[object], count: int, stage: str, callback: Callback | None
+) -> np.ndarray:
+    found = []
+    for estimate in estimates:
+        found.append(estimate)
+        report(callback, stage, len(found), count)
+    return np.array(found)
+
+
+def pooled(log_estimates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log of each column's mean, and its standard error by the jackknife.
+
+    It is Z that is estimated without bias, so the mean is of Z, not of its logarithm.
+    """
+    count = len(log_estimates)
+    nothing = np.full_like(log_estimates[:1], -np.inf)
+    before = np.logaddexp.accumulate(np.concatenate([nothing, log_estimates]))
+    after = np.logaddexp.accumulate(np.concatenate([nothing, log_estimates[::-1]]))[::-1]
+    leaving_one_out = np.logaddexp(before[:-1], after[1:])
+    return before[-1] - math.log(count), leaving_one_out.std(axis=0) * math.sqrt(count - 1)

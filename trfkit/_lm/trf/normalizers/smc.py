@@ -1,0 +1,24 @@
+"""Sequential Monte Carlo. See src_c/trf/sampling/particles_simd.c."""
+
+import math
+
+from trfkit import _parallel
+from trfkit._lm.trf import settings
+from trfkit._lm.trf.normalizers import exact
+from trfkit._lm.trf.normalizers.normalizer import Normalizer, gathered, pooled
+from trfkit._lm.trf.run import Run
+from trfkit._progress import Callback
+
+
+def normalize(run: Run, particles: int, callback: Callback | None = None) -> Normalizer:
+    """From independent swarms, whose spread gives the error."""
+    swarms = max(min(settings.SWARMS, particles), math.ceil(particles / settings.LARGEST_SWARM))
+    size = math.ceil(particles / swarms)
+    estimates = _parallel.spread(
+        lambda seed: run.field.native.grow(size, run.lengths.longest, seed)[0],
+        run.seeds.child("smc").take(swarms),
+        run.threads,
+    )
+    log_z, error = pooled(gathered(estimates, swarms, "normalising by SMC", callback))
+    log_z[1], error[1] = exact.shortest_log_z(run)[1], 0
+    return Normalizer("smc", particles, log_z, error)

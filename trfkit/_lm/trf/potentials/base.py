@@ -1,0 +1,99 @@
+"""What a kind of potential must offer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from trfkit._cluster import Portable
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.trf.features.layout import Layout
+from trfkit._native import trf as native
+
+Kind = TypeVar("Kind", bound="Potential")
+Options = Mapping[str, int]
+Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True, eq=False)
+class Potential(Portable):
+    """A term of ln p, as float32 arrays that training changes in place.
+
+    A feature file asks for it with a keyword and whole-number options, as in `vectors rank=16`.
+    """
+
+    prefix: ClassVar[str]  # Before the names of its arrays in a file.
+
+    layout: Layout
+    options: Options
+    arrays: dict[str, np.ndarray]
+
+    @classmethod
+    def check(cls, options: Options) -> None:
+        """Raise a ValueError that says what the options should be, if they will not do."""
+        raise NotImplementedError
+
+    @classmethod
+    def shapes(cls, layout: Layout, options: Options) -> Shapes:
+        raise NotImplementedError
+
+    def initialize(self, rng: "np.random.Generator") -> None:
+        """Leave zero where symmetry must be broken. The potential must still add nothing."""
+
+    @classmethod
+    def start(
+        cls: type[Kind], layout: Layout, options: Options, rng: "np.random.Generator"
+    ) -> Kind:
+        shapes = cls.shapes(layout, options).items()
+        made = cls(layout, options, {name: np.zeros(shape, np.float32) for name, shape in shapes})
+        made.initialize(rng)
+        return made
+
+    @classmethod
+    def restore(
+        cls: type[Kind], layout: Layout, options: Options, saved: Mapping[str, np.ndarray]
+    ) -> Kind:
+        shapes = cls.shapes(layout, options)
+        arrays = {name: saved[cls.prefix + name] for name in shapes}
+        if any((a.shape, a.dtype) != (shapes[name], np.float32) for name, a in arrays.items()):
+            raise ValueError("its potentials do not have the sizes that its features ask for")
+        return cls(layout, options, arrays)
+
+    def saved(self) -> dict[str, np.ndarray]:
+        return {self.prefix + name: array for name, array in self.arrays.items()}
+
+    def copy(self: Kind) -> Kind:
+        return replace(self, arrays={name: np.array(a) for name, a in self.arrays.items()})
+
+
+class WordPotential(Potential):
+    """A term on a word and the `reach` words before it, which the local start fits.
+
+    Its arithmetic is a kind of src_c/trf/potentials/potential.h, which gets the arrays in order.
+    """
+
+    kernel: ClassVar[str]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """What the kernel needs beside the arrays and the reach."""
+        raise NotImplementedError
+
+    @property
+    def square_count(self) -> int:
+        """How many sums the kernel keeps for AdaGrad."""
+        raise NotImplementedError
+
+    def after_pass(self, text: Corpus) -> None:
+        """Called after each pass of the local start."""
+
+    def before_flattening(self, text: Corpus, rng: "np.random.Generator") -> None:
+        """Called once q is fitted."""
+
+    @cached_property
+    def native(self) -> native.Potential:
+        arrays = list(self.arrays.values())
+        reach = self.options["reach"]
+        return native.Potential(self.kernel, reach, self.sizes, arrays, self.square_count)

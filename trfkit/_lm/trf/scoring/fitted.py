@@ -1,0 +1,125 @@
+"""What training leaves, and a model file holds."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from trfkit._errors import ModelFileError
+from trfkit._estimator import State
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.trf import potentials
+from trfkit._lm.trf.features.layout import Layout
+from trfkit._lm.trf.field import Field
+from trfkit._lm.trf.lengths import Lengths
+from trfkit._lm.trf.normalizers.normalizer import Normalizer
+from trfkit._lm.trf.potentials.base import Potential, WordPotential
+from trfkit._lm.trf.run import Run
+from trfkit._lm.trf.scoring.table import ScoringTable, buckets_of
+
+_OUTCOMES = ("passed", "repaired", "failed")
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """The tree is made ready only for what must sum or sample, since scoring has its own table."""
+
+    layout: Layout
+    potentials: tuple[Potential, ...]
+    arrays: Mapping[str, np.ndarray]  # The field's, and `buckets`.
+    lengths: Lengths
+    normalizer: Normalizer
+    record: dict[str, Any]  # The history, the check's outcome, and ln Z as joint SA had it.
+
+    @classmethod
+    def of(cls, run: Run, normalizer: Normalizer, record: dict[str, Any]) -> "Fitted":
+        field = run.field
+        arrays = {"buckets": buckets_of(field)} | field.tree.arrays() | field.parameters()
+        return cls(field.layout, field.potentials, arrays, run.lengths, normalizer, record)
+
+    @cached_property
+    def field(self) -> Field:
+        try:
+            return Field.restore(self.layout, self.potentials, self.arrays)
+        except (LookupError, TypeError, ValueError) as error:
+            raise ModelFileError(
+                f"the model is damaged ({error}); copy or train it again"
+            ) from None
+
+    def normalized(self, normalizer: Normalizer) -> "Fitted":
+        return replace(self, normalizer=normalizer)
+
+    def word_scores(self, corpus: Corpus) -> np.ndarray:
+        """s(w | h) for each word and sentence end."""
+        buckets, stream = self._table.after(corpus.tokens), self.layout.stream(corpus)
+        others = [each.native for each in self.potentials if isinstance(each, WordPotential)]
+        return self.layout.native.score(buckets, others, stream)
+
+    @cached_property
+    def _table(self) -> ScoringTable:
+        return ScoringTable(self.arrays["buckets"])
+
+    def length_scores(self, lengths: np.ndarray) -> np.ndarray:
+        """ln π_l − ln Z_l"""
+        if lengths.max(initial=0) > self.lengths.longest:
+            self._warning  # noqa: B018 (Cached, so it is given once.)
+        return self.lengths.log_shares(lengths) - self.normalizer.extended(lengths)
+
+    @cached_property
+    def _warning(self) -> None:
+        logger.warning(
+            f"the model was normalised for sentences of up to {self.lengths.longest} words; "
+            "the scores of longer ones are approximate"
+        )
+
+    def describe(self) -> dict[str, Any]:
+        check = self.record["check"]
+        return {
+            "classes": self.layout.classes - 1,
+            "features": len(self.arrays["weights"]),
+            "templates": list(self.layout.templates.lines),
+            "normalizer": self.normalizer.method,
+            "particles": self.normalizer.particles,
+            "longest_normalized": self.lengths.longest,
+            "hidden_mass_check": check,
+        }
+
+    def state(self) -> State:
+        meta = {
+            "templates": self.layout.templates.lines,
+            "mean_length": self.lengths.mean,
+            "normalizer": self.normalizer.method,
+            "particles": self.normalizer.particles,
+            "record": self.record,
+        }
+        arrays = {
+            "class_starts": self.layout.class_starts,
+            "length_counts": self.lengths.counts,
+            "log_z": self.normalizer.log_z,
+            "standard_error": self.normalizer.standard_error,
+        }
+        return meta, {**self.arrays, **arrays}
+
+    @classmethod
+    def restore(cls, words: int, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Fitted":
+        lengths = Lengths.restore(arrays["length_counts"], meta["mean_length"])
+        log_z, errors, record = arrays["log_z"], arrays["standard_error"], meta["record"]
+        by_zeta = log_z if record["sa_log_z"] is None else np.array(record["sa_log_z"], float)
+        if not log_z.shape == errors.shape == by_zeta.shape == (lengths.longest + 1,):
+            raise ValueError("its normalisers do not match its lengths")
+        if record["check"]["outcome"] not in _OUTCOMES or {"weights", "buckets"} - arrays.keys():
+            raise ValueError("it lacks its weights or its check")
+        layout = Layout.restore(meta["templates"], words, arrays)
+        return cls(
+            layout,
+            potentials.restore(layout, arrays),
+            arrays,
+            lengths,
+            Normalizer(meta["normalizer"], meta["particles"], log_z, errors),
+            record,
+        )

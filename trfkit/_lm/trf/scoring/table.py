@@ -1,0 +1,43 @@
+"""The hash table that scoring reads. See src_c/trf/scoring/scorer.h."""
+
+import numpy as np
+
+from trfkit import _store
+from trfkit._lm.trf import settings
+from trfkit._lm.trf.field import Field
+from trfkit._native import trf as native
+
+_BYTES_A_TOKEN = 256  # Copying so much costs about half of what scoring a token does.
+
+
+class ScoringTable:
+    """Read in place at first, and copied once enough text has come to repay that."""
+
+    def __init__(self, buckets: np.ndarray) -> None:
+        self._buckets, self._tokens_left = buckets, buckets.nbytes // _BYTES_A_TOKEN
+
+    def after(self, tokens: int) -> np.ndarray:
+        before, self._tokens_left = self._tokens_left, self._tokens_left - tokens
+        if self._tokens_left < 0 <= before:
+            self._buckets = _store.unmapped(self._buckets)
+        return self._buckets
+
+
+def buckets_of(field: Field) -> np.ndarray:
+    needed = scored(field)
+    size = int(np.count_nonzero(needed) / (settings.BUCKET_LOAD * native.BUCKET_SIZE)) + 1
+    buckets = np.zeros((size + native.SPILL_BUCKETS, 2, native.BUCKET_SIZE), np.uint32)
+    for span, keys in field.tree.spans_and_keys():
+        native.add_to_buckets(buckets, keys[needed[span]], field.weights[span][needed[span]])
+    return buckets
+
+
+def scored(field: Field) -> np.ndarray:
+    """Which features the table holds."""
+    needed = field.weights != 0
+    # A feature is looked for only under its owner, so that must be there too.
+    for owners, owned, starts in field.tree.ownership():
+        passed = np.zeros(starts[-1] + 1, np.int32)
+        np.cumsum(needed[owned:][: starts[-1]], out=passed[1:])
+        needed[owners:owned] |= np.diff(passed[starts]) > 0
+    return needed

@@ -1,0 +1,117 @@
+"""From q to a random field: learn the counterweights of src_c/trf/training/flatten_simd.c."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from trfkit import _parallel
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.trf import settings
+from trfkit._lm.trf.run import Run, blocks
+from trfkit._lm.trf.training.journal import Metrics
+from trfkit._lm.trf.training.repeats import cancel_repeats
+
+Examples = tuple[np.ndarray, np.ndarray]  # Windows, and the two log normalisers of each.
+
+
+class Flattening:
+    """One pass over the text, to meet every context, and then rounds on the field's own particles.
+
+    Particles crowd to wherever the field still has too much weight, which is how loops are found
+    and removed.
+    """
+
+    name = "flattening"
+
+    def __init__(self, run: Run, text: Corpus | None) -> None:
+        self._run, self._text, field = run.child(self.name), text, run.field
+        words = max(text.tokens if text else 0, len(field.tree) // settings.FEATURES_A_WORD)
+        windows = settings.WINDOWS_A_WORD * words
+        if field.word_potentials:
+            windows *= settings.WINDOWS_FOR_POTENTIALS
+        swarms = settings.ROUNDS_A_STEP * len(settings.FLATTENING_TEMPERS)
+        windows_a_step = swarms * settings.FLATTENING_PARTICLES * settings.HORIZON
+        self.steps = 1 + math.ceil(windows / windows_a_step)
+        self.state = {
+            "variances": np.full(field.tree.first_word, settings.FIRST_VARIANCE, np.float32)
+        }
+
+    def run(self, done: int) -> Iterator[tuple[int, Metrics]]:
+        for step in range(done + 1, self.steps + 1):
+            if step == 1 and self._text is not None:
+                for potential in self._run.field.word_potentials:
+                    potential.before_flattening(self._text, self._run.seeds.generator())
+                batches = self._of_text(self._text)
+            else:
+                batches = swarm_examples(self._run.child(step), settings.FLATTENING_TEMPERS)
+            cooling = min(1, 2 * (self.steps + 1 - step) / self.steps)
+            residual = flatten(self._run, batches, self.state["variances"], cooling)
+            if step == self.steps:
+                cancel_repeats(self._run.field)
+            yield step, {"residual": residual}
+
+    def _of_text(self, text: Corpus) -> Iterator[Examples]:
+        # The normalisers are q's, which flattening leaves alone, so other threads can run ahead.
+        return _parallel.stream(
+            lambda block: examples(self._run, self._run.field.layout.windows(block)),
+            blocks(text),
+            self._run.threads,
+        )
+
+
+def examples(run: Run, windows: np.ndarray) -> Examples:
+    return windows, run.field.native.log_norms(windows)[0]
+
+
+def swarm_examples(
+    run: Run, tempers: Sequence[settings.Temper], suspects: np.ndarray | None = None
+) -> Iterator[Examples]:
+    """Every step that some swarms take. Each round is grown when the last has been learnt.
+
+    Tempered swarms open with random words, or `suspects`, and so reach where q seldom leads.
+    """
+    horizon = min(settings.HORIZON, 2 * run.lengths.longest)
+    words = np.arange(run.field.layout.end, dtype=np.int32) if suspects is None else suspects
+
+    def grow(job: tuple[settings.Temper, int]) -> Examples:
+        (power, tempering), seed = job
+        first_words = (
+            np.random.default_rng(seed).choice(words, settings.FLATTENING_PARTICLES)
+            if tempering > 1
+            else None
+        )
+        *_, windows, log_norms = run.field.native.grow(
+            settings.FLATTENING_PARTICLES,
+            horizon,
+            seed,
+            power=power,
+            tempering=tempering,
+            first_words=first_words,
+            record=True,
+        )
+        return (windows, log_norms) if power == 1 else examples(run, windows)
+
+    for number in range(settings.ROUNDS_A_STEP):
+        jobs = zip(tempers, run.seeds.child(number).take(len(tempers)), strict=True)
+        swarms = _parallel.stream(grow, jobs, run.threads)
+        windows, log_norms = map(np.concatenate, zip(*swarms, strict=True))
+        # Neighbours in a swarm are near copies, and a run of them would drag the potentials along.
+        order = run.seeds.child(number).generator().permutation(len(windows))
+        yield windows[order], log_norms[order]
+
+
+def flatten(run: Run, batches: Iterable[Examples], variances: np.ndarray, cooling: float) -> float:
+    """Learn from the examples, and give the root mean square of the residuals that were met."""
+    squares, count = 0.0, 0
+    for windows, log_norms in batches:
+        squares += run.field.native.flatten(
+            windows,
+            log_norms,
+            variances=variances,
+            noise=settings.NOISE,
+            least_variance=settings.LEAST_VARIANCE * cooling,
+            potential_rate=settings.COUNTERWEIGHT_RATE * cooling,
+        ).sum()
+        count += len(windows)
+    return math.sqrt(squares / count)

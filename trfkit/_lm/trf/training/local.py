@@ -1,0 +1,109 @@
+"""The local start: fit q(word | history) by its likelihood. See src_c/trf/training/local.h."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from trfkit import _parallel
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.trf import settings
+from trfkit._lm.trf.features.tables import CONTEXTS, GROUPS
+from trfkit._lm.trf.features.templates import Shape
+from trfkit._lm.trf.features.tree import Tree
+from trfkit._lm.trf.field import Field
+from trfkit._lm.trf.run import Run, blocks
+from trfkit._lm.trf.training.journal import Metrics
+
+
+class LocalFit:
+    """Passes of AdaGrad at falling rates. One that does not help the held-out text is the last."""
+
+    name = "local start"
+
+    def __init__(self, run: Run, text: Corpus, valid: Corpus | None, fresh: bool = True) -> None:
+        self._run, self._text, self._valid = run.child(self.name), text, valid
+        field, potentials = run.field, run.field.word_potentials
+        self._usual = settings.RATES_BESIDE_POTENTIALS if potentials else settings.LOCAL_RATES
+        self._rates = list(self._usual if fresh else self._usual[-2:])
+        if fresh and potentials:
+            self._rates[:0] = [0.0] * settings.PASSES_ALONE
+        self.steps = len(self._rates)
+        self._decays = _decays(field.tree)
+        sizes = {"": len(field.tree)} | {each.prefix: each.square_count for each in potentials}
+        self._squares = {
+            f"{prefix}squares": np.full(size, settings.FIRST_SQUARE, np.float32)
+            for prefix, size in sizes.items()
+        }
+        self.state = self._squares | {"perplexities": np.full(2, np.inf)}  # Of the last two passes.
+
+    def run(self, done: int) -> Iterator[tuple[int, Metrics]]:
+        perplexities = self.state["perplexities"]
+        for step in range(done + 1, self.steps + 1):
+            rate = self._rates[step - 1]
+            if perplexities[1] > perplexities[0] and rate <= self._usual[-2]:
+                return
+            metrics = {"train_perplexity": self._pass(self._run.child(step), rate)}
+            if self._valid is not None:
+                metrics["valid_perplexity"] = _perplexity(self._run, self._valid)
+                perplexities[:] = perplexities[1], metrics["valid_perplexity"]
+            yield step, metrics
+
+    def _pass(self, run: Run, rate: float) -> float:
+        field = run.field
+        assert field.proposal is not None
+        before = field.proposal.copy()
+        shuffled = self._text.take(run.seeds.generator().permutation(len(self._text)))
+        squares, *potential_squares = self._squares.values()
+        potential_rate = settings.POTENTIAL_RATE * (min(1, rate / self._usual[0]) or 1)
+        descents = [(potential_rate, settings.DROPOUT, each) for each in potential_squares]
+
+        def fit(job: tuple[np.ndarray, int, bool, np.ndarray]) -> float:
+            return field.native.fit(*job, rate, self._decays, squares, descents)
+
+        parts, loss = _parts(field, run.threads), 0.0
+        for number, piece in enumerate(blocks(shuffled, settings.PIECE_TOKENS)):
+            stream, [seed] = field.layout.stream(piece), run.seeds.child(number).take(1)
+            loss += sum(_parallel.run(fit, [(stream, seed, *part) for part in parts]))
+        for potential in field.word_potentials:
+            potential.after_pass(self._text)
+        # A group's weight is its proposal plus a counterweight, which stays.
+        field.weights[field.tree.first_group : field.tree.first_word] += field.proposal - before
+        return math.exp(loss / self._text.tokens)
+
+
+def _perplexity(run: Run, text: Corpus) -> float:
+    """That of q, which needs no normaliser."""
+    parts = _parallel.stream(run.field.log_q, blocks(text, 1 << 13), run.threads)
+    return math.exp(-sum(part.sum() for part in parts) / text.tokens)
+
+
+def _parts(field: Field, threads: int) -> list[tuple[bool, np.ndarray]]:
+    """Work for each thread: whether it fits the classes, and which classes' words.
+
+    They share no weight, so the result does not depend on timing. Other potentials serve all.
+    """
+    layout = field.layout
+    if threads == 1 or field.word_potentials:
+        return [(True, np.ones(layout.classes, bool))]
+    owners = np.arange(layout.classes) % min(threads - 1, 2)
+    return [(True, owners < 0), *((False, owners == owner) for owner in np.unique(owners))]
+
+
+def penalty(shape: Shape) -> float:
+    """The L2 penalty on a shape's weights."""
+    has_classes, is_single = "c" in shape.kinds, len(shape.kinds) == 1
+    if "-" not in shape.placements[0]:
+        kind = "bigram" if has_classes and is_single else "n-gram"
+    else:
+        kind = "short skip" if shape.reach <= 3 and (has_classes or is_single) else "long skip"
+    return (settings.CLASS_PENALTIES if has_classes else settings.WORD_PENALTIES)[kind]
+
+
+def _decays(tree: Tree) -> np.ndarray:
+    decays = np.empty(tree.first_word, np.float32)
+    for number, shape in enumerate(tree.layout.templates.shapes):
+        for level in (CONTEXTS, GROUPS):
+            span = tree.span(number, level)
+            decays[span] = penalty(shape) / np.maximum(tree.counts[span], 1)
+    return decays

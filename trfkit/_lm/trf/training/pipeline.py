@@ -1,0 +1,122 @@
+"""The order of work: classes, features, the stages that fit them, and the final check."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from trfkit._checkpoint import Checkpoint
+from trfkit._io.text import Source
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.trf import potentials, settings
+from trfkit._lm.trf.features import selection
+from trfkit._lm.trf.features.layout import Layout
+from trfkit._lm.trf.features.tree import Tree
+from trfkit._lm.trf.field import Field
+from trfkit._lm.trf.normalizers.normalizer import Normalizer, perplexity_shift
+from trfkit._lm.trf.run import Run
+from trfkit._lm.trf.scoring.fitted import Fitted
+from trfkit._lm.trf.seeds import Seeds
+from trfkit._lm.trf.training import checkpoints, joint
+from trfkit._lm.trf.training.flattening import Flattening
+from trfkit._lm.trf.training.journal import Journal, Stage
+from trfkit._lm.trf.training.local import LocalFit
+from trfkit._lm.trf.training.repair import check_and_repair
+from trfkit._lm.trf.training.repeats import with_repeats
+from trfkit._progress import Callback
+
+logger = logging.getLogger(__name__)
+
+
+def hold_out(text: Corpus, seeds: Seeds) -> tuple[Corpus, Corpus | None]:
+    """The text to train on, and a little to stop on if there is enough."""
+    if len(text) < settings.LEAST_TO_HOLD_OUT:
+        return text, None
+    order = seeds.child("held out").generator().permutation(len(text))
+    count = min(round(settings.HELD_OUT_SHARE * len(text)), settings.MOST_HELD_OUT)
+    return text.take(np.sort(order[count:])), text.take(np.sort(order[:count]))
+
+
+def blank_field(
+    layout: Layout,
+    text: Corpus,
+    budget: int,
+    local: bool,
+    seeds: Seeds,
+    threads: int,
+    callback: Callback | None,
+) -> Field:
+    """The text's features, at most `budget` of them, with no weights yet."""
+    tables = selection.select_tables(layout, text, budget, threads, callback)
+    if local:
+        tables = [table.filled(layout.classes) for table in with_repeats(layout, tables)]
+    return Field.blank(Tree.from_tables(layout, tables), potentials.start(layout, seeds), local)
+
+
+def train(
+    run: Run,
+    text: Corpus,
+    valid: Corpus | None,
+    iterations: int | None,
+    checkpoint: Source | None,
+    callback: Callback | None,
+) -> Fitted:
+    """Fit a field, from zero or from the weights that it has. A proposal means a local start."""
+    field, fresh = run.field, not run.field.weights.any()
+    recipe = settings.PUBLISHED if field.proposal is None else settings.AFTER_LOCAL_START
+    if iterations is not None:
+        recipe = replace(recipe, iterations=iterations)
+    journal = Journal(field, checkpoints.of(checkpoint, run, text, valid, iterations), callback)
+
+    local_start: dict[str, Callable[[], Stage]] = {
+        LocalFit.name: lambda: LocalFit(run, text, valid, fresh),
+        Flattening.name: lambda: Flattening(run, text),
+    }
+    for name, begin in local_start.items():
+        if field.proposal is not None and not journal.is_past(name):
+            journal.run(begin())
+    own_log_z = _approximate(run, text, valid, recipe, journal) if recipe.iterations else None
+    return _finish(run, journal.history, own_log_z, callback)
+
+
+def settle(run: Run, callback: Callback | None) -> Fitted:
+    """Flatten and check a field that has lost some of its features."""
+    journal = Journal(run.field, Checkpoint(), callback)
+    if run.field.proposal is not None:
+        journal.run(Flattening(run, None))
+    return _finish(run, journal.history, None, callback)
+
+
+def _finish(
+    run: Run, history: list[dict[str, Any]], own_log_z: np.ndarray | None, callback: Callback | None
+) -> Fitted:
+    normalizer, check = check_and_repair(run, callback)
+    # After a repair, ζ is that of another field.
+    own = None if own_log_z is None or check["repairs"] else own_log_z.tolist()
+    warn_if_zeta_disagrees(run, own, normalizer)
+    return Fitted.of(run, normalizer, {"history": history, "check": check, "sa_log_z": own})
+
+
+def warn_if_zeta_disagrees(run: Run, own_log_z: list[float] | None, normalizer: Normalizer) -> None:
+    if own_log_z is None:
+        return
+    own = np.array(own_log_z, float)
+    measured = np.where(np.isnan(normalizer.log_z), own, normalizer.log_z)
+    shift = perplexity_shift(run, own, measured)
+    if abs(shift) > settings.LARGEST_DISAGREEMENT:
+        logger.warning(
+            f"joint SA's ζ disagrees with the {normalizer.method} normaliser, which makes "
+            f"perplexity {abs(shift):.1%} {'higher' if shift > 0 else 'lower'}; scores never use "
+            "ζ, but its chains had not mixed, and more iterations may give a better model"
+        )
+
+
+def _approximate(
+    run: Run, text: Corpus, valid: Corpus | None, recipe: settings.Recipe, journal: Journal
+) -> np.ndarray:
+    """A function of its own, so that the stage's index is freed before the check."""
+    stage = joint.JointApproximation(run, text, valid, recipe)
+    journal.run(stage)
+    return stage.own_log_z()

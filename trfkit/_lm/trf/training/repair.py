@@ -1,0 +1,54 @@
+"""Removing the weight that the check finds hidden."""
+
+import itertools
+import logging
+from typing import Any
+
+import numpy as np
+
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.trf import settings
+from trfkit._lm.trf.normalizers.check import check
+from trfkit._lm.trf.normalizers.normalizer import Normalizer
+from trfkit._lm.trf.run import Run
+from trfkit._lm.trf.training import flattening
+from trfkit._lm.trf.training.repeats import cancel_repeats
+from trfkit._progress import Callback, report
+
+logger = logging.getLogger(__name__)
+
+
+def check_and_repair(
+    run: Run, callback: Callback | None = None
+) -> tuple[Normalizer, dict[str, Any]]:
+    """The normaliser to store, and the outcome. Only a field with a local start can be repaired."""
+    repairs, finding = 0, check(run.child("check", 0), callback)
+    while not finding.passed and run.field.proposal is not None and repairs < settings.REPAIRS:
+        repairs += 1
+        report(callback, "repairing", repairs, None, heavy_sentences=finding.harmful)
+        _repair(run.child("repair", repairs), finding.heavy)
+        finding = check(run.child("check", repairs), callback)
+    if not finding.passed:
+        logger.warning(
+            "the model hides probability from its normaliser, so its perplexity looks better than "
+            f"it is: more particles moved perplexity by {finding.shift:+.1%} and one ln Z by "
+            f"{max(finding.gap, 0):.1f} past its error, and a search found {finding.harmful} heavy "
+            "sentences; use the local start, or fewer long-range features"
+        )
+    outcome = "failed" if not finding.passed else "repaired" if repairs else "passed"
+    facts = {"repairs": repairs, "heavy_sentences": finding.harmful}
+    return finding.normalizer, {"outcome": outcome, **facts, "perplexity_shift": finding.shift}
+
+
+def _repair(run: Run, heavy: Corpus) -> None:
+    """Flatten on the heavy sentences, and on the particles that seek out their like."""
+    tree, coolings = run.field.tree, settings.REPAIR_COOLINGS
+    variances = settings.REPAIR_VARIANCE / np.maximum(tree.counts[: tree.first_word], 1)
+    variances = np.maximum(variances, settings.LEAST_VARIANCE).astype(np.float32)
+    known = [flattening.examples(run, tree.layout.windows(heavy))] if len(heavy) else []
+    suspects = np.unique(heavy.words) if len(heavy) else None
+    for step, cooling in enumerate(coolings):
+        tempers = *settings.FLATTENING_TEMPERS[:-1], *settings.SEARCH_TEMPERS[step :: len(coolings)]
+        swarms = flattening.swarm_examples(run.child(step), tempers, suspects)
+        flattening.flatten(run, itertools.chain(known, swarms), variances, cooling)
+    cancel_repeats(run.field)

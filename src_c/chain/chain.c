@@ -105,7 +105,8 @@ void trf_chain_collect(trf_chain *chain) {
     chain->pending = 0;
 }
 
-trf_status trf_chain_posteriors(trf_chain *chain, trf_sequence *group, size_t count) {
+trf_status trf_chain_posteriors(trf_chain *chain, trf_sequence *group, size_t count,
+                                float *const *filtered) {
     size_t longest = 0, stride = chain->stride;
     int scaled = chain->scaled;
     for (size_t i = 0; i < count; i++) {
@@ -115,23 +116,16 @@ trf_status trf_chain_posteriors(trf_chain *chain, trf_sequence *group, size_t co
     if (scaled && longest <= MAX_SCALED_LENGTH && longest * chain->labels <= MAX_SCALED_CELLS) {
         size_t vectors = 2 * longest * (chain->labels + 1) + 3 * (stride + 1);
         TRF_TRY(trf_chain_reserve(chain, vectors * TRF_PAD));
-        TRF_SIMD_PICK(chain->level, trf_scaled_posteriors)(chain, group, count);
+        TRF_SIMD_PICK(chain->level, trf_scaled_posteriors)(chain, group, count, filtered);
         if ((chain->pending += longest) >= COLLECT_EVERY) trf_chain_collect(chain);
         return TRF_OK;
     }
     TRF_TRY(trf_chain_reserve(chain, (longest + chain->labels + 1) * stride));
     for (size_t i = 0; i < count; i++) {
         TRF_SIMD_PICK(chain->level, trf_log_forward)(chain, group + i);
+        if (filtered) memcpy(filtered[i], chain->work, group[i].length * stride * sizeof(float));
         TRF_SIMD_PICK(chain->level, trf_log_backward)(chain, group + i);
     }
-    return TRF_OK;
-}
-
-trf_status trf_chain_filter(trf_chain *chain, trf_sequence *sequence) {
-    size_t cells = sequence->length * chain->stride;
-    TRF_TRY(trf_chain_reserve(chain, cells));
-    TRF_SIMD_PICK(chain->level, trf_log_forward)(chain, sequence);
-    memcpy(sequence->scores, chain->work, cells * sizeof(float));
     return TRF_OK;
 }
 

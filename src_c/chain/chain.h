@@ -66,8 +66,11 @@ trf_status trf_chain_reserve(trf_chain *chain, size_t count);
 void trf_chain_prepare(trf_chain *chain, const float *transitions, const uint8_t *counted);
 
 /* Forward-backward on at most TRF_GROUP sequences, none empty. Sets `log_z`, which is not finite
- * if no path is allowed, and replaces scores and a sequence's own transitions by their marginals. */
-trf_status trf_chain_posteriors(trf_chain *chain, trf_sequence *group, size_t count);
+ * if no path is allowed, and replaces scores and a sequence's own transitions by their marginals.
+ * Unless `filtered` is NULL, it has a [length, stride] array for each sequence, which gets
+ * ln p(y_t | the scores up to t), less a constant for each position. */
+trf_status trf_chain_posteriors(trf_chain *chain, trf_sequence *group, size_t count,
+                                float *const *filtered);
 
 /* Bring `pairs` up to date. */
 void trf_chain_collect(trf_chain *chain);
@@ -79,9 +82,6 @@ trf_status trf_chain_viterbi(trf_chain *chain, trf_sequence *sequence, int32_t *
 /* Like Viterbi, for the `wanted` best paths in order: [found, length]. */
 trf_status trf_chain_nbest(trf_chain *chain, trf_sequence *sequence, size_t wanted, int32_t *paths,
                            size_t *found);
-
-/* Replace each score by ln p(y_t | the scores up to t), less a constant for each position. */
-trf_status trf_chain_filter(trf_chain *chain, trf_sequence *sequence);
 
 /* Normalise each step alone, as a MEMM does. The normaliser of the step after position t depends
  * on y_t only, so it is taken from score[t][y_t], and every other function here still applies. */
@@ -95,7 +95,8 @@ static inline const float *trf_chain_into(const trf_chain *chain, const trf_sequ
 }
 
 /* The kernels behind the functions above. They find `work` large enough. */
-TRF_SIMD_DECLARE(void, trf_scaled_posteriors, trf_chain *, trf_sequence *group, size_t count);
+TRF_SIMD_DECLARE(void, trf_scaled_posteriors, trf_chain *, trf_sequence *group, size_t count,
+                 float *const *filtered);
 TRF_SIMD_DECLARE(void, trf_log_forward, const trf_chain *, trf_sequence *);
 TRF_SIMD_DECLARE(void, trf_log_backward, trf_chain *, trf_sequence *);
 TRF_SIMD_DECLARE(void, trf_log_normalize_steps, const trf_chain *, trf_sequence *);

@@ -10,7 +10,7 @@
 #include "chain/train.h"
 
 trf_status trf_learner_open(trf_learner *learner, const trf_examples *data) {
-    const trf_layout *layout = &data->layout;
+    const trf_linear *layout = &data->layout;
     const size_t cells = layout->labels * layout->stride;
     *learner = (trf_learner){
         .data = data,
@@ -21,7 +21,7 @@ trf_status trf_learner_open(trf_learner *learner, const trf_examples *data) {
     if (!learner->transitions || !learner->counted || !learner->bias) return TRF_NO_MEMORY;
     memcpy(learner->transitions, data->graph, cells * sizeof(float));
     for (size_t j = layout->labels; j < layout->stride; j++) learner->bias[j] = -INFINITY;
-    for (size_t at = (size_t)layout->offsets[layout->count]; at < trf_layout_size(layout); at++)
+    for (size_t at = (size_t)layout->offsets[layout->count]; at < trf_linear_size(layout); at++)
         learner->counted[layout->targets[at]] = 1;
     TRF_TRY(trf_chain_open(&learner->chain, data->level, layout->labels));
     learner->chain.transitions = learner->transitions;
@@ -40,17 +40,17 @@ void trf_learner_close(trf_learner *learner) {
 }
 
 void trf_learner_load(trf_learner *learner, const float *weights, float scale) {
-    const trf_layout *layout = &learner->data->layout;
-    for (size_t at = (size_t)layout->offsets[layout->count]; at < trf_layout_size(layout); at++) {
+    const trf_linear *layout = &learner->data->layout;
+    for (size_t at = (size_t)layout->offsets[layout->count]; at < trf_linear_size(layout); at++) {
         int32_t cell = layout->targets[at];
         learner->transitions[cell] = learner->data->graph[cell] + scale * weights[at];
     }
 }
 
 void trf_learner_spread_transitions(trf_learner *learner, float *target, float scale) {
-    const trf_layout *layout = &learner->data->layout;
+    const trf_linear *layout = &learner->data->layout;
     trf_chain_collect(&learner->chain);
-    for (size_t at = (size_t)layout->offsets[layout->count]; at < trf_layout_size(layout); at++) {
+    for (size_t at = (size_t)layout->offsets[layout->count]; at < trf_linear_size(layout); at++) {
         target[at] += scale * (float)learner->chain.pairs[layout->targets[at]];
         learner->chain.pairs[layout->targets[at]] = 0;
     }
@@ -61,7 +61,7 @@ static void add_row(float *row, const float *addend, size_t count) {
 }
 
 /* The floats that a sequence takes: its scores, then its own transitions. */
-static size_t cell_count(const trf_layout *layout, size_t length) {
+static size_t cell_count(const trf_linear *layout, size_t length) {
     return length * layout->stride * (layout->first_edge < layout->count ? layout->labels + 1 : 1);
 }
 
@@ -98,7 +98,7 @@ static trf_status make_plans(trf_learner *learner, const int64_t *numbers, size_
 trf_status trf_learner_score(trf_learner *learner, const trf_table *weights, float scale,
                              const int64_t *numbers, size_t count) {
     const trf_examples *data = learner->data;
-    const trf_layout *layout = &data->layout;
+    const trf_linear *layout = &data->layout;
     const size_t labels = layout->labels, stride = layout->stride;
     size_t needed = 0;
     for (size_t i = 0; i < count; i++)
@@ -166,7 +166,7 @@ static void subtract_gold(trf_chain *chain, trf_sequence *sequence, const int32_
 /* A copy of the sequence, with the opposite weight, that allows only the labels that may be gold. */
 static trf_sequence clamp(const trf_learner *learner, const trf_sequence *sequence,
                           const int32_t *gold) {
-    const trf_layout *layout = &learner->data->layout;
+    const trf_linear *layout = &learner->data->layout;
     const size_t shift = learner->cell_capacity / 2, stride = layout->stride;
     trf_sequence copy = {sequence->length, sequence->scores + shift,
                          sequence->transitions ? sequence->transitions + shift : NULL,
@@ -219,8 +219,9 @@ trf_status trf_learner_differentiate(trf_learner *learner, const int64_t *number
             learner->loss -= group[i].weight * trf_learner_path_score(learner, group + i, gold);
         else *(twins[i] = clamped + clamped_count++) = clamp(learner, group + i, gold);
     }
-    if (clamped_count) TRF_TRY(trf_chain_posteriors(chain, clamped, clamped_count));
-    if (statistic != TRF_OBSERVED && !data->local) TRF_TRY(trf_chain_posteriors(chain, group, count));
+    if (clamped_count) TRF_TRY(trf_chain_posteriors(chain, clamped, clamped_count, NULL));
+    if (statistic != TRF_OBSERVED && !data->local)
+        TRF_TRY(trf_chain_posteriors(chain, group, count, NULL));
 
     for (size_t i = 0; i < count; i++) {
         const int32_t *gold = gold_of(learner, numbers[i]);

@@ -13,8 +13,8 @@ typedef struct {
     const trf_steps *steps; /* NULL, unless the weights are to descend. */
 } request;
 
-static trf_status open_table(trf_table *table, const trf_layout *layout) {
-    table->sparse = trf_memory_zeros(trf_layout_size(layout), sizeof(float));
+static trf_status open_table(trf_table *table, const trf_linear *layout) {
+    table->sparse = trf_memory_zeros(trf_linear_size(layout), sizeof(float));
     table->dense = trf_memory_zeros(layout->dense * layout->stride, sizeof(float));
     return table->sparse && table->dense ? TRF_OK : TRF_NO_MEMORY;
 }
@@ -43,15 +43,15 @@ typedef struct {
     size_t first_row, last_row, first, last;
 } share;
 
-static share share_of(const trf_layout *layout, int member, int members) {
-    size_t skipped = (size_t)layout->offsets[layout->dense], rest = trf_layout_size(layout) - skipped;
+static share share_of(const trf_linear *layout, int member, int members) {
+    size_t skipped = (size_t)layout->offsets[layout->dense], rest = trf_linear_size(layout) - skipped;
     return (share){trf_team_share(layout->dense, member, members),
                    trf_team_share(layout->dense, member + 1, members),
                    skipped + trf_team_share(rest, member, members),
                    skipped + trf_team_share(rest, member + 1, members)};
 }
 
-static void take_weights(const trf_layout *layout, share own, const double *weights, trf_table *table) {
+static void take_weights(const trf_linear *layout, share own, const double *weights, trf_table *table) {
     const float not_zero = 1e-30f; /* Too small to count, but it shows that the pair has a weight. */
     for (size_t row = own.first_row; row < own.last_row; row++) {
         float *dense = table->dense + row * layout->stride;
@@ -61,7 +61,7 @@ static void take_weights(const trf_layout *layout, share own, const double *weig
     for (size_t at = own.first; at < own.last; at++) table->sparse[at] = (float)weights[at];
 }
 
-static void add_table(const trf_layout *layout, share own, const trf_table *table, double *result) {
+static void add_table(const trf_linear *layout, share own, const trf_table *table, double *result) {
     for (size_t row = own.first_row; row < own.last_row; row++) {
         const float *dense = table->dense + row * layout->stride;
         for (int32_t at = layout->offsets[row]; at < layout->offsets[row + 1]; at++)
@@ -70,7 +70,7 @@ static void add_table(const trf_layout *layout, share own, const trf_table *tabl
     for (size_t at = own.first; at < own.last; at++) result[at] += table->sparse[at];
 }
 
-static size_t group_size(const trf_layout *layout) {
+static size_t group_size(const trf_linear *layout) {
     return layout->first_edge < layout->count ? 1 : TRF_GROUP;
 }
 
@@ -80,10 +80,10 @@ static void load_transitions(trf_learner *learner, const float *weights, float s
 }
 
 static trf_status differentiate(const request *job, trf_learner *learner, size_t member, size_t members) {
-    const trf_layout *layout = &learner->data->layout;
+    const trf_linear *layout = &learner->data->layout;
     const trf_table *weights = &job->likelihood->weights;
     const size_t size = group_size(layout);
-    memset(learner->own.sparse, 0, trf_layout_size(layout) * sizeof(float));
+    memset(learner->own.sparse, 0, trf_linear_size(layout) * sizeof(float));
     memset(learner->own.dense, 0, layout->dense * layout->stride * sizeof(float));
     load_transitions(learner, weights->sparse, 1);
     for (size_t first = member * size; first < job->count; first += members * size) {
@@ -98,13 +98,13 @@ static trf_status differentiate(const request *job, trf_learner *learner, size_t
 
 /* Leave this member's part of the mean in its table. The weights are `scale` times the table. */
 static trf_status descend(const request *job, trf_learner *learner, size_t member, size_t members) {
-    const trf_layout *layout = &learner->data->layout;
+    const trf_linear *layout = &learner->data->layout;
     const trf_table *start = &job->likelihood->weights;
     const size_t cells = layout->dense * layout->stride;
     const double gain = job->steps->gain * (double)members;
     trf_table *own = &learner->own;
     double scale = 1;
-    memcpy(own->sparse, start->sparse, trf_layout_size(layout) * sizeof(float));
+    memcpy(own->sparse, start->sparse, trf_linear_size(layout) * sizeof(float));
     memcpy(own->dense, start->dense, cells * sizeof(float));
     /* With hundreds of labels, preparing the transitions costs more than a step, so steps share it. */
     const size_t sharing = layout->labels < 200 ? 1 : 4;
@@ -121,7 +121,7 @@ static trf_status descend(const request *job, trf_learner *learner, size_t membe
         scale /= 1 + gain * job->steps->decay * (double)count;
     }
     const float part = (float)(scale / (double)members);
-    for (size_t at = 0; at < trf_layout_size(layout); at++) own->sparse[at] *= part;
+    for (size_t at = 0; at < trf_linear_size(layout); at++) own->sparse[at] *= part;
     for (size_t at = 0; at < cells; at++) own->dense[at] *= part;
     return TRF_OK;
 }
@@ -129,7 +129,7 @@ static trf_status descend(const request *job, trf_learner *learner, size_t membe
 static void work(void *shared, trf_team *team, int member, int members) {
     const request *job = shared;
     trf_learner *learners = job->likelihood->learners, *learner = learners + member;
-    const trf_layout *layout = &job->likelihood->data->layout;
+    const trf_linear *layout = &job->likelihood->data->layout;
     const share own = share_of(layout, member, members);
     take_weights(layout, own, job->weights, &job->likelihood->weights);
     trf_team_meet(team);

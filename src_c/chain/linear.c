@@ -22,7 +22,7 @@ TRF_INLINE void sort_entries(trf_plan *plan, const int64_t *offsets, const int32
     plan->rare_count = rare_count;
 }
 
-trf_status trf_plan_make(trf_plan *plan, const trf_layout *layout, const trf_tokens *tokens,
+trf_status trf_plan_make(trf_plan *plan, const trf_linear *layout, const trf_tokens *tokens,
                          size_t first, size_t length) {
     const int64_t *offsets = tokens->offsets + first;
     const size_t entries = (size_t)(offsets[length] - offsets[0]);
@@ -50,7 +50,7 @@ void trf_plan_free(trf_plan *plan) {
     free(plan->dense_values);
 }
 
-trf_status trf_linear_apply(trf_simd level, const trf_layout *layout, const trf_tokens *tokens,
+trf_status trf_linear_apply(trf_simd level, const trf_linear *layout, const trf_tokens *tokens,
                             const trf_table *weights, const float *bias, const float *shared,
                             const trf_sequence *run) {
     enum { PIECE = 64 }; /* Tokens whose plan and scores stay in the nearest cache. */
@@ -68,7 +68,7 @@ trf_status trf_linear_apply(trf_simd level, const trf_layout *layout, const trf_
     return status;
 }
 
-void trf_linear_fill_dense(const trf_layout *layout, trf_table *table) {
+void trf_linear_fill_dense(const trf_linear *layout, trf_table *table) {
     for (size_t row = 0; row < layout->dense; row++)
         for (int32_t at = layout->offsets[row]; at < layout->offsets[row + 1]; at++)
             table->dense[row * layout->stride + (size_t)layout->targets[at]] = table->sparse[at];

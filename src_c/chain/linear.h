@@ -16,7 +16,7 @@ typedef struct {
     size_t labels, stride, dense, first_edge, count;
     const int32_t *offsets; /* [count + 2] */
     const int32_t *targets; /* [weights] Rising within each row. */
-} trf_layout;
+} trf_linear;
 
 /* Weights, or a gradient. */
 typedef struct {
@@ -47,25 +47,25 @@ typedef struct {
     size_t end_capacity, dense_capacity, rare_capacity, value_capacity;
 } trf_plan;
 
-trf_status trf_plan_make(trf_plan *plan, const trf_layout *layout, const trf_tokens *tokens,
+trf_status trf_plan_make(trf_plan *plan, const trf_linear *layout, const trf_tokens *tokens,
                          size_t first, size_t length);
 void trf_plan_free(trf_plan *plan);
 
 /* Set the sequence's scores to bias + scale·(the attributes' weights). If it has transitions of its
  * own, set them to `shared` plus the same for the attributes of pairs. */
-TRF_SIMD_DECLARE(void, trf_linear_score, const trf_layout *, const trf_plan *, const trf_table *,
+TRF_SIMD_DECLARE(void, trf_linear_score, const trf_linear *, const trf_plan *, const trf_table *,
                  float scale, const float *bias, const float *shared, trf_sequence *);
 
 /* The transpose: add scale·value·(the sequence's scores and own transitions) to the gradient. */
-TRF_SIMD_DECLARE(void, trf_linear_spread, const trf_layout *, const trf_plan *, trf_table *,
+TRF_SIMD_DECLARE(void, trf_linear_spread, const trf_linear *, const trf_plan *, trf_table *,
                  float scale, const trf_sequence *);
 
 /* Score one run of tokens, from the first, as trf_linear_score does. */
-trf_status trf_linear_apply(trf_simd level, const trf_layout *layout, const trf_tokens *tokens,
+trf_status trf_linear_apply(trf_simd level, const trf_linear *layout, const trf_tokens *tokens,
                             const trf_table *weights, const float *bias, const float *shared,
                             const trf_sequence *run);
 
 /* Copy the first rows of `sparse` into `dense`, which starts as zeros. */
-void trf_linear_fill_dense(const trf_layout *layout, trf_table *table);
+void trf_linear_fill_dense(const trf_linear *layout, trf_table *table);
 
 #endif

@@ -29,7 +29,7 @@ TRF_INLINE void dense_block(const trf_plan *plan, const float *values, size_t fi
         trf_store(row + v * TRF_LANES, trf_load(bias + v * TRF_LANES) + scale * held[v]);
 }
 
-TRF_INLINE void dense_pass(const trf_layout *layout, const trf_plan *plan, const float *values,
+TRF_INLINE void dense_pass(const trf_linear *layout, const trf_plan *plan, const float *values,
                            float *table, float scale, const float *bias, float *row,
                            const int spread) {
     const size_t stride = layout->stride;
@@ -42,7 +42,7 @@ TRF_INLINE void dense_pass(const trf_layout *layout, const trf_plan *plan, const
     }
 }
 
-TRF_INLINE void rare_pass(const trf_layout *layout, const trf_plan *plan, const float *values,
+TRF_INLINE void rare_pass(const trf_linear *layout, const trf_plan *plan, const float *values,
                           float *weights, float scale, const trf_sequence *sequence,
                           const int spread) {
     const int32_t *offsets = layout->offsets, *targets = layout->targets;
@@ -62,7 +62,7 @@ TRF_INLINE void rare_pass(const trf_layout *layout, const trf_plan *plan, const 
 }
 
 /* Start fetching the rare rows, so that they arrive while the dense ones are added. */
-TRF_INLINE void fetch_rare(const trf_layout *layout, const trf_plan *plan, const float *weights) {
+TRF_INLINE void fetch_rare(const trf_linear *layout, const trf_plan *plan, const float *weights) {
     for (size_t k = 0; k < plan->rare_count; k++) {
         int32_t at = layout->offsets[plan->rare[k].attribute];
         __builtin_prefetch(layout->targets + at);
@@ -70,7 +70,7 @@ TRF_INLINE void fetch_rare(const trf_layout *layout, const trf_plan *plan, const
     }
 }
 
-TRF_INLINE void both_passes(const trf_layout *layout, const trf_plan *plan, const trf_table *table,
+TRF_INLINE void both_passes(const trf_linear *layout, const trf_plan *plan, const trf_table *table,
                             float scale, const float *bias, const trf_sequence *sequence,
                             const int spread) {
     fetch_rare(layout, plan, table->sparse);
@@ -83,7 +83,7 @@ TRF_INLINE void both_passes(const trf_layout *layout, const trf_plan *plan, cons
     }
 }
 
-void TRF_SIMD(trf_linear_score)(const trf_layout *layout, const trf_plan *plan,
+void TRF_SIMD(trf_linear_score)(const trf_linear *layout, const trf_plan *plan,
                                 const trf_table *weights, float scale, const float *bias,
                                 const float *shared, trf_sequence *sequence) {
     const size_t cells = layout->labels * layout->stride;
@@ -92,7 +92,7 @@ void TRF_SIMD(trf_linear_score)(const trf_layout *layout, const trf_plan *plan,
     both_passes(layout, plan, weights, scale, bias, sequence, SCORE);
 }
 
-void TRF_SIMD(trf_linear_spread)(const trf_layout *layout, const trf_plan *plan, trf_table *gradient,
+void TRF_SIMD(trf_linear_spread)(const trf_linear *layout, const trf_plan *plan, trf_table *gradient,
                                  float scale, const trf_sequence *sequence) {
     /* No transition leads into the first position. */
     if (sequence->transitions)

@@ -26,7 +26,7 @@ typedef struct {
 
 static void fold_scale(epoch *run) {
     trf_online *online = run->online;
-    for (size_t at = 0; at < trf_layout_size(&run->learner.data->layout); at++) {
+    for (size_t at = 0; at < trf_linear_size(&run->learner.data->layout); at++) {
         if (online->totals) online->totals[at] += run->mass * online->weights[at];
         online->weights[at] *= (float)run->scale;
     }
@@ -35,7 +35,7 @@ static void fold_scale(epoch *run) {
 
 /* Add to Δ for one attribute and target, if the pair has a weight. */
 static trf_status touch(epoch *run, size_t attribute, int32_t target, float value) {
-    const trf_layout *layout = &run->learner.data->layout;
+    const trf_linear *layout = &run->learner.data->layout;
     int32_t low = layout->offsets[attribute], high = layout->offsets[attribute + 1], end = high;
     while (low < high) {
         int32_t middle = low + (high - low) / 2;
@@ -52,7 +52,7 @@ static trf_status touch(epoch *run, size_t attribute, int32_t target, float valu
 /* Add `sign` times the path's features to Δ, except where the other path has the same. */
 static trf_status count_path(epoch *run, size_t first, size_t length, const int32_t *path,
                              const int32_t *other, float sign) {
-    const trf_layout *layout = &run->learner.data->layout;
+    const trf_linear *layout = &run->learner.data->layout;
     const trf_tokens *tokens = &run->learner.data->tokens;
     for (size_t t = 0; t < length; t++) {
         int state_differs = path[t] != other[t];
@@ -162,7 +162,7 @@ static trf_status run_epoch(epoch *run, const trf_examples *data, const int64_t 
     trf_online *online = run->online;
     const trf_table weights = {online->weights, online->weights, 0};
     TRF_TRY(trf_learner_open(&run->learner, data));
-    if (!(run->delta = calloc(trf_layout_size(&data->layout) + 1, sizeof(float)))) return TRF_NO_MEMORY;
+    if (!(run->delta = calloc(trf_linear_size(&data->layout) + 1, sizeof(float)))) return TRF_NO_MEMORY;
     for (size_t i = 0; i < count; i++) {
         double gain = online->rate / (1 + online->rate * online->decay * (double)online->steps++);
         trf_learner_load(&run->learner, online->weights, (float)run->scale);

@@ -153,7 +153,20 @@ static void backward(const trf_chain *chain, const lanes *group, trf_ivec length
     }
 }
 
-void TRF_SIMD(trf_scaled_posteriors)(trf_chain *chain, trf_sequence *sequences, size_t count) {
+static void write_log_alpha(const trf_chain *chain, const lanes *group, float *const *filtered) {
+    for (size_t t = 0; t < group->longest; t++) {
+        const trf_vec *alpha = group->alpha + t * (chain->labels + 1);
+        for (size_t i = 0; i < group->count; i++) {
+            if (t >= group->sequences[i].length) continue;
+            float *row = filtered[i] + t * chain->stride;
+            for (size_t j = 0; j < chain->labels; j++)
+                row[j] = alpha[j][i] > 0 ? logf(alpha[j][i]) : -INFINITY;
+        }
+    }
+}
+
+void TRF_SIMD(trf_scaled_posteriors)(trf_chain *chain, trf_sequence *sequences, size_t count,
+                                     float *const *filtered) {
     for (size_t first = 0; first < count; first += TRF_LANES) {
         lanes group = {.sequences = sequences + first};
         trf_ivec lengths = {0};
@@ -170,6 +183,7 @@ void TRF_SIMD(trf_scaled_posteriors)(trf_chain *chain, trf_sequence *sequences, 
         group.block = group.beta + chain->stride + 1;
         group.idle = memset(group.block + chain->stride + 1, 0, chain->stride * sizeof(float));
         forward(chain, &group, lengths);
+        if (filtered) write_log_alpha(chain, &group, filtered + first);
         backward(chain, &group, lengths, weights);
     }
 }

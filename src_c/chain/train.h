@@ -7,7 +7,7 @@
 /* What is learnt from. Nothing here changes during training. */
 typedef struct {
     trf_simd level;
-    trf_layout layout;
+    trf_linear layout;
     trf_tokens tokens;
     const int64_t *starts;   /* [sequences + 1] */
     const float *weights;    /* [sequences] */
@@ -110,7 +110,7 @@ typedef struct {
 trf_status trf_online_epoch(trf_online *online, const trf_examples *data, const int64_t *order,
                             size_t count, double *loss);
 
-static inline size_t trf_layout_size(const trf_layout *layout) {
+static inline size_t trf_linear_size(const trf_linear *layout) {
     return (size_t)layout->offsets[layout->count + 1];
 }
 

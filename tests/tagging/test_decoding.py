@@ -101,3 +101,27 @@ def test_impossible_constraints_are_errors(tiny, model):
         model.predict(X, allowed_transitions="bioes")
     with pytest.raises(InputError, match="sequence 0"):
         CRF(allowed_transitions="bio").fit(X, [["O", "I-X"]])
+
+
+@pytest.mark.parametrize("template", [["U:%x[0,0]", "B"], ["U:%x[0,0]", "B:%x[0,0]"]])
+def test_span_probabilities_among_types_with_unlike_labels(width, template):
+    labels = ["O", "B-X", "I-X", "E-X", "S-Y"]
+    rng = np.random.default_rng(0)
+    y = rng.choice(labels, (40, 4))
+    model = CRF(template=template).fit(np.char.lower(y), y)
+    X = [["b-x", "i-x", "e-x", "s-y"], ["s-y", "b-x", "o"], ["e-x"], ["o"]]
+
+    def joins(a, b):
+        return a in ("B-X", "I-X") and b in ("I-X", "E-X")
+
+    for sure, ranked in zip(model.predict_confidence(X), model.predict_nbest(X, 625), strict=True):
+        assert sure.spans or sure.labels == ["O"]
+        for start, end, kind, probability in sure.spans:
+            inside = [False, *[True] * (end - start - 1), False]
+            mass = sum(
+                p
+                for path, p in ranked
+                if path[start].endswith(kind)
+                and list(map(joins, ["O", *path], [*path, "O"]))[start : end + 1] == inside
+            )
+            assert probability == pytest.approx(mass, rel=1e-4)

@@ -20,14 +20,13 @@ cdef extern from "chain/train.h" nogil:
     trf_status trf_chain_open(trf_chain *, trf_simd, size_t)
     void trf_chain_close(trf_chain *)
     void trf_chain_prepare(trf_chain *, const float *, const uint8_t *)
-    trf_status trf_chain_posteriors(trf_chain *, trf_sequence *, size_t)
+    trf_status trf_chain_posteriors(trf_chain *, trf_sequence *, size_t, float **)
     void trf_chain_collect(trf_chain *)
     trf_status trf_chain_viterbi(trf_chain *, trf_sequence *, int32_t *)
     trf_status trf_chain_nbest(trf_chain *, trf_sequence *, size_t, int32_t *, size_t *)
-    trf_status trf_chain_filter(trf_chain *, trf_sequence *)
     void trf_chain_normalize_steps(const trf_chain *, trf_sequence *)
 
-    ctypedef struct trf_layout:
+    ctypedef struct trf_linear:
         size_t labels, stride, dense, first_edge, count
         const int32_t *offsets
         const int32_t *targets
@@ -38,16 +37,16 @@ cdef extern from "chain/train.h" nogil:
         const int64_t *offsets
         const int32_t *attributes
         const float *values
-    Py_ssize_t trf_layout_size(const trf_layout *)
-    void trf_linear_fill_dense(const trf_layout *, trf_table *)
+    Py_ssize_t trf_linear_size(const trf_linear *)
+    void trf_linear_fill_dense(const trf_linear *, trf_table *)
     trf_status trf_linear_apply(
-        trf_simd, const trf_layout *, const trf_tokens *, const trf_table *, const float *bias,
+        trf_simd, const trf_linear *, const trf_tokens *, const trf_table *, const float *bias,
         const float *shared, const trf_sequence *,
     )
 
     ctypedef struct trf_examples:
         trf_simd level
-        trf_layout layout
+        trf_linear layout
         trf_tokens tokens
         const int64_t *starts
         const float *weights

@@ -14,13 +14,15 @@ class Chains:
 
     def __init__(self, scores: np.ndarray, starts: np.ndarray, transitions: np.ndarray) -> None: ...
     def posteriors(
-        self, count_pairs: bool, weights: np.ndarray | None = None
+        self,
+        count_pairs: bool,
+        weights: np.ndarray | None = None,
+        filtered: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each sequence's ln Z, and the expected transitions. Scores become marginals."""
 
     def viterbi(self) -> np.ndarray: ...
     def nbest(self, number: int, wanted: int) -> np.ndarray: ...
-    def filter(self) -> None: ...
     def normalize_steps(self) -> None: ...
 
 class Layout:
@@ -56,7 +58,7 @@ class Examples:
         local: bool,
     ) -> None: ...
 
-class Likelihood:
+class LikelihoodKernel:
     def __init__(self, examples: Examples, threads: int) -> None: ...
     def evaluate(
         self, weights: np.ndarray, order: np.ndarray, statistic: str, result: np.ndarray

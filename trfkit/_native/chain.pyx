@@ -67,7 +67,10 @@ cdef class Chains:
             own += first * self.chain.labels * stride
         return trf_sequence(self.starts[number + 1] - first, self.scores + first * stride, own, 1, 0)
 
-    def posteriors(self, bint count_pairs, weights=None):
+    def posteriors(self, bint count_pairs, weights=None, filtered=None):
+        require(filtered is None or filtered.shape == self.arrays[0].shape)
+        cdef float *alpha = <float *>address(filtered, np.float32)
+        cdef float *alphas[TRF_GROUP]
         lengths = np.diff(self.starts)
         cdef const float[::1] factors = np.ones(len(lengths), "f4") if weights is None else weights
         require(factors.shape[0] == len(lengths))
@@ -87,7 +90,8 @@ cdef class Chains:
                 for i in range(count):
                     group[i] = self.sequence(order[first + i])
                     group[i].weight = factors[order[first + i]]
-                status = trf_chain_posteriors(&self.chain, group, count)
+                    alphas[i] = alpha + (group[i].scores - self.scores) if alpha else NULL
+                status = trf_chain_posteriors(&self.chain, group, count, <float **>alphas if alpha else NULL)
                 for i in range(count):
                     results[order[first + i]] = group[i].log_z
                 first += count
@@ -122,17 +126,6 @@ cdef class Chains:
         check(status)
         return paths[:found]
 
-    def filter(self):
-        cdef trf_sequence sequence
-        cdef trf_status status = TRF_OK
-        cdef Py_ssize_t number
-        with nogil:
-            for number in range(self.starts.shape[0] - 1):
-                sequence = self.sequence(number)
-                if sequence.length and status == TRF_OK:
-                    status = trf_chain_filter(&self.chain, &sequence)
-        check(status)
-
     def normalize_steps(self):
         cdef trf_sequence sequence
         cdef Py_ssize_t number
@@ -143,20 +136,20 @@ cdef class Chains:
 
 
 cdef class Layout:
-    cdef trf_layout layout
+    cdef trf_linear layout
     cdef object arrays
 
     def __init__(self, size_t labels, size_t dense, Py_ssize_t first_edge, offsets, targets):
         require(0 <= <Py_ssize_t>dense <= first_edge <= len(offsets) - 2)
         require(offsets[len(offsets) - 1] == len(targets))
         self.arrays = offsets, targets
-        self.layout = trf_layout(
+        self.layout = trf_linear(
             labels, trf_padded(labels), dense, first_edge, len(offsets) - 2,
             <int32_t *>address(offsets, np.int32), <int32_t *>address(targets, np.int32),
         )
 
     cdef float *weights_of(self, weights) except? NULL:
-        require(len(weights) == <Py_ssize_t>trf_layout_size(&self.layout))
+        require(len(weights) == <Py_ssize_t>trf_linear_size(&self.layout))
         return <float *>address(weights, np.float32)
 
     def dense_rows(self, weights):
@@ -208,7 +201,7 @@ cdef class Examples:
         )
 
 
-cdef class Likelihood:
+cdef class LikelihoodKernel:
     cdef trf_likelihood likelihood
     cdef Examples examples
 
@@ -220,7 +213,7 @@ cdef class Likelihood:
         trf_likelihood_close(&self.likelihood)
 
     def evaluate(self, weights, order, statistic, result):
-        require(len(weights) == len(result) == <Py_ssize_t>trf_layout_size(&self.examples.data.layout))
+        require(len(weights) == len(result) == <Py_ssize_t>trf_linear_size(&self.examples.data.layout))
         cdef const double *point = <double *>address(weights, np.float64)
         cdef double *sums = <double *>address(result, np.float64)
         cdef const int64_t *numbers = <int64_t *>address(order, np.int64)
@@ -234,7 +227,7 @@ cdef class Likelihood:
 
     def descend(self, weights, order, bounds, double gain, double decay):
         require(bounds.shape[1] == 2 and 0 <= bounds.min() and bounds.max() <= len(order))
-        require(len(weights) == <Py_ssize_t>trf_layout_size(&self.examples.data.layout))
+        require(len(weights) == <Py_ssize_t>trf_linear_size(&self.examples.data.layout))
         cdef double *point = <double *>address(weights, np.float64)
         cdef const int64_t *numbers = <int64_t *>address(order, np.int64)
         cdef trf_steps steps = trf_steps(len(bounds), <int64_t *>address(bounds, np.int64), gain, decay)
@@ -250,7 +243,7 @@ def online_epoch(
     steps, rate, decay, c, variant, error_sensitive,
 ):
     for array in weights, variances, totals:
-        require(array is None or len(array) == <Py_ssize_t>trf_layout_size(&examples.data.layout))
+        require(array is None or len(array) == <Py_ssize_t>trf_linear_size(&examples.data.layout))
     cdef trf_online online = trf_online(
         <trf_rule><int>RULES.index(rule), rate, decay, c, variant, error_sensitive, steps,
         <float *>address(weights, "f4"), <float *>address(variances, "f4"),

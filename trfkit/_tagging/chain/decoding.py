@@ -76,9 +76,10 @@ class Decoder:
     def predictions(self, batch: FeatureBatch) -> list[Prediction]:
         scheme, result = Scheme.of(self.chain.labels), []
         for trellis in self._trellises(batch):
-            (log_z, marginals), path = _posteriors(trellis), trellis.viterbi()
+            log_alpha = np.empty_like(trellis.scores) if scheme.describes_spans else None
+            (log_z, marginals), path = _posteriors(trellis, log_alpha), trellis.viterbi()
             names, own = self._names(path), marginals[np.arange(len(path)), path].tolist()
-            spans = _sure_spans(trellis, marginals, path, scheme)
+            spans = _sure_spans(trellis, marginals, log_alpha, path, scheme)
             for number, (a, b) in enumerate(_bounds(trellis.starts)):
                 log_p = min(float(trellis.path_scores(path[None, a:b], a)[0] - log_z[number]), 0.0)
                 prediction = Prediction(
@@ -112,21 +113,29 @@ def _bounds(starts: np.ndarray) -> Iterator[tuple[int, int]]:
     return itertools.pairwise(starts.tolist())
 
 
-def _posteriors(trellis: Trellis) -> tuple[np.ndarray, np.ndarray]:
-    log_z, marginals, _ = trellis.posteriors(count_pairs=False)
+def _posteriors(
+    trellis: Trellis, log_alpha: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    log_z, marginals, _ = trellis.posteriors(count_pairs=False, filtered=log_alpha)
     if not np.isfinite(log_z).all():
         raise InputError(NO_PATH)
-    return log_z, marginals.astype(np.float64).clip(0, 1)
+    return log_z, marginals.clip(0, 1).astype(np.float64)
 
 
 def _sure_spans(
-    trellis: Trellis, marginals: np.ndarray, path: np.ndarray, scheme: Scheme
+    trellis: Trellis,
+    marginals: np.ndarray,
+    log_alpha: np.ndarray | None,
+    path: np.ndarray,
+    scheme: Scheme,
 ) -> list[list[Span]]:
     """Each sequence's spans on the path."""
     result: list[list[Span]] = [[] for _ in trellis.starts[1:]]
-    if scheme.describes_spans:
+    if log_alpha is not None and len(path):
         spans = scheme.spans(path, trellis.starts)
-        chances = _span_probabilities(trellis, marginals, spans, scheme)
+        chances = _span_probabilities(
+            trellis, marginals, log_alpha[:, : trellis.labels], spans, scheme
+        )
         owners = np.searchsorted(trellis.starts, spans.starts, "right") - 1
         origins = trellis.starts[owners]
         columns = owners, spans.starts - origins, spans.ends - origins, spans.types, chances
@@ -136,34 +145,39 @@ def _sure_spans(
 
 
 def _span_probabilities(
-    trellis: Trellis, marginals: np.ndarray, spans: Spans, scheme: Scheme
+    trellis: Trellis, marginals: np.ndarray, log_alpha: np.ndarray, spans: Spans, scheme: Scheme
 ) -> np.ndarray:
     """The mass of all the labellings that hold each span.
 
     Given x, the labels are a Markov chain backwards too: p(y_{t-1} = i | y_t = j) is proportional
-    to α_{t-1}(i)·exp T(i,j). The marginal of the token after a span is carried back through it,
-    over pairs that break at its two edges and join inside it.
+    to α_{t-1}(i)·exp T(i,j). The mass that ends at a span's last token is carried back through it,
+    over the pairs that join. Only the few labels of its type can, so no step costs labels².
     """
-    every = np.arange(trellis.labels)
-    joins = scheme.continues(every[:, None], every)
-    alpha = np.exp(trellis.filtered(), dtype=np.float64)
+    sizes = np.bincount(scheme.types[scheme.types >= 0])
+    own = np.argsort(scheme.types != np.arange(len(sizes))[:, None], kind="stable")[
+        :, : sizes.max()
+    ]
+    own = own[spans.types]  # [spans, a few]: the type's labels, then others as padding
+    is_own = scheme.types[own] == spans.types[:, None]
+    joins = scheme.continues(own[:, None], own[:, :, None]) & is_own[:, None]
     is_edge = np.zeros(len(marginals) + 1, bool)
     is_edge[trellis.starts] = True
 
-    def step_back(mass: np.ndarray, tokens: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-        into = trellis.into(tokens).astype(np.float64)
-        factors = np.exp(into - into.max((-2, -1), keepdims=True))
-        arriving = np.einsum("...i,...ij->...j", alpha[tokens - 1], factors)
-        shares = np.divide(mass, arriving, out=np.zeros_like(mass), where=arriving > 0)
-        return alpha[tokens - 1] * np.einsum("...j,...ij->...i", shares, factors * pairs)
+    def joined(mass: np.ndarray, chosen: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        """Of the mass at the chosen spans' tokens, what comes from joining each label before."""
+        tokens, labels = tokens[chosen], own[chosen]
+        terms = trellis.into(tokens, labels) + log_alpha[tokens - 1, None]
+        terms = np.exp(terms - terms.max(2, keepdims=True).clip(min=-1e38))
+        shares = mass[chosen] / terms.sum(2, np.float64).clip(min=1)
+        steps = np.take_along_axis(terms, labels[:, None], 2) * joins[chosen]
+        return np.einsum("sj,sji->si", shares, steps)
 
-    mass, followed = marginals[spans.ends - 1], ~is_edge[spans.ends]
-    mass[followed] = step_back(marginals[spans.ends[followed]], spans.ends[followed], ~joins)
-    mass *= scheme.types == spans.types[:, None]
+    mass, followed = marginals[spans.ends[:, None] - 1, own] * is_own, ~is_edge[spans.ends]
+    after = marginals[spans.ends[:, None] % len(marginals), own]
+    mass[followed] -= joined(after, followed, spans.ends)
     lengths = spans.ends - spans.starts
     for back in range(1, lengths.max(initial=0)):
-        longer = lengths > back
-        mass[longer] = step_back(mass[longer], spans.ends[longer] - back, joins)
+        mass[lengths > back] = joined(mass, lengths > back, spans.ends - back)
     preceded = ~is_edge[spans.starts]
-    mass[preceded] = step_back(mass[preceded], spans.starts[preceded], ~joins)
+    mass[preceded] -= joined(mass, preceded, spans.starts)
     return mass.sum(1).clip(0, 1)

@@ -39,10 +39,11 @@ class Trellis:
     def labels(self) -> int:
         return self.transitions.shape[-2]
 
-    def into(self, tokens: np.ndarray) -> np.ndarray:
-        """The [labels, labels] transitions into each token, or the one matrix that all share."""
-        matrices = self.transitions[tokens] if self.transitions.ndim == 3 else self.transitions
-        return matrices[..., : self.labels]
+    def into(self, tokens: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """[tokens, targets, labels]: the transitions from every label into each token's targets."""
+        if self.transitions.ndim == 3:
+            return self.transitions[tokens[:, None], :, targets]
+        return self.transitions.T[targets]
 
     def viterbi(self, *, consume: bool = False) -> np.ndarray:
         """Each token's label on its sequence's best path; -1 where no path is allowed."""
@@ -55,22 +56,24 @@ class Trellis:
         return [chains.nbest(number, count) for number in range(len(self.starts) - 1)]
 
     def posteriors(
-        self, *, count_pairs: bool = True, weights: np.ndarray | None = None
+        self,
+        *,
+        count_pairs: bool = True,
+        weights: np.ndarray | None = None,
+        filtered: np.ndarray | None = None,
     ) -> Posteriors:
-        """Each sequence's marginals and transitions count as often as its weight says."""
+        """Each sequence's marginals and transitions count as often as its weight says.
+
+        `filtered`, shaped like the scores, gets ln p(y_t | the scores up to t) plus a constant.
+        """
         marginals = self.scores.copy()
-        chains = Chains(marginals, self.starts, self.transitions.copy())
-        log_z, pairs = chains.posteriors(count_pairs, weights)
+        own = self.transitions.copy() if self.transitions.ndim == 3 else self.transitions
+        chains = Chains(marginals, self.starts, own)
+        log_z, pairs = chains.posteriors(count_pairs, weights, filtered)
         return Posteriors(log_z, marginals[:, : self.labels], pairs[:, : self.labels])
 
     def log_z(self) -> np.ndarray:
         return np.nan_to_num(self.posteriors(count_pairs=False).log_z, nan=-np.inf, neginf=-np.inf)
-
-    def filtered(self) -> np.ndarray:
-        """ln p(y_t | the scores up to t) for each token, less a constant for each."""
-        scores = self.scores.copy()
-        Chains(scores, self.starts, self.transitions).filter()
-        return scores[:, : self.labels]
 
     def normalize_steps(self) -> None:
         """Make each step a distribution of its own, as in a MEMM."""

@@ -101,9 +101,9 @@ class ChainLikelihood(Portable):
         return loss
 
     @cached_property
-    def _kernel(self) -> native.Likelihood:
+    def _kernel(self) -> native.LikelihoodKernel:
         useful = 1 + len(self.data.gold) // settings.THREAD_TOKENS
-        return native.Likelihood(self.examples(), min(self.threads, useful))
+        return native.LikelihoodKernel(self.examples(), min(self.threads, useful))
 
     def _observed(self, order: np.ndarray) -> np.ndarray:
         result = np.empty(self.size)

@@ -1,6 +1,7 @@
 import itertools
 import math
 from concurrent.futures import ThreadPoolExecutor
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -280,3 +281,8 @@ def test_a_taggers_refusals(path, tmp_path):
             tagger.open(tmp_path / "absent")
     with pytest.raises(RuntimeError, match="call open"):
         tagger.labels()
+
+
+def test_an_item_sequence_takes_any_mapping():
+    view = MappingProxyType({"word": "a", "next": MappingProxyType({"size": 2})})
+    assert pycrfsuite.ItemSequence([view]).items() == [{"word:a": 1, "next:size": 2}]

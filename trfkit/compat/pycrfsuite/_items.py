@@ -47,9 +47,13 @@ class ItemSequence:
 
 
 def _copied(item: Any) -> Any:
-    values = item.values() if isinstance(item, dict) else item
-    is_flat = isinstance(item, dict | list) and set(map(type, values)) <= {str, float, int, bool}
-    return item.copy() if is_flat else copy.deepcopy(item)  # A deep copy is far slower.
+    if isinstance(item, dict | list):
+        values = item.values() if isinstance(item, dict) else item
+        if set(map(type, values)) <= {str, float, int, bool}:
+            return item.copy()  # A deep copy is far slower.
+    if isinstance(item, Mapping):  # Some cannot be copied as they are, such as a read-only view.
+        return {key: _copied(value) for key, value in item.items()}
+    return copy.deepcopy(item)
 
 
 def plain_items(xseq: Any) -> Any:

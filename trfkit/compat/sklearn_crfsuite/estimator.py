@@ -18,6 +18,7 @@ from trfkit._tagging.inputs.sequences import Sequences
 from trfkit.compat.pycrfsuite import Tagger
 from trfkit.compat.pycrfsuite._dump import ParsedDump
 from trfkit.compat.pycrfsuite._items import plain_items, plain_labels
+from trfkit.compat.sklearn_crfsuite import _eli5
 from trfkit.compat.sklearn_crfsuite._model_file import ModelFile
 from trfkit.compat.sklearn_crfsuite.metrics import flat_accuracy_score
 from trfkit.compat.sklearn_crfsuite.trainer import LinePerIterationTrainer
@@ -198,6 +199,12 @@ class CRF(Estimator):
     def transition_features_(self) -> dict[tuple[str, str], float] | None:
         """{(label, next label): weight}"""
         return self._contents.transitions if self._contents else None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """eli5 asks this to choose its explainer, and is often imported only after training."""
+        _eli5.introduce(CRF)
+        return type(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Every field is kept, with those that a subclass adds, but for what `_data` gives back."""

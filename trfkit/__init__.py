@@ -28,7 +28,7 @@ if _typing.TYPE_CHECKING:
     from trfkit._progress import Progress
     from trfkit._tagging.crf import CRF
     from trfkit._tagging.hmm import HMM
-    from trfkit._tagging.inputs.files import TaggedFile
+    from trfkit._tagging.inputs.tagged_file import TaggedFile
     from trfkit._tagging.memm import MEMM
 
 __version__ = "0.1.0"

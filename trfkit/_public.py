@@ -18,7 +18,7 @@ HOMES = {
     "NgramLanguageModel": "trfkit._lm.ngram.model",
     "TRFLanguageModel": "trfkit._lm.trf.model",
     "Progress": "trfkit._progress",
-    "TaggedFile": "trfkit._tagging.inputs.files",
+    "TaggedFile": "trfkit._tagging.inputs.tagged_file",
     "cluster_words": "trfkit._lm.cluster",
     "load": "trfkit._load",
     "use_cluster": "trfkit._cluster",

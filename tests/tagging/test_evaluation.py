@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 
 from trfkit._metrics.evaluation import Tally
+from trfkit._metrics.spans import Scheme
 
 
-def evaluate(gold, predicted, strict=False):
+def evaluate(gold, predicted, strict=False, scheme=None):
     labels = sorted({label for sequence in gold + predicted for label in sequence})
-    tally = Tally(labels, strict=strict)
+    tally = Tally(labels, Scheme.of(labels, scheme), strict=strict)
     for pair in zip(gold, predicted, strict=True):
         codes = (np.array(list(map(labels.index, sequence))) for sequence in pair)
         tally.add(*codes, np.array([0, len(pair[0])]))
-    return tally.result(labels)
+    return tally.result()
 
 
 @pytest.mark.parametrize(
@@ -52,3 +53,40 @@ def test_scores_equal_the_peers(roles, scheme, strict):
     assert (ours.confusion == sklearn.confusion_matrix(*flat)).all()
     by_label = np.transpose(sklearn.precision_recall_fscore_support(*flat))
     np.testing.assert_allclose(list(ours.by_label.values()), by_label)
+
+
+@pytest.mark.parametrize(
+    ("gold", "scheme", "spans"),
+    [
+        ("I-PER I-PER O I-LOC B-LOC", "iob1", 3),
+        ("I-PER B-LOC O B-LOC", "iob1", 1),
+        ("I-PER E-PER O E-LOC E-LOC", None, 3),
+        ("I-PER I-PER O E-LOC", "ioe2", 1),
+        ("I-PER I-PER O E-LOC I-LOC O E-LOC", "ioe1", 3),
+        ("I-PER I-PER O I-LOC", None, 2),
+        ("PER PER O LOC", "io", 2),
+        ("PER-B PER-I O LOC-B", None, 2),
+        ("PER-I PER-E LOC-S", "ioe2", 1),
+        ("PER-B LOC-S", "suffix", 1),
+        ("b-per i-per o b-loc", None, 2),
+        ("B I o O B", None, 2),
+        ("S M L XL", None, 0),
+        ("A B", None, 0),
+        ("L-arm R-arm O", None, 0),
+        ("N-S V-M ADJ", None, 0),
+    ],
+)
+def test_schemes(gold, scheme, spans):
+    result = evaluate([gold.split()], [gold.split()], True, scheme)
+    assert sum(scores.support for scores in result.by_span_type.values()) == spans
+    assert result.f1 == (1 if spans else None)
+
+
+@pytest.mark.parametrize(("roles", "scheme"), [("IE", "IOE2"), ("BI", "IOB2"), ("BIES", "IOBES")])
+def test_strict_suffixes_equal_seqeval(roles, scheme):
+    schemes, metrics = (pytest.importorskip(f"seqeval.{name}") for name in ("scheme", "metrics"))
+    labels = ["O", *(f"{kind}-{role}" for role in roles for kind in ("PER", "LOC"))]
+    gold, predicted = np.random.default_rng(0).choice(labels, (2, 300, 5)).tolist()
+    options = {"mode": "strict", "scheme": getattr(schemes, scheme), "suffix": True}
+    expected = metrics.f1_score(gold, predicted, **options)
+    assert evaluate(gold, predicted, True, scheme).f1 == pytest.approx(expected)

@@ -1,17 +1,18 @@
 """`trfkit tagger`."""
 
-import re
+import dataclasses
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from trfkit._cli import options, output
-from trfkit._errors import ParameterError, at_line
+from trfkit._cli import options, output, table_options
+from trfkit._errors import ModelFileError, ParameterError, at_line
 
 if TYPE_CHECKING:
     from trfkit._metrics.evaluation import Evaluation
-    from trfkit._tagging.inputs.files import TaggedFile
+    from trfkit._tagging.inputs.tagged_file import TaggedFile
     from trfkit._tagging.tagger import Tagger
 
 _KINDS = ["crf", "memm", "hmm"]
@@ -23,13 +24,12 @@ _file_options = options.together(
     click.option(
         "--format",
         type=click.Choice(["columns", "conllu", "crfsuite"]),
-        help="How the input is written [default: by its name, or as the model needs].",
+        help="How the input is written [default: recognised, or as the model needs].",
     ),
-    click.option(
-        "--label",
-        metavar="COLUMN",
-        help="The label's column, from 0, or CoNLL-U field [default: the last, or UPOS].",
-    ),
+    table_options.layout,
+    table_options.column("word", "words", "the first"),
+    table_options.column("label", "labels, or a CoNLL-U field", "the last, or UPOS"),
+    table_options.column("id", "sequences' ids", "none; an empty line ends each"),
     click.option("--missing", metavar="MARK", help="The mark of an unknown label; A|B is either."),
     options.encoding,
 )
@@ -57,6 +57,7 @@ def tagger() -> None:
     metavar="PRESET|FILE",
     help="default, pos, chunk, ner, segment, conll2000, or a CRF++ or Wapiti file.",
 )
+@click.option("--template-encoding", metavar="NAME", help="That file's encoding [default: utf-8].")
 @click.option(
     "--dev", metavar="FILE", help="Stop early, and keep the weights that score best here."
 )
@@ -124,6 +125,7 @@ def train(data: str, dev: str | None, quiet: bool, as_json: bool, **params: Any)
 @click.option(
     "--nbest", type=int, metavar="N", help="Add the N best sequences' labels and probabilities."
 )
+@click.option("--misc", is_flag=True, help="Put those figures in CoNLL-U's MISC, keeping it valid.")
 @click.option("--pinned", is_flag=True, help="Keep the input's labels, except the --missing.")
 @_allowed
 @_file_options
@@ -144,9 +146,16 @@ def tag(model: str, data: str, threads: int | None, quiet: bool, **params: Any) 
 
 
 @tagger.command("eval")
-@click.argument("model")
-@click.argument("data", metavar="TEST", default="-")
+@click.argument("model", required=False)
+@click.argument("data", metavar="[TEST]", required=False)
+@click.option("--predictions", metavar="FILE", help="Score this file's labels, and use no model.")
+@table_options.column("predicted", "predicted labels in that file", "the last")
 @click.option("--strict", is_flag=True, help="Count only well-formed spans, unlike conlleval.")
+@click.option(
+    "--scheme",
+    metavar="NAME",
+    help="io, iob1, iob2, ioe1, ioe2, bioes or suffix [default: by the labels].",
+)
 @click.option("--by-label", is_flag=True, help="Print the scores of each label.")
 @click.option("--confusion", is_flag=True, help="Print the confusion matrix.")
 @click.option("--plot", metavar="FILE", help="Draw the confusion matrix (.png, .svg or .pdf).")
@@ -156,21 +165,33 @@ def tag(model: str, data: str, threads: int | None, quiet: bool, **params: Any) 
 @options.scheduler
 @options.quiet
 @options.as_json
-def evaluate(model: str, data: str, plot: str | None, as_json: bool, **params: Any) -> None:
-    """Print the model's accuracy on TEST, and its span scores if the labels mark spans."""
+def evaluate(model: str | None, data: str | None, plot: str | None, **params: Any) -> None:
+    """Print the model's accuracy on TEST, and its span scores if the labels mark spans.
+
+    With --predictions, give no MODEL. That file's last two columns are the right and the predicted
+    label, as `tag` prints them; or TEST has the right labels, for the same tokens.
+    """
     if plot is not None:
         from trfkit._plots.canvas import check_picture
 
-        options.check_output(plot, model, data)
+        options.check_output(plot, model, data or "-", params["predictions"])
         check_picture(plot)
-    result = _load(model, params["threads"]).evaluate(
-        _opener(params)(data),
-        strict=params["strict"],
-        allowed_transitions=_graph(params["allowed_transitions"]),
-    )
+    scoring = {name: params[name] for name in ("strict", "scheme")}
+    if params["predictions"] is not None:
+        result = _score_predictions(model, data, params, scoring)
+    elif model is None or params["predicted"] is not None:
+        raise ParameterError("give a MODEL, or a file of labels with --predictions")
+    else:
+        try:
+            loaded = _load(model, params["threads"])
+        except ModelFileError as error:
+            hint = "; to score a file of labels, give it as --predictions" * (data is None)
+            raise ModelFileError(f"{error}{hint}") from None
+        graph = _graph(params["allowed_transitions"])
+        result = loaded.evaluate(_opener(params)(data or "-"), allowed_transitions=graph, **scoring)
     if plot is not None:
         result.plot_confusion(plot)
-    _show_evaluation(result, as_json, params["by_label"], params["confusion"])
+    _show_evaluation(result, params["as_json"], params["by_label"], params["confusion"])
 
 
 @tagger.command()
@@ -218,6 +239,22 @@ def explain(
     output.show_table(["reason", "for the label"], reasons)
 
 
+def _score_predictions(
+    test: str | None, extra: str | None, params: dict[str, Any], scoring: dict[str, Any]
+) -> "Evaluation":
+    if extra is not None or params["allowed_transitions"] is not None:
+        raise ParameterError("--predictions takes no MODEL and no --allowed-transitions")
+    options.refuse_scheduler("--predictions")
+    options.check_one_stdin(test, params["predictions"])
+    open_file, column = _opener(params), params["predicted"]
+    file = open_file(params["predictions"])
+    if test is None:
+        return file.evaluate(column, **scoring)
+    if column is not None or not isinstance(file.label, str):  # A field's name serves both files.
+        file = dataclasses.replace(file, label=column)
+    return open_file(test).evaluate(file, **scoring)
+
+
 def _show_evaluation(result: "Evaluation", as_json: bool, by_label: bool, confusion: bool) -> None:
     names = "accuracy", "tokens", "sequence_accuracy", "sequences", "precision", "recall", "f1"
     figures = {name: value for name in names if (value := getattr(result, name)) is not None}
@@ -246,17 +283,19 @@ def _show_evaluation(result: "Evaluation", as_json: bool, by_label: bool, confus
 
 def _opener(params: dict[str, Any]) -> Callable[[str], "TaggedFile"]:
     """Takes the options that describe files out of `params`."""
-    from trfkit._tagging.inputs.files import TaggedFile
+    from trfkit._tagging.inputs.tagged_file import TaggedFile
 
-    given = {name: params.pop(name) for name in ("format", "label", "missing", "encoding")}
-    if re.fullmatch(r"-?[0-9]{1,9}", given["label"] or ""):
-        given["label"] = int(given["label"])
+    given = {name: params.pop(name) for name in ("format", "missing", "encoding")}
+    given |= table_options.take(params)
     return lambda path: TaggedFile(path, **given)
 
 
 def _new_model(params: dict[str, Any]) -> Any:
     import trfkit
+    from trfkit._tagging.features.template_file import read_template
 
+    if (encoding := params.pop("template_encoding")) and os.path.isfile(params["template"] or ""):
+        params["template"] = read_template(params["template"], encoding)
     kind, earlier = params.pop("kind"), params.pop("warm_start")
     model = getattr(trfkit, (kind or "crf").upper())() if earlier is None else _load(earlier, None)
     if earlier is not None:

@@ -1,15 +1,15 @@
-"""Files with a token on each line: columns, CoNLL-U and CRFsuite's text format."""
+"""Files with a token on each line, split in C: columns, CoNLL-U and CRFsuite's text format."""
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from trfkit._errors import at_line
 from trfkit._io.features import Rows
-from trfkit._io.text import Block, Source, count_lines, name_of, read_blocks
+from trfkit._io.text import Block, Source, count_lines, name_of
 from trfkit._native import columns as native
 from trfkit._native.core import Lexicon
 
@@ -17,7 +17,6 @@ CONLLU_FIELDS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL
 MAX_SEQUENCE_BYTES = 256 << 20
 
 _SAMPLE_LINES = 1000
-_THROUGH_LAST_BLANK = re.compile(rb"(?s:.*\n)?[ \t\v\f]*\n")
 _TOKEN_LINE = re.compile(rb"^[ \t\v\f]*(?!-DOCSTART-\s)(\S.*)", re.MULTILINE)
 
 
@@ -83,10 +82,6 @@ class Dialect(NamedTuple):
 CONLLU = Dialect("conllu", len(CONLLU_FIELDS))
 
 
-def is_conllu(source: Source) -> bool:
-    return re.search(r"\.conllu(\.gz|\.bz2|\.xz)?$", name_of(source), re.IGNORECASE) is not None
-
-
 def detect_dialect(data: bytes, *, spaced_tokens: bool = False) -> Dialect | None:
     """How the first lines split; None if there is no token.
 
@@ -108,12 +103,16 @@ def detect_dialect(data: bytes, *, spaced_tokens: bool = False) -> Dialect | Non
     return Dialect("tabs", by_tab[0]) if tabs else Dialect("spaces", by_space[0])
 
 
-def read_sequence_blocks(source: Source, encoding: str = "utf-8") -> Iterator[Block]:
-    """The text in blocks that end where a sequence does."""
+def whole_sequences(
+    blocks: Iterable[Block], source: Source, separator: str = ""
+) -> Iterator[Block]:
+    """The text in blocks that end where a sequence does: at a row that has only separators."""
+    marks = re.escape(separator.encode()) if separator.isascii() else b""
+    through_last = re.compile(rb"(?s:.*\n)?[ \t\v\f%b]*\n" % marks)
     held: list[bytes] = []
     line, size = 1, 0
-    for data, first_line in read_blocks(source, encoding):
-        if match := _THROUGH_LAST_BLANK.match(data):
+    for data, first_line in blocks:
+        if match := through_last.match(data):
             rest = data[match.end() :]
             yield Block(b"".join([*held, data[: match.end()]]), line)
             held, size = [rest], len(rest)
@@ -143,5 +142,9 @@ def parse_crfsuite(
     return Table(block.data, fields, starts, lines + block.first_line), Rows(*rows), weights
 
 
-def unescape_crfsuite(label: str) -> str:
-    return re.sub(r"\\([:\\])", r"\1", label)
+def crfsuite_label(field: str) -> tuple[str, str]:
+    """The label as CRFsuite reads it, which is up to a colon that is not escaped, and whole."""
+    name = re.match(r"(?:\\[:\\]|[^:])*", field)
+    assert name is not None
+    cut, whole = (re.sub(r"\\([:\\])", r"\1", text) for text in (name[0], field))
+    return cut or whole, whole  # A colon alone is a part of speech.

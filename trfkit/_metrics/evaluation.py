@@ -1,16 +1,19 @@
 """How predicted labels compare with the right ones: by token, by sequence and by span."""
 
+import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from trfkit._io.text import Source
-from trfkit._metrics.spans import Scheme
+from trfkit._metrics.spans import Scheme, Spans
 from trfkit._plots.confusion import plot_confusion
 from trfkit._public import public
+
+_log = logging.getLogger("trfkit")
 
 
 @public
@@ -55,14 +58,20 @@ class Evaluation:
 class Tally:
     """Adds up batches in constant memory. `labels` may grow between them."""
 
-    def __init__(self, labels: Sequence[Any], *, strict: bool = False) -> None:
-        self._labels, self._strict = labels, strict
+    def __init__(self, labels: Sequence[Any], scheme: Scheme, *, strict: bool = False) -> None:
+        self._labels, self._scheme, self._strict = labels, scheme, strict
         self._confusion = np.zeros((0, 0), np.int64)
         self._sequences = self._right_sequences = 0
-        # Whether ends must be marked is known only once every label is, so spans count both ways.
-        self._spans: dict[bool, Counter[tuple[str, str]]] = {False: Counter(), True: Counter()}
+        self._spans: Counter[tuple[str, str]] = Counter()
+        self._dropped, self._first_dropped, self._better_scheme = 0, "", scheme.name
 
-    def add(self, gold: np.ndarray, predicted: np.ndarray, starts: np.ndarray) -> None:
+    def add(
+        self,
+        gold: np.ndarray,
+        predicted: np.ndarray,
+        starts: np.ndarray,
+        place: Callable[[int], str] = "token {}".format,
+    ) -> None:
         """Tokens whose gold number is negative are not scored, and are outside every span."""
         count, known = len(self._labels), gold >= 0
         self._confusion = np.pad(self._confusion, (0, count - len(self._confusion)))
@@ -72,21 +81,20 @@ class Tally:
         errors = np.diff(np.append(0, (known & (gold != predicted)).cumsum())[starts])
         self._sequences += int(scored.sum())
         self._right_sequences += int((scored & (errors == 0)).sum())
-        for marks_ends in (False, True) if self._strict else (False,):
-            scheme = Scheme.of([*self._labels, *["S"] * marks_ends, "O"])
+        if self._scheme.describes_spans:
             paths = np.where(known, gold, -1), np.where(known, predicted, -1)
-            self._count_spans(self._spans[marks_ends], scheme, *paths, starts)
+            self._count_spans(self._scheme.over(self._labels), *paths, starts, place)
 
-    def result(self, span_labels: Sequence[Any]) -> Evaluation:
-        """Spans are scored if `span_labels` describe them."""
+    def result(self) -> Evaluation:
         confusion, labels = self._confusion, list(self._labels)[: len(self._confusion)]
         counts = zip(confusion.diagonal(), confusion.sum(0), confusion.sum(1), strict=True)
-        spans = self._spans[self._strict and Scheme.of(labels).marks_ends]
-        kinds = "correct", "predicted", "gold"
+        spans, kinds = self._spans, ("correct", "predicted", "gold")
         types = sorted({name for (name, _), count in spans.items() if count})
         by_type = {name: [spans[name, kind] for kind in kinds] for name in types}
         total = Scores._of(*(sum(row[k] for row in by_type.values()) for k in range(3)))
-        has_spans = Scheme.of(span_labels).describes_spans
+        has_spans = self._scheme.describes_spans
+        if self._dropped:
+            self._name_dropped(total.support)
         return Evaluation(
             tokens=int(confusion.sum()),
             accuracy=_ratio(confusion.trace(), confusion.sum()),
@@ -95,23 +103,39 @@ class Tally:
             precision=total.precision if has_spans else None,
             recall=total.recall if has_spans else None,
             f1=total.f1 if has_spans else None,
-            by_span_type={name: Scores._of(*row) for name, row in by_type.items() if has_spans},
+            by_span_type={name: Scores._of(*row) for name, row in by_type.items()},
             by_label={label: Scores._of(*row) for label, row in zip(labels, counts, strict=True)},
             labels=labels,
             confusion=confusion,
         )
 
+    def _name_dropped(self, kept: int) -> None:
+        name, better = self._scheme.name, self._better_scheme
+        remedy = "correct them, or give --scheme" if better == name else f"try --scheme {better}"
+        _log.warning(
+            f"{self._first_dropped}: this gold span is not well formed in {name.upper()}, and "
+            f"strict scoring leaves out {self._dropped:,} such, of {self._dropped + kept:,}; "
+            f"{remedy} (scheme= in Python)"
+        )
+
     def _count_spans(
         self,
-        counter: Counter[tuple[str, str]],
         scheme: Scheme,
         gold: np.ndarray,
         predicted: np.ndarray,
         starts: np.ndarray,
+        place: Callable[[int], str],
     ) -> None:
-        right, given = (
-            scheme.spans(path, starts, strict=self._strict) for path in (gold, predicted)
-        )
+        right, given = scheme.spans(gold, starts), scheme.spans(predicted, starts)
+        if self._strict:
+            is_sound = scheme.well_formed(right, gold, starts)
+            if not self._dropped and not is_sound.all():
+                self._first_dropped = place(int(right.starts[is_sound.argmin()]))
+                self._better_scheme = scheme.fitted(gold, starts).name
+            self._dropped += int(np.count_nonzero(~is_sound))
+            right = Spans(*(part[is_sound] for part in right))
+            is_sound = scheme.well_formed(given, predicted, starts)
+            given = Spans(*(part[is_sound] for part in given))
         _, a, b = np.intersect1d(
             right.starts, given.starts, assume_unique=True, return_indices=True
         )
@@ -119,7 +143,7 @@ class Tally:
         found = {"correct": right.types[a[same]], "predicted": given.types, "gold": right.types}
         for kind, types in found.items():
             for name, count in zip(scheme.type_names, np.bincount(types).tolist(), strict=False):
-                counter[name, kind] += count
+                self._spans[name, kind] += count
 
 
 def _ratio(part: Any, whole: Any) -> float:

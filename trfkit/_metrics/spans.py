@@ -6,11 +6,27 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trfkit import _checks
+from trfkit._errors import ParameterError
+
 OUTSIDE, BEGIN, INSIDE, END, SINGLE = range(5)
 
-# BILOU and BMES are BIOES under other names.
+# The roles that each scheme has. Where several fit some labels equally, the first is meant.
+SCHEMES = {
+    "iob2": (BEGIN, INSIDE),
+    "bioes": (BEGIN, INSIDE, END, SINGLE),
+    "ioe2": (INSIDE, END),
+    "iob1": (BEGIN, INSIDE),
+    "ioe1": (INSIDE, END),
+    "io": (INSIDE,),
+}
+_ALIASES = {"bio": "iob2", "iobes": "bioes", "bilou": "bioes", "bmes": "bioes"}
 _ROLES = {"B": BEGIN, "I": INSIDE, "M": INSIDE, "E": END, "L": END, "S": SINGLE, "U": SINGLE}
-_SPAN_LABEL = re.compile(r"([BIMELSU])(?:[-_](.*))?", re.DOTALL)
+
+_PREFIX = re.compile(r"(?P<role>[BIMELSU])(?:[-_](?P<type>.*))?", re.DOTALL)
+_SUFFIX = re.compile(r"(?P<type>.+)[-_](?P<role>[BIMELSU])", re.DOTALL)
+_LOWER_CASE = re.compile(r"(?P<role>[bies])[-_](?P<type>.+)", re.DOTALL)
+_WHOLE = re.compile(r"(?:[BI][-_])?(?P<role>)(?P<type>(?![Oo0]$).+)", re.DOTALL)  # PER for I-PER.
 
 
 class Spans(NamedTuple):
@@ -22,25 +38,55 @@ class Spans(NamedTuple):
 
 
 class Scheme(NamedTuple):
-    """What each label says about spans. One that is not of that form is outside them."""
+    """What each label says about spans. One that is not of the scheme's form is outside them."""
 
+    name: str
+    form: re.Pattern[str]
+    describes_spans: bool
     roles: np.ndarray
     types: np.ndarray  # Places in `type_names`; -1 outside.
     type_names: list[str]
-    describes_spans: bool
 
     @classmethod
-    def of(cls, labels: Sequence[object]) -> "Scheme":
-        matches = [_SPAN_LABEL.fullmatch(str(label)) for label in labels]
-        names = sorted({match[2] or "" for match in matches if match})
-        roles = np.array([_ROLES[match[1]] if match else OUTSIDE for match in matches], int)
-        types = np.array([names.index(match[2] or "") if match else -1 for match in matches], int)
-        regular = all(match or label == "O" for match, label in zip(matches, labels, strict=True))
-        return cls(roles, types, names, regular and bool(names))
+    def of(cls, labels: Sequence[object], given: str | None = None) -> "Scheme":
+        """The scheme that is `given`, or else the usual one for such labels."""
+        names = list(map(str, labels))
+        forms = (_PREFIX, _SUFFIX, _LOWER_CASE)
+        form = max(forms, key=lambda form: sum(bool(form.fullmatch(name)) for name in names))
+        if given is not None:
+            given = _checks.choice("scheme", str(given).lower(), [*SCHEMES, *_ALIASES, "suffix"])
+            given = _ALIASES.get(given, given)
+        if given == "suffix":
+            form = _SUFFIX
+        elif given == "io" and not cls._read(names, form)._is_evident(names):
+            form = _WHOLE
+        scheme = cls._read(names, form)
+        if given is not None and not scheme.type_names:
+            raise ParameterError(f"the labels ({', '.join(names[:8])}) mark no spans in {given}")
+        roles = set(scheme.roles.tolist()) - {OUTSIDE}
+        usual = next(name for name in ("io", "iob2", "ioe2", "bioes") if roles <= {*SCHEMES[name]})
+        return scheme._replace(
+            name=given if given in SCHEMES else usual,
+            describes_spans=given is not None or scheme._is_evident(names),
+        )
+
+    def over(self, labels: Sequence[object]) -> "Scheme":
+        """The same scheme for more labels. The number -1 then stands outside every span."""
+        scheme = self._read([*map(str, labels), "O"], self.form)
+        return scheme._replace(name=self.name, describes_spans=self.describes_spans)
 
     @property
     def marks_ends(self) -> bool:
         return bool(np.isin(self.roles, (END, SINGLE)).any())
+
+    def strays(self, labels: Sequence[object]) -> list[int]:
+        """The numbers of the labels that have no place in the scheme."""
+        outside = "o" if self.form is _LOWER_CASE and "O" not in labels else "O"
+        return [
+            number
+            for number, (label, role) in enumerate(zip(labels, self.roles, strict=False))
+            if self.describes_spans and role not in SCHEMES[self.name] and label != outside
+        ]
 
     def continues(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
         """Whether two labels in a row belong to one span."""
@@ -48,20 +94,64 @@ class Scheme(NamedTuple):
         goes_on = (self.roles == INSIDE) | (self.roles == END)
         return is_open[before] & goes_on[after] & (self.types[before] == self.types[after])
 
-    def spans(self, labels: np.ndarray, starts: np.ndarray, *, strict: bool = False) -> Spans:
-        """The spans in sequences of label numbers.
-
-        As in conlleval, any label but O can open a span. If `strict`, only well-formed ones count.
-        """
+    def spans(self, labels: np.ndarray, starts: np.ndarray) -> Spans:
+        """The spans in sequences of label numbers. As in conlleval, any label but O opens one."""
         joined = np.zeros(len(labels) + 1, bool)
         joined[1:-1] = self.continues(labels[:-1], labels[1:])
         joined[starts] = False
-        roles = self.roles[labels]
-        first = np.flatnonzero((roles != OUTSIDE) & ~joined[:-1])
-        last = np.flatnonzero((roles != OUTSIDE) & ~joined[1:])
-        if strict:
-            sound = roles[first] == BEGIN
-            if self.marks_ends:
-                sound = (sound & (roles[last] == END)) | (roles[first] == SINGLE)
-            first, last = first[sound], last[sound]
-        return Spans(first, last + 1, self.types[labels[first]])
+        is_inside = self.roles[labels] != OUTSIDE
+        first = np.flatnonzero(is_inside & ~joined[:-1])
+        return Spans(first, np.flatnonzero(is_inside & ~joined[1:]) + 1, self.types[labels[first]])
+
+    def well_formed(self, spans: Spans, labels: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """Which of the spans are marked as the scheme demands."""
+        first, last = self.roles[labels[spans.starts]], self.roles[labels[spans.ends - 1]]
+        if self.name in ("iob1", "ioe1"):  # These mark a boundary only between spans of one type.
+            alike = np.zeros(len(labels) + 1, bool)
+            alike[1:-1] = np.diff(self.types[labels]) == 0
+            alike[starts] = False
+            if self.name == "iob1":
+                return (first == INSIDE) | ((first == BEGIN) & alike[spans.starts])
+            return (last == INSIDE) | ((last == END) & alike[spans.ends])
+        return {
+            "io": np.ones(len(first), bool),
+            "iob2": first == BEGIN,
+            "ioe2": last == END,
+            "bioes": ((first == BEGIN) & (last == END)) | (first == SINGLE),
+        }[self.name]
+
+    def fitted(self, labels: np.ndarray, starts: np.ndarray) -> "Scheme":
+        """Under the name of the scheme that these sequences break least often."""
+        spans, uses = self.spans(labels, starts), np.bincount(self.roles[labels], minlength=5)
+
+        def breaches(name: str) -> int:
+            malformed = ~self._replace(name=name).well_formed(spans, labels, starts)
+            return int(malformed.sum() + uses[1:].sum() - uses[list(SCHEMES[name])].sum())
+
+        return self if self.name == "io" else self._replace(name=min(SCHEMES, key=breaches))
+
+    @classmethod
+    def _read(cls, labels: list[str], form: re.Pattern[str]) -> "Scheme":
+        matches = list(map(form.fullmatch, labels))
+        names = sorted({match["type"] or "" for match in matches if match})
+        numbers = {name: number for number, name in enumerate(names)}
+        roles = [_ROLES[match["role"].upper() or "I"] if match else OUTSIDE for match in matches]
+        types = [numbers[match["type"] or ""] if match else -1 for match in matches]
+        return cls("", form, False, np.array(roles, int), np.array(types, int), names)
+
+    def _is_evident(self, labels: list[str]) -> bool:
+        """Whether the labels mark spans. A few may stray; but S and M are parts of speech too."""
+        pairs = zip(labels, self.roles, strict=True)
+        others = sum(role == OUTSIDE and label not in ("O", "o", "0") for label, role in pairs)
+        begun, continued = ({*self.types[self.roles == role]} for role in (BEGIN, INSIDE))
+        if self.type_names in ([], [""]):
+            is_regular = all(label == "O" or _PREFIX.fullmatch(label) for label in labels)
+            return bool(self.type_names) and (
+                is_regular or (others <= 1 and begun & continued == {0})
+            )
+        if any(self.type_names[kind] for kind in begun & continued):
+            return True
+        has_outside = not {"O", "o", "0"}.isdisjoint(labels)
+        if self.form is _PREFIX and not others:
+            return True
+        return has_outside and bool(begun | continued) and 2 * others <= len(labels)

@@ -13,11 +13,12 @@ from trfkit._tagging.chain.graph import allowed_graph
 from trfkit._tagging.chain.model import Chain, presence
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.features.template_file import TemplateLike
-from trfkit._tagging.inputs.files import open_input
 from trfkit._tagging.inputs.labels import MAX_LABELS, LabelCoder
+from trfkit._tagging.inputs.tagged_file import open_input
 from trfkit._tagging.tagger import Tagger
 from trfkit._tagging.training.counting import Counter
 from trfkit._tagging.training.dataset import Dataset
+from trfkit._tagging.training.survey import survey_columns, survey_labels
 
 _WORD = ["U:%x[0,0]"]
 
@@ -73,6 +74,7 @@ class HMM(Tagger):
         source = open_input(X, y)
         features = FeatureSet.new(source, vars(self), _WORD)
         binary = self._is_bernoulli(features)
+        survey_columns(source, features)
         data = Dataset.read(
             source,
             features,
@@ -81,6 +83,7 @@ class HMM(Tagger):
             sample_weight=sample_weight,
             callback=callback,
         )
+        survey_labels(source, features, data)
         self._name_states(data)
         data.check_graph(graph := allowed_graph(self.allowed_transitions, data.coder.labels))
         is_edge = features.is_edge()

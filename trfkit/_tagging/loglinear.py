@@ -15,8 +15,8 @@ from trfkit._tagging.chain.model import Chain
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.features.template_file import TemplateLike
 from trfkit._tagging.inputs.batch import Input
-from trfkit._tagging.inputs.files import open_input
 from trfkit._tagging.inputs.labels import LabelCoder
+from trfkit._tagging.inputs.tagged_file import open_input
 from trfkit._tagging.tagger import Tagger
 from trfkit._tagging.training.batch import train_in_batch
 from trfkit._tagging.training.dataset import Dataset
@@ -25,6 +25,7 @@ from trfkit._tagging.training.layout import Move, lay_out, without_zeros
 from trfkit._tagging.training.objective import ChainLikelihood
 from trfkit._tagging.training.online import OnlineState, OnlineTrainer
 from trfkit._tagging.training.recipe import Recipe, label_margins, pair_choice
+from trfkit._tagging.training.survey import survey_columns, survey_dev, survey_labels
 
 Self = TypeVar("Self", bound="LogLinearTagger")
 
@@ -89,7 +90,9 @@ class LogLinearTagger(Tagger):
         if X_dev is None and y_dev is not None:
             raise ParameterError("y_dev needs X_dev")
         dev = None if X_dev is None else open_input(X_dev, y_dev, "y_dev")
-        self._fit(open_input(X, y), sample_weight, dev, callback, checkpoint=checkpoint)
+        self._fit(
+            open_input(X, y), sample_weight, dev, callback, checkpoint=checkpoint, survey=True
+        )
         return self
 
     def partial_fit(
@@ -116,13 +119,15 @@ class LogLinearTagger(Tagger):
         callback: Callback | None,
         *,
         partial: bool = False,
+        survey: bool = False,
         checkpoint: Source | None = None,
         on_layout: Callable[[int], None] | None = None,
         observer: Observer | None = None,
     ) -> None:
         """The model changes only at the end, so an error or Ctrl-C leaves an earlier fit whole.
 
-        `on_layout` is told the number of weights before they are trained.
+        `survey` reports on the data; a small part of a stream may rightly look odd. `on_layout` is
+        told the number of weights before they are trained.
         """
         params = vars(self)
         earlier = self._chain if self._is_fitted() and (partial or self.warm_start) else None
@@ -132,10 +137,14 @@ class LogLinearTagger(Tagger):
         recipe = Recipe.of(params, features.templates, self._local)
         choice = pair_choice(params, features.templates)
 
+        if survey:
+            survey_columns(source, features)
         coder = LabelCoder(earlier.labels if earlier else ())
         data = Dataset.read(
             source, features, coder, grow=True, sample_weight=sample_weight, callback=callback
         )
+        if survey:
+            survey_labels(source, features, data)
         chain, data, move = lay_out(
             features, data, self.allowed_transitions, choice, earlier, local=self._local
         )
@@ -145,6 +154,8 @@ class LogLinearTagger(Tagger):
         dev = None
         if dev_source is not None:
             dev = Dataset.read(dev_source, chain.features, LabelCoder(chain.labels), grow=False)
+            if survey:
+                survey_dev(dev, chain.labels)
 
         margins, state = label_margins(self.class_weight, data, recipe.algorithm), None
         likelihood = ChainLikelihood(data, chain.weights, margins, self._local, recipe.threads)

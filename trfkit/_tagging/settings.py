@@ -7,6 +7,11 @@ BATCH_TOKENS = 20_000  # Enough to hide Python's cost for each batch.
 TRELLIS_CELLS = 1 << 20  # 4 MB of scores at a time, however many labels there are.
 THREAD_TOKENS = 2000  # With less work than this, a thread is not worth starting.
 
+# Reading a file.
+HEAD_BYTES = 1 << 14  # Enough lines to show a layout, and few enough to read twice.
+LONG_SEQUENCE = 2000  # More tokens than any sentence, and than most documents.
+LABEL_USES = 20  # With this many tokens to a label, one that only the first line has is odd.
+
 # Which pairs get a weight.
 FEW_LABELS = 100  # With more, most transitions never occur, and weighing them all is slow.
 

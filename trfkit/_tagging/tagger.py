@@ -1,6 +1,7 @@
 """What CRF, MEMM and HMM share: everything but training."""
 
 import itertools
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, ClassVar, TypeVar
@@ -12,6 +13,7 @@ from trfkit._errors import InputError, ParameterError
 from trfkit._estimator import Estimator, State
 from trfkit._io.text import Source, split_tokens
 from trfkit._metrics.evaluation import Evaluation, Tally
+from trfkit._metrics.spans import Scheme
 from trfkit._parallel import spread, thread_count
 from trfkit._tagging import inspection
 from trfkit._tagging.chain.decoding import MAX_NBEST, Decoder, Prediction
@@ -20,12 +22,14 @@ from trfkit._tagging.chain.model import Chain
 from trfkit._tagging.chain.writing import tagged_text
 from trfkit._tagging.features.combined import FeatureBatch
 from trfkit._tagging.inputs.batch import Input, TokenBatch
-from trfkit._tagging.inputs.files import TaggedFile, open_input
 from trfkit._tagging.inputs.labels import Label, LabelCoder
 from trfkit._tagging.inputs.sequences import Sequences
+from trfkit._tagging.inputs.tagged_file import TaggedFile, open_input
 from trfkit._tagging.training.history import Outcome
 
 Result = TypeVar("Result")
+
+_log = logging.getLogger("trfkit")
 
 
 class Tagger(Estimator):
@@ -98,15 +102,19 @@ class Tagger(Estimator):
         *,
         confidence: bool = False,
         nbest: int | None = None,
+        misc: bool = False,
         pinned: bool = False,
         allowed_transitions: Any = None,
     ) -> Iterator[bytes]:
-        """What `trfkit tagger tag` prints, as UTF-8, a block at a time."""
+        """What `trfkit tagger tag` prints, as UTF-8, a block at a time.
+
+        With `misc`, the figures go into CoNLL-U's MISC field, and not into more columns.
+        """
         if nbest is not None:
             _checks.integer("nbest", nbest, 1, MAX_NBEST)
         if self._fitted.features.segments and (confidence or nbest or pinned):
             raise ParameterError("a segmenter prints only words; use predict_confidence in Python")
-        work = partial(tagged_text, confidence=confidence, nbest=nbest)
+        work = partial(tagged_text, confidence=confidence, nbest=nbest, misc=misc)
         file = file if isinstance(file, TaggedFile) else TaggedFile(file)
         return self._each_batch(work, file, True if pinned else None, allowed_transitions)
 
@@ -115,20 +123,38 @@ class Tagger(Estimator):
         return self.evaluate(X, y).accuracy
 
     def evaluate(
-        self, X: Any, y: Any = None, *, strict: bool = False, allowed_transitions: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        strict: bool = False,
+        scheme: str | None = None,
+        allowed_transitions: Any = None,
     ) -> Evaluation:
-        """Scores by token, label and span. Spans are read as conlleval does, unless `strict`."""
-        chain, source = self._fitted, open_input(X, y)
+        """Scores by token, label and span. Spans are read as conlleval does, unless `strict`.
+
+        scheme: "io", "iob1", "iob2", "ioe1", "ioe2" or "bioes", for what counts as well formed.
+        """
+        chain, source = self._fitted, open_input(X, y, known=self._fitted.labels)
         decoder, coder = self._decoder(allowed_transitions), LabelCoder(chain.labels)
-        tally = Tally(coder.labels, strict=strict)
+        tally = Tally(coder.labels, spans := Scheme.of(chain.labels, scheme), strict=strict)
 
-        def work(batch: FeatureBatch) -> tuple[Any, np.ndarray, np.ndarray]:
-            return batch.read.gold, decoder.viterbi(batch), batch.read.starts
+        def work(batch: FeatureBatch) -> tuple[Any, ...]:
+            read = batch.read
+            return read.gold, decoder.viterbi(batch), read.starts, read.text and read.text.lines
 
-        for answers in self._map(work, source, coder):
-            tally.add(*answers)
-        if not (result := tally.result(chain.labels)).tokens:
+        done = 0
+        for gold, predicted, starts, lines in self._map(work, source, coder):
+            tally.add(gold, predicted, starts, partial(_place, source.name, lines, starts, done))
+            done += len(starts) - 1
+        coder.name_strays(spans)
+        if not (result := tally.result()).tokens:
             raise InputError(f"{source.name} has no labelled token to score; give the right labels")
+        if not result.confusion[: len(chain.labels)].any():
+            _log.warning(
+                f"{source.name} has none of the model's labels; name their column with --label "
+                "(label= in Python)"
+            )
         return result
 
     def strongest_weights(
@@ -198,7 +224,8 @@ class Tagger(Estimator):
         allowed_transitions: Any,
         name: str = "pinned",
     ) -> Iterator[Result]:
-        chain, source = self._fitted, open_input(X, None if pinned is True else pinned, name)
+        chain = self._fitted
+        source = open_input(X, None if pinned is True else pinned, name, chain.labels)
         if pinned is True and isinstance(source, Sequences) and not chain.features.segments:
             raise ParameterError(f"{name} must hold a list of labels for each sequence")
         pins = None if pinned is None else LabelCoder(chain.labels, grow=False)
@@ -263,3 +290,11 @@ class Tagger(Estimator):
             "iterations": outcome.iterations,
             "stop_reason": outcome.reason,
         }
+
+
+def _place(name: str, lines: np.ndarray | None, starts: np.ndarray, done: int, token: int) -> str:
+    """Where a token stands, in a batch that comes after `done` sequences."""
+    if lines is not None:
+        return f"{name}, line {lines[token]}"
+    number = np.searchsorted(starts, token, "right") - 1
+    return f"y[{done + number}][{token - starts[number]}]"

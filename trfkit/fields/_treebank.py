@@ -8,8 +8,8 @@ import numpy as np
 
 from trfkit import _checks
 from trfkit._errors import InputError, ParameterError, at_line
-from trfkit._io.columns import CONLLU, CONLLU_FIELDS, Table, read_sequence_blocks
-from trfkit._io.text import Source, name_of
+from trfkit._io.columns import CONLLU, CONLLU_FIELDS, Table, whole_sequences
+from trfkit._io.text import Source, name_of, read_blocks
 from trfkit.fields._trees import Tree, joined, refuse_cycles, spell_cycle
 
 LABELS = ("UPOS", "XPOS", "FEATS", "DEPREL", "MISC")
@@ -35,7 +35,7 @@ def sentences(
     if _checks.choice("label", label, LABELS) == "DEPREL" and relations:
         raise ParameterError("relations=True would give the label DEPREL away; turn it off")
     describe = cache(_describe)
-    for block in read_sequence_blocks(path, encoding):
+    for block in whole_sequences(read_blocks(path, encoding), path):
         table = CONLLU.parse(block, path)
         forms, labels, deprels = (_field(table, name) for name in ("FORM", label, "DEPREL"))
         parents = _parents(table, name_of(path))

@@ -1,40 +1,66 @@
 """A file's text with the predictions written into it, line for line."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from trfkit._io.columns import CONLLU, Table
+from trfkit._errors import ParameterError
+from trfkit._io.columns import Table
 from trfkit._io.text import Block
 from trfkit._native.core import Lexicon
 from trfkit._tagging.chain.decoding import Decoder, Prediction
 from trfkit._tagging.features.combined import FeatureBatch
+from trfkit._tagging.inputs.batch import TokenBatch
+
+_CONFIDENCE = ("Confidence", "SpanConfidence", "SequenceConfidence")
+_OWN_FIGURE = re.compile(rf"({'|'.join(_CONFIDENCE)}|Best\d+(Probability)?)=")
 
 
 def tagged_text(
-    decoder: Decoder, batch: FeatureBatch, *, confidence: bool, nbest: int | None
+    decoder: Decoder,
+    batch: FeatureBatch,
+    *,
+    confidence: bool,
+    nbest: int | None,
+    misc: bool = False,
 ) -> bytes:
-    path, read = decoder.viterbi(batch), batch.read
+    read, labels = batch.read, decoder.chain.labels
     if read.characters is not None:
-        return read.characters.spaced(path)
+        return read.characters.spaced(decoder.viterbi(batch))
     assert read.text is not None
-    names = list(map(str, decoder.chain.labels))
-    if not confidence and nbest is None:
-        return read.text.labelled(Lexicon(names), path, read.label_column)
+    table, fields = read.text, read.plan.fields if read.plan else ()
+    if misc and ("MISC" not in fields or fields[read.plan.label] == "MISC"):
+        raise ParameterError("--misc needs CoNLL-U whose MISC field is not the label; leave it out")
 
-    table, columns = read.text, []
-    if read.label_column is None:
-        columns.append([names[label] for label in path.tolist()])
-    else:
-        filled = table.labelled(Lexicon(names), path, read.label_column)
-        table = CONLLU.parse(Block(filled, 1), "the output")
+    names: list[str] = []
+    figures: list[list[str]] = []  # For each option, each token's cells with tabs between them.
     if confidence:
-        columns.append([cell for each in decoder.predictions(batch) for cell in _confidence(each)])
+        predictions, numbers = decoder.predictions(batch), {x: k for k, x in enumerate(labels)}
+        path = np.array([numbers[x] for each in predictions for x in each.labels], np.int32)
+        names += _CONFIDENCE
+        figures.append([cell for each in predictions for cell in _confidence(each)])
+    else:
+        path = decoder.viterbi(batch)
     if nbest is not None:
-        columns.append(
-            [cell for each in decoder.nbest(batch, nbest) for cell in _paths(each, nbest)]
+        names += (f"Best{k + 1}{end}" for k in range(nbest) for end in ("", "Probability"))
+        figures.append([x for each in decoder.nbest(batch, nbest) for x in _paths(each, nbest)])
+
+    if not figures or fields:
+        text = table.labelled(Lexicon(map(str, labels)), path, read.plan.label if fields else None)
+        if not figures:
+            return _with_header(text, read, names)
+        table = read.plan.parse(Block(text, 1))
+    else:
+        figures.insert(0, [str(labels[number]) for number in path.tolist()])
+    cells = map("\t".join, zip(*figures, strict=True))
+    if misc:
+        column = fields.index("MISC")
+        merged = (
+            _misc(old, names, new) for old, new in zip(table.column(column), cells, strict=True)
         )
-    return _appended(table, list(map("\t".join, zip(*columns, strict=True))))
+        return _written(table, merged, column)
+    return _with_header(_written(table, cells, None), read, names)
 
 
 def _confidence(prediction: Prediction) -> Iterator[str]:
@@ -53,6 +79,22 @@ def _paths(ranked: list[tuple[list, float]], count: int) -> Iterator[str]:
     return map("\t".join, zip(*cells, strict=True))
 
 
-def _appended(table: Table, cells: list[str]) -> bytes:
+def _misc(old: str, names: list[str], cells: str) -> str:
+    """The field with the figures in place of any earlier ones. A bar in a label becomes a comma."""
+    kept = [item for item in old.split("|") if item != "_" and not _OWN_FIGURE.match(item)]
+    pairs = zip(names, cells.replace("|", ",").split("\t"), strict=True)
+    return "|".join([*kept, *(f"{name}={value}" for name, value in pairs if value != "_")])
+
+
+def _written(table: Table, cells: Iterable[str], column: int | None) -> bytes:
     lexicon = Lexicon()
-    return table.labelled(lexicon, np.fromiter(map(lexicon.add, cells), np.int32, len(cells)))
+    return table.labelled(lexicon, np.fromiter(map(lexicon.add, cells), np.int32), column)
+
+
+def _with_header(text: bytes, read: TokenBatch, names: list[str]) -> bytes:
+    """Reading left the header out. It goes back, with names for the new columns."""
+    layout = read.plan and read.plan.layout
+    if not (read.is_first and layout and layout.names):
+        return text
+    header = layout.header_line if layout.is_plain else "\t".join(layout.names)
+    return "\t".join([header, "predicted", *names]).encode() + b"\n" + text.removeprefix(b"\n")

@@ -43,9 +43,10 @@ class FeatureSet:
         self.templates = first.templates if isinstance(first, TemplateSource) else None
         self.spec: Spec = first.spec
         for kind, source in self._others.items():
-            if not isinstance(self.spec, ColumnSpec) or source.columns > self.spec.schema.columns:
+            needed = max(source.columns) + 1
+            if not isinstance(self.spec, ColumnSpec) or needed > self.spec.schema.columns:
                 raise ParameterError(f"{kind} reads columns of text that these tokens do not have")
-            self.spec = self.spec._replace(needed=max(self.spec.needed, source.columns))
+            self.spec = self.spec._replace(needed=max(self.spec.needed, needed))
 
     @classmethod
     def new(cls, data: Input, params: Mapping[str, Any], for_words: Any) -> "FeatureSet":
@@ -56,11 +57,20 @@ class FeatureSet:
             return cls(NamedSource(lexicon), others)
         templates = Templates.open(for_words if params["template"] is None else params["template"])
         schema = data.schema(words_only=templates.is_preset, characters=templates.segments)
+        templates.is_built_in |= params["template"] is None
+        templates.is_preset |= templates.is_built_in and schema.label == 0  # Column 0 is the word.
         return cls(TemplateSource(templates, schema), others)
 
     @property
     def segments(self) -> bool:
         return isinstance(self.spec, ColumnSpec) and self.spec.characters
+
+    def unread_columns(self) -> list[int]:
+        """Those of the tokens' columns that no source reads. A treebank has many by design."""
+        if not isinstance(self.spec, ColumnSpec) or self.spec.schema.field is not None:
+            return []
+        read = {column for source in self._sources for column in source.columns}
+        return sorted(set(range(self.spec.schema.columns)) - read)
 
     def __len__(self) -> int:
         if not self._others:

@@ -6,6 +6,7 @@ and give the estimators an argument of that name.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from trfkit._tagging.inputs.batch import TokenBatch
 class FeatureSource(ABC):
     """Its attributes are numbered from 0. Threads may call it at once, unless it grows."""
 
-    columns = 1  # How many of a token's columns it reads. The word is the first.
+    columns: Collection[int] = (0,)  # Those of a token's columns that it reads. 0 is the word.
 
     @classmethod
     def open(cls, argument: Any) -> "FeatureSource":

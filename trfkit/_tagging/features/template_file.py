@@ -71,6 +71,7 @@ class Templates:
         self.source = [line.strip(ASCII_SPACE) for line in lines]
         wapiti = any(map(_WAPITI_ONLY.match, self.source))
         self.settings = {"edges": "wapiti" if wapiti else "crf++"}
+        self.is_built_in = is_preset  # A preset, or what a model uses when it is given none.
         self.has_transitions = False
         self.ignored: list[int] = []
         self._lines: list[tuple[int, str]] = []
@@ -91,7 +92,7 @@ class Templates:
             lines = presets[template].read_text("utf-8").splitlines()
             templates = cls(f"the preset {template}", lines, is_preset=True)
         elif isinstance(template, str | os.PathLike) and os.path.exists(template):
-            templates = cls(os.fspath(template), [line for _, line in read_lines(template)])
+            templates = cls(os.fspath(template), read_template(template))
         else:
             raise ParameterError(
                 f"template must be a file or one of {', '.join(presets)}, not {template!r:.80}"
@@ -107,11 +108,13 @@ class Templates:
     def segments(self) -> bool:
         return self.settings.get("task") == "segmentation"
 
-    def compile(self, columns: int, label: int) -> tuple[Program, int]:
-        """The program for tokens of `columns` columns, and how many of those it reads.
+    def compile(self, columns: int, label: int) -> tuple[Program, set[int]]:
+        """The program for tokens of `columns` columns, and which of those it reads.
 
-        Templates number the columns as the file does, where the label is at `label`.
+        Templates number the columns as the file does, where the label is at `label`. A preset's
+        column 0 is the word, even after a label.
         """
+        label = columns if self.is_preset and label == 0 else label
         builder = _Builder(columns, label)
         for number, line in self._lines:
             try:
@@ -137,6 +140,15 @@ class Templates:
             self._lines.append((number, line))
         elif line and not line.startswith("#"):
             self.ignored.append(number)
+
+
+def read_template(path: Source, encoding: str = "utf-8") -> list[str]:
+    """Its encoding need not be the data's, so it has an option of its own."""
+    try:
+        return [line for _, line in read_lines(path, encoding)]
+    except InputError as error:
+        remedy = "--template-encoding (in Python, give its lines)"
+        raise InputError(str(error).replace("--encoding (encoding= in Python)", remedy)) from None
 
 
 def _for_each_column(line: str, label: int) -> Iterator[str]:
@@ -183,13 +195,14 @@ class _Builder:
             view = self._views.setdefault(self._view(macro), len(self._views))
             self._macros.append((view, offset, bool(macro["absolute"]), self._texts.add(text)))
 
-    def program(self, edges: int) -> tuple[Program, int]:
+    def program(self, edges: int) -> tuple[Program, set[int]]:
         templates = np.array(self._templates, np.int32).reshape(-1, 3)
         macros = np.array(self._macros, np.int32).reshape(-1, 4)
         views = np.array(list(self._views), np.int32).reshape(-1, len(_View._fields))
         steps = np.frombuffer(b"".join(self._steps), np.uint8)
-        needed = int(views[:, 0].max(initial=0)) + 1
-        return Program(templates, macros, views, steps, self._texts, edges), needed
+        return Program(templates, macros, views, steps, self._texts, edges), set(
+            views[:, 0].tolist()
+        )
 
     def _view(self, macro: re.Match[str]) -> _View:
         if macro["name"] not in _MACROS:

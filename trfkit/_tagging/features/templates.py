@@ -1,6 +1,7 @@
 """Attributes that templates make from columns of text."""
 
 import copy
+import re
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ class TemplateSource(FeatureSource):
     def __init__(self, templates: Templates, schema: Schema) -> None:
         self.templates = templates
         self._program, self.columns = templates.compile(schema.columns, schema.label)
-        self.spec = ColumnSpec(schema, self.columns, templates.segments)
+        self.spec = ColumnSpec(schema, max(self.columns, default=0) + 1, templates.segments)
         self._hold(np.zeros(0, np.uint64), np.zeros(0, np.uint8), np.zeros(1, np.int64))
 
     def __len__(self) -> int:
@@ -46,10 +47,13 @@ class TemplateSource(FeatureSource):
         return selected
 
     def state(self) -> State:
+        schema = self.spec.schema._asdict()
+        if schema["roles"] is None:
+            del schema["roles"]  # The first release can then open the model.
         meta = {
             "templates": self.templates.source,
             "is_preset": self.templates.is_preset,
-            "schema": self.spec.schema._asdict(),
+            "schema": schema,
         }
         keys = self._index.keys()
         return meta, {"keys": keys, "names": self._text, "name_offsets": self._offsets}
@@ -62,6 +66,10 @@ class TemplateSource(FeatureSource):
         schema = Schema(**meta["schema"])
         columns = _checks.integer("columns", schema.columns, 1, 1 << 16)
         _checks.integer("label", schema.label, 0, columns)
+        if schema.roles is not None and (
+            schema.roles.count("w") != columns or not re.fullmatch("[wi-]*l[wi-]*", schema.roles)
+        ):
+            raise ValueError("the columns' roles do not fit the templates")
         source = cls(Templates("the model", lines, meta["is_preset"]), schema)
         source._hold(arrays["keys"], text, offsets)
         return source

@@ -19,6 +19,9 @@ class Schema(NamedTuple):
     label: int  # Where the label stood among them.
     field: str | None = None  # The label's field, if the file was CoNLL-U.
     spaced_tokens: bool = False  # Whether only tabs separated the columns.
+    # If the file had columns that are not read, a letter for each of its columns: "w" for the word
+    # and those after it, "l" for the label, "i" for the id, and "-" for the rest.
+    roles: str | None = None
 
 
 class ColumnSpec(NamedTuple):
@@ -48,8 +51,9 @@ class TokenBatch(NamedTuple):
     gold: np.ndarray | None = None
     weights: np.ndarray | None = None
     text: Table | None = None
-    label_column: int | None = None  # The column that a prediction fills, if it is not appended.
+    plan: Any = None  # The file's `Plan`, if it has columns.
     characters: Characters | None = None
+    is_first: bool = False  # Whether the file starts here.
 
     @classmethod
     def of_characters(cls, characters: Characters, coder: LabelCoder | None) -> "TokenBatch":
@@ -65,6 +69,9 @@ class Input(Protocol):
     """Python's sequences or a file. Either can be read only once."""
 
     name: str
+
+    def describe(self, spec: Spec) -> str:
+        """How labelled input is understood."""
 
     def own_attributes(self) -> Lexicon | None:
         """A lexicon for the attributes that the tokens name. None if the tokens are words."""

@@ -1,11 +1,11 @@
-"""Files to train on, tag or score, read a block at a time."""
+"""A file as batches of tokens: its format is recognised, and it is read a block at a time."""
 
 import itertools
-import os
+import logging
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,225 +13,204 @@ import numpy as np
 from trfkit import _checks
 from trfkit._errors import InputError, ParameterError, at_line
 from trfkit._io import columns
-from trfkit._io.columns import CONLLU, CONLLU_FIELDS, Dialect, Table
-from trfkit._io.text import Block, Source, name_of, read_blocks
+from trfkit._io.layout import TableOptions, lines_of
+from trfkit._io.tables import find_layout
+from trfkit._io.text import Block, name_of, read_blocks
 from trfkit._native.core import Lexicon
-from trfkit._tagging.inputs.batch import AttributeSpec, Input, Job, Schema, Spec, TokenBatch
+from trfkit._tagging.inputs import doubts, plans
+from trfkit._tagging.inputs.batch import AttributeSpec, ColumnSpec, Job, Schema, Spec, TokenBatch
+from trfkit._tagging.inputs.cells import candidates, code_column, label_codes
 from trfkit._tagging.inputs.characters import Characters
-from trfkit._tagging.inputs.labels import MISSING, LabelCoder
-from trfkit._tagging.inputs.sequences import Sequences
+from trfkit._tagging.inputs.labels import Label, LabelCoder
+from trfkit._tagging.inputs.plans import Plan
+from trfkit._tagging.settings import HEAD_BYTES
 
 FORMATS = ("columns", "conllu", "crfsuite")
-MAX_COLUMNS = 10_000
 
-_FORM = CONLLU_FIELDS.index("FORM")
-_CONLLU_WORD = re.compile(rb"^1(\t[^\t\n]+){9}$", re.MULTILINE)
-_NEVER_EMPTY = ("UPOS", "XPOS", "DEPREL")  # Elsewhere, _ is a value like any other.
+_CONLLU_NAME = re.compile(r"\.conllup?(\.\w+)?$", re.IGNORECASE)
+_ENDED_SEQUENCE = re.compile(rb"\S[ \t]*\n[ \t]*\n")
 
-
-@dataclass(frozen=True)
-class TaggedFile:
-    """A file that stands in for X and y. It is streamed, and never becomes Python objects.
-
-    format: "columns", "conllu" or "crfsuite". By default the name or the model decides.
-    label: the label's column, from 0, or its CoNLL-U field. By default the last column, or UPOS,
-        or what the model was trained on.
-    missing: the mark of an unknown label. With it, `A|B` is a label known to be A or B.
-    """
-
-    path: Source
-    _: KW_ONLY
-    format: str | None = None
-    label: int | str | None = None
-    missing: str | None = None
-    encoding: str = "utf-8"
-
-    def read(self) -> tuple[list[list[Any]], list[list[Any]]]:
-        """X and y as lists. A token is a word, or a tuple if there are several columns."""
-        return _Reader(self).read()
+_log = logging.getLogger("trfkit")
 
 
-def open_input(X: Any, y: Any = None, labels_name: str = "y") -> Input:
-    if hasattr(X, "jobs") and hasattr(X, "own_attributes"):
-        return X
-    if not isinstance(X, TaggedFile | os.PathLike):
-        return Sequences(X, y, labels_name)
-    if y is not None:
-        raise ParameterError(f"{labels_name} cannot go with a file, which holds its own labels")
-    return _Reader(X if isinstance(X, TaggedFile) else TaggedFile(X))
+class FileInput:
+    """Reads a `TaggedFile`. `known` are the labels of the model that will take it."""
 
-
-@dataclass(frozen=True)
-class _Plan:
-    """Which of a file's columns are which."""
-
-    dialect: Dialect
-    inputs: list[int]
-    label: int | None
-
-
-class _Reader:
-    def __init__(self, file: TaggedFile) -> None:
-        self._file, self.name = file, name_of(file.path)
-        self._format = "conllu" if columns.is_conllu(file.path) else None
+    def __init__(self, file: Any, known: Collection[Label] = ()) -> None:
+        self.name, self._missing, self._known = name_of(file.path), file.missing, {*map(str, known)}
+        self.options = TableOptions(file.separator, file.header, file.word, file.label, file.id)
+        self.format = "conllu" if _CONLLU_NAME.search(self.name) else None
         if file.format is not None:
-            self._format = _checks.choice("format", file.format, FORMATS)
-        self._blocks = columns.read_sequence_blocks(file.path, file.encoding)
+            self.format = _checks.choice("format", file.format, FORMATS)
+        self._blocks = read_blocks(file.path, file.encoding)
+        self._plan: Plan | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A job takes the reader to a worker, but leaves the open file behind."""
-        return vars(self) | {"_blocks": None}
+    def describe(self, spec: Spec) -> str:
+        if isinstance(spec, AttributeSpec):
+            return "CRFsuite's text format"
+        return "words, as characters" if spec.characters else self.plan_for(spec).describe()
+
+    def plan_for(self, spec: ColumnSpec, *, labelled: bool = True) -> Plan:
+        self._plan = self._plan or self.plan(spec.schema, spec.needed, labelled=labelled)
+        return self._plan
 
     def own_attributes(self) -> Lexicon | None:
-        return Lexicon() if self._format == "crfsuite" else None
+        return Lexicon() if self.format == "crfsuite" else None
 
     def schema(self, *, words_only: bool, characters: bool) -> Schema:
-        if self._format == "crfsuite":
+        if self.format == "crfsuite":
             raise ParameterError("CRFsuite's format holds its own features; give no template")
-        return Schema(1, 1) if characters else self._schema(words_only)
+        if characters:
+            return Schema(1, 1)
+        self._plan = self.plan(None, words_only=words_only)
+        return self._plan.schema(words_only)
 
     def jobs(self, spec: Spec, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
-        if isinstance(spec, AttributeSpec) != (self._format == "crfsuite") and self._format:
-            kind = "templates" if self._format == "crfsuite" else "named features"
-            raise InputError(f"{self.name} is in the {self._format} format; the model uses {kind}")
+        if isinstance(spec, AttributeSpec) != (self.format == "crfsuite") and self.format:
+            kind = "templates" if self.format == "crfsuite" else "named features"
+            raise InputError(f"{self.name} is in the {self.format} format; the model uses {kind}")
         if isinstance(spec, AttributeSpec):
-            return (partial(self._named, block, coder, grow) for block in self._blocks)
+            blocks = self.sequences(None)
+            return (partial(_named_batch, self.name, b, self._missing, coder, grow) for b in blocks)
         if spec.characters:
             texts = self._characters(keep_breaks=coder is not None)
             return (partial(_character_batch, text, coder) for text in texts)
-        plan = self._plan(spec.schema, spec.needed, labelled=coder is not None)
-        return (partial(self._columns, block, plan, coder) for block in self._blocks)
+        plan = self.plan_for(spec, labelled=coder is not None)
+        blocks = self.sequences(plan)
+        if plan.dialect == ("tabs", 1) and self.options.separator is None:
+            blocks = doubts.watching_for_sentences(blocks, self.name)
+        return (partial(_column_batch, block, plan, coder) for block in blocks)
 
-    def read(self) -> tuple[list[list[Any]], list[list[Any]]]:
-        if self._format == "crfsuite":
-            raise ParameterError("read takes columns and CoNLL-U; give this file to fit as it is")
-        schema, X, y = self._schema(form_only=True), [], []
-        plan = self._plan(schema, schema.columns, labelled=True)
-        for block in self._blocks:
-            table = plan.dialect.parse(block, self._file.path)
-            fields = [table.column(column) for column in plan.inputs]
-            tokens = fields[0] if len(fields) == 1 else list(zip(*fields, strict=True))
-            labels = [self._meaning(name, plan.label) for name in table.column(plan.label or 0)]
-            X += [tokens[a:b] for a, b in itertools.pairwise(table.starts.tolist())]
-            y += [labels[a:b] for a, b in itertools.pairwise(table.starts.tolist())]
-        return X, y
-
-    def _dialect(self, spaced_tokens: bool = False) -> Dialect | None:
-        if self._format == "conllu":
-            return CONLLU
-        read, dialect = [], None
+    @cached_property
+    def head(self) -> Block:
+        """The first lines. A program that waits for an answer need send only one sequence."""
+        read, data = [], b""
         for block in self._blocks:
             read.append(block)
-            if dialect := columns.detect_dialect(block.data, spaced_tokens=spaced_tokens):
+            data += block.data if data or block.data.strip() else b""
+            if len(data) >= HEAD_BYTES or _ENDED_SEQUENCE.search(data):
                 break
         self._blocks = itertools.chain(read, self._blocks)
-        if dialect and dialect.columns > MAX_COLUMNS:
-            raise InputError(f"{self.name} has over {MAX_COLUMNS:,} columns; put a token on a line")
-        return dialect
+        first_line = next((block.first_line for block in read if block.data.strip()), 1)
+        end = data.find(b"\n", len(data) - len(data.lstrip()) + HEAD_BYTES)
+        return Block(data[: end + 1 or None], first_line)
 
-    def _schema(self, form_only: bool) -> Schema:
-        if self._format == "conllu":
-            label = self._conllu_label(None)
-            shape = (1, 1) if form_only else (len(CONLLU_FIELDS) - 2, label - _FORM)
-            return Schema(*shape, CONLLU_FIELDS[label], True)
-        if (dialect := self._dialect()) is None:
+    def sequences(self, plan: Plan | None) -> Iterator[Block]:
+        separator = plan.layout.separator if plan and plan.layout else ""
+        return columns.whole_sequences(self._blocks, self.name, separator)
+
+    def plan(
+        self,
+        trained: Schema | None,
+        needed: int = 1,
+        *,
+        labelled: bool = True,
+        words_only: bool = True,
+    ) -> Plan:
+        """For a file to train on, or one to give a model that was `trained` so."""
+        # Ten bare columns stay columns for a template of one's own, which numbers them so.
+        surely = trained.columns == 9 if trained else not words_only and self._has_bare_label()
+        if self.is_conllu(surely):
+            field = trained and trained.field
+            plan = plans.conllu_plan(self.name, self.head.data, self.options.columns, field)
+            if trained and needed > 1 and (not field or len(plan.inputs) != trained.columns):
+                raise InputError(f"{self.name} is CoNLL-U; the model reads {needed} other columns")
+            return replace(plan, missing=self._missing)
+        plan = self.column_plan(self.options, trained, labelled)
+        if trained is None and not plan.parse(self.head).lines.size:
             raise InputError(f"{self.name} has no tokens; give a token and its label on each line")
-        if dialect.columns < 2:
-            raise InputError(f"{self.name} has one column; give a token and its label on each line")
-        label = self._label_column(dialect.columns, dialect.columns - 1)
-        return Schema(dialect.columns - 1, label, None, dialect.name == "tabs")
+        if trained and trained.columns == 1 and not labelled:
+            plan = self._plan_for_words(plan, trained)
+        plans.check_width(plan, trained, needed, labelled)
+        assert plan.layout is not None
+        plan.layout.warn()
+        return plan
 
-    def _plan(self, schema: Schema, needed: int, *, labelled: bool) -> _Plan:
-        if self._format is None and schema.field is not None:
-            # Standard input has no name to show that it is CoNLL-U, as the training file was.
-            head = list(itertools.islice(self._blocks, 1))
-            self._blocks = itertools.chain(head, self._blocks)
-            if head and _CONLLU_WORD.search(head[0].data):
-                self._format = "conllu"
-        if self._format == "conllu":
-            if needed > 1 and schema.field is None:
-                raise InputError(f"{self.name} is CoNLL-U; the model reads {needed} plain columns")
-            field = self._conllu_label(schema.field)
-            others = [column for column in range(_FORM, CONLLU.columns) if column != field]
-            return _Plan(CONLLU, others[:needed], field)
-        full = schema.columns + 1
-        dialect = self._dialect(schema.spaced_tokens and full == 2) or Dialect("spaces", full)
-        label = None
-        if dialect.columns == full or self._file.label is not None:
-            label = self._label_column(dialect.columns, schema.label)
-        inputs = [column for column in range(dialect.columns) if column != label]
-        if not needed <= len(inputs) <= schema.columns or (labelled and label is None):
-            block = next(self._blocks)
-            line = block.first_line + block.data[: -len(block.data.lstrip()) or None].count(b"\n")
-            problem = (
-                f"{dialect.columns} column{'s' * (dialect.columns != 1)}, where the model was "
-                f"trained on {schema.columns} and a label; give the columns of the training file"
+    def is_conllu(self, surely: bool = False) -> bool:
+        if self.format is None and self.options.separator is None and not self.options.header:
+            return plans.looks_like_conllu(self.head.data, surely=surely)
+        return self.format == "conllu"
+
+    def column_plan(self, options: TableOptions, trained: Schema | None, labelled: bool) -> Plan:
+        doubts.refuse_json(self.name, self.head)
+        layout = find_layout(self.name, lines_of(self.head), plans.TOKENS, options)
+        return plans.column_plan(layout, self.head, trained, labelled, self._missing)
+
+    def _has_bare_label(self) -> bool:
+        """Whether the label's number is given, or the last column is nothing like MISC."""
+        like_misc = re.search(rb"\t(_|\S+=\S+)\n", self.head.data)
+        return isinstance(self.options.label, int) or not like_misc
+
+    def _plan_for_words(self, plan: Plan, trained: Schema) -> Plan:
+        """Any line can pass for a word, or a word and a label, so look at what the lines hold."""
+        assert plan.layout is not None
+        if self.options != TableOptions() or plan.layout.names:
+            return plan
+        remedy = doubts.ONE_A_LINE
+        as_words = replace(self.options, separator="tab", header=False)
+        is_trained_layout = trained.roles and len(plan.inputs) == 1 and plan.dialect.columns > 2
+        if not is_trained_layout and (line := doubts.sentence_line(self.head)):
+            if not trained.spaced_tokens:
+                problem = "this is a sentence, or has more columns than the training file"
+                raise at_line(self.name, line, f"{problem}; {remedy}, or give --word")
+            return self.column_plan(as_words, trained, False)
+        if len(plan.inputs) == 1 and doubts.has_no_label(
+            plan, table := plan.parse(self.head), self._known
+        ):
+            if plan.layout.separator not in " \t":  # A token such as 1,000.
+                return self.column_plan(replace(as_words, separator="space"), trained, False)
+            _log.warning(
+                f"{self.name}, line {table.lines[0]}: column {plan.label} is passed over as the "
+                f"labels, but has none of the model's; if it holds words, {remedy}"
             )
-            raise at_line(self.name, line, problem)
-        return _Plan(dialect, inputs[:needed], label)
-
-    def _label_column(self, count: int, default: int) -> int:
-        if self._file.label is None:
-            return default
-        return _checks.integer("label", self._file.label, -count, count - 1) % count
-
-    def _conllu_label(self, default: str | None) -> int:
-        label = (default or "UPOS") if self._file.label is None else self._file.label
-        if isinstance(label, int):
-            return _checks.integer("label", label, _FORM + 1, CONLLU.columns - 1)
-        return CONLLU_FIELDS.index(_checks.choice("label", label.upper(), CONLLU_FIELDS[2:]))
-
-    def _columns(self, block: Block, plan: _Plan, coder: LabelCoder | None, _: Spec) -> TokenBatch:
-        table = plan.dialect.parse(block, self._file.path)
-        gold = None if coder is None else self._gold(table, plan.label or 0, coder, str)
-        filled = plan.label if plan.dialect is CONLLU else None
-        return TokenBatch(table.select(plan.inputs), table.starts, gold, None, table, filled)
-
-    def _named(
-        self, block: Block, coder: LabelCoder | None, grow: bool, spec: AttributeSpec
-    ) -> TokenBatch:
-        table, rows, weights = columns.parse_crfsuite(
-            block, self._file.path, spec.lexicon, grow=grow
-        )
-        gold = None if coder is None else self._gold(table, 0, coder, columns.unescape_crfsuite)
-        return TokenBatch(rows, table.starts, gold, weights, table)
+        return plan
 
     def _characters(self, *, keep_breaks: bool) -> Iterator[Characters]:
-        if self._format != "conllu":
-            yield from itertools.starmap(
-                Characters.of, read_blocks(self._file.path, self._file.encoding)
-            )
+        # Text is answered line by line, so only a block that has come is looked at.
+        first = list(itertools.islice(self._blocks, 1))
+        self._blocks = itertools.chain(first, self._blocks)
+        head = first[0].data if first else b""
+        if self.format != "conllu" and (
+            self.format or not plans.looks_like_conllu(head, surely=False)
+        ):
+            yield from itertools.starmap(Characters.of, self._blocks)
             return
-        for block in self._blocks:
-            table = CONLLU.parse(block, self._file.path)
-            words, between = table.column(_FORM), " " if keep_breaks else ""
+        plan = plans.conllu_plan(self.name, head, {}, None)
+        for table in map(plan.parse, self.sequences(plan)):
+            words, between = table.column(plan.inputs[0]), " " if keep_breaks else ""
             bounds = itertools.pairwise(table.starts.tolist())
             yield Characters.of_lines(between.join(words[a:b]) for a, b in bounds)
 
-    def _gold(
-        self, table: Table, column: int, coder: LabelCoder, unescape: Callable[[str], str]
-    ) -> np.ndarray:
-        names = Lexicon()
-        numbers = table.numbers(column, names)
-        # Numbers rise by first sight, so their running maximum finds where each is first.
-        firsts = np.searchsorted(np.maximum.accumulate(numbers), np.arange(len(names)))
-        known = {str(label): label for label in coder.labels}
-        codes = np.full(len(names), MISSING, np.int32)
-        for number, line in enumerate(table.lines[firsts].tolist()):
-            meaning = self._meaning(unescape(names[number]), column)
-            label = known.get(meaning, meaning) if isinstance(meaning, str) else meaning
-            codes[number] = coder.code(label, f"{self.name}, line {line}")
-        return codes[numbers]
 
-    def _meaning(self, name: str, column: int | None) -> str | set[str] | None:
-        if self._format == "conllu" and name == "_" and CONLLU_FIELDS[column or 0] in _NEVER_EMPTY:
-            return None
-        if self._file.missing is None:
-            return name
-        members = name.split("|")
-        if name == self._file.missing:
-            return None
-        return set(members) if len(members) > 1 and all(members) else name
+def _column_batch(block: Block, plan: Plan, coder: LabelCoder | None, spec: Any) -> TokenBatch:
+    table = plan.parse(block)
+    gold = None if coder is None else label_codes(table, plan, plan.label or 0, coder)
+    tokens = table.select(plan.inputs[: spec.needed])
+    return TokenBatch(tokens, table.starts, gold, None, table, plan, None, block.first_line == 1)
+
+
+def _named_batch(
+    source: str, block: Block, missing: str | None, coder: LabelCoder | None, grow: bool, spec: Any
+) -> TokenBatch:
+    def meaning(field: str, place: str) -> Any:
+        cut, whole = columns.crfsuite_label(field)
+        if coder is None or whole in coder.labels:
+            return whole
+        if cut != whole and cut not in coder.labels:
+            _log.warning(
+                f"{place}: the label {whole!r:.40} ends at its colon, as in CRFsuite; "
+                r"to keep it whole, write the colon as \:"
+            )
+        return candidates(cut, missing)
+
+    table, rows, weights = columns.parse_crfsuite(block, source, spec.lexicon, grow=grow)
+    if grow and len(bare := table.lines[np.diff(rows.offsets) == 0]):
+        _log.warning(
+            f"{source}, line {bare[0]}: this is read as a label with no attribute; put tabs "
+            "between the fields, and remove any title or comment"
+        )
+    gold = None if coder is None else code_column(table, 0, source, coder, meaning)
+    return TokenBatch(rows, table.starts, gold, weights, table)
 
 
 def _character_batch(characters: Characters, coder: LabelCoder | None, _: Spec) -> TokenBatch:

@@ -1,5 +1,6 @@
 """Labels as numbers, those that are missing or uncertain included."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence, Set
 from numbers import Integral
 from typing import Any
@@ -7,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from trfkit._errors import InputError
+from trfkit._metrics.spans import Scheme
 
 Label = str | int
 
 MAX_LABELS = 2048
 MISSING = -1
+_STRAYS_NAMED = 3
+
+_log = logging.getLogger("trfkit")
 
 
 class LabelCoder:
@@ -22,6 +27,7 @@ class LabelCoder:
 
     def __init__(self, labels: Sequence[Label] = (), *, grow: bool = True) -> None:
         self.labels = list(labels)
+        self.places: dict[Label, str] = {}  # Where each new label was first met.
         self._grow = grow
         self._codes: dict[Any, int] = {label: code for code, label in enumerate(labels)}
         self._codes[None] = MISSING
@@ -73,6 +79,19 @@ class LabelCoder:
             codes
         ]
 
+    def name_strays(self, scheme: Scheme) -> None:
+        """Warn of the labels that have no place in the scheme."""
+        strays = [self.labels[number] for number in scheme.over(self.labels).strays(self.labels)]
+        for label in strays[:_STRAYS_NAMED]:
+            place = self.places.get(label, "the model")
+            hint = ", or give --header if it heads a column" * place.endswith(", line 1")
+            _log.warning(
+                f"{place}: the label {label!r:.40} is outside the {scheme.name.upper()} scheme "
+                f"that the others follow; correct it{hint}"
+            )
+        if more := strays[_STRAYS_NAMED:]:
+            _log.warning(f"{len(more):,} more labels are outside that scheme")
+
     def _add(self, label: Label, place: str) -> None:
         if not self._grow:
             raise InputError(f"{place} is {label!r:.40}, which is not among the model's classes_")
@@ -83,5 +102,5 @@ class LabelCoder:
                 f"{place}: there may be {MAX_LABELS:,} different labels at most; "
                 "check that the right column holds them"
             )
-        self._codes[label] = len(self.labels)
+        self._codes[label], self.places[label] = len(self.labels), place
         self.labels.append(label)

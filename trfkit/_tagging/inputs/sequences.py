@@ -28,6 +28,9 @@ class Sequences:
         self._sequences = _each_sequence(X, "X")
         self._labels = itertools.repeat(None) if y is None else _each_sequence(y, labels_name)
 
+    def describe(self, spec: Spec) -> str:
+        return "Python's sequences"
+
     def own_attributes(self) -> Lexicon | None:
         return None if isinstance(self._first_token(), str) else Lexicon()
 

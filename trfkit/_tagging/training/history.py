@@ -9,6 +9,7 @@ import numpy as np
 from trfkit._checkpoint import Checkpoint
 from trfkit._errors import InputError
 from trfkit._metrics.evaluation import Evaluation, Tally
+from trfkit._metrics.spans import Scheme
 from trfkit._progress import Callback, report
 from trfkit._tagging.chain.model import Chain
 from trfkit._tagging.training.dataset import Dataset
@@ -95,6 +96,6 @@ class Watcher:
 
 
 def _evaluate(chain: Chain, data: Dataset) -> Evaluation:
-    tally = Tally(data.coder.labels)
+    tally = Tally(data.coder.labels, Scheme.of(chain.labels))
     tally.add(data.gold, chain.viterbi(data.rows, data.starts), data.starts)
-    return tally.result(chain.labels)
+    return tally.result()

@@ -1,5 +1,6 @@
 """Laying out a log-linear chain's weights: for some data, for more data, and once trained."""
 
+import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,9 @@ from trfkit._tagging.chain.model import Chain
 from trfkit._tagging.chain.weights import arrange, make_keys
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.training.dataset import Dataset
-from trfkit._tagging.training.pairs import PairChoice, choose_keys, keys_of, union
+from trfkit._tagging.training.pairs import PairChoice, cancelled_keys, choose_keys, keys_of, union
+
+_log = logging.getLogger("trfkit")
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,12 @@ def lay_out(
     is_edge, labels = features.is_edge(), list(data.coder.labels)
     frequencies = data.frequencies(len(is_edge))
     keys = choose_keys(data, is_edge, frequencies, choice)
+    if len(lost := cancelled_keys(data, is_edge, choice.min_count)):
+        _log.warning(
+            f"min_count adds up values, so it drops {len(lost):,} frequent features whose values "
+            f"are negative, such as {features.name(int(lost[0] >> 32))!r:.40}; to keep them, "
+            "leave --min-count out (min_count= or min_freq= in Python)"
+        )
     old_keys = keys[:0] if earlier is None else keys_of(earlier.weights, len(is_edge), len(labels))
     if earlier is not None:
         keys = union(keys, old_keys)

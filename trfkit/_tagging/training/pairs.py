@@ -1,6 +1,7 @@
 """Choosing which (attribute, label) and (label, label) pairs have a weight."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +67,16 @@ def choose_keys(
         keys = union(keys, *unseen)
         keys = np.delete(keys, np.searchsorted(keys, dropped[np.isin(dropped, keys)]))
     return keys
+
+
+def cancelled_keys(data: Dataset, is_edge: np.ndarray, min_count: float | None) -> np.ndarray:
+    """The pairs that fall below `min_count` only because they have negative values."""
+    values = data.rows.values
+    if min_count is None or min_count <= 0 or values is None or values.min(initial=0) >= 0:
+        return np.zeros(0, np.int64)
+    keys, sums = _seen_keys(data, is_edge)
+    _, sizes = _seen_keys(replace(data, rows=data.rows._replace(values=np.abs(values))), is_edge)
+    return keys[(sums < min_count) & (sizes >= min_count)]
 
 
 def union(*parts: np.ndarray) -> np.ndarray:

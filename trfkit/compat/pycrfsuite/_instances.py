@@ -67,6 +67,9 @@ class Subset:
     rows: Rows
     labels: list[list[str]]
 
+    def describe(self, spec: Spec) -> str:
+        return "sequences of features"
+
     def own_attributes(self) -> Lexicon:
         return self.lexicon
 

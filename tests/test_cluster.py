@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -143,6 +144,21 @@ def test_commands_print_the_same(cluster, command, tmp_path):
     assert "bad.txt, line 3" in command("tagger", "tag", tagger, bad, *remotely, status=1).stderr
     refused = command("lm", "train", TEXT, "-o", lm, "--model", "kn", *remotely, status=2)
     assert "one machine" in refused.stderr
+
+
+def test_a_task_may_outlast_many_polls(cluster, monkeypatch):
+    monkeypatch.setattr(_cluster, "_POLL_SECONDS", 0.005)
+    with trfkit.use_cluster(cluster.address):
+        held = _cluster.current().share("done")
+        assert list(held.map(lambda value, wait: time.sleep(wait) or value, [0.5])) == ["done"]
+
+
+def test_a_timeout_in_the_work_is_not_waited_out(cluster):
+    def work(value, item):
+        raise TimeoutError("the disk")
+
+    with trfkit.use_cluster(cluster.address), pytest.raises(TimeoutError, match="the disk"):
+        list(_cluster.current().share(None).map(work, [0]))
 
 
 def test_a_missing_scheduler_is_named(monkeypatch):

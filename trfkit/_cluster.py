@@ -40,13 +40,14 @@ def use_cluster(address: str) -> Iterator[None]:
         raise ParameterError(f"give a scheduler's address, such as tcp://host:8786: {address!r}")
     try:
         from distributed import Client
+        from distributed import TimeoutError as DaskTimeoutError
     except ImportError:
         raise ClusterError(
             "a cluster needs Dask; install trfkit with its `cluster` extra"
         ) from None
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, DaskTimeoutError) as error:
         raise ClusterError(
             f"cannot reach a scheduler at {address} ({error}); start one with `dask scheduler`"
         ) from None
@@ -104,12 +105,17 @@ class Cluster:
 
     def result(self, task: Any) -> Any:
         """Wait for a task of `_call`, and pass on its warnings, once each."""
+        # This is asyncio's, which is not the built-in one before Python 3.11.
+        from distributed import TimeoutError as DaskTimeoutError
+
         with self._failures():
             while True:
                 try:
                     result, messages = task.result(_POLL_SECONDS * 10)
                     break
-                except TimeoutError:
+                except DaskTimeoutError:
+                    if task.status == "error":  # The work's own timeout, and not the wait's.
+                        raise task.exception() from None
                     self.workers()
         for message in messages:
             if message not in self._warned:

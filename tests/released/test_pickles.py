@@ -46,14 +46,10 @@ def test_every_kind_has_a_pickle():
     assert {path.stem for path in SAVED} == set(pickles.KINDS)
 
 
-def test_every_public_class_is_among_the_kinds():
-    """As an instance, or else by name, for those that cannot be pickled."""
-    spelt = b"".join(path.read_bytes() for path in SAVED)
-    for module in surface.public_modules():
-        for name in module.__all__:
-            if isinstance(value := getattr(module, name), type):
-                assert not private_names(value) or "pycrfsuite" in module.__name__
-                assert value.__name__.encode() in spelt
+def test_every_public_class_and_function_is_pickled_by_a_public_path():
+    pytest.importorskip("sklearn")  # One adapter module needs it.
+    offered = [getattr(m, name) for m in surface.public_modules() for name in m.__all__]
+    assert not private_names(list(filter(callable, offered)))
 
 
 @pytest.mark.parametrize("path", [case(p, p.stem, f"{p.parent.name}/{p.stem}") for p in SAVED])

@@ -3,15 +3,18 @@ VENV ?= .venv
 EXTRAS ?= test
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed-$(EXTRAS)
+LOG := $(VENV)/install.log
+# Follows a command, to show its output only if it fails.
+LOGGED := >$(LOG) 2>&1 || { cat $(LOG); exit 1; }
 
-.PHONY: build demo test lint sanitize packages cross clean
+.PHONY: build demo test lint clean
 
 build: $(INSTALLED)
-	$(BIN)/python setup.py --quiet build_ext --inplace
-	$(BIN)/python -m compileall -q trfkit
+	@$(BIN)/python setup.py --quiet build_ext --inplace
+	@$(BIN)/python -m compileall -q trfkit
 
 demo: build
-	$(BIN)/trfkit demo
+	@$(BIN)/trfkit demo
 
 # Each core already has a worker, so BLAS's own threads would only compete with them.
 test: build
@@ -23,18 +26,14 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-sanitize packages cross:
-	.ci/$@
-
 clean:
 	rm -rf build trfkit.egg-info trfkit/_native/*.so
 
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+	@$(PYTHON) -m venv $(VENV)
 
-# Building first, in build/, lets the install and every later `make` reuse the objects.
 $(INSTALLED): pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --upgrade pip "setuptools>=77" "Cython>=3.0"
-	$(BIN)/python setup.py --quiet build_ext --inplace
-	$(BIN)/python -m pip install --quiet --no-build-isolation --editable ".[$(EXTRAS)]"
-	touch $@
+	@echo "Building trfkit in $(VENV). The first time takes a minute or two."
+	@$(BIN)/python -m pip install "setuptools>=77.0.3" "Cython>=3.1" $(LOGGED)
+	@$(BIN)/python -m pip install --no-build-isolation --editable ".[$(EXTRAS)]" $(LOGGED)
+	@touch $@

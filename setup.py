@@ -5,12 +5,13 @@ A C file whose name ends in ``_simd.c`` is compiled once for each vector width.
 """
 
 import os
-import platform
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
+from setuptools.command.build import build
 from setuptools.command.build_ext import build_ext
 
 # A build for the sanitizers checks the bindings' indices. It optimises less, because instrumented
@@ -21,8 +22,11 @@ C_FLAGS += ["-fno-math-errno", "-fno-trapping-math", "-fno-wrapv", "-ffp-contrac
 C_FLAGS += ["-fvisibility=hidden"]
 # Bindings leave the hot loops to the kernels, and a low level halves the build.
 BINDING_FLAGS = ["-Og" if SANITIZED else "-O1", "-g0"]
+# Cython's memory views are most of a small binding, so one module holds them for all.
+SHARED = "trfkit._native._shared"
+CORES = os.cpu_count()
 WIDTHS: dict[str, list[str]] = {"baseline": []}
-if platform.machine() in ("x86_64", "AMD64"):
+if sysconfig.get_platform().endswith("x86_64"):  # The target, when cross-compiling.
     WIDTHS["avx2"] = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt"]
     WIDTHS["avx512"] = [*WIDTHS["avx2"], "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
     WIDTHS["avx512"] += ["-mprefer-vector-width=512"]
@@ -44,6 +48,15 @@ def variants(name: str) -> list[tuple[str, str]]:
 
 class BuildKernels(build_ext):
     """Compiles the C that changed, on every core, before the bindings that link it."""
+
+    def run(self) -> None:
+        given = self.build_lib, self.build_temp
+        if self.editable_mode:  # The given folders are temporary, so nothing would be reused.
+            usual = build(self.distribution)
+            usual.finalize_options()
+            self.build_lib, self.build_temp = usual.build_platlib, usual.build_temp
+        super().run()
+        self.build_lib, self.build_temp = given
 
     def build_extensions(self) -> None:
         names = [ext.name.rpartition(".")[2] for ext in self.extensions]
@@ -70,28 +83,41 @@ class BuildKernels(build_ext):
         return target
 
 
-bindings = [
-    Extension(
-        f"trfkit._native.{path.stem}",
-        [str(path)],
+def binding(name: str, source: str) -> Extension:
+    return Extension(
+        name,
+        [source],
         include_dirs=["src_c"],
         libraries=["m"],
         extra_compile_args=BINDING_FLAGS,
         extra_link_args=["-pthread"],
     )
-    for path in sorted(Path("trfkit/_native").glob("*.pyx"))
-]
 
-setup(
-    packages=[*find_packages(include=["trfkit*"]), "trfkit._data"],
-    package_dir={"trfkit._data": "data"},
-    package_data={"trfkit": ["py.typed"], "trfkit._native": ["*.pyi"], "trfkit._data": ["**/*"]},
-    include_package_data=False,
-    ext_modules=cythonize(
-        bindings,
+
+def bindings() -> list[Extension]:
+    sources = sorted(Path("trfkit/_native").glob("*.pyx"))
+    modules = [binding(f"trfkit._native.{path.stem}", str(path)) for path in sources]
+    return cythonize(
+        [*modules, Extension(SHARED, [], extra_compile_args=BINDING_FLAGS)],
         build_dir="build/cython",
         compiler_directives={"language_level": 3, "boundscheck": SANITIZED, "wraparound": False},
-    ),
-    cmdclass={"build_ext": BuildKernels},
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+        shared_utility_qualified_name=SHARED,
+        nthreads=CORES,
+        quiet=True,
+    )
+
+
+if __name__ == "__main__":  # Cython's worker processes may import this file.
+    setup(
+        packages=[*find_packages(include=["trfkit*"]), "trfkit._data"],
+        package_dir={"trfkit._data": "data"},
+        package_data={
+            "trfkit": ["py.typed"],
+            "trfkit._native": ["*.pyi"],
+            "trfkit._data": ["**/*"],
+        },
+        include_package_data=False,
+        ext_modules=bindings(),
+        cmdclass={"build_ext": BuildKernels},
+        options={"build_ext": {"parallel": CORES}},
+    )

@@ -89,6 +89,7 @@ def test_samples_do_not_depend_on_the_number_of_threads(bars):
         assert (one != model.sample(100, seed=4)).any()
 
 
+@pytest.mark.slow
 def test_scikit_learn_searches_and_pipelines(bars):
     pytest.importorskip("sklearn")
     from sklearn.model_selection import GridSearchCV

@@ -97,6 +97,7 @@ def test_ais_adds_chains_until_enough_are_effective():
     assert model.estimate_log_partition() == model.estimate_log_partition(chains=128)
 
 
+@pytest.mark.slow
 def test_scores_from_a_doubtful_estimate_are_flagged(caplog):
     model = random_rbm(25, 25)
     model.weights_ *= 1e4

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from trfkit import _public, _store
-from trfkit._errors import NotFittedError, ParameterError
+from trfkit._errors import ParameterError, not_fitted
 from trfkit._io.text import Source
 
 Model = TypeVar("Model", bound="Estimator")
@@ -83,8 +83,7 @@ class Estimator:
 
     def _require_fitted(self) -> None:
         if not self._is_fitted():
-            name = type(self).__name__
-            raise NotFittedError(f"this {name} is not fitted yet; call fit, or load a saved model")
+            raise not_fitted(type(self).__name__)
 
     def _saved_params(self) -> dict[str, Any]:
         """The constructor's arguments as JSON can hold them.

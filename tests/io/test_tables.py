@@ -87,6 +87,56 @@ def test_a_bad_row_is_refused_and_never_dropped(text, message):
         read(text)
 
 
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        (TOKENS, "a O\nb O\nword tag\nc O\n"),
+        (TOKENS, "the d\ntoken label\nis v\n"),
+        (TOKENS, "a\tx\tO\n\nword\ttag\tO\nc\ty\tO\n"),
+        (TOKENS, "a O\nword,tag, O\nb O\n"),
+        (TOKENS, '" " O\n'),
+        (TOKENS, ", , O\n"),
+        (TOKENS, "```\nprint\n```\n"),
+        (TEXTS, "pos a, b\nneg x, label, text, y\nmeh c, d\nugh e, f\n"),
+        (TEXTS, "neg x, label, text\npos c, d, e\n"),
+        (TEXTS, "neg x,label,text\npos c d,e\n"),
+        (TEXTS, "good one\nbad\nlabel text\nfun\n"),
+        (TEXTS, "text label\nimage a\ntext b\n"),
+        (TEXTS, "u1 a\n\nlabel text\nu2 b\n"),
+    ],
+)
+def test_rows_whose_words_could_frame_a_table_stay_rows(kind, text, caplog):
+    assert read(text, kind)[1] == [line.split() for line in text.splitlines()]
+    assert not caplog.text
+
+
+def test_a_first_row_that_lacks_its_tab_is_no_title():
+    rows = read("u1 a b\nu2\tc\nu3\td\nu4\te\n", TEXTS, "a.tsv")[1]
+    assert rows[0] == ["u1", "a", "b"]
+
+
+def test_what_could_be_a_row_above_a_header_is_named(caplog):
+    assert read("a,X\nword,tag\nb,Y\n")[1] == [["b", "Y"]]
+    assert "line 1: 'a,X' is taken for a title" in caplog.text
+    assert "--no-header" in caplog.text
+
+
+@pytest.mark.parametrize("kind", [TOKENS, TEXTS])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```\na X\nb Y\n```\n",
+        "```tsv\na\tX\nb\tY\n```\n",
+        "| {} | label |\n|:---|---:|\n| a | X |\n| b | Y |\n",
+        "{}  label\n----  -----\na     X\nb     Y\n",
+    ],
+)
+def test_markdown_around_the_rows(kind, text, caplog):
+    rows = read(text.format(kind.names["word"][0]), kind)[1]
+    assert [list(filter(None, row)) for row in rows] == [["a", "X"], ["b", "Y"]]
+    assert not caplog.text
+
+
 def test_a_title_that_may_be_a_row_is_named(caplog):
     assert read("My own corpus\na X\nb Y\n")[1] == [["a", "X"], ["b", "Y"]]
     assert "line 1: 'My own corpus' is taken for a title" in caplog.text

@@ -51,6 +51,9 @@ def assert_same(model, expected):
         ("", "{y},{text}", ["--separator", "comma"], "--separator comma"),
         ("", "{text} {y}", ["--label", -1], "--label -1"),
         ("", "{text}\t{y}", ["--label", -1], "--separator tab"),
+        ("", "{text};{y}", ["--label", -1], "--separator semicolon"),
+        ("", '"{text}",{y}', ["--label", -1], "--label -1"),
+        ("index,content,labels\n", "{n},{text},{y}", [], None),
         ("", "{n} {y} {text}", ["--id", 0], "12 different labels for 12 examples; .*--label"),
         ("", "{y}|{n}|{text}", ["--separator", "pipe", "--word", 2], "--separator pipe"),
         ("My film reviews\n", "{y} {text}", ["--header"], "line 1: .*--header"),
@@ -95,6 +98,15 @@ def test_an_example_with_the_words_of_a_header_stays(tmp_path, line, after):
     expected = MaxEnt().fit([row[1:] for row in rows], [row[0] for row in rows])
     assert_same(model := MaxEnt().fit(tmp_path / "data"), expected)
     assert len(model.predict(tmp_path / "data")) == len(rows)
+
+
+def test_the_row_after_an_open_quote_stays_at_the_end_of_a_block(run):
+    run("train", CLEAN)
+    assert run("predict", 'pos\t" good\nneg\tbad\n').stdout == "pos\nneg\n"
+
+
+def test_fractions_after_an_equals_sign_are_named(run):
+    assert "NAME:NUMBER" in run("train", each("{y} {text} temp={n}.5")).stderr
 
 
 def test_no_header_is_remembered(run):

@@ -45,6 +45,8 @@ class Splitter(NamedTuple):
         stray = None in rows
         quoted = [{at for at, cell in enumerate(row) if cell[:1] == '"'} for row in rows if row]
         always = set.intersection(*quoted) if len(quoted) == len(lines) > 0 else set()
+        # Two columns that are both the token " enclose nothing.
+        always = {at for at in always if any(row and row[at].strip('" \t') for row in rows)}
         if separator == " " and free_text and any(len(row or ()) != 2 for row in rows):
             always &= {0}  # Among other words, a quoted one is a quotation.
         if always:

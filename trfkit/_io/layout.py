@@ -70,6 +70,7 @@ class Layout:
     header_line: str | None = None
     unused: frozenset[int] = frozenset()  # A data frame's index, or a spreadsheet's empty edge.
     has_comments: bool = False
+    markup: frozenset[str] = frozenset()  # Whole lines that only frame the rows.
     title: Line | None = None  # A line that is left out, and might have been meant as a row.
     rival: str | None = None  # Another separator, which would give other first cells.
 
@@ -81,7 +82,8 @@ class Layout:
     def is_plain(self) -> bool:
         """Whether white space alone splits the rows, as the C parser does."""
         unquoted = self.separator in "\t " and self.splitter.quoting is Quoting.NONE
-        return unquoted and not self.has_comments and not (self.names and self.separator == "\t")
+        has_more = self.has_comments or self.markup or (self.names and self.separator == "\t")
+        return unquoted and not has_more
 
     def describe(self) -> str:
         header = f", under the header {', '.join(filter(None, self.names))}" if self.names else ""
@@ -90,9 +92,10 @@ class Layout:
     def warn(self) -> None:
         """Name what was ambiguous."""
         if self.title:
+            remedy = "give --no-header" if self.names else "give it the columns of the others"
             logger.warning(
                 f"{self.source}, line {self.title[0]}: {self.title[1]!r:.60} is taken for a title "
-                "and left out; if it is a row, give it the columns of the others"
+                f"and left out; if it is a row, {remedy}"
             )
         if self.rival:
             logger.warning(
@@ -190,7 +193,7 @@ class Layout:
         return self.separator == "\t" and not self.kind.free_text and not self.names
 
     def _is_comment(self, line: str) -> bool:
-        if line.startswith(self.kind.comments):
+        if line.startswith(self.kind.comments) or line in self.markup:
             return True
         return self.has_comments and self.splitter.is_remark(line, self.width)
 

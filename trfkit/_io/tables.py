@@ -19,7 +19,9 @@ HEAD_LINES = 300  # The layout is decided from so many, blank ones aside.
 HEADER_WITHIN = 20  # Lines; a title may stand above it.
 
 _ROWS_TO_TELL_A_TITLE = 10
-_INDEX_NAME = re.compile(r"(unnamed: ?[0-9]+)?", re.IGNORECASE)  # What pandas calls its index.
+_INDEX_NAME = re.compile(r"(unnamed: ?[0-9.]+)?", re.IGNORECASE)  # What pandas calls its index.
+_FENCE = re.compile(r"```[a-z]* *")  # Markdown puts these around text, and a rule under a header.
+_RULE = re.compile(r"[ \t|:+]*---[- \t|:+]*")
 _SPREADSHEET_HINT = re.compile(r'"?sep=(.)"?')
 
 
@@ -44,9 +46,14 @@ def find_layout(source: Source, lines: Iterable[Line], kind: Kind, options: Tabl
     filled = (line for line in lines if line[1].strip(ASCII_SPACE))
     head = [line for line in islice(filled, HEAD_LINES) if not line[1].startswith(kind.comments)]
     separators, first_line = options.separator or "".join(SEPARATORS.values()), 1
+    fences: set[str] = set()
+    if len(head) > 2 and _FENCE.fullmatch(head[0][1]) and _has_columns(head[1:]):
+        fences = {head[0][1], "```"}
+        head = [line for line in head if line[1] not in fences]
     if head and (hint := _SPREADSHEET_HINT.fullmatch(head[0][1])):
         separators, first_line = options.separator or hint[1], head.pop(0)[0] + 1
     blank = Layout(name_of(source), kind, options, Splitter(options.separator or " "), 0)
+    blank = replace(blank, markup=frozenset(fences))
     if not head:
         return replace(blank, first_line=first_line)
     text = "".join(line for _, line in head)
@@ -63,6 +70,11 @@ def find_layout(source: Source, lines: Iterable[Line], kind: Kind, options: Tabl
     if options.header or (options.header is None and names_given):
         return reading.under_header(reading.start)
     return replace(reading.without_header(), rival=rival)
+
+
+def _has_columns(head: Sequence[Line]) -> bool:
+    """Among single tokens, a fence is a token too."""
+    return any(re.search(r"\S[ \t,;|]+\S", text) for _, text in head)
 
 
 class _Reading:
@@ -105,14 +117,15 @@ class _Reading:
         """Whether the line, if no row comes before it, is a comment or a title."""
         if self.is_remark(at):
             return True
-        (number, text), cells = self.head[at], self.cells[at]
+        text, cells = self.head[at][1], self.cells[at]
         if self.width < 2 or at >= HEADER_WITHIN:
             return False
         if self.kind.free_text:
-            return not self.fits(at)
+            others = range(at + 1, len(self.head))
+            return not self.fits(at) and not self._resembles([at], others)
         # A row with a column too many or too few must stay, to be refused.
         labels = {row[-1] for other, row in enumerate(self.cells) if row and self.fits(other)}
-        stands_apart = self.head[at + 1][0] > number + 1
+        stands_apart = self._follows_blank(at + 1)
         is_phrase = len(words := text.split()) > (self.width if len(cells) > 1 else 1)
         return not self.fits(at) and (stands_apart or is_phrase) and not labels & {*words[-1:]}
 
@@ -142,14 +155,54 @@ class _Reading:
             return False
         if self.kind.needs_header:
             return self.splitter.separator != " " or keys[-1] in usual["word"]
-        is_sentence = not set(keys) <= set(chain(*usual.values()))
-        if self.kind.free_text and self.splitter.separator == " " and is_sentence:
-            return False
-        # A label may be called "label", but then other rows have it too.
-        header = self.cells[at]
-        labels = [(i, header[i]) for i, key in enumerate(keys) if key in usual.get("label", ())]
+        return self.blank.options.header is True or not self._is_row(at, keys)
+
+    def _is_row(self, at: int, keys: list[str]) -> bool:
+        """Whether a line that has the names of columns is rather a row with those words."""
+        header, separator, usual = self.cells[at], self.splitter.separator, self.kind.names
+        below = [row for row in range(at + 1, len(self.head)) if self.cells[row] != header]
+        above, known = self._rows_above(at), set(chain(*usual.values()))
+        if (above and not below) or self._resembles(above, below):
+            return True
+        if separator == " ":
+            if at - 1 in above and not self._follows_blank(at):
+                return True
+            if self.kind.free_text and (set(keys) - known or self._resembles([at], below)):
+                return True
+        elif at or set(keys) - known:
+            is_prose = keys[0] not in known and len(split_tokens(header[0])) > 1
+            if is_prose and self.kind.free_text and f"{separator} " in self.head[at][1]:
+                return True
+            due = len(header) - 1 if is_prose else 1
+            if 2 * sum(self.head[row][1].count(separator) >= due for row in below) < len(below):
+                return True
+        # What stands where the labels do is a label if other rows have it too.
+        labels = [i for i, key in enumerate(keys) if key in usual.get("label", ())]
+        if not self.kind.free_text and not labels and keys[-1] not in known:
+            labels = [len(keys) - 1]
         rows = (row for row in self.cells if row != header)
-        return not any(row[i : i + 1] == [label] for row in rows for i, label in labels)
+        return any(row[i : i + 1] == [header[i]] for row in rows for i in labels)
+
+    def _rows_above(self, header: int) -> list[int]:
+        """The lines above a header that could be rows."""
+        lines = (at for at in range(header) if self.cells[at] and not self.is_remark(at))
+        if self.kind.free_text and self.splitter.separator == " ":
+            return list(lines)
+        return [at for at in lines if self.widths[at] == self.widths[header]]
+
+    def _follows_blank(self, at: int) -> bool:
+        return at > 0 and self.head[at][0] > self.head[at - 1][0] + 1
+
+    def _resembles(self, some: Iterable[int], others: Iterable[int]) -> bool:
+        """Whether one of the lines has another's label, or its id but for the digits."""
+
+        def marks(lines: Iterable[int]) -> set[str]:
+            rows = filter(None, (self.cells[at] for at in lines))
+            if not self.kind.free_text:
+                return {row[-1] for row in rows}
+            return {re.sub("[0-9]", "0", word) for row in rows for word in row[0].split()[:1]}
+
+        return bool(ours := marks(some)) and not ours.isdisjoint(marks(others))
 
     def under_header(self, at: int) -> Layout:
         (number, line), separator = self.head[at], self.splitter.separator
@@ -162,9 +215,13 @@ class _Reading:
         named = [name for name in names if name]
         if len(set(named)) < len(named):
             raise at_line(self.blank.source, number, "two columns have the same name; rename one")
+        # Among texts, unlike tokens, a blank line sets a title apart.
+        doubtful = [] if self.kind.free_text and self._follows_blank(at) else self._rows_above(at)
         return replace(
             self.blank,
             splitter=splitter,
+            markup=self.blank.markup.union(filter(_RULE.fullmatch, below[:1])),
+            title=self.head[doubtful[0]] if doubtful and not self.kind.needs_header else None,
             width=len(names) if below or self.kind.needs_header else 0,
             first_line=number + 1,
             names=tuple(names),
@@ -182,7 +239,8 @@ class _Reading:
         # Between spaces, a short line such as "# NN" is likelier to be a row that lacks a label.
         remarks = range(self.start if separator == " " else len(self.head))
         is_ragged = self.kind.free_text and separator == " "
-        columns = range(self.width if separator not in " \t" else 0)
+        collapses = separator == " " or (separator == "\t" and not self.kind.free_text)
+        columns = range(0 if collapses else self.width)
         titles = (self.head[at] for at in range(self.start) if not self.is_remark(at))
         return replace(
             self.blank,
@@ -206,7 +264,7 @@ def _choose_for_tokens(readings: Mapping[str, _Reading]) -> tuple[_Reading, None
         best = " " if len(spaces.head) > 1 else best
     for mark in ",;":
         if best == " " and shares.get(mark, 0) >= max(shares[" "], 0.5):
-            ends = all(row[0].endswith(mark) for row in spaces.cells[spaces.start :])
+            ends = all(row[0][1:].endswith(mark) for row in spaces.cells[spaces.start :])
             best = mark if ends or _suffix(spaces.blank.source) == "csv" else best
     return readings[best], None
 
@@ -228,13 +286,24 @@ def _choose_for_text(readings: Mapping[str, _Reading]) -> tuple[_Reading, str | 
             is_asked = wants_columns and separator in ",;"
             is_asked &= all(len(cells) == reading.width for _, cells in rows)
             is_asked &= not all(f"{separator} " in text for text, _ in rows)
-            is_possible = ends_first_word or is_asked or (suffix == "csv" and reading.share() == 1)
-            is_shown = is_asked or suffix == "csv" or any(f'{separator}"' in it for it, _ in rows)
+            is_shown = is_asked or suffix == "csv"
+            is_shown |= all(text[0] == '"' and f'"{separator}' in text for text, _ in rows)
+            is_possible = ends_first_word or (is_shown and (is_asked or reading.share() == 1))
+            is_shown |= any(f'{separator}"' in text for text, _ in rows)
+            if not is_possible and _ends_with_label(rows, separator):
+                rival = rival or separator
         if is_possible and is_shown:
             return reading, None
         if is_possible:
             rival = rival or separator
     return spaces, rival
+
+
+def _ends_with_label(rows: Sequence[tuple[str, list[str]]], separator: str) -> bool:
+    """Whether each row ends in one of a few words, which the separator alone joins to its text."""
+    last = {cells[-1] for _, cells in rows}
+    are_joined = all(text.rstrip().endswith(separator + cells[-1]) for text, cells in rows)
+    return are_joined and 2 <= len(last) <= len(rows) / 2 and all(map(str.isalnum, last))
 
 
 def _first(reading: _Reading) -> int:

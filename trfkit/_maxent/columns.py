@@ -11,9 +11,15 @@ from trfkit._io.tables import HEAD_LINES, peek_layout
 from trfkit._io.text import Block, Source, split_tokens
 
 _USUAL_NAMES = {
-    "label": ("label", "class", "category", "target", "sentiment", "intent", "topic", "y"),
-    "word": ("text", "features", "sentence", "review", "message", "question", "tweet", "utterance"),
-    "id": ("id", "idx", "uid"),
+    "label": (
+        *("label", "labels", "class", "category", "target", "sentiment", "polarity", "intent"),
+        *("topic", "y"),
+    ),
+    "word": (
+        *("text", "features", "sentence", "review", "message", "question", "tweet", "utterance"),
+        "content",
+    ),
+    "id": ("id", "idx", "uid", "index"),
 }
 _NEARLY_ALL = 0.9
 
@@ -86,15 +92,11 @@ def find_columns(
     blocks = chain(first, blocks)
     filled = (line for block in first for line in lines_of(block) if line[1].strip())
     head = list(islice(filled, HEAD_LINES))
-    given = options
-    if layout.names and options.header is None and _is_example(layout, head):
-        options = replace(options, header=False)
-        layout, blocks = peek_layout(source, blocks, kind, options)
     if trained and head:
         trained = trained if labelled else _without_label(trained)
         if (suited := _as_trained(options, layout, trained, head)) != options:
             layout, blocks = peek_layout(source, blocks, kind, suited)
-    layout = replace(layout, options=replace(layout.options, header=given.header))
+    layout = replace(layout, options=replace(layout.options, header=options.header))
     if layout.names and layout.separator == " " and not _fits_header(layout, head):
         layout = replace(layout, names=(), unused=frozenset())  # It is only a title.
     if trained and layout.width:
@@ -109,20 +111,6 @@ def _kind(trained: TrainingLayout | None) -> Kind:
     usual = set(chain(*_USUAL_NAMES.values()))
     own = {name_key(name) for name in trained.header if name} - usual if trained else ()
     return Kind(_USUAL_NAMES | {f"column {key}": (key,) for key in own}, free_text=True)
-
-
-def _is_example(layout: Layout, head: list[tuple[int, str]]) -> bool:
-    """Whether what seems a header is an example whose words happen to be columns' names."""
-    above = [line for number, line in head if number < layout.first_line - 1]
-    below = [line for number, line in head if number >= layout.first_line]
-    if not below:
-        return bool(above)
-    if layout.separator != " " and 2 * sum(layout.separator in line for line in below) < len(below):
-        return True
-    starts = [
-        {*chain(*(layout.splitter.filled_cells(x)[:1] for x in part))} for part in (above, below)
-    ]
-    return bool(starts[0] & starts[1] - {"", "#", layout.names[0]})
 
 
 def _without_label(trained: TrainingLayout) -> TrainingLayout:

@@ -1,7 +1,6 @@
 """Files with one example a row: a label and its features."""
 
 import re
-from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain, compress, count
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ from trfkit import _checks
 from trfkit._errors import at_line
 from trfkit._io.cells import Quoting
 from trfkit._io.layout import Layout, Line, TableOptions, lines_of
-from trfkit._io.text import Block, Source, name_of, read_blocks
+from trfkit._io.text import Block, Source, count_lines, name_of, read_blocks
 from trfkit._maxent.columns import Columns, TrainingLayout, find_columns
 
 FORMATS = ("text", "values", "svmlight")
@@ -69,7 +68,8 @@ class ExampleFile:
     def _tokens(self, columns: Columns) -> Iterator[ExampleBatch]:
         layout = columns.layout
         is_simple = columns[1:] == (0 if self.labelled else None, None, None)
-        is_simple &= layout.separator in " \t" and not (layout.names or layout.has_comments)
+        is_simple &= layout.separator in " \t"
+        is_simple &= not (layout.names or layout.has_comments or layout.markup)
         for block in self._blocks:
             if is_simple and (layout.splitter.quoting is Quoting.NONE or b'"' not in block.data):
                 yield self._split_quickly(block, columns)
@@ -122,17 +122,18 @@ class ExampleFile:
 
     def _rows(self, block: Block, layout: Layout) -> Iterator[tuple[int, list[str]]]:
         """The block's rows, and the next block's too if a quoted cell goes on into that."""
-        waiting: deque[Line] = deque()
+        last = 0
 
         def lines() -> Iterator[Line]:
+            nonlocal last
             for more in chain([block], self._blocks):
-                waiting.extend(lines_of(more))
-                while waiting:
-                    yield waiting.popleft()
+                last = more.first_line + count_lines(more.data) - 1
+                yield from lines_of(more)
 
+        # To see whether a quote closes, the layout reads ahead of the row that it gives.
         for row in layout.rows(lines()):
             yield row
-            if not waiting:
+            if row[0] == last:
                 return
 
     def _label(self, cell: str, line: int) -> str:

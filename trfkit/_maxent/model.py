@@ -8,7 +8,7 @@ import numpy as np
 
 from trfkit import _checks
 from trfkit._checkpoint import Checkpoint
-from trfkit._errors import InputError, ParameterError, not_fitted
+from trfkit._errors import InputError, ParameterError
 from trfkit._estimator import Estimator, State
 from trfkit._io.layout import Column, TableOptions
 from trfkit._io.text import Source
@@ -244,10 +244,6 @@ class MaxEnt(Estimator):
     @property
     def _has_intercept(self) -> bool:
         return self._pairs.attributes > len(self._lexicon)
-
-    def _require_fitted(self) -> None:
-        if not self._is_fitted():
-            raise not_fitted(type(self).__name__)
 
     def _saved_params(self) -> dict[str, Any]:
         """What a table's options led to is saved as state, which binds later files less."""

@@ -1,6 +1,7 @@
 """Saying what was read from a file of examples, and where that is unlikely to be what was meant."""
 
 import logging
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -19,6 +20,7 @@ _FEWEST_TO_REPEAT = 20
 _RARER = 4  # So many times, for a label to be a misspelling of another and not its own class.
 _LABELS_SHOWN = 8
 _MOST_TITLE_LINES = 5
+_MEASURED = re.compile(rb"[^=]+=-?[0-9]+\.[0-9]+")
 _COLUMN_REMEDY = "choose the label's column with --label, or the separator with --separator"
 
 logger = logging.getLogger(__name__)
@@ -173,7 +175,7 @@ def _value_problems(rows: list[list[bytes]]) -> list[str]:
         ]
     numbers = defaultdict(list)
     for token in tokens:
-        name, _, number = token.rpartition(b":")
+        name, _, number = token.rpartition(b"=" if _MEASURED.fullmatch(token) else b":")
         if NUMBER.fullmatch(number) and not name[:1].isdigit():  # 10:30 is a time.
             numbers[name].append(token)
     bare = [token for token in numbers.pop(b"", []) if b"." in token]
@@ -187,5 +189,5 @@ def _value_problems(rows: list[list[bytes]]) -> list[str]:
         return []
     return [
         f"features such as {example.decode()!r:.40} are being read as names; if their numbers are "
-        "values, train with --format values (file_format= in Python)"
+        "values, write NAME:NUMBER and train with --format values (file_format= in Python)"
     ]

@@ -31,12 +31,16 @@ _SELF_CHECKING = ("trf", "ngram", "interpolated")
 
 def load(path: Source) -> Any:
     """Open a model that trfkit saved, an ARPA language model or a CRFsuite model."""
+    return _open(path, _SELF_CHECKING)
+
+
+def _open(path: Source, self_checking: Collection[str]) -> Any:
     if not _store.is_model_file(path):
         if start_of(path).startswith(b"lCRF"):
             return pkgutil.resolve_name("trfkit._tagging.crfsuite_model:read_model")(path)
         if is_stream(path) or pkgutil.resolve_name("trfkit._lm.ngram.arpa:is_arpa")(path):
             return pkgutil.resolve_name(_KINDS["ngram"]).from_arpa(path)
-    contents = _store.read(path, _SELF_CHECKING)
+    contents = _store.read(path, self_checking)
     if contents.kind not in _KINDS:
         raise ModelFileError(
             f"{os.fspath(path)} holds a {contents.kind!r}, which this release cannot open as a "
@@ -50,9 +54,9 @@ def load(path: Source) -> Any:
         raise _store.damaged(path, error) from None
 
 
-def load_as(path: Source, kinds: Collection[str], wanted: str) -> Any:
+def load_as(path: Source, kinds: Collection[str], wanted: str, *, in_place: bool = True) -> Any:
     """Open a model that must be of one of `kinds`, which messages call `wanted`."""
-    model = load(path)
+    model = _open(path, _SELF_CHECKING if in_place else ())
     if model._kind not in kinds:
         raise ModelFileError(
             f"{name_of(path)} holds a model of the kind {model._kind}; give {wanted}"

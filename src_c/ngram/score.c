@@ -2,7 +2,7 @@
 
 #include "core/memory.h"
 
-enum { BATCH_TOKENS = 512 };
+enum { BATCH_TOKENS = 512, STACK_TOKENS = 2 * BATCH_TOKENS };
 
 /* A token whose context the model holds, so that a longer n-gram may match. */
 typedef struct {
@@ -86,9 +86,14 @@ trf_status trf_ngram_score(const trf_ngram_table *tables, size_t order, const in
         longest = length > longest ? length : longest;
     }
     size_t room = (size_t)longest + BATCH_TOKENS;
-    batch self = {.tokens = trf_memory_zeros(room, sizeof *self.tokens),
-                  .queries = trf_memory_zeros(room, sizeof *self.queries),
-                  .entries = trf_memory_zeros(room, sizeof *self.entries),
+    /* For one sentence, allocating would take as long as scoring. */
+    int32_t tokens[STACK_TOKENS];
+    query queries[STACK_TOKENS];
+    trf_ngram_entry entries[STACK_TOKENS];
+    const int fits = room <= STACK_TOKENS;
+    batch self = {.tokens = fits ? tokens : trf_memory_zeros(room, sizeof *tokens),
+                  .queries = fits ? queries : trf_memory_zeros(room, sizeof *queries),
+                  .entries = fits ? entries : trf_memory_zeros(room, sizeof *entries),
                   .scores = scores,
                   .matched = matched};
     trf_status status = self.tokens && self.queries && self.entries ? TRF_OK : TRF_NO_MEMORY;
@@ -97,6 +102,7 @@ trf_status trf_ngram_score(const trf_ngram_table *tables, size_t order, const in
         status = add_sentence(&self, tables, words + offsets[i], length, begin);
         if (self.token_count >= BATCH_TOKENS || i + 1 == sentences) finish(&self, tables, order);
     }
+    if (fits) return status;
     free(self.tokens);
     free(self.queries);
     free(self.entries);

@@ -76,7 +76,6 @@ def test_interpolate(models, command, tmp_path):
     assert sum(result["weights"]) == pytest.approx(1)
     best, *parts = (trfkit.load(path).perplexity(VALID) for path in (mixed, *models))
     assert best < min(parts)
-    assert "n-gram model" in command("lm", "export", mixed, "-o", tmp_path / "a", status=1).stderr
 
     command("lm", "interpolate", *models, "--weights", "1,3", "--method", "log-linear", "-o", mixed)
     assert "not probabilities" in command("lm", "score", mixed, stdin="a").stderr

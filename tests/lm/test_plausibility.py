@@ -58,7 +58,7 @@ def test_what_was_understood_is_said_unless_quiet(command, job):
         (each("{text}").upper(), "does not know 100% of the words in standard input"),
         (each("{text}").upper() * 1000, "does not know 100%"),
         ("<s>the sailor loads the boat</s>", "line 1: a sentence marker"),
-        ('{"text": "the old sailor loads the old boat"}', "line 1: this is JSON"),
+        ('{"body": "the old sailor loads the old boat"}', "line 1: this is JSON"),
         (each("u{n} {text}"), "starts with an id"),
     ],
     ids=range(5),

@@ -1,67 +1,21 @@
-"""`trfkit lm`: what works with any language model. Training is in lm_train."""
+"""`trfkit lm`: what works with any language model. See also lm_train and lm_score."""
 
-import json
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from trfkit._cli import lm_train, options, output
+from trfkit._cli.lm_score import open_model, score
 from trfkit._errors import ParameterError
 
-if TYPE_CHECKING:
-    from trfkit._lm.corpus import Corpus
 
-_WORDS_TO_JUDGE = 1000
-
-
-@click.group(commands=lm_train.COMMANDS)
+@click.group(commands=[score, *lm_train.COMMANDS])
 def lm() -> None:
     """Train language models, and score sentences with them.
 
     Text has one sentence a line. Any MODEL may also be an ARPA file.
     """
-
-
-@lm.command()
-@click.argument("model")
-@click.argument("text", default="-")
-@click.option("--unnormalized", is_flag=True, help="For a TRF, print the weight λ·f(x) alone.")
-@click.option("--per-word", is_flag=True, help="Add each word and its contribution, after tabs.")
-@options.threads
-@options.scheduler
-@options.encoding
-@options.quiet
-@options.as_json
-def score(
-    model: str,
-    text: str,
-    unnormalized: bool,
-    per_word: bool,
-    threads: int | None,
-    encoding: str,
-    quiet: bool,
-    as_json: bool,
-) -> None:
-    """Print each line's natural-log probability."""
-    if per_word and unnormalized:
-        raise ParameterError("--per-word splits the log probability; leave out --unnormalized")
-    options.check_one_stdin(model, text)
-    loaded = _open(model, threads)
-    scorer = loaded._scorer(unnormalized)
-    if not quiet and (note := loaded._evaluation_facts().get("note")):
-        click.echo(f"Warning: {note}", err=True)
-
-    def render(corpus: "Corpus") -> tuple[str, int, int]:
-        scores = scorer(corpus).tolist()
-        words = loaded._contributions(corpus) if per_word else None
-        printed = _json_items(scores, words) if as_json else _lines(scores, words)
-        return printed, loaded._unknown_in(corpus), len(corpus.words)
-
-    blocks = _with_unknown_check(loaded._map(render, Path(text), encoding), text)
-    for block in _json_object(blocks) if as_json else blocks:
-        output.write_text(block)
 
 
 @lm.command("eval")
@@ -80,7 +34,7 @@ def evaluate(
     Perplexity counts the words plus one end for each sentence. Blank lines are passed over.
     """
     options.check_one_stdin(model, text)
-    output.show(_open(model, threads).evaluate(Path(text), encoding=encoding), as_json)
+    output.show(open_model(model, threads).evaluate(Path(text), encoding=encoding), as_json)
 
 
 @lm.command()
@@ -94,7 +48,7 @@ def sample(
     model: str, count: int, seed: int, threads: int | None, quiet: bool, as_json: bool
 ) -> None:
     """Print sentences drawn from a model."""
-    sentences = _open(model, threads).sample(count, seed=seed)
+    sentences = open_model(model, threads).sample(count, seed=seed)
     if as_json:
         output.show({"sentences": sentences}, as_json)
     else:
@@ -134,7 +88,7 @@ def cluster(text: str, classes: int, quiet: bool, as_json: bool, **settings: Any
 )
 @options.quiet
 def export(model: str, target: str, quiet: bool) -> None:
-    """Write an n-gram model as an ARPA file.
+    """Write an n-gram model, or a linear mixture of them, as an ARPA file.
 
     It is compressed if its name ends in .gz, .bz2 or .xz, and printed if that is -.
     """
@@ -143,9 +97,9 @@ def export(model: str, target: str, quiet: bool) -> None:
 
     options.check_outputs([target], [model])
     wanted = "an n-gram model (`lm train --model kn`), the only kind that ARPA can express"
-    loaded = load_as(model, ["ngram"], wanted)
+    loaded = load_as(model, ["ngram", "interpolated"], wanted)
     if target == "-":
-        for piece in arpa_text(loaded._vocabulary, loaded._tables):
+        for piece in arpa_text(loaded._vocabulary, loaded._backoff_tables()):
             output.write(piece)
     else:
         loaded.save_arpa(target)
@@ -201,52 +155,7 @@ def interpolate(
         raise ParameterError(f"--weights takes numbers such as 0.7,0.3, not {weights!r}") from None
     options.check_one_stdin(valid, *models)
     options.check_output(target, valid, *models)
-    parts = [_open(model, settings["threads"]) for model in models]
+    parts = [open_model(model, settings["threads"]) for model in models]
     mixed = InterpolatedLanguageModel(parts, weights=given, **settings)
     mixed.fit(None if valid is None else Path(valid), encoding=encoding).save(target)
     output.show(mixed._describe(), as_json)
-
-
-def _open(path: str, threads: int | None) -> Any:
-    from trfkit._lm.base import KINDS
-    from trfkit._load import load_as
-
-    return load_as(path, KINDS, "a language model").set_params(threads=threads)
-
-
-def _with_unknown_check(blocks: Iterator[tuple[str, int, int]], text: str) -> Iterator[str]:
-    """Each block's output. A pipe may never end, so a warning comes once there is evidence."""
-    from trfkit._io.text import name_of
-    from trfkit._lm.plausibility import check_unknown
-
-    unknown, words, warned = 0, 0, False
-    for printed, more_unknown, more_words in blocks:
-        unknown, words = unknown + more_unknown, words + more_words
-        if words >= _WORDS_TO_JUDGE and not warned:
-            warned = check_unknown(unknown, words, name_of(text))
-        yield printed
-    if not warned:
-        check_unknown(unknown, words, name_of(text))
-
-
-def _lines(scores: list[float], words: list[list[tuple[str, float]]] | None) -> str:
-    if words is None:
-        return ("%.6f\n" * len(scores)) % tuple(scores)  # One call is thrice as fast as a loop.
-    return "".join(
-        "\t".join([f"{total:.6f}", *(f"{word} {part:.6f}" for word, part in parts)]) + "\n"
-        for total, parts in zip(scores, words, strict=True)
-    )
-
-
-def _json_items(scores: list[float], words: list[list[tuple[str, float]]] | None) -> str:
-    items: list[Any] = scores
-    if words is not None:
-        items = [{"score": s, "words": parts} for s, parts in zip(scores, words, strict=True)]
-    return json.dumps(items, ensure_ascii=False)[1:-1]
-
-
-def _json_object(blocks: Iterator[str]) -> Iterator[str]:
-    """One object, written as the scores come so that memory stays flat."""
-    yield '{"scores": [' + next(blocks, "")
-    yield from (f", {block}" for block in blocks)
-    yield "]}\n"

@@ -1,4 +1,4 @@
-"""`trfkit lm train`, and the commands that rework a TRF."""
+"""`trfkit lm train`, and the commands that rework a model."""
 
 import re
 from pathlib import Path
@@ -44,6 +44,7 @@ _memory_limit = click.option(
 @click.option("--features", metavar="PRESET|FILE", help="default, large, paper or a feature file.")
 @click.option("--classes", metavar="N|FILE", help="Word classes [default: by the text's size].")
 @click.option("--vocab-size", type=int, metavar="N", help="Keep the N commonest words, and <unk>.")
+@click.option("--vocab", metavar="FILE", help="Keep the words of this list, and <unk>.")
 @click.option("--characters", is_flag=True, help="Model characters instead of words.")
 @click.option(
     "--init",
@@ -73,7 +74,7 @@ def train(
     if misplaced := [name for name in _ONLY_FOR[other] if name in given and name != "valid"]:
         raise ParameterError(f"--{misplaced[0].replace('_', '-')} applies only to --model {other}")
     valid, checkpoint = given.pop("valid", None), given.pop("checkpoint", None)
-    inputs = text, valid, given.get("features"), given.get("classes")
+    inputs = text, valid, given.get("features"), given.get("classes"), given.get("vocab")
     options.check_one_stdin(*inputs)
     options.check_outputs([output, checkpoint], inputs)
     model: Any
@@ -142,15 +143,40 @@ def adapt(
 @options.quiet
 @options.as_json
 def prune(model: str, output: str, size: str, quiet: bool, as_json: bool, **settings: Any) -> None:
-    """Make a TRF smaller, and normalise it again."""
-    if not (match := re.fullmatch(r"([0-9]*\.?[0-9]+) ?([KMG]?B)?", size.upper())):
-        raise ParameterError(
-            f"--size takes a fraction such as 0.25, or a size such as 50MB: {size}"
-        )
+    """Drop a model's least useful features or n-grams, and normalise it again."""
+    wanted = _size(size)
     options.check_output(output)
-    loaded = _open(model).set_params(**settings)
+    loaded = _open_to_shrink(model, settings)
     with screen.progress(quiet) as callback:
-        loaded.prune(float(match[1]) * _UNITS[match[2] or ""], callback=callback)
+        if loaded._kind == "trf":
+            loaded.prune(wanted, callback=callback)
+        else:
+            loaded.prune_to(wanted)
+    _save_and_show(loaded, output, None, "", as_json)
+
+
+@click.command()
+@click.argument("model")
+@options.model_output
+@click.option("--size", metavar="SIZE", help="Prune too, to a size such as 10MB or a fraction.")
+@options.seed
+@options.threads
+@options.scheduler
+@options.quiet
+@options.as_json
+def compact(
+    model: str, output: str, size: str | None, quiet: bool, as_json: bool, **settings: Any
+) -> None:
+    """Write a much smaller file, for scoring alone."""
+    from trfkit._lm.ngram.arpa_writer import is_arpa_name
+
+    wanted = None if size is None else _size(size)
+    if is_arpa_name(output):
+        raise ParameterError("ARPA cannot hold a compact model; give -o another name")
+    options.check_output(output, model)
+    loaded = _open_to_shrink(model, settings)
+    with screen.progress(quiet) as callback:
+        loaded.compact(wanted, callback=callback)
     _save_and_show(loaded, output, None, "", as_json)
 
 
@@ -202,13 +228,33 @@ def normalize(
         screen.show_table(("length", f"ln Z ({settings['method']})", "standard error"), rows)
 
 
-COMMANDS = train, adapt, prune, normalize
+COMMANDS = train, adapt, prune, compact, normalize
 
 
 def _open(path: str) -> Any:
     from trfkit._load import load_as
 
     return load_as(path, ["trf"], "a TRF (`lm train --model trf`)")
+
+
+def _open_to_shrink(path: str, settings: dict[str, Any]) -> Any:
+    from trfkit._load import load_as
+
+    wanted = "a TRF or an n-gram model, and interpolate the smaller models afterwards"
+    model = load_as(path, ["trf", "ngram"], wanted)
+    if model._kind == "trf":
+        return model.set_params(**settings)
+    options.refuse_scheduler("shrinking an n-gram model")
+    return model
+
+
+def _size(text: str) -> float:
+    if not (match := re.fullmatch(r"([0-9]*\.?[0-9]+) ?([KMG]?B)?", text.upper())):
+        raise ParameterError(
+            f"--size takes a fraction such as 0.25, or a size such as 50MB: {text}"
+        )
+    size = float(match[1]) * _UNITS[match[2] or ""]
+    return 0 if match[2] and size <= 1 else size  # A byte is not a fraction.
 
 
 def _integers(option: str, text: str) -> list[int]:

@@ -26,7 +26,7 @@ class MappedFile(mmap.mmap):
         self._name, self._is_intact = file.name, is_intact
         self._descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self._descriptor)
-        self._date: int | None = os.fstat(self._descriptor).st_mtime_ns
+        self._set_date(os.fstat(self._descriptor).st_mtime_ns)
         for files in _watched:
             files.add(self)
 
@@ -34,15 +34,20 @@ class MappedFile(mmap.mmap):
         """What is pickled has its own copy of the arrays, and so no file."""
         return type(None), ()
 
+    def _set_date(self, date: int | None) -> None:
+        self._date = date
+        # For C: while this descriptor shows this size and date, `check` would pass.
+        self.stamp = self._descriptor, -1 if date is None else len(self), date or 0
+
     def check(self) -> None:
         """Raise if the file has changed. One that was renamed, removed or touched has not."""
         now = os.fstat(self._descriptor)
         if now.st_mtime_ns == self._date and now.st_size == len(self):
             return
         if self._date is not None and now.st_size == len(self) and self._is_intact(self):
-            self._date = now.st_mtime_ns
+            self._set_date(now.st_mtime_ns)
             return
-        self._date = None  # For good, since what was read meanwhile may have been kept.
+        self._set_date(None)  # For good, since what was read meanwhile may have been kept.
         raise ModelFileError(
             f"{self._name} was overwritten while it was in use; open it again. To replace a model "
             "that is in use, write the new one beside it and rename that with `mv`"

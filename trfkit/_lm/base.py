@@ -1,6 +1,7 @@
 """What every language model offers: scores, perplexity and samples."""
 
 import math
+import os
 from collections.abc import Callable, Iterator
 from functools import partial, wraps
 from itertools import groupby
@@ -18,7 +19,9 @@ from trfkit._lm import plausibility
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.text import Sentence, Text, sentence_line, text_blocks, text_name
 from trfkit._lm.vocabulary import END, Vocabulary
+from trfkit._native.sentences import Scorer
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -60,6 +63,7 @@ class LanguageModel(Estimator):
 
     threads: int | None
     _vocabulary: Vocabulary
+    _kept_scorer: Scorer | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Every public method but `fit` may read the tables, so none has to remember to say so."""
@@ -78,13 +82,18 @@ class LanguageModel(Estimator):
         self._require_fitted()
         return self._vocabulary.lexicon.find(word) not in (-1, self._vocabulary.unknown)
 
-    @reads_tables
+    def __setattr__(self, name: str, value: object) -> None:
+        """Any change may outdate the scorer that `score` keeps."""
+        super().__setattr__(name, value)
+        super().__setattr__("_kept_scorer", None)
+
     def score(self, sentence: Sentence, *, unnormalized: bool = False) -> float:
         """The log probability of one sentence, its end included.
 
         With `unnormalized`, a random field gives its weight λ·f(x) instead.
         """
-        return float(self._scorer(unnormalized)(self._encode(sentence))[0])
+        score = None if unnormalized else (self._kept_scorer or self._keep_scorer()).score(sentence)
+        return self._score_as_batch(sentence, unnormalized) if score is None else score
 
     def score_batch(
         self, text: Text, *, unnormalized: bool = False, encoding: str = "utf-8"
@@ -152,6 +161,29 @@ class LanguageModel(Estimator):
         # Pickle copies the arrays only later. It then draws on the iterator, which is empty.
         return *super().__reduce__(), None, filter(None, map(MappedFile.check, self._files()))
 
+    def _saved_params(self) -> dict[str, Any]:
+        """A list of words is left out, since the vocabulary itself is saved."""
+        params = super()._saved_params()
+        if not isinstance(params.get("vocab"), str | os.PathLike):
+            params.pop("vocab", None)
+        return params
+
+    @reads_tables
+    def _score_as_batch(self, sentence: Sentence, unnormalized: bool) -> float:
+        return float(self._scorer(unnormalized)(self._encode(sentence))[0])
+
+    @reads_tables
+    def _keep_scorer(self) -> Scorer:
+        self._require_fitted()
+        scorer = self._word_scorer()
+        scorer.watch(self._files())
+        super().__setattr__("_kept_scorer", scorer)
+        return scorer
+
+    def _word_scorer(self, short_states: bool = False) -> Scorer:
+        """For a sentence or a word at a time. `short_states` may cost a pass over the tables."""
+        return Scorer(self._vocabulary, 1, ThroughBatches(self))
+
     def _files(self) -> list[MappedFile]:
         """Those in which the tables lie."""
         file = self._vocabulary.file if self._is_fitted() else None
@@ -160,14 +192,20 @@ class LanguageModel(Estimator):
     def _map(self, work: Callable[[Corpus], Result], text: Text, encoding: str) -> Iterator[Result]:
         """`work` on the text, a block at a time, on threads and in order."""
         self._require_fitted()
-        vocabulary, threads = self._vocabulary, _parallel.thread_count(self.threads)
+        vocabulary = self._vocabulary
         blocks = text_blocks(text, encoding, vocabulary.characters)
-        on_block = reads_tables(lambda _, block: work(vocabulary.encode_block(block)))
+        return self._map_blocks(lambda block: work(vocabulary.encode_block(block)), blocks, len)
+
+    def _map_blocks(
+        self, work: Callable[[Item], Result], blocks: Iterator[Item], size: Callable[[Item], int]
+    ) -> Iterator[Result]:
+        threads = _parallel.thread_count(self.threads)
+        on_block = reads_tables(lambda _, block: work(block))
         in_order = partial(_parallel.spread, partial(on_block, self))
         if _cluster.current() is not None:
             return in_order(blocks, threads)
         # A small block is answered at once: its writer may wait for that before sending more.
-        runs = groupby(blocks, lambda block: len(block) < _SMALL_BLOCK_BYTES)
+        runs = groupby(blocks, lambda block: size(block) < _SMALL_BLOCK_BYTES)
         return (result for small, run in runs for result in in_order(run, 1 if small else threads))
 
     def _encode(self, sentence: Sentence) -> Corpus:
@@ -214,3 +252,14 @@ class LanguageModel(Estimator):
     def _evaluation_facts(self) -> dict[str, Any]:
         """What must be said beside a perplexity, such as how the model was normalised."""
         return {}
+
+
+class ThroughBatches:
+    """Any model, as `Scorer` asks for its scores."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        self.model: Any = object.__new__(type(model))  # A twin, so that the two make no cycle.
+        vars(self.model).update(vars(model))
+
+    def sentence_score(self, words: np.ndarray) -> float:
+        return self.model._sentence_scores(Corpus(words, np.array([0, len(words)])))[0]

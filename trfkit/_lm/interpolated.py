@@ -11,13 +11,17 @@ from trfkit import _checks, _parallel
 from trfkit._errors import InputError, ParameterError
 from trfkit._estimator import State
 from trfkit._io.mapped import MappedFile
+from trfkit._io.text import Source
 from trfkit._lm import mixing, plausibility
-from trfkit._lm.base import LanguageModel
+from trfkit._lm.base import LanguageModel, ThroughBatches, reads_tables
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.mixing import Part
+from trfkit._lm.ngram import arpa_writer, reshaping
+from trfkit._lm.ngram.tables import BackoffTables
 from trfkit._lm.sampling import grow_sentences
 from trfkit._lm.text import Text, text_name
 from trfkit._lm.vocabulary import Vocabulary
+from trfkit._native.sentences import Scorer
 
 METHODS = ("linear", "log-linear")
 _PART_CLASSES = {
@@ -90,6 +94,37 @@ class InterpolatedLanguageModel(LanguageModel):
         if log_linear:
             logger.warning("log-linear scores are not probabilities; use them to rank sentences")
         return self
+
+    def save(self, path: Source) -> None:
+        """Write the model for `trfkit.load`: as ARPA if the name says so, as lm.arpa.gz does."""
+        if arpa_writer.is_arpa_name(path):
+            self.save_arpa(path)
+        else:
+            super().save(path)
+
+    def save_arpa(self, path: Source) -> None:
+        """Write a linear mixture of n-gram models as one back-off model.
+
+        Each n-gram that a part lists has the mixture's probability, and others come near theirs.
+        """
+        arpa_writer.write_arpa(path, self._vocabulary, self._backoff_tables())
+
+    @reads_tables
+    def _backoff_tables(self) -> BackoffTables:
+        self._require_fitted()
+        if not self._by_word:
+            raise ParameterError("ARPA can express only a linear mixture of n-gram models")
+
+        def log_probabilities(ngrams: np.ndarray) -> np.ndarray:
+            scores = np.array([part.ngram_scores(ngrams) for part in self._parts])
+            return mixing.mix(scores, self.weights_)[0]
+
+        parts = [part.listed() for part in self._parts]
+        return reshaping.mixed(parts, log_probabilities, len(self._vocabulary))
+
+    def _word_scorer(self, short_states: bool = False) -> Scorer:
+        order = max(part.model._word_scorer().order for part in self._parts)
+        return Scorer(self._vocabulary, order, _OneAtATime(self))
 
     def _adopt(
         self, vocabulary: Vocabulary, parts: list[Part], weights: Any, log_linear: bool
@@ -197,6 +232,15 @@ class InterpolatedLanguageModel(LanguageModel):
             "vocabulary": len(self._vocabulary),
             **self._evaluation_facts(),
         }
+
+
+class _OneAtATime(ThroughBatches):
+    def word_score(self, words: np.ndarray) -> float:
+        model = self.model
+        scores = np.array([[part.last_word_score(words)] for part in model._parts])
+        if model._log_linear:
+            return (model.weights_ @ scores)[0]
+        return mixing.mix(scores, model.weights_)[0][0]
 
 
 def _files_of(parts: Sequence[Part]) -> list[MappedFile]:

@@ -11,6 +11,8 @@ from trfkit import _checks
 from trfkit._errors import ParameterError
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
+from trfkit._lm.ngram import contexts
+from trfkit._lm.ngram.tables import BackoffTables
 from trfkit._lm.vocabulary import Vocabulary
 
 _NORMALIZER_SAMPLES = 10_000
@@ -40,9 +42,25 @@ class Part:
         unknown = np.insert(own.words == self._unknown, own.offsets[1:], False)
         return self.model._word_scores(own) + self._share * unknown
 
+    def last_word_score(self, words: np.ndarray) -> float:
+        """After the others, which start with the end symbol if the sentence has its beginning."""
+        own = self._inward[words]
+        scorer = self.model._kept_scorer or self.model._keep_scorer()
+        return scorer.last_word_score(own) + self._share * (own[-1] == self._unknown)
+
     def sentence_scores(self, corpus: Corpus) -> np.ndarray:
         own = corpus.renumbered(self._inward)
         return self.model._sentence_scores(own) + self._share * own.count(self._unknown)
+
+    def listed(self) -> tuple[BackoffTables, np.ndarray]:
+        """An n-gram model's tables, and the larger vocabulary's number for each of its words."""
+        return self.model._tables.unpacked, self._outward
+
+    def ngram_scores(self, ngrams: np.ndarray) -> np.ndarray:
+        """An n-gram model's ln p for each row's last word after its others."""
+        tables = self.model._tables.unpacked
+        own = self._inward[ngrams[:, -tables.order :]]
+        return contexts.log_probabilities(tables, own) + self._share * (own[:, -1] == self._unknown)
 
     def sample(self, count: int, rng: "np.random.Generator") -> Corpus:
         own = self.model._sample(count, int(rng.integers(2**63)))

@@ -71,7 +71,7 @@ def _faults(lines: dict[int, str]) -> Iterator[tuple[int, str]]:
     start = min(lines)
     objects = [number for number, line in lines.items() if _JSON.match(line)]
     if objects and (lines[start][0] in "[{" or 2 * len(objects) > len(lines)):
-        remedy = "take the sentences out first, as `jq -r .text` does"
+        remedy = "give `lm score` --field, or take the sentences out first, as `jq -r .text` does"
         yield objects[0], f"this is JSON, whose keys and quotes are read as words; {remedy}"
     if _MARKUP.match(lines[start]):
         yield start, "this is XML or HTML, whose tags are read as words; take the text out first"

@@ -3,8 +3,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from trfkit._native.core import Lexicon
+from trfkit._native.sentences import Scorer
 
 MAX_ORDER: int
+PACKED_CODES: int
+PACKED_BLOCK: int
 
 class Tables:
     """One table for each order, as src_c/ngram/table.h describes. An entry is a row of 4 int32."""
@@ -13,6 +16,12 @@ class Tables:
     pilots: list[np.ndarray]
 
     def append(self, entries: np.ndarray, pilots: np.ndarray) -> None: ...
+    def append_packed(
+        self, arrays: Sequence[np.ndarray], count: int, bits: tuple[int, int, int]
+    ) -> None:
+        """Add an order as src_c/ngram/packed.h describes, after the unigrams or another such."""
+
+    def records(self, order: int) -> np.ndarray: ...
     def locate(self, rows: np.ndarray, length: int) -> np.ndarray:
         """The slot of the n-gram in the first `length` words of each row, or -1."""
 
@@ -30,6 +39,13 @@ class Tables:
     ) -> np.ndarray:
         """A word after each history; see src_c/ngram/sample.h."""
 
+class NgramScorer(Scorer):
+    def __init__(
+        self, vocabulary: object, tables: Tables, is_context: Sequence[np.ndarray]
+    ) -> None: ...
+
+def scramble(keys: np.ndarray, bits: int, undo: bool) -> None: ...
+def pack(values: np.ndarray, bits: int) -> np.ndarray: ...
 def build_table(
     ngrams: np.ndarray, slots: int, buckets: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from trfkit._native.core cimport TRF_INVALID, Lexicon, check, trf_lexicon, trf_status
+from trfkit._native.sentences cimport SHORT_BYTES, Scorer, State
 
 
 cdef extern from "ngram/table.h" nogil:
@@ -25,6 +26,32 @@ cdef extern from "ngram/score.h" nogil:
     trf_status trf_ngram_score(
         const trf_ngram_table *, size_t, const int32_t *, const int64_t *, size_t, int, float *,
         uint8_t *,
+    )
+
+cdef extern from "ngram/packed.h" nogil:
+    enum: TRF_PACKED_CODES, TRF_PACKED_BLOCK
+    ctypedef struct trf_packed:
+        const uint32_t *bases
+        const uint8_t *offsets
+        const uint8_t *records
+        const float *levels
+        uint64_t count, words
+        int key_bits, low_bits, record_bits
+    void trf_packed_scramble_all(uint64_t *, size_t, int, int)
+    void trf_packed_write(const uint64_t *, size_t, int, uint8_t *)
+    void trf_packed_read(const trf_packed *, uint64_t *)
+
+cdef extern from "ngram/step.h" nogil:
+    ctypedef struct trf_ngram_context:
+        pass
+    ctypedef struct trf_ngram_model:
+        size_t order
+        const trf_ngram_table *tables
+        const trf_packed *packed
+        const uint8_t **is_context
+    float trf_ngram_step(const trf_ngram_model *, trf_ngram_context *, size_t *, int32_t, int *)
+    trf_status trf_ngram_walk(
+        const trf_ngram_model *, const int32_t *, const int64_t *, size_t, int, float *, uint8_t *
     )
 
 cdef extern from "ngram/sample.h" nogil:
@@ -68,7 +95,7 @@ cdef extern from "ngram/arpa.h" nogil:
         const trf_lexicon *, const int32_t *, const float *, size_t, size_t, char *
     )
 
-MAX_ORDER = TRF_NGRAM_MAX_ORDER
+MAX_ORDER, PACKED_CODES, PACKED_BLOCK = TRF_NGRAM_MAX_ORDER, TRF_PACKED_CODES, TRF_PACKED_BLOCK
 
 
 cdef int require(bint sound) except -1:
@@ -83,13 +110,48 @@ cdef void *data(array, dtype) except? NULL:
 
 cdef class Tables:
     cdef trf_ngram_table tables[TRF_NGRAM_MAX_ORDER]
+    cdef trf_packed packed[TRF_NGRAM_MAX_ORDER]
+    cdef const uint8_t *unmarked[TRF_NGRAM_MAX_ORDER]
     cdef size_t order
     cdef readonly list entries, pilots
+    cdef list packed_arrays  # Either every order past the first is packed, or none is.
 
     def __init__(self):
-        self.entries, self.pilots = [], []
+        self.entries, self.pilots, self.packed_arrays = [], [], []
+
+    cdef trf_ngram_model model(self):
+        cdef trf_packed *packed = &self.packed[0] if self.packed_arrays else NULL
+        cdef size_t order = self.order + len(self.packed_arrays)
+        return trf_ngram_model(order, &self.tables[0], packed, &self.unmarked[0])
+
+    def append_packed(self, arrays, uint64_t count, bits):
+        bases, offsets, records, levels = arrays
+        cdef int key_bits, low_bits, record_bits
+        key_bits, low_bits, record_bits = bits
+        cdef size_t n = 1 + len(self.packed_arrays)
+        require(self.order == 1 and n < TRF_NGRAM_MAX_ORDER and count < 2**31)
+        require(0 <= low_bits <= key_bits <= 62 and record_bits - low_bits in (8, 16))
+        cdef uint64_t buckets = <uint64_t>1 << (key_bits - low_bits)
+        require(record_bits <= 57 and levels.shape == (2, TRF_PACKED_CODES))
+        require(offsets.size == buckets + 1 and bases.size == buckets // TRF_PACKED_BLOCK + 1)
+        require(records.size >= count * record_bits // 8 + 8)
+        self.packed[n] = trf_packed(
+            <uint32_t *>data(bases, np.uint32),
+            <uint8_t *>data(offsets, np.uint8),
+            <uint8_t *>data(records, np.uint8),
+            <float *>data(levels, np.float32),
+            count, self.tables[0].slots, key_bits, low_bits, record_bits,
+        )
+        self.packed_arrays.append(arrays)
+
+    def records(self, Py_ssize_t order):
+        require(2 <= order <= 1 + len(self.packed_arrays))
+        values = np.empty(self.packed[order - 1].count, np.uint64)
+        trf_packed_read(&self.packed[order - 1], <uint64_t *>data(values, np.uint64))
+        return values
 
     def append(self, entries, pilots):
+        require(not self.packed_arrays)
         require(self.order < TRF_NGRAM_MAX_ORDER and entries.shape[1:] == (4,) and pilots.size > 0)
         require(2 < len(entries) < 2**31)
         self.tables[self.order] = trf_ngram_table(
@@ -120,11 +182,15 @@ cdef class Tables:
         cdef int32_t *text = <int32_t *>data(words, np.int32)
         cdef float *out = <float *>data(scores, np.float32)
         cdef uint8_t *lengths = NULL if matched is None else <uint8_t *>data(matched, np.uint8)
+        cdef trf_ngram_model model = self.model()
         cdef trf_status status
         with nogil:
-            status = trf_ngram_score(
-                self.tables, self.order, text, &offsets[0], sentences, begin, out, lengths
-            )
+            if model.packed:
+                status = trf_ngram_walk(&model, text, &offsets[0], sentences, begin, out, lengths)
+            else:
+                status = trf_ngram_score(
+                    self.tables, self.order, text, &offsets[0], sentences, begin, out, lengths
+                )
         check(status)
         return scores
 
@@ -142,6 +208,84 @@ cdef class Tables:
         with nogil:
             trf_ngram_draw(self.tables, lists, self.order, rows, count, seed, out)
         return drawn
+
+
+cdef class NgramScorer(Scorer):
+    """A state's items are the contexts of src_c/ngram/step.h, two to each."""
+
+    cdef trf_ngram_model c
+    cdef const uint8_t *is_context[TRF_NGRAM_MAX_ORDER]
+    cdef object arrays
+
+    def __init__(self, vocabulary, Tables tables not None, is_context):
+        self.c, self.arrays = tables.model(), (tables, is_context)
+        super().__init__(vocabulary, self.c.order)
+        require(tables.tables[0].slots == <size_t>self.end + 2 and len(is_context) <= len(tables.entries))
+        for n, marks in enumerate(is_context):
+            require(marks.size == tables.tables[n].slots)
+            self.is_context[n] = <uint8_t *>data(marks, np.bool_)
+        self.c.is_context = self.is_context
+        self.signature += <int64_t>self.order << 32
+
+    cdef int start(self, State state, bint begin) except -1:
+        cdef int matched
+        state.size, state.owner = 0, self.signature
+        if begin:
+            self.step(state, self.end + 1, &matched)
+        return 0
+
+    cdef double step(self, State state, int32_t word, int *matched) except? 1:
+        cdef size_t length = state.size // 2
+        if state.capacity < 2 * self.c.order:
+            state.reserve(2 * self.c.order)
+        cdef float score = trf_ngram_step(
+            &self.c, <trf_ngram_context *>state.items, &length, word, matched
+        )
+        state.size = 2 * length
+        return score
+
+    cdef double word_score(self, const int32_t *words, size_t count) except? 1:
+        cdef trf_ngram_context state[TRF_NGRAM_MAX_ORDER]
+        cdef size_t length = 0, i
+        cdef int matched
+        cdef float score = 0
+        for i in range(count - min(count, self.c.order), count):
+            score = trf_ngram_step(
+                &self.c, state, &length, words[i] + (words[i] == self.end and i + 1 < count), &matched
+            )
+        return score
+
+    cdef double sentence_score(self, const int32_t *words, size_t count) except? 1:
+        cdef float room[SHORT_BYTES + 1]
+        cdef float[::1] larger
+        cdef float *scores = room
+        cdef int64_t[2] offsets = [0, count]
+        cdef double total = 0
+        cdef size_t i
+        if count > SHORT_BYTES:
+            larger = np.empty(count + 1, np.float32)
+            scores = &larger[0]
+        if self.c.packed:
+            check(trf_ngram_walk(&self.c, words, offsets, 1, True, scores, NULL))
+        else:
+            check(trf_ngram_score(self.c.tables, self.c.order, words, offsets, 1, True, scores, NULL))
+        for i in range(count + 1):
+            total += scores[i]
+        return total
+
+
+def scramble(keys, int bits, bint undo):
+    require(0 <= bits <= 62)
+    trf_packed_scramble_all(<uint64_t *>data(keys, np.uint64), keys.size, bits, undo)
+
+
+def pack(values, int bits):
+    require(0 < bits <= 57)
+    records = np.zeros(values.size * bits // 8 + 8, np.uint8)
+    trf_packed_write(
+        <uint64_t *>data(values, np.uint64), values.size, bits, <uint8_t *>data(records, np.uint8)
+    )
+    return records
 
 
 def build_table(ngrams, size_t slots, size_t buckets):

@@ -1,5 +1,7 @@
 """Writing ARPA files, with each order sorted by its words, as the strictest readers want."""
 
+import os
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,6 +16,11 @@ from trfkit._native.ngram import format_arpa
 # ARPA has no field for this, and other readers pass over comments.
 CHARACTER_LEVEL = b"# trfkit: character-level model"
 _ROWS_AT_ONCE = 1 << 15
+_ARPA_NAME = re.compile(r"\.arpa(\.gz|\.bz2|\.xz)?$", re.IGNORECASE)
+
+
+def is_arpa_name(path: Source) -> bool:
+    return _ARPA_NAME.search(os.fspath(path)) is not None
 
 
 def write_arpa(path: Source, vocabulary: Vocabulary, tables: BackoffTables) -> None:

@@ -14,12 +14,12 @@ def with_contexts(tables: BackoffTables, contexts: np.ndarray) -> BackoffTables:
     completed = BackoffTables()
     for order, entries in enumerate(tables.native.entries, 1):
         slots = np.flatnonzero(entries[:, 1] >= 0)
-        lacking = np.unique(contexts[_slots(tables, contexts[:, :order]) < 0, :order], axis=0)
+        lacking = np.unique(contexts[slots_of(tables, contexts[:, :order]) < 0, :order], axis=0)
         added = np.zeros((len(lacking), 2), np.float32)
         added[:, 0] = log_probabilities(tables, lacking)
         ngrams = np.vstack([tables.ngrams(order, slots), lacking])
         weights = np.vstack([entries[slots, 2:].view(np.float32), added])
-        completed.add(_slots(completed, ngrams[:, :-1]), ngrams[:, -1].copy(), weights)
+        completed.add(slots_of(completed, ngrams[:, :-1]), ngrams[:, -1].copy(), weights)
     return completed
 
 
@@ -31,7 +31,7 @@ def interpolated(tables: BackoffTables, ngrams: np.ndarray, own: np.ndarray) -> 
 
 def log_probabilities(tables: BackoffTables, ngrams: np.ndarray) -> np.ndarray:
     """Of each row's last word after its others."""
-    slots = _slots(tables, ngrams)
+    slots = slots_of(tables, ngrams)
     found = tables.native.entries[ngrams.shape[1] - 1][slots, 2].view(np.float32)
     if (lacking := slots < 0).any():
         rest = ngrams[lacking]
@@ -40,12 +40,12 @@ def log_probabilities(tables: BackoffTables, ngrams: np.ndarray) -> np.ndarray:
 
 
 def _backoffs(tables: BackoffTables, contexts: np.ndarray) -> np.ndarray:
-    slots = _slots(tables, contexts)
+    slots = slots_of(tables, contexts)
     listed = tables.native.entries[contexts.shape[1] - 1][slots, 3].view(np.float32)
     return np.where(slots < 0, np.float32(0), listed)
 
 
-def _slots(tables: BackoffTables, ngrams: np.ndarray) -> np.ndarray:
+def slots_of(tables: BackoffTables, ngrams: np.ndarray) -> np.ndarray:
     """Each row's slot, or -1. The empty context has slot 0."""
     if not ngrams.size:
         return np.zeros(len(ngrams), np.int32)

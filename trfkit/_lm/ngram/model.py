@@ -1,8 +1,6 @@
 """The n-gram language model."""
 
-import os
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,17 +9,17 @@ from trfkit import _checks, _parallel
 from trfkit._errors import ParameterError
 from trfkit._estimator import State
 from trfkit._io.text import Source
+from trfkit._lm import sizes
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.ngram import arpa, arpa_writer, kneser_ney
-from trfkit._lm.ngram.tables import BackoffTables
+from trfkit._lm.ngram import arpa, arpa_writer, kneser_ney, reshaping
+from trfkit._lm.ngram.packed import PackedTables, packed_bytes
+from trfkit._lm.ngram.tables import BackoffTables, table_bytes
 from trfkit._lm.sampling import grow_sentences
 from trfkit._lm.text import Sentence, Text
-from trfkit._lm.vocabulary import END, Vocabulary, read_training_text
-from trfkit._native.ngram import MAX_ORDER
-from trfkit._progress import Callback
-
-_ARPA_NAME = re.compile(r"\.arpa(\.gz|\.bz2|\.xz)?$", re.IGNORECASE)
+from trfkit._lm.vocabulary import END, Vocabulary, WordList, read_training_text
+from trfkit._native.ngram import MAX_ORDER, NgramScorer
+from trfkit._progress import Callback, report
 
 
 class NgramLanguageModel(LanguageModel):
@@ -31,6 +29,7 @@ class NgramLanguageModel(LanguageModel):
         order: The longest n-gram.
         vocab_size: Keep this many of the commonest words, besides `<unk>`. By default only the
             rarest word becomes `<unk>`, as it does for a TRF.
+        vocab: The model's words, as a list or a file. Any others become `<unk>`.
         prune: For each order, drop the n-grams seen this many times or fewer. It starts with 0 and
             never falls, and its last value serves the remaining orders: (0, 0, 1) drops the
             trigrams and longer n-grams seen once.
@@ -49,12 +48,14 @@ class NgramLanguageModel(LanguageModel):
         order: int = 5,
         *,
         vocab_size: int | None = None,
+        vocab: WordList | None = None,
         prune: Sequence[int] = (0,),
         characters: bool = False,
         threads: int | None = None,
     ) -> None:
         self.order = order
         self.vocab_size = vocab_size
+        self.vocab = vocab
         self.prune = prune
         self.characters = characters
         self.threads = threads
@@ -66,7 +67,11 @@ class NgramLanguageModel(LanguageModel):
         thresholds = self._thresholds()
         _parallel.thread_count(self.threads)
         vocabulary, corpus = read_training_text(
-            text, encoding=encoding, characters=self.characters, vocab_size=self.vocab_size
+            text,
+            encoding=encoding,
+            characters=self.characters,
+            vocab_size=self.vocab_size,
+            vocab=self.vocab,
         )
         tables, discounts = kneser_ney.estimate(corpus, len(vocabulary), thresholds, callback)
         self._adopt(vocabulary, tables, discounts)
@@ -94,9 +99,33 @@ class NgramLanguageModel(LanguageModel):
         rows = list(zip([*words, END], scores.tolist(), matched.tolist(), strict=True))
         return rows if eos else rows[:-1]
 
+    def prune_to(self, size: float) -> "NgramLanguageModel":
+        """Drop the n-grams whose loss changes the distribution least (entropy pruning).
+
+        `size` is the most that the saved model may take: a fraction up to 1, or a number of bytes.
+        """
+        self._require_fitted()
+        if isinstance(self._tables, PackedTables):
+            return self.compact(size)
+        self._adopt(self._vocabulary, self._pruned(size, table_bytes), self.discounts_)
+        return self
+
+    def compact(
+        self, size: float | None = None, *, callback: Callback | None = None
+    ) -> "NgramLanguageModel":
+        """Round each weight to a byte and pack the n-grams, in about a fifth of the space.
+
+        With `size`, which is as for `prune_to`, prune first if that is not small enough.
+        """
+        self._require_fitted()
+        tables = self._tables.unpacked if size is None else self._pruned(size, packed_bytes)
+        self._adopt(self._vocabulary, PackedTables.of(tables), self.discounts_)
+        report(callback, "compacting", 1, 1, ngrams=sum(self.ngram_counts_))
+        return self
+
     def save(self, path: Source) -> None:
         """Write the model for `trfkit.load`: as ARPA if the name says so, as lm.arpa.gz does."""
-        if _ARPA_NAME.search(os.fspath(path)):
+        if arpa_writer.is_arpa_name(path):
             self.save_arpa(path)
         else:
             super().save(path)
@@ -104,7 +133,21 @@ class NgramLanguageModel(LanguageModel):
     def save_arpa(self, path: Source) -> None:
         """Write an ARPA file, compressed if its name ends in .gz, .bz2 or .xz."""
         self._require_fitted()
-        arpa_writer.write_arpa(path, self._vocabulary, self._tables)
+        arpa_writer.write_arpa(path, self._vocabulary, self._backoff_tables())
+
+    def _backoff_tables(self) -> BackoffTables:
+        return self._tables.unpacked
+
+    def _pruned(self, size: float, bytes_for: Callable[[Sequence[int]], int]) -> BackoffTables:
+        (meta, arrays), tables = self._state(), self._tables.unpacked
+        # Packing has four arrays for each order, and each takes room in the header.
+        others = self._vocabulary.state()[1] | {
+            str(n): np.zeros(0) for n in range(4 * tables.order)
+        }
+        room = sizes.wanted_bytes(size, (meta, arrays)) - sizes.saved_bytes((meta, others))
+        if size == 1 and bytes_for is table_bytes:
+            return tables
+        return reshaping.pruned(tables, lambda counts: bytes_for(counts) <= room)
 
     def _thresholds(self) -> list[int]:
         """`prune`, with one value for each order."""
@@ -119,7 +162,10 @@ class NgramLanguageModel(LanguageModel):
         return given + given[-1:] * (order - len(given))
 
     def _adopt(
-        self, vocabulary: Vocabulary, tables: BackoffTables, discounts: Sequence[Sequence[float]]
+        self,
+        vocabulary: Vocabulary,
+        tables: BackoffTables | PackedTables,
+        discounts: Sequence[Sequence[float]],
     ) -> None:
         self._tables = tables
         self.ngram_counts_ = tuple(tables.counts)
@@ -129,8 +175,12 @@ class NgramLanguageModel(LanguageModel):
     def _word_scores(self, corpus: Corpus) -> np.ndarray:
         return self._tables.native.score(corpus.words, corpus.offsets)
 
+    def _word_scorer(self, short_states: bool = False) -> NgramScorer:
+        marks = self._tables.context_marks() if short_states else []
+        return NgramScorer(self._vocabulary, self._tables.native, marks)
+
     def _next_words(self, histories: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
-        return self._tables.draw(histories, int(rng.integers(2**63)))
+        return self._tables.unpacked.draw(histories, int(rng.integers(2**63)))
 
     def _sample(self, count: int, seed: int) -> Corpus:
         memory, end = self._tables.order - 1, len(self._vocabulary)
@@ -139,12 +189,15 @@ class NgramLanguageModel(LanguageModel):
     def _state(self) -> State:
         meta, arrays = self._vocabulary.state()
         meta |= {"counts": self.ngram_counts_, "discounts": self.discounts_}
+        if isinstance(self._tables, PackedTables):
+            meta["compact"] = True
         return meta, arrays | self._tables.arrays()
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         self.prune = tuple(self.prune)  # JSON has only lists.
         vocabulary = Vocabulary.restore(meta, arrays)
-        tables = BackoffTables.restore(meta["counts"], arrays, len(vocabulary))
+        restore = PackedTables if meta.get("compact") else BackoffTables.restore
+        tables = restore(meta["counts"], arrays, len(vocabulary))
         self._adopt(vocabulary, tables, meta["discounts"])
 
     def _describe(self) -> dict[str, Any]:
@@ -153,4 +206,5 @@ class NgramLanguageModel(LanguageModel):
             "vocabulary": len(self._vocabulary),
             "characters": self._vocabulary.characters,
             "ngrams": list(self.ngram_counts_),
+            **({"compact": True} if isinstance(self._tables, PackedTables) else {}),
         }

@@ -4,7 +4,7 @@ With V words in the vocabulary, word V is the sentence's end and word V + 1 its 
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -37,6 +37,10 @@ class BackoffTables:
     def order(self) -> int:
         return len(self.counts)
 
+    @property
+    def unpacked(self) -> "BackoffTables":
+        return self
+
     def add(self, contexts: np.ndarray, words: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Add the next order, and return its slots, by which the order after it names contexts.
 
@@ -44,8 +48,7 @@ class BackoffTables:
         """
         ngrams = np.column_stack([contexts, words, weights.view(np.int32)])
         if self.order:
-            sizes = int(len(words) / _LOAD) + 16, len(words) // _KEYS_IN_A_BUCKET + 1
-            entries, pilots, slots = native.build_table(ngrams, *sizes)
+            entries, pilots, slots = native.build_table(ngrams, *_slots_and_buckets(len(words)))
         else:
             entries, pilots, slots = ngrams, np.zeros(1, np.uint16), words
         self.native.append(entries, pilots)
@@ -59,9 +62,16 @@ class BackoffTables:
             slots, words[:, column] = self.native.entries[column][slots, :2].T
         return words
 
+    def context_marks(self) -> list[np.ndarray]:
+        """For each order but the last, whether each slot is the context of a longer n-gram."""
+        marks = [np.zeros(len(entries), bool) for entries in self.native.entries[:-1]]
+        for mark, (entries, slots) in zip(marks, list(self.filled())[1:], strict=True):
+            mark[entries[slots, 0]] = True
+        return marks
+
     def listings(self) -> Iterator[Listing]:
         ranks = np.zeros(1, np.int64)
-        for entries, slots in self._filled():
+        for entries, slots in self.filled():
             keys = ranks[entries[slots, 0]] << 32 | entries[slots, 1]
             order = np.argsort(keys)
             rows = entries[slots[order]]
@@ -79,7 +89,7 @@ class BackoffTables:
         """For src_c/ngram/sample.h. Only sampling needs them, so they are not stored."""
         begin, contexts = self.counts[0] - 1, 1
         successors: list[tuple[np.ndarray, ...]] = []
-        for entries, slots in self._filled():
+        for entries, slots in self.filled():
             rows = entries[slots[entries[slots, 1] != begin]]
             rows = rows[np.argsort(rows[:, 0].astype(np.int64) << 32 | rows[:, 1])]
             starts = np.insert(np.cumsum(np.bincount(rows[:, 0], minlength=contexts)), 0, 0)
@@ -88,7 +98,7 @@ class BackoffTables:
             contexts = len(entries)
         return successors
 
-    def _filled(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def filled(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each order's entries and the slots in use, checked so that keys may serve as indices."""
         contexts = 1
         for entries, count in zip(self.native.entries, self.counts, strict=True):
@@ -114,3 +124,13 @@ class BackoffTables:
         if not tables.counts[0] == len(arrays["entries_1"]) == vocabulary_size + 2:
             raise ValueError("the unigrams do not match the vocabulary")
         return tables
+
+
+def table_bytes(counts: Sequence[int]) -> int:
+    """What the arrays for so many n-grams of each order take."""
+    sizes = map(_slots_and_buckets, counts[1:])
+    return 16 * counts[0] + sum(16 * slots + 2 * buckets for slots, buckets in sizes)
+
+
+def _slots_and_buckets(count: int) -> tuple[int, int]:
+    return int(count / _LOAD) + 16, count // _KEYS_IN_A_BUCKET + 1

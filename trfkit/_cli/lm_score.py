@@ -1,0 +1,174 @@
+"""`trfkit lm score`, on sentences or on documents."""
+
+import json
+import logging
+import math
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from trfkit._cli import options, output
+from trfkit._errors import ParameterError
+
+if TYPE_CHECKING:
+    from trfkit._io.text import Block
+
+_WORDS_TO_JUDGE = 1000
+_JSON_SUFFIXES = {".jsonl", ".ndjson"}
+
+logger = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("text", default="-")
+@click.option("--unnormalized", is_flag=True, help="For a TRF, print the weight λ·f(x) alone.")
+@click.option("--per-word", is_flag=True, help="Add each word and its contribution, after tabs.")
+@click.option("--field", metavar="KEY", help="In JSON lines, the key of the text [default: text].")
+@click.option(
+    "--max-perplexity", type=float, metavar="X", help="In JSON lines, drop documents above this."
+)
+@options.threads
+@options.scheduler
+@options.encoding
+@options.quiet
+@options.as_json
+def score(
+    model: str,
+    text: str,
+    unnormalized: bool,
+    per_word: bool,
+    field: str | None,
+    max_perplexity: float | None,
+    threads: int | None,
+    encoding: str,
+    quiet: bool,
+    as_json: bool,
+) -> None:
+    """Print each line's natural-log probability.
+
+    Given JSON lines, print each object with log_probability, perplexity, tokens and oov added.
+    """
+    from pathlib import Path
+
+    from trfkit._io.text import name_of, read_blocks
+    from trfkit._lm.documents import starts_with_document
+
+    if per_word and unnormalized:
+        raise ParameterError("--per-word splits the log probability; leave out --unnormalized")
+    if max_perplexity is not None and not 0 < max_perplexity < math.inf:
+        raise ParameterError(f"--max-perplexity takes a number above 0, not {max_perplexity}")
+    options.check_one_stdin(model, text)
+    loaded = open_model(model, threads)
+    if not quiet and (note := loaded._evaluation_facts().get("note")):
+        click.echo(f"Warning: {note}", err=True)
+
+    blocks = read_blocks(text, encoding)
+    first = list(islice(blocks, 1))
+    blocks = chain(first, blocks)
+    if (field, max_perplexity) == (None, None) and not (
+        any(starts_with_document(block, "text") for block in first)
+        or (_JSON_SUFFIXES & set(Path(text.lower()).suffixes) and _starts_with_brace(first))
+    ):
+        _score_sentences(loaded, blocks, name_of(text), unnormalized, per_word, as_json)
+    elif unnormalized or per_word:
+        raise ParameterError("--unnormalized and --per-word are for plain text, not JSON lines")
+    else:
+        field = "text" if field is None else field
+        _score_documents(loaded, blocks, name_of(text), field, max_perplexity, quiet)
+
+
+def open_model(path: str, threads: int | None) -> Any:
+    from trfkit._lm.base import KINDS
+    from trfkit._load import load_as
+
+    return load_as(path, KINDS, "a language model").set_params(threads=threads)
+
+
+def _starts_with_brace(first: list["Block"]) -> bool:
+    return any(block.data.lstrip().startswith(b"{") for block in first)
+
+
+def _score_sentences(
+    model: Any,
+    blocks: Iterator["Block"],
+    name: str,
+    unnormalized: bool,
+    per_word: bool,
+    as_json: bool,
+) -> None:
+    from trfkit._lm.plausibility import with_layout_check
+
+    def render(lines: bytes) -> tuple[str, int, int]:
+        corpus = model._vocabulary.encode_block(lines)
+        scores = model._scorer(unnormalized)(corpus).tolist()
+        words = model._contributions(corpus) if per_word else None
+        printed = _json_items(scores, words) if as_json else _lines(scores, words)
+        return printed, model._unknown_in(corpus), len(corpus.words)
+
+    lines = with_layout_check((block.data for block in blocks), name)
+    printed = _with_unknown_check(model._map_blocks(render, lines, len), name)
+    for piece in _json_object(printed) if as_json else printed:
+        output.write_text(piece)
+
+
+def _score_documents(
+    model: Any, blocks: Iterator["Block"], name: str, field: str, limit: float | None, quiet: bool
+) -> None:
+    from trfkit._lm.documents import FIGURES, DocumentScorer
+
+    scorer = DocumentScorer(model._vocabulary, model._sentence_scores, name, field, limit)
+
+    def results() -> Iterator[tuple[bytes, int, int]]:
+        documents = kept = 0
+        for scored in model._map_blocks(scorer, blocks, lambda block: len(block.data)):
+            if scored.replaced:
+                logger.warning(f"{name} has keys among {', '.join(FIGURES)}; they are replaced")
+            yield scored.lines, scored.unknown, scored.words
+            if scored.error:
+                raise scored.error
+            documents, kept = documents + scored.documents, kept + scored.kept
+        if limit is not None and not quiet:
+            click.echo(f"Kept {kept:,} of {documents:,} documents", err=True)
+
+    for lines in _with_unknown_check(results(), name):
+        output.write(lines)
+
+
+def _with_unknown_check(blocks: Iterator[tuple[Any, int, int]], name: str) -> Iterator[Any]:
+    """Each block's output. A pipe may never end, so a warning comes once there is evidence."""
+    from trfkit._lm.plausibility import check_unknown
+
+    unknown, words, warned = 0, 0, False
+    for printed, more_unknown, more_words in blocks:
+        unknown, words = unknown + more_unknown, words + more_words
+        if words >= _WORDS_TO_JUDGE and not warned:
+            warned = check_unknown(unknown, words, name)
+        yield printed
+    if not warned:
+        check_unknown(unknown, words, name)
+
+
+def _lines(scores: list[float], words: list[list[tuple[str, float]]] | None) -> str:
+    if words is None:
+        return ("%.6f\n" * len(scores)) % tuple(scores)  # One call is thrice as fast as a loop.
+    return "".join(
+        "\t".join([f"{total:.6f}", *(f"{word} {part:.6f}" for word, part in parts)]) + "\n"
+        for total, parts in zip(scores, words, strict=True)
+    )
+
+
+def _json_items(scores: list[float], words: list[list[tuple[str, float]]] | None) -> str:
+    items: list[Any] = scores
+    if words is not None:
+        items = [{"score": s, "words": parts} for s, parts in zip(scores, words, strict=True)]
+    return json.dumps(items, ensure_ascii=False)[1:-1]
+
+
+def _json_object(blocks: Iterator[str]) -> Iterator[str]:
+    """One object, written as the scores come so that memory stays flat."""
+    yield '{"scores": [' + next(blocks, "")
+    yield from (f", {block}" for block in blocks)
+    yield "]}\n"

@@ -1,0 +1,40 @@
+"""Standing for many weights by a few levels."""
+
+import numpy as np
+
+_BINS, _ROUNDS = 1 << 14, 30
+
+
+def levels_for(values: np.ndarray, importance: np.ndarray | None, count: int) -> np.ndarray:
+    """`count` rising levels that make the weighted squared error of rounding small.
+
+    The best levels are as dense as the cube root of the values' density (Panter and Dite, 1951).
+    Lloyd's iteration, which alone would stick near its start, then refines those.
+    """
+    if len(distinct := np.unique(values[: 4 * count])) <= count:
+        distinct = np.unique(values)
+    if len(distinct) <= count:
+        return np.pad(distinct if len(distinct) else [0], (0, count), "edge")[:count].astype("f4")
+    low, high = float(values.min()), float(values.max())
+    bins = ((values - np.float64(low)) * ((_BINS - 1) / (high - low))).astype(np.int32)
+    masses = np.bincount(bins, importance, _BINS).astype(np.float64)
+    sums = np.bincount(bins, values if importance is None else values * importance, _BINS)
+    used = masses > 0
+    smoothed = np.convolve(
+        masses, np.ones(6 * _BINS // count + 1), "same"
+    )  # Spans gaps in the tails.
+    steps = np.cumsum(np.cbrt(smoothed))
+    places = np.searchsorted(steps, (np.arange(count) + 0.5) / count * steps[-1])
+    levels = low + places * ((high - low) / (_BINS - 1))
+    masses, sums = masses[used], sums[used]
+    for _ in range(_ROUNDS):
+        codes = nearest(levels, sums / masses)
+        totals = np.bincount(codes, masses, count)
+        np.divide(np.bincount(codes, sums, count), totals, out=levels, where=totals > 0)
+        levels.sort()
+    return levels.astype(np.float32)
+
+
+def nearest(levels: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The place of the level that is nearest to each value."""
+    return np.searchsorted((levels[1:].astype(np.float64) + levels[:-1]) / 2, values)

@@ -290,6 +290,22 @@ def test_total_in_any_case_and_columns_that_are_no_scores(write, caplog):
     assert "left out 'Unnamed: 0', 'Remarks'" in caplog.text
 
 
+@pytest.mark.parametrize("name", ["id", "Unnamed: 0", "hyp_idx", "WER", "n"])
+def test_row_numbers_are_no_scores_unless_a_weight_names_them(name, write, caplog):
+    rows = "".join(f"u{at // 2},{at % 2},{-(at % 2) / 2},2024-01-02,w{at}\n" for at in range(20))
+    lists = asr.read_nbest(write("lists", f"utt,{name},am,date,text\n{rows}"))
+    assert (list(lists.scores), asr.Rescorer().predict(lists)["u0"]) == (["am"], "w0")
+    assert f"left out '{name}', 'date'" in caplog.text
+    assert asr.Rescorer(weights={name: 1}).predict(lists)["u0"] == "w1"
+
+    # As the first release saved them, when such a column was a score.
+    weights = {name: 1.0, "am": 1.0, "word_count": 0.0, "character_count": 0.0}
+    saved = {"format": "trfkit-weights", "format_version": 1, "models": [], "weights": weights}
+    saved |= {"mixture": {}, "combine": "log-linear", "lm_columns": [], "fold_case": False}
+    path = write("weights", json.dumps(saved | {"word_maps": None, "unit": "word"}))
+    assert asr.Rescorer.load(path).predict(lists)["u0"] == "w1"
+
+
 @pytest.mark.parametrize("value", ["-1,5", "(1.5)", "−1.5", "1.5 dB", "tensor(-1.5)", "NaN"])
 def test_badly_spelt_scores_are_not_taken_for_remarks(value, write):
     with pytest.raises(InputError, match="line 2: am of u"):
@@ -326,6 +342,7 @@ def test_kaldis_own_sums_are_not_added_to_their_parts(write):
         write(f"k/{name}", f"u-1 {cost}\n")
     lists = asr.read_nbest(write("k/words_text", "u-1 a\n").parent)
     assert lists.scores == {"acwt": -1, "lmwt.nolm": -2, "lmwt.lmonly": -3, "lmwt.nn.sum": -4}
+    assert asr.Rescorer(weights={"lmwt.interp.0.5": 2}).rescore(lists).scores["total"] == -21
 
 
 @pytest.mark.parametrize("weight", [1, -0.5])

@@ -24,7 +24,10 @@ def test_a_signal_stops_the_alignment_of_one_long_list():
         signal.signal(signal.SIGVTALRM, previous)
 
 
-def test_ctrl_c_ends_wer_without_waiting_for_python(command, write, monkeypatch):
+@pytest.mark.parametrize(
+    ("job", "stdin"), [(["wer"], "u1 a\n"), (["rescore", "--ref"], "utt text\nu1 a\n")]
+)
+def test_ctrl_c_ends_counting_without_waiting_for_python(job, stdin, command, write, monkeypatch):
     def count(self, *arguments):
         handlers.append(signal.getsignal(signal.SIGINT))
         original(self, *arguments)
@@ -33,10 +36,8 @@ def test_ctrl_c_ends_wer_without_waiting_for_python(command, write, monkeypatch)
     monkeypatch.setattr(asr.ErrorRate, "_count", count)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        command("wer", write("ref", "u1 a\n"), stdin="u1 a\n")
-        assert [*handlers, signal.getsignal(signal.SIGINT)] == [
-            signal.SIG_DFL,
-            signal.default_int_handler,
-        ]
+        command(*job, write("ref", "u1 a\n"), stdin=stdin)
+        assert set(handlers) == {signal.SIG_DFL}
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, previous)

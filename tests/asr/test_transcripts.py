@@ -26,6 +26,10 @@ def manifest(*entries):
         "u1|the red fox\nu2|yes, please\nu3|\n",
         "ID Text\nu1 the red fox\nu2 yes, please\nu3\n",
         "My data\n;Transcript;Notes;Utt ID\n0;the red fox;a;u1\n1;yes, please;;u2\n2;;;u3\n",
+        "```\nu1 the red fox\nu2 yes, please\nu3\n```\n",
+        "| id | text |\n|---|---|\n| u1 | the red fox |\n| u2 | yes, please |\n| u3 | |\n",
+        "u1\t\tthe red fox\nu2\t\tyes, please\nu3\n",
+        "id;text;ground truth\nu1;a;the red fox\nu2;b;yes, please\nu3;c;\n",
         ";; a comment (c_1)\nthe red fox(u1)\nyes, please (u2 -4102)\n(u3)\n",
     ],
 )
@@ -43,6 +47,9 @@ def test_every_layout_gives_the_clean_result(text, write, caplog):
         ("call(1).wav red fox\n", {"call(1).wav": "red fox"}),
         ("u1 oh (laughs)\nu2 no (coughs)\n", {"u1": "oh (laughs)", "u2": "no (coughs)"}),
         ('u1 he said "no"\n', {"u1": 'he said "no"'}),
+        ("u1 a, b\nu2 so, key, words\nu3 c\n", {"u1": "a, b", "u2": "so, key, words", "u3": "c"}),
+        ("u1 a\npath sentence\nu3 c\n", {"u1": "a", "path": "sentence", "u3": "c"}),
+        ("red fox (u1 -4.1e+03 -7)\n", {"u1": "red fox"}),
         ("u1\tred\tfox\n", {"u1": "red fox"}),
         ("a.wav|the red fox\n", {"a.wav": "the red fox"}),
         ("my a.wav\tred fox\nmy b.wav\tboat\n", {"my a.wav": "red fox", "my b.wav": "boat"}),
@@ -62,6 +69,10 @@ def test_ids_are_told_from_words(text, expected, write, caplog):
         ("red fox (one)\n", "--ref-format trn"),
         ("red fox\tu1\nboat\tu2\n", "--separator tab"),
         ("clip said\nu1 a\nu2 b\n", "--header"),
+        ("Smith,John red fox\n", "--separator comma"),
+        ("u1 born in (1990)\n", "--ref-format trn"),
+        ("u1 'red fox'\nu2 'boat'\n", "--strip-punctuation"),
+        ("u1 A anna 0.0 1.5 red fox\n", "--label"),
         ("a|1 red fox\na|2 boat\n", "--separator pipe"),
     ],
 )
@@ -99,6 +110,7 @@ def test_what_cannot_be_read_names_the_line(text, message, write):
         ("u1:doctor x y\n", ["--separator", ":"]),
         ("Said,Clip\ndoctor x y,u1\n", ["--word", "said", "--id", "clip"]),
         ("u1\tanna\tdoctor x y\n", ["--label", 2]),
+        ("u1 0.0 1.5 doctor x y\n", ["--label", 3, "--separator", "space"]),
     ],
 )
 def test_a_tables_options_leave_kaldi_text_alone(references, options, hypotheses, command, write):
@@ -111,7 +123,11 @@ def test_a_tables_options_leave_kaldi_text_alone(references, options, hypotheses
     [
         manifest({"audio_filepath": "a.wav", "text": "red fox", "pred_text": "old box"}),
         json.dumps([{"text": "red fox", "pred_text_large": "old box"}], indent=2),
+        manifest({"text": "red fox", "Predicted Text": "old box"}),
         "id,reference,hypothesis\nu1,red fox,old box\n",
+        "id,transcription,ground_truth\nu1,old box,red fox\n",
+        "id,target,prediction\nu1,red fox,old box\n",
+        "reference,hypothesis\nred fox,old box\n",
     ],
 )
 def test_predictions_beside_references_are_what_is_scored(text, command, write):
@@ -120,6 +136,15 @@ def test_predictions_beside_references_are_what_is_scored(text, command, write):
     both = pickle.loads(pickle.dumps(asr.read_transcripts(path)))
     assert list(both.values()) == ["red fox"]
     assert asr.ErrorRate(both, both).rate == 1
+
+
+@pytest.mark.parametrize(
+    "text", [manifest({"text": "red fox", "mine": "old box"}), "id,text,mine\nu1,red fox,old box\n"]
+)
+def test_predictions_under_any_other_name_are_named(text, command, write):
+    path = write("output", text)
+    assert "'mine', name that with --word" in command("wer", path, path).stderr
+    assert command.json("wer", path, path, "--word", "mine", "--label", "text")["wer"] == 1
 
 
 def test_several_predictions_need_a_choice(command, write):
@@ -137,6 +162,33 @@ def test_manifests_are_paired_by_their_audio(folder, command, write):
     assert command.json("wer", ref, stdin=manifest(*moved[::-1]))["wer"] == 0
     assert "0 (a.wav) is missing" in command("wer", ref, stdin=fewer, status=1).stderr
     assert command.json("wer", ref, "--missing-as-deletions", stdin=fewer)["deletions"] == 2
+
+
+@pytest.mark.parametrize(
+    ("field", "theirs", "ours"),
+    [
+        ("id", [7, 8], [7, 8]),
+        ("audio", ["a.wav", "b.wav"], ["a.flac", "b.flac"]),
+        ("path", ["x/s1/a.wav", "x/s2/a.wav"], ["/y/s1/a.wav", "/y/s2/a.wav"]),
+        ("path", ["x/a.wav", "x/s/b.wav"], ["C:\\y\\a.wav", "C:\\y\\s\\b.wav"]),
+        ("offset", [10000.01, 10000.04], [10000.01, 10000.04]),
+    ],
+)
+def test_manifests_are_paired_by_whatever_tells_them_apart(field, theirs, ours, command, write):
+    shared = {"audio_filepath": "a.wav"} if field == "offset" else {}
+    ref, hyp = (
+        [shared | {field: key, "text": text} for key, text in zip(keys, "ab", strict=True)]
+        for keys in (theirs, ours)
+    )
+    assert command.json("wer", write("ref", manifest(*ref)), stdin=manifest(*hyp[::-1]))["wer"] == 0
+
+
+def test_recordings_that_only_share_a_name_are_not_paired(command, write):
+    ref, hyp = (
+        manifest(*({"path": f"{folder}/a.wav", "text": "a"} for folder in it))
+        for it in ("xy", "xz")
+    )
+    assert "'z/a.wav' is missing" in command("wer", write("r", ref), stdin=hyp, status=1).stderr
 
 
 def test_a_manifest_against_text_keyed_by_audio(command, write):

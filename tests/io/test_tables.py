@@ -100,6 +100,7 @@ def test_a_bad_row_is_refused_and_never_dropped(text, message):
         (TEXTS, "pos a, b\nneg x, label, text, y\nmeh c, d\nugh e, f\n"),
         (TEXTS, "neg x, label, text\npos c, d, e\n"),
         (TEXTS, "neg x,label,text\npos c d,e\n"),
+        (TEXTS, '"It is good," he said\n'),
         (TEXTS, "good one\nbad\nlabel text\nfun\n"),
         (TEXTS, "text label\nimage a\ntext b\n"),
         (TEXTS, "u1 a\n\nlabel text\nu2 b\n"),

@@ -105,6 +105,12 @@ def test_the_row_after_an_open_quote_stays_at_the_end_of_a_block(run):
     assert run("predict", 'pos\t" good\nneg\tbad\n').stdout == "pos\nneg\n"
 
 
+def test_a_text_of_two_usual_names_gets_its_prediction(run):
+    run("train", CLEAN)
+    assert len(run("predict", "review text\ngood\n", "--no-label").stdout.split()) == 2
+    assert not run("predict", "Well, a good film\n", "--no-label").stderr
+
+
 def test_fractions_after_an_equals_sign_are_named(run):
     assert "NAME:NUMBER" in run("train", each("{y} {text} temp={n}.5")).stderr
 

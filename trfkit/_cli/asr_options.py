@@ -3,6 +3,8 @@
 import contextlib
 import math
 import os
+import signal
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -178,6 +180,20 @@ def naming(*sources: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{' and '.join(map(name_of, sources))}: {error}") from None
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """Let Ctrl-C end the process while it writes no file. Python would wait for an alignment."""
+    is_ours = threading.current_thread() is threading.main_thread()
+    if not is_ours or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def write_best(path: str | None, best: Mapping[str, str], layout: str | None) -> None:

@@ -100,7 +100,8 @@ def rescore(**arguments: Any) -> None:
         sets |= {"rescored lists": (lists, references)} if references else {}
         plot_error_curves({k: rescorer.error_curve(*v) for k, v in sets.items()}, given.plot)
     if given.ref or given.as_json or given.output not in (None, "-"):
-        _report(rescorer, lists, best, references, given)
+        with asr_options.interruptible():
+            _report(rescorer, lists, best, references, given)
 
 
 def _check(given: SimpleNamespace) -> None:

@@ -1,9 +1,6 @@
 """`trfkit wer`."""
 
-import contextlib
-import signal
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -42,26 +39,12 @@ def wer(**arguments: Any) -> None:
     """Count the errors of transcripts against references."""
     given = SimpleNamespace(**arguments | {"unit": arguments["unit"] or "word"})
     options.check_one_stdin(given.ref, given.hyp, given.baseline, given.utt2spk)
-    with _interruptible():
+    with asr_options.interruptible():
         references = asr_options.read_references(given.ref, given)
         scored, missing = _score(references, given.hyp, given)
         baseline = _score(references, given.baseline, given)[0] if given.baseline else None
         speakers = _by_speaker(scored, given) if given.by_speaker or given.utt2spk else {}
         (_show_json if given.as_json else _show)(scored, baseline, speakers, missing, given)
-
-
-@contextlib.contextmanager
-def _interruptible() -> Iterator[None]:
-    """Let Ctrl-C end the process, which writes no file. Python would wait for an alignment."""
-    is_ours = threading.current_thread() is threading.main_thread()
-    if not is_ours or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
-        return
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _score(

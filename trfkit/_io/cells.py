@@ -11,6 +11,7 @@ from trfkit._io.text import ASCII_SPACE, split_tokens
 
 FACT = re.compile(r"# +[^\W\d][\w ]*(:| =) +\S")  # As in "# Source: X" or "# sent_id = 1".
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
+_QUOTED_NAME = re.compile(r'"([^ "]+ ){0,2}[^ "]*[^ ",.?!]"')
 
 
 class Quoting(Enum):
@@ -48,7 +49,9 @@ class Splitter(NamedTuple):
         # Two columns that are both the token " enclose nothing.
         always = {at for at in always if any(row and row[at].strip('" \t') for row in rows)}
         if separator == " " and free_text and any(len(row or ()) != 2 for row in rows):
-            always &= {0}  # Among other words, a quoted one is a quotation.
+            # Among other words, quoted ones are a quotation, unless they are a label or an id.
+            is_cell = all(row and (len(row) <= 2 or _QUOTED_NAME.fullmatch(row[0])) for row in rows)
+            always &= {0} if is_cell else set()
         if always:
             return cls(separator, Quoting.ALL)
         if separator == " ":

@@ -137,8 +137,11 @@ class Layout:
             lines = self.splitter.unbroken(lines)
         lines = iter(lines)
         split, ragged, collapses = self.splitter.split, self._is_ragged, self._collapses
+        skipped, marks = {self.header_line, *self.markup}, ("# ", *self.kind.comments)
         for number, line in lines:
-            if number < self.first_line or line == self.header_line or self._is_comment(line):
+            if number < self.first_line or line in skipped:
+                continue
+            if line.startswith(marks) and self._is_comment(line):
                 continue
             # Only free text may hold a line break. Elsewhere an open quote would swallow tokens.
             more = (text for _, text in lines) if self.kind.free_text and '"' in line else ()
@@ -193,7 +196,7 @@ class Layout:
         return self.separator == "\t" and not self.kind.free_text and not self.names
 
     def _is_comment(self, line: str) -> bool:
-        if line.startswith(self.kind.comments) or line in self.markup:
+        if line.startswith(self.kind.comments):
             return True
         return self.has_comments and self.splitter.is_remark(line, self.width)
 

@@ -54,7 +54,7 @@ def start_of(source: Source) -> bytes:
 
 def split_tokens(line: str) -> list[str]:
     """Split at ASCII white space only: U+00A0 and its kin are parts of tokens."""
-    return _TOKEN.findall(line)
+    return line.split() if line.isprintable() else _TOKEN.findall(line)  # The first is faster.
 
 
 def read_lines(source: Source, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:

@@ -97,6 +97,8 @@ def find_columns(
         if (suited := _as_trained(options, layout, trained, head)) != options:
             layout, blocks = peek_layout(source, blocks, kind, suited)
     layout = replace(layout, options=replace(layout.options, header=options.header))
+    if not labelled:
+        layout = replace(layout, rival=None)  # A text's first word may end in any mark.
     if layout.names and layout.separator == " " and not _fits_header(layout, head):
         layout = replace(layout, names=(), unused=frozenset())  # It is only a title.
     if trained and layout.width:
@@ -127,7 +129,9 @@ def _without_label(trained: TrainingLayout) -> TrainingLayout:
 def _as_trained(
     options: TableOptions, own: Layout, trained: TrainingLayout, head: list[tuple[int, str]]
 ) -> TableOptions:
-    if trained.no_header and options.header is None:
+    # Texts without labels may be any two words, so between spaces only training shows a header.
+    is_text = own.names and own.separator == " " and "label" not in trained.columns
+    if options.header is None and (trained.no_header or (is_text and not trained.header)):
         options = replace(options, header=False)
     elif own.names and (trained.header or own.separator == trained.separator):
         return options

@@ -14,7 +14,7 @@ from trfkit._errors import InputError
 from trfkit.asr._alternatives import Alternatives
 from trfkit.asr._lists import NBestLists, best_rows
 from trfkit.asr._pairing import check_references, paired
-from trfkit.asr._units import Units
+from trfkit.asr._units import Units, has_markers
 
 FEWEST_TO_RESAMPLE = 10  # Utterances. Resamples of fewer are so alike that any gain looks certain.
 _RESAMPLES = 2_000
@@ -151,7 +151,9 @@ def hypothesis_errors(
             ]
         else:
             said = units.of(utterance, reference)
-            errors += [Levenshtein.distance(said, units.of(utterance, text)) for text in texts]
+            if fold_case or has_markers(texts):  # Otherwise a list's texts are normal already.
+                texts = list(map(units.normalise, texts))
+            errors += [Levenshtein.distance(said, units.split(utterance, text)) for text in texts]
     return np.array(errors, np.float64)
 
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from types import MappingProxyType
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,6 +37,7 @@ class NBestLists:
     """
 
     _origin = "the lists"  # For messages: the file, and how it was read.
+    _spare: Mapping[str, np.ndarray] = MappingProxyType({})  # Columns left out of `scores`.
 
     def __init__(
         self, lists: Mapping[str, Sequence[str]], scores: Mapping[str, ArrayLike] | None = None
@@ -84,6 +86,7 @@ class NBestLists:
         lists.utterances, lists.offsets = self.utterances[some], bounds - bounds[0]
         lists.texts, lists.references = self.texts[rows], None
         lists.scores = {name: column[rows] for name, column in self.scores.items()}
+        lists._spare = {name: column[rows] for name, column in self._spare.items()}
         lists._times = self._times and self._times[rows]
         return lists
 

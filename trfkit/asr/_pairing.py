@@ -3,15 +3,20 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 
 from trfkit._errors import InputError
 
-PREDICTION_NAMES = ("pred_text", "hypothesis", "hyp", "prediction")
+PREDICTION_NAMES = (
+    *("pred_text", "predicted_text", "pred_str", "pred", "predicted", "prediction", "predictions"),
+    *("hypothesis", "hypotheses", "hyp", "hyp_text", "asr_text", "asr_output"),
+)
 NO_IDS_REMEDY = (
     'for lines without ids give --ref-format lines or --hyp-format lines (format="lines" in Python)'
 )
+_DEEPEST = 20  # Parts of a path that are compared.
+_SUFFIX = re.compile(r"\.[A-Za-z]\w{1,3}(?=@|$)")
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +29,7 @@ class Transcript(str):
 
     audio: str | None = None
     predictions: Mapping[str, object] = MappingProxyType({})  # By the field's name.
+    rival: str | None = None  # Another field that holds words.
 
 
 def paired(
@@ -34,11 +40,18 @@ def paired(
     if not (allow_missing and hypotheses == {}):
         check_transcripts("hypotheses", hypotheses)
     hypotheses = _predictions(_by_audio(references, hypotheses))
+    _warn_of_copies(references, hypotheses)
     _refuse_missing(hypotheses, references, "references", "")
     if not allow_missing:
         remedy = ", unless --missing-as-deletions is given (missing_as_deletions=True in Python)"
         _refuse_missing(references, hypotheses, "hypotheses", remedy)
     return hypotheses
+
+
+def rival_of(text: str, fields: Mapping[str, object]) -> str | None:
+    """The first of a row's other fields that may be a transcript too."""
+    texts = ((name, value) for name, value in fields.items() if isinstance(value, str) and value)
+    return next((name for name, value in texts if " " in value or value == text), None)
 
 
 def check_transcripts(name: str, transcripts: object) -> None:
@@ -68,7 +81,7 @@ def _refuse_missing(
             f"--separator, and {NO_IDS_REMEDY}"
         )
     elif isinstance(some, Mapping) and (audio := getattr(some[missing[0]], "audio", None)):
-        more = f" ({audio}){more}" if audio != missing[0] else more
+        more = f" ({audio}){more}" if audio not in missing[0] else more
     raise InputError(
         f"utterance {missing[0]}{more} is missing from the {lacking}; "
         f"references and hypotheses must have the same ids{remedy}"
@@ -93,32 +106,57 @@ def _predictions(hypotheses: Mapping[str, str]) -> dict[str, str]:
     return texts
 
 
+def _warn_of_copies(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> None:
+    """A recogniser may copy the references, and put its own words under any name."""
+    if all(references.get(utterance) == text for utterance, text in hypotheses.items()):
+        rivals = (getattr(text, "rival", None) for text in hypotheses.values())
+        if rival := next(filter(None, rivals), None):
+            logger.warning(
+                f"the hypotheses are the references' own text; if the recogniser's is {rival!r}, "
+                "name that with --word, and the references' with --label (word= in Python)"
+            )
+
+
 def _by_audio(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> Mapping[str, str]:
     """Two manifests may list their audio in different orders, and in different folders."""
     texts = [*references.values(), *hypotheses.values()]
     if not hypotheses or not all(getattr(text, "audio", None) for text in texts):
         return hypotheses
-    for part in str, _file_name:
-        theirs, ours = _recordings(references, part), _recordings(hypotheses, part)
-        if theirs.keys() & ours.keys():
-            return {theirs.get(key, key[0]): hypotheses[at] for key, at in ours.items()}
+    theirs, ours = (
+        {
+            utterance: re.split(r"[/\\]", getattr(text, "audio", ""))
+            for utterance, text in it.items()
+        }
+        for it in (references, hypotheses)
+    )
+    best, most, distinct = hypotheses, 0, 0
+    # Whole paths first, then ever shorter ends, and last the file's name without its suffix.
+    for depth in range(min(max(map(len, ours.values())), _DEEPEST), -1, -1):
+        known, found = _recordings(theirs, depth), _recordings(ours, depth)
+        names = sum(use == 0 for _, use in (*known, *found))
+        if most == len(found) or (most and names < distinct):  # Or else recordings would merge.
+            break
+        if (shared := len(known.keys() & found.keys())) > most:
+            best = {
+                known.get(key, repr("/".join(ours[at]))): hypotheses[at]
+                for key, at in found.items()
+            }
+            most, distinct = shared, names
+    if most:
+        return best
     logger.warning(
-        "the two manifests share no audio_filepath, so their lines are paired in order; "
+        "the two manifests share no audio file or id, so their lines are paired in order; "
         "to pair them by another field, give --id (id= in Python)"
     )
     return hypotheses
 
 
-def _recordings(texts: Mapping[str, str], part: Callable[[str], str]) -> dict[tuple[str, int], str]:
-    """The id of each audio file's first use, its second, and so on."""
+def _recordings(paths: Mapping[str, Sequence[str]], depth: int) -> dict[tuple[str, int], str]:
+    """The id of each audio file's first use, its second, and so on, by the end of its path."""
     uses: Counter[str] = Counter()
     ids = {}
-    for utterance, text in texts.items():
-        audio = part(getattr(text, "audio", ""))
+    for utterance, path in paths.items():
+        audio = "/".join(path[-depth:]) if depth else _SUFFIX.sub("", path[-1])
         ids[audio, uses[audio]] = utterance
         uses[audio] += 1
     return ids
-
-
-def _file_name(path: str) -> str:
-    return re.split(r"[/\\]", path)[-1]

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -201,11 +201,15 @@ class Rescorer:
     def _lms(self) -> list[str]:
         return [*self.models, *self.lm_columns]
 
-    def _features(self, scored: NBestLists) -> dict[str, np.ndarray]:
+    def _features(self, scored: NBestLists, named: Container[str] = ()) -> dict[str, np.ndarray]:
         for name in self.lm_columns:
             if name not in scored.scores or name in self.models:
                 raise ParameterError(f"the lists have no column {name}; check --lm-column")
-        features = dict(scored.scores)
+        features = dict(scored.scores) | {
+            name: column
+            for name, column in scored._spare.items()
+            if name in named and name not in scored.scores
+        }
         if not features.keys() - {*self._lms(), *map(unknown_column, self.models)}:
             ranks = np.arange(len(scored.texts)) - spread(scored.offsets[:-1], scored.offsets)
             features = {LOG_RANK: -np.log1p(ranks), **features}
@@ -216,7 +220,7 @@ class Rescorer:
 
     def _terms(self, scored: NBestLists) -> tuple[dict[str, float], dict[str, np.ndarray]]:
         """The weights in force, and what each one multiplies."""
-        terms = self._features(scored)
+        terms = self._features(scored, getattr(self, "weights_", self.weights))
         if self.combine == "linear":
             lms = self._lms()
             shares = getattr(self, "mixture_", dict.fromkeys(lms, 1 / len(lms)))

@@ -41,7 +41,7 @@ class Units:
         return tidy(text.casefold() if self.fold_case else text)
 
     def of(self, utterance: str, text: str) -> Sequence[str]:
-        return self._split(utterance, self.normalise(text))
+        return self.split(utterance, self.normalise(text))
 
     def pair(
         self, utterance: str, reference: str, hypothesis: str
@@ -57,7 +57,7 @@ class Units:
             )
         said = self._reading(reference, written)
         omitted = said.count(OMITTED) + written.count(OMITTED) if self.unit == "word" else 0
-        right, found = (self._split(utterance, tidy(" ".join(it))) for it in (said, written))
+        right, found = (self.split(utterance, tidy(" ".join(it))) for it in (said, written))
         return right, found, omitted
 
     def _reading(self, text: str, other: list[str]) -> list[str]:
@@ -65,7 +65,7 @@ class Units:
             return text.closest([word for word in other if word != OMITTED], self.normalise)
         return words_of(self.normalise(text))
 
-    def _split(self, utterance: str, text: str) -> Sequence[str]:
+    def split(self, utterance: str, text: str) -> Sequence[str]:
         unit = self.unit
         units = (
             words_of(text) if unit == "word" else text if unit == "char" else text.replace(" ", "")
@@ -76,7 +76,8 @@ class Units:
 
 
 def has_markers(texts: Iterable[str]) -> bool:
-    return any(marker in text for text in texts if "<" in text for marker in _MARKERS)
+    whole = "\n".join(texts)
+    return "<" in whole and any(marker in whole for marker in _MARKERS)
 
 
 def warn_of_case(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> None:

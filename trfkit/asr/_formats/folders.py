@@ -20,6 +20,7 @@ from trfkit.asr._lists import NBestLists
 
 _KALDI_KEY = re.compile(r"(.+)-([0-9]{1,9})")
 _KALDI_WORDS = ("words_text", "text", "words")
+_KALDI_PARTS = {"lmwt.nolm", "lmwt.lmonly"}
 _ESPNET_FOLDER = re.compile(r"([0-9]{1,9})best_recog")
 _TENSOR = re.compile(r"tensor\(([^,)]*).*\)")
 
@@ -53,7 +54,11 @@ def read_kaldi(path: Path, encoding: str) -> NBestLists:
             except InputError as error:
                 raise at_line(str(words), number, str(error)) from None
     assert rows is not None
-    return rows.finish()
+    # The rescoring scripts leave their own weighted sums beside the parts.
+    has_parts = set(rows.columns) >= _KALDI_PARTS
+    return rows.finish(
+        spare=[it for it in rows.columns if has_parts and it.startswith("lmwt.interp")]
+    )
 
 
 def kaldi_inputs(words: Path, encoding: str) -> list[Path]:
@@ -156,10 +161,8 @@ def _kaldi_costs(words: Path, keys: Collection[str], encoding: str) -> dict[str,
         is_named_as_cost = name.startswith(("acwt", "lmwt")) or name.endswith("_cost")
         if is_named_as_cost or (len(first) == 2 and first[0] in keys):
             files[name] = file
-    if {"lmwt.nolm", "lmwt.lmonly"} <= files.keys():
-        # The rescoring scripts leave their own weighted sums of these parts beside them.
-        sums = ("lmwt.withlm", "lmwt.interp")
-        files = {name: file for name, file in files.items() if not name.startswith(sums)}
+    if files.keys() >= _KALDI_PARTS:
+        files = {name: file for name, file in files.items() if not name.startswith("lmwt.withlm")}
     # A file that has a .sum holds a cost for each word.
     files = {name: file for name, file in files.items() if f"{name}.sum" not in files}
     return dict(sorted(files.items(), key=lambda item: not item[0].startswith(("ac", "am"))))

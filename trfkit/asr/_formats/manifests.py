@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from trfkit._errors import at_line
-from trfkit._io.layout import Line, TableOptions
+from trfkit._io.layout import Line, TableOptions, name_key
 from trfkit.asr._formats.json_lists import parse_json
-from trfkit.asr._formats.rows import brief, filled
+from trfkit.asr._formats.rows import FILE_NAMES, ID_NAMES, brief, filled
 from trfkit.asr._lists import tidy
-from trfkit.asr._pairing import PREDICTION_NAMES, Transcript
+from trfkit.asr._pairing import PREDICTION_NAMES, Transcript, rival_of
 
 SIGNATURE = re.compile(r'(\[ ?)?\{ ?"')
 
@@ -43,19 +44,28 @@ def _transcript(
     name: str, number: int, entry: Any, options: TableOptions, has_texts: bool
 ) -> Transcript:
     keys = entry if isinstance(entry, dict) else {}
-    # NeMo can add a model's name to pred_text.
-    predicted = [key for key in keys if key in PREDICTION_NAMES or key.startswith("pred_text")]
+    predicted = list(filter(_is_prediction, keys))
     field = predicted[0] if len(predicted) == 1 and not has_texts else "text"
     if isinstance(options.word, str):
         field, predicted = options.word, []
     transcript = Transcript(tidy(_field(name, number, entry, field, str)))
     transcript.predictions = {key: entry[key] for key in predicted}
-    if isinstance(audio := entry.get("audio_filepath"), str):
-        offset = entry.get("offset")
+    recordings = [key for key in (*FILE_NAMES, *ID_NAMES) if type(entry.get(key)) in (str, int)]
+    others = {key: value for key, value in entry.items() if key != field and key not in recordings}
+    transcript.rival = rival_of(transcript, others)
+    if recordings:
+        audio, offset = entry[recordings[0]], entry.get("offset")
+        has_offset = offset and type(offset) in (int, float)
         transcript.audio = (
-            f"{audio}@{offset:g}" if offset and type(offset) in (int, float) else audio
+            f"{audio}@{round(offset, 3)}".removesuffix(".0") if has_offset else str(audio)
         )
     return transcript
+
+
+@lru_cache
+def _is_prediction(field: str) -> bool:
+    # NeMo can add a model's name to pred_text.
+    return name_key(field) in PREDICTION_NAMES or field.startswith("pred_text")
 
 
 def _field(name: str, number: int, entry: Any, field: str, kinds: Any) -> Any:

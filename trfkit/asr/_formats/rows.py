@@ -1,7 +1,7 @@
 """What the readers share: rows gathered in any order, and errors that name their place."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,13 @@ from trfkit.asr._lists import (
 )
 
 Lines = Iterable[tuple[int, str]]
+
+# What headers and manifests call an utterance's id, and its recording.
+ID_NAMES = ("utt", "utt_id", "uttid", "utterance_id", "id", "utterance")
+FILE_NAMES = (
+    *("audio_filepath", "wav_filename", "audio_path", "audio_file", "file_name", "filename"),
+    *("file", "path", "audio", "wav", "key"),
+)
 
 
 class Rows:
@@ -46,8 +53,11 @@ class Rows:
         self._texts.append(text)
         self._scores += scores
 
-    def finish(self, *, rank_by: Sequence[str] = ()) -> NBestLists:
-        """The lists in order of rank, or of the sum of the columns `rank_by`."""
+    def finish(self, *, rank_by: Sequence[str] = (), spare: Collection[str] = ()) -> NBestLists:
+        """The lists in order of rank, or of the sum of the columns `rank_by`.
+
+        The `spare` columns are no scores, unless a weight names them.
+        """
         if not self._texts:
             raise InputError(f"{self.source} holds no hypotheses; check the file and its format")
         scores = np.reshape(self._scores, (len(self._texts), len(self.columns)))
@@ -64,6 +74,7 @@ class Rows:
             )
         except InputError as error:
             raise InputError(f"{self.source}: {error}") from None
+        lists._spare = {name: lists.scores.pop(name) for name in self.columns if name in spare}
         if len(self.times) == len(order):
             lists._times = [self.times[row] for row in order]
         return lists

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
@@ -12,18 +12,21 @@ from trfkit._io.layout import Kind, Layout, name_key
 from trfkit._io.output import replacing_compressed
 from trfkit._io.tables import HEAD_LINES
 from trfkit._io.text import Source
-from trfkit.asr._formats.rows import Lines, Rows, brief, score
+from trfkit.asr._formats.rows import ID_NAMES, Lines, Rows, brief, score
 from trfkit.asr._lists import TOTAL, NBestLists
 from trfkit.asr._plausibility import warn_of_costs
 
-ID_NAMES = ("utt", "utt_id", "uttid", "utterance_id", "id", "utterance")
 KIND = Kind(
     {"id": ID_NAMES, "word": ("text", "hypothesis", "hyp", "transcript", "sentence")},
     free_text=True,
     needs_header=True,
 )
 
-_ROW_NUMBERS = ("id", "index", "#")
+# Numbers that say where a row stands, or how it compares with the reference.
+_NO_SCORE = re.compile(r"(\w+_)?(id|idx|index|rank)|#|row|line|no\.?|level_0|[wc]er|errors")
+_ROWS_TO_TELL_A_COUNT = 20
+_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
+_DATE = re.compile(r"\d+([-/.:])\d+\1\d+([ T].*)?")
 _TOTALS = re.compile("(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 # However badly it is spelt, a number must be refused rather than left out as a remark.
 _NUMBER_LIKE = re.compile(r"\W*(tensor\(.*|nan|inf\w*|\d[\W\de]*\w{0,4}\W*)", re.IGNORECASE)
@@ -46,7 +49,7 @@ def read_table(layout: Layout, lines: Lines) -> NBestLists:
     others = {at: names[at] for at in range(len(names)) if at not in (utt_at, text_at)}
     rank_at = next((at for at, column in others.items() if name_key(column) == "rank"), None)
     others = {at: column for at, column in others.items() if at != rank_at}
-    columns = _score_columns(layout, others, [cells for _, cells in head])
+    columns, spare = _score_columns(layout, others, [cells for _, cells in head])
     rows = Rows(name, list(columns.values()))
     for number, cells in chain(head, filled):
         try:
@@ -60,8 +63,9 @@ def read_table(layout: Layout, lines: Lines) -> NBestLists:
         except InputError as error:
             raise at_line(name, number, str(error)) from None
     if rank_at is None:
-        return rows.finish(rank_by=[TOTAL] if TOTAL in rows.columns else rows.columns)
-    warn_of_costs(name, lists := rows.finish())
+        summed = [column for column in rows.columns if column not in spare]
+        return rows.finish(rank_by=[TOTAL] if TOTAL in summed else summed, spare=spare)
+    warn_of_costs(name, lists := rows.finish(spare=spare))
     return lists
 
 
@@ -74,24 +78,42 @@ def write_nbest(path: Source, lists: NBestLists) -> None:
 
 def _score_columns(
     layout: Layout, others: dict[int, str], head: Sequence[list[str]]
-) -> dict[int, str]:
-    """The columns that hold scores. The rest are left out, and named."""
-    columns, left_out = {}, []
+) -> tuple[dict[int, str], list[str]]:
+    """The columns of numbers, and those of them that are no scores. What is left out is named."""
+    columns, spare, left_out = {}, [], []
     for at, name in others.items():
         cells = [row[at] for row in head if row[at]]
-        numbers = sum(bool(_NUMBER_LIKE.fullmatch(cell)) for cell in cells)
-        is_numeric = 2 * numbers > len(cells) or not head
-        if is_numeric and at not in layout.unused and name_key(name) not in _ROW_NUMBERS:
+        numbers = sum(bool(_NUMBER_LIKE.fullmatch(it)) and not _DATE.fullmatch(it) for it in cells)
+        if at in layout.unused or _NO_SCORE.fullmatch(name_key(name)) or _counts(cells):
+            if name and all(_NUMBER.fullmatch(row[at]) for row in head):
+                columns[at] = name
+                spare.append(name)
+        elif 2 * numbers > len(cells) or not head:
             is_total = name_key(name) == TOTAL and TOTAL not in others.values()
             columns[at] = TOTAL if is_total else name
-        elif name:
+            continue
+        if name:
             left_out.append(brief(name))
     if left_out:
+        unless = ", but numbers still count if --weight or --weights names them" if spare else ""
         logger.warning(
             f"{layout.source}, line {max(layout.first_line - 1, 1)}: left out "
             f"{', '.join(left_out):.200}; a score column needs numbers, and a name of its own"
+            f"{unless}"
         )
-    return columns
+    return columns, spare
+
+
+def _counts(cells: Sequence[str]) -> bool:
+    """Whether the cells number the rows, through the file or afresh in each list."""
+    if len(cells) < _ROWS_TO_TELL_A_COUNT or not all(
+        it.isdecimal() and len(it) < 10 for it in cells
+    ):
+        return False
+    steps = list(pairwise(numbers := list(map(int, cells))))
+    rises = sum(after == before + 1 for before, after in steps)
+    restarts = sum(after == numbers[0] for _, after in steps)
+    return numbers[0] <= 1 and rises + restarts == len(steps) and rises >= restarts
 
 
 def _table_rows(lists: NBestLists) -> Iterator[str]:

@@ -2,24 +2,29 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from trfkit._errors import InputError, at_line
 from trfkit._io.layout import Kind, Layout, Line, TableOptions, name_key
 from trfkit._io.tables import HEAD_LINES, HEADER_WITHIN, find_layout
-from trfkit.asr._formats.rows import brief, has_digit
-from trfkit.asr._formats.table import ID_NAMES
+from trfkit.asr._formats.rows import FILE_NAMES, ID_NAMES, brief, has_digit
 from trfkit.asr._lists import tidy
-from trfkit.asr._pairing import NO_IDS_REMEDY, PREDICTION_NAMES, Transcript
+from trfkit.asr._pairing import NO_IDS_REMEDY, PREDICTION_NAMES, Transcript, rival_of
 
-_FILE_NAMES = ("audio_filepath", "wav_filename", "file_name", "filename", "file", "path", "audio")
-_TEXT_NAMES = ("text", "reference", "ref", "transcript", "transcription", "sentence", "words")
+_REFERENCE_NAMES = ("reference", "ref", "ref_text", "reference_text", "ground_truth", "gold")
+_TEXT_NAMES = ("text", "transcript", "transcription", "sentence", "words", "wrd")
 _KIND = Kind(
-    {"id": (*ID_NAMES, *_FILE_NAMES, "wav", "key"), "word": (*_TEXT_NAMES, *PREDICTION_NAMES)},
+    {
+        "id": (*ID_NAMES, *FILE_NAMES),
+        "word": (*_REFERENCE_NAMES, *_TEXT_NAMES, "target"),
+        "predicted": PREDICTION_NAMES,
+    },
     free_text=True,
     comments=("# ", ";;"),
 )
+_TIMES = re.compile(r"(\S+ ){0,2}[0-9]+\.[0-9]+ [0-9]+\.[0-9]+ ")  # As in STM and CTM.
+_OTHER_QUOTES = re.compile("'.*'|‘.*’|“.*”")
 _WORD = re.compile(r"\W*[^\W\d_]+(['’-][^\W\d_]+)?\W*")
 _AUDIO = re.compile(r".*\.(wav|flac|mp3|ogg|opus|m4a|sph)", re.IGNORECASE)
 
@@ -44,6 +49,7 @@ def read_transcript_table(
         transcripts[utterance] = text
     if numbers and not layout.names:
         _warn_of_odd_ids(layout, numbers, transcripts.values())
+        _warn_of_odd_texts(layout, transcripts.values())
     return transcripts
 
 
@@ -83,8 +89,8 @@ def _is_separator(mark: str, layout: Layout, lines: Sequence[Line]) -> bool:
     if mark == "\t":
         return all(_AUDIO.fullmatch(line.partition(mark)[0]) for line in head)
     parts = (line.partition(mark) for line in head)
-    return not all(
-        has_digit(rest.partition(" ")[0]) and not _AUDIO.fullmatch(first)
+    return any(
+        _AUDIO.fullmatch(first) or (has_digit(first) and not has_digit(rest.partition(" ")[0]))
         for first, _, rest in parts
     )
 
@@ -94,21 +100,24 @@ def _rows(layout: Layout, lines: Sequence[Line]) -> Iterator[tuple[int, str, str
     rows = [row for row in layout.rows(lines) if row[1]]
     if not rows:
         return
-    used = [at for at in range(max(layout.width, 2)) if at not in layout.unused or at == 1]
-    id_at, text_at = layout.column("id"), layout.column("word")
+    used = [at for at in range(layout.width) if at not in layout.unused]
+    used = used if len(used) > 1 else [0, 1]
+    id_at, text_at = layout.column("id"), layout.column("word", layout.column("predicted"))
+    predicted, is_numbered = _prediction_columns(layout), False
     if id_at is None:
-        id_at = next((at for at in used if at != text_at), 0)
+        # With texts alone, the rows are numbered.
+        id_at = next((at for at in used if at != text_at and at not in predicted.values()), -1)
+        is_numbered = id_at < 0
     others = [at for at in used if at != id_at]
     runs_on = text_at is None and not layout.names and _has_running_text(layout, rows)
     if text_at is None and not runs_on and len(others) > 1:
         raise _too_many_columns(layout, rows[0][0], len(used))
-    keys = list(map(name_key, layout.names)) if layout.options.word is None else []
-    predicted = {layout.names[at]: at for at, key in enumerate(keys) if key in PREDICTION_NAMES}
-    for number, cells in rows:
+    unread = {name: at for at, name in enumerate(layout.names) if at not in (id_at, text_at)}
+    for row, (number, cells) in enumerate(rows):
         if text_at is None and not runs_on and any(cells[others[0] + 1 :]) and id_at < others[0]:
             raise _too_many_columns(layout, number, len(cells))
         try:
-            utterance = cells[id_at]
+            utterance = str(row) if is_numbered else cells[id_at]
             if runs_on:
                 del cells[id_at]
                 text = " ".join(cells)
@@ -122,17 +131,29 @@ def _rows(layout: Layout, lines: Sequence[Line]) -> Iterator[tuple[int, str, str
             problem = f"{len(cells)} columns are too few; check --id, --word and --label"
             raise at_line(layout.source, number, problem) from None
         text = tidy(text)
-        if predicted:
+        if predicted or unread:
             text = Transcript(text)
             text.predictions = {key: cells[at] for key, at in predicted.items()}
+            text.rival = rival_of(text, {name: cells[at] for name, at in unread.items()})
         yield number, utterance, text
+
+
+def _prediction_columns(layout: Layout) -> dict[str, int]:
+    """Those that hold what a recogniser wrote. Beside a `reference`, so does a `text`."""
+    keys = list(map(name_key, layout.names)) if layout.options.word is None else []
+    names: Sequence[str] = PREDICTION_NAMES
+    if set(keys).isdisjoint(names) and set(keys) & set(_REFERENCE_NAMES):
+        names = _TEXT_NAMES
+    return {layout.names[at]: at for at, key in enumerate(keys) if key in names}
 
 
 def _has_running_text(layout: Layout, rows: Sequence[tuple[int, list[str]]]) -> bool:
     """Whether the text is all that follows the id. Between words, tabs are white space too."""
     if layout.separator != "\t":
         return layout.separator == " "
-    return layout.width <= 2 or not any(" " in cell for _, cells in rows for cell in cells)
+    if layout.width <= 2 or all(sum(map(bool, cells)) <= 2 for _, cells in rows):
+        return True
+    return not any(" " in cell for _, cells in rows for cell in cells)
 
 
 def _too_many_columns(layout: Layout, number: int, count: int) -> InputError:
@@ -144,7 +165,7 @@ def _too_many_columns(layout: Layout, number: int, count: int) -> InputError:
     return at_line(layout.source, number, problem)
 
 
-def _warn_of_odd_ids(layout: Layout, numbers: dict[str, int], texts: Iterable[str]) -> None:
+def _warn_of_odd_ids(layout: Layout, numbers: dict[str, int], texts: Collection[str]) -> None:
     first, *rest = numbers
     place = f"{layout.source}, line {numbers[first]}: {brief(first)} is taken for an id"
     if any(" " in key for key in numbers) and all(has_digit(it) and " " not in it for it in texts):
@@ -157,3 +178,17 @@ def _warn_of_odd_ids(layout: Layout, numbers: dict[str, int], texts: Iterable[st
         are_letters = all(len(key) == 1 and key.isascii() for key in numbers)
         if 2 * len(words) > len(numbers) and not (are_letters and set(numbers) - set("aAiI")):
             logger.warning(f"{place}, but it looks like a word; {NO_IDS_REMEDY}")
+
+
+def _warn_of_odd_texts(layout: Layout, texts: Collection[str]) -> None:
+    place = f"{layout.source}, line {layout.first_line}"
+    if layout.options.word is None and all(map(_TIMES.match, texts)):
+        logger.warning(
+            f"{place}: what seem to be times are read as words; give --separator space, and the "
+            "text's first column with --word for the hypotheses and --label for the references"
+        )
+    elif all(map(_OTHER_QUOTES.fullmatch, texts)):
+        logger.warning(
+            f'{place}: the quotes around each text are read as parts of words; write them as ", '
+            "or give --strip-punctuation"
+        )

@@ -1,14 +1,14 @@
-"""sclite's trn: `words (id)`. Sphinx adds a score after the id."""
+"""sclite's trn: `words (id)`. Sphinx adds scores after the id."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from trfkit._errors import InputError, at_line
 from trfkit.asr._alternatives import parse_alternatives
 from trfkit.asr._formats.rows import Lines, filled, has_digit, keyed
 from trfkit.asr._lists import tidy
 
-_ID = re.compile(r"\( ?((?:[^ ()]|\([^ ()]*\))+)(?: [-+]?[0-9.]+)? ?\)$")
+_ID = re.compile(r"\( ?((?:[^ ()]|\([^ ()]*\))+)(?: [-+]?[0-9.][-+0-9.eE]*){0,3} ?\)$")
 _LONGEST_ID = 1_000
 
 
@@ -22,12 +22,20 @@ def read_trn(name: str, lines: Lines) -> dict[str, str]:
     return transcripts
 
 
-def looks_like_trn(lines: Lines) -> bool | None:
+def looks_like_trn(lines: Sequence[tuple[int, str]]) -> bool | None:
     """None if it may be Kaldi text too, whose lines can end in a mark such as (laughs)."""
+    if not any(text.rstrip().endswith(")") for _, text in lines):
+        return False
     parts = [(text.partition(" ")[0], _split(text)) for _, text in _statements(lines)]
     ids = [split[1] for _, split in parts if split]
     numbered = sum(map(has_digit, ids))
     if all(has_digit(first) for first, _ in parts):
+        if (
+            len(parts) == len(ids) == 1
+            and ids[0].replace(".", "").isdigit()
+            and not parts[0][0].isdigit()
+        ):
+            return None
         may_be_spoken = len(parts) > 1 and all(first.isdigit() for first, _ in parts)
         return len(set(ids)) == len(parts) > 0 and (numbered == len(parts) or may_be_spoken)
     if 2 * numbered > len(parts) or len(set(ids)) == len(parts) > 1:

@@ -16,6 +16,7 @@ from trfkit._errors import (
     ParameterError,
     TrfkitError,
 )
+from trfkit._progress import Progress
 
 if _typing.TYPE_CHECKING:
     from trfkit._cluster import use_cluster
@@ -25,7 +26,6 @@ if _typing.TYPE_CHECKING:
     from trfkit._lm.trf.model import TRFLanguageModel
     from trfkit._load import load
     from trfkit._maxent.model import MaxEnt
-    from trfkit._progress import Progress
     from trfkit._tagging.crf import CRF
     from trfkit._tagging.hmm import HMM
     from trfkit._tagging.inputs.tagged_file import TaggedFile

@@ -17,7 +17,6 @@ HOMES = {
     "MaxEnt": "trfkit._maxent.model",
     "NgramLanguageModel": "trfkit._lm.ngram.model",
     "TRFLanguageModel": "trfkit._lm.trf.model",
-    "Progress": "trfkit._progress",
     "TaggedFile": "trfkit._tagging.inputs.tagged_file",
     "cluster_words": "trfkit._lm.cluster",
     "load": "trfkit._load",

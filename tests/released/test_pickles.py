@@ -13,8 +13,6 @@ from tests.released import pickles, surface, zoo
 
 SAVED = [path for folder in pickles.FOLDERS for path in sorted(folder.glob("*.pickle"))]
 NEEDS = {"neural": "transformers"}
-# Still pickled under private names.
-PENDING = {"neural"}
 
 
 def case(value, kind, name):
@@ -56,7 +54,7 @@ def test_every_public_class_and_function_is_pickled_by_a_public_path():
 def test_a_saved_pickle_gives_its_answers(path):
     expected = zoo.saved_answers(path)
     again = pickle.dumps(value := opened(path))
-    if path.stem not in PENDING:
+    if path.stem != "names":  # A function gets its public path when `trfkit` is asked for it.
         assert not private_names(value)
     assert pickles.answers(path.stem, value) == expected
     assert pickles.answers(path.stem, pickle.loads(again)) == expected
@@ -64,7 +62,7 @@ def test_a_saved_pickle_gives_its_answers(path):
 
 @pytest.mark.parametrize(
     "name",
-    [case(name, name, name) for name in sorted(pickles.KINDS.keys() - PENDING - zoo.ZOO.keys())],
+    [case(name, name, name) for name in sorted(pickles.KINDS.keys() - zoo.ZOO.keys())],
 )
 def test_a_new_object_names_only_public_paths(name, tmp_path):
     pytest.importorskip(NEEDS.get(name, "trfkit"))

@@ -31,6 +31,14 @@ def refuse_skip(report):
     return report
 
 
+@pytest.fixture(scope="session", autouse=True)
+def small_budgets():
+    """The tests' languages are small, and so need few particles. Every threshold stays."""
+    from trfkit._lm.trf import settings as trf
+
+    trf.GUIDE_ROUNDS = 8
+
+
 @pytest.fixture(scope="session")
 def corpora():
     folder = os.environ.get("TRFKIT_CORPORA")

@@ -5,9 +5,10 @@ of the work, so that sums over shards do not depend on timing.
 """
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from itertools import pairwise
 from typing import TypeVar
 
@@ -19,6 +20,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_THREADS = 1024
+
+_worker = threading.local()
 
 
 def thread_count(threads: int | None) -> int:
@@ -33,14 +36,24 @@ def stream(work: Callable[[Item], Result], items: Iterable[Item], threads: int) 
     if threads == 1:
         yield from map(work, items)
         return
-    with ThreadPoolExecutor(threads) as pool:
+    abandoned = threading.Event()
+    with ThreadPoolExecutor(threads, "", setattr, (_worker, "abandoned", abandoned)) as pool:
         pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > threads:
+        try:
+            for item in items:
+                pending.append(pool.submit(work, item))
+                if len(pending) > threads:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        finally:
+            abandoned.set()
+
+
+def stop_if_abandoned() -> None:
+    """Long work in a `stream` calls this often, so that Ctrl-C need not wait for its end."""
+    if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
+        raise CancelledError
 
 
 def spread(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

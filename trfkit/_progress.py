@@ -3,7 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from trfkit._public import public
 
+
+@public
 @dataclass(frozen=True)
 class Progress:
     """One report to a `callback`: `done` of `total` steps of `stage`, and the latest figures."""

@@ -63,6 +63,12 @@ TRF_INLINE void trf_store_first(float *to, trf_vec v, int count) {
 
 TRF_INLINE trf_vec trf_splat(float x) { return x - (trf_vec){0}; }
 
+TRF_INLINE trf_ivec trf_lane_numbers(void) {
+    trf_ivec numbers;
+    for (int i = 0; i < TRF_LANES; i++) numbers[i] = i;
+    return numbers;
+}
+
 /* Each lane from `yes` where `mask` (the result of a comparison) is set, otherwise from `no`. */
 TRF_INLINE trf_vec trf_select(trf_ivec mask, trf_vec yes, trf_vec no) {
     return (trf_vec)((mask & (trf_ivec)yes) | (~mask & (trf_ivec)no));

@@ -19,8 +19,8 @@ static inline void trf_choice_clear(trf_choice *choice, int size) {
     for (int i = 0; i < size; i += TRF_LANES) trf_store(choice->scores + i, trf_splat(0));
 }
 
-/* Shares in proportion to exp(power · score). The largest is taken out against overflow. */
-static inline void trf_softmax(trf_choice *choice, float power) {
+/* Shares of exp(power · (score - the largest)), and their total. Gives the largest. */
+static inline float trf_exponentiate(trf_choice *choice, float power, float *total) {
     trf_vec top = trf_splat(-INFINITY), sum = {0};
     trf_store(choice->scores + choice->size, top);
     for (int i = 0; i < choice->size; i += TRF_LANES)
@@ -31,7 +31,14 @@ static inline void trf_softmax(trf_choice *choice, float power) {
         trf_store(choice->shares + i, share);
         sum += share;
     }
-    float total = trf_sum_lanes(sum), scale = 1 / total;
+    *total = trf_sum_lanes(sum);
+    return largest;
+}
+
+/* Shares in proportion to exp(power · score), which sum to 1. */
+static inline void trf_softmax(trf_choice *choice, float power) {
+    float total;
+    const float largest = trf_exponentiate(choice, power, &total), scale = 1 / total;
     for (int i = 0; i < choice->size; i += TRF_LANES)
         trf_store(choice->shares + i, trf_load(choice->shares + i) * scale);
     choice->log_sum = power * largest + logf(total);

@@ -26,7 +26,8 @@ typedef struct {
 static inline trf_status trf_step_open(trf_step *step, const trf_layout *layout) {
     size_t classes = trf_padded(layout->classes) + TRF_PAD;
     size_t words = trf_padded(layout->largest_class) + TRF_PAD;
-    float *room = trf_memory_zeros(2 * classes + 2 * words + layout->words, sizeof(float));
+    float *room = trf_memory_zeros(2 * classes + 2 * words + layout->words + 2 * TRF_PAD,
+                                   sizeof(float));
     if (!room) return TRF_NO_MEMORY;
     step->classes = (trf_choice){.scores = room, .shares = room + classes};
     room += 2 * classes;
@@ -84,11 +85,11 @@ static inline void trf_weigh_words(const trf_field *field, trf_path *path, int32
     }
 }
 
-/* s(w | h) for the symbol at `at`. */
-static inline float trf_score(const trf_field *field, const int32_t *at, int depth) {
+/* s(w | h) for the symbol at `at`, less the features that reach under `least` places back. */
+static inline float trf_score(const trf_field *field, const int32_t *at, int least, int depth) {
     size_t features[3 * TRF_MAX_PLACEMENTS];
     float sum = trf_potentials_score(&field->potentials, &field->layout, at, depth);
-    for (int k = trf_find_features(field, at, depth, features); k--;)
+    for (int k = trf_find_features(field, at, least, depth, features); k--;)
         sum += field->weights[features[k]];
     return sum;
 }
@@ -96,7 +97,7 @@ static inline float trf_score(const trf_field *field, const int32_t *at, int dep
 /* Move to the position `at`, whose own symbol is not read. */
 static inline void trf_step_to(trf_step *step, const trf_field *field, const int32_t *at,
                                int depth) {
-    trf_find_contexts(field, at, depth, &step->path);
+    trf_find_contexts(field, at, 0, depth, &step->path);
     for (int k = 0; k < field->potentials.count; k++)
         trf_history_move(step->histories + k, field->potentials.each + k, &field->layout, at, depth)
             ->read(step->histories + k);
@@ -122,8 +123,11 @@ static inline void trf_score_vocabulary(trf_step *step, const trf_field *field) 
     memset(step->vocabulary, 0, field->layout.words * sizeof(float));
     for (int k = 0; k < step->path.count; k++) {
         const int32_t *row = field->group_starts + step->path.context[k];
-        for (int32_t w = field->word_starts[row[0]]; w < field->word_starts[row[1]]; w++)
-            step->vocabulary[field->words[w]] += weights[w];
+        const int32_t first = field->word_starts[row[0]], last = field->word_starts[row[1]];
+        if (last - first == field->layout.words)
+            trf_add_row(step->vocabulary, weights + first, field->layout.words);
+        else
+            for (int32_t w = first; w < last; w++) step->vocabulary[field->words[w]] += weights[w];
     }
     trf_add_own(step, field, 0, field->layout.words, step->vocabulary);
 }
@@ -137,12 +141,16 @@ static inline void trf_score_classes(trf_step *step, const trf_field *field) {
     trf_add_own(step, field, layout->words, layout->classes, step->classes.scores);
     if (field->proposal) return;
     trf_score_vocabulary(step, field);
+    /* One shift serves every class. The floor keeps q above 0 where a class's sum underflows. */
+    trf_choice all = {layout->words, 0, step->vocabulary, step->vocabulary};
+    const float largest = trf_exponentiate(&all, 1, &all.log_sum);
     for (int32_t c = 0; c < layout->classes; c++) {
-        step->words.size = layout->class_starts[c + 1] - layout->class_starts[c];
-        memcpy(step->words.scores, step->vocabulary + layout->class_starts[c],
-               step->words.size * sizeof(float));
-        trf_softmax(&step->words, 1);
-        step->classes.scores[c] += step->words.log_sum;
+        const int32_t *range = layout->class_starts + c;
+        trf_vec sum = {0};
+        for (int32_t w = range[0]; w < range[1]; w += TRF_LANES)
+            sum += trf_select(trf_lane_numbers() < range[1] - w, trf_load(all.shares + w),
+                              trf_splat(0));
+        step->classes.scores[c] += largest + logf(trf_sum_lanes(sum) + 1e-30f);
     }
 }
 

@@ -8,7 +8,7 @@ void TRF_SIMD(trf_field_list)(const trf_field *field, const int32_t *stream, siz
     int64_t listed = 0;
     for (size_t t = 0; t < count; t++) {
         const int32_t *at = stream + t + 1;
-        int size = trf_find_features(field, at, trf_depth(&field->layout, at), found);
+        int size = trf_find_features(field, at, 0, trf_depth(&field->layout, at), found);
         for (int k = 0; k < size; k++) features[listed++] = (int32_t)found[k];
         ends[t] = listed;
     }
@@ -17,7 +17,7 @@ void TRF_SIMD(trf_field_list)(const trf_field *field, const int32_t *stream, siz
 void TRF_SIMD(trf_field_score)(const trf_field *field, const int32_t *stream, size_t count,
                                float *scores) {
     for (size_t t = 1; t <= count; t++)
-        *scores++ = trf_score(field, stream + t, trf_depth(&field->layout, stream + t));
+        *scores++ = trf_score(field, stream + t, 0, trf_depth(&field->layout, stream + t));
 }
 
 trf_status TRF_SIMD(trf_field_score_next)(const trf_field *field, const int32_t *windows,

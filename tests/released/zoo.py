@@ -143,9 +143,16 @@ def answers(name, model):
     return flattened(ZOO[name][1](model))
 
 
+# Wrong answers of a release, and the right ones. The first scored a line past the longest
+# normalised length by extending ln Z, which has no bound: see tests/lm/trf/test_long_lines.py.
+CORRECTED = {("trf-zero", -100.793): -100.74094}
+
+
 def saved_answers(path):
     return [
-        pytest.approx(value, rel=1e-4, abs=1e-6) if isinstance(value, float) else value
+        pytest.approx(CORRECTED.get((path.stem, round(value, 3)), value), rel=1e-4, abs=1e-6)
+        if isinstance(value, float)
+        else value
         for value in json.loads(path.with_suffix(".json").read_text())
     ]
 

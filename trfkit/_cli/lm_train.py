@@ -11,7 +11,16 @@ from trfkit._cli import output as screen
 from trfkit._errors import ParameterError
 
 _ONLY_FOR = {
-    "trf": ("valid", "features", "classes", "init", "max_iterations", "memory_limit", "checkpoint"),
+    "trf": (
+        "valid",
+        "features",
+        "classes",
+        "init",
+        "moves",
+        "max_iterations",
+        "memory_limit",
+        "checkpoint",
+    ),
     "kn": ("order", "prune"),
 }
 _UNITS = {"": 1, "B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9}
@@ -23,7 +32,7 @@ _max_iterations = click.option(
     "--max-iterations",
     type=click.IntRange(0),
     metavar="N",
-    help="Of joint SA [default: 400, or 20,000 from zero].",
+    help="Of joint SA [default: 1,000 or fewer; 10,000 from zero].",
 )
 _memory_limit = click.option(
     "--memory-limit", type=float, metavar="GB", help="Raise the cut-offs until training fits."
@@ -49,7 +58,12 @@ _memory_limit = click.option(
 @click.option(
     "--init",
     type=click.Choice(["local", "zero"]),
-    help="With zero, run the published joint SA alone [default: local].",
+    help="With zero, train by joint SA alone [default: local].",
+)
+@click.option(
+    "--moves",
+    type=click.Choice(["all", "published"]),
+    help="With published, joint SA samples as the papers do [default: all].",
 )
 @_max_iterations
 @_memory_limit

@@ -22,6 +22,10 @@ class Corpus:
         return cls(np.ascontiguousarray(words, np.int32), offsets)
 
     @classmethod
+    def from_rows(cls, rows: np.ndarray) -> "Corpus":
+        return cls.from_lengths(rows.ravel(), np.full(len(rows), rows.shape[1]))
+
+    @classmethod
     def concatenate(cls, parts: Sequence["Corpus"]) -> "Corpus":
         if not parts:
             return cls.from_lengths([], [])

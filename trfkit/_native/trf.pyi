@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -8,6 +8,9 @@ MAX_REACH: int
 BUCKET_SIZE: int
 SPILL_BUCKETS: int
 UNKNOWN: int
+PIECE_ORDER: int
+REPEAT_KINDS: int
+MAX_TOPICS: int
 
 class Index:
     def __init__(self, capacity: int = 0) -> None: ...
@@ -34,16 +37,30 @@ class Potential:
     def read(self, layout: Layout, windows: np.ndarray, size: int) -> np.ndarray:
         """The first `size` floats that it keeps of each window's history."""
 
+def repetitions(
+    words: np.ndarray,
+    offsets: np.ndarray,
+    bands: np.ndarray,
+    cells: int,
+    weights: np.ndarray | None,
+) -> np.ndarray:
+    """Each sentence's count in each cell or, with weights, its score."""
+
+def agreements(words: np.ndarray, offsets: np.ndarray, vectors: np.ndarray) -> np.ndarray: ...
+def row_sums(
+    words: np.ndarray, offsets: np.ndarray, rows: np.ndarray, inputs: np.ndarray
+) -> np.ndarray: ...
 def keys(
     table: int, contexts: np.ndarray, rows: np.ndarray, level: int, targets: np.ndarray | None
 ) -> np.ndarray:
     """Those of the features that have these rows of `contexts`, and then these classes or words."""
 
 def add_to_buckets(buckets: np.ndarray, keys: np.ndarray, weights: np.ndarray) -> None: ...
-def pull(
-    weights: np.ndarray, scales: np.ndarray, means: np.ndarray, gain: float, penalty: float
-) -> None:
-    """The half of joint SA's step that comes from the text and the penalty."""
+
+class Pieces:
+    def __init__(
+        self, columns: np.ndarray, word_starts: np.ndarray, smoothings: Sequence[float]
+    ) -> None: ...
 
 class Conditionals:
     def __init__(
@@ -103,32 +120,55 @@ class Field:
         count: int,
         longest: int,
         seed: int,
-        *,
-        power: float = 1.0,
-        tempering: float = 1.0,
-        first_words: np.ndarray | None = None,
-        record: bool = False,
+        function: Callable[[np.ndarray], np.ndarray | None],
+        power: float,
+        tempering: float,
+        first_words: np.ndarray | None,
+        as_if_drawn: bool,
+        record: bool,
+        guide: np.ndarray | None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """For each length, ln Z and a sentence; then, if recorded, windows and their log norms."""
 
-    def walk(
+    def move(
         self,
         conditionals: Conditionals | None,
-        sentence: np.ndarray,
+        pieces: Pieces | None,
+        sentences: np.ndarray,
         log_prior: np.ndarray,
         frequencies: Sequence[float],
-        count: int,
+        paths: int,
+        span: int,
         seed: int,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Move a chain in place. Gives its samples, and each move's acceptances and tries."""
+        first: int,
+        threads: int,
+    ) -> np.ndarray:
+        """Move the chains in place. Gives each move's acceptances, and its tries."""
 
+    def ascend(
+        self,
+        sentences: np.ndarray,
+        importances: np.ndarray,
+        *,
+        gain: float,
+        scales: np.ndarray,
+        pulls: np.ndarray,
+        decays: np.ndarray,
+        slice: int,
+        slices: int,
+        averages: np.ndarray | None,
+        share: float,
+        threads: int,
+    ) -> None: ...
     def anneal(
         self,
         conditionals: Conditionals,
-        length: int,
-        steps: int,
         class_base: np.ndarray,
         word_base: np.ndarray,
+        sentence: np.ndarray,
+        done: int,
+        until: int,
+        steps: int,
         seed: int,
-    ) -> float:
-        """The log weight of one run of AIS."""
+    ) -> tuple[float, int]:
+        """Some steps of AIS, in place. Gives what they add to the log weight, and the next seed."""

@@ -7,6 +7,7 @@ of `reach` symbols and the one that follows.
 import numpy as np
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
+from libc.string cimport memcpy
 
 from trfkit._native.arrays cimport address as start_of, require
 from trfkit._native.core cimport TRF_OK, check, simd_level, trf_simd, trf_status
@@ -14,6 +15,7 @@ from trfkit._native.trf_c cimport *
 
 MAX_SLOTS, MAX_PLACEMENTS, MAX_REACH = TRF_MAX_SLOTS, TRF_MAX_PLACEMENTS, TRF_MAX_REACH
 BUCKET_SIZE, SPILL_BUCKETS, UNKNOWN = TRF_BUCKET_SIZE, TRF_SPILL_BUCKETS, TRF_UNKNOWN
+PIECE_ORDER, REPEAT_KINDS, MAX_TOPICS = TRF_PIECE_ORDER, TRF_REPEAT_KINDS, TRF_MAX_TOPICS
 
 
 cdef void *address(array, dtype, shape=None) except? NULL:
@@ -140,6 +142,46 @@ cdef trf_potentials bound(potentials, Layout layout) except *:
     return c
 
 
+def repetitions(const int32_t[::1] words, const int64_t[::1] offsets, const int32_t[::1] bands,
+                int cells, weights):
+    cdef size_t count = len(offsets) - 1
+    require(offsets[count] == len(words))
+    found = np.zeros((count, cells)) if weights is None else np.zeros(count)
+    cdef double[::1] out = found.reshape(-1)
+    cdef const float *given = NULL if weights is None else floats(weights, (cells,))
+    if len(words):
+        with nogil:
+            trf_repetition_run(&words[0], &offsets[0], count, &bands[0], cells, given, &out[0])
+    return found
+
+
+def agreements(const int32_t[::1] words, const int64_t[::1] offsets, const float[:, ::1] vectors):
+    cdef size_t count = len(offsets) - 1
+    cdef int rank = vectors.shape[1]
+    require(offsets[count] == len(words) and rank % 16 == 0 and rank <= TRF_MAX_TOPICS)
+    found = np.zeros(count)
+    cdef double[::1] out = found
+    cdef trf_simd level = simd_level()
+    if len(words):
+        with nogil:
+            trf_topic_run(level, &words[0], &offsets[0], count, &vectors[0, 0], rank, &out[0])
+    return found
+
+
+def row_sums(const int32_t[::1] words, const int64_t[::1] offsets, const int32_t[::1] rows,
+             const float[:, ::1] inputs):
+    cdef size_t count = len(offsets) - 1
+    cdef int units = inputs.shape[1]
+    require(offsets[count] == len(words) and units % 16 == 0)
+    sums = np.zeros((count, units), np.float32)
+    cdef float *out = floats(sums)
+    cdef trf_simd level = simd_level()
+    if len(words):
+        with nogil:
+            trf_network_sum(level, &words[0], &offsets[0], count, &rows[0], &inputs[0, 0], units, out)
+    return sums
+
+
 def keys(int table, contexts, rows, int level, targets):
     cdef size_t count = len(rows)
     cdef int slots = contexts.shape[1], term = TRF_CLASS_TERM if level == 1 else TRF_WORD_TERM
@@ -163,12 +205,40 @@ def add_to_buckets(buckets, const uint64_t[::1] keys, const float[::1] weights):
     check(status)
 
 
-def pull(float[::1] weights, const float[::1] scales, const float[::1] means, float gain,
-         float penalty):
-    require(len(weights) == len(scales) == len(means))
-    cdef trf_simd level = simd_level()
-    with nogil:
-        trf_joint_pull(level, &weights[0], &scales[0], &means[0], len(weights), gain, penalty)
+cdef class Pieces:
+    cdef trf_pieces c
+    cdef object arrays
+
+    def __init__(self, columns, word_starts, smoothings):
+        self.arrays = columns, word_starts
+        self.c.positions, self.c.words = columns.shape[1], len(word_starts) - 1
+        self.c.columns = integers(columns, (TRF_PIECE_ORDER, word_starts[self.c.words]))
+        self.c.word_starts, self.c.smoothings = integers(word_starts), smoothings
+
+
+cdef class Reweighing:
+    """Carries a Python function into a swarm, and its exception out."""
+
+    cdef object function, error
+    cdef Py_ssize_t count
+
+
+cdef int reweigh(void *context, const int32_t *words, size_t stride, int32_t length,
+                 double *log_factors) noexcept with gil:
+    cdef Reweighing self = <Reweighing>context
+    cdef Py_ssize_t i
+    cdef int32_t *out
+    try:
+        rows = np.empty((self.count, length), np.int32)
+        out = integers(rows)
+        for i in range(self.count):
+            memcpy(out + i * length, words + i * stride, length * sizeof(int32_t))
+        factors = self.function(rows)
+        if factors is not None:
+            memcpy(log_factors, address(factors, np.float64, (self.count,)), factors.nbytes)
+    except BaseException as error:
+        self.error = error
+    return self.error is not None
 
 
 cdef class Conditionals:
@@ -269,7 +339,6 @@ cdef class Field:
         cdef size_t count = self.layout.count_windows(windows)
         cdef const float *norms = floats(log_norms, (count, 2))
         cdef trf_flattening f
-        require(self.c.proposal != NULL)
         f.variances = floats(variances, (self.c.first_word,))
         f.noise, f.least_variance, f.potential_rate = noise, least_variance, potential_rate
         f.squares = [0, 0]
@@ -278,12 +347,14 @@ cdef class Field:
             trf_local_flatten(level, &self.c, &f, &windows[0, 0], norms, count)
         return np.array(f.squares)
 
-    def grow(self, int count, int longest, seed, *, power=1.0, tempering=1.0, first_words=None,
-             record=False):
+    def grow(self, int count, int longest, seed, function, power, tempering, first_words,
+             as_if_drawn, record, guide):
         require(count > 0 and longest >= 0)
         if first_words is not None:
-            require(len(first_words) == count and 0 <= first_words.min())
+            require(first_words.ndim == 2 and len(first_words) == count and 0 <= first_words.min())
             require(first_words.max() < self.c.layout.words - 1)
+        cdef Reweighing hook = Reweighing()
+        hook.function, hook.count = function, count
         steps = count * longest if record else 0
         log_z, picks = np.empty(longest + 1), np.zeros((longest + 1, longest), np.int32)
         windows = np.empty((steps, self.c.layout.reach + 1), np.int32)
@@ -292,37 +363,68 @@ cdef class Field:
         p.count, p.longest, p.power, p.tempering, p.rng = count, longest, power, tempering, seed
         p.log_z, p.picks = <double *>address(log_z, np.float64), integers(picks)
         p.first_words = NULL if first_words is None else integers(first_words)
+        p.guide = NULL if guide is None else floats(guide, self.features)
+        p.given = 0 if first_words is None else first_words.shape[1]
+        p.as_if_drawn, p.reweigh, p.context = as_if_drawn, reweigh, <void *>hook
         p.windows, p.log_norms = integers(windows) if record else NULL, floats(log_norms)
         cdef trf_simd level = simd_level()
         cdef trf_status status
         with nogil:
             status = trf_particles_run(level, &self.c, &p)
         check(status)
+        if hook.error is not None:
+            raise hook.error
         return log_z, picks, windows, log_norms
 
-    def walk(self, Conditionals conditionals, int32_t[::1] sentence, const double[::1] log_prior, frequencies,
-             int count, seed):
-        cdef trf_markov_chain chain
-        chain.longest, chain.log_prior = len(log_prior) - 1, &log_prior[0]
-        chain.frequencies, chain.sentence, chain.rng = frequencies, &sentence[0], seed
-        chain.tried, chain.accepted = [0] * 4, [0] * 4
-        require(len(sentence) == chain.longest + 2 and (conditionals or not any(frequencies[:3])))
-        require(self.c.layout.words - 1 in np.asarray(sentence[2:]))
-        samples = np.empty(count * (chain.longest + 1), np.int32)
-        cdef int32_t *out = integers(samples)
+    cdef int32_t *sentences(self, sentences) except? NULL:
+        """Each row is the end symbol, at least one word, and end symbols."""
+        end = self.c.layout.words - 1
+        require(sentences.ndim == 2 and sentences.shape[1] > 2 and (sentences[:, 1] != end).all())
+        require((sentences[:, :: sentences.shape[1] - 1] == end).all())
+        return integers(sentences)
+
+    def move(self, Conditionals conditionals, Pieces pieces, sentences, const double[::1] log_prior,
+             frequencies, int paths, int span, seed, first, int threads):
+        cdef trf_chains chains
+        chains.sentences, chains.count = self.sentences(sentences), len(sentences)
+        chains.longest, chains.log_prior = len(log_prior) - 1, &log_prior[0]
+        chains.frequencies, chains.seed, chains.first = frequencies, seed, first
+        chains.pieces, chains.paths, chains.span = NULL if pieces is None else &pieces.c, paths, span
+        require(sentences.shape[1] == chains.longest + 2 and paths > 0 and 0 < span <= TRF_MAX_PIECE)
+        require(conditionals is not None or not any(frequencies[:TRF_REGROWTH]))
+        require(not frequencies[TRF_SPLICE] or pieces and pieces.c.words == self.c.layout.words)
+        tallies = np.zeros((len(sentences), 2, TRF_MOVES), np.int64)
+        chains.tallies = <int64_t *>address(tallies, np.int64)
         cdef const trf_conditionals *index = NULL if conditionals is None else &conditionals.c
-        cdef size_t written
         cdef trf_simd level = simd_level()
         cdef trf_status status
         with nogil:
-            status = trf_chains_run(level, &self.c, index, &chain, count, out, &written)
+            status = trf_chains_run(level, &self.c, index, &chains, threads)
         check(status)
-        return samples[:written], np.array([chain.accepted, chain.tried])
+        return tallies.sum(axis=0)
 
-    def anneal(self, Conditionals conditionals not None, int length, int steps, class_base, word_base, seed):
-        require(length > 0 and steps > 0)
+    def ascend(self, sentences, importances, *, gain, scales, pulls, decays, int slice, int slices,
+               averages, share, int threads):
+        cdef trf_joint_step step
+        require(0 <= slice < slices)
+        step.sentences, (step.count, step.width) = self.sentences(sentences), sentences.shape
+        step.importances = <double *>address(importances, np.float64, (step.count,))
+        step.gain, step.share, step.slice, step.slices = gain, share, slice, slices
+        step.features, step.scales = self.features[0], floats(scales, self.features)
+        step.pulls, step.decays = floats(pulls, self.features), floats(decays, self.features)
+        step.averages = NULL if averages is None else floats(averages, self.features)
+        cdef trf_simd level = simd_level()
+        cdef trf_status status
+        with nogil:
+            status = trf_joint_ascend(level, &self.c, &step, threads)
+        check(status)
+
+    def anneal(self, Conditionals conditionals not None, class_base, word_base, sentence,
+               int done, int until, int steps, seed):
+        require(0 <= done < until <= steps)
         cdef trf_annealing run
-        run.length, run.steps, run.rng = length, steps, seed
+        run.sentence, run.length = self.sentences(sentence[None]), len(sentence) - 2
+        run.done, run.until, run.steps, run.rng, run.log_weight = done, until, steps, seed, 0
         run.class_base = floats(class_base, (self.c.layout.classes,))
         run.word_base = floats(word_base, (self.c.layout.words,))
         cdef trf_simd level = simd_level()
@@ -330,4 +432,4 @@ cdef class Field:
         with nogil:
             status = trf_chains_anneal(level, &self.c, &conditionals.c, &run)
         check(status)
-        return run.log_weight
+        return run.log_weight, run.rng

@@ -112,6 +112,10 @@ cdef extern from "trf/sampling/particles.h" nogil:
         int32_t count, longest
         float power, tempering
         const int32_t *first_words
+        float *guide
+        int32_t given, as_if_drawn
+        int (*reweigh)(void *, const int32_t *, size_t, int32_t, double *) noexcept
+        void *context
         uint64_t rng
         double *log_z
         int32_t *picks
@@ -125,6 +129,8 @@ cdef extern from "trf/sampling/chains.h" nogil:
     #define trf_chains_anneal(level, ...) TRF_SIMD_PICK(level, trf_chains_anneal)(__VA_ARGS__)
     """
     const uint64_t TRF_UNKNOWN
+    enum:
+        TRF_MOVES, TRF_SPLICE, TRF_REGROWTH, TRF_MAX_PIECE, TRF_PIECE_ORDER
     ctypedef struct trf_completion:
         pass
     ctypedef struct trf_conditionals:
@@ -132,26 +138,57 @@ cdef extern from "trf/sampling/chains.h" nogil:
         const int32_t *starts
         const trf_completion *completions
         const uint8_t *levels
-    ctypedef struct trf_markov_chain:
-        int32_t longest
+    ctypedef struct trf_pieces:
+        int32_t positions, words
+        const int32_t *columns
+        const int32_t *word_starts
+        float smoothings[2]
+    ctypedef struct trf_chains:
+        int32_t count, longest, paths, span
         const double *log_prior
-        double frequencies[4]
-        int32_t *sentence
-        uint64_t rng
-        int64_t tried[4]
-        int64_t accepted[4]
+        double frequencies[5]
+        const trf_pieces *pieces
+        int32_t *sentences
+        uint64_t seed, first
+        int64_t *tallies
     ctypedef struct trf_annealing:
-        int32_t length, steps
+        int32_t length, steps, done, until
+        int32_t *sentence
         const float *class_base
         const float *word_base
         uint64_t rng
         double log_weight
     trf_status trf_chains_run(
-        trf_simd, const trf_field *, const trf_conditionals *, trf_markov_chain *, int32_t, int32_t *, size_t *)
+        trf_simd, const trf_field *, const trf_conditionals *, const trf_chains *, int)
     trf_status trf_chains_anneal(trf_simd, const trf_field *, const trf_conditionals *, trf_annealing *)
 
 cdef extern from "trf/training/joint.h" nogil:
     """
-    #define trf_joint_pull(level, ...) TRF_SIMD_PICK(level, trf_joint_pull)(__VA_ARGS__)
+    #define trf_joint_ascend(level, ...) TRF_SIMD_PICK(level, trf_joint_ascend)(__VA_ARGS__)
     """
-    void trf_joint_pull(trf_simd, float *, const float *, const float *, size_t, float, float)
+    ctypedef struct trf_joint_step:
+        float gain, share
+        const float *scales
+        const float *pulls
+        const float *decays
+        float *averages
+        size_t features
+        int32_t slice, slices, count, width
+        const int32_t *sentences
+        const double *importances
+    trf_status trf_joint_ascend(trf_simd, const trf_field *, const trf_joint_step *, int)
+
+cdef extern from "trf/potentials/sentence.h" nogil:
+    """
+    #define trf_topic_run(level, ...) TRF_SIMD_PICK(level, trf_topic_run)(__VA_ARGS__)
+    #define trf_network_sum(level, ...) TRF_SIMD_PICK(level, trf_network_sum)(__VA_ARGS__)
+    """
+    enum:
+        TRF_REPEAT_KINDS, TRF_MAX_TOPICS
+    void trf_repetition_run(
+        const int32_t *, const int64_t *, size_t, const int32_t *, int, const float *, double *)
+    void trf_network_sum(
+        trf_simd, const int32_t *, const int64_t *, size_t, const int32_t *, const float *, int,
+        float *)
+    void trf_topic_run(
+        trf_simd, const int32_t *, const int64_t *, size_t, const float *, int, double *)

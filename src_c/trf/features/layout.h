@@ -71,6 +71,13 @@ static inline int trf_depth(const trf_layout *layout, const int32_t *at) {
     return depth;
 }
 
+/* The number of words from sentence[1] up to the next end symbol. */
+static inline int trf_length(const trf_layout *layout, const int32_t *sentence) {
+    int length = 0;
+    while (sentence[length + 1] != trf_end(layout)) length++;
+    return length;
+}
+
 static inline const int32_t *trf_window_end(const trf_layout *layout, const int32_t *windows,
                                             size_t number) {
     return windows + number * (size_t)(layout->reach + 1) + layout->reach;

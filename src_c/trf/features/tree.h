@@ -15,16 +15,20 @@ typedef struct {
     int32_t group[TRF_MAX_PLACEMENTS]; /* -1 where the class never followed the context. */
 } trf_path;
 
-static inline void trf_find_contexts(const trf_field *field, const int32_t *at, int depth,
-                                     trf_path *path) {
+/* Only the placements that reach at least `least` places back are tried. */
+static inline void trf_find_contexts(const trf_field *field, const int32_t *at, int least,
+                                     int depth, trf_path *path) {
     const trf_layout *layout = &field->layout;
     uint64_t keys[TRF_MAX_PLACEMENTS];
-    int placements = 0, count = 0;
-    for (; placements < layout->placement_count && layout->placements[placements].reach <= depth; placements++) {
+    int first = 0, count = 0;
+    while (first < layout->placement_count && layout->placements[first].reach < least) first++;
+    int placements = first;
+    for (; placements < layout->placement_count; placements++) {
+        if (layout->placements[placements].reach > depth) break;
         keys[placements] = trf_context_key(layout, layout->placements + placements, at);
         trf_index_prefetch(&field->contexts, keys[placements]);
     }
-    for (int k = 0; k < placements; k++) {
+    for (int k = first; k < placements; k++) {
         int32_t context = trf_index_find(&field->contexts, keys[k]);
         if (context < 0) continue;
         __builtin_prefetch(field->group_starts + context);
@@ -66,11 +70,11 @@ static inline int trf_has_words(const trf_path *path, int k) {
 }
 
 /* List the features that hold at `at`, three for each placement at most, and give their number. */
-static inline int trf_find_features(const trf_field *field, const int32_t *at, int depth,
-                                    size_t *features) {
+static inline int trf_find_features(const trf_field *field, const int32_t *at, int least,
+                                    int depth, size_t *features) {
     trf_path path;
     int count = 0;
-    trf_find_contexts(field, at, depth, &path);
+    trf_find_contexts(field, at, least, depth, &path);
     trf_find_groups(field, field->layout.class_of[*at], &path);
     for (int k = 0; k < path.count; k++) {
         features[count++] = path.context[k];

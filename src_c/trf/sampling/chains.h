@@ -5,6 +5,7 @@
 #include "core/rng.h"
 #include "core/simd.h"
 #include "trf/field.h"
+#include "trf/sampling/pieces.h"
 
 #define TRF_UNKNOWN 0x80000000u /* In a key, stands for a class; plus c, for a word of class c. */
 
@@ -21,31 +22,34 @@ typedef struct {
     const uint8_t *levels; /* [tables][3], whether any context, group or word is listed. */
 } trf_conditionals;
 
-/* How often each kind of move is made between one sample and the next. */
-enum { TRF_JUMP, TRF_SWEEP, TRF_PLAIN_SWEEP, TRF_REGROWTH, TRF_MOVES };
+enum { TRF_JUMP, TRF_SWEEP, TRF_PLAIN_SWEEP, TRF_REGROWTH, TRF_SPLICE, TRF_MOVES };
+enum { TRF_MAX_PIECE = 24 };
 
-/* The chain's target is p(l, x) ∝ exp(log_prior[l] + λ·f(x)), for l from 1 to `longest`. */
+/* The target is p(l, x) ∝ exp(log_prior[l] + λ·f(x)), for l from 1 to `longest`. */
 typedef struct {
-    int32_t longest;
-    const double *log_prior;
-    double frequencies[TRF_MOVES];
-    int32_t *sentence; /* [longest + 2]: the end symbol, the words, and end symbols after them. */
-    trf_rng rng;
-    int64_t tried[TRF_MOVES], accepted[TRF_MOVES]; /* Added to. A sweep counts each word. */
-} trf_markov_chain;
+    int32_t count, longest;
+    const double *log_prior;       /* [longest + 1], starting with minus infinity. */
+    double frequencies[TRF_MOVES]; /* How often each kind of move is made. */
+    const trf_pieces *pieces;      /* For splices, */
+    int32_t paths, span;           /* with how many paths each grows, and to what length. */
+    int32_t *sentences; /* [count][longest + 2]: the end symbol, the words, and end symbols. */
+    uint64_t seed, first; /* Chain i draws from stream `first` + i. */
+    int64_t *tallies; /* [count][2][moves], acceptances and tries. A sweep counts each word. */
+} trf_chains;
 
-/* Move the chain `count` times, writing its words and end symbol after each into `samples`.
- * Regrowth needs no conditional index. */
-TRF_SIMD_DECLARE(trf_status, trf_chains_run, const trf_field *field, const trf_conditionals *conditionals,
-                 trf_markov_chain *chain, int32_t count, int32_t *samples, size_t *written);
+/* Move each chain once, by a reversible kernel. Regrowth and splices need no conditional index. */
+TRF_SIMD_DECLARE(trf_status, trf_chains_run, const trf_field *field,
+                 const trf_conditionals *conditionals, const trf_chains *chains, int threads);
 
 /* Annealed importance sampling, from independent words to the field, at one length. */
 typedef struct {
     int32_t length, steps;
+    int32_t done, until; /* The steps after `done` are taken, up to `until`. */
+    int32_t *sentence;   /* [length + 2], between end symbols. */
     const float *class_base; /* [classes], ln u(c) */
     const float *word_base;  /* [words], ln u(w | c) */
     trf_rng rng;
-    double log_weight; /* Out: the log of one estimate of Z_l that has no bias. */
+    double log_weight; /* Added to. In the end, the log of an estimate of Z_l that has no bias. */
 } trf_annealing;
 
 TRF_SIMD_DECLARE(trf_status, trf_chains_anneal, const trf_field *field, const trf_conditionals *conditionals,

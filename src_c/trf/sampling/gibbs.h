@@ -71,7 +71,7 @@ static inline void trf_site_open(trf_site *site, const int32_t *sentence, int po
         }
     trf_choice *classes = &site->step.classes;
     trf_choice_clear(classes, layout->classes);
-    trf_find_contexts(field, sentence + position, position, &site->step.path);
+    trf_find_contexts(field, sentence + position, 0, position, &site->step.path);
     trf_add_groups(field, &site->step.path, field->weights + field->first_group, classes->scores);
     trf_add_completions(site, class_keys, class_key_count, classes->scores);
     classes->size--; /* The end symbol cannot stand inside a sentence. */

@@ -11,7 +11,7 @@
 #include "trf/conditional.h"
 
 typedef struct {
-    const trf_field *field;
+    const trf_field *field, *target; /* They differ if there is a guide. */
     trf_particles *run;
     trf_step step;
     size_t stride;          /* A row holds `reach` end symbols, then the words. */
@@ -19,6 +19,8 @@ typedef struct {
     double *log_weights;    /* [count] */
     double *log_endings;    /* [count], the weight of each particle if it ended now. */
     double *shares;         /* [count] */
+    double *log_factors;    /* [count], the last from `reweigh`, which the weight holds. */
+    double *log_excesses;   /* [count], of the target's weight so far over the guide's. */
 } swarm;
 
 static int32_t *words_of(const swarm *s, int32_t particle) {
@@ -39,8 +41,10 @@ static void record(swarm *s, size_t number, const int32_t *at, float end_score) 
     const size_t width = s->field->layout.reach + 1;
     memcpy(s->run->windows + number * width, at + 1 - width, width * sizeof *at);
     float others = s->step.classes.log_sum;
-    s->run->log_norms[2 * number] =
-        fmaxf(others, end_score) + log1pf(expf(-fabsf(others - end_score)));
+    /* Without a local start, nothing says how often a sentence should end. */
+    if (s->field->proposal)
+        others = fmaxf(others, end_score) + log1pf(expf(-fabsf(others - end_score)));
+    s->run->log_norms[2 * number] = others;
     s->run->log_norms[2 * number + 1] = s->step.words.log_sum;
 }
 
@@ -53,20 +57,30 @@ static void advance(swarm *s, int32_t particle, int32_t length) {
     trf_step_to(step, field, at, length + 1);
     trf_score_words(step, field, end_class);
     float ending = trf_shared_score(step, field, end_class) + step->words.scores[0];
+    if (s->run->guide) {
+        *at = trf_end(&field->layout);
+        ending = s->log_excesses[particle] + trf_score(s->target, at, 0, length + 1);
+    }
     s->log_endings[particle] = s->log_weights[particle] + power * ending;
     if (length == s->run->longest) return;
 
     trf_score_classes(step, field);
     float end_score = step->classes.scores[--step->classes.size];
     trf_softmax(&step->classes, power);
-    const int32_t *given = length == 0 && s->run->first_words ? s->run->first_words + particle : NULL;
-    int32_t class = given ? field->layout.class_of[*given] : trf_draw(&step->classes, &s->run->rng);
+    const trf_particles *run = s->run;
+    const int32_t *given = length < run->given ? run->first_words + particle * run->given : NULL;
+    int32_t class =
+        given ? field->layout.class_of[given[length]] : trf_draw(&step->classes, &s->run->rng);
+    const int32_t first = field->layout.class_starts[class];
     trf_score_words(step, field, class);
     trf_softmax(&step->words, power);
-    *at = given ? *given : field->layout.class_starts[class] + trf_draw(&step->words, &s->run->rng);
+    *at = given ? given[length] : first + trf_draw(&step->words, &s->run->rng);
     /* b(w | h) is in both s and q, and cancels. */
     float surplus = trf_shared_score(step, field, class) - step->classes.scores[class];
     float gain = power * surplus + step->classes.log_sum + step->words.log_sum;
+    const float score = surplus + step->classes.scores[class] + step->words.scores[*at - first];
+    if (given && !run->as_if_drawn) gain = power * score;
+    if (run->guide) s->log_excesses[particle] += trf_score(s->target, at, 0, length + 1) - score;
     s->log_weights[particle] += s->run->tempering * gain;
     if (s->run->windows) record(s, (size_t)length * s->run->count + particle, at, end_score);
 }
@@ -90,36 +104,58 @@ static void resample_if_uneven(swarm *s, int32_t length) {
     for (int32_t i = 0, parent = 0; i < count; i++) {
         while (covered * count < i + offset && parent < count - 1) covered += s->shares[++parent];
         memcpy(s->spare + i * s->stride, s->rows + parent * s->stride, used);
-        s->log_weights[i] = log_mean;
+        /* The endings and the weights are free to serve as spares. */
+        s->log_endings[i] = s->log_factors[parent];
+        s->log_weights[i] = s->log_excesses[parent];
     }
+    memcpy(s->log_factors, s->log_endings, count * sizeof(double));
+    memcpy(s->log_excesses, s->log_weights, count * sizeof(double));
+    for (int32_t i = 0; i < count; i++) s->log_weights[i] = log_mean;
     int32_t *old = s->rows;
     s->rows = s->spare;
     s->spare = old;
 }
 
+/* A particle carries the factor that it would have if it ended now, so that resampling keeps those
+ * that are on the way to a large one. */
+static int reweigh(swarm *s, int32_t length) {
+    memset(s->shares, 0, s->run->count * sizeof(double));
+    if (s->run->reweigh(s->run->context, words_of(s, 0), s->stride, length, s->shares)) return 1;
+    for (int32_t i = 0; i < s->run->count; i++) {
+        s->log_weights[i] += s->run->power * (s->shares[i] - s->log_factors[i]);
+        s->log_factors[i] = s->shares[i];
+    }
+    return 0;
+}
+
 static void grow(swarm *s) {
     for (size_t i = 0; i < s->run->count * s->stride; i++) s->rows[i] = trf_end(&s->field->layout);
-    for (int32_t length = 0; length <= s->run->longest; length++) {
+    for (int32_t length = 0; length <= s->run->longest && !reweigh(s, length); length++) {
         for (int32_t particle = 0; particle < s->run->count; particle++)
             advance(s, particle, length);
         s->run->log_z[length] = share_out(s, s->log_endings);
         pick(s, length);
-        if (length < s->run->longest) resample_if_uneven(s, length + 1);
+        if (length < s->run->longest && length + 1 >= s->run->given)
+            resample_if_uneven(s, length + 1);
     }
 }
 
 trf_status TRF_SIMD(trf_particles_run)(const trf_field *field, trf_particles *particles) {
     const size_t count = particles->count;
-    swarm s = {.field = field, .run = particles};
-    s.stride = (size_t)field->layout.reach + particles->longest;
+    trf_field guide = *field;
+    if (particles->guide) guide.weights = particles->guide;
+    swarm s = {.field = &guide, .target = field, .run = particles};
+    s.stride = (size_t)field->layout.reach + particles->longest + 1;
     TRF_TRY(trf_step_open(&s.step, &field->layout));
     s.rows = trf_memory_zeros(count * s.stride, sizeof *s.rows);
     s.spare = trf_memory_zeros(count * s.stride, sizeof *s.rows);
-    s.log_weights = trf_memory_zeros(3 * count, sizeof(double));
+    s.log_weights = trf_memory_zeros(5 * count, sizeof(double));
     trf_status status = s.rows && s.spare && s.log_weights ? TRF_OK : TRF_NO_MEMORY;
     if (status == TRF_OK) {
         s.log_endings = s.log_weights + count;
         s.shares = s.log_endings + count;
+        s.log_factors = s.shares + count;
+        s.log_excesses = s.log_factors + count;
         grow(&s);
     }
     free(s.rows);

@@ -17,7 +17,7 @@ static void filter(float *weights, const trf_flattening *flattening, const size_
     for (int k = 0; k < count; k++) {
         float *variance = variances + features[k], gain = *variance / total;
         weights[features[k]] -= gain * residual;
-        *variance = fmaxf(*variance * (1 - gain), flattening->least_variance);
+        if (*variance) *variance = fmaxf(*variance * (1 - gain), flattening->least_variance);
     }
 }
 
@@ -33,7 +33,7 @@ static void flatten_window(const trf_field *field, trf_flattening *flattening, c
     trf_find_groups(field, class, &step.path);
     for (int k = 0; k < step.path.count; k++) {
         features[0][counts[0]++] = step.path.context[k];
-        if (step.path.group[k] < 0) continue;
+        if (step.path.group[k] < 0 || !field->proposal) continue;
         features[1][counts[1]++] = field->first_group + step.path.group[k];
         residuals[1] -= field->proposal[step.path.group[k]];
     }

@@ -27,7 +27,7 @@ TRF_SIMD_DECLARE(trf_status, trf_local_norms, const trf_field *field, const int3
                  size_t count, float *log_norms, float *log_q);
 
 typedef struct {
-    float *variances;  /* [contexts + groups], how unsure each counterweight is. */
+    float *variances;  /* [contexts + groups], how unsure each is; 0 for one that stays. */
     float noise;       /* The variance of what the counterweights cannot explain. */
     float least_variance;
     float potential_rate;
@@ -35,7 +35,7 @@ typedef struct {
 } trf_flattening;
 
 /* Move the weights of contexts and groups so that s(w | h) comes near ln q(w | h) at each
- * window, given its log_norms. q does not change. */
+ * window, given its log_norms. q does not change. With no proposal, only the contexts' move. */
 TRF_SIMD_DECLARE(void, trf_local_flatten, const trf_field *field, trf_flattening *flattening,
                  const int32_t *windows, const float *log_norms, size_t count);
 

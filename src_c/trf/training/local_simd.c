@@ -101,7 +101,7 @@ static void fit_position(pass *p, const int32_t *at) {
     const int word_too = has_rivals && p->fitting->fit_words[class];
     if (!word_too && !p->fitting->fit_classes) return;
     int depth = trf_depth(layout, at);
-    trf_find_contexts(p->field, at, depth, &p->step.path);
+    trf_find_contexts(p->field, at, 0, depth, &p->step.path);
     trf_history *histories = p->step.histories;
     for (int k = 0; k < potentials->count; k++)
         trf_history_move(histories + k, potentials->each + k, layout, at, depth)

@@ -23,6 +23,7 @@ VARIANTS = {
     "published": (RICH, False),
     "local": (RICH, True),
     "vectors": ([*RICH, "vectors rank=16 reach=2"], True),
+    "sentences": ([*RICH, "repetition", "topic rank=16", "network units=16 words=2"], True),
 }
 
 
@@ -79,7 +80,10 @@ def toy(request):
             array[:] = rng.normal(0, 0.15, array.shape)
     for potential in field.potentials:
         for array in potential.arrays.values():
-            array[:] = rng.normal(0, 0.12, array.shape)
+            if array.dtype == np.float32:
+                array[:] = rng.normal(
+                    0, 0.35 if array.ndim == 1 < len(array) else 0.12, array.shape
+                )
     return made
 
 

@@ -8,15 +8,16 @@ import numpy as np
 import pytest
 from scipy import optimize, sparse, special
 
+from trfkit import ParameterError
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.features.tables import CONTEXTS, GROUPS, WORDS
-from trfkit._lm.trf.normalizers import exact, methods
-from trfkit._lm.trf.sampling.conditionals import conditional_index
+from trfkit._lm.trf.normalizers import exact, methods, search, smc
+from trfkit._lm.trf.sampling.chains import Chains
+from trfkit._lm.trf.sampling.guide import guided
 from trfkit._lm.trf.scoring.table import buckets_of
+from trfkit._lm.trf.settings import Moves
 from trfkit._lm.trf.training import joint, local
 from trfkit._optim.stochastic import Gain
-
-JUMP, SWEEP, PLAIN_SWEEP, REGROWTH = np.eye(4).tolist()
 
 
 def by_definition(field, sentence):
@@ -72,7 +73,8 @@ def test_weights_follow_their_definition(toy):
     field, weights = toy.run.field, toy.log_weights()
     for sentence, place in list(toy.places.items())[::37]:
         expected = by_definition(field, sentence)
-        expected += sum(pairs_by_definition(each, sentence) for each in field.potentials)
+        expected += sum(pairs_by_definition(each, sentence) for each in field.word_potentials)
+        expected += field.sentence_terms(toy.all.take([place]))[0]
         assert weights[place] == pytest.approx(expected, abs=1e-4)
 
 
@@ -81,7 +83,7 @@ def test_the_scoring_table_agrees_with_the_tree(toy, width):
     field.weights[::3] = 0  # These are left out of the table, unless they lead to others.
     stream = field.layout.stream(toy.all)
     scored = field.layout.native.score(
-        buckets_of(field), [each.native for each in field.potentials], stream
+        buckets_of(field), [each.native for each in field.word_potentials], stream
     )
     assert scored == pytest.approx(field.native.score(stream), abs=1e-5)
 
@@ -97,6 +99,10 @@ def test_q_sums_to_one(toy, width):
 
 
 def test_the_exact_normaliser(toy, width):
+    for potential in toy.run.field.sentence_potentials:
+        with pytest.raises(ParameterError, match="sentence potentials"):
+            exact.normalize(toy.run)
+        potential.weights[:] = 0
     assert exact.normalize(toy.run).log_z == pytest.approx(toy.log_z(), abs=1e-4)
 
 
@@ -111,39 +117,91 @@ def test_sampled_normalisers_and_their_errors(toy, method, width):
 
 
 def walked(toy, moves, log_prior, count, start):
+    """The shares of each sentence in 400 chains' samples, once they have left `start`."""
     field = toy.run.field
-    chain = np.full(len(log_prior) + 1, field.layout.end, np.int32)
-    chain[1 : len(start) + 1] = start
-    index = conditional_index(field.tree, field.weights != 0)
-    samples, _ = field.native.walk(index, chain, log_prior, moves, count, 1)
-    return toy.shares(field.layout.corpus(np.append(np.int32(field.layout.end), samples)))
+    starts = np.full((400, len(log_prior) + 1), field.layout.end, np.int32)
+    starts[:, 1 : len(start) + 1] = start
+    chains = Chains(field, field.weights != 0, moves, toy.text, 1)
+    samples = chains.walk(starts, log_prior, count // 400 + 10, toy.run.seeds).samples
+    return toy.shares(field.layout.sentences(np.concatenate(samples[10:])))
 
 
 def distance(shares, log_weights):
     return np.abs(shares - special.softmax(log_weights)).sum() / 2
 
 
-@pytest.mark.parametrize("moves", [JUMP, REGROWTH, [1, 1, 0, 1]])
+@pytest.mark.parametrize(
+    "moves", [Moves(jump=12), Moves(regrowth=12), Moves(3, 2, 0, 3, 1)], ids=str
+)
 def test_moves_between_lengths_keep_the_distribution(toy, moves):
     log_prior = np.array([-np.inf, 0.3, 0, 0.5]) - toy.log_z()[:4]
-    shares = walked(toy, np.multiply(moves, 12 / sum(moves)).tolist(), log_prior, 40_000, [0])
+    shares = walked(toy, moves, log_prior, 40_000, [0])
     target = toy.log_weights() + np.append(log_prior, [-np.inf] * 2)[toy.all.lengths]
-    if moves == JUMP:  # Alone, it never changes the first word.
+    if moves == Moves(jump=12):  # Alone, it never changes the first word.
         target[[sentence[:1] != (0,) for sentence in toy.places]] = -np.inf
     assert distance(shares, target) < 0.03
     assert distance(shares, 0.5 * target) > 0.06
 
 
-@pytest.mark.parametrize("moves", [SWEEP, PLAIN_SWEEP])
+@pytest.mark.parametrize("moves", [Moves(sweep=1), Moves(plain_sweep=1)], ids=str)
 def test_sweeps_keep_the_distribution(toy, moves, width):
-    shares = walked(toy, moves, np.zeros(6), 40_000, [0, 0, 0, 0])
+    shares = walked(toy, moves, np.append(-np.inf, np.zeros(5)), 40_000, [0, 0, 0, 0])
     target = np.where(toy.all.lengths == 4, toy.log_weights(), -np.inf)
     assert distance(shares, target) < 0.05
     assert distance(shares, 0.5 * target) > 0.1
 
 
+@pytest.mark.parametrize(("span", "paths"), [(1, 1), (3, 2)])
+def test_splices_keep_the_distribution(toy, span, paths, monkeypatch):
+    monkeypatch.setattr(settings, "SPLICE_SPAN", span)
+    monkeypatch.setattr(settings, "SPLICE_PATHS", paths)
+    log_prior = np.append(-np.inf, -toy.log_z()[1:4])
+    shares = walked(toy, Moves(splice=8), log_prior, 40_000, [0, 1, 2])
+    target = toy.log_weights() + np.append(log_prior, [-np.inf] * 2)[toy.all.lengths]
+    assert distance(shares, target) < 0.03
+    assert distance(shares, 0.5 * target) > 0.06
+
+
+def test_samples_do_not_depend_on_the_threads(toy):
+    field, moves = toy.run.field, Moves(1, 1, 0, 1, 1)
+    starts = np.pad(np.zeros((7, 2), np.int32), ((0, 0), (1, 4)), constant_values=field.layout.end)
+    one, three = (
+        Chains(field, field.weights != 0, moves, toy.text, threads)
+        .walk(starts, np.append(-np.inf, -toy.log_z()[1:]), 5, toy.run.seeds)
+        .samples
+        for threads in (1, 3)
+    )
+    assert (one == three).all()
+    assert (one[-1] != starts).any()
+
+
+def test_a_guide_leaves_the_normaliser_right(blank_toy, width):
+    toy = blank_toy(["w[1:3]", "c[1:3]", "w[1]-[1:2]w[1]"], False)
+    field = toy.run.field
+    field.weights[:] = (
+        np.random.default_rng(0).normal(0, 0.5, len(field.tree)) * field.tree.declared()
+    )
+    run = guided(toy.run, 20_000)
+    assert np.abs(run.field.guide - field.weights).max() > 0.5
+    found = smc.normalize(run, 20_000)
+    assert (np.abs(found.log_z - toy.log_z()) < 5 * found.standard_error + 1e-4).all()
+    assert found.standard_error.max() < 0.05
+
+
+def test_the_weight_after_some_phrases(toy, monkeypatch):
+    monkeypatch.setattr(settings, "SEARCH_PARTICLES", 20_000)
+    phrases = [(0, 1), (3, 3), (2, 0)]
+    opens = [sentence[:2] in phrases for sentence in toy.places]
+    totals = np.bincount(toy.all.lengths, np.exp(toy.log_weights()) * opens)
+    found = search.log_weight_after(toy.run, np.array(phrases, np.int32))
+    assert np.exp(found) == pytest.approx(totals, rel=0.05)
+
+
 @pytest.mark.slow
-def test_joint_sa_from_zero_reaches_maximum_likelihood(blank_toy):
+@pytest.mark.parametrize("name", ["PUBLISHED", "FROM_ZERO"])
+def test_joint_sa_from_zero_reaches_maximum_likelihood(blank_toy, name, monkeypatch):
+    if name == "FROM_ZERO":  # Only an average is free of the slices' ripple.
+        monkeypatch.setattr(settings, "SLICE_FEATURES", 50)
     toy, penalty = blank_toy(["w[1:2]", "w[1]-[1]w[1]"], False, sentences=2000), 0.1
     field, lengths, data = toy.run.field, toy.all.lengths, toy.shares(toy.text)
     features, sentences = field.features(toy.all)
@@ -160,10 +218,9 @@ def test_joint_sa_from_zero_reaches_maximum_likelihood(blank_toy):
     best = optimize.minimize(loss, np.zeros(len(declared)), jac=True, tol=1e-12).x
     best_log_z = np.log(np.bincount(lengths, np.exp(counts @ best)))
 
-    gains = Gain(10, 300, 0, 300), settings.PUBLISHED.gains[1]
-    recipe = replace(
-        settings.PUBLISHED, iterations=3000, gains=gains, scaled_gain=False, penalty=penalty
-    )
+    gains = Gain(10, 300, 0, 300), Gain(1, 0, 0.6)
+    changes = {"gains": gains, "offset_a_feature": 0, "penalty": penalty, "precision": 0}
+    recipe = replace(getattr(settings, name), iterations=8000, **changes)
     stage = joint.JointApproximation(toy.run, toy.text, None, recipe)
     list(stage.run(0))
     assert np.abs(best).max() > 0.3

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from trfkit import TRFLanguageModel
-from trfkit._lm.trf.features.tables import CONTEXTS
-from trfkit._lm.trf.normalizers import check, methods, smc
+from trfkit._lm.trf.features.tables import CONTEXTS, WORDS
+from trfkit._lm.trf.normalizers import check, methods, search, smc
 from trfkit._lm.trf.normalizers.normalizer import perplexity
 from trfkit._lm.trf.training.repair import check_and_repair
 
@@ -47,18 +47,12 @@ def test_a_planted_loop_is_found_and_removed(text, stories):
 def test_the_search_finds_a_loop_that_particles_miss(text):
     model = TRFLanguageModel(max_iterations=0).fit(text)
     run, loop = plant_loop(model, "ha")
-    heavy, harmful = check.heavy_sentences(run, model._fitted.normalizer)
+    heavy, harmful = check.heavy_sentences(
+        run, model._fitted.normalizer, search.candidates(run, [])
+    )
     assert harmful
     found = np.split(heavy.words, heavy.offsets[1:-1])
     assert any(np.array_equal(sentence, loop.words) for sentence in found)
-
-
-def test_what_cannot_be_repaired_is_said_plainly(text, caplog):
-    model = TRFLanguageModel(init="zero", max_iterations=1).fit(text)
-    run, _ = plant_loop(model, "ha")
-    run.field.weights[:] *= 4
-    assert check_and_repair(run)[1]["outcome"] == "failed"
-    assert "hides probability" in caplog.text
 
 
 def test_no_loop_outweighs_its_length_on_real_text(corpora):
@@ -84,3 +78,31 @@ def test_weight_that_only_the_smaller_swarm_met_fails_the_check(text, monkeypatc
     for few, passed in ((honest, True), (lucky, False)):
         monkeypatch.setattr(methods, "by_cheapest", lambda *_, few=few: few)
         assert check.check(run).passed == passed
+
+
+def memorise(model, sentence, gain):
+    """A run of the model's field, in which each 4-gram of one training sentence gains weight."""
+    run, corpus = model._run(0), model._encode(sentence)
+    number = [shape.placements for shape in run.field.layout.templates.shapes].index(("www",))
+    features, span = run.field.features(corpus)[0], run.field.tree.span(number, WORDS)
+    run.field.weights[features[(span.start <= features) & (features < span.stop)][2:-1]] += gain
+    return run
+
+
+def test_a_memorised_sentence_that_particles_miss_fails_the_check_and_is_said_plainly(text, caplog):
+    rare = " ".join(f"word{number}" for number in range(12))
+    model = TRFLanguageModel(init="zero", max_iterations=0).fit([*text, rare])
+    run, corpus = memorise(model, rare, 12), model._vocabulary.encode([*text, rare])
+    assert run.log_weights(corpus)[-1] > model.log_z_[12] + 10
+    assert check.heavy_sentences(run, model._fitted.normalizer, corpus)[1] == 1
+    assert check_and_repair(run, corpus)[1]["outcome"] == "failed"
+    assert "hides probability" in caplog.text
+
+
+def test_a_memorised_phrase_is_weighed_in_other_places(text):
+    rare = " ".join(f"word{number}" for number in range(9))
+    model = TRFLanguageModel(init="zero", max_iterations=0).fit([*text, rare])
+    run, corpus = memorise(model, rare, 14), model._vocabulary.encode([*text, rare])
+    eight = search.heaviest_phrases(run, corpus)[1]
+    assert eight[0].tolist() == corpus.words[-8:].tolist()
+    assert search.log_weight_after(run, eight)[15] > model.log_z_[15] + 10

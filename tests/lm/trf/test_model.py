@@ -149,11 +149,6 @@ def test_classes_from_a_file(tmp_path):
     assert model.score("a b") == model.score("a c") != model.score("b a")
 
 
-def test_long_sentences_are_called_approximate(saved, caplog):
-    trfkit.load(saved).score_batch(["the " * 300])
-    assert "approximate" in caplog.text
-
-
 def test_pruning(saved, stories, tmp_path):
     whole = trfkit.load(saved)
     for size, most in ((0.25, saved.stat().st_size / 4), (300_000, 300_000)):
@@ -232,7 +227,8 @@ def test_a_few_threads_train_to_the_same_model_twice(stories):
     assert model.fit(text).score_batch(text).tolist() == model.fit(text).score_batch(text).tolist()
 
 
-def test_scores_stay_the_same_when_the_table_leaves_its_file(stories, tmp_path):
+def test_scores_stay_the_same_when_the_table_leaves_its_file(stories, tmp_path, monkeypatch):
+    monkeypatch.setattr("trfkit._store._MOST_BYTES_COPIED", 0)
     model, text = TRFLanguageModel(max_iterations=0).fit(stories["train"][:40]), stories["train"]
     model.save(tmp_path / "model")
     loaded = trfkit.load(tmp_path / "model")

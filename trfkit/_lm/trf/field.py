@@ -10,7 +10,7 @@ from trfkit._cluster import Portable
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf.features.layout import Layout
 from trfkit._lm.trf.features.tree import Tree
-from trfkit._lm.trf.potentials.base import Potential, WordPotential
+from trfkit._lm.trf.potentials.base import Potential, SentencePotential, WordPotential
 from trfkit._native import trf as native
 
 
@@ -22,6 +22,7 @@ class Field(Portable):
     weights: np.ndarray  # λ, for each node of the tree.
     proposal: np.ndarray | None  # With a local start, q's weight for each group.
     potentials: tuple[Potential, ...]
+    guide: np.ndarray | None = None  # Weights that particles follow: see `sampling.guide`.
 
     @classmethod
     def blank(cls, tree: Tree, potentials: Sequence[Potential], with_proposal: bool) -> "Field":
@@ -36,6 +37,14 @@ class Field(Portable):
     def word_potentials(self) -> list[WordPotential]:
         return [each for each in self.potentials if isinstance(each, WordPotential)]
 
+    @property
+    def sentence_potentials(self) -> list[SentencePotential]:
+        return [each for each in self.potentials if isinstance(each, SentencePotential)]
+
+    @property
+    def has_sentence_terms(self) -> bool:
+        return any(each.weights.any() for each in self.sentence_potentials)
+
     @cached_property
     def native(self) -> native.Field:
         tree, others = self.tree, [each.native for each in self.word_potentials]
@@ -46,7 +55,14 @@ class Field(Portable):
 
     def log_weights(self, corpus: Corpus) -> np.ndarray:
         """λ·f(x) for each sentence."""
+        return self.word_terms(corpus) + self.sentence_terms(corpus)
+
+    def word_terms(self, corpus: Corpus) -> np.ndarray:
+        """Each sentence's sum of s(w | h)."""
         return sentence_sums(self.native.score(self.layout.stream(corpus)), corpus)
+
+    def sentence_terms(self, corpus: Corpus) -> np.ndarray:
+        return sentence_terms(self.potentials, corpus)
 
     def log_q(self, corpus: Corpus) -> np.ndarray:
         """Each sentence's log probability under the local model."""
@@ -71,6 +87,15 @@ class Field(Portable):
         """From a saved model. A ValueError says that the kernels could not trust it."""
         tree = Tree.restore(layout, arrays)
         return cls(tree, arrays["weights"], arrays.get("proposal"), tuple(potentials))
+
+
+def sentence_terms(potentials: Sequence[Potential], corpus: Corpus) -> np.ndarray:
+    """What the sentence potentials among these give to each sentence."""
+    terms = np.zeros(len(corpus))
+    for each in potentials:
+        if isinstance(each, SentencePotential) and len(corpus) and each.weights.any():
+            terms += each.score(corpus)
+    return terms
 
 
 def sentence_sums(scores: np.ndarray, corpus: Corpus) -> np.ndarray:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf import settings
 
 
@@ -54,6 +55,18 @@ class Lengths:
         past = lengths - (self.longest + 1)
         tail = np.where(past < 0, 0, math.log1p(-self._ratio) + past * math.log(self._ratio))
         return np.log(self.shares[np.minimum(lengths, self.longest + 1)]) + tail
+
+    def pieces(self, corpus: Corpus) -> tuple[Corpus, np.ndarray]:
+        """Each sentence cut evenly into the fewest pieces of normalised lengths, and the number of
+        its first piece.
+        """
+        lengths = corpus.lengths
+        counts = np.maximum(-(-lengths // self.longest), 1)
+        firsts, owners = np.cumsum(counts) - counts, np.repeat(np.arange(len(corpus)), counts)
+        within = (np.arange(len(owners)) - firsts[owners]) * lengths[owners] // counts[owners]
+        return Corpus(
+            corpus.words, np.append(corpus.offsets[owners] + within, len(corpus.words))
+        ), firsts
 
     def sampling_shares(self) -> np.ndarray:
         """π⁰, which makes chains visit every length from 1 to `longest`: see `joint`."""

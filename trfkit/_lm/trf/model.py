@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trfkit import _checks, _parallel
-from trfkit._errors import InputError, ParameterError
+from trfkit._errors import InputError
 from trfkit._estimator import State
 from trfkit._io.output import check_writable
 from trfkit._io.text import Source
@@ -16,19 +16,21 @@ from trfkit._lm import cluster
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.text import Text, text_name
-from trfkit._lm.trf import potentials, settings
+from trfkit._lm.trf import settings
 from trfkit._lm.trf.features import selection
 from trfkit._lm.trf.features.layout import Layout
-from trfkit._lm.trf.features.templates import Templates, read_templates
-from trfkit._lm.trf.field import sentence_sums
+from trfkit._lm.trf.features.templates import Templates
+from trfkit._lm.trf.field import Field
 from trfkit._lm.trf.lengths import Lengths
 from trfkit._lm.trf.normalizers.methods import by_method
 from trfkit._lm.trf.normalizers.normalizer import Normalizer
-from trfkit._lm.trf.potentials.base import WordPotential
+from trfkit._lm.trf.potentials.function import Function, SentenceFunction
 from trfkit._lm.trf.run import Run
+from trfkit._lm.trf.sampling.particles import grow
 from trfkit._lm.trf.scoring.fitted import Fitted
 from trfkit._lm.trf.seeds import Seeds
-from trfkit._lm.trf.training import pipeline, reshaping
+from trfkit._lm.trf.training import choice, pipeline, reshaping
+from trfkit._lm.trf.training.checkpoints import Schedule
 from trfkit._lm.vocabulary import Vocabulary, read_training_text
 from trfkit._progress import Callback
 
@@ -42,14 +44,18 @@ class TRFLanguageModel(LanguageModel):
 
     Args:
         features: A preset (default, large or paper), or a file in the TRF papers' notation.
+        sentence_features: A function from a list of sentences, each a list of words, to a number
+            or a row of numbers for each. Training finds their weights. A file holds no code, so
+            after `load` give it again with `set_params`.
         classes: A number of word classes, or a file of `word class` lines. By default the number
             follows from the size of the text.
         vocab_size: Keep this many of the commonest words, besides `<unk>`.
         characters: Model characters instead of words.
         init: "local" fits a locally normalised model before joint stochastic approximation;
-            "zero" runs the published algorithm alone, from λ = 0.
-        max_iterations: Of joint stochastic approximation: by default 400 after the local start,
-            and 20,000 from zero.
+            "zero" trains by that alone, from λ = 0.
+        moves: "published" leaves out splices and regrowth, and from zero runs the papers' recipe.
+        max_iterations: Of joint stochastic approximation: by default 1,000 after the local start
+            (400 with no sentence potentials), and 10,000 from zero (20,000 as published).
         memory_limit: In GB. Cut-offs rise until training fits. By default, most of the machine's.
 
     Attributes:
@@ -66,20 +72,24 @@ class TRFLanguageModel(LanguageModel):
         self,
         features: Source = "default",
         *,
+        sentence_features: SentenceFunction | None = None,
         classes: int | Source | None = None,
         vocab_size: int | None = None,
         characters: bool = False,
         init: str = "local",
+        moves: str = "all",
         max_iterations: int | None = None,
         memory_limit: float | None = None,
         seed: int = 0,
         threads: int | None = None,
     ) -> None:
         self.features = features
+        self.sentence_features = sentence_features
         self.classes = classes
         self.vocab_size = vocab_size
         self.characters = characters
         self.init = init
+        self.moves = moves
         self.max_iterations = max_iterations
         self.memory_limit = memory_limit
         self.seed = seed
@@ -100,24 +110,26 @@ class TRFLanguageModel(LanguageModel):
         `checkpoint` about once a minute, and resumes from that file if it exists.
         """
         seeds, threads = self._checked_settings(checkpoint)
-        templates = read_templates(self.features)
         local = _checks.choice("init", self.init, ("local", "zero")) == "local"
-        for kind, line in potentials.declared(templates):
-            if issubclass(kind, WordPotential) and not local:
-                raise ParameterError(f"{line.keyword} need the local start, so init cannot be zero")
+        request = choice.Request(self.features, local, self.sentence_features, checkpoint)
         vocabulary, corpus = read_training_text(
             text, encoding=encoding, characters=self.characters, vocab_size=self.vocab_size
         )
         budget = selection.feature_budget(corpus, len(vocabulary), self.memory_limit, local)
         corpus, held = _split(vocabulary, corpus, valid, encoding, seeds)
+        templates = request.templates(vocabulary.words, corpus, held)
         class_of = self._word_classes(templates, vocabulary, corpus, encoding, callback)
         layout, order = Layout.of(templates, class_of)
-        numbers = np.argsort(order)
+        numbers, vocabulary = np.argsort(order), vocabulary.reordered(order)
         corpus, held = corpus.renumbered(numbers), held and held.renumbered(numbers)
-        field = pipeline.blank_field(layout, corpus, budget, local, seeds, threads, callback)
+        others = request.potentials(layout, vocabulary.words, corpus, seeds)
+        field = Field.blank(
+            selection.select_tree(layout, corpus, budget, local, threads, callback), others, local
+        )
         run = Run(field, Lengths.count(corpus.lengths), seeds, threads)
-        self._fitted = pipeline.train(run, corpus, held, self.max_iterations, checkpoint, callback)
-        self._vocabulary = vocabulary.reordered(order)
+        schedule = Schedule(self.max_iterations, self.moves, checkpoint, request.preset)
+        self._fitted = pipeline.train(run, corpus, held, schedule, callback)
+        self._vocabulary = vocabulary
         return self
 
     def adapt(
@@ -148,7 +160,8 @@ class TRFLanguageModel(LanguageModel):
         )
         lengths = Lengths.count(corpus.lengths, at_least=old.lengths.longest)
         run = Run(reshaping.extended(old.field, tables), lengths, seeds.child("adapt"), threads)
-        self._fitted = pipeline.train(run, corpus, held, self.max_iterations, checkpoint, callback)
+        schedule = Schedule(self.max_iterations, self.moves, checkpoint)
+        self._fitted = pipeline.train(run, corpus, held, schedule, callback)
         return self
 
     def prune(self, size: float, *, callback: Callback | None = None) -> "TRFLanguageModel":
@@ -227,6 +240,7 @@ class TRFLanguageModel(LanguageModel):
         return dict(self._fitted.record["check"])
 
     def _checked_settings(self, checkpoint: Source | None) -> tuple[Seeds, int]:
+        _checks.choice("moves", self.moves, ("all", "published"))
         if self.max_iterations is not None:
             _checks.integer("max_iterations", self.max_iterations)
         if self.memory_limit is not None:
@@ -252,9 +266,9 @@ class TRFLanguageModel(LanguageModel):
         return selection.word_classes(corpus, len(vocabulary), count, self.seed, threads, callback)
 
     def _run(self, seed: int) -> Run:
-        self._require_fitted()
+        fitted = self._scoring()
         seeds, threads = Seeds((_checks.seed(seed),)), _parallel.thread_count(self.threads)
-        return Run(self._fitted.field, self._fitted.lengths, seeds, threads)
+        return Run(fitted.field, fitted.lengths, seeds, threads)
 
     def _wanted(self, lengths: Iterable[int] | None) -> list[int]:
         longest = len(self.log_z_) - 1
@@ -275,24 +289,30 @@ class TRFLanguageModel(LanguageModel):
         pipeline.warn_if_zeta_disagrees(run, self._fitted.record["sa_log_z"], normalizer)
         return normalizer
 
+    def _scoring(self) -> Fitted:
+        """The fitted model, with any function of the user's in place."""
+        self._require_fitted()
+        for potential in self._fitted.potentials:
+            if isinstance(potential, Function):
+                potential.use(self.sentence_features, self._vocabulary.words)
+        return self._fitted
+
     def _word_scores(self, corpus: Corpus) -> np.ndarray:
-        scores = self._fitted.word_scores(corpus).astype(np.float64)
-        scores[corpus.token_offsets[1:] - 1] += self._fitted.length_scores(corpus.lengths)
-        return scores
+        return self._scoring().contributions(corpus)
 
     def _sentence_scores(self, corpus: Corpus) -> np.ndarray:
-        return self._unnormalized_scores(corpus) + self._fitted.length_scores(corpus.lengths)
+        return self._scoring().log_probabilities(corpus)
 
     def _unnormalized_scores(self, corpus: Corpus) -> np.ndarray:
-        return sentence_sums(self._fitted.word_scores(corpus), corpus)
+        return self._scoring().log_weights(corpus)
 
     def _sample(self, count: int, seed: int) -> Corpus:
         """A length from π, then a sentence picked from a swarm of its own."""
         run = self._run(seed)
-        kernel, shares = run.field.native, run.lengths.shares[:-1]
+        shares = run.lengths.shares[:-1]
         lengths = run.seeds.generator().choice(len(shares), count, p=shares / shares.sum())
         picks = _parallel.stream(
-            lambda job: kernel.grow(settings.SAMPLING_PARTICLES, *job)[1][-1].copy(),
+            lambda job: grow(run.field, settings.SAMPLING_PARTICLES, *job).picks[-1].copy(),
             zip(lengths.tolist(), run.seeds.child("swarms").take(count), strict=True),
             run.threads,
         )
@@ -306,6 +326,9 @@ class TRFLanguageModel(LanguageModel):
 
     def _describe(self) -> dict[str, Any]:
         return {"vocabulary": len(self._vocabulary), **self._fitted.describe()}
+
+    def _saved_params(self) -> dict[str, Any]:
+        return super()._saved_params() | {"sentence_features": None}
 
     def _state(self) -> State:
         (meta, arrays), (more_meta, more_arrays) = self._vocabulary.state(), self._fitted.state()

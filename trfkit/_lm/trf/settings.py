@@ -4,6 +4,7 @@ Code reads them as `settings.NAME` when it runs, so that tests can make the budg
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from trfkit._optim.stochastic import Gain
 
@@ -48,6 +49,14 @@ UNPENALIZED_SHARE, PENALTY_SLOPE = 0.995, 1.5
 LEAST_SUMMARY_VARIANCE = 0.01  # A tiny text spans few directions, and must not forbid the rest.
 SAMPLED_SENTENCES, SAMPLED_WINDOWS = 2000, 40_000  # Enough for a covariance and that quantile.
 
+# The topic potential and the network
+
+TOPIC_SMOOTHING = 5  # Added to a word's uses, so that the rarest do not take the singular vectors.
+TOPIC_PRIOR_COUNT = 10  # A word seen so often has half of a full vector's square.
+TOPICAL_RATE = 1e-3  # A word of this rate has half a vector, since common words have no topic.
+LEAST_OWN_COUNT = 100  # A rarer word enters the network as its class.
+FIRST_INPUT_SIZE = 0.1  # The units of a usual sentence then start short of saturation.
+
 # Flattening
 
 # The Kalman filter's variances: of a weight at first, of what cannot be explained, and a floor
@@ -66,61 +75,115 @@ FEATURES_A_WORD = 12  # Gives the size of a text that is no longer at hand.
 
 # Joint SA
 
-SA_SENTENCES = 100  # K
-DAMPING = 4e-5  # μ, added to each variance.
+DAMPING = 4e-5  # The published μ, added to each variance.
 LARGEST_ZETA_STEP = 1.0  # One visit to a rare length must not shut it out.
 PATIENCE = 3  # Validations in a row that are worse than the best.
-# The features of one sentence push together, so a stable gain is inverse to their number. The
-# published gain suits about 500, and would crawl with a few letters'.
-OFFSET_A_FEATURE, LEAST_OFFSET = 6, 100
+LEAST_OFFSET = 100  # Of λ's gain, however few features a sentence holds.
+SLICE_FEATURES = 500_000  # Pulling so many costs a twentieth of what an iteration's samples do.
+LEAST_AVERAGED = 50  # Steps. Fewer would miss some slices, and only lag behind λ.
+SETTLING_GAIN = Gain(4, 100, 1)  # ζ's, once λ stays: falling as 1 / t makes ζ an average too.
 LARGEST_DISAGREEMENT = 0.01  # In perplexity, between ζ and the normaliser, without a warning.
+# A splice grows so many paths to so many words. See src_c/trf/sampling/pieces.h for the smoothings.
+SPLICE_PATHS, SPLICE_SPAN, PIECE_SMOOTHINGS = 6, 12, (2.5, 0.15)
+# Learnt features have this share of the iterations before any averaging, and Adam's usual memories.
+LEARNING_SHARE, ADAM_RATE, ADAM_MEMORIES, WEIGHT_DECAY = 0.85, 0.003, (0.9, 0.99), 0.1
+SENTENCE_GAIN = Gain(4, 100, 1)  # Newton's step is 1, but chains take some 20 moves to answer.
+SENTENCE_PRECISION = 3.0  # Of the prior on a weight. A small held-out text has few repeats.
+LARGEST_SENTENCE_STEP = 2.0  # In standard deviations of the text's features, at a gain of 1.
+
+
+class Moves(NamedTuple):
+    """How often each is made, for each sample."""
+
+    jump: float = 0
+    sweep: float = 0
+    plain_sweep: float = 0
+    regrowth: float = 0
+    splice: float = 0
+
+    @property
+    def need_index(self) -> bool:
+        return bool(self.jump or self.sweep or self.plain_sweep)
 
 
 @dataclass(frozen=True)
 class Recipe:
     iterations: int
+    moves: Moves
+    gains: tuple[Gain, Gain]  # Of λ and of ζ.
     validations: int
     particles: int  # For each validation.
-    # How often, for each sample: the local jump, the sweep, the plain sweep and regrowth.
-    moves: tuple[float, float, float, float]
-    gains: tuple[Gain, Gain]  # Of λ and of ζ.
-    scaled_gain: bool  # Whether λ's may rise where a sentence holds few features.
-    penalty: float
-    # Rarer features keep their weights, since one sample would move them too far.
-    least_count: int
-    least_rate: float  # A count for each sentence.
     tolerance: float  # How much worse than at its best the held-out perplexity may end.
+    chains: int = 100
+    rounds: int = 1  # Samples from each chain in an iteration.
+    chains_a_sentence: float = 0  # A larger text gets more, or one sample would move λ too far.
+    # The features of one sentence push together, so a stable gain is inverse to their number. The
+    # offset of λ's gain falls to this many times that number.
+    offset_a_feature: float = 0
+    averaged: float = 0  # The share of the iterations over which λ is averaged,
+    settling: float = 0  # and that in which ζ then moves alone.
+    moves_features: bool = True  # Or else only the sentence potentials.
+    penalty: float = 0  # μ, for each sentence,
+    precision: float = 0  # or so many times the local start's penalty, for the whole text.
+    # Rarer features keep their weights, since one sample would move them too far.
+    least_count: int = 0
+    least_rate: float = 0  # A count for each sentence.
 
 
 PUBLISHED = Recipe(
     iterations=20_000,
+    moves=Moves(jump=1, sweep=1),
+    gains=(Gain(1, 3000, 0, 2000), Gain(1, 0, 0.6, 2000)),
     validations=20,
     particles=500,
-    moves=(1, 1, 0, 0),
-    gains=(Gain(1, 3000, 0, 2000), Gain(1, 0, 0.6, 2000)),
-    scaled_gain=True,
-    penalty=DAMPING,
-    least_count=0,
-    least_rate=0,
     tolerance=0.01,
+    chains=10,
+    rounds=10,
+    offset_a_feature=6,
+    penalty=DAMPING,
+)
+FROM_ZERO = Recipe(
+    iterations=10_000,
+    moves=Moves(jump=1, sweep=1, splice=1),
+    gains=(Gain(3, 3000, 1), Gain(1, 0, 0.6)),
+    validations=10,
+    particles=1024,
+    tolerance=0.05,
+    chains_a_sentence=1 / 420,
+    offset_a_feature=15,
+    averaged=0.45,
+    settling=0.08,
+    precision=2,
 )
 AFTER_LOCAL_START = Recipe(
     iterations=400,
+    moves=Moves(jump=0.25, sweep=0.1, regrowth=1),
+    gains=(Gain(1, 10_000), Gain(1, 500, 1)),
     validations=4,
     particles=4000,
-    moves=(0.25, 0.1, 0, 1),
-    gains=(Gain(1, 10_000), Gain(1, 500, 1)),
-    scaled_gain=False,
-    penalty=0,
+    tolerance=0,
     least_count=20,
     least_rate=5e-4,
+)
+FOR_SENTENCE_POTENTIALS = Recipe(
+    iterations=1000,
+    moves=Moves(regrowth=1),
+    gains=(Gain(), Gain(1, 30, 0.6)),
+    validations=2,
+    particles=4000,
     tolerance=0,
+    chains=256,
+    averaged=0.2,
+    settling=0.1,
+    moves_features=False,
 )
 
 # Normalisers
 
 PARTICLES = 20_000  # Perplexity is then good to about 0.1%.
 SWARMS, LARGEST_SWARM = 10, 20_000  # Enough for an error; a larger swarm leaves the cache.
+# A guide is learnt in rounds of a few small swarms. Its targets move, so its variances stay high.
+GUIDE_ROUNDS, GUIDE_SWARMS, GUIDE_VARIANCE = 40, 4, 1e-3
 SAMPLING_PARTICLES = 128  # For each sentence that `sample` draws.
 AIS_RUNS, AIS_STEPS = 16, 1000
 CHEAP_AIS_RUNS = 128  # A sweep over a small alphabet costs little.
@@ -138,6 +201,7 @@ SEARCH_TEMPERS: tuple[Temper, ...] = (
 SEARCH_PARTICLES = 256
 OPENED_LENGTH, OPENED_TEMPERING = 24, 2  # Long enough for a loop to show itself.
 PHRASES, LOOPS = 20_000, 200  # The commonest that are tried as loops, and the best that are kept.
+PHRASE_SIZES = (4, 8, 16, 32)  # Of the text's heaviest phrases, which are tried in other places.
 # A sentence is heavy if it outweighs its whole length, past the normaliser's error,
 LARGEST_LOG_SHARE, ERRORS_OVER = 0.1, 3
 # or if it far outweighs q's view of it and has a share of its length that is worth flattening.

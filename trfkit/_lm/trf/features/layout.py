@@ -69,10 +69,10 @@ class Layout(Portable):
         """The words, with the end symbol before and after each sentence."""
         return np.insert(corpus.words, corpus.offsets, self.end)
 
-    def corpus(self, stream: np.ndarray) -> Corpus:
-        """The inverse of `stream`."""
-        ends = stream == self.end
-        return Corpus.from_lengths(stream[~ends], np.diff(np.flatnonzero(ends)) - 1)
+    def sentences(self, rows: np.ndarray) -> Corpus:
+        """From rows that each hold one between end symbols."""
+        words = rows != self.end
+        return Corpus.from_lengths(rows[words], np.count_nonzero(words, axis=1))
 
     def windows(self, corpus: Corpus) -> np.ndarray:
         """Each word and sentence end, after the symbols before it."""

@@ -12,8 +12,10 @@ from trfkit._lm.cluster import exchange_classes
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.features.layout import Layout
+from trfkit._lm.trf.features.repeats import with_repeats
 from trfkit._lm.trf.features.tables import Table, count_table, group_of
 from trfkit._lm.trf.features.templates import Templates
+from trfkit._lm.trf.features.tree import Tree
 from trfkit._progress import Callback, report
 
 logger = logging.getLogger(__name__)
@@ -68,6 +70,16 @@ def feature_budget(text: Corpus, words: int, gigabytes: float | None, local: boo
     if local and indexed >= settings.MOST_INDEXED_FEATURES:  # A larger field goes without it.
         return (limit - fixed) // settings.BYTES_WITHOUT_INDEX
     return indexed
+
+
+def select_tree(
+    layout: Layout, text: Corpus, budget: int, local: bool, threads: int, callback: Callback | None
+) -> Tree:
+    """A local start also needs room for counterweights where the text has no features."""
+    tables = select_tables(layout, text, budget, threads, callback)
+    if local:
+        tables = [table.filled(layout.classes) for table in with_repeats(layout, tables)]
+    return Tree.from_tables(layout, tables)
 
 
 def select_tables(

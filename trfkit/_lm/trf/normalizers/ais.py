@@ -18,6 +18,8 @@ from trfkit._lm.trf.sampling.conditionals import conditional_index
 from trfkit._native.trf import Conditionals
 from trfkit._progress import Callback
 
+_WORDS_A_CALL = 4096  # Between two calls, Ctrl-C is heard.
+
 
 def normalize(
     run: Run, runs: int, steps: int, lengths: Sequence[int], callback: Callback | None = None
@@ -42,8 +44,16 @@ class _Annealing(Portable):
         return conditional_index(tree, self.field.weights != 0), *_unigrams(tree)
 
     def log_weight(self, job: tuple[int, int]) -> float:
-        (length, seed), (index, *base) = job, self._tables
-        return self.field.native.anneal(index, length, self.steps, base[0], base[1], seed)
+        (length, seed), field, log_weight = job, self.field, 0.0
+        sentence = np.pad(np.zeros(length, np.int32), 1, constant_values=field.layout.end)
+        stride = _WORDS_A_CALL // length
+        for done in range(0, self.steps, stride):
+            _parallel.stop_if_abandoned()
+            steps = done, min(done + stride, self.steps), self.steps
+            gained, seed = field.native.anneal(*self._tables, sentence, *steps, seed)
+            log_weight += gained
+        # Annealing ends at the field without its sentence potentials. One more step adds them.
+        return log_weight + field.sentence_terms(field.layout.sentences(sentence[None]))[0]
 
 
 def _unigrams(tree: Tree) -> tuple[np.ndarray, np.ndarray]:

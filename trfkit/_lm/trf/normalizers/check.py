@@ -6,14 +6,17 @@ particles, and a direct search turns up a sentence far heavier than it should be
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from trfkit import _parallel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.normalizers import methods, search, smc
 from trfkit._lm.trf.normalizers.normalizer import Normalizer, perplexity_shift
 from trfkit._lm.trf.run import Run
+from trfkit._lm.trf.sampling.guide import guided
 from trfkit._progress import Callback
 
 
@@ -31,7 +34,10 @@ class Finding:
         return agree and not self.harmful
 
 
-def check(run: Run, callback: Callback | None = None) -> Finding:
+def check(run: Run, text: Corpus | None = None, callback: Callback | None = None) -> Finding:
+    """Particles can miss memorised text altogether, so give the training text if it is at hand."""
+    if not methods.is_exact_cheap(run.field):
+        run = guided(run, settings.PARTICLES, callback)
     many = few = methods.by_cheapest(
         run.child("few"), settings.PARTICLES // settings.FEWER_PARTICLES
     )
@@ -40,19 +46,26 @@ def check(run: Run, callback: Callback | None = None) -> Finding:
     # Either estimate may have met the weight, and that one's error is then too large to go by.
     errors = np.minimum(few.standard_error, many.standard_error)
     gaps = np.abs(many.log_z - few.log_z) - settings.ERRORS_APART * errors
+    phrases = [] if text is None else search.heaviest_phrases(run, text)
+    # The sentences that open with some phrases cannot outweigh all of their length.
+    for part in _parallel.stream(partial(search.log_weight_after, run), phrases, run.threads):
+        gaps = np.maximum(gaps, part - many.log_z - settings.ERRORS_APART * errors)
+    found = search.candidates(run, phrases)
+    if text is not None:
+        found = Corpus.concatenate([found, text.take(np.flatnonzero(text.lengths < len(gaps)))])
     shift = perplexity_shift(run, few.log_z, many.log_z)
-    return Finding(many, shift, float(gaps.max()), *heavy_sentences(run, many))
+    return Finding(many, shift, float(gaps.max()), *heavy_sentences(run, many, found))
 
 
-def heavy_sentences(run: Run, normalizer: Normalizer) -> tuple[Corpus, int]:
+def heavy_sentences(run: Run, normalizer: Normalizer, found: Corpus) -> tuple[Corpus, int]:
     """Those found that outweigh their whole length or q's view of them, and how many matter."""
-    found = search.candidates(run)
-    log_weights = run.log_weights(found)
-    log_shares = log_weights - normalizer.log_z[found.lengths]
+    log_shares = run.log_weights(found) - normalizer.log_z[found.lengths]
     errors = normalizer.standard_error[found.lengths]
     heavy = log_shares > settings.LARGEST_LOG_SHARE + settings.ERRORS_OVER * errors
     if run.field.proposal is not None:
-        surplus = log_weights - run.field.log_q(found)
-        heavy |= (log_shares > settings.NOTABLE_LOG_SHARE) & (surplus > settings.LARGEST_SURPLUS)
+        notable = np.flatnonzero(log_shares > settings.NOTABLE_LOG_SHARE)
+        if len(some := found.take(notable)):
+            surplus = run.field.word_terms(some) - run.field.log_q(some)
+            heavy[notable] |= surplus > settings.LARGEST_SURPLUS
     harmful = np.count_nonzero(heavy & (log_shares > settings.HARMFUL_LOG_SHARE))
     return found.take(np.flatnonzero(heavy)), int(harmful)

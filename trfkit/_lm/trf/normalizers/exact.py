@@ -29,6 +29,10 @@ def shortest_log_z(run: Run) -> tuple[float, float]:
 def normalize(run: Run) -> Normalizer:
     """The forward recursion over histories, rescaled at each word."""
     field, layout, longest = run.field, run.field.layout, run.lengths.longest
+    if field.has_sentence_terms:
+        raise ParameterError(
+            "the exact normaliser cannot sum over sentence potentials; use the method smc or ais"
+        )
     if (size := transitions(field)) > MAX_TRANSITIONS:
         raise ParameterError(
             f"the exact normaliser would sum over about 10^{math.log10(size):.0f} pairs of history "

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from trfkit import _checks
 from trfkit._errors import ParameterError
 from trfkit._lm.trf import settings
+from trfkit._lm.trf.field import Field
 from trfkit._lm.trf.normalizers import ais, exact, smc
 from trfkit._lm.trf.normalizers.normalizer import Normalizer
 from trfkit._lm.trf.run import Run
+from trfkit._lm.trf.sampling.guide import guided
 from trfkit._progress import Callback
 
 _MOST_PARTICLES = _MOST_STEPS = 10_000_000
@@ -30,15 +32,20 @@ def by_method(
     if method == "exact":
         return exact.normalize(run)
     if method == "smc":
-        return smc.normalize(run, particles or settings.PARTICLES, callback)
+        particles = particles or settings.PARTICLES
+        return smc.normalize(guided(run, particles, callback), particles, callback)
     steps = settings.AIS_STEPS if steps is None else _checks.integer("steps", steps, 1, _MOST_STEPS)
     is_cheap = run.field.layout.end <= settings.SMALL_ALPHABET
     runs = particles or (settings.CHEAP_AIS_RUNS if is_cheap else settings.AIS_RUNS)
     return ais.normalize(run, runs, steps, [size for size in lengths if size], callback)
 
 
-def by_cheapest(run: Run, particles: int, callback: Callback | None = None) -> Normalizer:
-    """Exact where that costs no more than the particles would."""
-    if exact.transitions(run.field) <= settings.CHEAP_TRANSITIONS:
+def is_exact_cheap(field: Field) -> bool:
+    """Whether it costs no more than particles would."""
+    return exact.transitions(field) <= settings.CHEAP_TRANSITIONS and not field.has_sentence_terms
+
+
+def by_cheapest(run: Run, particles: int) -> Normalizer:
+    if is_exact_cheap(run.field):
         return exact.normalize(run)
-    return smc.normalize(run, particles, callback)
+    return smc.normalize(guided(run, particles), particles)

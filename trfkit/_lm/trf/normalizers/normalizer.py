@@ -1,12 +1,13 @@
 """ln Z_l as some method found it, and what follows from it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from trfkit._lm.corpus import Corpus
+from trfkit._lm.trf.lengths import Lengths
 from trfkit._lm.trf.run import Run
 from trfkit._progress import Callback, report
 
@@ -20,17 +21,26 @@ class Normalizer:
     log_z: np.ndarray
     standard_error: np.ndarray
 
-    def extended(self, lengths: np.ndarray) -> np.ndarray:
-        """ln Z_l for any lengths, going on along the slope of the later half."""
-        longest = len(self.log_z) - 1
-        slope = (self.log_z[longest] - self.log_z[longest // 2]) / (longest - longest // 2)
-        return self.log_z[np.minimum(lengths, longest)] + slope * np.maximum(lengths - longest, 0)
+    def log_probabilities(
+        self, corpus: Corpus, lengths: Lengths, log_weights: Callable[[Corpus], np.ndarray]
+    ) -> np.ndarray:
+        """ln p(l, x). Past the longest length, p(x | l) is a product over normalised pieces.
+
+        An estimate of Z_l may fall below one sentence's weight, which the true Z_l cannot.
+        """
+        sizes = corpus.lengths
+        if sizes.max(initial=0) <= lengths.longest:
+            return np.minimum(log_weights(corpus) - self.log_z[sizes], 0) + lengths.log_shares(
+                sizes
+            )
+        pieces, firsts = lengths.pieces(corpus)
+        given_length = np.minimum(log_weights(pieces) - self.log_z[pieces.lengths], 0)
+        return np.add.reduceat(given_length, firsts) + lengths.log_shares(sizes)
 
 
 def perplexity(run: Run, normalizer: Normalizer, text: Corpus) -> float:
-    lengths = text.lengths
-    total = run.log_weights(text) + run.lengths.log_shares(lengths) - normalizer.extended(lengths)
-    return math.exp(min(-total.sum() / text.tokens, 700))
+    total = normalizer.log_probabilities(text, run.lengths, run.log_weights).sum()
+    return math.exp(min(-total / text.tokens, 700))
 
 
 def perplexity_shift(run: Run, old: np.ndarray, new: np.ndarray) -> float:

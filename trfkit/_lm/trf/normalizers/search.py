@@ -8,11 +8,44 @@ from trfkit import _parallel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.features.tables import CONTEXTS
-from trfkit._lm.trf.run import Run
+from trfkit._lm.trf.run import Run, blocks
+from trfkit._lm.trf.sampling.particles import grow
 
 
-def candidates(run: Run) -> Corpus:
-    return Corpus.concatenate([_tempered(run), _opened(run), _loops(run)]).without_empty()
+def candidates(run: Run, phrases: list[np.ndarray]) -> Corpus:
+    looped = [_repeated(alike, run.lengths.longest) for alike in phrases]
+    found = _tempered(run), _opened(run), _loops(run), *map(Corpus.from_rows, phrases), *looped
+    return Corpus.concatenate(found).without_empty()
+
+
+def heaviest_phrases(run: Run, text: Corpus) -> list[np.ndarray]:
+    """For each of a few sizes, the text's runs of words that have most weight, one to a row."""
+    field = run.field
+    parts = _parallel.stream(
+        lambda block: field.native.score(field.layout.stream(block)), blocks(text), run.threads
+    )
+    totals = np.cumsum(np.concatenate([[0], *parts]))
+    stream = field.layout.stream(text)[1:]
+    ends = np.cumsum(np.append(0, stream == field.layout.end))
+    phrases = []
+    for size in settings.PHRASE_SIZES:
+        starts = np.flatnonzero(ends[size:] == ends[:-size])
+        if len(starts) and size <= run.lengths.longest:
+            # Boilerplate is found many times over, so many more are taken than will be kept.
+            best = starts[np.argsort(totals[starts] - totals[starts + size])[: settings.PHRASES]]
+            rows = stream[best[:, None] + np.arange(size)]
+            firsts = np.sort(np.unique(rows, axis=0, return_index=True)[1])
+            phrases.append(rows[firsts[: settings.SEARCH_PARTICLES]])
+    return phrases
+
+
+def log_weight_after(run: Run, phrases: np.ndarray) -> np.ndarray:
+    """For each length, an estimate of the log weight of all sentences that open with these."""
+    [seed], (count, size) = run.seeds.child("phrases", phrases.shape[1]).take(1), phrases.shape
+    copies = np.repeat(phrases, settings.SEARCH_PARTICLES // count, axis=0)
+    longest = run.lengths.longest
+    swarm = grow(run.field, len(copies), longest, seed, first_words=copies, as_if_drawn=False)
+    return np.where(np.arange(longest + 1) < size, -np.inf, swarm.log_z + math.log(count))
 
 
 def _loops(run: Run) -> Corpus:
@@ -39,16 +72,12 @@ def _loops(run: Run) -> Corpus:
 
 def _tempered(run: Run) -> Corpus:
     """A sentence of each length from swarms that favour heavy sentences."""
-    kernel, longest = run.field.native, run.lengths.longest
-
-    def grow(job: tuple[settings.Temper, int]) -> np.ndarray:
-        (power, tempering), seed = job
-        return kernel.grow(
-            settings.SEARCH_PARTICLES, longest, seed, power=power, tempering=tempering
-        )[1]
-
-    jobs = zip(settings.SEARCH_TEMPERS, run.seeds.take(len(settings.SEARCH_TEMPERS)), strict=True)
-    picks = _parallel.stream(grow, jobs, run.threads)
+    longest, tempers = run.lengths.longest, settings.SEARCH_TEMPERS
+    picks = _parallel.stream(
+        lambda job: grow(run.field, settings.SEARCH_PARTICLES, longest, *job).picks,
+        zip(run.seeds.take(len(tempers)), tempers, strict=True),
+        run.threads,
+    )
     lengths = np.arange(longest + 1)
     used = np.arange(longest) < lengths[:, None]
     return Corpus.concatenate([Corpus.from_lengths(rows[used], lengths) for rows in picks])
@@ -56,27 +85,18 @@ def _tempered(run: Run) -> Corpus:
 
 def _opened(run: Run) -> Corpus:
     """A sentence from each of some tempered swarms, which between them open with every word."""
-    kernel, length = run.field.native, min(settings.OPENED_LENGTH, run.lengths.longest)
-    words = (
-        run.seeds.child("openers").generator().permutation(run.field.layout.end).astype(np.int32)
-    )
+    length = min(settings.OPENED_LENGTH, run.lengths.longest)
+    words = run.seeds.child("openers").generator().permutation(run.field.layout.end)
     parts = np.array_split(words, math.ceil(len(words) / settings.SEARCH_PARTICLES))
 
-    def grow(job: tuple[np.ndarray, int]) -> np.ndarray:
-        first_words, seed = job
-        return kernel.grow(
-            len(first_words),
-            length,
-            seed,
-            tempering=settings.OPENED_TEMPERING,
-            first_words=first_words,
-        )[1][-1]
+    def pick(job: tuple[np.ndarray, int]) -> np.ndarray:
+        first, seed = job[0].astype(np.int32)[:, None], job[1]
+        temper = 1, settings.OPENED_TEMPERING
+        return grow(run.field, len(first), length, seed, temper, first_words=first).picks[-1]
 
     jobs = zip(parts, run.seeds.child("opened").take(len(parts)), strict=True)
-    picks = list(_parallel.stream(grow, jobs, run.threads))
-    return Corpus.from_lengths(np.concatenate(picks), [length] * len(picks))
+    return Corpus.from_rows(np.stack(list(_parallel.stream(pick, jobs, run.threads))))
 
 
 def _repeated(phrases: np.ndarray, length: int) -> Corpus:
-    words = phrases[:, np.arange(length) % phrases.shape[1]]
-    return Corpus.from_lengths(words.ravel(), np.full(len(words), length))
+    return Corpus.from_rows(phrases[:, np.arange(length) % phrases.shape[1]])

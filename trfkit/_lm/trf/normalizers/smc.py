@@ -7,6 +7,7 @@ from trfkit._lm.trf import settings
 from trfkit._lm.trf.normalizers import exact
 from trfkit._lm.trf.normalizers.normalizer import Normalizer, gathered, pooled
 from trfkit._lm.trf.run import Run
+from trfkit._lm.trf.sampling.particles import grow
 from trfkit._progress import Callback
 
 
@@ -15,7 +16,7 @@ def normalize(run: Run, particles: int, callback: Callback | None = None) -> Nor
     swarms = max(min(settings.SWARMS, particles), math.ceil(particles / settings.LARGEST_SWARM))
     size = math.ceil(particles / swarms)
     estimates = _parallel.spread(
-        lambda seed: run.field.native.grow(size, run.lengths.longest, seed)[0],
+        lambda seed: grow(run.field, size, run.lengths.longest, seed).log_z,
         run.seeds.child("smc").take(swarms),
         run.threads,
     )

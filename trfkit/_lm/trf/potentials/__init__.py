@@ -8,11 +8,21 @@ from trfkit._errors import at_line
 from trfkit._lm.trf.features.layout import Layout
 from trfkit._lm.trf.features.templates import Declaration, Templates
 from trfkit._lm.trf.potentials.base import Potential
+from trfkit._lm.trf.potentials.function import Function
 from trfkit._lm.trf.potentials.low_rank import LowRank
+from trfkit._lm.trf.potentials.network import Network
+from trfkit._lm.trf.potentials.repetition import Repetition
+from trfkit._lm.trf.potentials.topic import Topic
 from trfkit._lm.trf.seeds import Seeds
 
 # By the keyword that asks for one in a feature file.
-KINDS: dict[str, type[Potential]] = {"vectors": LowRank}
+KINDS: dict[str, type[Potential]] = {
+    "vectors": LowRank,
+    "repetition": Repetition,
+    "topic": Topic,
+    "network": Network,
+    "function": Function,
+}
 
 
 def declared(templates: Templates) -> Iterator[tuple[type[Potential], Declaration]]:
@@ -22,7 +32,7 @@ def declared(templates: Templates) -> Iterator[tuple[type[Potential], Declaratio
             if line.keyword not in KINDS:
                 raise ValueError(
                     f"cannot read {line.keyword[:60]!r}; expected a pattern such as w[1:3], "
-                    f"or one of {', '.join(KINDS)}"
+                    f"or one of {', '.join(word for word in KINDS if word != 'function')}"
                 )
             KINDS[line.keyword].check(line.options)
         except ValueError as error:

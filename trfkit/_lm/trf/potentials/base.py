@@ -19,12 +19,13 @@ Shapes = dict[str, tuple[int, ...]]
 
 @dataclass(frozen=True, eq=False)
 class Potential(Portable):
-    """A term of ln p, as float32 arrays that training changes in place.
+    """A term of ln p, as arrays that training changes in place.
 
     A feature file asks for it with a keyword and whole-number options, as in `vectors rank=16`.
     """
 
     prefix: ClassVar[str]  # Before the names of its arrays in a file.
+    integers: ClassVar[tuple[str, ...]] = ()  # The arrays that are int32, and not float32.
 
     layout: Layout
     options: Options
@@ -39,6 +40,13 @@ class Potential(Portable):
     def shapes(cls, layout: Layout, options: Options) -> Shapes:
         raise NotImplementedError
 
+    def check_arrays(self) -> None:
+        """Raise a ValueError if a file's arrays, of the right shapes, would mislead a kernel."""
+
+    @classmethod
+    def _type_of(cls, name: str) -> type:
+        return np.int32 if name in cls.integers else np.float32
+
     def initialize(self, rng: "np.random.Generator") -> None:
         """Leave zero where symmetry must be broken. The potential must still add nothing."""
 
@@ -47,7 +55,7 @@ class Potential(Portable):
         cls: type[Kind], layout: Layout, options: Options, rng: "np.random.Generator"
     ) -> Kind:
         shapes = cls.shapes(layout, options).items()
-        made = cls(layout, options, {name: np.zeros(shape, np.float32) for name, shape in shapes})
+        made = cls(layout, options, {n: np.zeros(shape, cls._type_of(n)) for n, shape in shapes})
         made.initialize(rng)
         return made
 
@@ -57,9 +65,11 @@ class Potential(Portable):
     ) -> Kind:
         shapes = cls.shapes(layout, options)
         arrays = {name: saved[cls.prefix + name] for name in shapes}
-        if any((a.shape, a.dtype) != (shapes[name], np.float32) for name, a in arrays.items()):
+        if any((a.shape, a.dtype) != (shapes[n], cls._type_of(n)) for n, a in arrays.items()):
             raise ValueError("its potentials do not have the sizes that its features ask for")
-        return cls(layout, options, arrays)
+        restored = cls(layout, options, arrays)
+        restored.check_arrays()
+        return restored
 
     def saved(self) -> dict[str, np.ndarray]:
         return {self.prefix + name: array for name, array in self.arrays.items()}
@@ -97,3 +107,34 @@ class WordPotential(Potential):
         arrays = list(self.arrays.values())
         reach = self.options["reach"]
         return native.Potential(self.kernel, reach, self.sizes, arrays, self.square_count)
+
+
+class SentencePotential(Potential):
+    """Weights on features of a whole sentence, which only joint SA can fit.
+
+    It has an array `weights`. It is also asked about the starts of sentences, and about no words.
+    """
+
+    learnt: ClassVar[tuple[str, ...]] = ()  # Arrays inside the features, which joint SA fits first.
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.arrays["weights"]
+
+    def prepare(self, text: Corpus, rng: "np.random.Generator") -> None:
+        """Take from the training text whatever the features are made of."""
+
+    def features(self, corpus: Corpus) -> np.ndarray:
+        """[sentences, weights]"""
+        raise NotImplementedError
+
+    def gradient(self, corpus: Corpus, importances: np.ndarray) -> dict[str, np.ndarray]:
+        """Of Σ importance · the sum of a sentence's features, for each of the `learnt` arrays."""
+        raise NotImplementedError
+
+    def moving(self) -> dict[str, np.ndarray]:
+        """The arrays that joint SA changes, by their names in a file."""
+        return {self.prefix + name: self.arrays[name] for name in (*self.learnt, "weights")}
+
+    def score(self, corpus: Corpus) -> np.ndarray:
+        return self.features(corpus) @ self.weights

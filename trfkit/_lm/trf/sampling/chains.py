@@ -7,71 +7,117 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trfkit import _cluster, _parallel
+from trfkit import _cluster
+from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.field import Field
 from trfkit._lm.trf.sampling.conditionals import conditional_index
+from trfkit._lm.trf.sampling.pieces import piece_model
+from trfkit._lm.trf.seeds import Seeds
+from trfkit._lm.trf.settings import Moves
 from trfkit._native import trf as native
 
-
-class Request(NamedTuple):
-    chain: np.ndarray  # The sentence to start from, between end symbols.
-    log_prior: np.ndarray  # Of each length.
-    samples: int
-    seed: int
+_TASKS = 4  # On a cluster.
 
 
 class Walk(NamedTuple):
-    chain: np.ndarray  # Where it stopped.
-    lengths: np.ndarray  # Of the samples.
-    features: np.ndarray  # Every occurrence of one in them,
-    owners: np.ndarray  # and the sample that it is in.
-    tally: np.ndarray  # Each move's acceptances and tries.
+    samples: np.ndarray  # [rounds, chains, longest + 2], each a sentence between end symbols.
+    tally: np.ndarray  # Each move's acceptances, and its tries.
+
+
+class _Request(NamedTuple):
+    sentences: np.ndarray
+    first: int  # The number of the first of these chains.
+    log_prior: np.ndarray
+    rounds: int
+    seeds: Seeds
 
 
 @dataclass(frozen=True, eq=False)
 class _Walker(_cluster.Portable):
     field: Field
     movable: np.ndarray
-    moves: tuple[float, ...]
+    moves: Moves
+    text: Corpus | None
 
     @cached_property
-    def conditionals(self) -> native.Conditionals | None:
-        if not any(self.moves[:-1]):
-            return None
-        return conditional_index(self.field.tree, self.movable | (self.field.weights != 0))
-
-    def walk(self, request: Request) -> Walk:
-        field, chain = self.field, request.chain.copy()
-        samples, tally = field.native.walk(
-            self.conditionals, chain, request.log_prior, self.moves, *request[2:]
+    def _tables(self) -> tuple[native.Conditionals | None, native.Pieces | None]:
+        field, moves = self.field, self.moves
+        listed = self.movable | (field.weights != 0)
+        return (
+            conditional_index(field.tree, listed) if moves.need_index else None,
+            None if self.text is None else piece_model(field.layout, self.text),
         )
-        corpus = field.layout.corpus(np.append(np.int32(field.layout.end), samples))
-        return Walk(chain, corpus.lengths, *field.features(corpus), tally)
 
-    def walk_with(self, job: tuple[np.ndarray, Request]) -> Walk:
+    def walk(self, request: _Request, threads: int) -> Walk:
+        samples, tally = [request.sentences], np.zeros((2, len(self.moves)), np.int64)
+        for seed in request.seeds.take(request.rounds):
+            moved = samples[-1].copy()
+            tally += self.field.native.move(
+                *self._tables,
+                moved,
+                request.log_prior,
+                self.moves,
+                settings.SPLICE_PATHS,
+                settings.SPLICE_SPAN,
+                seed,
+                request.first,
+                threads,
+            )
+            if self.field.has_sentence_terms:
+                self._refuse_some(samples[-1], moved, request.first, seed)
+            samples.append(moved)
+        return Walk(np.stack(samples[1:]), tally)
+
+    def _refuse_some(self, old: np.ndarray, new: np.ndarray, first: int, seed: int) -> None:
+        """The moves know nothing of sentence potentials. They are reversible, so they can be the
+        proposal of a Metropolis-Hastings step in whose ratio only those potentials remain.
+        """
+        both = self.field.layout.sentences(np.concatenate([old, new]))
+        before, after = self.field.sentence_terms(both).reshape(2, -1)
+        refused = (
+            before - after > np.random.default_rng(seed).exponential(size=first + len(old))[first:]
+        )
+        new[refused] = old[refused]
+
+    def walk_with(self, job: tuple[Sequence[np.ndarray], _Request]) -> Walk:
         """A task brings every weight that can move, so any copy of the field can do it."""
-        self.field.weights[self.movable], request = job
-        return self.walk(request)
+        (self.field.weights[self.movable], *others), request = job
+        for array, values in zip(_moving(self.field), others, strict=True):
+            array[:] = values
+        return self.walk(request, 1)
+
+
+def _moving(field: Field) -> list[np.ndarray]:
+    return [array for each in field.sentence_potentials for array in each.moving().values()]
 
 
 class Chains:
-    """Samples a field whose `movable` weights change between walks."""
+    """Samples a field whose `movable` weights and sentence potentials change between walks.
+
+    Splices draw on `text`. The samples do not depend on the number of threads or workers.
+    """
 
     def __init__(
-        self, field: Field, movable: np.ndarray, moves: tuple[float, ...], threads: int
+        self, field: Field, movable: np.ndarray, moves: Moves, text: Corpus, threads: int
     ) -> None:
         if field.proposal is not None and len(field.tree) > settings.MOST_INDEXED_FEATURES:
-            moves = (0, 0, 0, moves[-1])  # The index would outweigh the field; regrowth needs none.
-        self._walker, self._threads = _Walker(field, movable, moves), threads
-        cluster = _cluster.current()
+            moves = Moves(regrowth=1)
+        self._walker = _Walker(field, movable, moves, text if moves.splice else None)
+        self._threads, cluster = threads, _cluster.current()
         self._copies = None if cluster is None else cluster.share(self._walker)
-        if cluster is None:
-            self._walker.conditionals  # noqa: B018 (Made once, before the threads all want it.)
 
-    def walk(self, requests: Sequence[Request]) -> list[Walk]:
-        walker = self._walker
+    def walk(self, sentences: np.ndarray, log_prior: np.ndarray, rounds: int, seeds: Seeds) -> Walk:
+        """From these sentences, toward p(l, x) ∝ exp(log_prior[l]) · the field's weight."""
         if self._copies is None:
-            return list(_parallel.stream(walker.walk, requests, self._threads))
-        weights = walker.field.weights[walker.movable]
-        return list(self._copies.map(_Walker.walk_with, ((weights, each) for each in requests)))
+            return self._walker.walk(
+                _Request(sentences, 0, log_prior, rounds, seeds), self._threads
+            )
+        field, size = self._walker.field, -(-len(sentences) // _TASKS)
+        weights = [field.weights[self._walker.movable], *_moving(field)]
+        jobs = (
+            (weights, _Request(sentences[first:][:size], first, log_prior, rounds, seeds))
+            for first in range(0, len(sentences), size)
+        )
+        samples, tallies = zip(*self._copies.map(_Walker.walk_with, jobs), strict=True)
+        return Walk(np.concatenate(samples, axis=1), np.sum(tallies, axis=0))

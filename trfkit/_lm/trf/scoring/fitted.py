@@ -13,7 +13,7 @@ from trfkit._estimator import State
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf import potentials
 from trfkit._lm.trf.features.layout import Layout
-from trfkit._lm.trf.field import Field
+from trfkit._lm.trf.field import Field, sentence_sums, sentence_terms
 from trfkit._lm.trf.lengths import Lengths
 from trfkit._lm.trf.normalizers.normalizer import Normalizer
 from trfkit._lm.trf.potentials.base import Potential, WordPotential
@@ -64,17 +64,30 @@ class Fitted:
     def _table(self) -> ScoringTable:
         return ScoringTable(self.arrays["buckets"])
 
-    def length_scores(self, lengths: np.ndarray) -> np.ndarray:
-        """ln π_l − ln Z_l"""
-        if lengths.max(initial=0) > self.lengths.longest:
+    def log_weights(self, corpus: Corpus) -> np.ndarray:
+        """λ·f(x)"""
+        words = sentence_sums(self.word_scores(corpus), corpus)
+        return words + sentence_terms(self.potentials, corpus)
+
+    def log_probabilities(self, corpus: Corpus) -> np.ndarray:
+        if corpus.lengths.max(initial=0) > self.lengths.longest:
             self._warning  # noqa: B018 (Cached, so it is given once.)
-        return self.lengths.log_shares(lengths) - self.normalizer.extended(lengths)
+        return self.normalizer.log_probabilities(corpus, self.lengths, self.log_weights)
+
+    def contributions(self, corpus: Corpus) -> np.ndarray:
+        """s(w | h) for each word, and for each sentence's end the rest of its log probability."""
+        pieces = self.lengths.pieces(corpus)[0]
+        words = np.delete(self.word_scores(pieces), pieces.token_offsets[1:] - 1)
+        scores = np.insert(words.astype(np.float64), corpus.offsets[1:], 0)
+        rest = self.log_probabilities(corpus) - sentence_sums(scores, corpus)
+        scores[corpus.token_offsets[1:] - 1] = rest
+        return scores
 
     @cached_property
     def _warning(self) -> None:
         logger.warning(
-            f"the model was normalised for sentences of up to {self.lengths.longest} words; "
-            "the scores of longer ones are approximate"
+            f"the model was normalised for sentences of up to {self.lengths.longest} words, so "
+            "longer lines are scored in pieces, each as if it were a sentence"
         )
 
     def describe(self) -> dict[str, Any]:

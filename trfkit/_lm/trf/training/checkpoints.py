@@ -1,11 +1,33 @@
 """Which checkpoints belong to a training run."""
 
-from trfkit._checkpoint import Checkpoint
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trfkit import _store
+from trfkit._checkpoint import KIND, Checkpoint
 from trfkit._io.text import Source
 from trfkit._lm.corpus import Corpus
+from trfkit._lm.trf.potentials.function import Function
 from trfkit._lm.trf.run import Run
 
-# The first release named a run by its recipe of joint SA too. These must never change.
+# The first release's checkpoints do not say what a preset held, and name a run by its recipe of
+# joint SA too: from zero, and after the local start. These must never change.
+_WORDS = ["w[1:4]", "c[1:4]", "w[1]-[1]w[1]", "w[1]-[2]w[1]"]
+_CLASS_SKIPS = ["c[1]-[1]c[1]", "c[1]-[2]c[1]", "c[2]-[1]c[1]", "c[1]-[1]c[2]"]
+_LONG_SKIPS = "w[1]-[3]w[1] w[1]-[4]w[1] c[1]-[3]c[1] c[1]-[4]c[1] w[1]-[5:8]w[1] c[1]-[5:8]c[1]"
+_FIRST_PRESETS = {
+    "default": [*_WORDS, "c[1:2]w[1]"],
+    "large": [*_WORDS, *_CLASS_SKIPS, "c[1:2]w[1]", "vectors rank=64 reach=16"],
+    "paper": [
+        *_WORDS,
+        "w[2]-[1]w[1]",
+        "w[1]-[1]w[2]",
+        *_CLASS_SKIPS,
+        *_LONG_SKIPS.split(),
+        "c[1:3]w[1]",
+    ],
+}
 _GAIN = "scale", "offset", "exponent", "switch"
 _FIRST_RECIPE = {
     "iterations": (20_000, 400),
@@ -27,19 +49,39 @@ _FIRST_RECIPE = {
 }
 
 
-def of(
-    path: Source | None, run: Run, text: Corpus, valid: Corpus | None, iterations: int | None
-) -> Checkpoint:
+class Schedule(NamedTuple):
+    """What a user chose about the course of training."""
+
+    iterations: int | None
+    moves: str
+    checkpoint: Source | None
+    preset: str | None = None
+
+
+def preset_lines(path: Source | None, preset: str) -> Sequence[str] | None:
+    """What a preset held when a checkpoint's run began, since a later release may change it."""
+    if path is None or not os.path.exists(path) or (saved := _store.read(path)).kind != KIND:
+        return None
+    if "preset" not in saved.meta["parts"]:
+        return _FIRST_PRESETS.get(preset)
+    part = saved.meta["parts"]["preset"]
+    return part["lines"] if part["name"] == preset else None
+
+
+def of(schedule: Schedule, run: Run, text: Corpus, valid: Corpus | None) -> Checkpoint:
     """A run is named by what its user chose, so that it resumes when the recipes have changed."""
     field, is_local = run.field, run.field.proposal is not None
     lines, seeds = field.layout.templates.lines, {"path": run.seeds.path}
     texts = [array for part in (text, valid) if part for array in (part.words, part.offsets)]
+    answers = [each.arrays["answers"] for each in field.potentials if isinstance(each, Function)]
     recipe: dict[str, object] = {name: both[is_local] for name, both in _FIRST_RECIPE.items()}
-    if iterations is not None:
-        recipe["iterations"] = iterations
-    return Checkpoint(
-        path,
-        (lines, is_local, iterations, seeds),
-        (*texts, field.layout.class_starts, field.weights),
+    if schedule.iterations is not None:
+        recipe["iterations"] = schedule.iterations
+    checkpoint = Checkpoint(
+        schedule.checkpoint,
+        (lines, is_local, schedule.iterations, schedule.moves, seeds),
+        (*texts, field.layout.class_starts, field.weights, *answers),
         earlier=[(lines, recipe, seeds, min(max(4, run.threads), 100))],
     )
+    checkpoint.join("preset", lambda: {"name": schedule.preset, "lines": lines})
+    return checkpoint

@@ -8,9 +8,12 @@ import numpy as np
 from trfkit import _parallel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf import settings
+from trfkit._lm.trf.features.repeats import longest_ngram
+from trfkit._lm.trf.features.tables import CONTEXTS
+from trfkit._lm.trf.field import Field
 from trfkit._lm.trf.run import Run, blocks
+from trfkit._lm.trf.sampling import particles
 from trfkit._lm.trf.training.journal import Metrics
-from trfkit._lm.trf.training.repeats import cancel_repeats
 
 Examples = tuple[np.ndarray, np.ndarray]  # Windows, and the two log normalisers of each.
 
@@ -76,21 +79,12 @@ def swarm_examples(
 
     def grow(job: tuple[settings.Temper, int]) -> Examples:
         (power, tempering), seed = job
-        first_words = (
-            np.random.default_rng(seed).choice(words, settings.FLATTENING_PARTICLES)
-            if tempering > 1
-            else None
+        count = settings.FLATTENING_PARTICLES
+        first = np.random.default_rng(seed).choice(words, (count, 1)) if tempering > 1 else None
+        swarm = particles.grow(
+            run.field, count, horizon, seed, job[0], first_words=first, record=True
         )
-        *_, windows, log_norms = run.field.native.grow(
-            settings.FLATTENING_PARTICLES,
-            horizon,
-            seed,
-            power=power,
-            tempering=tempering,
-            first_words=first_words,
-            record=True,
-        )
-        return (windows, log_norms) if power == 1 else examples(run, windows)
+        return (swarm.windows, swarm.log_norms) if power == 1 else examples(run, swarm.windows)
 
     for number in range(settings.ROUNDS_A_STEP):
         jobs = zip(tempers, run.seeds.child(number).take(len(tempers)), strict=True)
@@ -115,3 +109,18 @@ def flatten(run: Run, batches: Iterable[Examples], variances: np.ndarray, coolin
         ).sum()
         count += len(windows)
     return math.sqrt(squares / count)
+
+
+def cancel_repeats(field: Field) -> None:
+    """Bring the loop of each repeated word down to its probability under q."""
+    if (number := longest_ngram(field.layout)) is None:
+        return
+    span, contexts = field.tree.span(number, CONTEXTS), field.tree.contexts(number)
+    rows = np.flatnonzero(
+        (field.tree.counts[span] == 0) & (contexts == contexts[:, :1]).all(axis=1)
+    )
+    length = field.layout.templates.reach + 1
+    loops = contexts[rows, :1].repeat(length, axis=1)
+    stream = field.layout.stream(Corpus.from_rows(loops))
+    settled = field.native.score(stream)[length - 1 :: length + 1]
+    field.weights[span][rows] -= np.maximum(settled - field.native.log_norms(loops)[1], 0)

@@ -8,23 +8,19 @@ from typing import Any
 import numpy as np
 
 from trfkit._checkpoint import Checkpoint
-from trfkit._io.text import Source
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.trf import potentials, settings
-from trfkit._lm.trf.features import selection
-from trfkit._lm.trf.features.layout import Layout
-from trfkit._lm.trf.features.tree import Tree
+from trfkit._lm.trf import settings
 from trfkit._lm.trf.field import Field
 from trfkit._lm.trf.normalizers.normalizer import Normalizer, perplexity_shift
 from trfkit._lm.trf.run import Run
 from trfkit._lm.trf.scoring.fitted import Fitted
 from trfkit._lm.trf.seeds import Seeds
 from trfkit._lm.trf.training import checkpoints, joint
+from trfkit._lm.trf.training.checkpoints import Schedule
 from trfkit._lm.trf.training.flattening import Flattening
 from trfkit._lm.trf.training.journal import Journal, Stage
 from trfkit._lm.trf.training.local import LocalFit
 from trfkit._lm.trf.training.repair import check_and_repair
-from trfkit._lm.trf.training.repeats import with_repeats
 from trfkit._progress import Callback
 
 logger = logging.getLogger(__name__)
@@ -39,36 +35,19 @@ def hold_out(text: Corpus, seeds: Seeds) -> tuple[Corpus, Corpus | None]:
     return text.take(np.sort(order[count:])), text.take(np.sort(order[:count]))
 
 
-def blank_field(
-    layout: Layout,
-    text: Corpus,
-    budget: int,
-    local: bool,
-    seeds: Seeds,
-    threads: int,
-    callback: Callback | None,
-) -> Field:
-    """The text's features, at most `budget` of them, with no weights yet."""
-    tables = selection.select_tables(layout, text, budget, threads, callback)
-    if local:
-        tables = [table.filled(layout.classes) for table in with_repeats(layout, tables)]
-    return Field.blank(Tree.from_tables(layout, tables), potentials.start(layout, seeds), local)
-
-
 def train(
     run: Run,
     text: Corpus,
     valid: Corpus | None,
-    iterations: int | None,
-    checkpoint: Source | None,
+    schedule: Schedule,
     callback: Callback | None,
 ) -> Fitted:
     """Fit a field, from zero or from the weights that it has. A proposal means a local start."""
     field, fresh = run.field, not run.field.weights.any()
-    recipe = settings.PUBLISHED if field.proposal is None else settings.AFTER_LOCAL_START
-    if iterations is not None:
-        recipe = replace(recipe, iterations=iterations)
-    journal = Journal(field, checkpoints.of(checkpoint, run, text, valid, iterations), callback)
+    recipe = _recipe(field, schedule.moves)
+    if schedule.iterations is not None:
+        recipe = replace(recipe, iterations=schedule.iterations)
+    journal = Journal(field, checkpoints.of(schedule, run, text, valid), callback)
 
     local_start: dict[str, Callable[[], Stage]] = {
         LocalFit.name: lambda: LocalFit(run, text, valid, fresh),
@@ -78,7 +57,16 @@ def train(
         if field.proposal is not None and not journal.is_past(name):
             journal.run(begin())
     own_log_z = _approximate(run, text, valid, recipe, journal) if recipe.iterations else None
-    return _finish(run, journal.history, own_log_z, callback)
+    return _finish(run, text, journal.history, own_log_z, callback)
+
+
+def _recipe(field: Field, moves: str) -> settings.Recipe:
+    if field.proposal is None:
+        return settings.PUBLISHED if moves == "published" else settings.FROM_ZERO
+    recipe = settings.AFTER_LOCAL_START
+    if field.sentence_potentials:
+        recipe = settings.FOR_SENTENCE_POTENTIALS
+    return replace(recipe, moves=settings.PUBLISHED.moves) if moves == "published" else recipe
 
 
 def settle(run: Run, callback: Callback | None) -> Fitted:
@@ -86,13 +74,17 @@ def settle(run: Run, callback: Callback | None) -> Fitted:
     journal = Journal(run.field, Checkpoint(), callback)
     if run.field.proposal is not None:
         journal.run(Flattening(run, None))
-    return _finish(run, journal.history, None, callback)
+    return _finish(run, None, journal.history, None, callback)
 
 
 def _finish(
-    run: Run, history: list[dict[str, Any]], own_log_z: np.ndarray | None, callback: Callback | None
+    run: Run,
+    text: Corpus | None,
+    history: list[dict[str, Any]],
+    own_log_z: np.ndarray | None,
+    callback: Callback | None,
 ) -> Fitted:
-    normalizer, check = check_and_repair(run, callback)
+    normalizer, check = check_and_repair(run, text, callback)
     # After a repair, ζ is that of another field.
     own = None if own_log_z is None or check["repairs"] else own_log_z.tolist()
     warn_if_zeta_disagrees(run, own, normalizer)

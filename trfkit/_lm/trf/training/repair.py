@@ -12,22 +12,21 @@ from trfkit._lm.trf.normalizers.check import check
 from trfkit._lm.trf.normalizers.normalizer import Normalizer
 from trfkit._lm.trf.run import Run
 from trfkit._lm.trf.training import flattening
-from trfkit._lm.trf.training.repeats import cancel_repeats
 from trfkit._progress import Callback, report
 
 logger = logging.getLogger(__name__)
 
 
 def check_and_repair(
-    run: Run, callback: Callback | None = None
+    run: Run, text: Corpus | None = None, callback: Callback | None = None
 ) -> tuple[Normalizer, dict[str, Any]]:
     """The normaliser to store, and the outcome. Only a field with a local start can be repaired."""
-    repairs, finding = 0, check(run.child("check", 0), callback)
+    repairs, finding = 0, check(run.child("check", 0), text, callback)
     while not finding.passed and run.field.proposal is not None and repairs < settings.REPAIRS:
         repairs += 1
         report(callback, "repairing", repairs, None, heavy_sentences=finding.harmful)
         _repair(run.child("repair", repairs), finding.heavy)
-        finding = check(run.child("check", repairs), callback)
+        finding = check(run.child("check", repairs), text, callback)
     if not finding.passed:
         logger.warning(
             "the model hides probability from its normaliser, so its perplexity looks better than "
@@ -51,4 +50,4 @@ def _repair(run: Run, heavy: Corpus) -> None:
         tempers = *settings.FLATTENING_TEMPERS[:-1], *settings.SEARCH_TEMPERS[step :: len(coolings)]
         swarms = flattening.swarm_examples(run.child(step), tempers, suspects)
         flattening.flatten(run, itertools.chain(known, swarms), variances, cooling)
-    cancel_repeats(run.field)
+    flattening.cancel_repeats(run.field)

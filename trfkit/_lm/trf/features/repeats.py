@@ -9,16 +9,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf.features.layout import Layout
-from trfkit._lm.trf.features.tables import CONTEXTS, Table, pair
-from trfkit._lm.trf.field import Field
+from trfkit._lm.trf.features.tables import Table, pair
 
 
 def with_repeats(layout: Layout, tables: Sequence[Table]) -> list[Table]:
     """The tables, with a context of count 0 for each repeated word that the text lacks."""
     tables = list(tables)
-    if (number := _longest_ngram(layout)) is not None:
+    if (number := longest_ngram(layout)) is not None:
         words, none = np.arange(layout.end, dtype=np.int32), np.zeros(0, np.int64)
         contexts = words[:, None].repeat(tables[number].contexts.shape[1], axis=1)
         counts = tuple(np.zeros(size, np.float32) for size in (len(words), len(words), 0))
@@ -27,22 +25,7 @@ def with_repeats(layout: Layout, tables: Sequence[Table]) -> list[Table]:
     return tables
 
 
-def cancel_repeats(field: Field) -> None:
-    """Bring each such loop down to its probability under q, where it is above that."""
-    if (number := _longest_ngram(field.layout)) is None:
-        return
-    span, contexts = field.tree.span(number, CONTEXTS), field.tree.contexts(number)
-    rows = np.flatnonzero(
-        (field.tree.counts[span] == 0) & (contexts == contexts[:, :1]).all(axis=1)
-    )
-    length = field.layout.templates.reach + 1
-    loops = contexts[rows, :1].repeat(length, axis=1)
-    stream = field.layout.stream(Corpus.from_lengths(loops.ravel(), np.full(len(rows), length)))
-    settled = field.native.score(stream)[length - 1 :: length + 1]
-    field.weights[span][rows] -= np.maximum(settled - field.native.log_norms(loops)[1], 0)
-
-
-def _longest_ngram(layout: Layout) -> int | None:
+def longest_ngram(layout: Layout) -> int | None:
     """The shape whose context is the most words in a row, if that is two or more."""
     sizes = {
         number: len(shape.kinds)

@@ -1,0 +1,59 @@
+"""Whether a sentence keeps to one topic. See src_c/trf/potentials/topic_simd.c.
+
+Each word has a vector, from the singular vectors of which sentences hold it. The potential is a
+broken line in how well a sentence's vectors agree. It is flat at both ends, or a long sentence of
+one topic's words would outweigh all others.
+"""
+
+import numpy as np
+
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.trf import settings
+from trfkit._lm.trf.features.layout import Layout
+from trfkit._lm.trf.potentials.base import Options, SentencePotential, Shapes
+from trfkit._native import trf as native
+
+_RANK_STEP = 16
+_LEAST, _KNOTS = -3.0, np.array([1.0, 3.0, 6.0, 12.0])  # A model file depends on these.
+
+
+class Topic(SentencePotential):
+    prefix = "topic_"
+
+    @classmethod
+    def check(cls, options: Options) -> None:
+        rank = options.get("rank", 0)
+        if len(options) != 1 or rank % _RANK_STEP or not 0 < rank <= native.MAX_TOPICS:
+            raise ValueError(
+                f"expected a line like `topic rank=32`, with a multiple of {_RANK_STEP} up to "
+                f"{native.MAX_TOPICS}"
+            )
+
+    @classmethod
+    def shapes(cls, layout: Layout, options: Options) -> Shapes:
+        return {"vectors": (layout.end, options["rank"]), "weights": _KNOTS.shape}
+
+    def prepare(self, text: Corpus, rng: "np.random.Generator") -> None:
+        from scipy import sparse
+        from scipy.sparse.linalg import svds
+
+        vectors = self.arrays["vectors"]
+        shape, ones = (len(text), len(vectors)), np.ones(len(text.words))
+        holds = sparse.csr_array((ones, text.words, text.offsets), shape, copy=True)
+        holds.sum_duplicates()
+        uses = np.bincount(holds.indices, minlength=len(vectors))
+        holds.data = (uses[holds.indices] + settings.TOPIC_SMOOTHING) ** -0.5
+        # The first singular vector only says how common a word is.
+        if (count := min(vectors.shape[1] + 1, min(shape) - 1)) < 2:
+            return
+        _, values, axes = svds(holds, count, tol=1e-3, v0=rng.normal(size=min(shape)))
+        directions = (axes.T * values)[:, np.argsort(-values)[1:]]
+        rates = np.bincount(text.words, minlength=len(vectors)) / len(text.words)
+        sizes = np.sqrt(uses / (uses + settings.TOPIC_PRIOR_COUNT))
+        sizes /= 1 + rates / settings.TOPICAL_RATE
+        sizes /= np.maximum(np.linalg.norm(directions, axis=1), 1e-9)
+        vectors[:, : count - 1] = directions * sizes[:, None]
+
+    def features(self, corpus: Corpus) -> np.ndarray:
+        agreements = native.agreements(corpus.words, corpus.offsets, self.arrays["vectors"])
+        return np.minimum(np.maximum(agreements, _LEAST)[:, None], _KNOTS)

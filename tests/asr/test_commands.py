@@ -175,3 +175,17 @@ def test_words_stay_valid_json_on_a_terminal():
     word = "a\x1b\x7f\x9b中"
     line = b"".join(format_words({"u": [asr.Word(word, 0.5)]}, "json")).decode()
     assert json.loads(printable(line))["text"] == word
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["rescore", "--output-lists"],
+        ["rescore", "--save-weights"],
+        ["confidence", "consensus", "--sausages"],
+    ],
+)
+def test_a_further_result_makes_no_file_called_dash(arguments, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "in place of -" in command(*arguments, "-", stdin="utt text\nu a\n", status=2).stderr
+    assert not list(tmp_path.iterdir())

@@ -183,6 +183,14 @@ def test_manifests_are_paired_by_whatever_tells_them_apart(field, theirs, ours, 
     assert command.json("wer", write("ref", manifest(*ref)), stdin=manifest(*hyp[::-1]))["wer"] == 0
 
 
+def test_the_field_that_is_named_pairs_manifests(command, write):
+    ref, hyp = (
+        manifest({"name": "x", "path": one, "text": "a"}, {"name": "y", "path": two, "text": "b"})
+        for one, two in ("pq", "qp")
+    )
+    assert command.json("wer", write("ref", ref), "--id", "name", stdin=hyp)["wer"] == 0
+
+
 def test_recordings_that_only_share_a_name_are_not_paired(command, write):
     ref, hyp = (
         manifest(*({"path": f"{folder}/a.wav", "text": "a"} for folder in it))

@@ -96,6 +96,8 @@ def test_a_bad_row_is_refused_and_never_dropped(text, message):
         (TOKENS, "a O\nword,tag, O\nb O\n"),
         (TOKENS, '" " O\n'),
         (TOKENS, ", , O\n"),
+        (TOKENS, "1,000\n\n2,000\n"),
+        (TOKENS, ";)\n"),
         (TOKENS, "```\nprint\n```\n"),
         (TEXTS, "pos a, b\nneg x, label, text, y\nmeh c, d\nugh e, f\n"),
         (TEXTS, "neg x, label, text\npos c, d, e\n"),

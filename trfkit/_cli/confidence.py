@@ -157,7 +157,7 @@ def evaluate(**arguments: Any) -> None:
 @click.argument("source", metavar="[INPUT]", default="-")
 @click.option("-o", "--output", metavar="BEST", help="Write the transcripts here.")
 @asr_options.best_format
-@click.option("--sausages", metavar="FILE", help="Write the sausages too, one JSON object a line.")
+@options.output_file("--sausages", "Write the sausages too, one JSON object a line.")
 @click.option("--scale", default=1.0, metavar="X", help="Multiplies paths' scores [default: 1].")
 @_input_options
 def consensus(**arguments: Any) -> None:

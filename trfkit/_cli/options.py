@@ -116,6 +116,11 @@ def _files_of(source: str) -> Iterator[os.stat_result]:
                 waiting += path.iterdir()
 
 
+def output_file(name: str, help: str) -> Decorator:
+    """An option for a further result, which cannot share standard output with the main one."""
+    return click.option(name, metavar="FILE", callback=_file_name, help=help)
+
+
 def check_outputs(outputs: Iterable[str | None], inputs: Sequence[str | None]) -> None:
     files = [path for path in outputs if path and path != "-"]
     for path in files:

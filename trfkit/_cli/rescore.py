@@ -29,8 +29,8 @@ logger = logging.getLogger(__name__)
 @click.option("--ref", metavar="REF", help="References of NBEST: report its error rates.")
 @click.option("-o", "--output", metavar="BEST", help="Write the best hypotheses here.")
 @asr_options.best_format
-@click.option("--output-lists", metavar="FILE", help="Write whole lists with their new scores.")
-@click.option("--save-weights", metavar="FILE", help="Write the tuned weights as JSON.")
+@options.output_file("--output-lists", "Write whole lists with their new scores.")
+@options.output_file("--save-weights", "Write the tuned weights as JSON.")
 @click.option("--weights", metavar="FILE", help="Use saved weights.")
 @click.option("--weight", multiple=True, metavar="NAME=X", help="Set a weight by hand.")
 @click.option(

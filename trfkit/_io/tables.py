@@ -22,6 +22,7 @@ _ROWS_TO_TELL_A_TITLE = 10
 _INDEX_NAME = re.compile(r"(unnamed: ?[0-9.]+)?", re.IGNORECASE)  # What pandas calls its index.
 _FENCE = re.compile(r"```[a-z]* *")  # Markdown puts these around text, and a rule under a header.
 _RULE = re.compile(r"[ \t|:+]*---[- \t|:+]*")
+_MARKED_TOKEN = re.compile(r"[0-9]{1,3}(,[0-9]{3})+(\.[0-9]+)?|[^\w\s]+|;-?\w")  # 1,000 or ;)
 _SPREADSHEET_HINT = re.compile(r'"?sep=(.)"?')
 
 
@@ -50,7 +51,7 @@ def find_layout(source: Source, lines: Iterable[Line], kind: Kind, options: Tabl
     if len(head) > 2 and _FENCE.fullmatch(head[0][1]) and _has_columns(head[1:]):
         fences = {head[0][1], "```"}
         head = [line for line in head if line[1] not in fences]
-    if head and (hint := _SPREADSHEET_HINT.fullmatch(head[0][1])):
+    if len(head) > 1 and (hint := _SPREADSHEET_HINT.fullmatch(head[0][1])):
         separators, first_line = options.separator or hint[1], head.pop(0)[0] + 1
     blank = Layout(name_of(source), kind, options, Splitter(options.separator or " "), 0)
     blank = replace(blank, markup=frozenset(fences))
@@ -257,7 +258,8 @@ def _choose_for_tokens(readings: Mapping[str, _Reading]) -> tuple[_Reading, None
     """The separator that gives the most lines one width. A tie goes to white space."""
     spaces, shares = readings[" "], {key: reading.share() for key, reading in readings.items()}
     best = max(shares, key=shares.__getitem__)
-    if shares[best] <= 0.5 and best not in "\t ":
+    are_tokens = all(_MARKED_TOKEN.fullmatch(text) for _, text in spaces.head)
+    if (shares[best] <= 0.5 or are_tokens) and best not in "\t ":
         best = " "
     if best == "\t" and shares[" "] == 1 and spaces.width > readings[best].width:
         # `tag` adds its label after a tab, whatever separates the other columns.

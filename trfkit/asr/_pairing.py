@@ -134,7 +134,7 @@ def _by_audio(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> M
     for depth in range(min(max(map(len, ours.values())), _DEEPEST), -1, -1):
         known, found = _recordings(theirs, depth), _recordings(ours, depth)
         names = sum(use == 0 for _, use in (*known, *found))
-        if most == len(found) or (most and names < distinct):  # Or else recordings would merge.
+        if most and names < distinct:  # Different recordings would merge.
             break
         if (shared := len(known.keys() & found.keys())) > most:
             best = {
@@ -142,6 +142,8 @@ def _by_audio(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> M
                 for key, at in found.items()
             }
             most, distinct = shared, names
+        if most == len(found):
+            break
     if most:
         return best
     logger.warning(

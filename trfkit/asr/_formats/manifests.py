@@ -53,7 +53,7 @@ def _transcript(
     recordings = [key for key in (*FILE_NAMES, *ID_NAMES) if type(entry.get(key)) in (str, int)]
     others = {key: value for key, value in entry.items() if key != field and key not in recordings}
     transcript.rival = rival_of(transcript, others)
-    if recordings:
+    if recordings and not isinstance(options.id, str):  # Or else the id pairs them.
         audio, offset = entry[recordings[0]], entry.get("offset")
         has_offset = offset and type(offset) in (int, float)
         transcript.audio = (

@@ -80,7 +80,7 @@ def chains(workshop: Workshop) -> None:
     def work(threads: int, tick: Callable[[], None]) -> None:
         run = model.set_params(threads=threads)._run(0)
         run = replace(run, field=replace(run.field, weights=run.field.weights.copy()))
-        stage = joint.JointApproximation(run, text, None, settings.AFTER_LOCAL_START)
+        stage = joint.JointApproximation(run, text, None, settings.FOR_SENTENCE_POTENTIALS)
         for _ in range(ITERATIONS):
             stage.sample()
             tick()

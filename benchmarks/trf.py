@@ -7,7 +7,7 @@ from pathlib import Path
 
 import trfkit
 from benchmarks import harness
-from benchmarks.trf_models import Trained, Workshop, main, ptb
+from benchmarks.trf_models import Trained, Workshop, main, ptb, words_of
 
 WORDS = ["w[1:4]"]
 CLASSES = ["c[1:4]", "c[1:2]w[1]"]
@@ -17,14 +17,16 @@ CLASS_SKIPS = ["c[1]-[1]c[1]", "c[1]-[2]c[1]", "c[2]-[1]c[1]", "c[1]-[1]c[2]"]
 
 def default(workshop: Workshop) -> None:
     model = workshop.ptb("default")
-    model.show_cost(minutes=10, gigabytes=4)
-    model.perplexity(ptb("test"), at_most=125)
+    model.show_cost(minutes=2, gigabytes=4)
+    with_sa = model.perplexity(ptb("test"), at_most=116)
+    without = workshop.ptb("no-joint-sa", "--max-iterations", 0).perplexity(ptb("test"))
+    harness.figure("  what joint SA takes off, %", (1 - with_sa / without) * 100, at_least=2)
 
 
 def large(workshop: Workshop) -> None:
     model = workshop.ptb("large", "--features", "large")
-    model.show_cost(minutes=30)
-    model.perplexity(ptb("test"), at_most=118)
+    model.show_cost(minutes=15)
+    model.perplexity(ptb("test"), at_most=100)
 
 
 def paper(workshop: Workshop) -> None:
@@ -99,18 +101,10 @@ def _novels(workshop: Workshop, size: str) -> tuple[Trained, Path]:
 def other_texts(workshop: Workshop) -> None:
     """With no option at all, so the TRF also gives up a little text to stop on."""
     for name in ("brown", "conll2002"):
-        train, test = (_words(name, part, workshop.folder) for part in ("train", "test"))
+        train, test = (words_of(name, part, workshop.folder) for part in ("train", "test"))
         model = workshop.make(name, "train", train)
         model.show_cost()
         _beside_kneser_ney(model, train, test, 8)
-
-
-def _words(name: str, part: str, folder: Path) -> Path:
-    [source] = harness.corpus(name).glob(f"*{part}.*")
-    sentences = lzma.decompress(source.read_bytes()).split(b"\n\n")
-    lines = (b" ".join(row.split()[0] for row in rows.splitlines() if row) for rows in sentences)
-    (target := folder / f"{name}.{part}.txt").write_bytes(b"\n".join(lines))
-    return target
 
 
 def _beside_kneser_ney(model: Trained, train: Path, test: Path, percent: float) -> None:

@@ -9,31 +9,31 @@ import numpy as np
 import trfkit
 from benchmarks import harness
 from benchmarks.exact_trigrams import TrigramField
-from benchmarks.trf_models import Trained, Workshop, main, ptb
+from benchmarks.trf_models import Workshop, main, ptb
 from trfkit._lm.trf import settings
-from trfkit._lm.trf.sampling.conditionals import conditional_index
+from trfkit._lm.trf.sampling.chains import Chains
+from trfkit._lm.trf.settings import Moves
 
 SAMPLING_SECONDS = 5
 LONGEST_COMPARED = 15
 
 
-def _from_zero(workshop: Workshop) -> Trained:
-    return workshop.ptb("zero", "--features", "paper", "--init", "zero")
-
-
 def sampling(workshop: Workshop) -> None:
-    """One chain on one thread, in the field that the published algorithm has trained."""
-    model = trfkit.load(_from_zero(workshop).path)
-    run = model._run(0)
-    field, index = run.field, conditional_index(run.field.tree, run.field.weights != 0)
-    log_prior = np.append(-np.inf, np.log(run.lengths.sampling_shares()[1:]) - model.log_z_[1:])
-    chain = np.full(len(log_prior) + 1, field.layout.end, np.int32)
-    chain[1:21] = field.native.grow(16, 20, 0)[1][20]
+    """On one thread, in a field of the papers' features that was trained from zero."""
+    model = trfkit.load(workshop.ptb("zero-paper", "--init", "zero", "--features", "paper").path)
+    run, text = model._run(0), model._vocabulary.encode(ptb("valid"))
+    field, log_z = run.field, model.log_z_
+    log_prior = np.append(-np.inf, np.log(run.lengths.sampling_shares()[1:]) - log_z[1:])
+    chain = np.full((1, len(log_prior) + 1), field.layout.end, np.int32)
+    chain[0, 1:21] = text.words[:20]
     paces = []
-    for moves in ((1, 1, 0, 0), (1, 0, 1, 0)):
+    for moves in (Moves(jump=1, sweep=1), Moves(jump=1, plain_sweep=1)):
+        chains = Chains(field, field.weights != 0, moves, text, 1)
+        chain = chains.walk(chain, log_prior, 20, run.seeds).samples[-1]
         start, words = time.perf_counter(), 0
         while (seconds := time.perf_counter() - start) < SAMPLING_SECONDS:
-            words += len(field.native.walk(index, chain, log_prior, moves, 20, words)[0]) - 20
+            samples = chains.walk(chain, log_prior, 20, run.seeds.child(words)).samples
+            chain, words = samples[-1], words + np.count_nonzero(samples != field.layout.end)
         paces.append(seconds / words * 1e6)
     harness.figure("  µs a word: jump and class-accelerated sweep", paces[0], at_most=30)
     harness.figure("  µs a word: jump and plain Gibbs sweep", paces[1])
@@ -43,7 +43,7 @@ def sampling(workshop: Workshop) -> None:
 def letters(workshop: Workshop) -> None:
     train, test = (harness.corpus(f"enwords/{part}.txt.xz") for part in ("train", "test"))
     (features := workshop.folder / "letters.features").write_text("w[1:3]\n")
-    options = "--characters", "--features", features, "--init", "zero"
+    options = "--characters", "--features", features, "--init", "zero", "--moves", "published"
     trained = workshop.make("letters", "train", train, *options)
     trained.show_cost()
     model = trfkit.load(trained.path).normalize("exact")
@@ -78,27 +78,7 @@ def normalisers(workshop: Workshop) -> None:
         harness.figure("  standard errors apart", apart, at_most=2)
 
 
-def zero(workshop: Workshop) -> None:
-    trained = _from_zero(workshop)
-    trained.show_cost(minutes=30)
-    model = trfkit.load(trained.path)
-    with lzma.open(ptb("test")) as lines:
-        lengths = np.array([len(line.split()) for line in lines])
-    by_smc = trained.perplexity(ptb("test"))
-    shifts = (np.array(model._fitted.record["sa_log_z"]) - model.log_z_)[lengths]
-    by_zeta = model.perplexity(ptb("test")) * math.exp(shifts.sum() / (lengths + 1).sum())
-    harness.figure("  test perplexity, by joint SA's own ζ", by_zeta)
-    local = workshop.ptb("paper", "--features", "paper").perplexity(ptb("test"))
-    harness.figure("  from zero, times the local start's, both by SMC", by_smc / local)
-
-
-def joint_gain(workshop: Workshop) -> None:
-    without = workshop.ptb("no-joint-sa", "--max-iterations", 0).perplexity(ptb("test"))
-    with_sa = workshop.ptb("default").perplexity(ptb("test"))
-    harness.figure("  what joint SA takes off perplexity, %", (1 - with_sa / without) * 100)
-
-
-PARTS = letters, zero, sampling, normalisers, joint_gain
+PARTS = letters, sampling, normalisers
 
 if __name__ == "__main__":
     main("The published TRF", {part.__name__.replace("_", "-"): part for part in PARTS})

@@ -33,10 +33,10 @@ def refuse_skip(report):
 
 @pytest.fixture(scope="session", autouse=True)
 def small_budgets():
-    """The tests' languages are small, and so need few particles. Every threshold stays."""
+    """The tests' languages are small, and need less work than real ones. Every threshold stays."""
     from trfkit._lm.trf import settings as trf
 
-    trf.GUIDE_ROUNDS = 8
+    trf.GUIDE_ROUNDS, trf.SEARCH_ROUNDS = 8, 1
 
 
 @pytest.fixture(scope="session")

@@ -198,7 +198,7 @@ SEARCH_TEMPERS: tuple[Temper, ...] = (
     *((power, 1) for power in (1.1, 1.25, 1.5, 2, 4, 8)),
     *((1, tempering) for tempering in (2, 3, 4, 8)),
 )
-SEARCH_PARTICLES = 256
+SEARCH_PARTICLES, SEARCH_ROUNDS = 256, 4  # One round misses heavy sentences that the next finds.
 OPENED_LENGTH, OPENED_TEMPERING = 24, 2  # Long enough for a loop to show itself.
 PHRASES, LOOPS = 20_000, 200  # The commonest that are tried as loops, and the best that are kept.
 PHRASE_SIZES = (4, 8, 16, 32)  # Of the text's heaviest phrases, which are tried in other places.
@@ -206,6 +206,10 @@ PHRASE_SIZES = (4, 8, 16, 32)  # Of the text's heaviest phrases, which are tried
 LARGEST_LOG_SHARE, ERRORS_OVER = 0.1, 3
 # or if it far outweighs q's view of it and has a share of its length that is worth flattening.
 LARGEST_SURPLUS, NOTABLE_LOG_SHARE = 6.0, -15.0
+# Such a sentence fails the check only if it has about a thousandth of its length's weight. Missed
+# altogether, a lighter one moves ln Z by less than the particles' own error, which is 0.01 or more.
+# And counterweights are a regression, so every search of a real field finds new ones down to e^-15:
+# failing on those would fail every model. They are still flattened in any repair.
 HARMFUL_LOG_SHARE = -7.0
 REPAIRS = 6
 REPAIR_COOLINGS = (1, 1, 0.5, 0.25)

@@ -72,7 +72,7 @@ def _loops(run: Run) -> Corpus:
 
 def _tempered(run: Run) -> Corpus:
     """A sentence of each length from swarms that favour heavy sentences."""
-    longest, tempers = run.lengths.longest, settings.SEARCH_TEMPERS
+    longest, tempers = run.lengths.longest, settings.SEARCH_TEMPERS * settings.SEARCH_ROUNDS
     picks = _parallel.stream(
         lambda job: grow(run.field, settings.SEARCH_PARTICLES, longest, *job).picks,
         zip(run.seeds.take(len(tempers)), tempers, strict=True),

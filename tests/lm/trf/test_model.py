@@ -2,12 +2,16 @@
 
 import itertools
 import logging
+import signal
+import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import trfkit
-from trfkit import InputError, ModelFileError, ParameterError, TRFLanguageModel, _store
+from trfkit import InputError, ModelFileError, ParameterError, TRFLanguageModel, _parallel, _store
+from trfkit._lm.trf import settings
 
 TINY = ["a b c", "b a", "c c a b", "a", "b c a", "a b"] * 3
 
@@ -236,3 +240,53 @@ def test_scores_stay_the_same_when_the_table_leaves_its_file(stories, tmp_path, 
     assert loaded.score_batch(text * 3).tolist() == expected * 3
     assert loaded._fitted._table.after(0) is not loaded._fitted.arrays["buckets"]
     assert first == loaded.score(text[0]) == expected[0]
+
+
+def test_the_budget_is_the_least_of_the_limits(stories, monkeypatch):
+    monkeypatch.setattr("trfkit._memory.available_bytes", lambda: 10**8)
+    with pytest.raises(InputError, match=r"may use 0\.10"):
+        quick(memory_limit=50).fit(stories["train"])
+
+
+@pytest.mark.parametrize("method", ["smc", "ais"])
+def test_ctrl_c_does_not_wait_for_the_normalisers_threads(saved, method, monkeypatch):
+    """Each thread asks at every step whether to stop."""
+    asked, ask, after = itertools.count(), _parallel.stop_if_abandoned, []
+
+    def interrupting():
+        if next(asked) == 40:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            _parallel._worker.abandoned.wait()
+        if _parallel._worker.abandoned.is_set():
+            after.append(1)
+        ask()
+
+    monkeypatch.setattr(_parallel, "stop_if_abandoned", interrupting)
+    monkeypatch.setattr("trfkit._lm.trf.settings.LARGEST_SWARM", 500)
+    effort = {"steps": 10**6} if method == "ais" else {"particles": 10**6}
+    with pytest.raises(KeyboardInterrupt):
+        trfkit.load(saved).set_params(threads=2).estimate_log_z(method, lengths=[9], **effort)
+    assert len(after) <= 3  # One for each job that had been handed out.
+
+
+def test_a_checkpoint_keeps_its_features_and_stage_when_presets_and_recipes_change(
+    tmp_path, monkeypatch
+):
+    def stop(progress):
+        if progress.stage == "joint SA" and progress.done:
+            raise StopError
+
+    monkeypatch.setattr("trfkit._checkpoint.SECONDS_BETWEEN_SAVES", 0)
+    with pytest.raises(StopError):
+        quick().fit(TINY, checkpoint=tmp_path / "state", callback=stop)
+    monkeypatch.setattr(
+        "trfkit._resources.presets", lambda _: {"default": features(tmp_path, "w[1]")}
+    )
+    monkeypatch.setattr(
+        settings, "AFTER_LOCAL_START", replace(settings.AFTER_LOCAL_START, chains=7)
+    )
+    seen = []
+    model = quick().fit(TINY, checkpoint=tmp_path / "state", callback=seen.append)
+    assert "w[1:4]" in model._describe()["templates"]
+    assert not {"local start", "flattening"} & {progress.stage for progress in seen}
+    assert model.history_[-1]["step"] == 8

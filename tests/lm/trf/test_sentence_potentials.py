@@ -1,5 +1,6 @@
 """Potentials on whole sentences: their features, their training, and a user's own."""
 
+import itertools
 import pickle
 from dataclasses import replace
 
@@ -10,7 +11,8 @@ from scipy import optimize
 import trfkit
 from trfkit import ModelFileError, ParameterError, TRFLanguageModel, _store
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.trf import settings
+from trfkit._lm.trf import potentials, settings
+from trfkit._lm.trf.potentials.base import SentencePotential
 from trfkit._lm.trf.training import joint
 
 LINES = ["w[1:2]", "repetition", "topic rank=16", "network units=16 words=2"]
@@ -111,6 +113,30 @@ def test_joint_sa_teaches_the_network_what_no_ngram_can_see(blank_toy, monkeypat
     list(joint.JointApproximation(run, text, None, recipe).run(0))
     shares = np.exp(toy.log_weights() - toy.log_z()[5]) * (toy.all.lengths == 5)
     assert shares @ [(0 in sentence) != (3 in sentence) for sentence in toy.places] > 0.9
+
+
+class SameEnds(SentencePotential):
+    prefix = "ends_"
+    check = classmethod(lambda cls, options: None)
+    shapes = classmethod(lambda cls, layout, options: {"weights": (1,)})
+
+    def features(self, corpus):
+        words = np.append(corpus.words, -1)
+        return (words[corpus.offsets[:-1]] == words[corpus.offsets[1:] - 1])[:, None] * (
+            corpus.lengths[:, None] > 1
+        )
+
+
+def test_a_new_kind_needs_only_its_class_and_a_keyword(tmp_path, monkeypatch):
+    monkeypatch.setitem(potentials.KINDS, "ends", SameEnds)
+    (tmp_path / "features").write_text("w[1]\nends\n")
+    text = [f"{a} {b} {a}" for a in "abc" for b in "abc"] * 20
+    TRFLanguageModel(tmp_path / "features", max_iterations=200).fit(text).save(tmp_path / "model")
+    model = trfkit.load(tmp_path / "model")
+    assert model.score("a b a") > model.score("a b c") + 2
+    listed = list(itertools.product(model.vocabulary_, repeat=3))
+    share = model._fitted.lengths.shares[3]
+    assert np.exp(model.score_batch(listed)).sum() == pytest.approx(share, rel=0.03)
 
 
 def unclosed(sentences):

@@ -3,6 +3,7 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyTypeObject
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.math cimport M_LOG10E
 from libc.stdint cimport int32_t
@@ -36,6 +37,9 @@ cdef class FullScoreReturn:
 
     def __repr__(self):
         return f"{type(self).__name__}({self.log_prob!r}, {self.ngram_length!r}, {self.oov!r})"
+
+
+(<PyTypeObject *>FullScoreReturn).tp_name = "trfkit.compat.kenlm.FullScoreReturn"  # For pickles.
 
 
 @cython.final

@@ -5,7 +5,7 @@ import numpy as np
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT
+from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, PyTypeObject
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.math cimport M_LN10
 from libc.stdio cimport SEEK_END
@@ -106,6 +106,9 @@ cdef class State:
 
     def __deepcopy__(self, memo=None):
         return self.__copy__()
+
+
+(<PyTypeObject *>State).tp_name = "trfkit.compat.kenlm.State"  # For pickles.
 
 
 cdef class Scorer:

@@ -9,6 +9,7 @@ from typing import Any
 from trfkit._errors import ParameterError
 from trfkit._io.text import Source
 from trfkit._metrics.evaluation import Evaluation
+from trfkit._public import public
 from trfkit._tagging.inputs.batch import Input
 from trfkit._tagging.inputs.cells import label_of
 from trfkit._tagging.inputs.files import FileInput
@@ -17,6 +18,7 @@ from trfkit._tagging.inputs.predictions import score
 from trfkit._tagging.inputs.sequences import Sequences
 
 
+@public
 @dataclass(frozen=True)
 class TaggedFile:
     """A file that stands in for X and y. It is streamed, and never becomes Python objects.

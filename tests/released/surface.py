@@ -1,5 +1,6 @@
 """Lists all that trfkit offers. To record additions: python -m tests.released.surface"""
 
+import ast
 import importlib
 import inspect
 import pkgutil
@@ -97,5 +98,36 @@ def surface():
     return sorted({*python_lines(), *attribute_lines(), *command_lines()})
 
 
+def parameters(line):
+    """Those that go by position, in order; those that go by name; and any * and **."""
+    found = ast.parse(f"def f{line[line.index('(') :]}: ...").body[0].args
+    placed = [*found.posonlyargs, *found.args]
+    defaults = [None] * (len(placed) - len(found.defaults)) + found.defaults + found.kw_defaults
+    pairs = [
+        (parameter.arg, default and ast.unparse(default))
+        for parameter, default in zip(placed + found.kwonlyargs, defaults, strict=True)
+    ]
+    stars = {kind for kind in ("vararg", "kwarg") if getattr(found, kind)}
+    return pairs[: len(placed)], set(pairs), stars
+
+
+def extends(new, old):
+    """Whether every call that suits the old signature means the same under the new one."""
+    if "(" not in old or not new.startswith(old[: old.index("(") + 1]):
+        return False
+    (placed, named, stars), (were_placed, were_named, had_stars) = map(parameters, (new, old))
+    return (
+        placed[: len(were_placed)] == were_placed
+        and named >= were_named
+        and stars >= had_stars
+        and all(default is not None for _, default in named - were_named)
+    )
+
+
+def lost(pinned, present):
+    return {old for old in pinned - present if not any(extends(new, old) for new in present)}
+
+
 if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in surface()))
+    lines = {*PINNED.read_text().splitlines(), *surface()}
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(lines)))

@@ -14,8 +14,25 @@ SAVED = [path for folder in zoo.FOLDERS for path in sorted(folder.glob("*.model"
 def test_the_public_surface_is_the_pinned_one():
     pytest.importorskip("sklearn")  # One adapter module needs it.
     pinned, present = set(surface.PINNED.read_text().splitlines()), set(surface.surface())
-    assert not pinned - present, "this was released, and must stay or only gain optional arguments"
+    assert not surface.lost(pinned, present), "this was released: it may only gain options"
     assert not present - pinned, "make this private, or pin it: python -m tests.released.surface"
+
+
+@pytest.mark.parametrize(
+    ("new", "is_kept"),
+    [
+        ("f(a, b=1, e=0, *, d=3, c=2)", True),
+        ("f(a, b=1, c=2)", True),
+        ("f(a, e=0, b=1, *, c=2)", False),
+        ("f(a, b=1, *, c=2, d)", False),
+        ("f(a, b=1, *, c=3)", False),
+        ("f(a, *, b=1, c=2)", False),
+        ("f(a, b=1)", False),
+        ("g(a, b=1, *, c=2)", False),
+    ],
+)
+def test_a_released_signature_may_only_gain_optional_arguments(new, is_kept):
+    assert (not surface.lost({"f(a, b=1, *, c=2)"}, {new})) == is_kept
 
 
 def test_every_kind_has_a_fixture():

@@ -103,6 +103,7 @@ class Chains:
     ) -> None:
         if field.proposal is not None and len(field.tree) > settings.MOST_INDEXED_FEATURES:
             moves = Moves(regrowth=1)
+        self.moves = moves
         self._walker = _Walker(field, movable, moves, text if moves.splice else None)
         self._threads, cluster = threads, _cluster.current()
         self._copies = None if cluster is None else cluster.share(self._walker)

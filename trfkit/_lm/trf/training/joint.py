@@ -97,8 +97,13 @@ class JointApproximation:
             for name, array in (self._weights | {"zeta": state["zeta"]}).items():
                 array[:] = state[f"best_{name}"]
 
-    def own_log_z(self) -> np.ndarray:
-        """ln Z_l as ζ has it, which errs low wherever the chains missed some weight."""
+    def own_log_z(self) -> np.ndarray | None:
+        """ln Z_l as ζ has it, which errs low wherever the chains missed some weight.
+
+        Without jumps there is none: chains then reach length 1, on which ζ rests, too seldom.
+        """
+        if not self._chains.moves.jump:
+            return None
         log_z0, log_z1 = exact.shortest_log_z(self._run)
         return np.append(log_z0, self.state["zeta"][1:] + log_z1)
 
@@ -135,19 +140,21 @@ class JointApproximation:
         if self._valid is None:
             return {}
         state, best = self.state, self.state["best"]
-        own = Normalizer("zeta", None, self.own_log_z(), np.zeros(0))
         independent = self._normalizer()
-        measured, by_zeta = (perplexity(self._run, n, self._valid) for n in (independent, own))
+        metrics = {"valid_perplexity": perplexity(self._run, independent, self._valid)}
+        if (log_z := self.own_log_z()) is not None:
+            own = Normalizer("zeta", None, log_z, np.zeros(0))
+            metrics["valid_perplexity_by_zeta"] = perplexity(self._run, own, self._valid)
         # Without a local start to guide them, a few particles can miss more than the chains do.
         unguided = self._run.field.proposal is None and independent.method != "exact"
-        judged = max(measured, by_zeta) if unguided else measured
+        judged = max(metrics.values()) if unguided else metrics["valid_perplexity"]
         if judged < best[0]:
             best[:] = judged, 0
             for name, array in (self._weights | {"zeta": state["zeta"]}).items():
                 state[f"best_{name}"][:] = array
         else:
             best[1] = 0 if judged <= best[0] * (1 + self._recipe.tolerance) else best[1] + 1
-        return {"valid_perplexity": measured, "valid_perplexity_by_zeta": by_zeta}
+        return metrics
 
     def _acceptance(self) -> Metrics:
         """Of each kind of move, since this was last asked."""

@@ -107,7 +107,7 @@ def warn_if_zeta_disagrees(run: Run, own_log_z: list[float] | None, normalizer: 
 
 def _approximate(
     run: Run, text: Corpus, valid: Corpus | None, recipe: settings.Recipe, journal: Journal
-) -> np.ndarray:
+) -> np.ndarray | None:
     """A function of its own, so that the stage's index is freed before the check."""
     stage = joint.JointApproximation(run, text, valid, recipe)
     journal.run(stage)

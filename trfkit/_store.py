@@ -22,7 +22,7 @@ from trfkit._io.mapped import MappedFile, is_watched
 from trfkit._io.output import replacing
 from trfkit._io.text import Source, start_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _ALIGNMENT = 64
 _CHECKSUM_BYTES = 8
@@ -61,6 +61,12 @@ def write(path: Source, contents: Contents) -> None:
 def is_model_file(path: Source) -> bool:
     """Whether the file begins as trfkit's do."""
     return start_of(path).startswith(_SIGNATURE, 8)
+
+
+def version_of(path: Source) -> int:
+    """The format of a file that `read` has accepted."""
+    with safetensors.safe_open(os.fspath(path), "numpy") as file:
+        return int(file.metadata()["format_version"])
 
 
 def read(path: Source, self_checking: Collection[str] = ()) -> Contents:

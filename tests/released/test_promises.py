@@ -49,6 +49,11 @@ def test_a_saved_model_gives_its_answers(path, width, tmp_path):
 
 
 @pytest.mark.parametrize("folder", zoo.FOLDERS, ids=lambda folder: folder.name)
+def test_info_gives_the_format_of_the_file(folder, command):
+    assert f"format-{command.json('info', folder / 'crf.model')['format_version']}" == folder.name
+
+
+@pytest.mark.parametrize("folder", zoo.FOLDERS, ids=lambda folder: folder.name)
 def test_a_saved_trf_checkpoint_resumes(folder, width, tmp_path):
     path, stages = shutil.copy(folder / "trf.checkpoint", tmp_path), set()
     model = zoo.resumable("trf", path, lambda progress: stages.add(progress.stage))

@@ -18,7 +18,7 @@ def info(model: str, as_json: bool) -> None:
 
     loaded = load(model)
     # ARPA and CRFsuite files open too, and have no version of ours.
-    version = _store.FORMAT_VERSION if _store.is_model_file(model) else None
+    version = _store.version_of(model) if _store.is_model_file(model) else None
     size = None if is_stream(model) else os.path.getsize(model)
     facts = {"kind": loaded._kind, "format_version": version, "bytes": size}
     output.show(facts | loaded._describe(), as_json)

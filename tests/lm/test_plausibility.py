@@ -57,11 +57,13 @@ def test_what_was_understood_is_said_unless_quiet(command, job):
     [
         (each("{text}").upper(), "does not know 100% of the words in standard input"),
         (each("{text}").upper() * 1000, "does not know 100%"),
+        ("the\nsailor\nloads\nit\n\n" * 4, "one token a line"),
+        ("the boat (u1)\nthe sailor (u2)\n", "ends with an id"),
         ("<s>the sailor loads the boat</s>", "line 1: a sentence marker"),
         ('{"body": "the old sailor loads the old boat"}', "line 1: this is JSON"),
         (each("u{n} {text}"), "starts with an id"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 @pytest.mark.parametrize("job", ["score", "eval"])
 def test_scoring_names_it_once(command, tmp_path, job, content, message):

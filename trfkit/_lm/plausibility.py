@@ -20,6 +20,7 @@ _SUSPECT_UNKNOWN_RATE = 0.5
 _JSON = re.compile(r'\s*(\[\s*)?(\{\s*"[^"]*"\s*:|\["[^"]*"[,\]]|"[^"]*"\s*:\s*["\d\[{])')
 _MARKUP = re.compile(r"<\?xml |<!doctype html", re.IGNORECASE)
 _UNREAD_MARKER = re.compile(r"^<s>\S|\S</s>$|^<S>|</S>$")
+_LETTERS_THEN_DIGITS = re.compile(r"\(?[A-Za-z][\w.-]*\d\)?")
 _DIGIT = re.compile(r"\d")
 
 logger = logging.getLogger(__name__)
@@ -83,7 +84,7 @@ def _faults(lines: dict[int, str]) -> Iterator[tuple[int, str]]:
             yield number, f"a sentence marker is read as a word or part of one; {remedy}"
     if len(lines) >= _FEWEST_LINES:
         yield from _columns(lines)
-        yield from _ids(lines)
+    yield from _ids(lines)
 
 
 def _columns(lines: dict[int, str]) -> Iterator[tuple[int, str]]:
@@ -97,8 +98,8 @@ def _columns(lines: dict[int, str]) -> Iterator[tuple[int, str]]:
     # A tagger's file: short lines of one length, in runs with a blank line after each.
     width = _shared({number: len(line.split()) for number, line in rows.items()})
     runs = sum(number + 1 not in lines for number in lines)
-    if 1 < width < 6 and 2 < runs < len(lines) / 3:
-        problem = "this looks like one token a line, with columns, and each line is read as a"
+    if 0 < width < 6 and 2 < runs < len(lines) / 3:
+        problem = "this looks like one token a line, as for a tagger, and each line is read as a"
         yield min(rows), f"{problem} sentence; put each sentence's words on one line"
 
 
@@ -126,7 +127,9 @@ def _ids(lines: dict[int, str]) -> Iterator[tuple[int, str]]:
     rows = {number: words for number, words in split.items() if not all(map(_is_id, words))}
     for place, end in ((0, "starts"), (-1, "ends")):
         ids = {words[place]: n for n, words in rows.items() if _is_id(words[place])}
-        if len(ids) >= max(_FEWEST_LINES, _NEARLY_ALL * len(lines)):
+        # Among a few lines, only words such as u1 and (s_2) are sure enough.
+        fewest = 2 if all(map(_LETTERS_THEN_DIGITS.fullmatch, ids)) else _FEWEST_LINES
+        if len(ids) >= max(fewest, _NEARLY_ALL * len(lines)):
             example = min(ids, key=ids.__getitem__)
             problem = (
                 f"each line {end} with an id, such as {example!r:.40}, which is read as a word"

@@ -81,7 +81,7 @@ def _blocks(path: Source, encoding: str | None) -> Iterator[Block]:
         yield from read_blocks(path, encoding or _encoding(path, "utf-8"))
     except InputError as error:
         # In other commands, that option is about the text and not the model.
-        where = ", to `trfkit lm import`" if "--encoding" in str(error) else ""
+        where = ". `trfkit lm import` takes that option" if "--encoding" in str(error) else ""
         if where and is_stream(path):
             where += ". Only ARPA can come through a pipe: give any other model by its file's name"
         raise ModelFileError(f"{error}{where}") from None
@@ -232,6 +232,8 @@ class _Reader:
         for marker in (BEGIN, END):
             if listed.find(marker) < 0:
                 remedy = f"estimate the model with sentences wrapped in {BEGIN} and {END}"
+                if listed.find(marker.upper()) >= 0:
+                    remedy = f"write its {BEGIN.upper()} and {END.upper()} in lower case"
                 raise self.error(f"the unigrams above lack {marker}", remedy)
         words = [word for word in listed if word not in (BEGIN, END)]
         unknown = next((word for word in (UNKNOWN, "<UNK>") if listed.find(word) >= 0), None)

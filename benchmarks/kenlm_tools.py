@@ -39,6 +39,11 @@ def run(name: str, *arguments: object, stdin: Path, output: Path | None = None) 
     return harness.measure(*shell, stdin, program(name), *arguments, output=output)
 
 
+def quantized_trie(arpa: Path, target: Path) -> Path:
+    run("build_binary", "-q", 8, "-b", 8, "-a", 22, "trie", arpa, target, stdin=Path(os.devnull))
+    return target
+
+
 def plain_text(corpus: str, target: Path, *, rename_unknown: bool = False) -> Path:
     """A corpus, decompressed. lmplz refuses a literal <unk>, so that can become a plain word."""
     text = lzma.decompress(harness.corpus(f"{corpus}.txt.xz").read_bytes())

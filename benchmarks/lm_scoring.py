@@ -14,6 +14,7 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks import harness, kenlm_tools
 from trfkit import NgramLanguageModel
@@ -22,7 +23,16 @@ WORDS = 8_000_000
 REPEATS = 5
 DISCARD = Path(os.devnull)
 
+PROBING, TRIE = "KenLM", "KenLM's trie"
+
 Scorer = Callable[[Path], harness.Run]
+
+
+class Entry(NamedTuple):
+    kind: str
+    path: Path
+    rival: str
+    target: float | None  # Of its pace over the rival's, in processor time.
 
 
 def repeated(source: Path, words: int) -> tuple[Path, int]:
@@ -57,20 +67,21 @@ def in_turns(scorers: dict[str, Scorer], text: Path) -> dict[str, list[harness.R
     return {name: [runs[name] for runs in rounds] for name in scorers}
 
 
-def speed(name: str, source: Path, models: dict[str, Path], settings: list[Scorer]) -> None:
+def speed(name: str, source: Path, models: list[Entry], settings: list[Scorer], trie: Path) -> None:
     text, words = repeated(source, WORDS)
-    scorers = {"KenLM": min(settings, key=lambda setting: setting(text).cpu_seconds)}
-    scorers |= {kind: partial(score, model, 1) for kind, model in models.items()}
+    scorers = {PROBING: min(settings, key=lambda setting: setting(text).cpu_seconds)}
+    scorers[TRIE] = partial(query, trie, "read")
+    scorers |= {entry.kind: partial(score, entry.path, 1) for entry in models}
     runs = in_turns(scorers, text)
-    wall = {kind: min(run.seconds for run in runs[kind]) for kind in runs}
     cpu = {kind: min(run.cpu_seconds for run in runs[kind]) for kind in runs}
     for kind in runs:
-        harness.figure(f"{name}: {kind}, M words a second", words / wall[kind] / 1e6)
+        wall = min(run.seconds for run in runs[kind])
+        harness.figure(f"{name}: {kind}, M words a second", words / wall / 1e6)
         harness.figure("  M words a CPU second", words / cpu[kind] / 1e6)
         harness.figure("  peak MiB", runs[kind][0].peak_mib)
-        if kind in models:
-            target = 0.5 if kind == "TRF" else 1
-            harness.figure("  times KenLM's pace", wall["KenLM"] / wall[kind], at_least=target)
+        for entry in (entry for entry in models if entry.kind == kind):
+            pace = cpu[entry.rival] / cpu[kind]
+            harness.figure(f"  times the pace of {entry.rival}", pace, at_least=entry.target)
 
 
 def memory_and_start(kind: str, model: Path, source: Path) -> None:
@@ -87,20 +98,34 @@ def memory_and_start(kind: str, model: Path, source: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trf", type=Path, metavar="MODEL", help="also time this TRF, of ptb")
+    parser.add_argument("--compact", type=Path, metavar="MODEL", help="and this compact TRF")
+    parser.add_argument("--other", type=Path, action="append", default=[], help="and this model")
+    parser.add_argument("--quick", action="store_true", help="time the held-out text alone")
     arguments = parser.parse_args()
     harness.heading("Scoring sentences")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         train, test = (kenlm_tools.plain_text(f"ptb/{p}", folder / p) for p in ("train", "test"))
-        models = {"5-gram": folder / "model"} | ({"TRF": arguments.trf} if arguments.trf else {})
         ngram = NgramLanguageModel(5).fit(train)
-        ngram.save(models["5-gram"])
-        ngram.save_arpa(folder / "model.arpa")
-        settings = kenlm_settings(folder / "model.arpa")
-        speed("held-out text", test, models, settings)
-        speed("training text", train, models, settings)
-        for kind, model in models.items():
-            memory_and_start(kind, model, test)
+        ngram.save(folder / "model")
+        ngram.save_arpa(arpa := folder / "model.arpa")
+        ngram.compact().save(folder / "compact")
+        settings, trie = kenlm_settings(arpa), kenlm_tools.quantized_trie(arpa, folder / "trie")
+        size, limit = (os.path.getsize(path) / 1e6 for path in (folder / "compact", trie))
+        harness.figure("The compact 5-gram, MB", size, at_most=limit)
+        entries = [
+            Entry("5-gram", folder / "model", PROBING, 1),
+            Entry("compact 5-gram", folder / "compact", TRIE, 1),
+            Entry("TRF", arguments.trf, PROBING, 0.5),
+            Entry("compact TRF", arguments.compact, PROBING, 1.2),
+            *(Entry(path.name, path, PROBING, None) for path in arguments.other),
+        ]
+        models = [entry for entry in entries if entry.path]
+        speed("held-out text", test, models, settings, trie)
+        if not arguments.quick:
+            speed("training text", train, models, settings, trie)
+            for entry in models:
+                memory_and_start(entry.kind, entry.path, test)
 
 
 if __name__ == "__main__":

@@ -182,7 +182,7 @@ class LanguageModel(Estimator):
 
     def _word_scorer(self, short_states: bool = False) -> Scorer:
         """For a sentence or a word at a time. `short_states` may cost a pass over the tables."""
-        return Scorer(self._vocabulary, 1, ThroughBatches(self))
+        raise NotImplementedError
 
     def _files(self) -> list[MappedFile]:
         """Those in which the tables lie."""

@@ -1,12 +1,17 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+
+from trfkit._native.sentences import Scorer
 
 MAX_SLOTS: int
 MAX_PLACEMENTS: int
 MAX_REACH: int
 BUCKET_SIZE: int
 SPILL_BUCKETS: int
+PATTERN_SLOTS: int
+MAX_CELL_BITS: int
+LINE_BYTES: int
 UNKNOWN: int
 PIECE_ORDER: int
 REPEAT_KINDS: int
@@ -21,9 +26,6 @@ class Index:
 
 class Layout:
     def __init__(self, class_starts: np.ndarray, placements: np.ndarray, reach: int) -> None: ...
-    def score(
-        self, buckets: np.ndarray, potentials: Sequence[Potential], stream: np.ndarray
-    ) -> np.ndarray: ...
 
 class Potential:
     def __init__(
@@ -172,3 +174,26 @@ class Field:
         seed: int,
     ) -> tuple[float, int]:
         """Some steps of AIS, in place. Gives what they add to the log weight, and the next seed."""
+
+def fill_cells(
+    pattern: np.ndarray, symbols: np.ndarray, codes: np.ndarray, cells: np.ndarray
+) -> bool:
+    """Whether the pattern's seed gave a solution. See src_c/trf/scoring/compact.h."""
+
+class Table:
+    def __init__(
+        self, layout: Layout, potentials: Sequence[Potential], arrays: Mapping[str, object]
+    ) -> None: ...
+    def score(self, stream: np.ndarray) -> np.ndarray: ...
+
+class FieldScorer(Scorer):
+    def __init__(
+        self,
+        vocabulary: object,
+        model: object,
+        table: Table,
+        log_z: np.ndarray,
+        log_shares: np.ndarray,
+    ) -> None: ...
+    def add_repetition(self, bands: np.ndarray, weights: np.ndarray) -> None: ...
+    def add_topic(self, vectors: np.ndarray, weights: np.ndarray, bounds: np.ndarray) -> None: ...

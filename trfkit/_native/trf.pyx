@@ -14,7 +14,7 @@ from trfkit._native.core cimport TRF_OK, check, simd_level, trf_simd, trf_status
 from trfkit._native.trf_c cimport *
 
 MAX_SLOTS, MAX_PLACEMENTS, MAX_REACH = TRF_MAX_SLOTS, TRF_MAX_PLACEMENTS, TRF_MAX_REACH
-BUCKET_SIZE, SPILL_BUCKETS, UNKNOWN = TRF_BUCKET_SIZE, TRF_SPILL_BUCKETS, TRF_UNKNOWN
+UNKNOWN = TRF_UNKNOWN
 PIECE_ORDER, REPEAT_KINDS, MAX_TOPICS = TRF_PIECE_ORDER, TRF_REPEAT_KINDS, TRF_MAX_TOPICS
 
 
@@ -89,19 +89,6 @@ cdef class Layout:
     cdef size_t count_windows(self, const int32_t[:, ::1] windows) except? 0:
         require(windows.shape[1] == self.c.reach + 1)
         return windows.shape[0]
-
-    def score(self, buckets, potentials, const int32_t[::1] stream):
-        cdef trf_potentials others = bound(potentials, self)
-        cdef const trf_bucket *table = <trf_bucket *>address(
-            buckets, np.uint32, (len(buckets), 2, TRF_BUCKET_SIZE))
-        require(len(buckets) > TRF_SPILL_BUCKETS and not buckets[len(buckets) - 1].any())
-        cdef size_t size = len(buckets) - TRF_SPILL_BUCKETS, count = self.positions(stream)
-        scores = np.empty(count, np.float32)
-        cdef float *out = floats(scores)
-        cdef trf_simd level = simd_level()
-        with nogil:
-            trf_scorer_run(level, &self.c, &others, table, size, &stream[0], count, out)
-        return scores
 
 
 cdef class Potential:
@@ -192,17 +179,6 @@ def keys(int table, contexts, rows, int level, targets):
         NULL if targets is None else integers(targets, (count,)), count,
         <uint64_t *>address(made, np.uint64))
     return made
-
-
-def add_to_buckets(buckets, const uint64_t[::1] keys, const float[::1] weights):
-    cdef trf_bucket *table = <trf_bucket *>address(
-        buckets, np.uint32, (len(buckets), 2, TRF_BUCKET_SIZE))
-    require(len(buckets) > TRF_SPILL_BUCKETS and len(keys) == len(weights))
-    cdef size_t size = len(buckets) - TRF_SPILL_BUCKETS
-    cdef trf_status status
-    with nogil:
-        status = trf_scorer_add(table, size, &keys[0], &weights[0], len(keys)) if len(keys) else TRF_OK
-    check(status)
 
 
 cdef class Pieces:
@@ -433,3 +409,6 @@ cdef class Field:
             status = trf_chains_anneal(level, &self.c, &conditionals.c, &run)
         check(status)
         return run.log_weight, run.rng
+
+
+include "trf_scoring.pxi"

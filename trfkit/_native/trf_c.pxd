@@ -66,19 +66,6 @@ cdef extern from "trf/field.h" nogil:
     void trf_field_score(trf_simd, const trf_field *, const int32_t *, size_t, float *)
     trf_status trf_field_score_next(trf_simd, const trf_field *, const int32_t *, size_t, float *)
 
-cdef extern from "trf/scoring/scorer.h" nogil:
-    """
-    #define trf_scorer_run(level, ...) TRF_SIMD_PICK(level, trf_scorer_run)(__VA_ARGS__)
-    """
-    enum:
-        TRF_BUCKET_SIZE, TRF_SPILL_BUCKETS
-    ctypedef struct trf_bucket:
-        pass
-    trf_status trf_scorer_add(trf_bucket *, size_t, const uint64_t *, const float *, size_t)
-    void trf_scorer_run(
-        trf_simd, const trf_layout *, const trf_potentials *, const trf_bucket *, size_t,
-        const int32_t *, size_t, float *)
-
 cdef extern from "trf/training/local.h" nogil:
     """
     #define trf_local_fit(level, ...) TRF_SIMD_PICK(level, trf_local_fit)(__VA_ARGS__)

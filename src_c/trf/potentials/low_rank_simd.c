@@ -12,22 +12,10 @@
 #include <math.h>
 
 #include "core/vec.h"
-#include "trf/potentials/potential.h"
+#include "trf/potentials/low_rank.h"
 
-enum { RANK, UNITS }; /* The sizes: multiples of TRF_PAD, up to MAX_RANK. */
-enum {
-    INPUTS,    /* [words + classes][rank] */
-    OUTPUTS,   /* [words + classes][rank] */
-    GATES,     /* [reach][rank] */
-    SLOPES,    /* [words + classes][rank] */
-    HIDDEN,    /* [rank + 1][units], the last row a bias. */
-    HEADS,     /* [classes + 1][units], the last row for every class. */
-    WHITENING, /* [rank + 1][rank] */
-    RADIUS,    /* [1] */
-};
 /* A history's room. AdaGrad has one sum for each row of the inputs, the outputs and the gates. */
 enum {
-    MAX_RANK = 256,
     SUMMARY = 0, /* H */
     ACTIVATIONS = MAX_RANK,
     KEPT = 2 * MAX_RANK,     /* Dropout's factor for each element of H. */
@@ -210,4 +198,5 @@ static void fit_counterweights(const trf_history *h, int32_t class, const float 
 const trf_potential_kind TRF_SIMD(trf_low_rank) = {
     read_history, add_own,     shared,             read_to_fit,
     fit_own,      fit_history, add_counterweights, fit_counterweights,
+    TRF_SIMD(trf_low_rank_add_scores),
 };

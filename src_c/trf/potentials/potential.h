@@ -61,6 +61,11 @@ typedef struct {
     void (*add_counterweights)(const trf_history *history, int32_t class, float residuals[2]);
     void (*fit_counterweights)(const trf_history *history, int32_t class, const float residuals[2],
                                float rate);
+
+    /* A finished model's scoring: all that it gives at each of a run of positions. `words` and
+     * `classes` can be read the layout's reach back. */
+    void (*add_scores)(const trf_potential *potential, const trf_layout *layout, const int32_t *words,
+                       const int32_t *classes, const int32_t *depths, int count, float *scores);
 } trf_potential_kind;
 
 /* The number of the kind with this name, or -1. */
@@ -74,10 +79,14 @@ TRF_SIMD_DECLARE(void, trf_potential_read, const trf_potential *potential, const
 #define TRF_DECLARE_KIND(name) extern const trf_potential_kind TRF_SIMD(trf_##name);
 TRF_KINDS(TRF_DECLARE_KIND)
 
-static inline const trf_potential_kind *trf_kind_of(const trf_history *history) {
+static inline const trf_potential_kind *trf_kind_at(int32_t number) {
 #define TRF_KIND_ADDRESS(name) &TRF_SIMD(trf_##name),
     static const trf_potential_kind *const kinds[] = {TRF_KINDS(TRF_KIND_ADDRESS)};
-    return kinds[history->potential->kind];
+    return kinds[number];
+}
+
+static inline const trf_potential_kind *trf_kind_of(const trf_history *history) {
+    return trf_kind_at(history->potential->kind);
 }
 
 static inline const trf_potential_kind *trf_history_move(trf_history *history,

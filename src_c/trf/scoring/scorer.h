@@ -9,6 +9,7 @@
 #include "core/simd.h"
 #include "core/status.h"
 #include "trf/potentials/potential.h"
+#include "trf/scoring/compact.h"
 
 #define TRF_BUCKET_SIZE 8
 /* Buckets after the `size` that keys hash to. The very last is empty, and ends every search. */
@@ -30,9 +31,17 @@ static inline uint32_t trf_check(uint64_t scattered) { return (uint32_t)scattere
 trf_status trf_scorer_add(trf_bucket *buckets, size_t size, const uint64_t *keys,
                           const float *weights, size_t count);
 
-/* s(w | h) for each of stream[1 .. count]. */
-TRF_SIMD_DECLARE(void, trf_scorer_run, const trf_layout *layout, const trf_potentials *potentials,
-                 const trf_bucket *buckets, size_t size, const int32_t *stream, size_t count,
-                 float *scores);
+typedef struct {
+    trf_layout layout;
+    trf_potentials potentials;
+    const trf_bucket *buckets; /* NULL if the features are in `compact`. */
+    size_t size;
+    trf_compact compact;
+} trf_scorer;
+
+/* s(w | h) for each of at[0 .. count). `depth` symbols can be read behind the first: as many as its
+ * sentence has, or TRF_MAX_REACH. A position's score does not depend on how a text is cut. */
+TRF_SIMD_DECLARE(void, trf_scorer_run, const trf_scorer *scorer, const int32_t *at, int depth,
+                 size_t count, float *scores);
 
 #endif

@@ -1,6 +1,6 @@
-/* Scoring waits on memory, not on arithmetic. So it takes a block of positions through one placement at
- * a time, fetching each bucket well before it is read, and goes down a level (context, group,
- * word) only with the positions that matched.
+/* Scoring waits on memory, not on arithmetic. So it takes a block of queries at a time, fetching
+ * each bucket well before it is read, and goes down a level (context, group, word) only with those
+ * that matched. A long text fills a block with one placement, and a short one with several.
  */
 #include "trf/scoring/scorer.h"
 
@@ -11,7 +11,10 @@ enum { BLOCK = 4096, AHEAD = 96 };
 typedef struct {
     const trf_bucket *buckets;
     size_t size;
+    /* These are by position: a placement's first, and then the next placement's. */
     uint64_t context_keys[BLOCK];
+    int32_t classes[BLOCK], words[BLOCK]; /* The word is -1 where the placement has none. */
+    float sums[BLOCK];
     uint32_t slots[BLOCK + AHEAD], checks[BLOCK], positions[BLOCK]; /* The queries. */
     uint32_t survivors[BLOCK + 1]; /* The positions that matched at the last level. */
 } block;
@@ -41,9 +44,12 @@ TRF_INLINE void fetch(const trf_bucket *bucket) { __builtin_prefetch(bucket, 0, 
 /* Add the weights of the features that are found, list their positions, and give their number.
  * A query that meets a full bucket waits for the next round, so that its fetch is hidden too.
  * Whether a feature is there cannot be predicted, so nothing branches on it. */
-static int probe(block *restrict b, int count, float *restrict scores) {
+static int probe(block *restrict b, int count) {
     const trf_bucket *restrict buckets = b->buckets;
     int kept = 0;
+    memset(b->slots + count, 0, AHEAD * sizeof *b->slots);
+    /* Bounded, since a file that is overwritten may no longer end in an empty bucket. */
+    const uint32_t last = (uint32_t)b->size + TRF_SPILL_BUCKETS - 1;
     while (count) {
         int waiting = 0;
         uint16_t again[BLOCK + 1];
@@ -53,10 +59,10 @@ static int probe(block *restrict b, int count, float *restrict scores) {
             const trf_bucket *bucket = buckets + b->slots[i];
             const unsigned found = matches(bucket, b->checks[i]);
             const float weight = bucket->weights[__builtin_ctz(found | 1u << (TRF_BUCKET_SIZE - 1))];
-            scores[b->survivors[kept] = b->positions[i]] += weight * (float)(found != 0);
+            b->sums[b->survivors[kept] = b->positions[i]] += weight * (float)(found != 0);
             kept += found != 0;
             again[waiting] = i;
-            waiting += (bucket->checks[TRF_BUCKET_SIZE - 1] & 1) > found;
+            waiting += ((bucket->checks[TRF_BUCKET_SIZE - 1] & 1) > found) & (b->slots[i] < last);
         }
         for (count = 0; count < waiting; count++) {
             b->slots[count] = b->slots[again[count]] + 1;
@@ -67,55 +73,84 @@ static int probe(block *restrict b, int count, float *restrict scores) {
     return kept;
 }
 
-TRF_INLINE int probe_targets(block *restrict b, int count, int term, const int32_t *targets,
-                             float *scores) {
+TRF_INLINE int probe_targets(block *restrict b, int count, int term, const int32_t *targets) {
+    int asked = 0;
     for (int i = 0; i < count; i++) {
         const uint32_t t = b->survivors[i];
-        ask(b, i, b->context_keys[t] + trf_term(term, targets[t]), t);
+        ask(b, asked, b->context_keys[t] + trf_term(term, targets[t]), t);
+        asked += targets[t] >= 0;
     }
-    return probe(b, count, scores);
+    return probe(b, asked);
 }
 
-/* `words` and `classes` can be read `reach` places back. */
-static void score_placement(block *restrict b, const trf_placement *placement, const int32_t *words, const int32_t *classes,
-                      const int32_t *depths, int count, float *scores) {
-    for (int t = 0; t < count; t++) b->context_keys[t] = trf_term(TRF_TABLE_TERM, placement->table);
+/* Ask for a placement's contexts, as the queries from `first` on. */
+static void ask_contexts(block *restrict b, int first, const trf_placement *placement,
+                         const int32_t *words, const int32_t *classes, const int32_t *depths,
+                         int count) {
+    uint64_t *keys = b->context_keys + first;
+    for (int t = 0; t < count; t++) keys[t] = trf_term(TRF_TABLE_TERM, placement->table);
     for (int slot = 0; slot < placement->slots; slot++) {
         const int32_t *symbols = (placement->is_word[slot] ? words : classes) - placement->distance[slot];
         const uint64_t multiplier = trf_term(slot, 0);
-        for (int t = 0; t < count; t++) b->context_keys[t] += (uint32_t)(symbols[t] + 1) * multiplier;
+        for (int t = 0; t < count; t++) keys[t] += (uint32_t)(symbols[t] + 1) * multiplier;
     }
-    for (int t = 0; t < count; t++) {
-        ask(b, t, b->context_keys[t], t);
+    const int32_t reach = placement->reach, no_words = placement->has_words ? 0 : -1;
+    for (int t = 0, at = first; t < count; t++, at++) {
+        ask(b, at, keys[t], at);
         /* A context that would start before its sentence is sent to the last bucket, the empty one. */
-        b->slots[t] = depths[t] >= placement->reach ? b->slots[t] : b->size + TRF_SPILL_BUCKETS - 1;
+        b->slots[at] = depths[t] >= reach ? b->slots[at] : b->size + TRF_SPILL_BUCKETS - 1;
+        b->classes[at] = classes[t];
+        b->words[at] = words[t] | no_words;
+        b->sums[at] = 0;
     }
-    int alive = probe(b, count, scores);
-    alive = probe_targets(b, alive, TRF_CLASS_TERM, classes, scores);
-    if (placement->has_words) probe_targets(b, alive, TRF_WORD_TERM, words, scores);
 }
 
-void TRF_SIMD(trf_scorer_run)(const trf_layout *layout, const trf_potentials *potentials,
-                              const trf_bucket *buckets, size_t size, const int32_t *stream,
-                              size_t count, float *scores) {
-    block b = {.buckets = buckets, .size = size};
-    int32_t words[TRF_MAX_REACH + BLOCK] = {0}, classes[TRF_MAX_REACH + BLOCK] = {0};
-    int32_t depths[BLOCK], depth = 0;
-    for (size_t first = 0; first < count; first += BLOCK, scores += BLOCK) {
-        const int32_t *at = stream + first + 1;
+static __attribute__((noinline)) void add_buckets(const trf_scorer *scorer, const int32_t *words,
+                                                  const int32_t *classes, const int32_t *depths,
+                                                  int count, float *scores) {
+    const trf_layout *layout = &scorer->layout;
+    block b;
+    b.buckets = scorer->buckets;
+    b.size = scorer->size;
+    for (int k = 0; k < layout->placement_count;) {
+        int asked = 0;
+        for (; k < layout->placement_count && asked + count <= BLOCK; k++, asked += count)
+            ask_contexts(&b, asked, layout->placements + k, words, classes, depths, count);
+        const int alive = probe_targets(&b, probe(&b, asked), TRF_CLASS_TERM, b.classes);
+        probe_targets(&b, alive, TRF_WORD_TERM, b.words);
+        for (int first = 0; first < asked; first += count)
+            for (int t = 0; t < count; t++) scores[t] += b.sums[first + t];
+    }
+}
+
+void TRF_SIMD(trf_scorer_run)(const trf_scorer *scorer, const int32_t *at, int depth, size_t count,
+                              float *scores) {
+    const trf_layout *layout = &scorer->layout;
+    int32_t word_room[TRF_MAX_REACH + BLOCK], class_room[TRF_MAX_REACH + BLOCK], depths[BLOCK];
+    int32_t *words = word_room + TRF_MAX_REACH, *classes = class_room + TRF_MAX_REACH;
+    float sums[BLOCK];
+    for (size_t first = 0; first < count; first += BLOCK, at += BLOCK) {
         const int length = count - first < BLOCK ? (int)(count - first) : BLOCK;
-        for (int t = first ? -TRF_MAX_REACH : -1; t < length; t++) {
-            words[TRF_MAX_REACH + t] = at[t];
-            classes[TRF_MAX_REACH + t] = layout->class_of[at[t]];
+        const int padded = (length + TRF_LANES - 1) / TRF_LANES * TRF_LANES;
+        for (int t = -layout->reach, known = -depth; t < padded; t++) {
+            words[t] = t < known || t >= length ? trf_end(layout) : at[t];
+            classes[t] = layout->class_of[words[t]];
         }
-        for (int t = 0; t < length; t++) {
-            depths[t] = depth = at[t - 1] == trf_end(layout) ? 1 : depth + 1;
-            scores[t] = 0;
+        for (int t = 0; t < padded; t++) {
+            depths[t] = t < length ? depth : -1;
+            depth = words[t] == trf_end(layout) ? 1 : depth + (depth < TRF_MAX_REACH);
+            sums[t] = 0;
         }
-        for (int t = 0; potentials->count && t < length; t++)
-            scores[t] = trf_potentials_score(potentials, layout, at + t, depths[t]);
-        for (int k = 0; k < layout->placement_count; k++)
-            score_placement(&b, layout->placements + k, words + TRF_MAX_REACH, classes + TRF_MAX_REACH, depths,
-                      length, scores);
+        for (int k = 0; k < scorer->potentials.count; k++) {
+            const trf_potential *each = scorer->potentials.each + k;
+            trf_kind_at(each->kind)->add_scores(each, layout, words, classes, depths, length, sums);
+        }
+        if (scorer->buckets) add_buckets(scorer, words, classes, depths, length, sums);
+        for (int t = 0; t < length && !scorer->buckets; t += TRF_COMPACT_BLOCK) {
+            const int size = length - t < TRF_COMPACT_BLOCK ? length - t : TRF_COMPACT_BLOCK;
+            TRF_SIMD(trf_compact_add)(&scorer->compact, layout, words + t, classes + t, depths + t,
+                                      size, sums + t);
+        }
+        memcpy(scores + first, sums, length * sizeof *sums);
     }
 }

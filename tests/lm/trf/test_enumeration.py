@@ -14,7 +14,7 @@ from trfkit._lm.trf.features.tables import CONTEXTS, GROUPS, WORDS
 from trfkit._lm.trf.normalizers import exact, methods, search, smc
 from trfkit._lm.trf.sampling.chains import Chains
 from trfkit._lm.trf.sampling.guide import guided
-from trfkit._lm.trf.scoring.table import buckets_of
+from trfkit._lm.trf.scoring.table import ScoringTable, buckets_of
 from trfkit._lm.trf.settings import Moves
 from trfkit._lm.trf.training import joint, local
 from trfkit._optim.stochastic import Gain
@@ -82,8 +82,10 @@ def test_the_scoring_table_agrees_with_the_tree(toy, width):
     field = toy.run.field
     field.weights[::3] = 0  # These are left out of the table, unless they lead to others.
     stream = field.layout.stream(toy.all)
-    scored = field.layout.native.score(
-        buckets_of(field), [each.native for each in field.word_potentials], stream
+    scored = (
+        ScoringTable(field.layout, field.potentials, {"buckets": buckets_of(field)})
+        .after(0)
+        .score(stream)
     )
     assert scored == pytest.approx(field.native.score(stream), abs=1e-5)
 

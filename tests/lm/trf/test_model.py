@@ -237,8 +237,9 @@ def test_scores_stay_the_same_when_the_table_leaves_its_file(stories, tmp_path, 
     model.save(tmp_path / "model")
     loaded = trfkit.load(tmp_path / "model")
     first, expected = loaded.score(text[0]), model.score_batch(text).tolist()
+    in_place = loaded._fitted._table.after(0)
     assert loaded.score_batch(text * 3).tolist() == expected * 3
-    assert loaded._fitted._table.after(0) is not loaded._fitted.arrays["buckets"]
+    assert loaded._fitted._table.after(0) is not in_place
     assert first == loaded.score(text[0]) == expected[0]
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from trfkit._errors import InputError
 from trfkit._estimator import State
 from trfkit._io.output import check_writable
 from trfkit._io.text import Source
-from trfkit._lm import cluster
-from trfkit._lm.base import LanguageModel
+from trfkit._lm import cluster, sizes
+from trfkit._lm.base import LanguageModel, ThroughBatches
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.text import Text, text_name
 from trfkit._lm.trf import settings
@@ -27,14 +28,17 @@ from trfkit._lm.trf.normalizers.normalizer import Normalizer
 from trfkit._lm.trf.potentials.function import Function, SentenceFunction
 from trfkit._lm.trf.run import Run
 from trfkit._lm.trf.sampling.particles import grow
+from trfkit._lm.trf.scoring import compacting
 from trfkit._lm.trf.scoring.fitted import Fitted
 from trfkit._lm.trf.seeds import Seeds
 from trfkit._lm.trf.training import choice, pipeline, reshaping
 from trfkit._lm.trf.training.checkpoints import Schedule
-from trfkit._lm.vocabulary import Vocabulary, read_training_text
+from trfkit._lm.vocabulary import Vocabulary, WordList, read_training_text
+from trfkit._native.sentences import Scorer
 from trfkit._progress import Callback
 
-_HEADER_BYTES = 1 << 15  # More than a file's header takes, with its history.
+# More than a file's header takes for a new history, and for a compact table's arrays.
+_HISTORY_BYTES, _TABLE_HEADER_BYTES = 1 << 14, 1 << 9
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +54,7 @@ class TRFLanguageModel(LanguageModel):
         classes: A number of word classes, or a file of `word class` lines. By default the number
             follows from the size of the text.
         vocab_size: Keep this many of the commonest words, besides `<unk>`.
+        vocab: The model's words, as a list or a file. Any others become `<unk>`.
         characters: Model characters instead of words.
         init: "local" fits a locally normalised model before joint stochastic approximation;
             "zero" trains by that alone, from λ = 0.
@@ -75,6 +80,7 @@ class TRFLanguageModel(LanguageModel):
         sentence_features: SentenceFunction | None = None,
         classes: int | Source | None = None,
         vocab_size: int | None = None,
+        vocab: WordList | None = None,
         characters: bool = False,
         init: str = "local",
         moves: str = "all",
@@ -87,6 +93,7 @@ class TRFLanguageModel(LanguageModel):
         self.sentence_features = sentence_features
         self.classes = classes
         self.vocab_size = vocab_size
+        self.vocab = vocab
         self.characters = characters
         self.init = init
         self.moves = moves
@@ -113,7 +120,11 @@ class TRFLanguageModel(LanguageModel):
         local = _checks.choice("init", self.init, ("local", "zero")) == "local"
         request = choice.Request(self.features, local, self.sentence_features, checkpoint)
         vocabulary, corpus = read_training_text(
-            text, encoding=encoding, characters=self.characters, vocab_size=self.vocab_size
+            text,
+            encoding=encoding,
+            characters=self.characters,
+            vocab_size=self.vocab_size,
+            vocab=self.vocab,
         )
         budget = selection.feature_budget(corpus, len(vocabulary), self.memory_limit, local)
         corpus, held = _split(vocabulary, corpus, valid, encoding, seeds)
@@ -169,14 +180,29 @@ class TRFLanguageModel(LanguageModel):
 
         `size` is the most that the saved model may take: a fraction up to 1, or a number of bytes.
         """
-        run, size = self._run(self.seed).child("prune"), _checks.number("size", size)
-        present = sum(array.nbytes for array in self._state()[1].values())
-        spare = present - (size * present if size <= 1 else size) + _HEADER_BYTES
-        if spare > _HEADER_BYTES:
-            smaller = Run(
-                reshaping.pruned(run.field, int(spare)), run.lengths, run.seeds, run.threads
-            )
-            self._fitted = pipeline.settle(smaller, callback)
+        run, wanted = self._run(self.seed).child("prune"), sizes.wanted_bytes(size, self._state())
+        if wanted >= sizes.saved_bytes(self._state()):
+            return self
+        # The scoring table takes half of a file, and can be made again from the rest.
+        fitted = self._fitted.without_buckets()
+        if (spare := self._bytes_with(fitted) - wanted) > 0:
+            field = reshaping.pruned(run.field, int(spare) + _HISTORY_BYTES)
+            fitted = pipeline.settle(replace(run, field=field), callback).without_buckets()
+        self._fitted = fitted
+        return self
+
+    def compact(
+        self, size: float | None = None, *, callback: Callback | None = None
+    ) -> "TRFLanguageModel":
+        """Keep only what scoring needs, rounded and hashed, and normalise that.
+
+        `size` is as for `prune`. By default perplexity rises by less than one percent.
+        """
+        run, room = self._run(self.seed).child("compact"), None
+        if size is not None:
+            rest = self._bytes_with(compacting.empty_table(self._fitted))
+            room = sizes.wanted_bytes(size, self._state()) - rest - _TABLE_HEADER_BYTES
+        self._fitted = compacting.compacted(self._fitted, run, room, callback)
         return self
 
     def normalize(
@@ -297,6 +323,13 @@ class TRFLanguageModel(LanguageModel):
                 potential.use(self.sentence_features, self._vocabulary.words)
         return self._fitted
 
+    def _bytes_with(self, fitted: Fitted) -> int:
+        """The size of the file, if it held this."""
+        return sizes.saved_bytes(self._state_with(fitted))
+
+    def _word_scorer(self, short_states: bool = False) -> Scorer:
+        return self._scoring().scorer(self._vocabulary, ThroughBatches(self))
+
     def _word_scores(self, corpus: Corpus) -> np.ndarray:
         return self._scoring().contributions(corpus)
 
@@ -331,7 +364,10 @@ class TRFLanguageModel(LanguageModel):
         return super()._saved_params() | {"sentence_features": None}
 
     def _state(self) -> State:
-        (meta, arrays), (more_meta, more_arrays) = self._vocabulary.state(), self._fitted.state()
+        return self._state_with(self._fitted)
+
+    def _state_with(self, fitted: Fitted) -> State:
+        (meta, arrays), (more_meta, more_arrays) = self._vocabulary.state(), fitted.state()
         return meta | more_meta, arrays | more_arrays
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:

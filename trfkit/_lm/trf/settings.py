@@ -214,3 +214,17 @@ HARMFUL_LOG_SHARE = -7.0
 REPAIRS = 6
 REPAIR_COOLINGS = (1, 1, 0.5, 0.25)
 REPAIR_VARIANCE = 0.02  # Over a context's count, since the common ones serve other sentences too.
+
+# Pruning and compacting
+
+# How often new text has a feature that training saw once, where the counts cannot say.
+USUAL_SINGLE_COUNT = 0.3
+UNSEEN_SHARE = 0.5  # Of that, for a class that only fills a row.
+UNDERFIT_SHARE = 0.4  # Of a rare feature's occurrences in real text, those that the model lacks.
+COMPACT_LOSS = 0.002  # What a compact table may be expected to lose, in nats a token,
+HIGHEST_USUAL_PRICE = 1e-9  # unless a small one would give up more than this to save a bit.
+CELLS_A_FEATURE, USUAL_BITS = 1.14, 14  # Roughly. A feature stays if it is worth so many bits.
+LISTED_CELLS = 1.25  # A pattern with so few values for each feature is listed, and so exact.
+# Chance matches are kept rare, even where the counts foretell hardly any failed look-ups.
+CODES_A_LEVEL, LEAST_MISSES = 8, 0.01
+COMPACTINGS = 3  # Tables that are tried, if they fail the check for hidden mass.

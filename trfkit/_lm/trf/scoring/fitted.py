@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._errors import ModelFileError
+from trfkit._errors import ModelFileError, ParameterError
 from trfkit._estimator import State
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf import potentials
@@ -16,22 +16,31 @@ from trfkit._lm.trf.features.layout import Layout
 from trfkit._lm.trf.field import Field, sentence_sums, sentence_terms
 from trfkit._lm.trf.lengths import Lengths
 from trfkit._lm.trf.normalizers.normalizer import Normalizer
-from trfkit._lm.trf.potentials.base import Potential, WordPotential
+from trfkit._lm.trf.potentials.base import Potential, SentencePotential
+from trfkit._lm.trf.potentials.repetition import Repetition
+from trfkit._lm.trf.potentials.topic import _KNOTS, _LEAST, Topic
 from trfkit._lm.trf.run import Run
+from trfkit._lm.trf.scoring import vectors
 from trfkit._lm.trf.scoring.table import ScoringTable, buckets_of
+from trfkit._lm.vocabulary import Vocabulary
+from trfkit._native import trf as native
 
 _OUTCOMES = ("passed", "repaired", "failed")
+_COMPACT_TABLE = ("patterns", "cells", "levels")
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """The tree is made ready only for what must sum or sample, since scoring has its own table."""
+    """The tree is made ready only for what must sum or sample, since scoring has its own table.
+
+    A pruned model keeps no such table, and makes it on first use. A compact one keeps no tree.
+    """
 
     layout: Layout
     potentials: tuple[Potential, ...]
-    arrays: Mapping[str, np.ndarray]  # The field's, and `buckets`.
+    arrays: Mapping[str, np.ndarray]  # As a file has them.
     lengths: Lengths
     normalizer: Normalizer
     record: dict[str, Any]  # The history, the check's outcome, and ln Z as joint SA had it.
@@ -42,8 +51,24 @@ class Fitted:
         arrays = {"buckets": buckets_of(field)} | field.tree.arrays() | field.parameters()
         return cls(field.layout, field.potentials, arrays, run.lengths, normalizer, record)
 
+    @property
+    def is_compact(self) -> bool:
+        return "patterns" in self.arrays
+
+    @cached_property
+    def buckets(self) -> np.ndarray:
+        return self.arrays["buckets"] if "buckets" in self.arrays else buckets_of(self.field)
+
+    def without_buckets(self) -> "Fitted":
+        return replace(self, arrays={k: a for k, a in self.arrays.items() if k != "buckets"})
+
     @cached_property
     def field(self) -> Field:
+        if self.is_compact:
+            raise ParameterError(
+                "this TRF is compact, so it can only score; give the full model that it was made "
+                "from, to sample, normalise, adapt, prune or compact"
+            )
         try:
             return Field.restore(self.layout, self.potentials, self.arrays)
         except (LookupError, TypeError, ValueError) as error:
@@ -56,13 +81,29 @@ class Fitted:
 
     def word_scores(self, corpus: Corpus) -> np.ndarray:
         """s(w | h) for each word and sentence end."""
-        buckets, stream = self._table.after(corpus.tokens), self.layout.stream(corpus)
-        others = [each.native for each in self.potentials if isinstance(each, WordPotential)]
-        return self.layout.native.score(buckets, others, stream)
+        return self._table.after(corpus.tokens).score(self.layout.stream(corpus))
 
     @cached_property
     def _table(self) -> ScoringTable:
-        return ScoringTable(self.arrays["buckets"])
+        if self.is_compact:
+            arrays = {name: self.arrays[name] for name in _COMPACT_TABLE}
+        else:
+            arrays = {"buckets": self.buckets}
+        return ScoringTable(self.layout, self.potentials, arrays)
+
+    def scorer(self, vocabulary: Vocabulary, batches: object) -> native.FieldScorer:
+        """`batches` scores the sentences that it cannot: see `Scorer`."""
+        whole = [p for p in self.potentials if isinstance(p, SentencePotential) and p.weights.any()]
+        log_z = np.array(self.normalizer.log_z, np.float64)
+        log_z = log_z if all(isinstance(each, Repetition | Topic) for each in whole) else log_z[:0]
+        log_shares = self.lengths.log_shares(np.arange(len(log_z)))
+        scorer = native.FieldScorer(vocabulary, batches, self._table.after(0), log_z, log_shares)
+        for each in whole:
+            if isinstance(each, Repetition):
+                scorer.add_repetition(np.array(each.arrays["bands"]), each.weights)
+            elif isinstance(each, Topic):
+                scorer.add_topic(each.arrays["vectors"], each.weights, np.append(_LEAST, _KNOTS))
+        return scorer
 
     def log_weights(self, corpus: Corpus) -> np.ndarray:
         """λ·f(x)"""
@@ -94,7 +135,8 @@ class Fitted:
         check = self.record["check"]
         return {
             "classes": self.layout.classes - 1,
-            "features": len(self.arrays["weights"]),
+            "features": self.record["features"] if self.is_compact else len(self.arrays["weights"]),
+            **({"compact": True} if self.is_compact else {}),
             "templates": list(self.layout.templates.lines),
             "normalizer": self.normalizer.method,
             "particles": self.normalizer.particles,
@@ -125,14 +167,20 @@ class Fitted:
         by_zeta = log_z if record["sa_log_z"] is None else np.array(record["sa_log_z"], float)
         if not log_z.shape == errors.shape == by_zeta.shape == (lengths.longest + 1,):
             raise ValueError("its normalisers do not match its lengths")
-        if record["check"]["outcome"] not in _OUTCOMES or {"weights", "buckets"} - arrays.keys():
+        if (
+            record["check"]["outcome"] not in _OUTCOMES
+            or not {"weights", "patterns"} & arrays.keys()
+        ):
             raise ValueError("it lacks its weights or its check")
         layout = Layout.restore(meta["templates"], words, arrays)
-        return cls(
+        fitted = cls(
             layout,
-            potentials.restore(layout, arrays),
+            potentials.restore(layout, vectors.expanded(arrays)),
             arrays,
             lengths,
             Normalizer(meta["normalizer"], meta["particles"], log_z, errors),
             record,
         )
+        if fitted.is_compact:
+            fitted._table, int(record["features"])
+        return fitted

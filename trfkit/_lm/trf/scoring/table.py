@@ -1,10 +1,14 @@
 """The hash table that scoring reads. See src_c/trf/scoring/scorer.h."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
 from trfkit import _store
 from trfkit._lm.trf import settings
+from trfkit._lm.trf.features.layout import Layout
 from trfkit._lm.trf.field import Field
+from trfkit._lm.trf.potentials.base import Potential, WordPotential
 from trfkit._native import trf as native
 
 _BYTES_A_TOKEN = 256  # Copying so much costs about half of what scoring a token does.
@@ -13,14 +17,20 @@ _BYTES_A_TOKEN = 256  # Copying so much costs about half of what scoring a token
 class ScoringTable:
     """Read in place at first, and copied once enough text has come to repay that."""
 
-    def __init__(self, buckets: np.ndarray) -> None:
-        self._buckets, self._tokens_left = buckets, buckets.nbytes // _BYTES_A_TOKEN
+    def __init__(
+        self, layout: Layout, potentials: Sequence[Potential], arrays: Mapping[str, np.ndarray]
+    ) -> None:
+        others = [each.native for each in potentials if isinstance(each, WordPotential)]
+        self._others, self._arrays = (layout.native, others), arrays
+        self._table = native.Table(*self._others, arrays)
+        self._tokens_left = sum(array.nbytes for array in arrays.values()) // _BYTES_A_TOKEN
 
-    def after(self, tokens: int) -> np.ndarray:
+    def after(self, tokens: int) -> native.Table:
         before, self._tokens_left = self._tokens_left, self._tokens_left - tokens
         if self._tokens_left < 0 <= before:
-            self._buckets = _store.unmapped(self._buckets)
-        return self._buckets
+            copies = {name: _store.unmapped(array) for name, array in self._arrays.items()}
+            self._table = native.Table(*self._others, copies)
+        return self._table
 
 
 def buckets_of(field: Field) -> np.ndarray:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from trfkit._errors import ParameterError
-from trfkit._lm.trf import settings
 from trfkit._lm.trf.features.tables import CONTEXTS, GROUPS, WORDS, Table
 from trfkit._lm.trf.features.tree import Tree
 from trfkit._lm.trf.field import Field
-from trfkit._lm.trf.scoring.table import scored
+from trfkit._lm.trf.scoring.usefulness import dropping_losses, expected_counts
 from trfkit._native import trf as native
 
 
@@ -59,9 +58,8 @@ def extended(field: Field, tables: Sequence[Table]) -> Field:
 
 
 def _stored_bytes(field: Field) -> np.ndarray:
-    """What each feature takes of a file, in the tree's arrays and in the scoring table."""
+    """What each feature takes of a file that holds no scoring table."""
     tree, sizes = field.tree, np.full(len(field.tree), 6, np.float32)
-    sizes[scored(field)] += 8 / settings.BUCKET_LOAD
     sizes[tree.first_group : tree.first_word] += 6 if field.proposal is None else 10
     sizes[tree.first_word :] += 4
     for number, shape in enumerate(field.layout.templates.shapes):
@@ -70,7 +68,7 @@ def _stored_bytes(field: Field) -> np.ndarray:
 
 
 def _losses(field: Field) -> np.ndarray:
-    """Roughly what the training text's log-likelihood would lose without each feature.
+    """Roughly what a new text's log-likelihood would lose without each feature.
 
     An owner counts for as much as the best of its row, which cannot be reached without it.
     """
@@ -78,7 +76,7 @@ def _losses(field: Field) -> np.ndarray:
     weights[: field.tree.first_group] = 0
     if field.proposal is not None:
         weights[field.tree.first_group : field.tree.first_word] = field.proposal
-    losses = np.maximum(field.tree.counts, 0.5) * weights**2
+    losses = dropping_losses(weights, expected_counts(field.tree))
     for level in (GROUPS, WORDS):
         losses[field.tree.span(0, level)] = np.inf
     for first_owner, first_owned, starts in field.tree.ownership():

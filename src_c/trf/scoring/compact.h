@@ -1,0 +1,59 @@
+/* The sparse features as `compact` stores them: a byte or two each, and no keys.
+ *
+ * A pattern reads a few words or classes. Where those can take few values, it indexes an array of
+ * weights. Otherwise they hash to three cells whose XOR, with more bits of the hash, is the number
+ * of the weight's level (a binary fuse filter: Graf and Lemire, 2022). For symbols that are no
+ * feature that XOR is random, so it names a level only by chance: levels / 2^bits. A pattern may
+ * also have a gate, an earlier one that must have matched at the same position.
+ *
+ * Those chance matches are part of the model, and its normaliser counts them.
+ */
+#ifndef TRF_COMPACT_H
+#define TRF_COMPACT_H
+
+#include "core/simd.h"
+#include "core/status.h"
+#include "trf/features/layout.h"
+
+enum {
+    TRF_PATTERN_SLOTS = TRF_MAX_SLOTS + 1,
+    TRF_MAX_PATTERNS = 3 * TRF_MAX_PLACEMENTS,
+    TRF_MAX_CELL_BITS = 25, /* Four bytes then hold a cell, wherever it starts. */
+    TRF_LINE_BYTES = 64,
+    TRF_COMPACT_BLOCK = 256,
+};
+
+typedef struct {
+    int32_t reach, gate; /* The gate is -1, or an earlier pattern. */
+    int32_t slots, distance[TRF_PATTERN_SLOTS], is_word[TRF_PATTERN_SLOTS];
+    int32_t first_level, level_count;
+    int32_t bits; /* Of a cell; 0 if the symbols index the levels themselves. */
+    int32_t seed, first_line, segments, segment_bits; /* Cells fill `segments` + 2 segments. */
+} trf_pattern;
+
+typedef struct {
+    const trf_pattern *patterns;
+    const uint8_t *cells;
+    const float *levels;
+    size_t pattern_count, cell_bytes, level_count;
+} trf_compact;
+
+static inline size_t trf_pattern_cells(const trf_pattern *pattern) {
+    return (size_t)(pattern->segments + 2) << pattern->segment_bits;
+}
+
+/* Whether scoring would stay within the arrays, whatever the cells hold. */
+int trf_compact_is_sound(const trf_compact *table, const trf_layout *layout);
+
+/* Fill a pattern's zeroed cells so that row i of symbols[count][slots] gives codes[i]. TRF_INVALID
+ * if this seed allows no solution, which is rare unless two rows are the same. */
+TRF_SIMD_DECLARE(trf_status, trf_compact_build, const trf_pattern *pattern, const int32_t *symbols,
+                 const uint8_t *codes, size_t count, uint8_t *cells);
+
+/* Add the weights at up to TRF_COMPACT_BLOCK positions. Every array is padded to whole vectors,
+ * and `words` and `classes` can be read the layout's reach back. */
+TRF_SIMD_DECLARE(void, trf_compact_add, const trf_compact *table, const trf_layout *layout,
+                 const int32_t *words, const int32_t *classes, const int32_t *depths, int count,
+                 float *scores);
+
+#endif

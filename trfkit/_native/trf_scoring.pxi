@@ -1,0 +1,166 @@
+# The part of trf.pyx that scores with a finished model.
+
+from libc.math cimport fmax, fmin
+
+from trfkit._native.core cimport TRF_INVALID
+from trfkit._native.sentences cimport Scorer
+
+
+cdef extern from "trf/scoring/scorer.h" nogil:
+    """
+    #define trf_scorer_run(level, ...) TRF_SIMD_PICK(level, trf_scorer_run)(__VA_ARGS__)
+    #define trf_compact_build(level, ...) TRF_SIMD_PICK(level, trf_compact_build)(__VA_ARGS__)
+    """
+    enum:
+        TRF_BUCKET_SIZE, TRF_SPILL_BUCKETS, TRF_PATTERN_SLOTS, TRF_MAX_CELL_BITS, TRF_LINE_BYTES
+    ctypedef struct trf_bucket:
+        pass
+    ctypedef struct trf_pattern:
+        int32_t slots, bits
+    ctypedef struct trf_compact:
+        const trf_pattern *patterns
+        const uint8_t *cells
+        const float *levels
+        size_t pattern_count, cell_bytes, level_count
+    ctypedef struct trf_scorer:
+        trf_layout layout
+        trf_potentials potentials
+        const trf_bucket *buckets
+        size_t size
+        trf_compact compact
+    size_t trf_pattern_cells(const trf_pattern *)
+    bint trf_compact_is_sound(const trf_compact *, const trf_layout *)
+    trf_status trf_compact_build(
+        trf_simd, const trf_pattern *, const int32_t *, const uint8_t *, size_t, uint8_t *)
+    trf_status trf_scorer_add(trf_bucket *, size_t, const uint64_t *, const float *, size_t)
+    void trf_scorer_run(trf_simd, const trf_scorer *, const int32_t *, int, size_t, float *)
+
+BUCKET_SIZE, SPILL_BUCKETS = TRF_BUCKET_SIZE, TRF_SPILL_BUCKETS
+PATTERN_SLOTS, MAX_CELL_BITS, LINE_BYTES = TRF_PATTERN_SLOTS, TRF_MAX_CELL_BITS, TRF_LINE_BYTES
+
+cdef enum:
+    MOST_WORDS = 512  # In a sentence that is scored without arrays.
+
+
+cdef trf_bucket *buckets_in(buckets) except NULL:
+    require(len(buckets) > TRF_SPILL_BUCKETS)
+    return <trf_bucket *>address(buckets, np.uint32, (len(buckets), 2, TRF_BUCKET_SIZE))
+
+
+def add_to_buckets(buckets, const uint64_t[::1] keys, const float[::1] weights):
+    cdef trf_bucket *table = buckets_in(buckets)
+    cdef size_t size = len(buckets) - TRF_SPILL_BUCKETS, count = len(keys)
+    cdef trf_status status
+    require(len(keys) == len(weights))
+    with nogil:
+        status = trf_scorer_add(table, size, &keys[0], &weights[0], count) if count else TRF_OK
+    check(status)
+
+
+def fill_cells(pattern, const int32_t[:, ::1] symbols, const uint8_t[::1] codes, uint8_t[::1] cells):
+    cdef trf_pattern *c = <trf_pattern *>integers(pattern, (sizeof(trf_pattern) // 4,))
+    cdef size_t count = len(codes)
+    require(0 < len(codes) == symbols.shape[0] and symbols.shape[1] == c.slots)
+    require(<size_t>len(cells) >= trf_pattern_cells(c) * c.bits // 8 + 4)
+    cdef trf_simd level = simd_level()
+    cdef trf_status status
+    with nogil:
+        status = trf_compact_build(level, c, &symbols[0, 0], &codes[0], count, &cells[0])
+    return status != TRF_INVALID and not check(status)
+
+
+cdef class Table:
+    """The terms on words: `buckets`, or a compact table's three arrays, and any word potentials."""
+
+    cdef trf_scorer c
+    cdef Layout layout
+    cdef object arrays
+
+    def __init__(self, Layout layout not None, potentials, arrays):
+        self.layout, self.c.layout, self.c.potentials = layout, layout.c, bound(potentials, layout)
+        if "buckets" in arrays:
+            buckets = arrays["buckets"]
+            self.c.buckets, self.c.size = buckets_in(buckets), len(buckets) - TRF_SPILL_BUCKETS
+            self.arrays = potentials, buckets
+            return
+        # A copy, so that what was checked stays as it is even if the file is overwritten.
+        patterns, cells, levels = np.array(arrays["patterns"]), arrays["cells"], arrays["levels"]
+        self.arrays = potentials, patterns, cells, levels
+        self.c.compact = trf_compact(
+            <trf_pattern *>integers(patterns, (len(patterns), sizeof(trf_pattern) // 4)),
+            <uint8_t *>address(cells, np.uint8), floats(levels),
+            len(patterns), cells.size, levels.size)
+        require(levels.size < 2**29 and trf_compact_is_sound(&self.c.compact, &layout.c))
+
+    def score(self, const int32_t[::1] stream):
+        cdef size_t count = self.layout.positions(stream)
+        scores = np.empty(count, np.float32)
+        cdef float *out = floats(scores)
+        cdef trf_simd level = simd_level()
+        with nogil:
+            trf_scorer_run(level, &self.c, &stream[0] + 1, 1, count, out)
+        return scores
+
+
+cdef class FieldScorer(Scorer):
+    """`model` serves sentences longer than `log_z`, and all of them if that is empty."""
+
+    cdef Table table
+    cdef trf_simd level
+    cdef const double[::1] log_z, log_shares, topic_bounds
+    cdef const int32_t[::1] bands
+    cdef const float[::1] repetition_weights, topic_weights
+    cdef const float[:, ::1] topic_vectors
+    cdef bint has_repetition, has_topic
+
+    def __init__(self, vocabulary, model, Table table not None, log_z, log_shares):
+        super().__init__(vocabulary, table.c.layout.reach + 1, model)
+        require(self.end == table.c.layout.words - 1 and len(log_z) <= len(log_shares))
+        self.table, self.level = table, simd_level()
+        self.log_z, self.log_shares = log_z[: MOST_WORDS + 1], log_shares
+
+    def add_repetition(self, bands, weights):
+        self.bands, self.repetition_weights, self.has_repetition = bands, weights, True
+
+    def add_topic(self, vectors, weights, bounds):
+        """`bounds` are the least agreement that counts, and then each weight's greatest."""
+        require(len(bounds) == len(weights) + 1)
+        self.topic_vectors, self.topic_weights, self.topic_bounds = vectors, weights, bounds
+        self.has_topic = True
+
+    cdef double word_score(self, const int32_t *words, size_t count) except? 1:
+        cdef float score
+        cdef int depth = min(count - 1, <size_t>TRF_MAX_REACH)
+        trf_scorer_run(self.level, &self.table.c, words + count - 1, depth, 1, &score)
+        return score
+
+    cdef double sentence_score(self, const int32_t *words, size_t count) except? 1:
+        if count >= <size_t>self.log_z.shape[0]:
+            return Scorer.sentence_score(self, words, count)
+        cdef int32_t stream[MOST_WORDS + 2]
+        cdef float scores[MOST_WORDS + 1]
+        cdef double total = 0
+        cdef size_t t
+        stream[0] = stream[count + 1] = self.end
+        for t in range(count):
+            stream[t + 1] = words[t]
+        trf_scorer_run(self.level, &self.table.c, stream + 1, 1, count + 1, scores)
+        for t in range(count + 1):
+            total += scores[t]
+        total += self.sentence_terms(words, count)
+        return fmin(total - self.log_z[count], 0) + self.log_shares[count]
+
+    cdef double sentence_terms(self, const int32_t *words, size_t count) except? 1:
+        cdef int64_t[2] offsets = [0, count]
+        cdef double repetition = 0, topic = 0, agreement
+        cdef Py_ssize_t k
+        if self.has_repetition:
+            trf_repetition_run(words, offsets, 1, &self.bands[0], self.repetition_weights.shape[0],
+                               &self.repetition_weights[0], &repetition)
+        if self.has_topic:
+            trf_topic_run(self.level, words, offsets, 1, &self.topic_vectors[0, 0],
+                          self.topic_vectors.shape[1], &agreement)
+            agreement = fmax(agreement, self.topic_bounds[0])
+            for k in range(self.topic_weights.shape[0]):
+                topic += self.topic_weights[k] * fmin(agreement, self.topic_bounds[k + 1])
+        return repetition + topic

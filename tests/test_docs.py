@@ -60,9 +60,11 @@ def features():
 FILES = {
     "confidence": lists,
     "from-crfsuite": features,
+    "from-kenlm": texts,
     "language-models": texts,
     "maxent": examples,
     "rescoring": lists,
+    "smaller-models": texts,
     "trf": texts,
 }
 

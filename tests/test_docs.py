@@ -63,6 +63,7 @@ FILES = {
     "from-kenlm": texts,
     "language-models": texts,
     "maxent": examples,
+    "neural-networks": lambda: pytest.importorskip("torch"),
     "rescoring": lists,
     "smaller-models": texts,
     "trf": texts,

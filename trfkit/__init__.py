@@ -1,7 +1,7 @@
 """Random fields for language: tag corpora, score sentences and rescore n-best lists.
 
-The public interface is the names in ``__all__`` here and in ``trfkit.asr``, ``trfkit.fields`` and
-``trfkit.compat``. Whatever begins with an underscore may change in any release.
+The public interface is the names in ``__all__`` here and in ``trfkit.asr``, ``trfkit.fields``,
+``trfkit.compat`` and ``trfkit.torch``. Whatever begins with an underscore may change at any time.
 """
 
 import importlib as _importlib
@@ -26,6 +26,7 @@ if _typing.TYPE_CHECKING:
     from trfkit._lm.trf.model import TRFLanguageModel
     from trfkit._load import load
     from trfkit._maxent.model import MaxEnt
+    from trfkit._tagging.chain.emissions import LinearChain
     from trfkit._tagging.crf import CRF
     from trfkit._tagging.hmm import HMM
     from trfkit._tagging.inputs.tagged_file import TaggedFile
@@ -40,6 +41,7 @@ __all__ = [
     "ClusterError",
     "InputError",
     "InterpolatedLanguageModel",
+    "LinearChain",
     "MaxEnt",
     "ModelFileError",
     "NgramLanguageModel",
@@ -58,7 +60,7 @@ _public.publish(__name__, globals().values())
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in ("asr", "compat", "fields"):
+    if name in ("asr", "compat", "fields", "torch"):
         return _importlib.import_module(f"trfkit.{name}")
     if name in _public.HOMES:
         return _public.public(getattr(_importlib.import_module(_public.HOMES[name]), name))

@@ -13,6 +13,7 @@ HOMES = {
     "CRF": "trfkit._tagging.crf",
     "HMM": "trfkit._tagging.hmm",
     "InterpolatedLanguageModel": "trfkit._lm.interpolated",
+    "LinearChain": "trfkit._tagging.chain.emissions",
     "MEMM": "trfkit._tagging.memm",
     "MaxEnt": "trfkit._maxent.model",
     "NgramLanguageModel": "trfkit._lm.ngram.model",

@@ -91,6 +91,19 @@ def test_a_test_file_with_other_columns_is_named(train, command):
     assert "--label" in command("tagger", "eval", model, stdin="N Ida\nV sang\n").stderr
 
 
+def test_labels_that_are_spelt_otherwise_are_named(train, command):
+    said = command("tagger", "eval", train(CLEAN)[0], stdin=CLEAN.replace("-", "_")).stderr
+    assert "line 1: 60% of the tokens have labels that the model never saw" in said
+
+
+def test_a_sentence_with_no_spaces_is_named(train, command):
+    model, _ = train(CLEAN)
+    assert (
+        "line 2: a whole line" in command("tagger", "tag", model, stdin="他\n他们在上海。\n").stderr
+    )
+    assert not command("tagger", "tag", model, stdin="他们在上海\n。\n").stderr
+
+
 @pytest.mark.parametrize("template", ["default", "pos", "ner", "chunk", "conll2000", None])
 def test_any_preset_takes_the_label_first(train, template):
     options = ("--template", template) if template else ("--model", "hmm")
@@ -104,7 +117,13 @@ def test_any_preset_takes_the_label_first(train, template):
         (written("{l}\t{w}"), "", ["line 1", "--label 0"]),
         ("".join(f"N{k % 3} w{k}\n" for k in range(40)), "", ["--label 0", "40 different labels"]),
         (written("{n} {w} {l}"), "", ["line 1", "count 1, 2, 3", "--word 1"]),
+        (written("{s}-{n} {w} {l}"), "", ["line 1", "count 1-1, 1-2, 1-3", "--word 1"]),
+        (written("{n}. {w} {l}"), "", ["--word 1"]),
         (written("{s} {w} {l}", ""), "", ["--id"]),
+        (written("s{s} {w} {l}", ""), "", ["--id"]),
+        ("Ida/N sang/V\nBo/N ran/V\n", "", ["line 1", "word/label pairs"]),
+        (written("'{w}','{l}'"), "", ["line 1", "single quotes"]),
+        (CLEAN + "Sund\tB-\n", "", ["line 7", "'B-' is outside"]),
         ("Names in a novel\n\n" + CLEAN, "", ["line 1", "title"]),
         ("Wort\tLabel\n" + CLEAN, "", ["line 1", "'Label'", "--header"]),
         (CLEAN + "too\to\n", "", ["line 7", "'o' is outside the IOB2"]),

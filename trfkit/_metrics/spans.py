@@ -82,10 +82,13 @@ class Scheme(NamedTuple):
     def strays(self, labels: Sequence[object]) -> list[int]:
         """The numbers of the labels that have no place in the scheme."""
         outside = "o" if self.form is _LOWER_CASE and "O" not in labels else "O"
+        is_cut = len(self.type_names) > 1 and not self.type_names[0]  # As "B-" is beside "B-PER".
         return [
             number
             for number, (label, role) in enumerate(zip(labels, self.roles, strict=False))
-            if self.describes_spans and role not in SCHEMES[self.name] and label != outside
+            if self.describes_spans
+            and label != outside
+            and (role not in SCHEMES[self.name] or (is_cut and self.types[number] == 0))
         ]
 
     def continues(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:

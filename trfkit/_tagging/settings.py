@@ -11,6 +11,7 @@ THREAD_TOKENS = 2000  # With less work than this, a thread is not worth starting
 HEAD_BYTES = 1 << 14  # Enough lines to show a layout, and few enough to read twice.
 LONG_SEQUENCE = 2000  # More tokens than any sentence, and than most documents.
 LABEL_USES = 20  # With this many tokens to a label, one that only the first line has is odd.
+NEW_LABELS = 0.1  # Of a test file's tokens. Rare labels that training missed come to far fewer.
 
 # Which pairs get a weight.
 FEW_LABELS = 100  # With more, most transitions never occur, and weighing them all is slow.

@@ -15,7 +15,7 @@ from trfkit._io.text import Source, split_tokens
 from trfkit._metrics.evaluation import Evaluation, Tally
 from trfkit._metrics.spans import Scheme
 from trfkit._parallel import spread, thread_count
-from trfkit._tagging import inspection
+from trfkit._tagging import inspection, settings
 from trfkit._tagging.chain.decoding import MAX_NBEST, Decoder, Prediction
 from trfkit._tagging.chain.graph import allowed_graph, listed_pairs
 from trfkit._tagging.chain.model import Chain
@@ -150,10 +150,17 @@ class Tagger(Estimator):
         coder.name_strays(spans)
         if not (result := tally.result()).tokens:
             raise InputError(f"{source.name} has no labelled token to score; give the right labels")
+        share = result.confusion[len(chain.labels) :].sum() / result.tokens
         if not result.confusion[: len(chain.labels)].any():
             _log.warning(
                 f"{source.name} has none of the model's labels; name their column with --label "
                 "(label= in Python)"
+            )
+        elif share > settings.NEW_LABELS:
+            label = coder.labels[len(chain.labels)]
+            _log.warning(
+                f"{coder.places.get(label, source.name)}: {share:.0%} of the tokens have labels "
+                f"that the model never saw, such as {label!r:.40}; spell them as in training"
             )
         return result
 

@@ -18,8 +18,8 @@ from trfkit.torch._functions import LogLikelihoods, Marginals
 class CRF(torch.nn.Module):
     """A linear-chain CRF over a network's scores. It takes pytorch-crf's calls and state dicts.
 
-    `emissions` is (tokens, batch, num_tags), or (batch, tokens, num_tags) with `batch_first`. `tags`
-    and `mask` have its first two dimensions. Tokens where the mask is 0 are left out of the chain,
+    `emissions` is (tokens, batch, num_tags), or (batch, tokens, num_tags) with `batch_first`.
+    `tags` and `mask` have its first two dimensions. Tokens where the mask is 0 are left out,
     wherever they stand. An emission of -inf rules a tag out at that token.
 
     labels: the tags' names, for `allowed_transitions`. Results always have numbers.

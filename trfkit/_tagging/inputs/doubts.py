@@ -15,6 +15,10 @@ from trfkit._tagging.inputs.plans import Plan
 ONE_A_LINE = "put each token on a line of its own, and an empty line after each sequence"
 
 _SENTENCE = re.compile(rb"(?m)^ *(?!# |-DOCSTART-)\S+ +\S+ +\S")
+_FULL_STOP = "。".encode()  # Of scripts that have no spaces to show a sentence by.
+_UNSPACED_SENTENCE = re.compile(rb"%b(?<=\S{12})" % _FULL_STOP)
+_JOINED_PAIRS = re.compile(r" *(\S+/[^\s/]+ +)+\S+/[^\s/]+ *")  # As in "Ida/B-PER sang/O".
+_NUMBERED = re.compile(r"[A-Za-z_#(]*[0-9]{1,18}(?:[-_.:][0-9]{1,18})*[.):]?")  # 7, 7., 2-7, s7
 _JSON = re.compile(rb'\s*[\[{][\s\[{]*"[^"\n]+" *[:,\]]')
 _MOST = 0.9  # Digits in no order rise or stay more than half of the time.
 _SENTENCE_WORDS = 3  # Two may be a word and its label.
@@ -26,6 +30,16 @@ def refuse_json(source: str, head: Block) -> None:
     if _JSON.match(head.data):
         problem = "this is JSON; write a token on each line, and an empty line after each sequence"
         raise at_line(source, 1, problem)
+
+
+def name_joined_pairs(source: str, head: Block) -> None:
+    lines = [(number, text) for number, text in lines_of(head) if text.strip()]
+    joined = [number for number, text in lines if _JOINED_PAIRS.fullmatch(text)]
+    if len(joined) > len(lines) / 2:
+        _log.warning(
+            f"{source}, line {joined[0]}: this looks like a sentence of word/label pairs; "
+            f"{ONE_A_LINE}, and give --separator / (separator= in Python)"
+        )
 
 
 def sentence_line(head: Block) -> int | None:
@@ -40,7 +54,10 @@ def watching_for_sentences(blocks: Iterable[Block], source: str) -> Iterator[Blo
     """The blocks of a file of single tokens, which may hold spaces. The first sentence is named."""
     blocks = iter(blocks)
     for block in blocks:
-        if match := b" " in block.data and _SENTENCE.search(block.data):
+        match = b" " in block.data and _SENTENCE.search(block.data)
+        if not match and _FULL_STOP[:1] in block.data:  # One byte is found faster than three.
+            match = _UNSPACED_SENTENCE.search(block.data)
+        if match:
             line = block.first_line + block.data.count(b"\n", 0, match.start())
             _log.warning(
                 f"{source}, line {line}: a whole line is tagged as one token; {ONE_A_LINE}"
@@ -62,7 +79,7 @@ def check_training_columns(plan: Plan, table: Table) -> None:
         is_swapped = True
     else:  # There are far more words than labels, in all but the smallest files.
         is_swapped = len({*labels}) > max(2 * len({*words}), 0.15 * len(words), 10)
-    if _rises(words):
+    if _rises(words) and (words[0].isdigit() or not is_swapped):
         _log.warning(
             f"{place}: the words in column {first} count {', '.join(words[:3]):.30}; name the "
             f"words' column with --word {first + 1}, and a sentence's number with --id "
@@ -73,6 +90,11 @@ def check_training_columns(plan: Plan, table: Table) -> None:
         > len(words) / 2
     ):
         _log.warning(f"{place}: a whole sentence is taken for one token; {ONE_A_LINE}")
+    elif all(len(label) > 2 and label[0] == label[-1] == "'" for label in labels):
+        _log.warning(
+            f"{place}: single quotes are kept as part of a cell, as in the label {labels[0]:.30}; "
+            "save the file with double quotes, or with none"
+        )
     elif is_swapped:
         _log.warning(
             f"{place}: column {first} is taken for the words, but looks like labels; if it holds "
@@ -110,8 +132,8 @@ def _mark_spans(cells: list[str]) -> bool:
 
 def _rises(words: list[str]) -> bool:
     """Whether they are numbers that mostly rise, as those of tokens or sentences do."""
-    if not all(word.isascii() and word.isdigit() and len(word) < 20 for word in words):
+    if not all(map(_NUMBERED.fullmatch, words)):
         return False
-    steps = [(int(b) - int(a), int(b)) for a, b in pairwise(words)]
-    rising = sum(step >= 0 or number == int(words[0]) for step, number in steps)
-    return any(step > 0 for step, _ in steps) and rising >= _MOST * len(steps)
+    numbers = [[*map(int, re.findall("[0-9]+", word))] for word in words]
+    rising = sum(a <= b or b == numbers[0] for a, b in pairwise(numbers))
+    return any(a < b for a, b in pairwise(numbers)) and rising >= _MOST * (len(words) - 1)

@@ -133,6 +133,8 @@ class FileInput:
 
     def column_plan(self, options: TableOptions, trained: Schema | None, labelled: bool) -> Plan:
         doubts.refuse_json(self.name, self.head)
+        if labelled and options == TableOptions():
+            doubts.name_joined_pairs(self.name, self.head)
         layout = find_layout(self.name, lines_of(self.head), plans.TOKENS, options)
         return plans.column_plan(layout, self.head, trained, labelled, self._missing)
 

@@ -116,7 +116,7 @@ def test_scores_equal_local_ones_though_a_worker_dies(cluster, local_trf, caplog
         first = next(stream)
         cluster.kill_worker()
         remote = [first, *stream]
-    assert "approximate" in caplog.text  # A worker's warning reaches the user.
+    assert "scored in pieces" in caplog.text  # A worker's warning reaches the user.
     assert remote == local_trf.score_batch(text).tolist()
 
 

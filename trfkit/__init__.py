@@ -32,7 +32,7 @@ if _typing.TYPE_CHECKING:
     from trfkit._tagging.inputs.tagged_file import TaggedFile
     from trfkit._tagging.memm import MEMM
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CRF",

@@ -23,6 +23,7 @@ from trfkit.compat.sklearn_crfsuite.trainer import LinePerIterationTrainer
 FOLDERS = sorted(Path(__file__).parent.glob("pickles-*"))
 PRESENT = Path(__file__).with_name(f"pickles-{trfkit.__version__}")
 SPINS = [[1, 1, -1], [-1, -1, 1], [1, 1, 1], [-1, -1, -1], [1, -1, 1]]
+EMISSIONS = np.array([[[0.5, 0], [0, 1], [0, 3]]])
 LINKS = [(0, 1, "a", -1.0), (0, 1, "b", -2.0), (1, 2, "c", -0.5)]
 
 
@@ -186,6 +187,10 @@ RESULTS = {
     "tagged-file": (
         lambda _: trfkit.TaggedFile("a.txt", label=1, missing="?"),
         attributes("path format label missing encoding"),
+    ),
+    "linear-chain": (
+        lambda _: trfkit.LinearChain([[0, -2], [1, 0]], labels=["O", "B-X"]),
+        lambda chain: [chain.decode(EMISSIONS), chain.marginals(EMISSIONS)],
     ),
     "errors": (errors, error_answers),
     "names": (exported(trfkit), names),

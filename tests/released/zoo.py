@@ -23,6 +23,10 @@ TEXT = ["a b c", "b c a a", "c", "a b a b c", "中 a b", "b b c a"] * 3
 PROBES = ["a b c", "", "c unseen 中", "a b " * 2]
 TREE = Tree([{"a": 1.5}, {"中": "x"}, ["a"]], [-1, 0, 0], [[], ["e"], {"e": -2}])
 OUTCOMES = [[{"depth": 3, "right": 1}, {"depth": 5}], [{"depth": 4}, {"depth": 2}]]
+VECTORS = "vectors rank=16 reach=3"
+SENTENCE_POTENTIALS = "repetition\ntopic rank=16\nnetwork units=16 words=2"
+TOKEN_TABLE = "id,note,word,label\n1,x,Ada,B-PER\n1,y,met,O\n2,x,met,O\n2,y,中,B-PER\n"
+EXAMPLE_TABLE = "text,label\nAda met,yes\nran today,no\nAda ran,yes\n"
 REFERENCES = {f"u{n}": text for n, text in enumerate(TEXT)}
 LISTS = asr.NBestLists(
     {
@@ -41,12 +45,26 @@ def trf(features="default", **more):
     return trfkit.TRFLanguageModel(features, classes=2, max_iterations=8, **more).fit(TEXT)
 
 
-def trf_with_vectors(folder):
-    (folder / "features").write_text("w[1:2]\nvectors rank=16 reach=3\n")
+def from_file(folder, text, make):
+    (path := folder / "input").write_text(text)
     try:
-        return trf(folder / "features").set_params(features="features")
+        return make(path)
     finally:
-        (folder / "features").unlink()
+        path.unlink()
+
+
+def trf_with(lines, folder):
+    return from_file(folder, f"w[1:2]\n{lines}\n", trf).set_params(features="features")
+
+
+def compact_trf(folder):
+    """With every pattern hashed, and none listed, so that the file pins the hash."""
+    with mock.patch("trfkit._lm.trf.settings.LISTED_CELLS", 0):
+        return trf_with(f"c[2]\n{VECTORS}\ntopic rank=16", folder).compact()
+
+
+def crf_from_table(path):
+    return trfkit.CRF().fit(trfkit.TaggedFile(path, word=2, label=3))
 
 
 def network():
@@ -88,12 +106,16 @@ ZOO = {
         lambda _: trfkit.CRF(template="segment").fit(["ab 中 c", "c ab"]),
         lambda model: model.segment(["abc中ab"]),
     ),
+    "crf-table": (lambda folder: from_file(folder, TOKEN_TABLE, crf_from_table), tags(WORDS)),
     "memm": (lambda _: trfkit.MEMM().fit(DICTS, TAGS), tags(DICTS)),
     "hmm": (lambda _: trfkit.HMM().fit(WORDS, TAGS), tags(WORDS)),
     "ngram": (lambda _: ngram(), scores),
+    "ngram-compact": (lambda _: ngram().compact(), scores),
     "trf": (lambda _: trf(), trf_answers),
     "trf-zero": (lambda _: trf("paper", init="zero", characters=True), trf_answers),
-    "trf-vectors": (trf_with_vectors, trf_answers),
+    "trf-vectors": (partial(trf_with, VECTORS), trf_answers),
+    "trf-sentences": (partial(trf_with, SENTENCE_POTENTIALS), trf_answers),
+    "trf-compact": (compact_trf, scores),
     "interpolated": (
         lambda _: trfkit.InterpolatedLanguageModel([ngram(1), ngram(2)]).fit(PROBES),
         scores,
@@ -101,6 +123,10 @@ ZOO = {
     "maxent": (
         lambda _: trfkit.MaxEnt(pairs="seen", intercept=True).fit(DICTS[1], TAGS[1]),
         lambda model: [model.classes_, model.predict_proba(DICTS[0])],
+    ),
+    "maxent-table": (
+        lambda folder: from_file(folder, EXAMPLE_TABLE, trfkit.MaxEnt().fit),
+        lambda model: [model.classes_, model.predict_proba(WORDS)],
     ),
     "maxent-general": (
         lambda _: trfkit.MaxEnt(form="general").fit(OUTCOMES, [0, 1]),

@@ -59,7 +59,7 @@ void trf_index_keys(int32_t table, const int32_t *contexts, int slots, const int
         keys[i] = trf_term(TRF_TABLE_TERM, table);
         for (int slot = 0; slot < slots; slot++)
             keys[i] += ((uint64_t)(uint32_t)symbols[slot] + 1) * multipliers[slot];
-        if (targets) keys[i] += (uint64_t)(targets[i] + 1) * multipliers[term];
+        if (targets) keys[i] += ((uint64_t)targets[i] + 1) * multipliers[term];
     }
 }
 

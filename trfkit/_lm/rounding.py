@@ -20,10 +20,10 @@ def levels_for(values: np.ndarray, importance: np.ndarray | None, count: int) ->
     masses = np.bincount(bins, importance, _BINS).astype(np.float64)
     sums = np.bincount(bins, values if importance is None else values * importance, _BINS)
     used = masses > 0
-    smoothed = np.convolve(
-        masses, np.ones(6 * _BINS // count + 1), "same"
-    )  # Spans gaps in the tails.
-    steps = np.cumsum(np.cbrt(smoothed))
+    # A moving sum bridges gaps in the tails. One much wider than this would blur the peak.
+    span = min(6 * _BINS // count, _BINS // 12) + 1
+    running = np.cumsum(np.pad(masses, (span // 2 + 1, (span - 1) // 2)))
+    steps = np.cumsum(np.cbrt(running[span:] - running[:-span]))
     places = np.searchsorted(steps, (np.arange(count) + 0.5) / count * steps[-1])
     levels = low + places * ((high - low) / (_BINS - 1))
     masses, sums = masses[used], sums[used]

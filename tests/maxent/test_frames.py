@@ -94,6 +94,7 @@ def test_prediction_takes_flat_memory(command, tmp_path, monkeypatch):
         assert peak < 4000 * 500 * 8 / 3
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_own_checks():
     checks = pytest.importorskip("sklearn.utils.estimator_checks")

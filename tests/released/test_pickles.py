@@ -44,6 +44,7 @@ def test_every_kind_has_a_pickle():
     assert {path.stem for path in SAVED} == set(pickles.KINDS)
 
 
+@pytest.mark.slow
 def test_every_public_class_and_function_is_pickled_by_a_public_path():
     pytest.importorskip("sklearn")  # One adapter module needs it.
     offered = [getattr(m, name) for m in surface.public_modules() for name in m.__all__]

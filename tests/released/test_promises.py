@@ -11,6 +11,7 @@ from trfkit import _load, _store, asr
 SAVED = [path for folder in zoo.FOLDERS for path in sorted(folder.glob("*.model"))]
 
 
+@pytest.mark.slow
 def test_the_public_surface_is_the_pinned_one():
     pytest.importorskip("sklearn")  # One adapter module needs it.
     pinned, present = set(surface.PINNED.read_text().splitlines()), set(surface.surface())

@@ -34,6 +34,7 @@ def test_probabilities_of_all_inputs_sum_to_one(labelled):
     assert np.exp(pixels.log_likelihood(list(images))).sum() == pytest.approx(1, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_em_never_worsens_and_matches_hmmlearn():
     hmm = pytest.importorskip("hmmlearn.hmm")
     peer = hmm.CategoricalHMM(2, n_iter=300, tol=1e-4, init_params="", random_state=0)

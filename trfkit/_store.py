@@ -151,6 +151,8 @@ def _parse(name: str, file: BufferedReader, self_checking: Collection[str]) -> C
         for key, entry in header.items()
         if not key.startswith("_")
     }
+    if not all(array.flags.aligned for array in arrays.values()):
+        raise damaged(name, "an array is not aligned")
     mapped.check()
     return Contents(metadata["kind"], json.loads(metadata["meta"]), arrays)
 

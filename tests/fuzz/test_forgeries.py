@@ -71,6 +71,7 @@ def test_a_forged_header_is_refused_or_changes_no_answer(tmp_path):
     endless = header | {"__metadata__": header["__metadata__"] | {"format_version": np.inf}}
     for number, wrong in enumerate([*wrong_metas(header), endless]):
         text = json.dumps(wrong, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 8)
         body = struct.pack("<Q", len(text)) + text + data[start:-8]
         forged = tmp_path / f"{number}.model"
         forged.write_bytes(body + xxhash.xxh3_64_digest(body))
@@ -81,6 +82,15 @@ def test_a_forged_header_is_refused_or_changes_no_answer(tmp_path):
         else:
             np.testing.assert_equal(zoo.answers("maxent", model), intact)
     assert refused > len(header)
+
+
+def test_arrays_that_are_not_aligned_are_refused(tmp_path):
+    data = (zoo.PRESENT / "maxent.model").read_bytes()
+    [size] = struct.unpack_from("<Q", data)
+    body = struct.pack("<Q", size + 1) + data[8 : 8 + size] + b" " + data[8 + size : -8]
+    (tmp_path / "forged").write_bytes(body + xxhash.xxh3_64_digest(body))
+    with pytest.raises(trfkit.ModelFileError, match="not aligned"):
+        trfkit.load(tmp_path / "forged")
 
 
 @pytest.mark.parametrize(

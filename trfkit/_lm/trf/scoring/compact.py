@@ -32,7 +32,7 @@ class Choice(NamedTuple):
     """For one pattern."""
 
     least: float  # Features stay whose worth is above this.
-    count: int
+    features: int
     level_count: int
     bits: int
     loss: float  # In nats a token.
@@ -40,7 +40,7 @@ class Choice(NamedTuple):
 
     @property
     def cell_bytes(self) -> int:
-        segments, segment_bits = _segments(self.count)
+        segments, segment_bits = _segments(self.features)
         size = ((segments + 2) << segment_bits) * self.bits // 8 + 4
         return size + -size % native.LINE_BYTES
 
@@ -99,11 +99,11 @@ class Packer:
 
     def feature_count(self, plan: list[Choice]) -> int:
         listed = sum(int(np.count_nonzero(each.weights)) for each in self._listed)
-        return listed + sum(choice.count for choice in plan)
+        return listed + sum(choice.features for choice in plan)
 
     def bytes_of(self, plan: list[Choice]) -> int:
-        rows = sum(len(each.windows) for each in (*self._listed, *self._hashed))
-        hashed = sum(each.cell_bytes + 4 * each.level_count for each in plan if each.count)
+        rows = sum(len(each.windows) for kind in (self._listed, self._hashed) for each in kind)
+        hashed = sum(each.cell_bytes + 4 * each.level_count for each in plan if each.features)
         return 4 * _ROW * rows + hashed + sum(each.weights.nbytes for each in self._listed)
 
     def build(self, plan: list[Choice], rng: "np.random.Generator") -> dict[str, np.ndarray]:
@@ -115,12 +115,12 @@ class Packer:
             rows += [_row(window, -1, stored) for window in listed.windows]
             levels.append(listed.weights.ravel())
         for each, choice in zip(self._hashed, plan, strict=True):
-            if not choice.count:
+            if not choice.features:
                 continue
             kept = self._costs[each].worths > np.float32(choice.least)
             own_levels, seed, own_cells = _fill(each, kept, choice, rng)
             stored = [sum(map(len, levels)), choice.level_count, choice.bits, seed]
-            stored += [sum(map(len, cells)) // native.LINE_BYTES, *_segments(choice.count)]
+            stored += [sum(map(len, cells)) // native.LINE_BYTES, *_segments(choice.features)]
             firsts[each] = len(rows)
             for k, window in enumerate(each.windows):
                 rows.append(_row(window, firsts[each.gate] + k if each.gate else -1, stored))
@@ -189,7 +189,7 @@ def _fill(
     codes = rounding.nearest(levels, weights).astype(np.uint8)
     cells = np.zeros(choice.cell_bytes, np.uint8)
     for seed in rng.integers(2**31, size=_SEEDS).tolist() if cells.nbytes < 2**29 else ():
-        stored = [0, choice.level_count, choice.bits, seed, 0, *_segments(choice.count)]
+        stored = [0, choice.level_count, choice.bits, seed, 0, *_segments(choice.features)]
         pattern = np.array(_row(each.windows[0], -1, stored), np.int32)
         if native.fill_cells(pattern, symbols, codes, cells):
             return levels, seed, cells

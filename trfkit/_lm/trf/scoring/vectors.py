@@ -12,7 +12,7 @@ _SCALES = "_scales"
 
 def rounded(potentials: Sequence[Potential]) -> dict[str, np.ndarray]:
     """What a compact file keeps. An array with a row for each word has a scale for each row."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for potential in potentials:
         for name, array in potential.saved().items():
             by_word = array.ndim == 2 and len(array) >= potential.layout.end

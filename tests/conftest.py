@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,12 @@ def small_budgets():
     from trfkit._lm.trf import settings as trf
 
     trf.GUIDE_ROUNDS, trf.SEARCH_ROUNDS = 8, 1
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_is_heard():
+    """A run in the background, as in CI, inherits an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

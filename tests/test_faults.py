@@ -42,10 +42,7 @@ def wait_for(process, words):
 @pytest.mark.parametrize("fault", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
 @pytest.mark.parametrize(("job", "stage"), [("tagger", "gis"), ("joint SA", "joint SA")])
 def test_a_signal_during_training(earlier, job, stage, fault):
-    def listen():  # A test run in the background inherits an ignored SIGINT.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with start(*TRAININGS[job], "-o", earlier, preexec_fn=listen) as training:
+    with start(*TRAININGS[job], "-o", earlier) as training:
         wait_for(training, stage)
         training.send_signal(fault)
         assert "Traceback" not in training.communicate(timeout=60)[1]

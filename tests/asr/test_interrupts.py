@@ -34,10 +34,6 @@ def test_ctrl_c_ends_counting_without_waiting_for_python(job, stdin, command, wr
 
     handlers, original = [], asr.ErrorRate._count
     monkeypatch.setattr(asr.ErrorRate, "_count", count)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        command(*job, write("ref", "u1 a\n"), stdin=stdin)
-        assert set(handlers) == {signal.SIG_DFL}
-        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    command(*job, write("ref", "u1 a\n"), stdin=stdin)
+    assert set(handlers) == {signal.SIG_DFL}
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -257,7 +257,7 @@ def test_ctrl_c_does_not_wait_for_the_normalisers_threads(saved, method, monkeyp
     def interrupting():
         if next(asked) == 40:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            _parallel._worker.abandoned.wait()
+            assert _parallel._worker.abandoned.wait(60)
         if _parallel._worker.abandoned.is_set():
             after.append(1)
         ask()

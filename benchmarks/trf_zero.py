@@ -69,9 +69,10 @@ def curves(workshop: Workshop) -> None:
             for key, label in (("_by_zeta", "by ζ"), ("", "by SMC, 1,000 particles or fewer")):
                 values = [entry[f"valid_perplexity{key}"] for entry in history]
                 axes.plot(steps, values, ".-", label=label)
-            axes.plot(steps[-1], final, "k*", markersize=10, label="the model kept, by 20,000")
+            axes.plot(steps[-1], final, "k*", markersize=10, label="the model kept, by 100,000")
             axes.axhline(peer, color="grey", linestyle=":", label="Kneser-Ney 5-gram")
             axes.set(title=title, xlabel="Iteration")
+            axes.locator_params("x", nbins=5)
         panels[0].set_ylabel("Validation perplexity")
         panels[1].legend()
 

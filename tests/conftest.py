@@ -37,7 +37,7 @@ def small_budgets():
     """The tests' languages are small, and need less work than real ones. Every threshold stays."""
     from trfkit._lm.trf import settings as trf
 
-    trf.GUIDE_ROUNDS, trf.SEARCH_ROUNDS = 8, 1
+    trf.GUIDE_ROUNDS, trf.SEARCH_ROUNDS, trf.PARTICLES_FROM_ZERO = 8, 1, trf.PARTICLES
 
 
 @pytest.fixture(scope="session", autouse=True)

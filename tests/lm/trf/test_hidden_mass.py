@@ -89,6 +89,20 @@ def memorise(model, sentence, gain):
     return run
 
 
+def test_the_two_estimates_of_a_field_from_zero_share_no_guide(text, monkeypatch):
+    def recording(run, particles, *rest):
+        guides[particles] = run.field.guide
+        return normalize(run, particles, *rest)
+
+    run = TRFLanguageModel(init="zero", max_iterations=20).fit(text)._run(0)
+    guides, normalize = {}, smc.normalize
+    monkeypatch.setattr(smc, "normalize", recording)
+    monkeypatch.setattr("trfkit._lm.trf.settings.PARTICLES_FROM_ZERO", 25_000)
+    check.check(run)
+    assert sorted(guides) == [5000, 25_000]
+    assert not np.allclose(guides[5000], guides[25_000])
+
+
 def test_a_memorised_sentence_that_particles_miss_fails_the_check_and_is_said_plainly(text, caplog):
     rare = " ".join(f"word{number}" for number in range(12))
     model = TRFLanguageModel(init="zero", max_iterations=0).fit([*text, rare])

@@ -181,6 +181,7 @@ FOR_SENTENCE_POTENTIALS = Recipe(
 # Normalisers
 
 PARTICLES = 20_000  # Perplexity is then good to about 0.1%.
+PARTICLES_FROM_ZERO = 100_000  # A guide is a poorer proposal than q, and 4,000 err by over 0.5%.
 SWARMS, LARGEST_SWARM = 10, 20_000  # Enough for an error; a larger swarm leaves the cache.
 # A guide is learnt in rounds of a few small swarms. Its targets move, so its variances stay high.
 GUIDE_ROUNDS, GUIDE_SWARMS, GUIDE_VARIANCE = 40, 4, 1e-3

@@ -36,13 +36,12 @@ class Finding:
 
 def check(run: Run, text: Corpus | None = None, callback: Callback | None = None) -> Finding:
     """Particles can miss memorised text altogether, so give the training text if it is at hand."""
-    if not methods.is_exact_cheap(run.field):
-        run = guided(run, settings.PARTICLES, callback)
-    many = few = methods.by_cheapest(
-        run.child("few"), settings.PARTICLES // settings.FEWER_PARTICLES
-    )
+    particles = settings.PARTICLES_FROM_ZERO if run.field.proposal is None else settings.PARTICLES
+    many = few = methods.by_cheapest(run.child("few"), particles // settings.FEWER_PARTICLES)
     if few.method != "exact":
-        many = smc.normalize(run.child("many"), settings.PARTICLES, callback)
+        # A guide of its own, since two estimates under one guide miss the same weight.
+        run = guided(run, particles, callback)
+        many = smc.normalize(run.child("many"), particles, callback)
     # Either estimate may have met the weight, and that one's error is then too large to go by.
     errors = np.minimum(few.standard_error, many.standard_error)
     gaps = np.abs(many.log_z - few.log_z) - settings.ERRORS_APART * errors

@@ -76,6 +76,16 @@ def novels(workshop: Workshop) -> None:
     _beside_kneser_ney(model, train, harness.corpus("novels/test.txt.xz"), 12)
 
 
+def novels_compact(workshop: Workshop) -> None:
+    whole, test = _novels(workshop, "10m")[0], harness.corpus("novels/test.txt.xz")
+    small = workshop.make("novels-10m-compact", "compact", whole.path)
+    small.show_cost()
+    harness.figure("  MB", small.path.stat().st_size / 1e6, at_most=130)
+    before, after = (trfkit.load(each.path).perplexity(test) for each in (whole, small))
+    harness.figure("  test perplexity, by the stored SMC estimate", after)
+    harness.figure("  above the full model's, %", (after / before - 1) * 100, at_most=1)
+
+
 def scale(workshop: Workshop) -> None:
     before = None
     for size in ("0.1m", "1m", "10m"):
@@ -116,7 +126,7 @@ def _beside_kneser_ney(model: Trained, train: Path, test: Path, percent: float) 
     harness.figure("  below Kneser-Ney, %", 100 * (1 - ours / theirs), at_least=percent)
 
 
-PARTS = default, large, paper, pruned, features, other_texts, novels, scale
+PARTS = default, large, paper, pruned, features, other_texts, novels, novels_compact, scale
 
 if __name__ == "__main__":
     main("TRF accuracy", {part.__name__.replace("_", "-"): part for part in PARTS})

@@ -12,7 +12,6 @@ from benchmarks.trf_models import Trained, Workshop, main, ptb, words_of
 WORDS = ["w[1:4]"]
 CLASSES = ["c[1:4]", "c[1:2]w[1]"]
 WORD_SKIPS = ["w[1]-[1]w[1]", "w[1]-[2]w[1]"]
-CLASS_SKIPS = ["c[1]-[1]c[1]", "c[1]-[2]c[1]", "c[2]-[1]c[1]", "c[1]-[1]c[2]"]
 
 
 def default(workshop: Workshop) -> None:
@@ -46,8 +45,7 @@ def pruned(workshop: Workshop) -> None:
 
 def features(workshop: Workshop) -> None:
     """What each set adds. Speed is that of `score_batch` on one thread."""
-    sets = {"w": WORDS, "w+c": WORDS + CLASSES}
-    sets["w+c+ws+cs"] = WORDS + CLASSES + WORD_SKIPS + CLASS_SKIPS
+    sets = {"w": WORDS, "w+c": WORDS + CLASSES, "w+c+ws": WORDS + CLASSES + WORD_SKIPS}
     models = {}
     for name, lines in sets.items():
         (path := workshop.folder / f"{name}.features").write_text("\n".join(lines))

@@ -32,7 +32,10 @@ def kenlm_point(train: Path, test: Path, cut_offs: tuple[int, ...]) -> Point:
 def compact_point(full: Path, test: Path, size: float | None, folder: Path) -> Point:
     if not (path := folder / f"{full.name}.{size or 'compact'}").exists():
         trfkit.load(full).compact(size).save(path)
-    return os.path.getsize(path) / 1e6, trfkit.load(path).perplexity(test)
+    model = trfkit.load(path)
+    if isinstance(model, trfkit.TRFLanguageModel):
+        print(f"  {path.name}: {model.check_}", flush=True)
+    return os.path.getsize(path) / 1e6, model.perplexity(test)
 
 
 def draw(curves: dict[str, list[Point]], path: Path) -> None:
@@ -66,7 +69,12 @@ def main() -> None:
         for label, full, sizes in jobs:
             harness.figure(f"{label}: MB in full", os.path.getsize(full) / 1e6)
             harness.figure("  perplexity", trfkit.load(full).perplexity(test))
-            curves[label] = [compact_point(full, test, s, arguments.keep or folder) for s in sizes]
+            curves[label] = []
+            for size in sizes:
+                try:
+                    curves[label].append(compact_point(full, test, size, arguments.keep or folder))
+                except trfkit.ParameterError as error:
+                    print(f"  {size:,.0f} bytes: {error}")
     for label, points in curves.items():
         print(
             f"{label}, MB and perplexity:", json.dumps([[round(x, 2) for x in p] for p in points])

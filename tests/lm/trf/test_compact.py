@@ -113,6 +113,19 @@ def test_a_compact_model(files, stories):
     assert total == pytest.approx(small._fitted.lengths.shares[1], rel=1e-5)
 
 
+def test_the_counterweight_of_a_repeated_word_is_kept(stories, tmp_path):
+    (tmp_path / "features").write_text("w[1:3]")
+    model = trfkit.TRFLanguageModel(tmp_path / "features", max_iterations=0)
+    run = model.fit(stories["train"][:200])._run(0)
+    field, loop = run.field, model._encode(["the"] * 9)
+    features = field.features(loop)[0]
+    field.weights[features[field.tree.counts[features] == 0].min()] -= 6
+    packer = Packer(field)
+    table = packer.build(packer.plan(None), np.random.default_rng(0))
+    scores = native.Table(field.layout.native, [], table).score(field.layout.stream(loop))
+    assert scores.sum() == pytest.approx(run.log_weights(loop)[0], abs=9)
+
+
 def test_what_needs_the_full_model_says_so(files, command, tmp_path):
     small, out = files / "compact", ("-o", tmp_path / "out")
     for job in (["sample"], ["normalize"], ["adapt", *out], ["prune", "--size", "0.5", *out]):

@@ -64,6 +64,8 @@ def patterns_of(field: Field) -> tuple[list[Listed], list[Hashed]]:
             # No context holds the sentence's end after a word, so the last feature gains nothing.
             rows = earlier.rows_of(context.symbols)
             earlier.weights[rows] += context.weights
+            # A repeated word's counterweight joins a new feature, which must be worth keeping.
+            earlier.counts[rows] = np.maximum(earlier.counts[rows], context.counts)
             del found[windows]
     listed, hashed = _single_symbols(layout, list(found.values())), {}
     for windows, each in found.items():

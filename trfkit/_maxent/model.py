@@ -1,7 +1,7 @@
 """The maximum-entropy estimator."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,29 +10,22 @@ from trfkit import _checks
 from trfkit._checkpoint import Checkpoint
 from trfkit._errors import InputError, ParameterError
 from trfkit._estimator import Estimator, State
-from trfkit._io.features import Rows
 from trfkit._io.layout import Column, TableOptions
 from trfkit._io.text import Source
 from trfkit._maxent import comparison, corpus, features
 from trfkit._maxent.columns import TrainingLayout
-from trfkit._maxent.examples import (
-    Examples,
-    label_targets,
-    one_column,
-    outcome_targets,
-    plain_labels,
-)
+from trfkit._maxent.examples import Examples, one_column, outcome_targets, plain_labels
 from trfkit._maxent.files import spelt
-from trfkit._maxent.inputs import FileSettings, Schema, read_training, sources_of
+from trfkit._maxent.inputs import FileSettings, Schema
 from trfkit._maxent.likelihood import MaxEntLikelihood
-from trfkit._maxent.reading import Data, read_files
+from trfkit._maxent.preparation import TrainingSet
 from trfkit._maxent.training import train_plainly, train_quickly
 from trfkit._native import maxent as native
 from trfkit._native.core import Lexicon
 from trfkit._optim import batch
 from trfkit._parallel import thread_count
 from trfkit._progress import Callback
-from trfkit._shards import Shards, Whole, name_of_all
+from trfkit._shards import Shards
 
 _HISTORY_KEYS = ("objective", "gradient_norm", "evaluations", "seconds")
 _TABLE_OPTIONS = tuple(asdict(TableOptions()))
@@ -276,49 +269,17 @@ class MaxEnt(Estimator):
     ) -> Shards[MaxEntLikelihood]:
         """Read the data, and fix the labels and the pairs that have weights."""
         self._check_params()
-        threads, intercept = thread_count(self.threads), bool(self.intercept)
-        data, schema, name = self._read_training(X, y, sample_weight, encoding, whole)
-        if (count := len(schema.lexicon)) == 0 and not intercept:
-            raise InputError(
-                f"{name} has no features; in a file, white space must separate the label "
-                "and each feature, unless --separator names something else"
-            )
-        kept, pairs = features.select(
-            data,
-            count,
-            max(len(self._labels), 1),
+        general, settings = self.form == "general", self._file_settings(encoding)
+        threads = thread_count(self.threads)
+        training = TrainingSet.read(X, y, sample_weight, settings, general, whole)
+        self._labels = training.labels
+        parts, self._schema, self._pairs = training.likelihoods(
             seen=self.pairs == "seen",
             min_count=self.min_count,
-            intercept=intercept,
+            intercept=bool(self.intercept),
+            threads=threads,
         )
-        if len(kept) < count:
-            schema = replace(schema, lexicon=Lexicon(schema.lexicon[a] for a in kept))
-        self._schema, self._pairs, threads = schema, pairs, data.threads(threads)
-
-        def likelihood(shard: tuple[Rows, native.Targets]) -> MaxEntLikelihood:
-            rows = shard[0].restricted(kept, count) if len(kept) < count else shard[0]
-            design = features.design(rows, len(kept), intercept)
-            return MaxEntLikelihood(design, pairs, shard[1], threads)
-
-        return data.viewed(likelihood)
-
-    def _read_training(
-        self, X: Any, y: Any, sample_weight: Any, encoding: str, whole: bool
-    ) -> tuple[Data, Schema, str]:
-        general, settings = self.form == "general", self._file_settings(encoding)
-        self._labels: list[Any] = []
-        if sources := sources_of(X, general):
-            data, schema, self._labels = read_files(sources, settings, y, sample_weight, whole)
-            return data, schema, name_of_all(sources)
-        examples, schema = read_training(X, general)
-        if general:
-            targets = outcome_targets(examples, y, sample_weight)
-        else:
-            targets, self._labels = label_targets(examples, y, sample_weight)
-        if schema.width == 0 and not self.intercept:
-            shape = f"(shape=({examples.size}, 0))"
-            raise InputError(f"X has 0 feature(s) {shape} while a minimum of 1 is required.")
-        return Whole((examples.rows, targets)), schema, examples.name
+        return parts
 
     def _train(
         self,

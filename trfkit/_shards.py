@@ -137,6 +137,12 @@ class Remote(Shards[Shard]):
     def by_worker(self, work: Callable[[Local[Shard]], Result]) -> Iterator[Result]:
         return _ask(self.held, work)
 
+    def in_turn(self, work: Callable[[Shard], Result]) -> Iterator[Result]:
+        """The work's results for every worker's first shard, then for their second, and so on."""
+        for turn in range(1 + max(own for _, own in self._places)):
+            jobs = {share: own for share, own in self._places if own == turn}
+            yield from self.held.each(lambda shards, own: shards.value.at(own, work), jobs)
+
     @cached_property
     def _places(self) -> list[tuple[int, int]]:
         counts = enumerate(self.by_worker(len))

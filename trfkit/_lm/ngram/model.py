@@ -8,14 +8,14 @@ import numpy as np
 from trfkit import _checks, _cluster
 from trfkit._errors import ParameterError
 from trfkit._estimator import State
-from trfkit._io.text import Source, is_stream
+from trfkit._io.text import Source
 from trfkit._lm import sizes
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.ngram import arpa, arpa_writer, kneser_ney, reshaping
 from trfkit._lm.ngram.packed import PackedTables, packed_bytes
 from trfkit._lm.ngram.tables import BackoffTables, table_bytes
-from trfkit._lm.remote_text import RemoteShards
+from trfkit._lm.remote_text import RemoteText
 from trfkit._lm.sampling import grow_sentences
 from trfkit._lm.shards import Tallied
 from trfkit._lm.text import Sentence, Text, text_files, text_name
@@ -24,6 +24,7 @@ from trfkit._lm.vocabulary import END, Vocabulary, WordList
 from trfkit._lm.workspace import Workspace
 from trfkit._native.ngram import MAX_ORDER, NgramScorer
 from trfkit._progress import Callback, report
+from trfkit._shards import can_deal
 
 
 class NgramLanguageModel(LanguageModel):
@@ -143,9 +144,8 @@ class NgramLanguageModel(LanguageModel):
         choice = WordChoice.of(self.vocab_size, self.vocab, self.characters, encoding)
         cluster, files = _cluster.current(), text_files(text)
         shards: Tallied
-        if cluster is not None and len(files) > 1 and not any(map(is_stream, files)):
-            shards = RemoteShards(cluster, files, encoding, choice.characters)
-            seen = shards.read(workspace)
+        if cluster is not None and len(files) > 1 and can_deal(files):
+            seen, shards = RemoteText.read(cluster, files, encoding, choice.characters, workspace)
         else:
             seen, shards = read_words(text, encoding, choice.characters, workspace)
         return choice.apply(seen, shards, text_name(text))

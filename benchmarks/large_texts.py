@@ -121,6 +121,8 @@ def trf_linux(workshop: Workshop) -> None:
     model = workshop.make("linux", "train", text, "--valid", valid, "--memory-limit", 8)
     model.show_cost(minutes=60, gigabytes=8)
     harness.figure("  below it, %", _beside_kneser_ney(workshop, model, text, test), at_least=10)
+    _kneser_ney(text, peer := workshop.folder / "peer.kn", "--order", 9)
+    harness.figure("  Kneser-Ney of the TRF's own order, 9", trfkit.load(peer).perplexity(test))
 
 
 PARTS = kn_novels, kn_linux, kn_cluster, trf_limited, trf_beside_release, trf_linux

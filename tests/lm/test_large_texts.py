@@ -19,7 +19,8 @@ from trfkit._lm.ngram import building
 from trfkit._lm.shards import Shards
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.lengths import Lengths
-from trfkit._lm.trf.training import checkpoints
+from trfkit._lm.trf.seeds import Seeds
+from trfkit._lm.trf.training import checkpoints, pipeline
 from trfkit._lm.workspace import Workspace
 
 SAMPLES = Path(__file__).parents[2] / "data" / "samples"
@@ -157,6 +158,21 @@ def test_workers_count_their_own_files_though_one_dies(folder, tmp_path, monkeyp
     assert (tmp_path / "remote").read_bytes() == (tmp_path / "local").read_bytes()
 
 
+def test_a_word_that_changes_under_the_workers_is_noticed(folder, monkeypatch):
+    def change_then_count(*arguments):
+        for file in (folder / "a", folder / "c"):
+            file.write_text(file.read_text().replace("the ", "eht "))
+        cluster.kill_worker()
+        return count(*arguments)
+
+    loopback, count = pytest.importorskip("benchmarks.loopback"), counting.count
+    monkeypatch.setattr(counting, "count", change_then_count)
+    with loopback.Loopback() as cluster:
+        cluster.scale(2)
+        with trfkit.use_cluster(cluster.address), pytest.raises(trfkit.InputError, match="changed"):
+            NgramLanguageModel().fit(folder)
+
+
 @pytest.mark.slow
 def test_a_trf_from_shards_has_the_same_features_and_is_as_good(cramp, folder, monkeypatch):
     options = {"classes": 8, "max_iterations": 20}
@@ -223,3 +239,13 @@ def test_saving_needs_no_unnamed_files(tmp_path, monkeypatch, missing):
     model.save(tmp_path / "model")
     assert os.listdir(tmp_path) == ["model"]
     assert trfkit.load(tmp_path / "model").score("a") == model.score("a")
+
+
+def test_a_large_text_holds_out_whole_passages(cramp, monkeypatch):
+    cramp()
+    monkeypatch.setattr(settings, "HELD_OUT_TOKENS", 320)
+    numbered = Corpus.from_rows(np.arange(4000, dtype=np.int32)[:, None])
+    rest, held = pipeline.hold_out(Shards.of(numbered), Seeds((0,)), is_brief=True)
+    assert np.count_nonzero(np.diff(held.words) > 1) == settings.HELD_OUT_PASSAGES - 1
+    assert held.tokens == 320
+    assert sorted(Corpus.concatenate([*rest, held]).words) == list(range(4000))

@@ -58,15 +58,19 @@ class Corpus:
         offsets = self.offsets[first : end + 1]
         return Corpus(self.words[offsets[0] : offsets[-1]], offsets - offsets[0])
 
-    def first_occurrences(self) -> np.ndarray:
-        """The numbers of the sentences that repeat no earlier one, going by a 64-bit hash."""
+    def hashes(self) -> np.ndarray:
+        """64 bits for each sentence."""
         places = np.arange(len(self.words)) - np.repeat(self.offsets[:-1], self.lengths)
         terms = ((places + 1) << 32 | self.words).view(np.uint64)
         for _ in range(2):
             terms *= np.uint64(0x9E3779B97F4A7C15)
             terms ^= terms >> np.uint64(32)
         sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
-        return np.sort(np.unique(np.diff(sums[self.offsets]), return_index=True)[1])
+        return np.diff(sums[self.offsets])
+
+    def first_occurrences(self) -> np.ndarray:
+        """The numbers of the sentences that repeat no earlier one, going by their hashes."""
+        return np.sort(np.unique(self.hashes(), return_index=True)[1])
 
     def distinct(self) -> "Corpus":
         return self.take(self.first_occurrences())

@@ -97,6 +97,11 @@ class Field:
     ) -> float:
         """One pass of AdaGrad, and its loss. A descent is a potential's rate, dropout and sums."""
 
+    def smoothed_loss(
+        self, stream: np.ndarray, bands: np.ndarray, changes: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        """q's loss if its weights were changed, and the slope for each change."""
+
     def log_norms(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each window, ln z(h) beside ln z(h, c), and ln q."""
 
@@ -114,6 +119,9 @@ class Field:
         potential_rate: float,
     ) -> np.ndarray:
         """Gives each level's sum of squared residuals."""
+
+    def solve(self, contexts: np.ndarray, histories: np.ndarray) -> None:
+        """Give exact counterweights to these contexts, whose words those are."""
 
     def grow(
         self,

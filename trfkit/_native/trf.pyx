@@ -274,6 +274,21 @@ cdef class Field:
         check(status)
         return f.loss
 
+    def smoothed_loss(self, const int32_t[::1] stream, bands, changes):
+        cdef size_t count = self.layout.positions(stream)
+        cdef trf_smoothing s
+        require(self.c.proposal != NULL and changes.ndim == 5)
+        s.band_count, s.loss, slopes = changes.shape[2], 0, np.zeros_like(changes)
+        s.bands = <uint8_t *>address(bands, np.uint8, self.features)
+        s.changes = <trf_change *>floats(changes, (len(changes), 2, s.band_count, s.band_count, 2))
+        s.slopes = <trf_change *>floats(slopes)
+        cdef trf_simd level = simd_level()
+        cdef trf_status status
+        with nogil:
+            status = trf_smoothing_evaluate(level, &self.c, &s, &stream[0], count)
+        check(status)
+        return s.loss, slopes
+
     def log_norms(self, const int32_t[:, ::1] windows):
         cdef size_t count = self.layout.count_windows(windows)
         log_norms, log_q = np.empty((count, 2), np.float32), np.empty(count, np.float32)
@@ -309,6 +324,19 @@ cdef class Field:
         with nogil:
             trf_local_flatten(level, &self.c, &f, &windows[0, 0], norms, count)
         return np.array(f.squares)
+
+    def solve(self, const int32_t[::1] contexts, const int32_t[:, ::1] histories):
+        cdef size_t count = len(contexts)
+        cdef int size = histories.shape[1]
+        require(self.c.proposal != NULL and not self.potentials)
+        require(count == <size_t>len(histories) and 0 < size <= TRF_MAX_SLOTS)
+        if not count:
+            return
+        cdef trf_simd level = simd_level()
+        cdef trf_status status
+        with nogil:
+            status = trf_local_solve(level, &self.c, &contexts[0], &histories[0, 0], size, count)
+        check(status)
 
     def grow(self, int count, int longest, seed, function, power, tempering, first_words,
              as_if_drawn, record, guide):

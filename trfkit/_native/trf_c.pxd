@@ -69,6 +69,7 @@ cdef extern from "trf/training/local.h" nogil:
     #define trf_local_fit(level, ...) TRF_SIMD_PICK(level, trf_local_fit)(__VA_ARGS__)
     #define trf_local_norms(level, ...) TRF_SIMD_PICK(level, trf_local_norms)(__VA_ARGS__)
     #define trf_local_flatten(level, ...) TRF_SIMD_PICK(level, trf_local_flatten)(__VA_ARGS__)
+    #define trf_local_solve(level, ...) TRF_SIMD_PICK(level, trf_local_solve)(__VA_ARGS__)
     """
     ctypedef struct trf_fitting:
         float rate
@@ -86,6 +87,23 @@ cdef extern from "trf/training/local.h" nogil:
         trf_simd, const trf_field *, const int32_t *, size_t, float *, float *)
     void trf_local_flatten(
         trf_simd, const trf_field *, trf_flattening *, const int32_t *, const float *, size_t)
+    trf_status trf_local_solve(
+        trf_simd, const trf_field *, const int32_t *, const int32_t *, int, size_t)
+
+cdef extern from "trf/training/smoothing.h" nogil:
+    """
+    #define trf_smoothing_evaluate(level, ...) TRF_SIMD_PICK(level, trf_smoothing_evaluate)(__VA_ARGS__)
+    """
+    ctypedef struct trf_change:
+        pass
+    ctypedef struct trf_smoothing:
+        const uint8_t *bands
+        int32_t band_count
+        const trf_change *changes
+        trf_change *slopes
+        double loss
+    trf_status trf_smoothing_evaluate(
+        trf_simd, const trf_field *, trf_smoothing *, const int32_t *, size_t)
 
 cdef extern from "trf/sampling/particles.h" nogil:
     """

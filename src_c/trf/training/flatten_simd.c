@@ -6,6 +6,9 @@
  * Each is a sparse regression, solved by a Kalman filter that keeps only the diagonal: a residual
  * is shared out by how unsure each weight still is, so rare contexts learn at first sight and
  * leave the common ones alone.
+ *
+ * A run of words that spans every other pattern needs no regression. It decides which features
+ * hold, and so both sums, and its own counterweights can cancel what the shorter ones leave.
  */
 #include "trf/conditional.h"
 #include "trf/training/local.h"
@@ -68,4 +71,44 @@ void TRF_SIMD(trf_local_flatten)(const trf_field *field, trf_flattening *flatten
         for (int i = 0; i < found; i++)
             flatten_window(field, flattening, at + i * width, paths + i, log_norms + 2 * (first + i));
     }
+}
+
+static void solve(const trf_field *field, trf_step *step, int32_t context) {
+    float *group_weights = field->weights + field->first_group;
+    const trf_path *path = &step->path;
+    trf_score_classes(step, field);
+    trf_softmax(&step->classes, 1);
+    float residual = step->classes.log_sum;
+    for (int k = 0; k < path->count; k++) residual += field->weights[path->context[k]];
+    field->weights[context] -= residual;
+    for (int32_t g = field->group_starts[context]; g < field->group_starts[context + 1]; g++) {
+        trf_score_words(step, field, field->group_classes[g]);
+        trf_softmax(&step->words, 1);
+        residual = step->words.log_sum;
+        for (int k = 0; k < path->count; k++)
+            if (path->group[k] >= 0)
+                residual += group_weights[path->group[k]] - field->proposal[path->group[k]];
+        group_weights[g] -= residual;
+    }
+}
+
+trf_status TRF_SIMD(trf_local_solve)(const trf_field *field, const int32_t *contexts,
+                                     const int32_t *histories, int size, size_t count) {
+    trf_step step;
+    TRF_TRY(trf_step_open(&step, &field->layout));
+    for (size_t first = 0; first < count; first += TRF_PATHS) {
+        const int found = count - first < TRF_PATHS ? (int)(count - first) : TRF_PATHS;
+        trf_path paths[TRF_PATHS];
+        uint64_t keys[TRF_PATHS][TRF_MAX_PLACEMENTS];
+        for (int i = 0; i < found; i++)
+            trf_ask_contexts(field, histories + (first + i + 1) * size, 0, size, paths + i, keys[i]);
+        for (int i = 0; i < found; i++) trf_read_contexts(field, keys[i], paths + i);
+        for (int i = 0; i < found; i++) trf_ask_classes(field, paths + i);
+        for (int i = 0; i < found; i++) {
+            step.path = paths[i];
+            solve(field, &step, contexts[first + i]);
+        }
+    }
+    trf_step_close(&step);
+    return TRF_OK;
 }

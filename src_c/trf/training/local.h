@@ -36,4 +36,9 @@ typedef struct {
 TRF_SIMD_DECLARE(void, trf_local_flatten, const trf_field *field, trf_flattening *flattening,
                  const int32_t *windows, const float *log_norms, size_t count);
 
+/* Give some contexts of `size` words in a row, and their groups, the counterweights that leave no
+ * residual where no longer context is known. Threads may share out the contexts of one size. */
+TRF_SIMD_DECLARE(trf_status, trf_local_solve, const trf_field *field, const int32_t *contexts,
+                 const int32_t *histories, int size, size_t count);
+
 #endif

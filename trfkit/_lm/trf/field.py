@@ -1,7 +1,7 @@
 """A TRF's features, weights and other potentials. See src_c/trf/field.h."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -46,12 +46,28 @@ class Field(Portable):
         return any(each.weights.any() for each in self.sentence_potentials)
 
     @cached_property
-    def native(self) -> native.Field:
+    def _context_index(self) -> native.Index:
+        return self.tree.context_index()
+
+    def _bound(self, layout: native.Layout) -> native.Field:
         tree, others = self.tree, [each.native for each in self.word_potentials]
         rows = tree.group_starts, tree.group_classes, tree.word_starts, tree.words
-        return native.Field(
-            self.layout.native, tree.context_index(), *rows, self.weights, self.proposal, others
-        )
+        return native.Field(layout, self._context_index, *rows, self.weights, self.proposal, others)
+
+    @cached_property
+    def native(self) -> native.Field:
+        return self._bound(self.layout.native)
+
+    def free_index(self) -> None:
+        """It is made again when it is next needed."""
+        for name in ("native", "_context_index"):
+            vars(self).pop(name, None)
+
+    def without(self, tables: Container[int]) -> "Field":
+        """A view of the same weights, in which the features of these shapes never hold."""
+        view = replace(self)
+        vars(view)["native"] = self._bound(self.layout.native_without(tables))
+        return view
 
     def log_weights(self, corpus: Corpus) -> np.ndarray:
         """λ·f(x) for each sentence."""

@@ -134,7 +134,7 @@ class TRFLanguageModel(LanguageModel):
         )
         schedule = Schedule(self.max_iterations, self.moves, checkpoint, request.preset)
         schedule, in_memory = checkpoints.fitted_to(schedule, shards)
-        shards, held = _split(vocabulary, shards, valid, encoding, seeds)
+        shards, held = _split(vocabulary, shards, valid, encoding, seeds, schedule)
         templates = request.templates(vocabulary.words, shards, held, schedule.is_brief)
         spares_index = pipeline.spares_index(templates, local, schedule)
         budget = selection.feature_budget(in_memory, len(vocabulary), workspace, spares_index)
@@ -176,7 +176,7 @@ class TRFLanguageModel(LanguageModel):
         budget = selection.feature_budget(
             in_memory, len(tree) // 4, workspace, None if local else False
         )
-        shards, held = _split(vocabulary, shards, valid, encoding, seeds)
+        shards, held = _split(vocabulary, shards, valid, encoding, seeds, schedule)
         tables = selection.select_tables(
             tree.layout, shards, budget - len(tree), workspace, callback
         )
@@ -413,8 +413,13 @@ def _sentences(vocabulary: Vocabulary, text: Text, encoding: str) -> Iterator[Co
 
 
 def _split(
-    vocabulary: Vocabulary, text: Shards, valid: Text | None, encoding: str, seeds: Seeds
+    vocabulary: Vocabulary,
+    text: Shards,
+    valid: Text | None,
+    encoding: str,
+    seeds: Seeds,
+    schedule: Schedule,
 ) -> tuple[Shards, Corpus | None]:
     if valid is None:
-        return pipeline.hold_out(text, seeds)
+        return pipeline.hold_out(text, seeds, schedule.is_brief)
     return text, Corpus.concatenate(list(_sentences(vocabulary, valid, encoding)))

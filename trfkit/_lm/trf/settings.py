@@ -12,6 +12,7 @@ from trfkit._optim.stochastic import Gain
 
 # Without a validation text, this share is held out, if there are enough sentences to spare it.
 HELD_OUT_SHARE, MOST_HELD_OUT, LEAST_TO_HOLD_OUT = 0.01, 2000, 2000
+HELD_OUT_TOKENS, HELD_OUT_PASSAGES = 100_000, 16  # Of a large text.
 # The normaliser's cost grows with the longest length, so that does not follow a few outliers.
 ALWAYS_NORMALIZED, NORMALIZED_SHARE, MAX_LONGEST = 100, 0.999, 512
 SAMPLE_TOKENS = 1 << 21  # What needs its text in memory gets a sample of a longer one.
@@ -20,8 +21,10 @@ SMALL_ALPHABET = 256  # A sum over so few symbols is cheap.
 # Features. A checkpoint keeps weights by position, so these decide which ones can resume.
 
 LARGE_TEXT = 3_000_000  # Past this many words, contexts seen once are not worth their memory.
-# Past so many tokens, enough longer n-grams recur for the default preset to take them too.
-VERY_LARGE_TEXT, LONGER_NGRAMS = 30_000_000, "w[5:6]"
+# Past so many tokens, enough of these recur for the default preset to take them too. Longer skips
+# help q more, but flattening loses it again.
+VERY_LARGE_TEXT = 30_000_000
+FURTHER_FEATURES = "w[5]", "w[6:9] 2", "c[2]-[1]c[1]", "c[1]-[1]c[2]"
 # Words seen once get classes of their own, each small enough to sum over at every rare word.
 FEWEST_RARE, LARGEST_RARE_CLASS = 100, 30_000
 DENSE_SHARE = 1 / 3  # Once so many classes follow a context, a whole row is faster than a search.
@@ -36,6 +39,7 @@ BUCKET_LOAD = 0.6  # Fuller buckets spill, and a spill costs scoring another cac
 
 LOCAL_RATES = (0.5, 0.4, 0.3, 0.15, 0.05)  # AdaGrad's, for each pass.
 BRIEF_RATES = (0.5, 0.25, 0.01)  # A large text gets two passes, in which the rate falls evenly.
+VERY_LARGE_RATES = (0.8, 0.5, 0.25, 0.01)  # One with longer n-grams gains from a third.
 RATES_BESIDE_POTENTIALS = (0.3, 0.3, 0.2, 0.1, 0.05)  # Higher ones flatten worse.
 FIRST_SQUARE = 0.1  # Keeps AdaGrad's first steps in proportion to the gradient.
 PIECE_TOKENS = 1 << 17  # Between two of these, Ctrl-C is heard.
@@ -46,6 +50,13 @@ POTENTIAL_RATE, DROPOUT = 0.1, 0.3
 # L2 penalties. Long skips say little, and where many agree they make q hard to flatten.
 WORD_PENALTIES = {"n-gram": 0.5, "short skip": 2.0, "long skip": 24.0}
 CLASS_PENALTIES = {"bigram": 2.0, "n-gram": 6.0, "short skip": 6.0, "long skip": 72.0}
+
+# Held-out smoothing
+
+COUNT_BANDS = (1, 2, 3, 6, 20, 100, 1000)  # Where each begins.
+SMOOTHING_PRECISION = 100.0  # Of the prior on each change, since a few documents can sway a bin.
+SMOOTHING_ITERATIONS, SMOOTHING_TOKENS = 10, 500_000  # More of either gains little on new text.
+LARGEST_SHARE_SEEN = 0.9  # With more of its distinct sentences in training, a text is not held out.
 
 # Low-rank potentials
 
@@ -77,6 +88,7 @@ FLATTENING_TEMPERS: tuple[Temper, ...] = ((1, 1), (1, 1), (1, 2), (1, 4))
 FLATTENING_PARTICLES, HORIZON, ROUNDS_A_STEP = 128, 40, 10
 WINDOWS_A_WORD = 3  # The residual has stopped falling by then,
 WINDOWS_FOR_POTENTIALS = 3  # or after so many times more, if there are potentials to cancel too.
+BRIEF_FLATTENING = 6  # Of a large text, one word in so many counts, and at least LARGE_TEXT.
 FEATURES_A_WORD = 12  # Gives the size of a text that is no longer at hand.
 
 # Joint SA

@@ -1,6 +1,6 @@
 """What a TRF looks at: word classes and shapes of context. See src_c/trf/features/layout.h."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from trfkit._cluster import Portable
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.trf.features.templates import Templates, parse_templates
 from trfkit._native import trf as native
+from trfkit._native.trf import Layout as NativeLayout
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +48,12 @@ class Layout(Portable):
 
     @cached_property
     def native(self) -> native.Layout:
-        rows = np.zeros((len(self.placements), 4 + 2 * native.MAX_SLOTS), np.int32)
-        for row, (table, placement) in zip(rows, self.placements, strict=True):
+        return self.native_without(())
+
+    def native_without(self, tables: Container[int]) -> NativeLayout:
+        placements = [each for each in self.placements if each[0] not in tables]
+        rows = np.zeros((len(placements), 4 + 2 * native.MAX_SLOTS), np.int32)
+        for row, (table, placement) in zip(rows, placements, strict=True):
             shape, slots = self.templates.shapes[table], distances(placement)
             row[:4] = table, shape.word_cutoff > 0, len(placement), len(slots)
             row[4:][: len(slots)] = slots

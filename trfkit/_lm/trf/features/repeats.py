@@ -27,9 +27,4 @@ def with_repeats(layout: Layout, tables: Sequence[Table]) -> list[Table]:
 
 def longest_ngram(layout: Layout) -> int | None:
     """The shape whose context is the most words in a row, if that is two or more."""
-    sizes = {
-        number: len(shape.kinds)
-        for number, shape in enumerate(layout.templates.shapes)
-        if len(shape.kinds) > 1 and shape.placements == ("w" * len(shape.kinds),)
-    }
-    return max(sizes, key=sizes.__getitem__, default=None)
+    return next((number for size, number in layout.templates.ngrams[::-1] if size > 1), None)

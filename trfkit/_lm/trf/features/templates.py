@@ -62,6 +62,12 @@ class Templates:
     def reach(self) -> int:
         return max(1, self.potential_reach, *(shape.reach for shape in self.shapes))
 
+    @property
+    def ngrams(self) -> list[tuple[int, int]]:
+        """The size and the number of each shape that is a run of words, the shortest first."""
+        shapes = enumerate(self.shapes)
+        return sorted((s.reach, n) for n, s in shapes if s.placements == ("w" * max(s.reach, 1),))
+
 
 def read_templates(source: Source) -> Templates:
     """A preset by its name, or a file."""

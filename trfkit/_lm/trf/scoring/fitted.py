@@ -48,7 +48,9 @@ class Fitted:
     @classmethod
     def of(cls, run: Run, normalizer: Normalizer, record: dict[str, Any]) -> "Fitted":
         field = run.field
-        arrays = {"buckets": buckets_of(field)} | field.tree.arrays() | field.parameters()
+        field.free_index()  # Memory peaks with the table, so that comes last.
+        saved = field.tree.arrays() | field.parameters()
+        arrays = {"buckets": buckets_of(field)} | saved
         return cls(field.layout, field.potentials, arrays, run.lengths, normalizer, record)
 
     @property

@@ -54,8 +54,8 @@ class Request:
         }
         lines = [line for line in self._asked.lines if line.split()[0] not in unwanted]
         is_very_large = is_brief and text.tokens > settings.VERY_LARGE_TEXT
-        if is_very_large and self.preset == "default" and settings.LONGER_NGRAMS not in lines:
-            lines.append(settings.LONGER_NGRAMS)
+        if is_very_large and self.preset == "default":
+            lines += [line for line in settings.FURTHER_FEATURES if line not in lines]
         if self._function is not None:
             first = features_of(self._function, np.array(words, object), text.shard(0).take([0]))
             lines.append(f"function features={min(first.shape[1], 9999)}")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,22 +18,27 @@ from trfkit._lm.trf.sampling import particles
 from trfkit._lm.trf.training.journal import Metrics
 
 Examples = tuple[np.ndarray, np.ndarray]  # Windows, and the two log normalisers of each.
+_CONTEXTS_AT_ONCE = 1 << 13
 
 
 class Flattening:
     """One pass over the text, to meet every context, and then rounds on the field's own particles.
 
     Particles crowd to wherever the field still has too much weight, which is how loops are found
-    and removed.
+    and removed. The regression leaves out the n-grams that are solved at its end, since it matters
+    only where none of them holds.
     """
 
     name = "flattening"
 
     def __init__(self, run: Run, text: Shards | None, is_brief: bool = False) -> None:
-        self._run, self._text, field = run.child(self.name), text, run.field
+        self._whole, self._text, field = run, text, run.field
+        least = _deciding_size(field)
+        solved = [number for size, number in field.layout.templates.ngrams if size >= least]
+        self._run = replace(run.child(self.name), field=field.without(solved))
         words = max(text.tokens if text else 0, len(field.tree) // settings.FEATURES_A_WORD)
         if is_brief:  # Particles meet little that is new in the further words.
-            words = math.isqrt(words * settings.LARGE_TEXT)
+            words = max(settings.LARGE_TEXT, words // settings.BRIEF_FLATTENING)
         windows = settings.WINDOWS_A_WORD * words
         if field.word_potentials:
             windows *= settings.WINDOWS_FOR_POTENTIALS
@@ -54,7 +60,7 @@ class Flattening:
             cooling = min(1, 2 * (self.steps + 1 - step) / self.steps)
             residual = flatten(self._run, batches, self.state["variances"], cooling)
             if step == self.steps:
-                cancel_repeats(self._run.field)
+                finish(self._whole)
             yield step, {"residual": residual}
 
     def _of_text(self, text: Shards) -> Iterator[Examples]:
@@ -114,7 +120,42 @@ def flatten(run: Run, batches: Iterable[Examples], variances: np.ndarray, coolin
     return math.sqrt(squares / count)
 
 
-def cancel_repeats(field: Field) -> None:
+def finish(run: Run) -> None:
+    """Set the counterweights that need no regression, after the others have moved."""
+    _cancel_repeats(run.field)
+    if not run.field.word_potentials:
+        _solve_ngrams(run)
+
+
+def _deciding_size(field: Field) -> float:
+    """So many words in a row decide all the terms but those of longer n-grams."""
+    templates = field.layout.templates
+    ngrams = {number for _, number in templates.ngrams}
+    others = (shape for number, shape in enumerate(templates.shapes) if number not in ngrams)
+    return math.inf if field.word_potentials else max(shape.reach for shape in others)
+
+
+def _solve_ngrams(run: Run) -> None:
+    """Make s(w | h) exactly ln q(w | h) after each run of words that decides all the features.
+
+    Those are the runs that reach as far as any other pattern, or to the sentence's start. So
+    memorised text, and any loop through it, gains no weight.
+    """
+    field, tree, least = run.field, run.field.tree, _deciding_size(run.field)
+
+    def solve(job: tuple[int, int]) -> None:
+        number, first = job
+        histories = tree.contexts(number)[first : first + _CONTEXTS_AT_ONCE]
+        decide = (histories.shape[1] >= least) | (histories[:, 0] == field.layout.end)
+        contexts = tree.table_starts[number] + first + np.flatnonzero(decide)
+        field.native.solve(contexts.astype(np.int32), histories[decide])
+
+    for _, number in field.layout.templates.ngrams:
+        firsts = range(0, len(tree.contexts(number)), _CONTEXTS_AT_ONCE)
+        list(_parallel.stream(solve, ((number, first) for first in firsts), run.threads))
+
+
+def _cancel_repeats(field: Field) -> None:
     """Bring the loop of each repeated word down to its probability under q."""
     if (number := longest_ngram(field.layout)) is None:
         return

@@ -38,7 +38,9 @@ class LocalFit:
             rates[:0] = [0.0] * settings.PASSES_ALONE
         self._rates = [(rate, rate) for rate in rates]  # At the start and the end of each pass.
         if fresh and is_brief and not potentials:
-            self._rates = list(pairwise(settings.BRIEF_RATES))
+            is_very_large = text.tokens > settings.VERY_LARGE_TEXT
+            bounds = settings.VERY_LARGE_RATES if is_very_large else settings.BRIEF_RATES
+            self._rates = list(pairwise(bounds))
         self.steps = len(self._rates)
         self._decays = _decays(field.tree)
         sizes = {"": len(field.tree)} | {each.prefix: each.square_count for each in potentials}

@@ -1,6 +1,7 @@
 """The order of work: classes, features, the stages that fit them, and the final check."""
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -24,15 +25,21 @@ from trfkit._lm.trf.training.flattening import Flattening
 from trfkit._lm.trf.training.journal import Journal, Stage
 from trfkit._lm.trf.training.local import LocalFit
 from trfkit._lm.trf.training.repair import check_and_repair
+from trfkit._lm.trf.training.smoothing import Smoothing
 from trfkit._progress import Callback
 
 logger = logging.getLogger(__name__)
 
 
-def hold_out(text: Shards, seeds: Seeds) -> tuple[Shards, Corpus | None]:
+def hold_out(text: Shards, seeds: Seeds, is_brief: bool) -> tuple[Shards, Corpus | None]:
     """The text to train on, and a little to stop on if there is enough."""
     if len(text) < settings.LEAST_TO_HOLD_OUT:
         return text, None
+    if is_brief:  # It is smoothed, and lone sentences would repeat their neighbours too often.
+        passages = settings.HELD_OUT_PASSAGES
+        size = math.ceil(len(text) * settings.HELD_OUT_TOKENS / (text.tokens * passages))
+        firsts = (2 * np.arange(passages) + 1) * len(text) // (2 * passages)
+        return text.split((firsts[:, None] + np.arange(size)).ravel())
     order = np.arange(len(text), dtype=np.min_scalar_type(len(text)))
     seeds.child("held out").generator().shuffle(order)
     count = min(round(settings.HELD_OUT_SHARE * len(text)), settings.MOST_HELD_OUT)
@@ -62,9 +69,11 @@ def train(
     journal = Journal(field, checkpoints.of(schedule, run, text, valid), callback)
 
     local_start: dict[str, Callable[[], Stage]] = {
-        LocalFit.name: lambda: LocalFit(run, text, valid, fresh, schedule.is_brief),
-        Flattening.name: lambda: Flattening(run, text, schedule.is_brief),
+        LocalFit.name: lambda: LocalFit(run, text, valid, fresh, schedule.is_brief)
     }
+    if fresh and schedule.is_brief and valid is not None:
+        local_start[Smoothing.name] = lambda: Smoothing(run, text, valid)
+    local_start[Flattening.name] = lambda: Flattening(run, text, schedule.is_brief)
     for name, begin in local_start.items():
         if field.proposal is not None and not journal.is_past(name):
             journal.run(begin())

@@ -113,4 +113,4 @@ def _repair(run: Run, heavy: Corpus) -> None:
         tempers = *settings.FLATTENING_TEMPERS[:-1], *settings.SEARCH_TEMPERS[step :: len(coolings)]
         swarms = flattening.swarm_examples(run.child(step), tempers, suspects)
         flattening.flatten(run, itertools.chain(known, swarms), variances, cooling)
-    flattening.cancel_repeats(run.field)
+    flattening.finish(run)

@@ -26,7 +26,7 @@ from benchmarks import harness
 from benchmarks.loopback import Loopback, capped
 from benchmarks.maxent_data import write_task
 from benchmarks.trf_models import Workshop, main, ptb
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.training import joint
 
@@ -96,7 +96,7 @@ def chains(workshop: Workshop) -> None:
         run = model.set_params(threads=threads)._run(0)
         run = replace(run, field=replace(run.field, weights=run.field.weights.copy()))
         stage = joint.JointApproximation(
-            run, Shards.of(text), None, settings.FOR_SENTENCE_POTENTIALS
+            run, ShardedText.of(text), None, settings.FOR_SENTENCE_POTENTIALS
         )
         for _ in range(ITERATIONS):
             stage.sample()

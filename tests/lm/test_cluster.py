@@ -5,7 +5,7 @@ from scipy.special import xlogy
 import trfkit
 from trfkit._lm.cluster import _Clustering, exchange_classes, read_classes
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.training_text import read_training_text
 from trfkit._lm.vocabulary import Vocabulary
 from trfkit._lm.workspace import Workspace
@@ -30,7 +30,7 @@ def noise():
 
 @pytest.mark.parametrize("classes", [3, 16, 19])
 def test_proposals_are_the_best_moves(noise, width, classes):
-    clustering = _Clustering(Shards.of(noise), 40, classes, Workspace.of())
+    clustering = _Clustering(ShardedText.of(noise), 40, classes, Workspace.of())
     targets, _ = clustering._exchange.propose(np.arange(40, dtype=np.int32), 0.0, 0)
     for word, target in enumerate(targets):
         moved = [
@@ -42,7 +42,9 @@ def test_proposals_are_the_best_moves(noise, width, classes):
 
 def test_result_is_a_local_optimum_whose_perplexity_is_reported(noise):
     reports = []
-    class_of = exchange_classes(Shards.of(noise), 40, 5, Workspace.of(), callback=reports.append)
+    class_of = exchange_classes(
+        ShardedText.of(noise), 40, 5, Workspace.of(), callback=reports.append
+    )
     best = log_likelihood(noise, class_of)
     perplexity = reports[-1].metrics["class_bigram_perplexity"]
     assert perplexity == pytest.approx(np.exp(-best / noise.tokens))
@@ -55,7 +57,7 @@ def test_result_is_a_local_optimum_whose_perplexity_is_reported(noise):
 
 def test_threads_change_nothing(noise):
     one, three = (
-        exchange_classes(Shards.of(noise), 40, 6, Workspace.of(None, threads), seed=4)
+        exchange_classes(ShardedText.of(noise), 40, 6, Workspace.of(None, threads), seed=4)
         for threads in (1, 3)
     )
     np.testing.assert_array_equal(one, three)

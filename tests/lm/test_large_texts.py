@@ -16,7 +16,7 @@ from trfkit._io import spool
 from trfkit._lm import counting, shards
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.ngram import building
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.lengths import Lengths
 from trfkit._lm.trf.seeds import Seeds
@@ -86,7 +86,9 @@ def test_counts_equal_a_dictionarys(cramp, words, placements, is_padded, has_pla
                 place += 1
     maps = [None] * len(placements[0])
     pattern = counting.Pattern(words, placements, maps, is_padded, has_places)
-    blocks = list(counting.count(Shards.of(corpus), pattern, Workspace.of(None, 2), lambda b: b))
+    blocks = list(
+        counting.count(ShardedText.of(corpus), pattern, Workspace.of(None, 2), lambda b: b)
+    )
     symbols, counts, found = map(np.concatenate, zip(*blocks, strict=True))
     keys = list(map(tuple, symbols.tolist()))
     assert list(zip(keys, counts.tolist(), strict=True)) == sorted(expected.items())
@@ -105,7 +107,7 @@ def test_shards_keep_every_sentence(cramp):
     cramp()
     corpus, rng = noise(500), np.random.default_rng(0)
     numbers = rng.permutation(500) // 2
-    text, rows = Shards.of(corpus).renumbered(numbers), rows_of(corpus.renumbered(numbers))
+    text, rows = ShardedText.of(corpus).renumbered(numbers), rows_of(corpus.renumbered(numbers))
     assert len(text.sizes) > 4
     assert text.word_counts(250).tolist() == np.bincount(numbers[corpus.words], None, 250).tolist()
     shuffled = rows_of(Corpus.concatenate(list(text.shuffled(rng))))
@@ -120,7 +122,7 @@ def test_shards_keep_every_sentence(cramp):
 def test_a_checkpoint_knows_a_text_in_shards_as_it_would_the_whole(cramp):
     cramp()
     corpus = noise(500)
-    pieces = b"".join(array.tobytes() for array in checkpoints._arrays(Shards.of(corpus)))
+    pieces = b"".join(array.tobytes() for array in checkpoints._arrays(ShardedText.of(corpus)))
     assert pieces == corpus.words.tobytes() + corpus.offsets.tobytes()
 
 
@@ -245,7 +247,7 @@ def test_a_large_text_holds_out_whole_passages(cramp, monkeypatch):
     cramp()
     monkeypatch.setattr(settings, "HELD_OUT_TOKENS", 320)
     numbered = Corpus.from_rows(np.arange(4000, dtype=np.int32)[:, None])
-    rest, held = pipeline.hold_out(Shards.of(numbered), Seeds((0,)), is_brief=True)
+    rest, held = pipeline.hold_out(ShardedText.of(numbered), Seeds((0,)), is_brief=True)
     assert np.count_nonzero(np.diff(held.words) > 1) == settings.HELD_OUT_PASSAGES - 1
     assert held.tokens == 320
     assert sorted(Corpus.concatenate([*rest, held]).words) == list(range(4000))

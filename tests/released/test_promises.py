@@ -7,6 +7,9 @@ import pytest
 import trfkit
 from tests.released import interrupted, surface, zoo
 from trfkit import _load, _store, asr
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.shards import ShardedText
+from trfkit._lm.trf.training import checkpoints
 
 SAVED = [path for folder in zoo.FOLDERS for path in sorted(folder.glob("*.model"))]
 
@@ -60,6 +63,17 @@ def test_a_saved_trf_checkpoint_resumes(folder, width, tmp_path):
     model = zoo.resumable("trf", path, lambda progress: stages.add(progress.stage))
     assert model.history_ == _store.read(path).meta["parts"]["field"]["history"]
     assert not stages & {"local start", "flattening"}
+
+
+def test_the_first_releases_run_keeps_its_schedule_when_it_is_saved_again(tmp_path, monkeypatch):
+    name = "trf-in-local-start"
+    path = shutil.copy(zoo.FOLDERS[0] / f"{name}.checkpoint", tmp_path)
+    interrupted.fit(name, path)
+    assert "preset" in _store.read(path).meta["parts"]
+    monkeypatch.setattr("trfkit._lm.trf.settings.LARGE_TEXT", 1)
+    text = ShardedText.of(Corpus.from_lengths([0, 0], [2]))
+    assert checkpoints.fitted_to(checkpoints.Schedule(None, "all", None), text)[0].is_brief
+    assert not checkpoints.fitted_to(checkpoints.Schedule(None, "all", path), text)[0].is_brief
 
 
 @pytest.mark.parametrize("folder", zoo.FOLDERS, ids=lambda folder: folder.name)

@@ -11,7 +11,7 @@ from trfkit._errors import InputError
 from trfkit._io.classes import read_word_classes
 from trfkit._io.text import Source, name_of
 from trfkit._lm import counting
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.text import Text
 from trfkit._lm.training_text import read_training_text
 from trfkit._lm.vocabulary import Vocabulary
@@ -54,7 +54,7 @@ def cluster_words(
 
 
 def exchange_classes(
-    text: Shards,
+    text: ShardedText,
     vocabulary_size: int,
     classes: int,
     workspace: Workspace,
@@ -85,7 +85,7 @@ def exchange_classes(
 class _Clustering:
     """The counts of a class bigram model. The sentence boundary is the last word and class."""
 
-    def __init__(self, text: Shards, size: int, classes: int, workspace: Workspace) -> None:
+    def __init__(self, text: ShardedText, size: int, classes: int, workspace: Workspace) -> None:
         if text.tokens >= 2**31:
             raise InputError("clustering takes 2,147,483,647 words at most; use part of the text")
         first, second, seen = _bigrams(text, size, workspace)
@@ -132,7 +132,7 @@ def _x_log_x(counts: np.ndarray) -> float:
     return float((seen * np.log(seen)).sum())
 
 
-def _bigrams(text: Shards, boundary: int, workspace: Workspace) -> np.ndarray:
+def _bigrams(text: ShardedText, boundary: int, workspace: Workspace) -> np.ndarray:
     """[3, pairs] Each distinct pair of neighbours, and its count."""
     pattern, blocks = counting.Pattern(boundary, [[1, 0]], [None, None]), []
     for block in counting.count(text, pattern, workspace, lambda b: np.vstack([b[0].T, b[1]])):

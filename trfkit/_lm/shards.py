@@ -60,7 +60,7 @@ class Tallied:
         self._word_counts = _added(self._word_counts, word_counts)
 
 
-class Shards(Tallied):
+class ShardedText(Tallied):
     def __init__(self, parts: Iterable[Corpus], allowance: Allowance) -> None:
         super().__init__()
         self._allowance, self._words, self._offsets = allowance, Spool(allowance), Spool(allowance)
@@ -72,7 +72,7 @@ class Shards(Tallied):
             self._tally(np.bincount(shard.lengths), np.bincount(shard.words))
 
     @classmethod
-    def of(cls, corpus: Corpus) -> "Shards":
+    def of(cls, corpus: Corpus) -> "ShardedText":
         """A text that is in memory already."""
         return cls([corpus], Allowance(1 << 62))
 
@@ -96,7 +96,7 @@ class Shards(Tallied):
             min(threads, max(len(self.sizes), 1)),
         )
 
-    def split(self, numbers: np.ndarray) -> tuple["Shards", Corpus]:
+    def split(self, numbers: np.ndarray) -> tuple["ShardedText", Corpus]:
         """The text without the sentences that have these numbers, and those."""
         taken: list[Corpus] = []
 
@@ -107,7 +107,7 @@ class Shards(Tallied):
                 taken.append(shard.take(np.flatnonzero(chosen)))
                 yield shard.take(np.flatnonzero(~chosen))
 
-        return Shards(rest(), self._allowance), Corpus.concatenate(taken)
+        return ShardedText(rest(), self._allowance), Corpus.concatenate(taken)
 
     def shuffled(self, rng: "np.random.Generator") -> Iterator[Corpus]:
         """As many shards, each of slices from all over the text, and shuffled in itself."""

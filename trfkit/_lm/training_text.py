@@ -12,7 +12,7 @@ from trfkit._errors import InputError, ParameterError
 from trfkit._io.text import name_of, read_lines, split_tokens
 from trfkit._lm import plausibility
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Self, Shards
+from trfkit._lm.shards import Self, ShardedText
 from trfkit._lm.text import Text, text_blocks, text_name
 from trfkit._lm.vocabulary import BEGIN, END, GAP, UNKNOWN, Vocabulary, WordList
 from trfkit._lm.workspace import Workspace
@@ -91,7 +91,7 @@ def read_training_text(
     vocab_size: int | None = None,
     vocab: WordList | None = None,
     workspace: Workspace | None = None,
-) -> tuple[Vocabulary, Shards]:
+) -> tuple[Vocabulary, ShardedText]:
     """The vocabulary of `WordChoice`, and the sentences that are not empty."""
     choice = WordChoice.of(vocab_size, vocab, characters, encoding)
     seen, shards = read_words(text, encoding, choice.characters, workspace or Workspace.of())
@@ -100,7 +100,7 @@ def read_training_text(
 
 def read_words(
     text: Text, encoding: str, characters: bool, workspace: Workspace
-) -> tuple[Lexicon, Shards]:
+) -> tuple[Lexicon, ShardedText]:
     """Every word in order of first sight, after the `RESERVED` ones, and the text as numbers."""
     seen = Lexicon(RESERVED)
 
@@ -109,7 +109,7 @@ def read_words(
             yield Corpus(*sentences.encode(block, seen, -1, characters)).without_empty()
             workspace.less(BYTES_A_WORD * len(seen))
 
-    return seen, Shards(parts(), workspace.allowance)
+    return seen, ShardedText(parts(), workspace.allowance)
 
 
 def _listed_words(vocab: WordList, encoding: str, characters: bool) -> list[str]:

@@ -23,7 +23,7 @@ from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit._tagging.inputs.tagged_file import TaggedFile, open_input, several_files
 from trfkit._tagging.tagger import Tagger
 from trfkit._tagging.training.batch import train_in_batch
-from trfkit._tagging.training.corpus import Corpus, Data
+from trfkit._tagging.training.corpus import Data, ShardedDataset
 from trfkit._tagging.training.dataset import Dataset
 from trfkit._tagging.training.history import Observer, Outcome, Watcher
 from trfkit._tagging.training.layout import Move, lay_out, without_zeros
@@ -237,7 +237,7 @@ class LogLinearTagger(Tagger):
         model = weights, margins, self._local, recipe.threads
         likelihood: Likelihood = (
             StreamedLikelihood(data, *model)
-            if isinstance(data, Corpus)
+            if isinstance(data, ShardedDataset)
             else ChainLikelihood(data, *model)
         )
         if recipe.algorithm in batch.ALGORITHMS:

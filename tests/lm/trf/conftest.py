@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import potentials
 from trfkit._lm.trf.features import selection
 from trfkit._lm.trf.features.layout import Layout
@@ -40,7 +40,7 @@ class Toy:
             for length in range(LONGEST + 1)
             for sentence in itertools.product(range(WORDS), repeat=length)
         ]
-        self.shards = Shards.of(self.text)
+        self.shards = ShardedText.of(self.text)
         self.places = {sentence: place for place, sentence in enumerate(listed)}
         self.all = Corpus.from_lengths(list(itertools.chain(*listed)), list(map(len, listed)))
 
@@ -63,7 +63,9 @@ def make_toy(lines, local, sentences=60):
     text = Corpus.from_lengths(np.cumsum(steps) % WORDS, lengths)
     seeds = Seeds((0,))
     layout, _ = Layout.of(parse_templates(lines, "toy"), np.array([0, 0, 1, 1]))
-    tables = selection.select_tables(layout, Shards.of(text), 10**6, Workspace.of(None, 1), None)
+    tables = selection.select_tables(
+        layout, ShardedText.of(text), 10**6, Workspace.of(None, 1), None
+    )
     field = Field.blank(Tree.from_tables(layout, tables), potentials.start(layout, seeds), local)
     return Toy(Run(field, Lengths.count(np.bincount(lengths)), seeds, 1), text)
 

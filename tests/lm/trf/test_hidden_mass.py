@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from trfkit import TRFLanguageModel
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf.features.tables import CONTEXTS, WORDS
 from trfkit._lm.trf.normalizers import check, methods, search, smc
 from trfkit._lm.trf.normalizers.normalizer import perplexity
@@ -111,7 +111,7 @@ def test_a_memorised_sentence_that_particles_miss_fails_the_check_and_is_said_pl
     run, corpus = memorise(model, rare, 12), model._vocabulary.encode([*text, rare])
     assert run.log_weights(corpus)[-1] > model.log_z_[12] + 10
     assert check.heavy_sentences(run, model._fitted.normalizer, corpus)[1] == 1
-    assert check_and_repair(run, Shards.of(corpus))[1]["outcome"] == "failed"
+    assert check_and_repair(run, ShardedText.of(corpus))[1]["outcome"] == "failed"
     assert "hides probability" in caplog.text
 
 
@@ -132,7 +132,7 @@ def test_a_memorised_phrase_is_weighed_in_other_places(text):
     rare = " ".join(f"word{number}" for number in range(9))
     model = TRFLanguageModel(init="zero", max_iterations=0).fit([*text, rare])
     run, corpus = memorise(model, rare, 14), model._vocabulary.encode([*text, rare])
-    eight = search.in_text(run, Shards.of(corpus), model.log_z_)[0][1]
+    eight = search.in_text(run, ShardedText.of(corpus), model.log_z_)[0][1]
     assert eight[0].tolist() == corpus.words[-8:].tolist()
     assert search.log_weight_after(run, eight)[15] > model.log_z_[15] + 10
 

@@ -11,7 +11,7 @@ from scipy import optimize
 import trfkit
 from trfkit import ModelFileError, ParameterError, TRFLanguageModel, _store
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import potentials, settings
 from trfkit._lm.trf.potentials.base import SentencePotential
 from trfkit._lm.trf.training import joint
@@ -95,7 +95,7 @@ def test_topic_vectors_tell_two_topics_apart(blank_toy):
     topic, rng = blank_toy(LINES, True).run.field.potentials[1], np.random.default_rng(0)
     words = rng.integers(0, 2, (200, 3)) + 2 * rng.integers(0, 2, (200, 1))
     words[::10] = rng.integers(0, 4, (20, 3))
-    topic.prepare(Shards.of(Corpus.from_rows(words)), rng)
+    topic.prepare(ShardedText.of(Corpus.from_rows(words)), rng)
     same, mixed = topic.features(Corpus.from_rows(np.array([[0, 1], [0, 2]])))[:, 0]
     assert same > mixed
 
@@ -123,11 +123,11 @@ def test_joint_sa_teaches_the_network_what_no_ngram_can_see(blank_toy, monkeypat
     rows = np.random.default_rng(0).integers(0, 4, (4000, 5))
     text = Corpus.from_rows(rows[(rows == 0).any(axis=1) != (rows == 3).any(axis=1)])
     [network] = toy.run.field.potentials
-    network.prepare(Shards.of(text), np.random.default_rng(0))
+    network.prepare(ShardedText.of(text), np.random.default_rng(0))
     run = replace(toy.run, lengths=toy.run.lengths.count(np.bincount(text.lengths)))
     monkeypatch.setattr(settings, "ADAM_RATE", 0.05)
     recipe = replace(settings.FOR_SENTENCE_POTENTIALS, iterations=800)
-    list(joint.JointApproximation(run, Shards.of(text), None, recipe).run(0))
+    list(joint.JointApproximation(run, ShardedText.of(text), None, recipe).run(0))
     shares = np.exp(toy.log_weights() - toy.log_z()[5]) * (toy.all.lengths == 5)
     assert shares @ [(0 in sentence) != (3 in sentence) for sentence in toy.places] > 0.9
 

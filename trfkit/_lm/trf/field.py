@@ -64,7 +64,7 @@ class Field(Portable):
             vars(self).pop(name, None)
 
     def without(self, tables: Container[int]) -> "Field":
-        """A view of the same weights, in which the features of these shapes never hold."""
+        """A view of the same weights, in which these shapes never hold. It cannot travel."""
         view = replace(self)
         vars(view)["native"] = self._bound(self.layout.native_without(tables))
         return view

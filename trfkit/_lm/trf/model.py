@@ -17,7 +17,7 @@ from trfkit._io.text import Source
 from trfkit._lm import cluster, sizes
 from trfkit._lm.base import LanguageModel, ThroughBatches
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.text import Text, text_blocks, text_name
 from trfkit._lm.training_text import read_training_text
 from trfkit._lm.trf import settings
@@ -164,7 +164,7 @@ class TRFLanguageModel(LanguageModel):
         """Go on training on new text, whose features are added. The vocabulary stays as it is."""
         seeds, workspace = self._checked_settings(checkpoint)
         old, vocabulary = self._run(self.seed), self._vocabulary
-        shards = Shards(_sentences(vocabulary, text, encoding), workspace.allowance)
+        shards = ShardedText(_sentences(vocabulary, text, encoding), workspace.allowance)
         if unknown := shards.word_counts(len(vocabulary))[vocabulary.unknown]:
             logger.warning(
                 f"{unknown / shards.words:.1%} of the words in {text_name(text)} count as "
@@ -291,7 +291,7 @@ class TRFLanguageModel(LanguageModel):
         self,
         templates: Templates,
         vocabulary: Vocabulary,
-        text: Shards,
+        text: ShardedText,
         encoding: str,
         workspace: Workspace,
         is_brief: bool,
@@ -414,12 +414,12 @@ def _sentences(vocabulary: Vocabulary, text: Text, encoding: str) -> Iterator[Co
 
 def _split(
     vocabulary: Vocabulary,
-    text: Shards,
+    text: ShardedText,
     valid: Text | None,
     encoding: str,
     seeds: Seeds,
     schedule: Schedule,
-) -> tuple[Shards, Corpus | None]:
+) -> tuple[ShardedText, Corpus | None]:
     if valid is None:
         return pipeline.hold_out(text, seeds, schedule.is_brief)
     return text, Corpus.concatenate(list(_sentences(vocabulary, valid, encoding)))

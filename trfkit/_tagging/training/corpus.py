@@ -19,7 +19,7 @@ SHARD_BYTES, SHARD_BYTES_PER_WEIGHT = 24 << 20, 32
 
 
 @dataclass(frozen=True)
-class Corpus:
+class ShardedDataset:
     shards: Shards[Dataset]
     coder: LabelCoder
     name: str
@@ -32,7 +32,7 @@ class Corpus:
     def each(self, work: Callable[[Dataset], Result]) -> Iterator[Result]:
         return self.shards.each(work)
 
-    def viewed(self, change: Callable[[Dataset], Dataset]) -> "Corpus":
+    def viewed(self, change: Callable[[Dataset], Dataset]) -> "ShardedDataset":
         return replace(self, shards=self.shards.viewed(change))
 
     @cached_property
@@ -79,7 +79,7 @@ class Corpus:
         return shards.get(0) if isinstance(shards, Whole) else replace(self, shards=shards)
 
 
-Data = Dataset | Corpus
+Data = Dataset | ShardedDataset
 
 
 def _size(shard: Dataset) -> int:

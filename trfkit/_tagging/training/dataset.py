@@ -75,7 +75,7 @@ class Dataset:
     def own_arrays(self) -> Arrays:
         return *self.rows, self.starts, self.gold, self.weights
 
-    # A `Corpus` has these for its shards. A dataset is its own one shard.
+    # A `ShardedDataset` has these for its shards. A dataset is its own one shard.
     def total(self, work: Callable[["Dataset"], Result], add: object) -> Result:
         return work(self)
 

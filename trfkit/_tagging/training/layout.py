@@ -11,7 +11,7 @@ from trfkit._tagging.chain.graph import allowed_graph, log_graph
 from trfkit._tagging.chain.model import Chain
 from trfkit._tagging.chain.weights import arrange, make_keys
 from trfkit._tagging.features.combined import FeatureSet
-from trfkit._tagging.training.corpus import Corpus, Data
+from trfkit._tagging.training.corpus import Data, ShardedDataset
 from trfkit._tagging.training.pairs import PairChoice, cancelled_keys, choose_keys, keys_of, union
 
 _log = logging.getLogger("trfkit")
@@ -67,7 +67,7 @@ def lay_out(
         move = Move(np.argsort(places)[np.searchsorted(keys, old_keys)], len(keys))
         weights = weights.with_values(move(earlier.weights.values))
     chain = Chain(features.select(order), weights, labels, local)
-    if isinstance(data, Corpus):
+    if isinstance(data, ShardedDataset):
         return chain, data.renumbered(order, len(is_edge), len(keys)), move
     return chain, data.renumbered(order, len(is_edge)), move
 

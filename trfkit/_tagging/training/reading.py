@@ -20,7 +20,7 @@ from trfkit._tagging.inputs.documents import DocumentInput
 from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit._tagging.inputs.series import open_series
 from trfkit._tagging.inputs.tagged_file import TaggedFile
-from trfkit._tagging.training.corpus import Corpus, Data
+from trfkit._tagging.training.corpus import Data, ShardedDataset
 from trfkit._tagging.training.dataset import Dataset, encoded, joined
 from trfkit._tagging.training.merging import FeatureMerger, merge_labels
 
@@ -50,7 +50,11 @@ def read_training(
         whole = WHOLE_BYTES if may_stream and not cluster else math.inf
         arrays = _read(source, features, coder, whole, sample_weight, callback)
         shards = arrays.viewed(partial(Dataset.of, coder=coder, name=source.name))
-        data = shards.get(0) if isinstance(shards, Whole) else Corpus(shards, coder, source.name)
+        data = (
+            shards.get(0)
+            if isinstance(shards, Whole)
+            else ShardedDataset(shards, coder, source.name)
+        )
     data.census.check(data.name)
     return features, data
 
@@ -70,7 +74,7 @@ def _read_remotely(
     files: Sequence[TaggedFile],
     features: FeatureSet,
     coder: LabelCoder,
-) -> tuple[FeatureSet, Corpus]:
+) -> tuple[FeatureSet, ShardedDataset]:
     # A feature source may settle something on its first batch, and all workers must agree on that.
     next(encoded(source, features, coder, True))
     merger, name = FeatureMerger(features), source.name
@@ -88,7 +92,7 @@ def _read_remotely(
 
     arrays = read_on_workers(cluster, [os.fspath(file.path) for file in files], read, unify)
     shards = arrays.viewed(partial(Dataset.of, coder=coder, name=name))
-    return FeatureSet.restore(*merger.state()), Corpus(shards, coder, name)
+    return FeatureSet.restore(*merger.state()), ShardedDataset(shards, coder, name)
 
 
 def _in_common_numbers(attributes: np.ndarray, codes: np.ndarray, arrays: Arrays) -> Arrays:

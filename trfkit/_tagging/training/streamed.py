@@ -8,13 +8,18 @@ import numpy as np
 from trfkit._optim.sharded import SummedLikelihood
 from trfkit._tagging.chain.weights import ChainWeights
 from trfkit._tagging.training import head_start
-from trfkit._tagging.training.corpus import Corpus
+from trfkit._tagging.training.corpus import ShardedDataset
 from trfkit._tagging.training.objective import ChainLikelihood
 
 
 class StreamedLikelihood:
     def __init__(
-        self, data: Corpus, weights: ChainWeights, margins: np.ndarray, local: bool, threads: int
+        self,
+        data: ShardedDataset,
+        weights: ChainWeights,
+        margins: np.ndarray,
+        local: bool,
+        threads: int,
     ) -> None:
         self.data, self.weights, self.size = data, weights, len(weights.values)
         self._threads = data.shards.threads(threads)

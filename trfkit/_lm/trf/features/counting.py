@@ -7,7 +7,7 @@ import numpy as np
 
 from trfkit._io.features import spans
 from trfkit._lm import counting
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf.features.layout import Layout, distances
 from trfkit._lm.trf.features.tables import Table, group_of, pair, run_starts, symbol
 from trfkit._lm.workspace import Workspace
@@ -35,7 +35,7 @@ class Part(NamedTuple):
         return self.select(kept, kept[owners] & (words >= least // 2))
 
 
-def unigram_table(layout: Layout, text: Shards) -> Table:
+def unigram_table(layout: Layout, text: ShardedText) -> Table:
     """Every class and word, seen or not: without a weight, one would pass for average."""
     words = np.append(text.word_counts(layout.end), len(text))
     classes = np.add.reduceat(words, layout.class_starts[:-1])
@@ -48,7 +48,7 @@ def unigram_table(layout: Layout, text: Shards) -> Table:
 
 
 def count_parts(
-    layout: Layout, number: int, text: Shards, workspace: Workspace, least: Callable[[], int]
+    layout: Layout, number: int, text: ShardedText, workspace: Workspace, least: Callable[[], int]
 ) -> Iterator[tuple[int, Part]]:
     """The features of shape `number` that reach its cut-offs, and are `common` for some `least`."""
     shape = layout.templates.shapes[number]

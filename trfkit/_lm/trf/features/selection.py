@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.features.counting import Part, count_parts, joined, unigram_table
 from trfkit._lm.trf.features.layout import Layout
@@ -29,7 +29,10 @@ def default_classes(templates: Templates, words: int, tokens: int) -> int:
 
 
 def word_classes(
-    text: Shards, words: int, classes: int, exchange: Callable[[Shards, int, int], np.ndarray]
+    text: ShardedText,
+    words: int,
+    classes: int,
+    exchange: Callable[[ShardedText, int, int], np.ndarray],
 ) -> np.ndarray:
     """Exchange classes, except that the words seen only once share classes of their own.
 
@@ -65,7 +68,7 @@ def feature_budget(tokens: int, words: int, workspace: Workspace, spares_index: 
 
 def select_tree(
     layout: Layout,
-    text: Shards,
+    text: ShardedText,
     budget: int,
     local: bool,
     workspace: Workspace,
@@ -81,7 +84,7 @@ def select_tree(
 
 
 def select_tables(
-    layout: Layout, text: Shards, budget: int, workspace: Workspace, callback: Callback | None
+    layout: Layout, text: ShardedText, budget: int, workspace: Workspace, callback: Callback | None
 ) -> list[Table]:
     """Count each shape's features, raising the cut-offs whenever they pass the budget."""
     shapes, unigrams = layout.templates.shapes, unigram_table(layout, text)

@@ -12,7 +12,7 @@ import numpy as np
 
 from trfkit import _parallel
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.normalizers import methods, search, smc
 from trfkit._lm.trf.normalizers.normalizer import Normalizer, perplexity_shift
@@ -38,7 +38,7 @@ class Finding:
         return self.agrees and not self.harmful
 
 
-def check(run: Run, text: Shards | None = None, callback: Callback | None = None) -> Finding:
+def check(run: Run, text: ShardedText | None = None, callback: Callback | None = None) -> Finding:
     """Particles can miss memorised text altogether, so give the training text if it is at hand."""
     particles = settings.PARTICLES_FROM_ZERO if run.field.proposal is None else settings.PARTICLES
     sample = None
@@ -53,7 +53,9 @@ def check(run: Run, text: Shards | None = None, callback: Callback | None = None
     # Either estimate may have met the weight, and that one's error is then too large to go by.
     errors = np.minimum(few.standard_error, many.standard_error)
     gaps = np.abs(many.log_z - few.log_z) - settings.ERRORS_APART * errors
-    phrases, notable = search.in_text(run, text or Shards.of(Corpus.concatenate([])), many.log_z)
+    phrases, notable = search.in_text(
+        run, text or ShardedText.of(Corpus.concatenate([])), many.log_z
+    )
     # The sentences that open with some phrases cannot outweigh all of their length.
     for part in _parallel.stream(partial(search.log_weight_after, run), phrases, run.threads):
         gaps = np.maximum(gaps, part - many.log_z - settings.ERRORS_APART * errors)

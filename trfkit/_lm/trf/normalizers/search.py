@@ -6,7 +6,7 @@ import numpy as np
 
 from trfkit import _parallel
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.features.tables import CONTEXTS
 from trfkit._lm.trf.field import sentence_sums
@@ -22,7 +22,7 @@ def candidates(run: Run, phrases: list[np.ndarray]) -> Corpus:
     return Corpus.concatenate(found).without_empty()
 
 
-def in_text(run: Run, text: Shards, log_z: np.ndarray) -> tuple[list[np.ndarray], Corpus]:
+def in_text(run: Run, text: ShardedText, log_z: np.ndarray) -> tuple[list[np.ndarray], Corpus]:
     """What has most weight in a text: for each of a few sizes its runs of words, one to a row; and
     its distinct sentences that have a notable share of their length.
     """

@@ -9,7 +9,7 @@ import numpy as np
 
 from trfkit._cluster import Portable
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf.features.layout import Layout
 from trfkit._native import trf as native
 
@@ -97,10 +97,10 @@ class WordPotential(Potential):
         """How many sums the kernel keeps for AdaGrad."""
         raise NotImplementedError
 
-    def after_pass(self, text: Shards) -> None:
+    def after_pass(self, text: ShardedText) -> None:
         """Called after each pass of the local start."""
 
-    def before_flattening(self, text: Shards, rng: "np.random.Generator") -> None:
+    def before_flattening(self, text: ShardedText, rng: "np.random.Generator") -> None:
         """Called once q is fitted."""
 
     @cached_property
@@ -122,7 +122,7 @@ class SentencePotential(Potential):
     def weights(self) -> np.ndarray:
         return self.arrays["weights"]
 
-    def prepare(self, text: Shards, rng: "np.random.Generator") -> None:
+    def prepare(self, text: ShardedText, rng: "np.random.Generator") -> None:
         """Take from the training text whatever the features are made of."""
 
     def features(self, corpus: Corpus) -> np.ndarray:

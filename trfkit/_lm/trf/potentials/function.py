@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from trfkit._errors import ParameterError
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf.features.layout import Layout
 from trfkit._lm.trf.potentials.base import Options, SentencePotential, Shapes
 
@@ -63,7 +63,7 @@ class Function(SentencePotential):
                 )
         self.given.update(spellings=spellings, function=function)
 
-    def prepare(self, text: Shards, rng: "np.random.Generator") -> None:
+    def prepare(self, text: ShardedText, rng: "np.random.Generator") -> None:
         probes, shard = self.arrays["probes"], text.shard(0)
         probes[:] = self.layout.end
         for row, number in zip(probes, rng.choice(len(shard), _PROBES), strict=True):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.features.layout import Layout
 from trfkit._lm.trf.potentials.base import Options, Shapes, WordPotential
@@ -56,13 +56,13 @@ class LowRank(WordPotential):
     def square_count(self) -> int:
         return sum(len(self.arrays[name]) for name in ("inputs", "outputs", "gates"))
 
-    def after_pass(self, text: Shards) -> None:
+    def after_pass(self, text: ShardedText) -> None:
         """Shrink toward the class's. Rare words that met once would call for each other."""
         counts = text.word_counts(self.layout.end)[:, None]
         for name in ("inputs", "outputs"):
             self.arrays[name][: len(counts)] *= counts / (counts + settings.VECTOR_PRIOR_COUNT)
 
-    def before_flattening(self, text: Shards, rng: "np.random.Generator") -> None:
+    def before_flattening(self, text: ShardedText, rng: "np.random.Generator") -> None:
         """Set the penalty to start outside most of the text's values of H."""
         sample = text.sample(settings.SAMPLE_TOKENS, rng)
         sample = sample.take(rng.permutation(len(sample))[: settings.SAMPLED_SENTENCES])

@@ -7,7 +7,7 @@ other. Only the commonest words have rows of their own, so it cannot learn the t
 import numpy as np
 
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.features.layout import Layout
 from trfkit._lm.trf.potentials.base import Options, SentencePotential, Shapes
@@ -53,7 +53,7 @@ class Network(SentencePotential):
         ):
             raise ValueError("a word names a row that does not exist")
 
-    def prepare(self, text: Shards, rng: "np.random.Generator") -> None:
+    def prepare(self, text: ShardedText, rng: "np.random.Generator") -> None:
         rows, inputs = self.arrays["rows"], self.arrays["inputs"]
         counts = text.word_counts(len(rows))
         common = np.argsort(-counts, kind="stable")[: self.options["words"]]

@@ -6,7 +6,7 @@ A rare word is far likelier once it has been used, wherever that was. An n-gram 
 import numpy as np
 
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf.features.layout import Layout
 from trfkit._lm.trf.potentials.base import Options, SentencePotential, Shapes
 from trfkit._native import trf as native
@@ -31,7 +31,7 @@ class Repetition(SentencePotential):
         if not 0 <= self.arrays["bands"].min() <= self.arrays["bands"].max() <= len(_BAND_EDGES):
             raise ValueError("a word is in a band that does not exist")
 
-    def prepare(self, text: Shards, rng: "np.random.Generator") -> None:
+    def prepare(self, text: ShardedText, rng: "np.random.Generator") -> None:
         rates = text.word_counts(self.layout.end) / text.words
         self.arrays["bands"][:] = np.searchsorted(_BAND_EDGES, rates)
 

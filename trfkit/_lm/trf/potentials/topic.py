@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.features.layout import Layout
 from trfkit._lm.trf.potentials.base import Options, SentencePotential, Shapes
@@ -36,7 +36,7 @@ class Topic(SentencePotential):
     def shapes(cls, layout: Layout, options: Options) -> Shapes:
         return {"vectors": (layout.end, options["rank"]), "weights": _KNOTS.shape}
 
-    def prepare(self, text: Shards, rng: "np.random.Generator") -> None:
+    def prepare(self, text: ShardedText, rng: "np.random.Generator") -> None:
         from scipy.sparse.linalg import svds
 
         vectors, sample = self.arrays["vectors"], text.sample(settings.SAMPLE_TOKENS, rng)
@@ -80,7 +80,7 @@ def _holdings(text: Corpus, words: int) -> Any:
     return holds
 
 
-def _folded_in(text: Shards, loadings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _folded_in(text: ShardedText, loadings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A step of power iteration on the whole text, which reaches the words that a sample lacks.
 
     Also gives the number of sentences that hold each word.

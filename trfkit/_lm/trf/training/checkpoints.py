@@ -11,7 +11,7 @@ from trfkit import _store
 from trfkit._checkpoint import KIND, Checkpoint
 from trfkit._io.text import Source
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.potentials.function import Function
 from trfkit._lm.trf.run import Run
@@ -63,6 +63,7 @@ class Schedule(NamedTuple):
     checkpoint: Source | None
     preset: str | None = None
     is_brief: bool = False  # A large text needs less work for each word.
+    is_inherited: bool = False  # The first release began the run.
 
 
 def preset_lines(path: Source | None, preset: str) -> Sequence[str] | None:
@@ -74,13 +75,14 @@ def preset_lines(path: Source | None, preset: str) -> Sequence[str] | None:
     return parts["preset"]["lines"] if parts["preset"]["name"] == preset else None
 
 
-def fitted_to(schedule: Schedule, text: Shards) -> tuple[Schedule, int]:
+def fitted_to(schedule: Schedule, text: ShardedText) -> tuple[Schedule, int]:
     """The schedule for a text of this size, and how many of its tokens count as in memory.
 
     A run that the first release began keeps that release's classes, features and steps.
     """
-    if (parts := _saved_parts(schedule.checkpoint)) is not None and "preset" not in parts:
-        return schedule, text.tokens
+    parts = _saved_parts(schedule.checkpoint)
+    if parts is not None and ("preset" not in parts or parts["preset"].get("is_inherited")):
+        return schedule._replace(is_inherited=True), text.tokens
     is_brief = text.tokens > settings.LARGE_TEXT
     return schedule._replace(is_brief=is_brief), min(text.tokens, settings.SAMPLE_TOKENS)
 
@@ -91,13 +93,13 @@ def _saved_parts(path: Source | None) -> Mapping[str, Any] | None:
     return saved.meta["parts"]
 
 
-def _arrays(text: Shards) -> Iterator[np.ndarray]:
+def _arrays(text: ShardedText) -> Iterator[np.ndarray]:
     """The words and the offsets that the text would have as one Corpus, in pieces."""
     yield from (shard.words for shard in text)
     yield from end_to_end(shard.offsets for shard in text)
 
 
-def of(schedule: Schedule, run: Run, text: Shards, valid: Corpus | None) -> Checkpoint:
+def of(schedule: Schedule, run: Run, text: ShardedText, valid: Corpus | None) -> Checkpoint:
     """A run is named by what its user chose, so that it resumes when the recipes have changed."""
     field, is_local = run.field, run.field.proposal is not None
     lines, seeds = field.layout.templates.lines, {"path": run.seeds.path}
@@ -112,5 +114,6 @@ def of(schedule: Schedule, run: Run, text: Shards, valid: Corpus | None) -> Chec
         chain(_arrays(text), held, [field.layout.class_starts, field.weights], answers),
         earlier=[(lines, recipe, seeds, min(max(4, run.threads), 100))],
     )
-    checkpoint.join("preset", lambda: {"name": schedule.preset, "lines": lines})
+    preset = {"name": schedule.preset, "lines": lines, "is_inherited": schedule.is_inherited}
+    checkpoint.join("preset", lambda: preset)
     return checkpoint

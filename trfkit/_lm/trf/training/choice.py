@@ -8,7 +8,7 @@ from trfkit import _resources
 from trfkit._errors import ParameterError
 from trfkit._io.text import Source
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import potentials, settings
 from trfkit._lm.trf.features.layout import Layout
 from trfkit._lm.trf.features.templates import Templates, parse_templates, read_templates
@@ -40,7 +40,7 @@ class Request:
                 raise ParameterError(f"{line.keyword} need the local start, so init cannot be zero")
 
     def templates(
-        self, words: Sequence[str], text: Shards, held: Corpus | None, is_brief: bool
+        self, words: Sequence[str], text: ShardedText, held: Corpus | None, is_brief: bool
     ) -> Templates:
         """A preset's sentence potentials pay only where they are fitted to held-out words. They
         would also cost a small alphabet its exact normaliser.
@@ -62,7 +62,7 @@ class Request:
         return parse_templates(lines, "the features")
 
     def potentials(
-        self, layout: Layout, words: Sequence[str], text: Shards, seeds: Seeds
+        self, layout: Layout, words: Sequence[str], text: ShardedText, seeds: Seeds
     ) -> tuple[Potential, ...]:
         made = potentials.start(layout, seeds)
         for potential in made:

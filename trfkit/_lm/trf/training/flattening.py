@@ -8,7 +8,7 @@ import numpy as np
 
 from trfkit import _parallel
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.features.repeats import longest_ngram
 from trfkit._lm.trf.features.tables import CONTEXTS
@@ -31,7 +31,7 @@ class Flattening:
 
     name = "flattening"
 
-    def __init__(self, run: Run, text: Shards | None, is_brief: bool = False) -> None:
+    def __init__(self, run: Run, text: ShardedText | None, is_brief: bool = False) -> None:
         self._whole, self._text, field = run, text, run.field
         least = _deciding_size(field)
         solved = [number for size, number in field.layout.templates.ngrams if size >= least]
@@ -63,7 +63,7 @@ class Flattening:
                 finish(self._whole)
             yield step, {"residual": residual}
 
-    def _of_text(self, text: Shards) -> Iterator[Examples]:
+    def _of_text(self, text: ShardedText) -> Iterator[Examples]:
         # The normalisers are q's, which flattening leaves alone, so other threads can run ahead.
         return _parallel.stream(
             lambda block: examples(self._run, self._run.field.layout.windows(block)),

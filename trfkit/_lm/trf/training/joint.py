@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.normalizers import exact, methods
 from trfkit._lm.trf.normalizers.normalizer import Normalizer, perplexity
@@ -37,11 +37,11 @@ class JointApproximation:
 
     name = "joint SA"
 
-    def __init__(self, run: Run, text: Shards, valid: Corpus | None, recipe: Recipe) -> None:
+    def __init__(self, run: Run, text: ShardedText, valid: Corpus | None, recipe: Recipe) -> None:
         self._run, self._valid, self._recipe = run.child(self.name), valid, recipe
         field, longest = run.field, run.lengths.longest
         # Sparse weights that the local start fitted have learnt the training text by heart.
-        matched = Shards.of(valid) if valid is not None and not recipe.moves_features else text
+        matched = ShardedText.of(valid) if valid is not None and not recipe.moves_features else text
         counts = np.pad(matched.length_counts, (0, longest))[: longest + 1]
         sample = text.sample(settings.SAMPLE_TOKENS, self._run.seeds.child("sample").generator())
         self.steps = recipe.iterations if counts.any() else 0

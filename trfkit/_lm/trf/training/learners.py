@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.features.tables import GROUPS, WORDS, pair, run_starts
 from trfkit._lm.trf.features.tree import Tree
@@ -34,7 +34,7 @@ class Learner(Protocol):
 class SparseLearner:
     """See src_c/trf/training/joint.h."""
 
-    def __init__(self, run: Run, text: Shards, recipe: Recipe) -> None:
+    def __init__(self, run: Run, text: ShardedText, recipe: Recipe) -> None:
         self._run, field, tree = run, run.field, run.field.tree
         length_counts = text.length_counts[: run.lengths.longest + 1]
         sentences = max(int(length_counts.sum()), 1)
@@ -122,7 +122,7 @@ class SentenceLearner:
     Their features are few and go together, so the step is Newton's, by the text's covariance.
     """
 
-    def __init__(self, run: Run, text: Shards, first: int) -> None:
+    def __init__(self, run: Run, text: ShardedText, first: int) -> None:
         self._run, self._field, self._text, self._first = run, run.field, text, first
         self.weights = {
             each.prefix + "weights": each.weights for each in run.field.sentence_potentials
@@ -182,7 +182,7 @@ def _precisions(tree: Tree, recipe: Recipe) -> np.ndarray:
 
 
 def _moments(
-    field: Field, text: Shards, length_counts: np.ndarray, wanted: np.ndarray
+    field: Field, text: ShardedText, length_counts: np.ndarray, wanted: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each wanted feature's mean at these lengths, and σ, its variance within lengths."""
     places = np.cumsum(wanted, dtype=np.int32) - 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from trfkit import _parallel
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.features.tables import CONTEXTS, GROUPS
 from trfkit._lm.trf.features.templates import Shape
@@ -25,7 +25,7 @@ class LocalFit:
     def __init__(
         self,
         run: Run,
-        text: Shards,
+        text: ShardedText,
         valid: Corpus | None,
         fresh: bool = True,
         is_brief: bool = False,

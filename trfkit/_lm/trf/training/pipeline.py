@@ -10,7 +10,7 @@ import numpy as np
 
 from trfkit._checkpoint import Checkpoint
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import potentials, settings
 from trfkit._lm.trf.features.templates import Templates
 from trfkit._lm.trf.field import Field
@@ -31,7 +31,7 @@ from trfkit._progress import Callback
 logger = logging.getLogger(__name__)
 
 
-def hold_out(text: Shards, seeds: Seeds, is_brief: bool) -> tuple[Shards, Corpus | None]:
+def hold_out(text: ShardedText, seeds: Seeds, is_brief: bool) -> tuple[ShardedText, Corpus | None]:
     """The text to train on, and a little to stop on if there is enough."""
     if len(text) < settings.LEAST_TO_HOLD_OUT:
         return text, None
@@ -56,7 +56,7 @@ def spares_index(templates: Templates, local: bool, schedule: Schedule) -> bool 
 
 def train(
     run: Run,
-    text: Shards,
+    text: ShardedText,
     valid: Corpus | None,
     schedule: Schedule,
     callback: Callback | None,
@@ -100,7 +100,7 @@ def settle(run: Run, callback: Callback | None) -> Fitted:
 
 def _finish(
     run: Run,
-    text: Shards | None,
+    text: ShardedText | None,
     history: list[dict[str, Any]],
     own_log_z: np.ndarray | None,
     callback: Callback | None,
@@ -131,7 +131,7 @@ def warn_if_zeta_disagrees(run: Run, own_log_z: list[float] | None, normalizer: 
 
 
 def _approximate(
-    run: Run, text: Shards, valid: Corpus | None, recipe: settings.Recipe, journal: Journal
+    run: Run, text: ShardedText, valid: Corpus | None, recipe: settings.Recipe, journal: Journal
 ) -> np.ndarray | None:
     """A function of its own, so that the stage's index is freed before the check."""
     stage = joint.JointApproximation(run, text, valid, recipe)

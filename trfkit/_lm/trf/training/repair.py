@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.normalizers import smc
 from trfkit._lm.trf.normalizers.check import Finding, check
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 def check_and_repair(
-    run: Run, text: Shards | None = None, callback: Callback | None = None, gain: float = 1.0
+    run: Run, text: ShardedText | None = None, callback: Callback | None = None, gain: float = 1.0
 ) -> tuple[Normalizer, dict[str, Any]]:
     """The normaliser to store, and the outcome.
 

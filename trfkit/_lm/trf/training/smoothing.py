@@ -14,7 +14,7 @@ import numpy as np
 
 from trfkit import _parallel
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Shards
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.trf import settings
 from trfkit._lm.trf.features.tables import GROUPS, WORDS
 from trfkit._lm.trf.features.tree import Tree
@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 class Smoothing:
     name, steps = "smoothing", 1
 
-    def __init__(self, run: Run, text: Shards, valid: Corpus) -> None:
+    def __init__(self, run: Run, text: ShardedText, valid: Corpus) -> None:
         self._run, self._text, self._valid = run, text, valid
         self.state: dict[str, np.ndarray] = {}
 

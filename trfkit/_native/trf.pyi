@@ -50,6 +50,9 @@ def agreements(words: np.ndarray, offsets: np.ndarray, vectors: np.ndarray) -> n
 def row_sums(
     words: np.ndarray, offsets: np.ndarray, rows: np.ndarray, inputs: np.ndarray
 ) -> np.ndarray: ...
+def trim_heap() -> None:
+    """Give freed memory back to the system, where the allocator would keep it for small blocks."""
+
 def keys(
     table: int, contexts: np.ndarray, rows: np.ndarray, level: int, targets: np.ndarray | None
 ) -> np.ndarray:

@@ -157,6 +157,22 @@ def row_sums(const int32_t[::1] words, const int64_t[::1] offsets, const int32_t
     return sums
 
 
+cdef extern from *:
+    """
+    #include <stdlib.h>
+    #ifdef __GLIBC__
+    #include <malloc.h>
+    #else
+    #define malloc_trim(pad) 0
+    #endif
+    """
+    int malloc_trim(size_t)
+
+
+def trim_heap():
+    malloc_trim(0)
+
+
 def keys(int table, contexts, rows, int level, targets):
     cdef size_t count = len(rows)
     cdef int slots = contexts.shape[1], term = TRF_CLASS_TERM if level == 1 else TRF_WORD_TERM

@@ -15,6 +15,7 @@ from trfkit._lm.trf.features.tables import Table
 from trfkit._lm.trf.features.templates import Templates
 from trfkit._lm.trf.features.tree import Tree
 from trfkit._lm.workspace import Workspace
+from trfkit._native.trf import trim_heap
 from trfkit._progress import Callback, report
 
 logger = logging.getLogger(__name__)
@@ -80,7 +81,10 @@ def select_tree(
         tables = with_repeats(layout, tables)
         for number in range(len(tables)):  # In place, so that only one is there twice.
             tables[number] = tables[number].filled(layout.classes)
-    return Tree.from_tables(layout, tables)
+    tree = Tree.from_tables(layout, tables)
+    del tables
+    trim_heap()
+    return tree
 
 
 def select_tables(
@@ -108,7 +112,9 @@ def select_tables(
             f"to fit in memory, contexts seen fewer than {least} times were left out; "
             "a higher limit would give a better model"
         )
-    return [unigrams, *(joined(counted.pop(0), len(shape.kinds)) for shape in shapes[1:])]
+    tables = [unigrams, *(joined(counted.pop(0), len(shape.kinds)) for shape in shapes[1:])]
+    trim_heap()  # The parts were small blocks, whose room the tree's arrays cannot use.
+    return tables
 
 
 def _size(layout: Layout, table: Table) -> int:

@@ -251,3 +251,16 @@ def test_a_large_text_holds_out_whole_passages(cramp, monkeypatch):
     assert np.count_nonzero(np.diff(held.words) > 1) == settings.HELD_OUT_PASSAGES - 1
     assert held.tokens == 320
     assert sorted(Corpus.concatenate([*rest, held]).words) == list(range(4000))
+
+
+@pytest.mark.slow
+def test_the_preset_of_a_very_large_text_trains_and_compacts(monkeypatch):
+    monkeypatch.setattr(settings, "LARGE_TEXT", 1000)
+    monkeypatch.setattr(settings, "VERY_LARGE_TEXT", 2000)
+    model = TRFLanguageModel(classes=8, max_iterations=20).fit(TEXT, VALID)
+    assert set(settings.FURTHER_FEATURES) <= set(model._describe()["templates"])
+    stages = Counter(entry["stage"] for entry in model.history_)
+    assert (stages["local start"], stages["smoothing"]) == (3, 1)
+    assert model.check_["outcome"] != "failed"
+    whole = model.perplexity(VALID)
+    assert model.compact().perplexity(VALID) == pytest.approx(whole, rel=0.02)

@@ -138,8 +138,8 @@ def _deciding_size(field: Field) -> float:
 def _solve_ngrams(run: Run) -> None:
     """Make s(w | h) exactly ln q(w | h) after each run of words that decides all the features.
 
-    Those are the runs that reach as far as any other pattern, or to the sentence's start. So
-    memorised text, and any loop through it, gains no weight.
+    Those are the runs that reach as far as any other pattern, or to the sentence's start; w's class
+    must have followed one. So memorised text, and any loop through it, gains no weight.
     """
     field, tree, least = run.field, run.field.tree, _deciding_size(run.field)
 

@@ -118,6 +118,19 @@ def caught(call, *arguments):
     raise AssertionError("nothing was raised")
 
 
+def layer(_):
+    from trfkit.torch import CRF
+
+    return CRF(2, batch_first=True)
+
+
+def layer_answers(made):
+    import torch
+
+    emissions, tags = torch.tensor(EMISSIONS).float(), torch.tensor([[0, 1, 1]])
+    return [made.decode(emissions), made(emissions, tags).item()]
+
+
 def errors(_):
     kinds = ["Cluster", "Input", "ModelFile", "NotFitted", "Parameter", "Trfkit"]
     return [getattr(trfkit, f"{kind}Error")(kind) for kind in kinds]
@@ -236,6 +249,7 @@ ADAPTERS = {
     "pycrfsuite-items": (lambda _: pycrfsuite.ItemSequence(DICTS[0]), lambda made: made.items()),
     "pycrfsuite-info": (lambda _: tagger(_).info(), astuple),
     "pycrfsuite-errors": (adapter_errors, error_answers),
+    "torch-layer": (layer, layer_answers),
     "pycrfsuite-names": (exported(pycrfsuite), names),
 }
 # For each name: how to make the object, given a folder to work in, and what to ask of it.

@@ -12,7 +12,7 @@ import trfkit
 from tests.released import pickles, surface, zoo
 
 SAVED = [path for folder in pickles.FOLDERS for path in sorted(folder.glob("*.pickle"))]
-NEEDS = {"neural": "transformers"}
+NEEDS = {"neural": "transformers", "torch-layer": "torch"}
 
 
 def case(value, kind, name):

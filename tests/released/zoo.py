@@ -20,12 +20,16 @@ WORDS = [["Ada", "met", "中"], ["a b", "met", "Ada", "today"], ["#", "ran"]]
 TAGS = [["B-PER", "O", "B-PER"], ["O", "O", "B-PER", "O"], [":", "O"]]
 DICTS = [[{"w": word, "size": len(word) - 2} for word in words] for words in WORDS]
 TEXT = ["a b c", "b c a a", "c", "a b a b c", "中 a b", "b b c a"] * 3
+LONG_TEXT = TEXT + [" ".join(f"{n**3:x}") for n in range(60)]  # Enough to prune.
 PROBES = ["a b c", "", "c unseen 中", "a b " * 2]
 TREE = Tree([{"a": 1.5}, {"中": "x"}, ["a"]], [-1, 0, 0], [[], ["e"], {"e": -2}])
 OUTCOMES = [[{"depth": 3, "right": 1}, {"depth": 5}], [{"depth": 4}, {"depth": 2}]]
 VECTORS = "vectors rank=16 reach=3"
 SENTENCE_POTENTIALS = "repetition\ntopic rank=16\nnetwork units=16 words=2"
 TOKEN_TABLE = "id,note,word,label\n1,x,Ada,B-PER\n1,y,met,O\n2,x,met,O\n2,y,中,B-PER\n"
+TREEBANK = "1\tAda\tAda\tX\t_\tA=1|B=2\t0\t_\t_\t_\n2\tmet\tmeet\tY\t_\tA=2\t1\t_\t_\t_\n"
+# Of every length that a hash treats apart. The first two were one word to 0.2.0.
+CODES = [["SKU-0004-000", "SKU-0008-004"], ["0123456789" * 4, "x" * 17, "8 bytes.", "y" * 16]]
 EXAMPLE_TABLE = "text,label\nAda met,yes\nran today,no\nAda ran,yes\n"
 REFERENCES = {f"u{n}": text for n, text in enumerate(TEXT)}
 LISTS = asr.NBestLists(
@@ -74,6 +78,23 @@ def crf_from_documents():
         "vectors": {"ada": [1, 0], "中": [0.5, 2], "met": [-1, 0]},
     }
     return trfkit.CRF(**knowledge).fit([{"text": "Ada's 中 met", "label": [[0, 3, "PER"]]}] * 2)
+
+
+def crf_from_treebank(path):
+    return trfkit.CRF().fit(trfkit.TaggedFile(path, format="conllu", label="FEATS"))
+
+
+def ngram_from_arpa(folder):
+    ngram().save(path := folder / "input.arpa")
+    try:
+        return trfkit.load(path)
+    finally:
+        path.unlink()
+
+
+def mixture(method):
+    parts = [ngram(2), trf()]
+    return trfkit.InterpolatedLanguageModel(parts, method=method, weights=[0.4, 0.6]).fit()
 
 
 def annotations(model):
@@ -133,15 +154,30 @@ ZOO = {
     ),
     "crf-table": (lambda folder: from_file(folder, TOKEN_TABLE, crf_from_table), tags(WORDS)),
     "crf-documents": (lambda _: crf_from_documents(), annotations),
+    "crf-treebank": (lambda folder: from_file(folder, TREEBANK, crf_from_treebank), tags(WORDS)),
+    "crf-codes": (
+        lambda _: trfkit.CRF(gazetteer={"codes": ["SKU-0004-000"]}).fit(CODES, TAGS[2:0:-1]),
+        tags(CODES),
+    ),
     "memm": (lambda _: trfkit.MEMM().fit(DICTS, TAGS), tags(DICTS)),
     "hmm": (lambda _: trfkit.HMM().fit(WORDS, TAGS), tags(WORDS)),
     "ngram": (lambda _: ngram(), scores),
     "ngram-compact": (lambda _: ngram().compact(), scores),
+    "ngram-pruned": (lambda _: trfkit.NgramLanguageModel(3).fit(LONG_TEXT).prune_to(0.8), scores),
+    "ngram-imported": (ngram_from_arpa, scores),
+    "ngram-characters": (lambda _: trfkit.NgramLanguageModel(3, characters=True).fit(TEXT), scores),
     "trf": (lambda _: trf(), trf_answers),
     "trf-zero": (lambda _: trf("paper", init="zero", characters=True), trf_answers),
     "trf-vectors": (partial(trf_with, VECTORS), trf_answers),
     "trf-sentences": (partial(trf_with, SENTENCE_POTENTIALS), trf_answers),
     "trf-compact": (compact_trf, scores),
+    "trf-pruned": (
+        lambda _: trfkit.TRFLanguageModel(classes=2, max_iterations=8).fit(LONG_TEXT).prune(0.6),
+        trf_answers,
+    ),
+    "trf-adapted": (lambda _: trf().adapt(TEXT[:2] * 4), trf_answers),
+    "interpolated-trf": (lambda _: mixture("linear"), scores),
+    "interpolated-log-linear": (lambda _: mixture("log-linear"), scores),
     "interpolated": (
         lambda _: trfkit.InterpolatedLanguageModel([ngram(1), ngram(2)]).fit(PROBES),
         scores,

@@ -109,12 +109,12 @@ def bindings() -> list[Extension]:
 
 if __name__ == "__main__":  # Cython's worker processes may import this file.
     setup(
-        packages=[*find_packages(include=["trfkit*"]), "trfkit._data"],
-        package_dir={"trfkit._data": "data"},
+        packages=[*find_packages(include=["trfkit*"]), "trfkit._bundled"],
+        package_dir={"trfkit._bundled": "data"},
         package_data={
             "trfkit": ["py.typed"],
             "trfkit._native": ["*.pyi"],
-            "trfkit._data": ["**/*"],
+            "trfkit._bundled": ["**/*"],
         },
         include_package_data=False,
         ext_modules=bindings(),

@@ -27,8 +27,8 @@ from benchmarks.loopback import Loopback, capped
 from benchmarks.maxent_data import write_task
 from benchmarks.trf_models import Workshop, main, ptb
 from trfkit._lm.shards import ShardedText
-from trfkit._lm.trf import settings
-from trfkit._lm.trf.training import joint
+from trfkit._trf import settings
+from trfkit._trf.training import joint
 
 ITERATIONS = 25
 WORKERS, WORKER_MIB, COPIES, FILES = 4, 512, 10, 16

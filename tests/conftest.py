@@ -35,7 +35,7 @@ def refuse_skip(report):
 @pytest.fixture(scope="session", autouse=True)
 def small_budgets():
     """The tests' languages are small, and need less work than real ones. Every threshold stays."""
-    from trfkit._lm.trf import settings as trf
+    from trfkit._trf import settings as trf
 
     trf.GUIDE_ROUNDS, trf.SEARCH_ROUNDS, trf.PARTICLES_FROM_ZERO = 8, 1, trf.PARTICLES
 

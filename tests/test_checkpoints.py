@@ -13,7 +13,7 @@ from trfkit._tagging.settings import OPTIONS
 
 @pytest.fixture(autouse=True)
 def save_at_every_chance(monkeypatch):
-    monkeypatch.setattr("trfkit._checkpoint.SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("trfkit._io.checkpoint.SECONDS_BETWEEN_SAVES", 0)
 
 
 def sequences(count, seed=0):

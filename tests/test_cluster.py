@@ -12,7 +12,7 @@ import pytest
 import trfkit
 from benchmarks.loopback import Loopback
 from tests.test_shards import DOCUMENTS, EXACT, assert_alike, cut, examples
-from trfkit import _cluster
+from trfkit._data.cluster import Cluster, current_cluster
 
 SAMPLES = Path(__file__).parents[1] / "data" / "samples"
 CHUNKS, TEXT = SAMPLES / "chunks.train.txt", SAMPLES / "text.train.txt"
@@ -125,7 +125,7 @@ def test_workers_number_things_as_one_reader_does(cluster, tmp_path, monkeypatch
         cut(CHUNKS, data.path, 2)
         words = sorted(set(CHUNKS.read_text().split()))
         settings |= {"classes": {word: k % 90 for k, word in enumerate(words)}, "tune": False}
-    monkeypatch.setattr("trfkit._checkpoint.SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("trfkit._io.checkpoint.SECONDS_BETWEEN_SAVES", 0)
     local = trfkit.CRF(**settings).fit(data, checkpoint=tmp_path / "state")
     with trfkit.use_cluster(cluster.address):
         assert_alike(trfkit.CRF(**settings).fit(data, checkpoint=tmp_path / "state"), local)
@@ -231,11 +231,11 @@ def test_workers_answer_a_folder(cluster, command, tmp_path, parts, monkeypatch)
 
 
 def test_a_file_that_a_worker_lacks_is_named(cluster, parts, monkeypatch):
-    def hold_and_remove(self, shards, hold=_cluster.Cluster.hold):
+    def hold_and_remove(self, shards, hold=Cluster.hold):
         (parts / "4.txt").unlink()
         return hold(self, shards)
 
-    monkeypatch.setattr(_cluster.Cluster, "hold", hold_and_remove)
+    monkeypatch.setattr(Cluster, "hold", hold_and_remove)
     lacks = pytest.raises(trfkit.InputError, match=r"a worker has no file at \S+4.txt")
     with trfkit.use_cluster(cluster.address), lacks:
         trfkit.CRF().fit(parts)
@@ -244,7 +244,7 @@ def test_a_file_that_a_worker_lacks_is_named(cluster, parts, monkeypatch):
 def test_a_task_may_outlast_many_polls(cluster, monkeypatch):
     monkeypatch.setattr(_cluster, "_POLL_SECONDS", 0.005)
     with trfkit.use_cluster(cluster.address):
-        held = _cluster.current().share("done")
+        held = current_cluster().share("done")
         assert list(held.map(lambda value, wait: time.sleep(wait) or value, [0.5])) == ["done"]
 
 
@@ -253,7 +253,7 @@ def test_a_timeout_in_the_work_is_not_waited_out(cluster):
         raise TimeoutError("the disk")
 
     with trfkit.use_cluster(cluster.address), pytest.raises(TimeoutError, match="the disk"):
-        list(_cluster.current().share(None).map(work, [0]))
+        list(current_cluster().share(None).map(work, [0]))
 
 
 def test_a_missing_scheduler_is_named(monkeypatch):

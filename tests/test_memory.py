@@ -4,7 +4,7 @@ import resource
 
 import pytest
 
-from trfkit import _memory
+from trfkit._core import memory
 
 MB = 1 << 20
 INSTALLED = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -16,7 +16,7 @@ V2 = "46 36 0:42 {root} {folder} rw - cgroup2 cgroup2 rw\n"
 def rlimits(tmp_path, monkeypatch):
     """A process with no limits yet, whose files are in `tmp_path`."""
     limits = {}
-    monkeypatch.setattr(_memory, "_PROCESS", tmp_path)
+    monkeypatch.setattr(memory, "_PROCESS", tmp_path)
     monkeypatch.setattr(
         resource, "getrlimit", lambda kind: (limits.get(kind, resource.RLIM_INFINITY),) * 2
     )
@@ -24,14 +24,14 @@ def rlimits(tmp_path, monkeypatch):
 
 
 def test_without_limits_it_is_the_machines_memory(rlimits):
-    assert _memory.available_bytes() == INSTALLED
+    assert memory.available_bytes() == INSTALLED
 
 
 @pytest.mark.parametrize(("kind", "left"), [(resource.RLIMIT_AS, 70), (resource.RLIMIT_DATA, 90)])
 def test_an_rlimit_less_what_is_mapped(rlimits, tmp_path, kind, left):
     (tmp_path / "status").write_text("Name:\ta:b\nVmSize:\t   30720 kB\nVmData:\t   10240 kB\n")
     rlimits[kind] = 100 * MB
-    assert _memory.available_bytes() == left * MB
+    assert memory.available_bytes() == left * MB
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_the_least_limit_of_the_groups_above(rlimits, tmp_path, mount, root, gro
     for name, limit in files.items():
         (path := tmp_path / "groups" / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{limit}\n")
-    assert _memory.available_bytes() == 64 * MB
+    assert memory.available_bytes() == 64 * MB
 
 
 def test_this_process_can_map_what_it_is_promised_and_no_more():
@@ -64,7 +64,7 @@ def test_this_process_can_map_what_it_is_promised_and_no_more():
         mapped = int(file.read().split()[0]) * mmap.PAGESIZE
     resource.setrlimit(resource.RLIMIT_AS, (mapped + 200 * MB, before[1]))
     try:
-        promised = _memory.available_bytes()
+        promised = memory.available_bytes()
         mmap.mmap(-1, promised - 8 * MB).close()
         with pytest.raises(OSError, match="allocate"):
             mmap.mmap(-1, promised + 8 * MB)

@@ -10,7 +10,8 @@ import pytest
 
 import trfkit
 from tests.test_checkpoints import check_resuming
-from trfkit import InputError, ParameterError, TaggedFile, _shards
+from trfkit import InputError, ParameterError, TaggedFile
+from trfkit._data import shards
 
 SAMPLES = Path(__file__).parents[1] / "data" / "samples"
 CHUNKS, DOCUMENTS = SAMPLES / "chunks.train.txt", SAMPLES / "documents.train.jsonl"
@@ -22,13 +23,13 @@ def shrink(monkeypatch):
     """Call it, and a few kilobytes are too many for memory. It lists how many shards are stored."""
 
     def shrink():
-        counts, stored = [], _shards.Local.stored
+        counts, stored = [], shards.Local.stored
 
         def counted(shards):
             counts.append(len(result := stored(shards)))
             return result
 
-        monkeypatch.setattr(_shards.Local, "stored", counted)
+        monkeypatch.setattr(shards.Local, "stored", counted)
         monkeypatch.setattr("trfkit._io.text._BLOCK_BYTES", 4000)
         monkeypatch.setattr("trfkit._tagging.inputs.sequences.BATCH_TOKENS", 500)
         monkeypatch.setattr("trfkit._tagging.settings.BATCH_CHARACTERS", 2000)
@@ -190,7 +191,7 @@ def test_maxents_head_start_is_for_many_examples_of_rare_attributes():
 
 
 def test_maxents_head_start_resumes(maxent_is_large, monkeypatch, tmp_path):
-    monkeypatch.setattr("trfkit._checkpoint.SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("trfkit._io.checkpoint.SECONDS_BETWEEN_SAVES", 0)
     model = trfkit.MaxEnt(file_format="values")
     check_resuming(model, [examples(tmp_path)], tmp_path, [("stochastic start", 3)])
 
@@ -253,7 +254,7 @@ def test_a_checkpoint_of_whole_data_resumes_on_shards(shrink, monkeypatch, tmp_p
     model, data = trfkit.CRF(), valued()
     if kind == "maxent":
         model, data = trfkit.MaxEnt(file_format="values", pairs="seen"), [examples(tmp_path)]
-    monkeypatch.setattr("trfkit._checkpoint.SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("trfkit._io.checkpoint.SECONDS_BETWEEN_SAVES", 0)
     with pytest.raises(KeyboardInterrupt):
         model.fit(*data, checkpoint=tmp_path / "state", callback=stop)
     counts, seen = shrink(), []

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from trfkit import ModelFileError, _store
+from trfkit import ModelFileError
+from trfkit._io import store
 
 ARRAYS = {
     "strided": np.arange(12, dtype=np.float32).reshape(3, 4).T,
@@ -14,12 +15,12 @@ ARRAYS = {
 
 @pytest.fixture
 def path(tmp_path):
-    _store.write(tmp_path / "m", _store.Contents("toy", {"name": "中\\"}, ARRAYS))
+    store.write(tmp_path / "m", store.Contents("toy", {"name": "中\\"}, ARRAYS))
     return tmp_path / "m"
 
 
 def test_round_trip_is_aligned_and_plain_safetensors(path):
-    contents = _store.read(path)
+    contents = store.read(path)
     assert (contents.kind, contents.meta) == ("toy", {"name": "中\\"})
     assert contents.arrays.keys() == ARRAYS.keys()
     for key, array in ARRAYS.items():
@@ -35,7 +36,7 @@ def test_every_altered_byte_and_every_truncation_is_refused(path):
             path.unlink()
             path.write_bytes(harmed)
             with pytest.raises(ModelFileError):
-                _store.read(path)
+                store.read(path)
 
 
 @pytest.mark.parametrize(
@@ -50,4 +51,4 @@ def test_every_altered_byte_and_every_truncation_is_refused(path):
 def test_each_fault_has_its_own_message(path, harm, message):
     path.write_bytes(harm(path.read_bytes()))
     with pytest.raises(ModelFileError, match=message):
-        _store.read(path)
+        store.read(path)

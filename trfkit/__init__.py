@@ -7,8 +7,9 @@ The public interface is the names in ``__all__`` here and in ``trfkit.asr``, ``t
 import importlib as _importlib
 import typing as _typing
 
-from trfkit import _public
-from trfkit._errors import (
+from trfkit import _migrations
+from trfkit._core import public as _public
+from trfkit._core.errors import (
     ClusterError,
     InputError,
     ModelFileError,
@@ -16,21 +17,21 @@ from trfkit._errors import (
     ParameterError,
     TrfkitError,
 )
-from trfkit._progress import Progress
+from trfkit._core.progress import Progress
 
 if _typing.TYPE_CHECKING:
-    from trfkit._cluster import use_cluster
+    from trfkit._data.cluster import use_cluster
     from trfkit._lm.cluster import cluster_words
-    from trfkit._lm.interpolated import InterpolatedLanguageModel
-    from trfkit._lm.ngram.model import NgramLanguageModel
-    from trfkit._lm.trf.model import TRFLanguageModel
-    from trfkit._load import load
+    from trfkit._load import describe, load
     from trfkit._maxent.model import MaxEnt
+    from trfkit._mixture.model import InterpolatedLanguageModel
+    from trfkit._ngram.model import NgramLanguageModel
     from trfkit._tagging.chain.emissions import LinearChain
     from trfkit._tagging.crf import CRF
     from trfkit._tagging.hmm import HMM
     from trfkit._tagging.inputs.tagged_file import TaggedFile
     from trfkit._tagging.memm import MEMM
+    from trfkit._trf.model import TRFLanguageModel
 
 __version__ = "0.2.0"
 
@@ -52,11 +53,13 @@ __all__ = [
     "TaggedFile",
     "TrfkitError",
     "cluster_words",
+    "describe",
     "load",
     "use_cluster",
 ]
 
 _public.publish(__name__, globals().values())
+_migrations.serve_old_pickles()
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -6,8 +6,10 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from trfkit import _public, _store
-from trfkit._errors import ParameterError, not_fitted
+from trfkit import _migrations
+from trfkit._core import public
+from trfkit._core.errors import ParameterError, not_fitted
+from trfkit._io import store
 from trfkit._io.text import Source
 
 Model = TypeVar("Model", bound="Estimator")
@@ -24,8 +26,8 @@ class Estimator:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if _public.HOMES.get(cls.__name__) == cls.__module__:
-            _public.public(cls)
+        if public.HOMES.get(cls.__name__) == cls.__module__:
+            public.public(cls)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments."""
@@ -47,7 +49,7 @@ class Estimator:
         self._require_fitted()
         meta, arrays = self._state()
         stored = {"params": self._saved_params(), "state": meta}
-        _store.write(path, _store.Contents(self._kind, stored, arrays))
+        store.write(path, store.Contents(self._kind, stored, arrays))
 
     def __repr__(self) -> str:
         changed = (
@@ -75,7 +77,8 @@ class Estimator:
 
     @classmethod
     def _build(cls: type[Model], params: Mapping[str, Any], state: State | None) -> Model:
-        """The pickles of 0.1.0 call this by name."""
+        """The model that was saved so, by any release. The pickles of 0.1.0 call this by name."""
+        params, state = _migrations.upgraded(cls._kind, dict(params), state)
         model = cls(**params)
         if state is not None:
             model._restore(*state)
@@ -108,6 +111,6 @@ class Estimator:
         raise NotImplementedError
 
 
-@_public.public
+@public.public
 def unpickle_model(kind: type[Model], params: Mapping[str, Any], state: State | None) -> Model:
     return kind._build(params, state)

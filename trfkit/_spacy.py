@@ -10,9 +10,9 @@ from spacy.language import Language
 from spacy.tokens import Doc, Span, SpanGroup
 from spacy.util import filter_spans, minibatch
 
-from trfkit import _checks
-from trfkit._errors import ParameterError
-from trfkit._load import load_as
+from trfkit._core import checks
+from trfkit._core.errors import ParameterError
+from trfkit._load import load
 from trfkit._metrics.spans import Scheme
 
 _FILE = "model"
@@ -30,7 +30,7 @@ class Component:
 
     def __init__(self, name: str, path: str | None, sets: str | None) -> None:
         self.name, self._path = name, path
-        self._sets = sets and _checks.choice("sets", sets, ("ents", "tag", "pos"))
+        self._sets = sets and checks.choice("sets", sets, ("ents", "tag", "pos"))
 
     @cached_property
     def _tagger(self) -> Any:
@@ -128,4 +128,4 @@ def _sentences(doc: Doc) -> list[list[Any]]:
 
 
 def _open(path: str | Path) -> Any:
-    return load_as(path, ("crf", "memm", "hmm"), "one from `trfkit tagger train`")
+    return load(path, expect="tagger")

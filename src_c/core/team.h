@@ -1,5 +1,5 @@
 /* Threads that work in lockstep, for steps too short to start threads for. A team lives for one
- * call, so it is safe after fork. Coarser work uses trfkit._parallel instead. */
+ * call, so it is safe after fork. Coarser work uses trfkit._core.parallel instead. */
 #ifndef TRF_TEAM_H
 #define TRF_TEAM_H
 

@@ -2,7 +2,7 @@ import pytest
 
 import trfkit
 from trfkit import asr
-from trfkit._resources import DATA
+from trfkit._core.resources import DATA
 
 
 @pytest.fixture(scope="session")

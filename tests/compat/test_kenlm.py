@@ -12,7 +12,7 @@ from itertools import combinations
 import pytest
 
 import trfkit
-from trfkit._resources import DATA
+from trfkit._core.resources import DATA
 from trfkit.compat import kenlm as ours
 
 TRAIN, VALID = DATA / "samples/text.train.txt", DATA / "samples/text.valid.txt"
@@ -159,7 +159,7 @@ def test_bad_calls(saved, tmp_path):
 
 
 def test_overwriting_the_file_changes_nothing(saved, tmp_path, monkeypatch):
-    monkeypatch.setattr("trfkit._store._MOST_BYTES_COPIED", 0)
+    monkeypatch.setattr("trfkit._io.store._MAX_BYTES_COPIED", 0)
     model = ours.Model(live := shutil.copy(saved["20"], tmp_path / "live"))
     before = model.score(SENTENCES[0])
     live.write_bytes(b"\xff" * live.stat().st_size)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import trfkit
-from trfkit import ModelFileError, TrfkitError, _store
+from trfkit import ModelFileError, TrfkitError
+from trfkit._io import store
 from trfkit.fields import DBN, RBM, Ising, MarkovNetwork, Tree, TreeCRF
 
 ODD = ["$a^", "中", ("x", 1), "a\\ b\n"]
@@ -62,14 +63,14 @@ def test_saving_and_pickling_keep_every_answer(case, tmp_path, command):
 def test_arrays_that_do_not_fit_are_refused(case, tmp_path):
     kind, model, _ = case
     model.save(tmp_path / "model")
-    saved = _store.read(tmp_path / "model")
+    saved = store.read(tmp_path / "model")
     for name, array in saved.arrays.items():
         changes = [np.full_like(array, np.nan)] if array.dtype.kind == "f" else []
         if array.dtype.kind == "i":
             changes += [array + 1000, array - 1000]
         for changed in [*changes, array.ravel()[:-1]]:
-            _store.write(
-                tmp_path / "bad", _store.Contents(kind, saved.meta, saved.arrays | {name: changed})
+            store.write(
+                tmp_path / "bad", store.Contents(kind, saved.meta, saved.arrays | {name: changed})
             )
             with pytest.raises(ModelFileError, match="damaged"):
                 trfkit.load(tmp_path / "bad")

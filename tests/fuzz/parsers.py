@@ -9,9 +9,10 @@ import xxhash
 
 import trfkit
 from tests.released import zoo
-from trfkit import _resources, asr, fields
+from trfkit import asr, fields
+from trfkit._core import resources
 from trfkit._lm.cluster import read_classes
-from trfkit._lm.trf.features.templates import read_templates
+from trfkit._trf.features.templates import read_templates
 from trfkit.compat import pycrfsuite
 
 PARSERS = {}
@@ -173,7 +174,7 @@ def arpa(path):
     "a 0\nb 1\nc 1\n",
     *(
         lambda _, preset=preset: Path(preset).read_bytes()
-        for preset in _resources.presets("features").values()
+        for preset in resources.presets("features").values()
     ),
 )
 def language_model_files(path):

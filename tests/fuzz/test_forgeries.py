@@ -10,7 +10,7 @@ import xxhash
 
 import trfkit
 from tests.released import zoo
-from trfkit import _store
+from trfkit._io import store
 
 WRONG_VALUES = None, -1, 0, 2**40, float("nan"), "x", [], {}
 
@@ -51,9 +51,9 @@ def forgeries(saved):
 @pytest.mark.parametrize("name", zoo.ZOO)
 def test_a_forged_model_is_refused_or_does_no_harm(name, tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda _: None)  # Thousands of files.
-    saved, refused = _store.read(zoo.PRESENT / f"{name}.model"), 0
+    saved, refused = store.read(zoo.PRESENT / f"{name}.model"), 0
     for meta, arrays in forgeries(saved):
-        _store.write(tmp_path / "forged", _store.Contents(saved.kind, meta, arrays))
+        store.write(tmp_path / "forged", store.Contents(saved.kind, meta, arrays))
         refused += 1
         with contextlib.suppress(trfkit.TrfkitError):
             model = trfkit.load(tmp_path / "forged")
@@ -99,11 +99,11 @@ def test_arrays_that_are_not_aligned_are_refused(tmp_path):
 )
 @pytest.mark.parametrize("split", [False, True])
 def test_strings_that_are_not_utf8_are_refused_on_opening(name, array, split, tmp_path):
-    saved = _store.read(zoo.PRESENT / f"{name}.model")
+    saved = store.read(zoo.PRESENT / f"{name}.model")
     text = saved.arrays[array].copy()
     last = saved.arrays[array.removesuffix("_text").removesuffix("s") + "_offsets"][-2]
     text[last - 1 : last + 1] = list("é".encode()) if split else 0xFF
-    forged = _store.Contents(saved.kind, saved.meta, saved.arrays | {array: text})
-    _store.write(tmp_path / "forged", forged)
+    forged = store.Contents(saved.kind, saved.meta, saved.arrays | {array: text})
+    store.write(tmp_path / "forged", forged)
     with pytest.raises(trfkit.ModelFileError, match="damaged"):
         trfkit.load(tmp_path / "forged")

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import trfkit
-from trfkit._resources import DATA
+from trfkit._core.resources import DATA
 
 TRAIN = DATA / "samples/text.train.txt"
 GOOD, OTHER = TRAIN.read_text().splitlines()[:2]

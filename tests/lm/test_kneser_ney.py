@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import trfkit
-from trfkit import NgramLanguageModel, _store
+from trfkit import NgramLanguageModel
+from trfkit._io import store
 
 
 def zipf_text(seed, sentences):
@@ -151,10 +152,10 @@ def test_bad_parameters_are_named(params):
 def test_inconsistent_arrays_are_refused(tmp_path):
     path = tmp_path / "m"
     NgramLanguageModel(3).fit(TRAIN).save(path)
-    intact = _store.read(path)
+    intact = store.read(path)
 
     def altered(**arrays):
-        _store.write(path, _store.Contents(intact.kind, intact.meta, {**intact.arrays, **arrays}))
+        store.write(path, store.Contents(intact.kind, intact.meta, {**intact.arrays, **arrays}))
         return trfkit.load(path)
 
     for name in ("entries_1", "entries_3", "pilots_2"):

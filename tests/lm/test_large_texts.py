@@ -12,16 +12,16 @@ import pytest
 
 import trfkit
 from trfkit import NgramLanguageModel, TRFLanguageModel
-from trfkit._io import spool
+from trfkit._data import spool
 from trfkit._lm import counting, shards
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.ngram import building
 from trfkit._lm.shards import ShardedText
-from trfkit._lm.trf import settings
-from trfkit._lm.trf.lengths import Lengths
-from trfkit._lm.trf.seeds import Seeds
-from trfkit._lm.trf.training import checkpoints, pipeline
 from trfkit._lm.workspace import Workspace
+from trfkit._ngram import building
+from trfkit._trf import settings
+from trfkit._trf.lengths import Lengths
+from trfkit._trf.seeds import Seeds
+from trfkit._trf.training import checkpoints, pipeline
 
 SAMPLES = Path(__file__).parents[2] / "data" / "samples"
 TEXT, VALID = SAMPLES / "text.train.txt", SAMPLES / "text.valid.txt"
@@ -211,7 +211,7 @@ def test_the_command_takes_files_and_folders(command, folder, tmp_path):
 def test_a_fault_leaves_the_earlier_model_and_nothing_else(tmp_path, fault):
     (tmp_path / "model").write_text("earlier")
     script = (
-        "import os, trfkit._cli, trfkit._io.spool as s; s.Allowance._take = lambda *_: False;"
+        "import os, trfkit._cli, trfkit._data.spool as s; s.Allowance._take = lambda *_: False;"
         "os.fsync = lambda _: os.kill(os.getpid(), 9); trfkit._cli.main()"
     )
     arguments = "lm", "train", TEXT, "--model", "kn", "-o", tmp_path / "model"

@@ -5,8 +5,8 @@ from itertools import islice
 
 import pytest
 
+from trfkit._core.resources import DATA
 from trfkit._lm.training_text import read_training_text
-from trfkit._resources import DATA
 
 TRAIN = DATA / "samples/text.train.txt"
 SENTENCES = TRAIN.read_text().splitlines()[:60]

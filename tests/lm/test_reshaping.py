@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import trfkit
-from trfkit._lm.ngram import reshaping
-from trfkit._resources import DATA
+from trfkit._core.resources import DATA
+from trfkit._ngram import reshaping
 
 TRAIN, VALID = DATA / "samples/text.train.txt", DATA / "samples/text.valid.txt"
 LINES = VALID.read_text().splitlines()

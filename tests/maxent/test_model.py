@@ -6,7 +6,8 @@ import pytest
 from scipy import optimize, sparse, special
 
 import trfkit
-from trfkit import InputError, MaxEnt, ModelFileError, NotFittedError, ParameterError, _store
+from trfkit import InputError, MaxEnt, ModelFileError, NotFittedError, ParameterError
+from trfkit._io import store
 
 SMOOTH = ["gis", "iis", "steepest", "cg-fr", "cg-prp", "lbfgs"]
 
@@ -201,11 +202,9 @@ def test_saving_and_pickling(tmp_path, options):
 @pytest.mark.parametrize("name", ["weights", "pair_starts", "pair_labels", "attribute_offsets"])
 def test_arrays_that_do_not_fit_are_refused(tmp_path, name):
     MaxEnt(pairs="seen").fit(*data()).save(tmp_path / "model")
-    kept = _store.read(tmp_path / "model")
+    kept = store.read(tmp_path / "model")
     wrong = kept.arrays[name][1:] if name == "weights" else kept.arrays[name] + 3
-    _store.write(
-        tmp_path / "bad", _store.Contents("maxent", kept.meta, {**kept.arrays, name: wrong})
-    )
+    store.write(tmp_path / "bad", store.Contents("maxent", kept.meta, {**kept.arrays, name: wrong}))
     with pytest.raises(ModelFileError, match="damaged"):
         trfkit.load(tmp_path / "bad")
 

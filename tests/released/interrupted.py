@@ -40,7 +40,7 @@ def cut_short(name, checkpoint):
         if progress.stage == RUNS[name][2] and 0 < progress.done < progress.total:
             raise KeyboardInterrupt
 
-    saving_every_step = mock.patch("trfkit._checkpoint.SECONDS_BETWEEN_SAVES", 0)
+    saving_every_step = mock.patch("trfkit._io.checkpoint.SECONDS_BETWEEN_SAVES", 0)
     with saving_every_step, contextlib.suppress(KeyboardInterrupt):
         fit(name, checkpoint, stop)
 

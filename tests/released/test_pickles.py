@@ -1,15 +1,17 @@
 """A release's pickles keep opening, and new ones name nothing that could move."""
 
+import importlib
 import json
 import pickle
 import pickletools
+import pkgutil
 import subprocess
 import sys
 
 import pytest
 
 import trfkit
-from tests.released import pickles, surface, zoo
+from tests.released import pickles, zoo
 
 SAVED = [path for folder in pickles.FOLDERS for path in sorted(folder.glob("*.pickle"))]
 NEEDS = {"neural": "transformers", "torch-layer": "torch"}
@@ -36,6 +38,13 @@ def private_names(value):
     return found
 
 
+def public_modules(package=trfkit):
+    yield package
+    for found in pkgutil.iter_modules(getattr(package, "__path__", ())):
+        if not found.name.startswith("_"):
+            yield from public_modules(importlib.import_module(f"{package.__name__}.{found.name}"))
+
+
 def callable_in(owners, name):
     return any(callable(getattr(owner, name, None)) for owner in owners)
 
@@ -47,7 +56,7 @@ def test_every_kind_has_a_pickle():
 @pytest.mark.slow
 def test_every_public_class_and_function_is_pickled_by_a_public_path():
     pytest.importorskip("sklearn")  # One adapter module needs it.
-    offered = [getattr(m, name) for m in surface.public_modules() for name in m.__all__]
+    offered = [getattr(m, name) for m in public_modules() for name in m.__all__]
     assert not private_names(list(filter(callable, offered)))
 
 
@@ -71,7 +80,7 @@ def test_a_new_object_names_only_public_paths(name, tmp_path):
 
 
 def test_private_names_are_noticed():
-    assert private_names(trfkit._store.Contents) == {"trfkit._store.Contents"}
+    assert private_names(trfkit._io.store.Contents) == {"trfkit._io.store.Contents"}
     assert private_names(trfkit.CRF._build) == {"_build"}
 
 

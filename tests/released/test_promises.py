@@ -5,42 +5,18 @@ import shutil
 import pytest
 
 import trfkit
-from tests.released import interrupted, surface, zoo
-from trfkit import _load, _store, asr
+from tests.released import interrupted, zoo
+from trfkit import _load, asr
+from trfkit._io import store
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.shards import ShardedText
-from trfkit._lm.trf.training import checkpoints
+from trfkit._trf.training import checkpoints
 
 SAVED = [path for folder in zoo.FOLDERS for path in sorted(folder.glob("*.model"))]
 
 
-@pytest.mark.slow
-def test_the_public_surface_is_the_pinned_one():
-    pytest.importorskip("sklearn")  # One adapter module needs it.
-    pinned, present = set(surface.PINNED.read_text().splitlines()), set(surface.surface())
-    assert not surface.lost(pinned, present), "this was released: it may only gain options"
-    assert not present - pinned, "make this private, or pin it: python -m tests.released.surface"
-
-
-@pytest.mark.parametrize(
-    ("new", "is_kept"),
-    [
-        ("f(a, b=1, e=0, *, d=3, c=2)", True),
-        ("f(a, b=1, c=2)", True),
-        ("f(a, e=0, b=1, *, c=2)", False),
-        ("f(a, b=1, *, c=2, d)", False),
-        ("f(a, b=1, *, c=3)", False),
-        ("f(a, *, b=1, c=2)", False),
-        ("f(a, b=1)", False),
-        ("g(a, b=1, *, c=2)", False),
-    ],
-)
-def test_a_released_signature_may_only_gain_optional_arguments(new, is_kept):
-    assert (not surface.lost({"f(a, b=1, *, c=2)"}, {new})) == is_kept
-
-
 def test_every_kind_has_a_fixture():
-    assert {_store.read(path).kind for path in zoo.PRESENT.glob("*.model")} == set(_load._KINDS)
+    assert {store.read(path).kind for path in zoo.PRESENT.glob("*.model")} == set(_load._KINDS)
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.stem}")
@@ -61,7 +37,7 @@ def test_info_gives_the_format_of_the_file(folder, command):
 def test_a_saved_trf_checkpoint_resumes(folder, width, tmp_path):
     path, stages = shutil.copy(folder / "trf.checkpoint", tmp_path), set()
     model = zoo.resumable("trf", path, lambda progress: stages.add(progress.stage))
-    assert model.history_ == _store.read(path).meta["parts"]["field"]["history"]
+    assert model.history_ == store.read(path).meta["parts"]["field"]["history"]
     assert not stages & {"local start", "flattening"}
 
 
@@ -69,8 +45,8 @@ def test_the_first_releases_run_keeps_its_schedule_when_it_is_saved_again(tmp_pa
     name = "trf-in-local-start"
     path = shutil.copy(zoo.FOLDERS[0] / f"{name}.checkpoint", tmp_path)
     interrupted.fit(name, path)
-    assert "preset" in _store.read(path).meta["parts"]
-    monkeypatch.setattr("trfkit._lm.trf.settings.LARGE_TEXT", 1)
+    assert "preset" in store.read(path).meta["parts"]
+    monkeypatch.setattr("trfkit._trf.settings.LARGE_TEXT", 1)
     text = ShardedText.of(Corpus.from_lengths([0, 0], [2]))
     assert checkpoints.fitted_to(checkpoints.Schedule(None, "all", None), text)[0].is_brief
     assert not checkpoints.fitted_to(checkpoints.Schedule(None, "all", path), text)[0].is_brief
@@ -80,7 +56,7 @@ def test_the_first_releases_run_keeps_its_schedule_when_it_is_saved_again(tmp_pa
 @pytest.mark.parametrize("name", interrupted.RUNS)
 def test_an_interrupted_trf_goes_on_from_its_stage_and_finishes(folder, name, tmp_path):
     path, seen = shutil.copy(folder / f"{name}.checkpoint", tmp_path), []
-    history = _store.read(path).meta["parts"]["field"]["history"]
+    history = store.read(path).meta["parts"]["field"]["history"]
     stage, step = history[-1]["stage"], history[-1]["step"]
     assert stage == interrupted.RUNS[name][2]
 

@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import trfkit
-from trfkit import _store, asr
+from trfkit import asr
+from trfkit._io import store
 from trfkit.fields import DBN, RBM, Ising, MarkovNetwork, Tree, TreeCRF
 
 WORDS = [["Ada", "met", "中"], ["a b", "met", "Ada", "today"], ["#", "ran"]]
@@ -63,7 +64,7 @@ def trf_with(lines, folder):
 
 def compact_trf(folder):
     """With every pattern hashed, and none listed, so that the file pins the hash."""
-    with mock.patch("trfkit._lm.trf.settings.LISTED_CELLS", 0):
+    with mock.patch("trfkit._trf.settings.LISTED_CELLS", 0):
         return trf_with(f"c[2]\n{VECTORS}\ntopic rank=16", folder).compact()
 
 
@@ -220,7 +221,7 @@ ZOO = {
     "dbn": (lambda _: DBN([3, 2], epochs=2).fit(np.eye(4)), lambda m: m.transform(np.eye(4))),
 }
 FOLDERS = sorted(Path(__file__).parent.glob("format-*"))
-PRESENT = Path(__file__).with_name(f"format-{_store.FORMAT_VERSION}")
+PRESENT = Path(__file__).with_name(f"format-{store.FORMAT_VERSION}")
 
 
 def flattened(value):
@@ -238,7 +239,7 @@ def answers(name, model):
 
 
 # Wrong answers of a release, and the right ones. The first scored a line past the longest
-# normalised length by extending ln Z, which has no bound: see tests/lm/trf/test_long_lines.py.
+# normalised length by extending ln Z, which has no bound: see tests/trf/test_long_lines.py.
 CORRECTED = {("trf-zero", -100.793): -100.74094}
 
 
@@ -272,7 +273,7 @@ def save_missing():
         if not (path := PRESENT / f"{name}.model").exists():
             (model := make(PRESENT)).save(path)
             path.with_suffix(".json").write_text(json.dumps(answers(name, model)) + "\n")
-    with mock.patch("trfkit._checkpoint.SECONDS_BETWEEN_SAVES", 0):
+    with mock.patch("trfkit._io.checkpoint.SECONDS_BETWEEN_SAVES", 0):
         for name in RESUMABLE:
             if not (path := PRESENT / f"{name}.checkpoint").exists():
                 resumable(name, path)

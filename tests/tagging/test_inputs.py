@@ -9,7 +9,8 @@ import pytest
 from scipy import sparse
 
 import trfkit
-from trfkit import CRF, HMM, MEMM, InputError, ModelFileError, NotFittedError, _store
+from trfkit import CRF, HMM, MEMM, InputError, ModelFileError, NotFittedError
+from trfkit._io import store
 
 KINDS = [CRF, MEMM, HMM]
 
@@ -130,11 +131,11 @@ def test_predicting_before_fitting(kind):
 @pytest.mark.parametrize("name", ["offsets", "targets", "name_offsets", "values"])
 def test_a_damaged_array_is_refused_before_it_is_used(name, tmp_path):
     CRF().fit([["a", "b"]], [["A", "B"]]).save(path := tmp_path / "model")
-    contents = _store.read(path)
+    contents = store.read(path)
     damaged = contents.arrays[name].copy()
     damaged[1] = np.nan if name == "values" else 2**30
-    _store.write(
-        path, _store.Contents(contents.kind, contents.meta, contents.arrays | {name: damaged})
+    store.write(
+        path, store.Contents(contents.kind, contents.meta, contents.arrays | {name: damaged})
     )
     with pytest.raises(ModelFileError):
         trfkit.load(path)

@@ -9,7 +9,7 @@ import pytest
 from scipy.special import logsumexp
 
 from trfkit import CRF, HMM, MEMM, InputError
-from trfkit._checkpoint import Checkpoint
+from trfkit._io.checkpoint import Checkpoint
 from trfkit._io.features import Rows, read_rows, seen_pairs
 from trfkit._native.core import Lexicon
 from trfkit._tagging.chain.trellis import Trellis

@@ -3,7 +3,7 @@
 import pytest
 
 from trfkit import CRF, InputError, ParameterError, TaggedFile
-from trfkit._resources import presets
+from trfkit._core.resources import presets
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.inputs.sequences import Sequences
 

@@ -6,17 +6,15 @@ import gc
 import logging
 import os
 import pkgutil
-import signal
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
-from trfkit import __version__
+from trfkit import ParameterError, TrfkitError, __version__
 from trfkit._cli import streams
-from trfkit._cli.output import WarningHandler, printable
-from trfkit._errors import ParameterError, TrfkitError
-from trfkit._io.mapped import watching
+from trfkit._cli.output import WarningHandler, message, printable
 
 # A command's module is imported only to run it, and imports NumPy only inside its functions.
 _COMMANDS = {
@@ -43,7 +41,7 @@ class _Commands(click.Group):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _as_messages(), watching():
+        with _as_messages():
             return super().invoke(ctx)
 
 
@@ -55,11 +53,11 @@ def _as_messages() -> Iterator[None]:
     try:
         yield
     except ParameterError as error:
-        raise click.UsageError(printable(str(error))) from None
+        raise click.UsageError(message(str(error))) from None
     except TrfkitError as error:
-        raise click.ClickException(printable(str(error))) from None
+        raise click.ClickException(message(str(error))) from None
     except BrokenPipeError:
-        raise  # Click ends quietly.
+        sys.exit(141)  # Quietly, and with the status of a filter that SIGPIPE has ended.
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         raise click.ClickException(printable(f"{place}{error.strerror or error}")) from None
@@ -76,8 +74,6 @@ def cli() -> None:
 
 
 def main() -> None:
-    # A closed pipe ends the command quietly, as it does any Unix filter.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     # The kernels bring their own threads; idle BLAS threads would spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     streams.prepare()

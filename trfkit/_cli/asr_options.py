@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trfkit._cli import options, output, table_options
-from trfkit._errors import InputError, ParameterError
+from trfkit._core.errors import InputError, ParameterError
 from trfkit._io.text import name_of
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trfkit._cli import asr_options, options, output
-from trfkit._errors import ParameterError
+from trfkit._core.errors import ParameterError
 
 if TYPE_CHECKING:
     from trfkit.asr import ConfidenceModel, Word
@@ -200,9 +200,9 @@ def _references(decoded: "Decoded", given: SimpleNamespace) -> Mapping[str, str]
 
 
 def _open(given: SimpleNamespace) -> "ConfidenceModel":
-    from trfkit._load import load_as
+    from trfkit._load import load
 
-    model = load_as(given.model, ["confidence"], "a model from `trfkit confidence train`")
+    model = load(given.model, expect="confidence")
     asr_options.limit_threads(model.models.values(), given.threads)
     return model
 

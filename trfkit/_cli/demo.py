@@ -10,8 +10,8 @@ from pathlib import Path
 import click
 
 from trfkit._cli import output
-from trfkit._errors import ParameterError
-from trfkit._resources import DATA
+from trfkit._core.errors import ParameterError
+from trfkit._core.resources import DATA
 
 _JOBS = {
     "Tag raw text, and a corpus of tokens, with conditional random fields": [

@@ -7,7 +7,7 @@ import click
 
 from trfkit._cli import lm_train, options, output
 from trfkit._cli.lm_score import open_model, score
-from trfkit._errors import ParameterError
+from trfkit._core.errors import ParameterError
 
 
 @click.group(commands=[score, *lm_train.COMMANDS])
@@ -92,12 +92,11 @@ def export(model: str, target: str, quiet: bool) -> None:
 
     It is compressed if its name ends in .gz, .bz2 or .xz, and printed if that is -.
     """
-    from trfkit._lm.ngram.arpa_writer import arpa_text
-    from trfkit._load import load_as
+    from trfkit._load import load
+    from trfkit._ngram.arpa_writer import arpa_text
 
     options.check_outputs([target], [model])
-    wanted = "an n-gram model (`lm train --model kn`), the only kind that ARPA can express"
-    loaded = load_as(model, ["ngram", "interpolated"], wanted)
+    loaded = load(model, expect=["ngram", "interpolated"])
     if target == "-":
         for piece in arpa_text(loaded._vocabulary, loaded._backoff_tables()):
             output.write(piece)
@@ -112,7 +111,7 @@ def export(model: str, target: str, quiet: bool) -> None:
 @options.quiet
 def import_arpa(arpa: str, output: str, encoding: str | None, quiet: bool) -> None:
     """Turn an ARPA file into a model that opens at once."""
-    from trfkit._lm.ngram.model import NgramLanguageModel
+    from trfkit._ngram.model import NgramLanguageModel
 
     options.check_output(output, arpa)
     NgramLanguageModel.from_arpa(arpa, encoding=encoding).save(output)
@@ -145,7 +144,7 @@ def interpolate(
     **settings: Any,
 ) -> None:
     """Combine language models into one."""
-    from trfkit._lm.interpolated import InterpolatedLanguageModel
+    from trfkit._mixture.model import InterpolatedLanguageModel
 
     if (valid is None) == (weights is None):
         raise ParameterError("give either --valid FILE, to fit the weights on, or --weights")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trfkit._cli import mirror, options, output
-from trfkit._errors import ParameterError
+from trfkit._core.errors import ParameterError
 
 if TYPE_CHECKING:
     from trfkit._io.text import Block
@@ -94,10 +94,9 @@ def score(
 
 
 def open_model(path: str, threads: int | None) -> Any:
-    from trfkit._lm.base import KINDS
-    from trfkit._load import load_as
+    from trfkit._load import load
 
-    return load_as(path, KINDS, "a language model").set_params(threads=threads)
+    return load(path, expect="language model").set_params(threads=threads)
 
 
 def _starts_with_brace(first: list["Block"]) -> bool:

@@ -8,7 +8,7 @@ import click
 
 from trfkit._cli import options
 from trfkit._cli import output as screen
-from trfkit._errors import ParameterError
+from trfkit._core.errors import ParameterError
 
 _ONLY_FOR = {
     "trf": (
@@ -194,7 +194,7 @@ def compact(
     model: str, output: str, size: str | None, quiet: bool, as_json: bool, **settings: Any
 ) -> None:
     """Write a much smaller file, for scoring alone."""
-    from trfkit._lm.ngram.arpa_writer import is_arpa_name
+    from trfkit._ngram.arpa_writer import is_arpa_name
 
     wanted = None if size is None else _size(size)
     if is_arpa_name(output):
@@ -258,16 +258,15 @@ COMMANDS = train, adapt, prune, compact, normalize
 
 
 def _open(path: str) -> Any:
-    from trfkit._load import load_as
+    from trfkit._load import load
 
-    return load_as(path, ["trf"], "a TRF (`lm train --model trf`)")
+    return load(path, expect="trf")
 
 
 def _open_to_shrink(path: str, settings: dict[str, Any]) -> Any:
-    from trfkit._load import load_as
+    from trfkit._load import load
 
-    wanted = "a TRF or an n-gram model, and interpolate the smaller models afterwards"
-    model = load_as(path, ["trf", "ngram"], wanted)
+    model = load(path, expect=["trf", "ngram"])
     if model._kind == "trf":
         return model.set_params(**settings)
     options.refuse_scheduler("shrinking an n-gram model")

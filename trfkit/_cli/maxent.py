@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trfkit._cli import options, output, table_options
-from trfkit._errors import InputError, ModelFileError
+from trfkit._core.errors import InputError, ModelFileError
 
 if TYPE_CHECKING:
     from trfkit._maxent.examples import Examples
@@ -203,10 +203,10 @@ def _new_model(params: dict[str, Any]) -> "MaxEnt":
 
 
 def _load(path: str, data: str, params: dict[str, Any]) -> "MaxEnt":
-    from trfkit._load import load_as
+    from trfkit._load import load
 
     options.check_one_stdin(path, data)
-    model = load_as(path, ["maxent"], "one from `trfkit maxent train`")
+    model = load(path, expect="maxent")
     if model._general:
         raise ModelFileError(f"{path} holds a general-form model; use it from Python")
     return model.set_params(**_given(params))

@@ -10,12 +10,12 @@ from typing import Any
 
 import click
 
-from trfkit import _cluster
 from trfkit._cli import output
-from trfkit._errors import ParameterError
+from trfkit._core.errors import ParameterError
+from trfkit._core.progress import report
+from trfkit._data.cluster import current_cluster
 from trfkit._io.folders import files_of
 from trfkit._io.output import replacing_compressed
-from trfkit._progress import report
 
 # From a model and a file, what would be printed. It may keep counts, which are added up.
 Answer = Callable[[Any, str, Counter[str]], Iterable[bytes]]
@@ -54,9 +54,10 @@ def plan(source: str, folder: str | None, model: str) -> dict[str, Path]:
 
 def write(answer: Answer, model: Any, targets: dict[str, Path], quiet: bool) -> Counter[str]:
     """Each file is one thread's work, or one task of a cluster, whose workers read and write."""
-    from trfkit._parallel import spread, thread_count
+    from trfkit._core.parallel import thread_count
+    from trfkit._data.cluster import spread
 
-    threads, is_remote = thread_count(model.threads), _cluster.current() is not None
+    threads, is_remote = thread_count(model.threads), current_cluster() is not None
     if is_remote or len(targets) >= threads:
         model.set_params(threads=1)
     else:
@@ -84,8 +85,8 @@ def write(answer: Answer, model: Any, targets: dict[str, Path], quiet: bool) -> 
 def _write_one(
     answer: Answer, model: Any, is_remote: bool, job: tuple[str, int, str]
 ) -> tuple[Counter[str], int]:
-    from trfkit._parallel import stop_if_abandoned
-    from trfkit._shards import check_on_worker
+    from trfkit._core.parallel import stop_if_abandoned
+    from trfkit._data.shards import check_on_worker
 
     (source, size, target), counts = job, Counter[str]()
     if is_remote:

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
@@ -11,8 +10,8 @@ from pathlib import Path
 
 import click
 
-from trfkit import _cluster
-from trfkit._errors import ParameterError
+from trfkit._core.errors import ParameterError
+from trfkit._data.cluster import current_cluster, use_cluster
 from trfkit._io.output import check_writable
 
 _NOT_A_FILE = "this cannot go to standard output; give a file's name in place of -"
@@ -60,9 +59,7 @@ def together(*options: Decorator) -> Decorator:
 
 def _join_cluster(context: click.Context, _: click.Parameter, address: str | None) -> None:
     if address is not None:
-        # A connection that breaks must give an error, not end the command as a closed pipe does.
-        signal.signal(signal.SIGPIPE, signal.SIG_IGN)
-        context.with_resource(_cluster.use_cluster(address))
+        context.with_resource(use_cluster(address))
         # Dask logs tracebacks of what our own errors say.
         for name in ("distributed", "distributed.client", "tornado", "tornado.application"):
             logging.getLogger(name).handlers[:] = [logging.NullHandler()]
@@ -96,7 +93,7 @@ temp_dir = click.option(
 
 
 def refuse_scheduler(work: str) -> None:
-    if _cluster.current() is not None:
+    if current_cluster() is not None:
         raise ParameterError(f"{work} runs on one machine; leave out --scheduler")
 
 

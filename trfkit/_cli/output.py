@@ -12,15 +12,29 @@ from typing import Any
 
 import click
 
-from trfkit._progress import Callback, Progress
+from trfkit._core.progress import Callback, Progress
 
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_ARGUMENT = re.compile(r"`([a-z][a-z0-9_]*)=([^`]*)`")
+_FLAGS = {"file_format": "format"}  # Options that are not named as their arguments are.
 _SECONDS_BETWEEN_LINES = 5.0
 
 
 def printable(text: str) -> str:
     """The text with control characters spelt out, so that users' words cannot drive a terminal."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def message(text: str) -> str:
+    """A message of the library's, with its `argument=value` remedies spelt as options."""
+
+    def option(match: re.Match[str]) -> str:
+        name, value = _FLAGS.get(match[1], match[1]).replace("_", "-"), match[2].strip("'\"")
+        return {"True": f"--{name}", "False": f"--no-{name}"}.get(
+            value, f"--{name} {value}".strip()
+        )
+
+    return printable(_ARGUMENT.sub(option, text))
 
 
 def write(data: bytes) -> None:
@@ -65,10 +79,10 @@ class WarningHandler(logging.Handler):
         self._shown: set[str] = set()  # A file that is read twice has the same faults twice.
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self._shown:
-            self._shown.add(message)
+        if (text := record.getMessage()) not in self._shown:
+            self._shown.add(text)
             kind = "Warning: " if record.levelno >= logging.WARNING else ""
-            click.echo(kind + printable(message), err=True)
+            click.echo(kind + message(text), err=True)
 
 
 @contextlib.contextmanager

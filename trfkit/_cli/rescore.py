@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trfkit._cli import asr_options, asr_report, options, output
-from trfkit._errors import InputError, ParameterError
+from trfkit._core.errors import InputError, ParameterError
 
 if TYPE_CHECKING:
     from trfkit.asr import NBestLists, Rescorer, Word

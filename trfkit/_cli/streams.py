@@ -7,8 +7,6 @@ import os
 import sys
 from typing import Any
 
-from trfkit._io.mapped import check_watched
-
 
 def prepare() -> None:
     # A closed stream's number would go to the next file opened, which might be the model.
@@ -34,14 +32,11 @@ class _Results(io.FileIO):
         if self._failed:  # It has been reported, and the flush at exit would report it again.
             return len(data)
         try:
-            check_watched()
             return os.write(self.fileno(), data)
-        except Exception as error:
-            self._failed = True
-            if isinstance(error, OSError):
-                error.filename = "standard output"
-                if error.errno == errno.EBADF:
-                    error.strerror = "it is closed; to discard the results, send them to /dev/null"
+        except OSError as error:
+            self._failed, error.filename = True, "standard output"
+            if error.errno == errno.EBADF:
+                error.strerror = "it is closed; to discard the results, send them to /dev/null"
             raise
 
 

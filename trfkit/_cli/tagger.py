@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trfkit._cli import mirror, options, output, table_options
-from trfkit._errors import ModelFileError, ParameterError, at_line
+from trfkit._core.errors import ModelFileError, ParameterError, at_line
 
 if TYPE_CHECKING:
     from trfkit._metrics.evaluation import Evaluation
@@ -396,9 +396,9 @@ def _graph(allowed: str | None) -> Any:
 
 
 def _load(path: str, threads: int | None, encoder: str | None = None) -> "Tagger":
-    from trfkit._load import load_as
+    from trfkit._load import load
 
-    model = load_as(path, _KINDS, "one from `trfkit tagger train`").set_params(threads=threads)
+    model = load(path, expect="tagger").set_params(threads=threads)
     if encoder is not None and "encoder" not in model._fitted.features.others:
         raise ParameterError(f"{path} was trained with no encoder; leave out --encoder")
     return model if encoder is None else model.set_params(encoder=encoder)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from trfkit._errors import at_line
+from trfkit._core.errors import at_line
 from trfkit._io.layout import Kind, TableOptions
 from trfkit._io.tables import find_layout
 from trfkit._io.text import Source, name_of, read_lines, split_tokens

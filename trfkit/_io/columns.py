@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trfkit._errors import at_line
+from trfkit._core.errors import at_line
 from trfkit._io.features import Rows
 from trfkit._io.text import Block, Source, count_lines, name_of
 from trfkit._native import columns as native

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trfkit._errors import InputError, ModelFileError
+from trfkit._core.errors import InputError, ModelFileError
 from trfkit._io.cqdb import read_strings, write_strings
 from trfkit._native.core import Lexicon
 

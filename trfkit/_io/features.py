@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit._native.chain import count_pairs
 from trfkit._native.core import Lexicon
 from trfkit._native.rows import RowBuilder, RowStore, merge

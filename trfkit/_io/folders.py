@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit._io.text import Source
 
 

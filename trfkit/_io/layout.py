@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from trfkit import _checks
-from trfkit._errors import ParameterError, at_line
+from trfkit._core import checks
+from trfkit._core.errors import ParameterError, at_line
 from trfkit._io.cells import Quoting, Splitter
 from trfkit._io.text import Block
 
@@ -116,8 +116,8 @@ class Layout:
             return next((at for at in usual if at not in taken), default)
         if not isinstance(given, str):
             if self._is_ragged:
-                return _checks.integer(role, given, -(2**31))
-            return _checks.integer(role, given, -self.width, self.width - 1) % self.width
+                return checks.integer(role, given, -(2**31))
+            return checks.integer(role, given, -self.width, self.width - 1) % self.width
         if given in self.names:
             return self.names.index(given)
         if name_key(given) in keys:

@@ -3,14 +3,12 @@
 import contextlib
 import errno
 import os
-import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, BinaryIO
 
-from trfkit._errors import InputError
-from trfkit._io.mapped import check_watched
+from trfkit._core.errors import InputError
 from trfkit._io.text import Source
 
 
@@ -21,7 +19,7 @@ def check_writable(path: Source) -> None:
         raise InputError(f"{target} is a folder; give a file's name")
     if not target.parent.is_dir():
         raise InputError(f"cannot write {target}: there is no folder {target.parent}; create it")
-    if not _is_device(target) and not os.access(target.parent, os.W_OK):
+    if _stream_at(target) is None and not os.access(target.parent, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(target))
 
 
@@ -29,22 +27,17 @@ def check_writable(path: Source) -> None:
 def replacing(path: Source) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` only once it is complete and on disk."""
     check_writable(path)
-    if _is_device(Path(path)):
-        with open(path, "wb") as device:
-            yield device
+    if (stream := _stream_at(Path(path))) is not None:
+        with open(stream, "wb", closefd=isinstance(stream, Path)) as file:
+            yield file
         return
     target = Path(path).resolve()  # Write through a link, as `open` would.
     partial = target.with_name(f".trfkit-{os.urandom(6).hex()}.partial")
     try:
-        unnamed = _unnamed_file(target.parent)
-        with unnamed or open(partial, "xb") as file:
+        with open(partial, "xb") as file:
             yield file
             file.flush()
-            if unnamed:
-                _name(unnamed, partial)
-            else:
-                os.fsync(file.fileno())
-        check_watched()
+            os.fsync(file.fileno())
         if target.exists():
             partial.chmod(stat.S_IMODE(target.stat().st_mode))
         partial.replace(target)
@@ -58,10 +51,10 @@ def replacing(path: Source) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def replacing_compressed(path: Source) -> Iterator[IO[bytes]]:
-    """Like `replacing`, for text: it is compressed if the name ends in .gz, .bz2 or .xz."""
+    """Like `replacing`, for text: it is compressed if the name ends in .gz, .bz2, .xz or .zst."""
     suffix = Path(path).suffix[1:].lower()
     with replacing(path) as file:
-        if suffix not in ("gz", "bz2", "xz"):
+        if suffix not in ("gz", "bz2", "xz", "zst"):
             yield file
             return
         from xopen import xopen
@@ -74,28 +67,12 @@ def replacing_compressed(path: Source) -> Iterator[IO[bytes]]:
             yield compressed
 
 
-def _unnamed_file(folder: Path) -> BinaryIO | None:
-    """A file that even a kill leaves nothing of, where the file system has such files."""
-    try:
-        return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b")
-    except (AttributeError, OSError):
+def _stream_at(path: Path) -> int | Path | None:
+    """What to write to, where a rename would destroy a device, a pipe or a shell's redirection."""
+    if not path.exists():
         return None
-
-
-def _name(file: BinaryIO, path: Path) -> None:
-    """Give an unnamed file its name once it is on disk, or else copy it there. See open(2)."""
-    os.fsync(file.fileno())
-    try:
-        # Only a call with a descriptor follows the link. An absolute path makes no use of it.
-        os.link(f"/proc/self/fd/{file.fileno()}", path, src_dir_fd=file.fileno())
-    except OSError:
-        file.seek(0)
-        with open(path, "xb") as copy:
-            shutil.copyfileobj(file, copy)
-            copy.flush()
-            os.fsync(copy.fileno())
-
-
-def _is_device(path: Path) -> bool:
-    """Whether this is something like /dev/null or a pipe, which a rename would destroy."""
-    return path.exists() and not path.is_file()
+    for descriptor in [int(path.name)] if path.match("/dev/fd/[0-9]*") else [1, 2]:
+        with contextlib.suppress(OSError):  # It may be closed.
+            if os.path.samestat(path.stat(), os.fstat(descriptor)) and path.is_file():
+                return descriptor
+    return None if path.is_file() else path

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice, takewhile
 
-from trfkit._errors import at_line
+from trfkit._core.errors import at_line
 from trfkit._io.cells import FACT, Quoting, Splitter
 from trfkit._io.layout import SEPARATORS, Kind, Layout, Line, TableOptions, lines_of, name_key
 from trfkit._io.text import ASCII_SPACE, Block, Source, name_of, split_tokens

@@ -14,8 +14,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from trfkit._errors import InputError, ParameterError, at_line
-from trfkit._io.mapped import check_watched
+from trfkit._core.errors import InputError, ParameterError, at_line
 
 Source = str | os.PathLike[str]
 
@@ -131,7 +130,6 @@ def _read_chunks(source: Source, size: int) -> Iterator[bytes]:
             except Exception as error:  # Each decompressor has error classes of its own.
                 problem = f"cannot be read to its end ({error}); it may be cut short or damaged"
                 raise InputError(f"{name_of(source)}: {problem}") from None
-            check_watched()  # A pipe may have kept us waiting for days.
             yield chunk
             if not chunk:
                 return

@@ -3,18 +3,16 @@
 import math
 import os
 from collections.abc import Callable, Iterator
-from functools import partial, wraps
+from functools import partial
 from itertools import groupby
-from types import FunctionType
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 
-from trfkit import _checks, _cluster, _parallel
-from trfkit._errors import InputError, ParameterError
+from trfkit._core import checks, parallel
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._data.cluster import current_cluster, spread
 from trfkit._estimator import Estimator
-from trfkit._io.mapped import MappedFile
-from trfkit._io.text import Source
 from trfkit._lm import plausibility
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.text import Sentence, Text, sentence_line, text_blocks, text_name
@@ -23,32 +21,10 @@ from trfkit._native.sentences import Scorer
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 KINDS = ("trf", "ngram", "interpolated")
 MAX_SAMPLES = 1_000_000
 _SMALL_BLOCK_BYTES = 1 << 14
-
-
-def reads_tables(method: Method) -> Method:
-    """For a method that reads a model's tables, which may lie in a file that is overwritten.
-
-    The check before spares a crash on a file that has shrunk, and the one after a wrong result.
-    """
-
-    @wraps(method)
-    def checked(model: "LanguageModel", /, *arguments: Any, **options: Any) -> Any:
-        if not (files := model._files()):
-            return method(model, *arguments, **options)
-        for file in files:
-            file.check()
-        try:
-            return method(model, *arguments, **options)
-        finally:
-            for file in files:
-                file.check()
-
-    return cast(Method, checked)
 
 
 class LanguageModel(Estimator):
@@ -64,13 +40,6 @@ class LanguageModel(Estimator):
     threads: int | None
     _vocabulary: Vocabulary
     _kept_scorer: Scorer | None = None
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        """Every public method but `fit` may read the tables, so none has to remember to say so."""
-        super().__init_subclass__(**options)
-        for name, member in list(vars(cls).items()):
-            if isinstance(member, FunctionType) and not name.startswith("_") and name != "fit":
-                setattr(cls, name, reads_tables(member))
 
     @property
     def vocabulary_(self) -> tuple[str, ...]:
@@ -108,7 +77,6 @@ class LanguageModel(Estimator):
         blocks = self._map(self._scorer(unnormalized), text, encoding)
         return (score for block in blocks for score in block.tolist())
 
-    @reads_tables
     def score_words(self, sentence: Sentence) -> list[tuple[str, float]]:
         """Each word as the model sees it, then `</s>`, with contributions that sum to `score`."""
         return self._contributions(self._encode(sentence))[0]
@@ -144,22 +112,11 @@ class LanguageModel(Estimator):
         """The perplexity that `evaluate` reports."""
         return self.evaluate(text, encoding=encoding)["perplexity"]
 
-    @reads_tables
     def sample(self, count: int = 1, *, seed: int = 0) -> list[str]:
         """Sentences drawn from the model."""
         self._require_fitted()
-        count, seed = _checks.integer("count", count, 0, MAX_SAMPLES), _checks.seed(seed)
+        count, seed = checks.integer("count", count, 0, MAX_SAMPLES), checks.seed(seed)
         return self._vocabulary.decode(self._sample(count, seed)) if count else []
-
-    @reads_tables
-    def save(self, path: Source) -> None:
-        """Write the model for `trfkit.load`. A failure leaves an earlier file as it was."""
-        super().save(path)
-
-    @reads_tables
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Pickle copies the arrays only later. It then draws on the iterator, which is empty.
-        return *super().__reduce__(), None, filter(None, map(MappedFile.check, self._files()))
 
     def _saved_params(self) -> dict[str, Any]:
         """A list of words is left out, since the vocabulary itself is saved."""
@@ -168,15 +125,12 @@ class LanguageModel(Estimator):
             params.pop("vocab", None)
         return params
 
-    @reads_tables
     def _score_as_batch(self, sentence: Sentence, unnormalized: bool) -> float:
         return float(self._scorer(unnormalized)(self._encode(sentence))[0])
 
-    @reads_tables
     def _keep_scorer(self) -> Scorer:
         self._require_fitted()
         scorer = self._word_scorer()
-        scorer.watch(self._files())
         super().__setattr__("_kept_scorer", scorer)
         return scorer
 
@@ -191,11 +145,6 @@ class LanguageModel(Estimator):
         """
         return None
 
-    def _files(self) -> list[MappedFile]:
-        """Those in which the tables lie."""
-        file = self._vocabulary.file if self._is_fitted() else None
-        return [] if file is None else [file]
-
     def _map(self, work: Callable[[Corpus], Result], text: Text, encoding: str) -> Iterator[Result]:
         """`work` on the text, a block at a time, on threads and in order."""
         self._require_fitted()
@@ -206,10 +155,9 @@ class LanguageModel(Estimator):
     def _map_blocks(
         self, work: Callable[[Item], Result], blocks: Iterator[Item], size: Callable[[Item], int]
     ) -> Iterator[Result]:
-        threads = _parallel.thread_count(self.threads)
-        on_block = reads_tables(lambda _, block: work(block))
-        in_order = partial(_parallel.spread, partial(on_block, self))
-        if _cluster.current() is not None:
+        threads = parallel.thread_count(self.threads)
+        in_order = partial(spread, work)
+        if current_cluster() is not None:
             return in_order(blocks, threads)
         # A small block is answered at once: its writer may wait for that before sending more.
         runs = groupby(blocks, lambda block: size(block) < _SMALL_BLOCK_BYTES)

@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from trfkit import _checks, _parallel
-from trfkit._errors import InputError
+from trfkit._core import checks, parallel
+from trfkit._core.errors import InputError
+from trfkit._core.progress import Callback, report
 from trfkit._io.classes import read_word_classes
 from trfkit._io.text import Source, name_of
 from trfkit._lm import counting
@@ -17,15 +18,14 @@ from trfkit._lm.training_text import read_training_text
 from trfkit._lm.vocabulary import Vocabulary
 from trfkit._lm.workspace import Workspace
 from trfkit._native.cluster import Exchange
-from trfkit._progress import Callback, report
 
 MAX_CLASSES = 4096
 # Warm passes leave the poor optima in which plain exchange stops; cold ones then converge.
 _TEMPERATURES = (*np.linspace(1.5, 0.3, 30), *[0.0] * 12)
 _BRIEF_TEMPERATURES = (*np.linspace(1.3, 0.3, 8), *[0.0] * 3)
-_ROUNDS_IN_A_PASS = 32
+_ROUNDS_PER_PASS = 32
 _VECTOR_PADDING = 16
-_BYTES_A_PAIR = 64  # At the peak, while the lists of neighbours are made.
+_BYTES_PER_PAIR = 64  # At the peak, while the lists of neighbours are made.
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def cluster_words(
     callback: Callback | None = None,
 ) -> dict[str, int]:
     """A class for each word of the vocabulary that a language model would take from `text`."""
-    _checks.integer("classes", classes, 1, MAX_CLASSES)
+    checks.integer("classes", classes, 1, MAX_CLASSES)
     workspace = Workspace.of(None, threads)
     vocabulary, shards = read_training_text(
         text, encoding=encoding, characters=characters, vocab_size=vocab_size, workspace=workspace
@@ -67,8 +67,8 @@ def exchange_classes(
 
     No class is empty, so there are min(classes, vocabulary_size) of them.
     """
-    classes = _checks.integer("classes", classes, 1, MAX_CLASSES)
-    rng, threads = np.random.default_rng(_checks.seed(seed)), workspace.threads
+    classes = checks.integer("classes", classes, 1, MAX_CLASSES)
+    rng, threads = np.random.default_rng(checks.seed(seed)), workspace.threads
     if classes >= vocabulary_size:
         return np.arange(vocabulary_size, dtype=np.int32)
     clustering = _Clustering(text, vocabulary_size, classes, workspace)
@@ -112,11 +112,11 @@ class _Clustering:
         """Offer every word a move, in rounds short enough that proposals stay fresh."""
         propose = partial(self._exchange.propose, temperature=temperature, seed=seed)
         moved = 0
-        for start in range(min(_ROUNDS_IN_A_PASS, len(self._ranked))):
-            words = self._ranked[start::_ROUNDS_IN_A_PASS]
+        for start in range(min(_ROUNDS_PER_PASS, len(self._ranked))):
+            words = self._ranked[start::_ROUNDS_PER_PASS]
             shards = [words[i::threads].copy() for i in range(min(threads, len(words)))]
             targets, allowances = np.empty(len(words), np.int32), np.empty(len(words), np.float32)
-            for i, proposal in enumerate(_parallel.run(propose, shards)):
+            for i, proposal in enumerate(parallel.run(propose, shards)):
                 targets[i::threads], allowances[i::threads] = proposal
             moved += self._exchange.move(words.copy(), targets, allowances)
         return moved
@@ -137,7 +137,7 @@ def _bigrams(text: ShardedText, boundary: int, workspace: Workspace) -> np.ndarr
     pattern, blocks = counting.Pattern(boundary, [[1, 0]], [None, None]), []
     for block in counting.count(text, pattern, workspace, lambda b: np.vstack([b[0].T, b[1]])):
         blocks.append(block)
-        workspace = workspace.less(_BYTES_A_PAIR * block.shape[1])
+        workspace = workspace.less(_BYTES_PER_PAIR * block.shape[1])
     return np.concatenate(blocks, axis=1)
 
 

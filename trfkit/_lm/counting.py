@@ -11,20 +11,20 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from trfkit import _parallel
-from trfkit._cluster import Portable
-from trfkit._io.spool import Spool
+from trfkit._core import parallel
+from trfkit._core.progress import Callback, report
+from trfkit._data.cluster import Portable
+from trfkit._data.spool import Spool
 from trfkit._lm import shards
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.workspace import Workspace
 from trfkit._native.counting import Format
-from trfkit._progress import Callback, report
 
 Result = TypeVar("Result")
 
 BLOCK_RECORDS = 1 << 18  # So many are sorted in the cache,
 _PIECE_RECORDS = 1 << 12  # but a smaller piece of a run is not worth fetching.
-_SAMPLES_A_PIECE = 4
+_SAMPLES_PER_PIECE = 4
 _COUNT = np.uint64(2**32 - 1)
 
 
@@ -99,12 +99,12 @@ def count(
 
     filled = np.flatnonzero(np.diff(cuts).any(axis=0)).tolist()
     threads = min(workspace.threads, max(workspace.spare // (2 * each * size) - 1, 1))
-    return _parallel.stream(block, filled, threads if len(filled) > 1 else 1)
+    return parallel.stream(block, filled, threads if len(filled) > 1 else 1)
 
 
 def _cuts(pattern: Pattern, runs: Spool, size: int) -> np.ndarray:
     """[runs, blocks + 1] Where blocks of about `size` records begin, never inside a context."""
-    step, bits = max(size // (_SAMPLES_A_PIECE * len(runs)), 1), sum(pattern.bits[:-1])
+    step, bits = max(size // (_SAMPLES_PER_PIECE * len(runs)), 1), sum(pattern.bits[:-1])
     samples = np.concatenate([run[step // 2 :: step].copy() for run in runs])
     samples[:, -1] = samples[:, -1] & ~_COUNT | np.uint64(1)
     samples = pattern.format.sort(samples)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._errors import InputError, at_line
+from trfkit._core.errors import InputError, at_line
 from trfkit._io.text import Block
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.vocabulary import Vocabulary

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 _SAMPLE_BYTES = 1 << 14  # The layout is judged by the text's start, which costs no time.
-_FEWEST_LINES = 5  # Fewer may have a separator or a number in common by chance.
-_FEWEST_SHORT_LINES = 50
+_MIN_LINES = 5  # Fewer may have a separator or a number in common by chance.
+_MIN_SHORT_LINES = 50
 _NEARLY_ALL = 0.9
 _LONGEST_SENTENCE = {False: 1000, True: 6000}  # In words, and in characters.
 _SUSPECT_UNKNOWN_RATE = 0.5
@@ -49,7 +49,7 @@ def check_lengths(length_counts: np.ndarray, name: str, characters: bool) -> Non
             "sentence; put each sentence on a line of its own"
         )
     lines = length_counts.sum()
-    if length_counts[1] / lines >= _NEARLY_ALL and lines >= _FEWEST_SHORT_LINES and not characters:
+    if length_counts[1] / lines >= _NEARLY_ALL and lines >= _MIN_SHORT_LINES and not characters:
         logger.warning(
             f"nearly every line of {name} is a single word; put each sentence on a line with "
             "spaces between its words, or model characters with --characters"
@@ -83,7 +83,7 @@ def _faults(lines: dict[int, str]) -> Iterator[tuple[int, str]]:
         if _UNREAD_MARKER.search(line):
             remedy = "write <s> and </s> in lower case with a space beside them, or leave them out"
             yield number, f"a sentence marker is read as a word or part of one; {remedy}"
-    if len(lines) >= _FEWEST_LINES:
+    if len(lines) >= _MIN_LINES:
         yield from _columns(lines)
     yield from _ids(lines)
 
@@ -117,7 +117,7 @@ def _width(line: str, separator: str) -> int:
 def _shared(values: dict[int, int]) -> int:
     """The value that nearly all the lines have, or 0."""
     for value, count in Counter(values.values()).most_common(1):
-        if count >= max(_FEWEST_LINES, _NEARLY_ALL * len(values)):
+        if count >= max(_MIN_LINES, _NEARLY_ALL * len(values)):
             return value
     return 0
 
@@ -129,7 +129,7 @@ def _ids(lines: dict[int, str]) -> Iterator[tuple[int, str]]:
     for place, end in ((0, "starts"), (-1, "ends")):
         ids = {words[place]: n for n, words in rows.items() if _is_id(words[place])}
         # Among a few lines, only words such as u1 and (s_2) are sure enough.
-        fewest = 2 if all(map(_LETTERS_THEN_DIGITS.fullmatch, ids)) else _FEWEST_LINES
+        fewest = 2 if all(map(_LETTERS_THEN_DIGITS.fullmatch, ids)) else _MIN_LINES
         if len(ids) >= max(fewest, _NEARLY_ALL * len(lines)):
             example = min(ids, key=ids.__getitem__)
             problem = (

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from trfkit._cluster import Cluster
+from trfkit._data.cluster import Cluster
+from trfkit._data.shards import Local, Remote, read_on_workers
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.shards import Result, Tallied
-from trfkit._lm.training_text import BYTES_A_WORD, RESERVED, read_words
+from trfkit._lm.training_text import BYTES_PER_WORD, RESERVED, read_words
 from trfkit._lm.workspace import Workspace
 from trfkit._native.core import Lexicon
-from trfkit._shards import Local, Remote, read_on_workers
 
 _Shard = tuple[Corpus, int]  # With the number of tokens before it.
 _Survey = tuple[Lexicon, np.ndarray, np.ndarray]  # The words, their counts, and those of lengths.
@@ -39,7 +39,7 @@ class RemoteText(Tallied):
         def unify(survey: _Survey) -> Callable[[_Shard], _Shard]:
             own, counts, lengths = survey
             numbers, before = np.fromiter(map(seen.add, own), np.int32, len(own)), text.tokens
-            workspace.less(BYTES_A_WORD * len(seen))
+            workspace.less(BYTES_PER_WORD * len(seen))
             text._tally(lengths, np.bincount(numbers, counts).astype(np.int64))
             return lambda shard: (shard[0].renumbered(numbers), before + shard[1])
 

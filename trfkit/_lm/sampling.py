@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit._lm.corpus import Corpus
 
 MAX_SAMPLED_LENGTH = 100_000

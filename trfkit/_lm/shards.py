@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from trfkit import _parallel
-from trfkit._io.spool import Allowance, Spool
+from trfkit._core import parallel
+from trfkit._data.spool import Allowance, Spool
 from trfkit._lm.corpus import Corpus
 
 Result = TypeVar("Result")
@@ -90,7 +90,7 @@ class ShardedText(Tallied):
 
     def map(self, work: Callable[[Corpus, int], Result], threads: int) -> Iterator[Result]:
         firsts = list(accumulate(self.sizes, initial=0))
-        return _parallel.stream(
+        return parallel.stream(
             lambda number: work(self.shard(number), firsts[number]),
             range(len(self.sizes)),
             min(threads, max(len(self.sizes), 1)),

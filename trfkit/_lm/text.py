@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit._io.folders import files_of
 from trfkit._io.text import MAX_LINE_BYTES, is_stream, name_of, read_blocks
 from trfkit._lm.plausibility import with_layout_check

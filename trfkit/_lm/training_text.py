@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError, ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError
 from trfkit._io.text import name_of, read_lines, split_tokens
 from trfkit._lm import plausibility
 from trfkit._lm.corpus import Corpus
@@ -20,7 +20,7 @@ from trfkit._native import sentences
 from trfkit._native.core import Lexicon
 
 RESERVED = UNKNOWN, BEGIN, END
-BYTES_A_WORD = 120  # While the vocabulary is chosen, for each distinct word of the text.
+BYTES_PER_WORD = 120  # While the vocabulary is chosen, for each distinct word of the text.
 
 _NOT_WORDS = (UNKNOWN, "<UNK>", BEGIN, END, "<eps>", "#0")  # The last two are in Kaldi's words.txt.
 _SMALL_VOCABULARY = 1000  # Each word of one this small is worth more than an example of <unk>.
@@ -44,7 +44,7 @@ class WordChoice:
         cls, size: int | None, vocab: WordList | None, characters: bool, encoding: str
     ) -> "WordChoice":
         if size is not None:
-            _checks.integer("vocab_size", size, 1)
+            checks.integer("vocab_size", size, 1)
         if vocab is not None and size is not None:
             raise ParameterError("give either a list of words or a vocabulary size, not both")
         listed = None if vocab is None else _listed_words(vocab, encoding, bool(characters))
@@ -107,7 +107,7 @@ def read_words(
     def parts() -> Iterator[Corpus]:
         for block in text_blocks(text, encoding, characters, check_lists=True):
             yield Corpus(*sentences.encode(block, seen, -1, characters)).without_empty()
-            workspace.less(BYTES_A_WORD * len(seen))
+            workspace.less(BYTES_PER_WORD * len(seen))
 
     return seen, ShardedText(parts(), workspace.allowance)
 

@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _store
 from trfkit._estimator import State
-from trfkit._io.mapped import MappedFile
 from trfkit._io.text import Source
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.text import Text, text_blocks
@@ -26,8 +24,6 @@ WordList = Source | Collection[str]
 
 class Vocabulary:
     """Words numbered from 0. `<unk>` is among them, and the sentence markers are not."""
-
-    file: MappedFile | None = None  # The one that its model reads in place, until fitted again.
 
     def __init__(self, words: Lexicon | Iterable[str], characters: bool = False) -> None:
         self.lexicon = words if isinstance(words, Lexicon) else Lexicon(words)
@@ -82,6 +78,4 @@ class Vocabulary:
         lexicon = Lexicon.from_arrays(arrays["vocabulary_text"], arrays["vocabulary_offsets"])
         if lexicon.find(UNKNOWN) < 0:
             raise ValueError(f"the vocabulary lacks {UNKNOWN}")
-        vocabulary = cls(lexicon, bool(meta["characters"]))
-        vocabulary.file = next(filter(None, map(_store.file_of, arrays.values())), None)
-        return vocabulary
+        return cls(lexicon, bool(meta["characters"]))

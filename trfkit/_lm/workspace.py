@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from trfkit import _checks, _memory, _parallel
-from trfkit._errors import InputError
-from trfkit._io.spool import Allowance
+from trfkit._core import checks, memory, parallel
+from trfkit._core.errors import InputError
+from trfkit._data.spool import Allowance
 
 _USABLE_MEMORY = 0.8  # Of the machine's. The rest is for threads' stacks and for other programs.
 _BASE_BYTES = 70 << 20  # Python, NumPy, and a shard that is being read.
@@ -22,13 +22,13 @@ class Workspace:
     def of(
         cls, gigabytes: float | None = None, threads: int | None = None, held_share: float = 0.3
     ) -> "Workspace":
-        available = _memory.available_bytes()
+        available = memory.available_bytes()
         wanted = _USABLE_MEMORY * available
         if gigabytes is not None:
-            wanted = _checks.number("memory_limit", gigabytes) * 1e9
+            wanted = checks.number("memory_limit", gigabytes) * 1e9
         limit = int(min(wanted, available))
         held = int(held_share * limit)
-        return cls(limit, _parallel.thread_count(threads), Allowance(held), _BASE_BYTES + held)
+        return cls(limit, parallel.thread_count(threads), Allowance(held), _BASE_BYTES + held)
 
     @classmethod
     def unlimited(cls) -> "Workspace":

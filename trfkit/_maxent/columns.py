@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from trfkit._errors import InputError, ParameterError
+from trfkit._core.errors import InputError, ParameterError
 from trfkit._io.layout import Kind, Layout, TableOptions, lines_of, name_key
 from trfkit._io.tables import HEAD_LINES, peek_layout
 from trfkit._io.text import Block, Source, split_tokens

@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from trfkit import _checks
-from trfkit._errors import ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import ParameterError
 from trfkit._io.text import Source
 from trfkit._maxent.likelihood import MaxEntLikelihood
 from trfkit._optim import batch
@@ -23,7 +23,7 @@ def check_request(
 ) -> list[str] | None:
     """Refuse what can be refused before the data is read. Gives the trainers that were named."""
     if max_seconds is not None:
-        _checks.number("max_seconds", max_seconds)
+        checks.number("max_seconds", max_seconds)
     if plot is not None:
         check_picture(plot)
     if algorithms is None:

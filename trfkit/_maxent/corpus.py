@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from trfkit._data.shards import Local, Shards, Whole, end_to_end
 from trfkit._io.features import Rows, join_offsets, join_rows
 from trfkit._maxent.features import starts_of
 from trfkit._maxent.likelihood import MaxEntLikelihood
 from trfkit._native.maxent import Pairs, Sparse, Targets
 from trfkit._optim.sharded import SummedLikelihood, sharded
-from trfkit._shards import Local, Shards, Whole, end_to_end
 
 # What a shard may take while it is in use. Each use costs a few passes over the weights.
 SHARD_BYTES, SHARD_BYTES_PER_WEIGHT = 64 << 20, 32

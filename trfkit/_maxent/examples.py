@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit._io.features import Rows
 from trfkit._metrics.plausibility import label_doubts
 from trfkit._native.maxent import Targets

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
+from trfkit._data.shards import Shards, add_by_key
 from trfkit._io.features import Rows, seen_pairs, spans
 from trfkit._native.maxent import Pairs, Sparse, Targets
-from trfkit._shards import Shards, add_by_key
 
 MAX_WEIGHTS = 2**31 - 1
 

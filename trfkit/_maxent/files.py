@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import at_line
+from trfkit._core import checks
+from trfkit._core.errors import at_line
 from trfkit._io.cells import Quoting
 from trfkit._io.features import RowReader, Rows
 from trfkit._io.layout import Layout, Line, TableOptions, lines_of
@@ -55,7 +55,7 @@ class ExampleFile:
         labelled: bool = True,
     ) -> None:
         self.name, self.labelled = name_of(source), labelled
-        self.format = _checks.choice("file_format", file_format, FORMATS)
+        self.format = checks.choice("file_format", file_format, FORMATS)
         self._blocks = read_blocks(source, encoding)
         self.columns: Columns | None = None
         self.names: Sequence[str] = ()

@@ -14,24 +14,25 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks, _cluster
+from trfkit._core import checks
+from trfkit._core.parallel import thread_count
+from trfkit._core.progress import report
+from trfkit._data.cluster import current_cluster
+from trfkit._data.shards import Shards
 from trfkit._maxent.features import starts_of
 from trfkit._maxent.likelihood import MaxEntLikelihood
 from trfkit._native.maxent import Pairs
 from trfkit._optim.batch import Iteration
-from trfkit._parallel import thread_count
-from trfkit._progress import report
-from trfkit._shards import Shards
 
 # The passes needed fall as the shrinkage rises: the share of a weight that each takes off.
 # L-BFGS's iterations go as √(examples / shrinkage), and unlike the steps they use every thread. So
 # the passes pay once examples · shrinkage is large beside the square of the threads.
-LEAST_EXAMPLES, LEAST_SHRINKAGE = 50_000, 0.1
-LEAST_PRODUCT, PRODUCT_PER_SQUARED_THREAD = 15_000, 4_000
+MIN_EXAMPLES, MIN_SHRINKAGE = 50_000, 0.1
+MIN_PRODUCT, PRODUCT_PER_SQUARED_THREAD = 15_000, 4_000
 RARE_SHARE = 0.01  # Where most attributes are commoner than this, L-BFGS needs few iterations.
 REACH = 4.0  # How far a step moves the score of an example that is quite wrong.
-PATIENCE, LEAST_FALL = 3, 0.9  # So many passes should bring the gradient down to this share.
-MOST_POOR_PASSES, MOST_PASSES = 3, 100
+PATIENCE, MIN_FALL = 3, 0.9  # So many passes should bring the gradient down to this share.
+MAX_POOR_PASSES, MAX_PASSES = 3, 100
 
 
 class HeadStart:
@@ -96,14 +97,14 @@ class HeadStart:
         ]
 
     def _pays(self) -> bool:
-        cluster, options = _cluster.current(), self._options
+        cluster, options = current_cluster(), self._options
         threads = sum(cluster.workers().values()) if cluster else thread_count(options["threads"])
-        least = max(LEAST_PRODUCT, PRODUCT_PER_SQUARED_THREAD * threads**2)
+        least = max(MIN_PRODUCT, PRODUCT_PER_SQUARED_THREAD * threads**2)
         return (
             options["max_iterations"] is None  # A limit is on the trainer that was named.
             and self._pairs.labels > 1
-            and self._examples >= LEAST_EXAMPLES
-            and (shrinkage := 2 * self._l2 * self._gain) >= LEAST_SHRINKAGE
+            and self._examples >= MIN_EXAMPLES
+            and (shrinkage := 2 * self._l2 * self._gain) >= MIN_SHRINKAGE
             and self._examples * shrinkage >= least
             and np.median(self._entries) <= RARE_SHARE * self._examples
         )
@@ -120,12 +121,12 @@ class HeadStart:
             return True
         earlier = self._history[-PATIENCE:]
         is_same_gain = line.number > PATIENCE + 1 and earlier[0].step == line.step
-        return is_same_gain and line.gradient_norm > LEAST_FALL * earlier[0].gradient_norm
+        return is_same_gain and line.gradient_norm > MIN_FALL * earlier[0].gradient_norm
 
     def _is_done(self) -> bool:
-        last, tolerance = self._history[-1], _checks.number("tolerance", self._options["tolerance"])
+        last, tolerance = self._history[-1], checks.number("tolerance", self._options["tolerance"])
         gap = last.gradient_norm * last.gradient_norm / (4 * self._l2)
-        is_stuck = self._poor >= MOST_POOR_PASSES or last.number >= MOST_PASSES
+        is_stuck = self._poor >= MAX_POOR_PASSES or last.number >= MAX_PASSES
         return is_stuck or not gap > tolerance * max(last.objective, 1)
 
     def _moves(self, gradient: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
+from trfkit._data.shards import name_of_all
 from trfkit._io.features import RowReader, join_rows
 from trfkit._io.folders import files_of
 from trfkit._io.layout import TableOptions
@@ -20,9 +21,8 @@ from trfkit._maxent.columns import TrainingLayout
 from trfkit._maxent.examples import Examples
 from trfkit._maxent.files import ExampleFile
 from trfkit._native.core import Lexicon
-from trfkit._shards import name_of_all
 
-_FEWEST_TO_DOUBT = 3
+_MIN_TO_DOUBT = 3
 
 logger = logging.getLogger(__name__)
 
@@ -127,7 +127,7 @@ def _joined(name: str, parts: list[Examples]) -> Examples:
 
 def _if_any_known(examples: Examples) -> Examples:
     """The examples, after a warning if every one of them will get the same answer."""
-    if examples.size >= _FEWEST_TO_DOUBT and not len(examples.rows.attributes):
+    if examples.size >= _MIN_TO_DOUBT and not len(examples.rows.attributes):
         logger.warning(
             f"the examples in {examples.name} have no feature that the model knows; give them "
             "the columns, the spelling and the format that training had"

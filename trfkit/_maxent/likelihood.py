@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit import _parallel
+from trfkit._core import parallel
+from trfkit._data.shards import Arrays
 from trfkit._io.features import Rows, spans
 from trfkit._maxent.features import pairs_of, starts_of, to_scipy
 from trfkit._native import maxent as native
 from trfkit._native.maxent import Pairs, Sparse, Targets
 from trfkit._optim.problem import Counts, Terms
-from trfkit._shards import Arrays
 
 # Real values give every row a total of its own. Rounding up to a few keeps IIS's bound valid.
 _MAX_TOTALS = 64
@@ -74,7 +74,7 @@ class MaxEntLikelihood:
     def split(self, threads: list[int]) -> list["MaxEntLikelihood"]:
         """Runs of examples of about equal size."""
         rows, whole, parts = self.rows, self.targets, []
-        ranges = _parallel.shards(whole.starts, len(threads))
+        ranges = parallel.shards(whole.starts, len(threads))
         for (first, last), count in zip(ranges, threads, strict=False):
             starts = whole.starts[first : last + 1]
             a, b = starts[0], starts[-1]

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._checkpoint import Checkpoint
-from trfkit._errors import InputError, ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.parallel import thread_count
+from trfkit._core.progress import Callback
+from trfkit._data.shards import Shards
 from trfkit._estimator import Estimator, State
+from trfkit._io.checkpoint import Checkpoint
 from trfkit._io.layout import Column, TableOptions
 from trfkit._io.text import Source
 from trfkit._maxent import comparison, corpus, features
@@ -23,9 +26,6 @@ from trfkit._maxent.training import train_plainly, train_quickly
 from trfkit._native import maxent as native
 from trfkit._native.core import Lexicon
 from trfkit._optim import batch
-from trfkit._parallel import thread_count
-from trfkit._progress import Callback
-from trfkit._shards import Shards
 
 _HISTORY_KEYS = ("objective", "gradient_norm", "evaluations", "seconds")
 _TABLE_OPTIONS = tuple(asdict(TableOptions()))
@@ -255,10 +255,10 @@ class MaxEnt(Estimator):
 
     def _check_params(self) -> None:
         batch.check_algorithm(self.algorithm, self.l1, self.l2)
-        _checks.choice("form", self.form, ("labels", "general"))
-        _checks.choice("pairs", self.pairs, ("all", "seen"))
-        _checks.choice("file_format", self.file_format, native.FORMATS)
-        _checks.integer("min_count", self.min_count, 1)
+        checks.choice("form", self.form, ("labels", "general"))
+        checks.choice("pairs", self.pairs, ("all", "seen"))
+        checks.choice("file_format", self.file_format, native.FORMATS)
+        checks.integer("min_count", self.min_count, 1)
         if not isinstance(self.intercept, bool | np.bool_):
             raise ParameterError(f"intercept must be True or False, not {self.intercept!r}")
         if self.intercept and self.form == "general":

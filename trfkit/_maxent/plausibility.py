@@ -15,11 +15,11 @@ from trfkit._metrics.plausibility import is_heading, label_doubts
 from trfkit._native.core import Lexicon
 
 _SAMPLE = 500  # Rows: the features are judged by the first so many.
-_FEWEST_ROWS = 4
-_FEWEST_TO_REPEAT = 20
+_MIN_ROWS = 4
+_MIN_TO_REPEAT = 20
 _RARER = 4  # So many times, for a label to be a misspelling of another and not its own class.
 _LABELS_SHOWN = 8
-_MOST_TITLE_LINES = 5
+_MAX_TITLE_LINES = 5
 _MEASURED = re.compile(rb"[^=]+=-?[0-9]+\.[0-9]+")
 _COLUMN_REMEDY = "choose the label's column with --label, or the separator with --separator"
 
@@ -63,7 +63,7 @@ def report_training(name: str, file: ExampleFile, census: Census, attributes: in
     problems = [*_label_problems(file, first, first.labels, counts)][:1]
     if not problems and (stray := next(_stray_labels(census), None)):
         logger.warning(f"{census.places[stray[0]]}: {stray[1]}")
-    if attributes == census.entries and counts.total() >= _FEWEST_TO_REPEAT and not problems:
+    if attributes == census.entries and counts.total() >= _MIN_TO_REPEAT and not problems:
         problems.append("no feature occurs twice; put white space between an example's features")
     if file.format == "text":
         problems += _value_problems(first.features[:_SAMPLE])
@@ -151,11 +151,11 @@ def _stray_labels(census: Census) -> Iterator[tuple[str, str]]:
 
 def _starts_with_title(labels: Sequence[str], counts: Counter[str]) -> bool:
     """Whether the first row names a column, or the first few alone have labels that occur once."""
-    leading = len(list(takewhile(lambda label: counts[label] == 1, labels[:_MOST_TITLE_LINES])))
-    if not leading or counts.total() < _FEWEST_ROWS:
+    leading = len(list(takewhile(lambda label: counts[label] == 1, labels[:_MAX_TITLE_LINES])))
+    if not leading or counts.total() < _MIN_ROWS:
         return False
     singles = sum(count == 1 for count in counts.values())
-    is_alone = leading == singles and counts.total() - leading >= _FEWEST_ROWS
+    is_alone = leading == singles and counts.total() - leading >= _MIN_ROWS
     return is_alone or is_heading(labels[0])
 
 
@@ -163,7 +163,7 @@ def _ends_with_label(batch: ExampleBatch) -> bool:
     """Whether the rows end in one of a few plain words that occur nowhere else."""
     rows = [row for row in batch.features[:_SAMPLE] if row]
     last = Counter(row[-1] for row in rows)
-    if len(rows) < _FEWEST_ROWS or not 2 <= len(last) <= len(set(batch.labels[:_SAMPLE])) / 2:
+    if len(rows) < _MIN_ROWS or not 2 <= len(last) <= len(set(batch.labels[:_SAMPLE])) / 2:
         return False
     plain = all(b"=" not in token and token.strip(b".?!\"')") for token in last)
     elsewhere = sum(not last.keys().isdisjoint(row[:-1]) for row in rows)

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
+from trfkit._data.shards import Shards, Whole, name_of_all
 from trfkit._io.features import Rows
 from trfkit._maxent import features
 from trfkit._maxent.examples import label_targets, outcome_targets
@@ -12,7 +13,6 @@ from trfkit._maxent.likelihood import MaxEntLikelihood
 from trfkit._maxent.reading import Data, read_files
 from trfkit._native.core import Lexicon
 from trfkit._native.maxent import Pairs, Targets
-from trfkit._shards import Shards, Whole, name_of_all
 
 
 class TrainingSet(NamedTuple):

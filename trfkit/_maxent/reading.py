@@ -9,8 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _cluster
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
+from trfkit._data.cluster import current_cluster
+from trfkit._data.shards import (
+    Arrays,
+    Local,
+    Shards,
+    can_deal,
+    gathered,
+    name_of_all,
+    read_on_workers,
+)
 from trfkit._io.features import Rows, join_rows, read_rows
 from trfkit._io.folders import files_of
 from trfkit._io.text import Source
@@ -20,7 +29,6 @@ from trfkit._maxent.inputs import FileSettings, Schema
 from trfkit._maxent.plausibility import Census, report_training
 from trfkit._native.core import Lexicon
 from trfkit._native.maxent import Targets
-from trfkit._shards import Arrays, Local, Shards, can_deal, gathered, name_of_all, read_on_workers
 
 Data = Shards[tuple[Rows, Targets]]
 Batches = Iterable[tuple[str, EncodedBatch]]  # Each with its file's name.
@@ -57,7 +65,7 @@ def read_files(
         own = _batches((ExampleFile(path, *settings) for path in paths[: not number]), found[0])
         return found, _stored(chain(own, read_later(paths[not number :], found[0])), *found, 0)
 
-    cluster, whole = _cluster.current(), whole or sample_weight is not None
+    cluster, whole = current_cluster(), whole or sample_weight is not None
     arrays: Shards[Arrays]
     if cluster and is_series and not whole and can_deal(paths):
         arrays = read_on_workers(cluster, paths, read_run, partial(_unify, lexicon, census))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from trfkit._data.shards import Shards
 from trfkit._maxent import corpus
 from trfkit._maxent.features import starts_of, to_scipy
 from trfkit._maxent.head_start import HeadStart
@@ -13,7 +14,6 @@ from trfkit._maxent.likelihood import MaxEntLikelihood
 from trfkit._maxent.twins import merge
 from trfkit._native.maxent import Pairs
 from trfkit._optim.batch import Result, minimize
-from trfkit._shards import Shards
 
 
 def train_plainly(

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trfkit._data.shards import Shards
 from trfkit._io.features import spans
 from trfkit._maxent.features import pairs_of, starts_of, to_scipy
 from trfkit._maxent.likelihood import MaxEntLikelihood
 from trfkit._native.maxent import Pairs, Sparse
-from trfkit._shards import Shards
 
 
 class Merged(NamedTuple):

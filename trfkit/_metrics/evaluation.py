@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trfkit._core.public import public
 from trfkit._io.text import Source
 from trfkit._metrics.spans import Scheme, Spans
 from trfkit._plots.confusion import plot_confusion
-from trfkit._public import public
 
 _log = logging.getLogger("trfkit")
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-_LEAST_EXAMPLES = 10  # In fewer, every label may well differ.
-_MOST_LABELS = 0.7  # As a share of the examples. With more, most labels occur just once.
+_MIN_EXAMPLES = 10  # In fewer, every label may well differ.
+_MAX_LABELS = 0.7  # As a share of the examples. With more, most labels occur just once.
 _HEADINGS = frozenset(
     [
         "category",
@@ -42,7 +42,7 @@ class Doubt(NamedTuple):
 def label_doubts(counts: Mapping[Any, int], first: Any, unit: str = "examples") -> Iterator[Doubt]:
     """`counts` says how many examples have each label, and `first` is the first example's."""
     labels, examples = sum(count > 0 for count in counts.values()), sum(counts.values())
-    if examples >= _LEAST_EXAMPLES and labels > _MOST_LABELS * examples:
+    if examples >= _MIN_EXAMPLES and labels > _MAX_LABELS * examples:
         yield Doubt("many", f"there are {labels:,} different labels for {examples:,} {unit}")
     elif labels == 1 and examples > 1:
         only = max(counts, key=counts.__getitem__)

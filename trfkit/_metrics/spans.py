@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import ParameterError
 
 OUTSIDE, BEGIN, INSIDE, END, SINGLE = range(5)
 
@@ -54,7 +54,7 @@ class Scheme(NamedTuple):
         forms = (_PREFIX, _SUFFIX, _LOWER_CASE)
         form = max(forms, key=lambda form: sum(bool(form.fullmatch(name)) for name in names))
         if given is not None:
-            given = _checks.choice("scheme", str(given).lower(), [*SCHEMES, *_ALIASES, "suffix"])
+            given = checks.choice("scheme", str(given).lower(), [*SCHEMES, *_ALIASES, "suffix"])
             given = _ALIASES.get(given, given)
         if given == "suffix":
             form = _SUFFIX

@@ -7,7 +7,7 @@ import numpy as np
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport uint8_t
 
-from trfkit._errors import InputError, ParameterError
+from trfkit._core.errors import InputError, ParameterError
 
 
 cdef extern from "core/simd.h" nogil:

@@ -7,7 +7,7 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 from trfkit._native.arrays cimport require
 from trfkit._native.core cimport TRF_OK, TRF_TOO_LARGE, check, simd_level, trf_simd, trf_status
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 
 
 cdef extern from "fields/graph.h" nogil:

@@ -10,7 +10,7 @@ from libc.stdint cimport int32_t
 
 from trfkit._native.sentences cimport Scorer, State
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 
 
 cdef extern from "core/lexicon.h" nogil:

@@ -21,7 +21,7 @@ from trfkit._native.core cimport (
     TRF_OK, Lexicon, check, trf_lexicon, trf_lexicon_add, trf_lexicon_find, trf_status,
 )
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 
 
 cdef extern from "rows/merge.h" nogil:

@@ -25,11 +25,9 @@ cdef class Scorer:
     cdef int64_t signature
     cdef readonly int order
     cdef object model
-    cdef list files
 
     cdef int32_t number(self, const char *word, size_t length) noexcept
     cdef int start(self, State state, bint begin) except -1
     cdef double step(self, State state, int32_t word, int *matched) except? 1
     cdef double word_score(self, const int32_t *words, size_t count) except? 1
     cdef double sentence_score(self, const int32_t *words, size_t count) except? 1
-    cdef int check_files(self, bint dates) except -1

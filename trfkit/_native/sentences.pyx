@@ -8,11 +8,8 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, PyTypeObject
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.math cimport M_LN10
-from libc.stdio cimport SEEK_END
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcmp, memcpy
-from posix.stat cimport fstat, struct_stat
-from posix.unistd cimport lseek
 
 from trfkit._native.arrays cimport copied, require
 from trfkit._native.core cimport Lexicon, check, trf_lexicon, trf_lexicon_find, trf_status
@@ -20,15 +17,6 @@ from trfkit._native.core cimport Lexicon, check, trf_lexicon, trf_lexicon_find, 
 
 cdef extern from "core/hash.h" nogil:
     uint64_t trf_hash_bytes(const char *, size_t)
-
-cdef extern from *:
-    """
-    #ifdef __APPLE__
-    #define st_mtim st_mtimespec
-    #endif
-    #define date_of(status) ((status)->st_mtim.tv_sec * 1000000000LL + (status)->st_mtim.tv_nsec)
-    """
-    int64_t date_of(struct_stat *)
 
 cdef extern from "sentences/encode.h" nogil:
     size_t trf_sentences_count(const char *, size_t)
@@ -122,25 +110,7 @@ cdef class Scorer:
     def __init__(self, vocabulary, int order, model=None):
         self.lexicon, self.unknown = vocabulary.lexicon, vocabulary.unknown
         self.end, self.characters = len(vocabulary), vocabulary.characters
-        self.signature, self.order, self.model, self.files = self.end, order, model, []
-
-    def watch(self, files):
-        """Have `score` check these mapped files. Nothing checks them for a single word."""
-        self.files = list(files)
-
-    cdef int check_files(self, bint dates) except -1:
-        """The size alone is far quicker to ask for, and enough to spare a crash."""
-        cdef struct_stat now
-        cdef int descriptor
-        cdef int64_t size, date
-        for file in self.files:
-            descriptor, size, date = file.stamp
-            if not dates:
-                if lseek(descriptor, 0, SEEK_END) != size:
-                    file.check()
-            elif fstat(descriptor, &now) or now.st_size != size or date_of(&now) != date:
-                file.check()
-        return 0
+        self.signature, self.order, self.model = self.end, order, model
 
     cdef int32_t number(self, const char *word, size_t length) noexcept:
         cdef int32_t found = trf_lexicon_find(&self.lexicon.table, word, length)
@@ -213,7 +183,4 @@ cdef class Scorer:
         check(trf_sentences_encode(
             &self.lexicon.table, self.unknown, self.characters, line, size + 1, words, offsets
         ))
-        self.check_files(False)
-        cdef double score = self.sentence_score(words, offsets[1])
-        self.check_files(True)
-        return score
+        return self.sentence_score(words, offsets[1])

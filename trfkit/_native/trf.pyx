@@ -1,4 +1,4 @@
-"""The TRF's kernels. `trfkit._lm.trf` checks the contents of the arrays that it hands over.
+"""The TRF's kernels. `trfkit._trf` checks the contents of the arrays that it hands over.
 
 A stream is word numbers with the end symbol before and after each sentence. A window is a history
 of `reach` symbols and the one that follows.

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._checkpoint import Checkpoint
-from trfkit._errors import InputError, ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.parallel import thread_count
+from trfkit._core.progress import Callback, report
+from trfkit._io.checkpoint import Checkpoint
 from trfkit._native.optim import MAX_PAIRS
 from trfkit._optim import gradient, scaling
 from trfkit._optim.problem import Point, Problem, Settings
-from trfkit._parallel import thread_count
-from trfkit._progress import Callback, report
 
 _TRAINERS: dict[str, Callable[[Any, np.ndarray, Settings], Iterator[Point]]] = {
     "gis": scaling.gis,
@@ -75,9 +75,9 @@ def check_algorithm(
     algorithm: object, l1: object, l2: object, problem: Problem | None = None
 ) -> None:
     """Refuse a trainer that cannot work with the penalties or, if it is given, the problem."""
-    _checks.choice("algorithm", algorithm, ALGORITHMS)
-    _checks.number("l2", l2)
-    if _checks.number("l1", l1) > 0 and algorithm not in ("lbfgs", "owlqn"):
+    checks.choice("algorithm", algorithm, ALGORITHMS)
+    checks.number("l2", l2)
+    if checks.number("l1", l1) > 0 and algorithm not in ("lbfgs", "owlqn"):
         raise ParameterError(f"{algorithm} cannot train with an L1 penalty; use owlqn, or l1=0")
     if problem is not None and algorithm in ("gis", "iis"):
         scaling.checked_counts(str(algorithm), problem)
@@ -116,14 +116,14 @@ def minimize(
     check_algorithm(algorithm, l1, l2)
     stopping = _Stopping(
         float(l2),
-        _checks.number("tolerance", tolerance),
-        _checks.number("plateau", plateau),
-        _checks.integer("period", period, 1),
-        _checks.integer(
+        checks.number("tolerance", tolerance),
+        checks.number("plateau", plateau),
+        checks.integer("period", period, 1),
+        checks.integer(
             "max_iterations", MAX_ITERATIONS if max_iterations is None else max_iterations
         ),
     )
-    memory = _checks.integer("memory", memory, 1, MAX_PAIRS)
+    memory = checks.integer("memory", memory, 1, MAX_PAIRS)
     checkpoint, threads = checkpoint or Checkpoint(), thread_count(threads)
     settings = Settings(float(l1), float(l2), unpenalized, memory, curvature, threads, checkpoint)
     # A resumed trainer yields the last of these again.

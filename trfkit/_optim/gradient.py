@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._checkpoint import Checkpoint
+from trfkit._io.checkpoint import Checkpoint
 from trfkit._native.optim import Vectors
 from trfkit._optim.line_search import Products, Walk
 from trfkit._optim.problem import Point, Problem, Settings

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._checkpoint import fill
+from trfkit._io.checkpoint import fill
 from trfkit._native.optim import Vectors
 from trfkit._optim.problem import Point, Problem, Settings
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from trfkit._checkpoint import Checkpoint
+from trfkit._io.checkpoint import Checkpoint
 
 
 class Problem(Protocol):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from trfkit._errors import ParameterError
+from trfkit._core.errors import ParameterError
 from trfkit._native.optim import Scaler
 from trfkit._optim.problem import CountedProblem, Counts, Point, Problem, Settings, SplitProblem
 

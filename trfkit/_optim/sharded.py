@@ -6,9 +6,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from trfkit import _cluster
+from trfkit._data.cluster import Cluster, current_cluster
+from trfkit._data.shards import Local, Remote, Shards
 from trfkit._optim.problem import Counts, SplitProblem, Terms
-from trfkit._shards import Local, Remote, Shards
 
 
 class Divisible(SplitProblem, Protocol):
@@ -22,12 +22,12 @@ class Divisible(SplitProblem, Protocol):
 
 def sharded(likelihood: Divisible) -> Any:
     """The likelihood on the cluster, if one is in use."""
-    cluster = _cluster.current()
+    cluster = current_cluster()
     return likelihood if cluster is None else ShardedLikelihood(cluster, likelihood)
 
 
 class ShardedLikelihood:
-    def __init__(self, cluster: _cluster.Cluster, whole: Divisible) -> None:
+    def __init__(self, cluster: Cluster, whole: Divisible) -> None:
         self._shards = cluster.hold(list(whole.split(list(cluster.workers().values()))))
         self._count, self._precision = len(self._shards.places), whole.precision
         self.counts = whole.counts

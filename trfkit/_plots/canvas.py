@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trfkit import _checks
-from trfkit._errors import TrfkitError
+from trfkit._core import checks
+from trfkit._core.errors import TrfkitError
 from trfkit._io.output import check_writable, replacing
 from trfkit._io.text import Source
 
@@ -28,7 +28,7 @@ def check_picture(path: Source) -> str:
     if importlib.util.find_spec("matplotlib") is None:
         raise TrfkitError("pictures need matplotlib; install trfkit with its `plots` extra")
     check_writable(path)
-    suffix = _checks.choice(
+    suffix = checks.choice(
         "a picture's suffix", Path(path).suffix.lower(), (".png", ".svg", ".pdf")
     )
     return suffix[1:]

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import ParameterError
 from trfkit._io.text import Source
 from trfkit._plots.canvas import picture
 
@@ -19,7 +19,7 @@ _INK, _PAPER, _LINE = "#1f3b57", "#eef2f6", "#8794a1"
 
 
 def graph(path: Source, names: Sequence[str], edges: np.ndarray) -> None:
-    _checks.integer("the number of variables in a picture", len(names), 1, MAX_LABELLED)
+    checks.integer("the number of variables in a picture", len(names), 1, MAX_LABELLED)
     side = min(3 + len(names) / 8, 20)
     with picture(path, side, side) as figure:
         axes = figure.subplots()
@@ -51,7 +51,7 @@ def tiles(path: Source, images: np.ndarray, shape: Any, *, signed: bool = False)
     """Each row as an image. Signed ones are each scaled by their largest magnitude."""
     count, size = images.shape
     sides = (math.isqrt(size),) * 2 if shape is None else shape
-    if np.shape(sides) != (2,) or math.prod(_checks.integer("shape", s, 1) for s in sides) != size:
+    if np.shape(sides) != (2,) or math.prod(checks.integer("shape", s, 1) for s in sides) != size:
         raise ParameterError(f"give shape=(rows, columns) for images of {size} units")
     columns = min(count, max(10, math.isqrt(count)))
     rows = math.ceil(count / columns)
@@ -70,7 +70,7 @@ def tiles(path: Source, images: np.ndarray, shape: Any, *, signed: bool = False)
 
 def tree(path: Source, parents: Sequence[int], words: Sequence[str], labels: Sequence[str]) -> None:
     """Vertices in a line, each above its label, with an arc from its parent."""
-    _checks.integer("the number of vertices in a picture", len(parents), 1, MAX_LABELLED)
+    checks.integer("the number of vertices in a picture", len(parents), 1, MAX_LABELLED)
     with picture(path, min(1 + 0.8 * len(parents), 60), 2.6) as figure:
         axes = figure.subplots()
         turn, tallest = np.linspace(0, math.pi, 60), 1.0

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from trfkit._errors import ModelFileError
+from trfkit._core.errors import ModelFileError
 from trfkit._io import crfsuite
 from trfkit._io.text import Source
 from trfkit._tagging.chain.model import Chain

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError, ParameterError
-from trfkit._progress import Callback
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.progress import Callback
 from trfkit._tagging.chain.decoding import Decoder
 from trfkit._tagging.chain.graph import allowed_graph
 from trfkit._tagging.chain.model import Chain, presence
@@ -67,10 +67,10 @@ class HMM(Tagger):
         self, X: Any, y: Any = None, sample_weight: Any = None, *, callback: Callback | None = None
     ) -> "HMM":
         """Train. A label may be None or a set of candidates, and `y` may be left out."""
-        smoothing = _checks.number("smoothing", self.smoothing, 1e-12, 1e12)
-        _checks.integer("max_iterations", self.max_iterations, 1)
-        _checks.number("tolerance", self.tolerance)
-        random = np.random.default_rng(_checks.seed(self.seed))
+        smoothing = checks.number("smoothing", self.smoothing, 1e-12, 1e12)
+        checks.integer("max_iterations", self.max_iterations, 1)
+        checks.number("tolerance", self.tolerance)
+        random = np.random.default_rng(checks.seed(self.seed))
         source = open_input(X, y)
         features = FeatureSet.new(source, vars(self), _WORD)
         binary = self._is_bernoulli(features)
@@ -107,7 +107,7 @@ class HMM(Tagger):
 
     def _is_bernoulli(self, features: FeatureSet) -> bool:
         if self.emissions is not None:
-            return _checks.choice("emissions", self.emissions, ("word", "bernoulli")) != "word"
+            return checks.choice("emissions", self.emissions, ("word", "bernoulli")) != "word"
         return features.templates is None or len(features.templates) > 1
 
     def _name_states(self, data: Dataset) -> None:
@@ -117,5 +117,5 @@ class HMM(Tagger):
         elif self.states is None:
             raise ParameterError(f"{data.name} has no labels; give them, or the number of states")
         else:
-            for state in range(_checks.integer("states", self.states, 1, MAX_LABELS)):
+            for state in range(checks.integer("states", self.states, 1, MAX_LABELS)):
                 data.coder.code(state, "a state")

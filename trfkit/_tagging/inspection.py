@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import ParameterError
+from trfkit._core.public import public
 from trfkit._native.chain import padded
-from trfkit._public import public
 from trfkit._tagging.chain.decoding import Decoder
 from trfkit._tagging.chain.graph import FIRST, LAST
 from trfkit._tagging.chain.model import Chain, presence
@@ -69,7 +69,7 @@ def explain(chain: Chain, batch: FeatureBatch, position: int, rival: Label | Non
     decoder, labels, length = Decoder(chain), chain.labels, int(batch.read.starts[-1])
     if len(labels) < 2 or not length:
         raise ParameterError("an explanation needs a token, and two labels to choose between")
-    t = _checks.integer("position", position, -length, length - 1) % length
+    t = checks.integer("position", position, -length, length - 1) % length
     path, [marginals] = decoder.viterbi(batch), decoder.marginals(batch)
     paths = np.stack([path, path])
     if rival is None:

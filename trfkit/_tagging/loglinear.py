@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from trfkit._checkpoint import Checkpoint
-from trfkit._errors import ParameterError
+from trfkit._core.errors import ParameterError
+from trfkit._core.progress import Callback
+from trfkit._io.checkpoint import Checkpoint
 from trfkit._io.text import Source
 from trfkit._optim import batch
-from trfkit._progress import Callback
 from trfkit._tagging.chain.model import Chain
 from trfkit._tagging.chain.weights import ChainWeights
 from trfkit._tagging.features.combined import KINDS, FeatureSet

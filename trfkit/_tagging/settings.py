@@ -30,11 +30,11 @@ ENCODER_PIECES = 1024  # At a time: enough for fast matrix products, and few eno
 # Tuning. An event is a span, or a token if there are none.
 FOLDS = 5
 MARGIN = 5.0  # In nats. Three times as much does no better.
-LEAST_EVENTS, ENOUGH_EVENTS = 30, 3000  # With the second, F1's standard error is under a point.
+MIN_EVENTS, ENOUGH_EVENTS = 30, 3000  # With the second, F1's standard error is under a point.
 PENALTY_STEP, PENALTY_STEPS = 4, 4
 BIASES = [step / 4 for step in range(-4, 25)]
 BIAS_SMOOTHING = 0.35
-LEAST_GAIN = 0.001  # A setting that gains less is not worth leaving the usual one for.
+MIN_GAIN = 0.001  # A setting that gains less is not worth leaving the usual one for.
 
 # Which pairs get a weight.
 FEW_LABELS = 100  # With more, most transitions never occur, and weighing them all is slow.
@@ -67,7 +67,7 @@ LARGE_TOKENS, LARGE_SEQUENCES = 20_000, 500
 STEP_TOKENS = 200  # Enough to fill the vector lanes, and few enough for many steps in a pass.
 WRONG_TOKENS = 8  # About how many of those the model gets wrong; their gradients add up.
 # The rate grows as this power of the loss's fall. Noise from longer steps lingers where it is flat.
-GROWTH_POWER, MOST_GROWTH = 0.5, 8
+GROWTH_POWER, MAX_GROWTH = 0.5, 8
 RELAPSE = 1.05  # A pass that multiplies the objective by this had steps that were too long.
 RATE_SAMPLE = 100_000  # Entries enough to estimate the size of a token's features.
 BEAM_LABELS = 100  # From here on, it pays for a step to weigh only each token's likely labels.

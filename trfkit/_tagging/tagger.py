@@ -9,13 +9,14 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError, ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.parallel import thread_count
+from trfkit._data.cluster import spread
 from trfkit._estimator import Estimator, State
 from trfkit._io.text import Source, split_tokens
 from trfkit._metrics.evaluation import Evaluation, Tally
 from trfkit._metrics.spans import Scheme
-from trfkit._parallel import spread, thread_count
 from trfkit._tagging import inspection, settings
 from trfkit._tagging.chain.annotating import annotated, highlighted, json_lines, writing_page
 from trfkit._tagging.chain.decoding import MAX_NBEST, Decoder, Prediction
@@ -75,7 +76,7 @@ class Tagger(Estimator):
         self, X: Any, n: int, *, pinned: Any = None, allowed_transitions: Any = None
     ) -> list[list[tuple[list[Label], float]]]:
         """For each sequence, up to `n` (labels, probability) pairs, the likeliest first."""
-        work = partial(Decoder.nbest, count=_checks.integer("n", n, 1, MAX_NBEST))
+        work = partial(Decoder.nbest, count=checks.integer("n", n, 1, MAX_NBEST))
         return self._each_sequence(work, X, pinned, allowed_transitions)
 
     def predict_confidence(
@@ -138,7 +139,7 @@ class Tagger(Estimator):
         if it names a file, beside them.
         """
         if nbest is not None:
-            _checks.integer("nbest", nbest, 1, MAX_NBEST)
+            checks.integer("nbest", nbest, 1, MAX_NBEST)
         if self._fitted.features.segments and (confidence or nbest or pinned):
             raise ParameterError("a segmenter prints only words; use predict_confidence in Python")
         file = file if isinstance(file, TaggedFile) else TaggedFile(file)
@@ -210,7 +211,7 @@ class Tagger(Estimator):
         self, n: int | None = 20, *, label: Label | None = None
     ) -> list[inspection.Weight]:
         """The `n` weights of largest size (None for all): (attribute, previous, label, weight)."""
-        count = None if n is None else _checks.integer("n", n, 1)
+        count = None if n is None else checks.integer("n", n, 1)
         return inspection.named_weights(self._fitted, count, label)
 
     def explain(

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trfkit._errors import InputError, ModelFileError
+from trfkit._core.errors import InputError, ModelFileError
 from trfkit._io.text import Source
 from trfkit._native.core import Lexicon
 from trfkit._tagging.chain.model import Chain

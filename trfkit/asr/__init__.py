@@ -1,6 +1,6 @@
 """Speech recognisers' output: rescoring, error rates and word confidence."""
 
-from trfkit import _public
+from trfkit._core import public as _public
 from trfkit.asr._alternatives import Alternatives as Alternatives  # For pickles.
 from trfkit.asr._confidence.build import build_sausages
 from trfkit.asr._confidence.model import ConfidenceModel

@@ -8,7 +8,7 @@ from itertools import chain, count, product
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 
 Slot = list[list[str]]  # The phrases that may stand at one place.
 

@@ -9,8 +9,8 @@ from itertools import chain, zip_longest
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from trfkit import _checks
-from trfkit._errors import InputError
+from trfkit._core import checks
+from trfkit._core.errors import InputError
 from trfkit.asr._alternatives import Alternatives
 from trfkit.asr._formats.timed import ignores_case, speakers_of
 from trfkit.asr._lattices.lattice import Lattice, checked_lattices
@@ -20,7 +20,7 @@ from trfkit.asr._pairing import check_references, paired
 from trfkit.asr._sclite import sclite_alignment
 from trfkit.asr._units import Units, has_markers
 
-FEWEST_TO_RESAMPLE = 10  # Utterances. Resamples of fewer are so alike that any gain looks certain.
+MIN_TO_RESAMPLE = 10  # Utterances. Resamples of fewer are so alike that any gain looks certain.
 _RESAMPLES = 2_000
 _TAILS = (0.025, 0.975)
 
@@ -142,7 +142,7 @@ class ErrorRate:
         errors = Counter(
             pair for _, pairs in self.alignments() for pair in pairs if pair[0] != pair[1]
         )
-        return [(*pair, n) for pair, n in errors.most_common(_checks.integer("count", count))]
+        return [(*pair, n) for pair, n in errors.most_common(checks.integer("count", count))]
 
 
 def oracle(
@@ -198,8 +198,8 @@ def _bootstrap(errors: np.ndarray, lengths: np.ndarray, seed: int) -> np.ndarray
     Utterances with the same errors and length are interchangeable, so one multinomial draw over
     those kinds is a resample, whatever the size of the corpus.
     """
-    rng = np.random.default_rng(_checks.seed(seed))
-    if len(errors) < FEWEST_TO_RESAMPLE:
+    rng = np.random.default_rng(checks.seed(seed))
+    if len(errors) < MIN_TO_RESAMPLE:
         return np.array([math.nan])
     kinds, counts = np.unique(np.column_stack([errors, lengths]), axis=0, return_counts=True)
     totals = rng.multinomial(len(errors), counts / len(errors), _RESAMPLES) @ kinds

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit._io.text import split_tokens
 
 MAX_HYPOTHESES = 100_000  # In one list.

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._errors import InputError, TrfkitError
+from trfkit._core.errors import InputError, TrfkitError
+from trfkit._core.progress import Callback, report
 from trfkit._io.text import Source
-from trfkit._progress import Callback, report
 from trfkit.asr._prefix_tree import PrefixTree, Tokens, pack
 
 # Enough rows for fast matrix products, and few enough that attention stays a small part.

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit.asr._formats.timed import by_segment
 
 PREDICTION_NAMES = (

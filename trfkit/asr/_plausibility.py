@@ -9,7 +9,7 @@ from trfkit.asr._error_rates import ErrorRate
 from trfkit.asr._lists import TOTAL, NBestLists, spread
 from trfkit.asr._units import warn_of_case, warn_of_punctuation
 
-_FEWEST_TO_JUDGE = 10  # Utterances.
+_MIN_TO_JUDGE = 10  # Utterances.
 _NEARLY_ALL = 0.9
 
 logger = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ def review_lists(
     columns = f"the scores {', '.join(lists.scores):.200}" if lists.scores else "no scores"
     what = f"{lists._origin}: {len(lists):,} lists, {len(lists.texts):,} hypotheses, {columns}"
     review_first_pass(what, lists.first_pass(), references, unit, fold_case)
-    if len(lists.texts) == len(lists) >= _FEWEST_TO_JUDGE:
+    if len(lists.texts) == len(lists) >= _MIN_TO_JUDGE:
         logger.warning(
             f"{lists._origin}: every list has one hypothesis, so there is nothing to choose from; "
             "an utterance's hypotheses must share its id (--id names the column)"
@@ -41,7 +41,7 @@ def review_first_pass(
     if not fold_case:
         warn_of_case(references, first_pass)
     warn_of_punctuation(references, first_pass, "take it out of the file")
-    if len(references) < _FEWEST_TO_JUDGE:
+    if len(references) < _MIN_TO_JUDGE:
         return
     if scored.rate >= _NEARLY_ALL:
         logger.warning(
@@ -64,7 +64,7 @@ def warn_of_costs(source: str, lists: NBestLists) -> None:
     gains = totals - spread(totals[firsts], lists.offsets)
     some_higher, some_lower = (np.logical_or.reduceat(it, firsts) for it in (gains > 0, gains < 0))
     varied = np.sum(some_higher | some_lower)
-    if varied >= _FEWEST_TO_JUDGE and np.sum(some_higher & ~some_lower) > _NEARLY_ALL * varied:
+    if varied >= _MIN_TO_JUDGE and np.sum(some_higher & ~some_lower) > _NEARLY_ALL * varied:
         logger.warning(
             f"{source}: the first of nearly every list has its lowest score, but higher "
             "must be better; if these are costs, negate them or give --weight NAME=-1"

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError, NotFittedError, ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import InputError, NotFittedError, ParameterError
+from trfkit._core.progress import Callback, report
 from trfkit._io.output import replacing_compressed
 from trfkit._io.text import Source, name_of, read_lines
-from trfkit._progress import Callback, report
 from trfkit.asr._error_rates import ErrorRate, hypothesis_errors
 from trfkit.asr._formats.json_lists import parse_json
 from trfkit.asr._lattices.lattice import Lattice, checked_lattices
 from trfkit.asr._lattices.search import Search, lists_of, own_weights
-from trfkit.asr._lattices.tuning import MOST_ROUNDS, tune_on_lattices
+from trfkit.asr._lattices.tuning import MAX_ROUNDS, tune_on_lattices
 from trfkit.asr._lists import (
     CHARACTER_COUNT,
     IMPOSSIBLE,
@@ -89,11 +89,11 @@ class Rescorer:
         nbest: int = 100,
     ) -> None:
         self.models = named_models(models)
-        self.combine = _checks.choice("combine", combine, ("log-linear", "linear"))
+        self.combine = checks.choice("combine", combine, ("log-linear", "linear"))
         self.lm_columns = list(lm_columns)
         self.fold_case = bool(fold_case)
         self.word_maps = word_maps
-        self.unit = _checks.choice("unit", unit, UNITS)
+        self.unit = checks.choice("unit", unit, UNITS)
         self.weights = _checked_weights(weights or {})
         self.beam, self.nbest = checked_search(beam, nbest)
         self._scorers = scorers(self.models, self.fold_case, word_maps)
@@ -239,7 +239,7 @@ class Rescorer:
         rescorer = cls(models, **{name: settings[name] for name in _SAVED_OPTIONS})
         rescorer.weights_ = _checked_weights(settings["weights"])
         rescorer.mixture_ = {
-            name: _checks.number(f"the share of {name}", settings["mixture"][name], 0, 1)
+            name: checks.number(f"the share of {name}", settings["mixture"][name], 0, 1)
             for name in (rescorer._lms() if rescorer.combine == "linear" else [])
         }
         return rescorer
@@ -329,8 +329,8 @@ class Rescorer:
 
 
 def checked_search(beam: float, nbest: int) -> tuple[float, int]:
-    beam = beam if beam == math.inf else _checks.number("beam", beam)
-    return beam, _checks.integer("nbest", nbest, 1, MAX_HYPOTHESES // (MOST_ROUNDS + 1))
+    beam = beam if beam == math.inf else checks.number("beam", beam)
+    return beam, checks.integer("nbest", nbest, 1, MAX_HYPOTHESES // (MAX_ROUNDS + 1))
 
 
 def references_of(lists: NBestLists, references: Mapping[str, str] | None) -> Mapping[str, str]:
@@ -355,6 +355,6 @@ def _weighted(scores: np.ndarray, weight: float) -> np.ndarray:
 
 def _checked_weights(weights: Mapping[str, float]) -> dict[str, float]:
     return {
-        name: _checks.number(f"the weight of {name}", value, -MAX_SCORE, MAX_SCORE)
+        name: checks.number(f"the weight of {name}", value, -MAX_SCORE, MAX_SCORE)
         for name, value in weights.items()
     }

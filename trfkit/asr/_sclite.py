@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 
 GAP, SUBSTITUTION = 3, 4
 _MAX_CELLS = 1_000_000_000

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._errors import InputError, ParameterError
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.progress import Callback, report
 from trfkit._io.text import Source
-from trfkit._lm.base import KINDS, LanguageModel
-from trfkit._load import load_as
-from trfkit._progress import Callback, report
+from trfkit._lm.base import LanguageModel
+from trfkit._load import load
 from trfkit.asr._lists import tidy, words_of
 from trfkit.asr._neural import NeuralLanguageModel
 
@@ -30,7 +30,7 @@ def open_model(source: Source, *, bfloat16: bool = False) -> Any:
     name = os.fspath(source)
     if name.startswith(HUB_PREFIX) or os.path.isdir(name):
         return NeuralLanguageModel(name.removeprefix(HUB_PREFIX), bfloat16=bfloat16)
-    return load_as(source, KINDS, "a language model")
+    return load(source, expect="language model")
 
 
 def named_models(models: Models) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from trfkit import _checks
-from trfkit._errors import InputError
+from trfkit._core import checks
+from trfkit._core.errors import InputError
 from trfkit.asr._alternatives import OMITTED, Alternatives
 from trfkit.asr._formats.timed import speakers_of
 from trfkit.asr._lists import tidy, words_of
@@ -31,7 +31,7 @@ class Units:
     keep_markers: bool = False
 
     def __post_init__(self) -> None:
-        _checks.choice("unit", self.unit, UNITS)
+        checks.choice("unit", self.unit, UNITS)
 
     def normalise(self, text: str) -> str:
         if "<" in text and not self.keep_markers:

@@ -7,8 +7,8 @@ import os as _os
 import typing as _typing
 from dataclasses import dataclass as _dataclass
 
-from trfkit import _errors, _load
-from trfkit._lm.base import KINDS as _KINDS
+from trfkit import _load
+from trfkit._core import errors
 from trfkit._native import kenlm as _native
 from trfkit._native.kenlm import FullScoreReturn
 from trfkit._native.sentences import State
@@ -50,10 +50,9 @@ class Model(_native.Model):
         self.path = _os.path.abspath(_os.fsencode(path))
         name = _os.fsdecode(path)
         try:
-            # A copy, since asking whether a mapped file has changed takes longer than a word does.
-            model = _load.load_as(name, _KINDS, "a language model", in_place=False)
+            model = _load.load(name, expect="language model")
             super().__init__(model._word_scorer(short_states=True))
-        except (OSError, _errors.InputError) as error:
+        except (OSError, errors.InputError) as error:
             raise OSError(f"Cannot read model '{name}' ({error})") from error
 
     def __repr__(self) -> str:

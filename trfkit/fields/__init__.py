@@ -1,6 +1,6 @@
 """Undirected models beside the CRF and the TRF, each with an exact answer to check against."""
 
-from trfkit import _public
+from trfkit._core import public as _public
 from trfkit.fields._chains import Estimate
 from trfkit.fields._dbn import DBN
 from trfkit.fields._field import MeanField, Selection

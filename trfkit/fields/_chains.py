@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trfkit import _parallel
+from trfkit._core import parallel
 
 # Work is counted in multiplications or table look-ups.
 _WORTH_A_THREAD = 500_000
@@ -54,7 +54,7 @@ def advance(
 
     def step(first: int, last: int) -> None:
         parts = shares(chains, (last - first) * cost, threads)
-        _parallel.run(lambda part: work(part, first, last), parts)
+        parallel.run(lambda part: work(part, first, last), parts)
 
     for first in range(0, sweeps, stride):
         step(first, min(first + stride, sweeps))

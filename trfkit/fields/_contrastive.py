@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks, _parallel
+from trfkit._core import checks, parallel
 from trfkit._native.fields import Machine, update_weights
 from trfkit.fields import _chains
 
@@ -25,7 +25,7 @@ class BlockChains:
         rng: np.random.Generator,
         threads: int | None,
     ) -> None:
-        self._machine, self._threads = machine, _parallel.thread_count(threads)
+        self._machine, self._threads = machine, parallel.thread_count(threads)
         self._streams = _chains.streams(rng, len(hidden))
         self.hidden = hidden.astype(np.float32)
         self.visible = np.zeros((len(hidden), visible), np.float32)
@@ -51,12 +51,12 @@ class Trainer:
     """
 
     def __init__(self, rows: np.ndarray, params: Mapping[str, Any]) -> None:
-        hidden = _checks.integer("hidden", params["hidden"], 1, MAX_UNITS)
-        self._persistent = _checks.choice("method", params["method"], ("pcd", "cd")) == "pcd"
-        self._k = _checks.integer("k", params["k"], 1)
-        self._size = min(_checks.integer("batch_size", params["batch_size"], 1), len(rows))
-        self._decay = 2 * _checks.number("l2", params["l2"]) / len(rows)
-        self._rows, self._rng = rows, np.random.default_rng(_checks.seed(params["seed"]))
+        hidden = checks.integer("hidden", params["hidden"], 1, MAX_UNITS)
+        self._persistent = checks.choice("method", params["method"], ("pcd", "cd")) == "pcd"
+        self._k = checks.integer("k", params["k"], 1)
+        self._size = min(checks.integer("batch_size", params["batch_size"], 1), len(rows))
+        self._decay = 2 * checks.number("l2", params["l2"]) / len(rows)
+        self._rows, self._rng = rows, np.random.default_rng(checks.seed(params["seed"]))
         self._waiting: list[np.ndarray] = []
         self.batches = math.ceil(len(rows) / self._size)
 

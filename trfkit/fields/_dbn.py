@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError, ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.progress import Callback, Progress
 from trfkit._estimator import Estimator, State
 from trfkit._io.text import Source
 from trfkit._plots import fields as pictures
 from trfkit._plots.canvas import check_picture
-from trfkit._progress import Callback, Progress
 from trfkit.fields._contrastive import MAX_UNITS
 from trfkit.fields._rbm import RBM, transformer_tags
 
@@ -56,7 +56,7 @@ class DBN(Estimator):
             raise ParameterError(
                 f"hidden must list the layers' sizes, such as (256, 256), not {self.hidden!r}"
             )
-        sizes = [_checks.integer("each of hidden", size, 1, MAX_UNITS) for size in self.hidden]
+        sizes = [checks.integer("each of hidden", size, 1, MAX_UNITS) for size in self.hidden]
         layers: list[RBM] = []
 
         def relay(progress: Progress) -> object:
@@ -81,7 +81,7 @@ class DBN(Estimator):
     def sample(self, count: int, *, sweeps: int = 1000, seed: int | None = None) -> np.ndarray:
         """Visible rows of 0 and 1: `RBM.sample` at the top, then one draw down each layer."""
         self._require_fitted()
-        rng = np.random.default_rng(_checks.seed(self.seed if seed is None else seed))
+        rng = np.random.default_rng(checks.seed(self.seed if seed is None else seed))
         rows = self.layers_[-1].sample(count, sweeps=sweeps, seed=int(rng.integers(2**63)))
         for layer in reversed(self.layers_[:-1]):
             means = layer._machine(upside_down=True).activate(rows.astype(np.float32))
@@ -104,7 +104,7 @@ class DBN(Estimator):
         return transformer_tags(super().__sklearn_tags__())
 
     def _layer(self, depth: int, size: int) -> RBM:
-        seed = (_checks.seed(self.seed) + depth) % 2**63
+        seed = (checks.seed(self.seed) + depth) % 2**63
         return RBM(**self.get_params()).set_params(hidden=size, seed=seed)
 
     def _is_fitted(self) -> bool:
@@ -120,7 +120,7 @@ class DBN(Estimator):
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         self.layers_ = []
-        for depth in range(_checks.integer("layers", meta["layers"], 1)):
+        for depth in range(checks.integer("layers", meta["layers"], 1)):
             own = {name.removeprefix(f"{depth}."): array for name, array in arrays.items()}
             layer = self._layer(depth, len(own["hidden_bias"]))
             layer._restore({}, own)

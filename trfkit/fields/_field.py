@@ -5,11 +5,11 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError, ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.parallel import thread_count
+from trfkit._core.progress import Callback
 from trfkit._estimator import Estimator
-from trfkit._parallel import thread_count
-from trfkit._progress import Callback
 from trfkit.fields import _chains, _learning, _structure
 from trfkit.fields._chains import Estimate
 from trfkit.fields._gibbs import Chains, impossible, nothing_found
@@ -120,7 +120,7 @@ class Field(Estimator):
 
         They start near uniform, and another seed may find another local optimum.
         """
-        tolerance, row = _checks.number("tolerance", tolerance), self._variables.evidence(evidence)
+        tolerance, row = checks.number("tolerance", tolerance), self._variables.evidence(evidence)
         potentials, tables, states = self._potentials(), self._tables(), self._variables.states
         chains = Chains(potentials, row[None], self._rng(seed), 1)
         chains.avoid_zeros(tables)
@@ -129,7 +129,7 @@ class Field(Estimator):
             free = (row == UNOBSERVED).repeat(states)
             beliefs = np.where(free, 0.1 * beliefs + 0.9 / states.repeat(states), beliefs)
         history = []
-        for _ in range(_checks.integer("max_sweeps", max_sweeps, 1)):
+        for _ in range(checks.integer("max_sweeps", max_sweeps, 1)):
             before = beliefs.copy()
             history.append(potentials.graph.mean_field(tables, row, beliefs))
             if abs(beliefs - before).max() <= tolerance:
@@ -154,14 +154,14 @@ class Field(Estimator):
         makes `burn_in` sweeps and then `thin` before each of its rows. Chains begin at random, or
         at `start`: a value, a row, or a row for each chain.
         """
-        count = _checks.integer("count", count, 1)
+        count = checks.integer("count", count, 1)
         row, rng = self._variables.evidence(evidence), self._rng(seed)
-        if _checks.choice("method", method, ("gibbs", "exact")) == "exact":
+        if checks.choice("method", method, ("gibbs", "exact")) == "exact":
             return self._variables.values(
                 self._complete(row, count, int(_chains.streams(rng, 1)[0]))
             )
-        chains = min(count, _checks.integer("chains", chains, 1))
-        burn_in, thin = _checks.integer("burn_in", burn_in), _checks.integer("thin", thin, 1)
+        chains = min(count, checks.integer("chains", chains, 1))
+        burn_in, thin = checks.integer("burn_in", burn_in), checks.integer("thin", thin, 1)
         rows = np.tile(row, (chains, 1))
         advance = self._sampler(
             rows, None if start is None else self._variables.start(start, rows), rng
@@ -182,9 +182,9 @@ class Field(Estimator):
     ) -> Estimate:
         """ln Z by annealed importance sampling, in `steps` sweeps from the uniform distribution."""
         row, tables = self._variables.evidence(evidence), self._tables()
-        rows = np.tile(row, (_checks.integer("chains", chains, 2), 1))
+        rows = np.tile(row, (checks.integer("chains", chains, 2), 1))
         particles = Chains(self._potentials(), rows, self._rng(seed), thread_count(self.threads))
-        log_weights = particles.anneal(tables, _checks.integer("steps", steps, 1))
+        log_weights = particles.anneal(tables, checks.integer("steps", steps, 1))
         if np.isneginf(log_weights).all():
             raise nothing_found()
         return _chains.summarise(log_weights)
@@ -192,7 +192,7 @@ class Field(Estimator):
     def score_samples(self, X: Any, *, log_z: float | None = None) -> np.ndarray:
         """ln p of what each row shows. Give an estimate as `log_z` where ln Z is out of reach."""
         rows, tables, graph = self._rows(X), self._tables(), self._potentials().graph
-        log_z = self.log_partition() if log_z is None else _checks.number("log_z", log_z, -np.inf)
+        log_z = self.log_partition() if log_z is None else checks.number("log_z", log_z, -np.inf)
         return graph.eliminate(tables, rows, max_table=self._settings().max_table) - log_z
 
     def score(self, X: Any, y: None = None) -> float:
@@ -230,7 +230,7 @@ class Field(Estimator):
         sparsest model within a standard error of the best is chosen. By default, strengths fall
         until the score stops rising.
         """
-        chosen = None if strengths is None else [_checks.number("l1", l1) for l1 in strengths]
+        chosen = None if strengths is None else [checks.number("l1", l1) for l1 in strengths]
         if chosen == []:
             raise ParameterError("strengths is empty; give at least one, or None")
         self._require_learnable()
@@ -241,7 +241,7 @@ class Field(Estimator):
             self._rows(held_out, "held_out"),
             self._settings(),
             chosen,
-            4 / data.size**0.5 if threshold is None else _checks.number("threshold", threshold),
+            4 / data.size**0.5 if threshold is None else checks.number("threshold", threshold),
             callback,
         )
         best = _structure.sparsest_good(path)
@@ -259,20 +259,20 @@ class Field(Estimator):
     def _settings(self) -> _learning.Settings:
         limit = self.max_iterations
         return _learning.Settings(
-            _checks.choice("method", self.method, _learning.METHODS),
-            _checks.number("l1", self.l1),
-            _checks.number("l2", self.l2),
-            _checks.number("tolerance", self.tolerance),
-            None if limit is None else _checks.integer("max_iterations", limit, 1),
-            _checks.integer("chains", self.chains, 1),
-            _checks.number("learning_rate", self.learning_rate, 0, 100),
-            _checks.integer("max_table", self.max_table, 1, 1 << 30),
-            _checks.seed(self.seed),
+            checks.choice("method", self.method, _learning.METHODS),
+            checks.number("l1", self.l1),
+            checks.number("l2", self.l2),
+            checks.number("tolerance", self.tolerance),
+            None if limit is None else checks.integer("max_iterations", limit, 1),
+            checks.integer("chains", self.chains, 1),
+            checks.number("learning_rate", self.learning_rate, 0, 100),
+            checks.integer("max_table", self.max_table, 1, 1 << 30),
+            checks.seed(self.seed),
             thread_count(self.threads),
         )
 
     def _rng(self, seed: int | None) -> np.random.Generator:
-        return np.random.default_rng(_checks.seed(self.seed if seed is None else seed))
+        return np.random.default_rng(checks.seed(self.seed if seed is None else seed))
 
     def _tables(self) -> np.ndarray:
         return self._potentials().tables(self._weights())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit.fields import _chains
 from trfkit.fields._potentials import UNOBSERVED, Potentials
 

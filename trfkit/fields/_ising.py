@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError, ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.parallel import thread_count
 from trfkit._estimator import State
 from trfkit._io.text import Source
 from trfkit._native.fields import Spins
-from trfkit._parallel import thread_count
 from trfkit._plots import fields as pictures
 from trfkit._plots.canvas import check_picture
 from trfkit.fields import _chains
@@ -95,7 +95,7 @@ class Ising(Field):
 
         Edges along the rows come first, then those down the columns.
         """
-        shape = _checks.integer("rows", rows, 1), _checks.integer("columns", columns, 1)
+        shape = checks.integer("rows", rows, 1), checks.integer("columns", columns, 1)
         grid, edges = np.arange(math.prod(_sides(shape)), dtype=np.int32).reshape(shape), []
         for axis in (1, 0):
             pairs = np.stack([grid, np.roll(grid, -1, axis)], axis=-1)
@@ -107,7 +107,7 @@ class Ising(Field):
     def fully_connected(cls, shape: int | tuple[int, int], **options: Any) -> "Ising":
         """An edge between every two spins, for `select_edges` to prune."""
         spins = math.prod(_sides(shape))
-        _checks.integer("the number of edges", math.comb(spins, 2), 0, MAX_EDGES)
+        checks.integer("the number of edges", math.comb(spins, 2), 0, MAX_EDGES)
         return cls(shape, np.column_stack(np.triu_indices(spins, 1)), **options)
 
     @property
@@ -138,7 +138,7 @@ class Ising(Field):
         """Draw a sample at each of `betas`, or at the model's own, `sweeps` from a random start."""
         check_picture(path)
         values = real_array("betas", [self.beta] if betas is None else betas).ravel().tolist()
-        _checks.integer("the number of betas", len(values), 1, 64)
+        checks.integer("the number of betas", len(values), 1, 64)
         samples = [
             self._at(beta).sample(1, burn_in=sweeps, seed=seed).reshape(self._sides)
             for beta in values
@@ -199,7 +199,7 @@ class Ising(Field):
             raise ParameterError("at beta=0 the couplings have no effect, and cannot be learnt")
 
     def _beta(self) -> float:
-        return _checks.number("beta", self.beta, 0, _MAX_BETA)
+        return checks.number("beta", self.beta, 0, _MAX_BETA)
 
     def _weights(self) -> np.ndarray:
         return self._beta() * self._present()
@@ -244,8 +244,8 @@ class Ising(Field):
 
 def _sides(shape: Any) -> tuple[int, ...]:
     sides = shape if isinstance(shape, tuple | list) and len(shape) == 2 else [shape]
-    checked = tuple(_checks.integer("shape", side, 1) for side in sides)
-    _checks.integer("the number of spins", math.prod(checked), 1, MAX_SPINS)
+    checked = tuple(checks.integer("shape", side, 1) for side in sides)
+    checks.integer("the number of spins", math.prod(checked), 1, MAX_SPINS)
     return checked
 
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _parallel
-from trfkit._errors import InputError, ParameterError
+from trfkit._core import parallel
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.progress import Callback, report
 from trfkit._optim.batch import Result, minimize
 from trfkit._optim.problem import Problem
 from trfkit._optim.stochastic import Gain, approximate
-from trfkit._progress import Callback, report
 from trfkit.fields._chains import shares
 from trfkit.fields._gibbs import Chains
 from trfkit.fields._potentials import UNOBSERVED, Potentials
@@ -87,7 +87,7 @@ def _sum_over_rows(
         sums = np.zeros(potentials.graph.cells)
         return kernel(rows[part], repeats[part], sums), sums
 
-    results = _parallel.run(work, shares(len(rows), potentials.graph.cells, threads))
+    results = parallel.run(work, shares(len(rows), potentials.graph.cells, threads))
     scores, sums = zip(*results, strict=True)
     return np.concatenate(scores), np.sum(sums, axis=0)
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError, ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.progress import Callback, report
 from trfkit._estimator import State
 from trfkit._io.text import Source
 from trfkit._plots import fields as pictures
-from trfkit._progress import Callback, report
 from trfkit.fields import _structure
 from trfkit.fields._field import MAX_TABLE, Field
 from trfkit.fields._learning import Data
@@ -142,7 +142,7 @@ class MarkovNetwork(Field):
         for name, value in weights.items():
             if name not in self._numbers:
                 raise InputError(f"there is no weight {name!r}; add_features makes weights")
-            values[self._numbers[name]] = _checks.number(f"{name!r}", value, -LARGEST, LARGEST)
+            values[self._numbers[name]] = checks.number(f"{name!r}", value, -LARGEST, LARGEST)
         self._values = values
         return self
 
@@ -171,8 +171,8 @@ class MarkovNetwork(Field):
         log-likelihood while the earlier weights are held. Then all weights are refitted. It stops
         when no gain reaches `min_gain`.
         """
-        count, min_gain = _checks.integer("count", count), _checks.number("min_gain", min_gain)
-        max_order = _checks.integer("max_order", max_order, 1)
+        count, min_gain = checks.integer("count", count), checks.number("min_gain", min_gain)
+        max_order = checks.integer("max_order", max_order, 1)
         if ((rows := self._rows(X)) == UNOBSERVED).any():
             raise InputError("induce_features needs every value, and X has missing ones")
         data, states, added = Data(rows), self._variables.states, dict[str, float]()
@@ -334,5 +334,5 @@ def _declare(states: Any) -> Variables:
         )
     named = isinstance(states, Mapping)
     items = states.items() if isinstance(states, Mapping) else enumerate(states)
-    counts = [_checks.integer(f"states[{name!r}]", count, 1, MAX_TABLE) for name, count in items]
+    counts = [checks.integer(f"states[{name!r}]", count, 1, MAX_TABLE) for name, count in items]
     return Variables(np.array(counts, np.int32), list(map(plain_name, states)) if named else None)

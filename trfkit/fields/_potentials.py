@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit._io.features import join_offsets
 from trfkit._native.fields import Graph
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks, _parallel
-from trfkit._errors import InputError
+from trfkit._core import checks, parallel
+from trfkit._core.errors import InputError
+from trfkit._core.progress import Callback, report
 from trfkit._estimator import Estimator, State
 from trfkit._io.text import Source
 from trfkit._native.fields import Machine
 from trfkit._optim.stochastic import approximate
 from trfkit._plots import fields as pictures
 from trfkit._plots.canvas import check_picture
-from trfkit._progress import Callback, report
 from trfkit.fields import _chains
 from trfkit.fields._chains import Estimate
 from trfkit.fields._contrastive import BlockChains, Trainer
@@ -70,8 +70,8 @@ class RBM(Estimator):
 
     def fit(self, X: Any, y: Any = None, *, callback: Callback | None = None) -> "RBM":
         """Learn `weights_` (W), `visible_bias_` (b) and `hidden_bias_` (c). `y` is ignored."""
-        epochs = _checks.integer("epochs", self.epochs)
-        rate = _checks.number("learning_rate", self.learning_rate, 0, 100)
+        epochs = checks.integer("epochs", self.epochs)
+        rate = checks.number("learning_rate", self.learning_rate, 0, 100)
         trainer = Trainer(units("X", X, None), self.get_params())
         total = epochs * trainer.batches
         for t in approximate(trainer, [lambda t: rate * (1 - (t - 1) / total)], total):
@@ -112,7 +112,7 @@ class RBM(Estimator):
             return np.logaddexp.reduce(rows @ bias + machine.sum_out(rows, down=down))
 
         firsts = range(0, 2 ** len(bias), _ENUMERATED_AT_ONCE)
-        parts = _parallel.stream(work, firsts, _parallel.thread_count(self.threads))
+        parts = parallel.stream(work, firsts, parallel.thread_count(self.threads))
         return float(np.logaddexp.reduce(list(parts)))
 
     def estimate_log_partition(
@@ -125,8 +125,8 @@ class RBM(Estimator):
         128 at a time and up to 1,024, until 64 are effective.
         """
         self._require_fitted()
-        steps, rng = _checks.integer("steps", steps, 1), self._rng(seed)
-        rounds = _AIS_ROUNDS if chains is None else [_checks.integer("chains", chains, 2)]
+        steps, rng = checks.integer("steps", steps, 1), self._rng(seed)
+        rounds = _AIS_ROUNDS if chains is None else [checks.integer("chains", chains, 2)]
         # The mean log weight is a lower bound on ln Z, and the tightest marks the easiest path.
         base = max(
             (share * self._base for share in _AIS_STARTS),
@@ -145,7 +145,7 @@ class RBM(Estimator):
         if log_z is None:
             exact = min(self.weights_.shape) <= MAX_EXACT_UNITS
             log_z = self.log_partition() if exact else self._estimate_for_scores()
-        return -energies - _checks.number("log_z", log_z, -np.inf)
+        return -energies - checks.number("log_z", log_z, -np.inf)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
@@ -154,7 +154,7 @@ class RBM(Estimator):
     def sample(self, count: int, *, sweeps: int = 1000, seed: int | None = None) -> np.ndarray:
         """Visible rows of 0 and 1, each from its own chain: `sweeps` to anneal, then as many."""
         self._require_fitted()
-        count, sweeps = _checks.integer("count", count, 1), _checks.integer("sweeps", sweeps, 1)
+        count, sweeps = checks.integer("count", count, 1), checks.integer("sweeps", sweeps, 1)
         chains, _ = self._anneal(self._base, count, sweeps, self._rng(seed))
         chains.sweep(sweeps)
         return chains.visible.astype(np.int32)
@@ -164,7 +164,7 @@ class RBM(Estimator):
     ) -> None:
         """Draw the weights of the first `count` hidden units, as images of `shape` or square."""
         self._require_fitted()
-        filters = self.weights_.T[: _checks.integer("count", count, 1)]
+        filters = self.weights_.T[: checks.integer("count", count, 1)]
         pictures.tiles(path, filters, shape, signed=True)
 
     def plot_samples(
@@ -183,7 +183,7 @@ class RBM(Estimator):
         return transformer_tags(super().__sklearn_tags__())
 
     def _rng(self, seed: int | None) -> np.random.Generator:
-        return np.random.default_rng(_checks.seed(self.seed if seed is None else seed))
+        return np.random.default_rng(checks.seed(self.seed if seed is None else seed))
 
     def _estimate_for_scores(self) -> float:
         """A score has no place for an error bar, so a doubtful estimate is logged."""
@@ -207,9 +207,9 @@ class RBM(Estimator):
         return units("X", X, len(self.visible_bias_))
 
     def _in_shares(self, kernel: Any, rows: np.ndarray) -> list[np.ndarray]:
-        threads = _parallel.thread_count(self.threads)
+        threads = parallel.thread_count(self.threads)
         parts = _chains.shares(len(rows), self.weights_.size // 16, threads)
-        return _parallel.run(lambda part: kernel(rows[part]), parts)
+        return parallel.run(lambda part: kernel(rows[part]), parts)
 
     def _anneal(
         self, base: np.ndarray, count: int, steps: int, rng: np.random.Generator

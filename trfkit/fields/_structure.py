@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trfkit._progress import Callback, report
+from trfkit._core.progress import Callback, report
 from trfkit.fields._learning import Data, Likelihood, PseudoLikelihood, Settings, learn
 from trfkit.fields._potentials import Potentials
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks, _parallel
-from trfkit._errors import InputError
+from trfkit._core import checks, parallel
+from trfkit._core.errors import InputError
+from trfkit._core.progress import Callback
 from trfkit._estimator import Estimator, State
 from trfkit._io.features import RowReader
 from trfkit._io.text import Source
@@ -15,7 +16,6 @@ from trfkit._native.core import Lexicon
 from trfkit._native.tree import Forest
 from trfkit._optim.batch import check_algorithm, minimize
 from trfkit._plots import fields as pictures
-from trfkit._progress import Callback
 from trfkit.fields._tree_weights import (
     MAX_LABELS,
     TRANSITION,
@@ -69,8 +69,8 @@ class TreeCRF(Estimator):
     ) -> "TreeCRF":
         """Train afresh, by L-BFGS, or by OWL-QN if l1 > 0. `y` lists each tree's labels."""
         check_algorithm("lbfgs", self.l1, self.l2)
-        every_pair = _checks.choice("pairs", self.pairs, ("seen", "all")) == "all"
-        threads = _parallel.thread_count(self.threads)
+        every_pair = checks.choice("pairs", self.pairs, ("seen", "all")) == "all"
+        threads = parallel.thread_count(self.threads)
         names = Lexicon(), Lexicon([TRANSITION])
         readers = [RowReader(lexicon, grow=True) for lexicon in names]
         X, y = self._labelled(X, y, encoding)
@@ -217,7 +217,7 @@ class TreeCRF(Estimator):
         return meta, self._vertex.arrays("vertex") | self._edge.arrays("edge")
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        count = _checks.integer("the number of labels", len(meta["classes"]), 1, MAX_LABELS)
+        count = checks.integer("the number of labels", len(meta["classes"]), 1, MAX_LABELS)
         self._vertex = OutcomeWeights.restore("vertex", arrays, meta["widths"][0], count)
         self._edge = OutcomeWeights.restore("edge", arrays, meta["widths"][1], count**2)
         if self._edge.names.find(TRANSITION) != 0:

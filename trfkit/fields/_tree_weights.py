@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _parallel
-from trfkit._errors import InputError
+from trfkit._core import parallel
+from trfkit._core.errors import InputError
 from trfkit._io.features import RowReader, Rows, join_rows, seen_pairs
 from trfkit._native.core import Lexicon
 from trfkit._native.maxent import Pairs, Sparse, collect, score
@@ -177,7 +177,7 @@ class TreeLikelihood:
             log_z, vertex[vertices], matrices[its_kinds] = forest.sum_product(*scores, kinds)
             return log_z.sum()
 
-        log_z = sum(_parallel.stream(infer, self._parts, min(threads, len(self._parts))))
+        log_z = sum(parallel.stream(infer, self._parts, min(threads, len(self._parts))))
         for term, cells, part in zip(terms, (vertex, edge), self.split(gradient), strict=True):
             collect(term.columns, term.pairs, cells, part, threads)
         gradient -= self._observed

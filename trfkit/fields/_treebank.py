@@ -6,8 +6,8 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError, ParameterError, at_line
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._io.columns import CONLLU, CONLLU_FIELDS, Table, whole_sequences
 from trfkit._io.text import Source, name_of, read_blocks
 from trfkit.fields._trees import Tree, joined, refuse_cycles, spell_cycle
@@ -32,7 +32,7 @@ def sentences(
     path: Source, label: str, relations: bool, encoding: str, *, labelled: bool
 ) -> Iterator[tuple[Tree, list[str]]]:
     """If `labelled`, a word without its part of speech or relation is an error."""
-    if _checks.choice("label", label, LABELS) == "DEPREL" and relations:
+    if checks.choice("label", label, LABELS) == "DEPREL" and relations:
         raise ParameterError("relations=True would give the label DEPREL away; turn it off")
     describe = cache(_describe)
     for block in whole_sequences(read_blocks(path, encoding), path):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit._io.features import RowReader, Rows
 from trfkit._native.tree import Forest
 from trfkit.fields._potentials import real_array, refuse

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit.fields._potentials import UNOBSERVED, real_array
 
 _MASK_REMEDY = "to mark missing values, mask them, as with numpy.ma.masked_invalid(X)"

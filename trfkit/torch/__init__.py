@@ -7,7 +7,7 @@ except ModuleNotFoundError as error:
         "trfkit.torch needs PyTorch: pip install 'trfkit[neural]'", name=error.name
     ) from error
 
-from trfkit import _public
+from trfkit._core import public as _public
 from trfkit.torch._layer import CRF
 
 __all__ = ["CRF"]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit._tagging.chain.emissions import kept_tokens, trellis_of
 from trfkit._tagging.chain.graph import FIRST, LAST
 from trfkit._tagging.chain.trellis import Trellis

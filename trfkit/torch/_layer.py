@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trfkit import _checks
-from trfkit._errors import InputError
+from trfkit._core import checks
+from trfkit._core.errors import InputError
 from trfkit._tagging.chain import emissions as decoding
 from trfkit._tagging.inputs.labels import MAX_LABELS, Label
 from trfkit.torch import _recursion
@@ -36,7 +36,7 @@ class CRF(torch.nn.Module):
         allowed_transitions: Any = None,
     ) -> None:
         super().__init__()
-        self.num_tags = _checks.integer("num_tags", num_tags, 1, MAX_LABELS)
+        self.num_tags = checks.integer("num_tags", num_tags, 1, MAX_LABELS)
         self.batch_first = batch_first
         self._labels = decoding.label_names(labels, self.num_tags)
         # Not a buffer: the state dict stays pytorch-crf's, and lazy loading cannot leave it unset.
@@ -64,7 +64,7 @@ class CRF(torch.nn.Module):
 
         reduction: "none" for each sequence's, or their "sum", "mean" or "token_mean".
         """
-        _checks.choice("reduction", reduction, ("none", "sum", "mean", "token_mean"))
+        checks.choice("reduction", reduction, ("none", "sum", "mean", "token_mean"))
         batch, scores = self._read(emissions, mask)
         function = _recursion.log_likelihoods if _is_double(scores) else LogLikelihoods.apply
         values = function(batch, batch.gold(tags, self._labels), *scores)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
+from trfkit._core.public import public
 from trfkit._metrics.spans import Scheme, Spans
-from trfkit._public import public
 from trfkit._tagging.chain.graph import FIRST, LAST, log_graph
 from trfkit._tagging.chain.model import NO_PATH, Chain, best_paths
 from trfkit._tagging.chain.trellis import Trellis, pad

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError, ParameterError
-from trfkit._public import public
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.public import public
 from trfkit._tagging.chain.decoding import MAX_NBEST
 from trfkit._tagging.chain.graph import FIRST, LAST, allowed_graph, listed_pairs, log_graph
 from trfkit._tagging.chain.trellis import Trellis, pad
@@ -108,7 +108,7 @@ class LinearChain:
 
 def label_names(labels: Sequence[Label] | None, count: int) -> list[Any]:
     """The names as a list, which by default holds the numbers."""
-    _checks.integer("the number of labels", count, 1, MAX_LABELS)
+    checks.integer("the number of labels", count, 1, MAX_LABELS)
     if labels is None:
         return list(range(count))
     # A set has no order, and a mapping such as id2label or label2id need not be in the columns'.
@@ -175,7 +175,7 @@ def token_marginals(trellis: Trellis) -> np.ndarray:
 
 
 def likeliest_paths(trellis: Trellis, n: int) -> list[list[tuple[list[int], float]]]:
-    count, log_z, result = _checks.integer("n", n, 1, MAX_NBEST), _posteriors(trellis)[0], []
+    count, log_z, result = checks.integer("n", n, 1, MAX_NBEST), _posteriors(trellis)[0], []
     for paths, first, own in zip(trellis.nbest(count), trellis.starts, log_z, strict=False):
         chances = np.exp(np.minimum(trellis.path_scores(paths, first) - own, 0))
         result.append(list(zip(paths.tolist(), chances.tolist(), strict=True)))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._errors import ParameterError
+from trfkit._core.errors import ParameterError
 from trfkit._metrics.spans import BEGIN, END, INSIDE, Scheme
 from trfkit._tagging.inputs.labels import Label
 

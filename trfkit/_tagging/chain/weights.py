@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks
+from trfkit._core import checks
 from trfkit._estimator import State
 from trfkit._native.chain import Layout, Scorer, padded
 from trfkit._tagging.chain.graph import FIRST
@@ -80,8 +80,8 @@ class ChainWeights:
         if any(arrays[name].dtype != dtype for name, dtype in _ARRAYS.items()):
             raise ValueError("an array has the wrong type")
         offsets, targets, values, bias, graph = (arrays[name] for name in _ARRAYS)
-        first_edge = _checks.integer("first_edge", meta["first_edge"], 0, len(offsets) - 2)
-        dense = _checks.integer("dense", meta["dense"], 0, first_edge)
+        first_edge = checks.integer("first_edge", meta["first_edge"], 0, len(offsets) - 2)
+        dense = checks.integer("dense", meta["dense"], 0, first_edge)
         if not (
             offsets.ndim == 1
             and offsets[0] == 0
@@ -134,7 +134,7 @@ def arrange(
     order = np.concatenate([dense, np.flatnonzero(is_state & ~is_dense), edges, [count]])
 
     offsets = np.append(0, sizes[order].cumsum())
-    _checks.integer("the number of weights", offsets[-1], 0, MAX_WEIGHTS)
+    checks.integer("the number of weights", offsets[-1], 0, MAX_WEIGHTS)
     moves = (sizes.cumsum() - sizes)[order] - offsets[:-1]
     places = np.repeat(moves, sizes[order]) + np.arange(len(keys))
     weights = ChainWeights(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from trfkit._errors import ParameterError
+from trfkit._core.errors import ParameterError
 from trfkit._io.columns import Table
 from trfkit._io.text import Block
 from trfkit._native.core import Lexicon

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._errors import ParameterError
+from trfkit._core.errors import ParameterError
 from trfkit._estimator import State
 from trfkit._io.features import Rows, side_by_side
 from trfkit._tagging.features.encoder import Encoder

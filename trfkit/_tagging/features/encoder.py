@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError, ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError
 from trfkit._estimator import State
 from trfkit._io.features import Rows
 from trfkit._tagging import settings
@@ -73,7 +73,7 @@ class Encoder(FeatureSource):
     @classmethod
     def restore(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Encoder":
         name, probe, moments = meta["name"], arrays["probe"], arrays["moments"]
-        first, last = (_checks.integer("a layer", layer) for layer in meta["layers"])
+        first, last = (checks.integer("a layer", layer) for layer in meta["layers"])
         if (
             not isinstance(name, str)
             or first > last

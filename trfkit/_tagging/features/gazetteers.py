@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._errors import InputError, ParameterError, at_line
+from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._estimator import State
 from trfkit._io.features import Rows
 from trfkit._io.text import Source, name_of, read_blocks

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._errors import InputError, TrfkitError
+from trfkit._core.errors import InputError, TrfkitError
 from trfkit._tagging import settings
 
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit._estimator import State
 from trfkit._io.features import Rows
 from trfkit._tagging.inputs.batch import TokenBatch

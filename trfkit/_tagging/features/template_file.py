@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit import _resources
-from trfkit._errors import InputError, ParameterError, at_line
+from trfkit._core import resources
+from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._io.text import ASCII_SPACE, Source, read_lines
 from trfkit._native.core import Lexicon
 from trfkit._native.templates import MAX_REACH, MAX_STEPS, Program
@@ -86,7 +86,7 @@ class Templates:
     @classmethod
     def open(cls, template: Any) -> "Templates":
         """From a preset's name, a file, or a list of lines."""
-        presets = _resources.presets("templates")
+        presets = resources.presets("templates")
         if isinstance(template, list | tuple) and all(isinstance(line, str) for line in template):
             templates = cls("the template", template)
         elif isinstance(template, str) and template in presets:

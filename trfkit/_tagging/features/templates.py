@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks
+from trfkit._core import checks
 from trfkit._estimator import State
 from trfkit._io.features import Rows, join_offsets
 from trfkit._native.templates import Index, name_keys, select_names
@@ -74,8 +74,8 @@ class TemplateSource(FeatureSource):
         if arrays["keys"].shape != (len(offsets) - 1,) or not set(map(type, lines)) <= {str}:
             raise ValueError("the templates do not fit the weights")
         schema = Schema(**meta["schema"])
-        columns = _checks.integer("columns", schema.columns, 1, 1 << 16)
-        _checks.integer("label", schema.label, 0, columns)
+        columns = checks.integer("columns", schema.columns, 1, 1 << 16)
+        checks.integer("label", schema.label, 0, columns)
         if schema.roles is not None and (
             schema.roles.count("w") != columns or not re.fullmatch("[wi-]*l[wi-]*", schema.roles)
         ):

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError, ParameterError, at_line
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._estimator import State
 from trfkit._io.classes import read_word_classes
 from trfkit._io.features import Rows
@@ -115,7 +115,7 @@ class WordClasses(WordTable):
         (words, table), labels = cls._stored(arrays, np.int32, 1), list(meta["labels"])
         if table.min() < 0 or table.max() >= len(labels):
             raise ValueError("a word is in no class")
-        return cls(words, table, labels, _checks.integer("reach", meta["reach"], 0, 32))
+        return cls(words, table, labels, checks.integer("reach", meta["reach"], 0, 32))
 
 
 class WordVectors(WordTable):

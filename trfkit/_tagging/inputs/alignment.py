@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit._metrics.evaluation import Misfits
 from trfkit._metrics.spans import BEGIN, END, INSIDE, SINGLE, Scheme
 from trfkit._tagging import settings

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from trfkit._errors import InputError, ParameterError
+from trfkit._core.errors import InputError, ParameterError
 from trfkit._io.text import Block
 from trfkit._tagging import settings
 from trfkit._tagging.inputs import annotations

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
 
-from trfkit._errors import at_line
+from trfkit._core.errors import at_line
 from trfkit._io.columns import Table
 from trfkit._io.layout import lines_of
 from trfkit._io.text import Block, split_tokens

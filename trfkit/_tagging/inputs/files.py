@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError, ParameterError, at_line
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._io import columns
 from trfkit._io.layout import TableOptions, lines_of
 from trfkit._io.tables import find_layout
@@ -45,7 +45,7 @@ class FileInput:
         self.options = TableOptions(file.separator, file.header, file.word, file.label, file.id)
         self.format = "conllu" if _CONLLU_NAME.search(self.name) else None
         if file.format is not None:
-            self.format = _checks.choice("format", file.format, FORMATS)
+            self.format = checks.choice("format", file.format, FORMATS)
         self._blocks = read_blocks(file.path, file.encoding)
         self._plan: Plan | None = None
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError, ParameterError, at_line
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._io.columns import CONLLU_FIELDS, Dialect, Table, detect_dialect
 from trfkit._io.layout import Kind, Layout, lines_of, name_key
 from trfkit._io.text import Block
@@ -127,8 +127,8 @@ def conllu_plan(
     def find(role: str, default: str, first: int) -> int:
         wanted = given.get(role, default)
         if isinstance(wanted, int):
-            return _checks.integer(role, wanted, first, len(fields) - 1)
-        return fields.index(_checks.choice(role, wanted.upper(), fields[first:]))
+            return checks.integer(role, wanted, first, len(fields) - 1)
+        return fields.index(checks.choice(role, wanted.upper(), fields[first:]))
 
     word = find("word", "FORM", 0)
     label = find("label", field or ("UPOS" if "UPOS" in fields else fields[-1]), word + 1)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trfkit._errors import InputError, ParameterError, at_line
+from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._io.features import join_offsets
 from trfkit._io.layout import Column, TableOptions
 from trfkit._metrics.evaluation import Evaluation, Tally

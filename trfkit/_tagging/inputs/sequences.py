@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit._io.columns import Table
 from trfkit._io.features import RowReader
 from trfkit._native.core import Lexicon

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit._native.core import Lexicon
 from trfkit._tagging.inputs.batch import Input, Job, Schema, Spec
 from trfkit._tagging.inputs.documents import DocumentInput

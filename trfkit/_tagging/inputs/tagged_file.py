@@ -6,12 +6,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
-from trfkit._errors import ParameterError
+from trfkit._core.errors import ParameterError
+from trfkit._core.public import public
+from trfkit._data.shards import name_of_all
 from trfkit._io.folders import files_of
 from trfkit._io.text import Source
 from trfkit._metrics.evaluation import Evaluation
-from trfkit._public import public
-from trfkit._shards import name_of_all
 from trfkit._tagging.inputs.batch import Input
 from trfkit._tagging.inputs.cells import label_of
 from trfkit._tagging.inputs.documents import DocumentInput

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trfkit._cluster import Portable
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
+from trfkit._data.cluster import Portable
 from trfkit._io.columns import MAX_SEQUENCE_BYTES, Table
 from trfkit._native.templates import CODE_POINTS, cut_words
 

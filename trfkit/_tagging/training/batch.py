@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from trfkit._core.progress import report
 from trfkit._optim import batch
 from trfkit._optim.sharded import sharded
-from trfkit._progress import report
 from trfkit._tagging import settings
 from trfkit._tagging.training import head_start
 from trfkit._tagging.training.history import Outcome, Watcher

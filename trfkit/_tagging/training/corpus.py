@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from trfkit._shards import Local, Shards, Whole, end_to_end, size_of
+from trfkit._data.shards import Local, Shards, Whole, end_to_end, size_of
 from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit._tagging.training.dataset import Census, Dataset, check_graph, joined
 

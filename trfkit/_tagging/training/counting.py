@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trfkit._progress import Callback, report
+from trfkit._core.progress import Callback, report
 from trfkit._tagging.chain.graph import LAST, log_graph
 from trfkit._tagging.chain.model import Chain
 from trfkit._tagging.chain.weights import ChainWeights

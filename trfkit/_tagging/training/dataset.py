@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from trfkit._errors import InputError, ParameterError
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.progress import Callback, report
+from trfkit._data.shards import Arrays
 from trfkit._io.features import Rows, join_offsets, join_rows, spans
-from trfkit._progress import Callback, report
-from trfkit._shards import Arrays
 from trfkit._tagging import settings
 from trfkit._tagging.chain.graph import FIRST, LAST
 from trfkit._tagging.chain.trellis import Trellis, pieces

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._checkpoint import Checkpoint
+from trfkit._io.checkpoint import Checkpoint
 from trfkit._tagging import settings
 from trfkit._tagging.training.dataset import Dataset
 from trfkit._tagging.training.objective import ChainLikelihood
@@ -47,7 +47,7 @@ class _Pace:
     first: float = 0.0  # The passes' losses.
     latest: float = 0.0
     objective: float = 0.0  # The latest, with the penalty.
-    most: float = settings.MOST_GROWTH
+    most: float = settings.MAX_GROWTH
 
     def growth(self, threads: int) -> float:
         """What the rate is multiplied by. Two threads each double their steps already."""

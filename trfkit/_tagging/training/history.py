@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._checkpoint import Checkpoint
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
+from trfkit._core.progress import Callback, report
+from trfkit._io.checkpoint import Checkpoint
 from trfkit._metrics.evaluation import Evaluation, Tally
 from trfkit._metrics.spans import Scheme
-from trfkit._progress import Callback, report
 from trfkit._tagging.chain.model import Chain
 from trfkit._tagging.training.dataset import Dataset
 

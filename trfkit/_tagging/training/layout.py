@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._errors import InputError, ParameterError
+from trfkit._core.errors import InputError, ParameterError
 from trfkit._tagging.chain.graph import allowed_graph, log_graph
 from trfkit._tagging.chain.model import Chain
 from trfkit._tagging.chain.weights import arrange, make_keys

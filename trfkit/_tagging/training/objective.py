@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from trfkit._cluster import Portable
-from trfkit._errors import ParameterError
+from trfkit._core.errors import ParameterError
+from trfkit._data.cluster import Portable
 from trfkit._native import chain as native
 from trfkit._optim.problem import Counts, Terms
 from trfkit._tagging import settings

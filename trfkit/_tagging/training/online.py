@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trfkit._errors import InputError, ParameterError
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._data.shards import Local, Whole
 from trfkit._native.chain import Examples, online_epoch
-from trfkit._shards import Local, Whole
 from trfkit._tagging import settings
 from trfkit._tagging.training.dataset import Dataset
 from trfkit._tagging.training.history import Outcome, Watcher

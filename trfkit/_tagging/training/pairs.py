@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trfkit._errors import ParameterError
+from trfkit._core.errors import ParameterError
+from trfkit._data.shards import add_by_key
 from trfkit._io.features import seen_pairs
 from trfkit._native.chain import padded
-from trfkit._shards import add_by_key
 from trfkit._tagging.chain.weights import (
     MAX_WEIGHTS,
     ChainWeights,

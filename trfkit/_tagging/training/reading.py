@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _cluster
+from trfkit._core.progress import Callback, report
+from trfkit._data.cluster import Cluster, current_cluster
+from trfkit._data.shards import Arrays, Local, Whole, can_deal, gathered, read_on_workers
 from trfkit._io.features import Rows
 from trfkit._optim.batch import ALGORITHMS
-from trfkit._progress import Callback, report
-from trfkit._shards import Arrays, Local, Whole, can_deal, gathered, read_on_workers
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.inputs.batch import Input
 from trfkit._tagging.inputs.documents import DocumentInput
@@ -39,7 +39,7 @@ def read_training(
     callback: Callback | None,
 ) -> tuple[FeatureSet, Data]:
     """The data, and the features with its attributes. The coder gains its labels."""
-    cluster = _cluster.current() if algorithm in ALGORITHMS else None
+    cluster = current_cluster() if algorithm in ALGORITHMS else None
     paths = [os.fspath(file.path) for file in files]
     may_stream = algorithm != "iis"  # Its terms are of all the data at once.
     data: Data
@@ -69,7 +69,7 @@ def _read(
 
 
 def _read_remotely(
-    cluster: _cluster.Cluster,
+    cluster: Cluster,
     source: Input,
     files: Sequence[TaggedFile],
     features: FeatureSet,

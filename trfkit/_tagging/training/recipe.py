@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import ParameterError
+from trfkit._core.parallel import thread_count
 from trfkit._optim.batch import MAX_PAIRS
-from trfkit._parallel import thread_count
 from trfkit._tagging.features.template_file import Templates
 from trfkit._tagging.settings import OPTIONS
 from trfkit._tagging.training.corpus import Data
@@ -40,10 +40,10 @@ class Recipe:
     @classmethod
     def of(cls, params: Mapping[str, Any], templates: Templates | None, local: bool) -> "Recipe":
         preset = {} if templates is None else templates.settings
-        algorithm = _checks.choice("algorithm", params["algorithm"], OPTIONS)
+        algorithm = checks.choice("algorithm", params["algorithm"], OPTIONS)
         if local and algorithm in BY_MARGIN:
             raise ParameterError(f"{algorithm} normalises nothing, so it cannot train a MEMM")
-        l1, l2 = _checks.number("l1", params["l1"]), _optional(params, "l2", _checks.number)
+        l1, l2 = checks.number("l1", params["l1"]), _optional(params, "l2", checks.number)
         if l2 is None:
             l2 = 0.0 if algorithm in UNPENALIZED else float(preset.get("l2", 1))
         if l1 and algorithm not in ("lbfgs", "owlqn"):
@@ -54,12 +54,12 @@ class Recipe:
             algorithm,
             l1,
             l2,
-            _optional(params, "tolerance", _checks.number),
-            _optional(params, "max_iterations", _checks.integer, 1),
-            _optional(params, "patience", _checks.integer, 1),
+            _optional(params, "tolerance", checks.number),
+            _optional(params, "max_iterations", checks.integer, 1),
+            _optional(params, "patience", checks.integer, 1),
             _options(algorithm, params["algorithm_options"]),
             float(preset.get("plateau", 0)),
-            _checks.seed(params["seed"]),
+            checks.seed(params["seed"]),
             thread_count(params["threads"]),
         )
 
@@ -71,9 +71,9 @@ def pair_choice(params: Mapping[str, Any], templates: Templates | None) -> PairC
     if transitions is None:
         transitions = states if templates is None or templates.has_transitions else "none"
     return PairChoice(
-        _checks.choice("pairs", states, _PAIRS),
-        _checks.choice("transitions", transitions, (*_PAIRS, "none")),
-        _optional(params, "min_count", _checks.number, -np.inf),
+        checks.choice("pairs", states, _PAIRS),
+        checks.choice("transitions", transitions, (*_PAIRS, "none")),
+        _optional(params, "min_count", checks.number, -np.inf),
     )
 
 
@@ -91,8 +91,8 @@ def label_margins(class_weight: Any, data: Data, algorithm: str) -> np.ndarray:
     elif isinstance(class_weight, Mapping):
         names = list(map(str, labels))  # A saved model's keys are strings.
         for label, cost in class_weight.items():
-            number = names.index(_checks.choice("a key of class_weight", str(label), names))
-            costs[number] = _checks.number(f"class_weight[{label!r}]", cost, 1e-6, 1e6)
+            number = names.index(checks.choice("a key of class_weight", str(label), names))
+            costs[number] = checks.number(f"class_weight[{label!r}]", cost, 1e-6, 1e6)
     elif class_weight is not None:
         raise ParameterError(f'class_weight must be a dict or "balanced", not {class_weight!r:.40}')
     return costs if algorithm == "max-margin" else np.log(costs)
@@ -107,12 +107,12 @@ def _options(algorithm: str, given: Any) -> dict[str, Any]:
     if not isinstance(given, Mapping | None):
         raise ParameterError(f"algorithm_options must be a dict, not {given!r:.40}")
     for name, value in (given or {}).items():
-        default = defaults[_checks.choice(f"an option of {algorithm}", name, defaults)]
+        default = defaults[checks.choice(f"an option of {algorithm}", name, defaults)]
         if isinstance(default, bool):
             if value not in (False, True):
                 raise ParameterError(f"{name} must be True or False, not {value!r:.40}")
         elif isinstance(default, int):
-            _checks.integer(name, value, *_RANGES.get(name, (1,)))
-        elif _checks.number(name, value) == 0 and name != "plateau":
+            checks.integer(name, value, *_RANGES.get(name, (1,)))
+        elif checks.number(name, value) == 0 and name != "plateau":
             raise ParameterError(f"{name} must be above 0")
     return defaults | dict(given or {})

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trfkit._core.progress import Callback, report
 from trfkit._metrics.evaluation import Tally
 from trfkit._metrics.spans import Scheme
-from trfkit._progress import Callback, report
 from trfkit._tagging import settings
 from trfkit._tagging.chain.model import Chain, best_paths
 from trfkit._tagging.chain.weights import ChainWeights
@@ -54,19 +54,19 @@ class Tuner:
     def has_evidence(self) -> bool:
         """Whether enough would be held out for a choice to be more than chance."""
         is_divisible = self.dev is not None or self.data.census.useful >= settings.FOLDS
-        return is_divisible and self._events(self.dev or self.data) >= settings.LEAST_EVENTS
+        return is_divisible and self._events(self.dev or self.data) >= settings.MIN_EVENTS
 
     def choose(self, l2: float, *, is_fixed: bool, may_add_margin: bool) -> Tuned:
         """Try the margin. Then step from this penalty, up or else down, while the score rises."""
         best = self._scored(0.0, l2)
         if may_add_margin and Scheme.of(self.chain.labels).describes_spans:
             tried = self._scored(settings.MARGIN, l2)
-            best = tried if tried.score > best.score + settings.LEAST_GAIN else best
+            best = tried if tried.score > best.score + settings.MIN_GAIN else best
         first = best
         for factor in () if is_fixed else (settings.PENALTY_STEP, 1 / settings.PENALTY_STEP):
             for _ in range(settings.PENALTY_STEPS):
                 tried = self._scored(best.margin, float(f"{best.l2 * factor:.3g}"))
-                if tried.score <= best.score + settings.LEAST_GAIN:
+                if tried.score <= best.score + settings.MIN_GAIN:
                     break
                 best = tried
             if best is not first:
@@ -91,7 +91,7 @@ class Tuner:
         # Between neighbouring biases the score moves by chance, as single spans come and go.
         kernel = np.exp(-0.5 * np.square((biases[:, None] - biases) / settings.BIAS_SMOOTHING))
         smooth = kernel @ scores / kernel.sum(1)
-        near_best = np.flatnonzero(smooth >= smooth.max() - settings.LEAST_GAIN)
+        near_best = np.flatnonzero(smooth >= smooth.max() - settings.MIN_GAIN)
         chosen = near_best[np.abs(biases[near_best]).argmin()]
         return Tuned(margin, l2, float(biases[chosen]), float(smooth[chosen]))
 

@@ -6,8 +6,8 @@ from itertools import chain, count
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError
+from trfkit._core import checks
+from trfkit._core.errors import InputError
 from trfkit._native.sausage import align
 from trfkit.asr._confidence.sausages import Placements, Sausages
 from trfkit.asr._lattices.lattice import Lattice, checked_lattices
@@ -24,7 +24,7 @@ def build_sausages(decoded: Decoded, *, scale: float = 1.0) -> Sausages:
     In lists, the score is the `total` column, which `Rescorer.rescore` adds, or else the sum of
     the columns. In a lattice it is as `Lattice.posteriors` says.
     """
-    scale = _checks.number("scale", scale, 0, 1e6)
+    scale = checks.number("scale", scale, 0, 1e6)
     if isinstance(decoded, NBestLists):
         return from_lists(decoded, [scale * Rescorer()._totals(decoded)])
     views = (lattice.posteriors(scale=scale)[:, None] for lattice in checked_lattices(decoded))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._errors import ModelFileError
+from trfkit._core.errors import ModelFileError
 from trfkit._native.core import Lexicon
 
 _QUANTILES = (0.02, 0.2, 0.5, 0.8, 0.98)

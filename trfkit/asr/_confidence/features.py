@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from rapidfuzz.distance.Levenshtein import normalized_similarity
 
-from trfkit._progress import Callback
+from trfkit._core.progress import Callback
 from trfkit.asr._confidence.sausages import Sausages
 from trfkit.asr._confidence.states import RIVAL
 from trfkit.asr._lists import spread, tidy

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks, _load
-from trfkit._errors import InputError, ParameterError
+from trfkit import _load
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.progress import Callback, report
 from trfkit._estimator import Estimator, State
 from trfkit._io.text import Source
 from trfkit._lm.base import KINDS, LanguageModel
 from trfkit._optim.batch import minimize
-from trfkit._progress import Callback, report
 from trfkit.asr._confidence.crf import SausageChains, SausageLikelihood, weight_count
 from trfkit.asr._confidence.encoding import Encoder
 from trfkit.asr._confidence.familiarity import WordCounts
@@ -76,8 +77,8 @@ class ConfidenceModel(Estimator):
         callback: Callback | None = None,
     ) -> "ConfidenceModel":
         """Train on a decoder's output for speech that neither it nor the models were trained on."""
-        l1, l2 = _checks.number("l1", self.l1), _checks.number("l2", self.l2)
-        limit = _checks.integer("max_iterations", self.max_iterations, 1)
+        l1, l2 = checks.number("l1", self.l1), checks.number("l2", self.l2)
+        limit = checks.integer("max_iterations", self.max_iterations, 1)
         rescorer = Rescorer(self.models, fold_case=self.fold_case, word_maps=self.word_maps)
         views: ListViews | LatticeViews
         if isinstance(decoded, NBestLists):
@@ -122,7 +123,7 @@ class ConfidenceModel(Estimator):
         `hypothesis` says which words: the decoder's (first-pass), each slice's likeliest by
         posterior (consensus), or each slice's likeliest by this model (crf).
         """
-        _checks.choice("hypothesis", hypothesis, HYPOTHESES)
+        checks.choice("hypothesis", hypothesis, HYPOTHESES)
         words = {}
         for sausages, chances, _ in self._infer(decoded, callback):
             is_crf = hypothesis == "crf"
@@ -259,6 +260,6 @@ def _unpack(saved: dict[str, Any], arrays: dict[str, np.ndarray], prefix: str) -
         return NeuralLanguageModel(saved["name"], bfloat16=saved["bfloat16"])
     if saved["kind"] == "object" and hasattr(saved["object"], "score_batch"):
         return saved["object"]
-    model_class = pkgutil.resolve_name(_load._KINDS[_checks.choice("kind", saved["kind"], KINDS)])
+    model_class = pkgutil.resolve_name(_load._KINDS[checks.choice("kind", saved["kind"], KINDS)])
     own = {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
     return model_class._build(saved["params"], (saved["state"], own))

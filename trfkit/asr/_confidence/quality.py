@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError
+from trfkit._core import checks
+from trfkit._core.errors import InputError
 from trfkit.asr._confidence.words import Words
 from trfkit.asr._error_rates import ErrorRate
 from trfkit.asr._units import has_markers
@@ -56,7 +56,7 @@ class ConfidenceQuality:
 
     def calibration_curve(self, bins: int = 10) -> tuple[np.ndarray, np.ndarray]:
         """For each band of confidence that has words, its mean and the share that is right."""
-        bins = _checks.integer("bins", bins, 1, 10_000)
+        bins = checks.integer("bins", bins, 1, 10_000)
         band = np.minimum(self.confidences * bins, bins - 1).astype(int)
         used = (sizes := np.bincount(band)) > 0
         stated, actual = np.bincount(band, self.confidences), np.bincount(band, self.correct)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trfkit import _checks
+from trfkit._core import checks
 from trfkit.asr._confidence.words import Word
 from trfkit.asr._lists import best_rows, spread
 
@@ -108,7 +108,7 @@ class Sausages(Mapping[str, list[dict[str, float]]]):
         return [self._vocabulary[word] for word in self._words[entries].tolist()]
 
     def _path(self, hypothesis: str) -> np.ndarray:
-        _checks.choice("hypothesis", hypothesis, ("first-pass", "consensus"))
+        checks.choice("hypothesis", hypothesis, ("first-pass", "consensus"))
         return self._consensus if hypothesis == "consensus" else self._first_pass
 
     def _rivals(self, at: int, chances: np.ndarray) -> dict[str, float]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trfkit._progress import Callback
+from trfkit._core.progress import Callback
 from trfkit.asr._confidence.build import from_lattices, from_lists
 from trfkit.asr._confidence.sausages import Sausages
 from trfkit.asr._error_rates import hypothesis_errors

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from trfkit import _checks
-from trfkit._errors import InputError
+from trfkit._core import checks
+from trfkit._core.errors import InputError
 from trfkit._io.output import replacing_compressed
 from trfkit._io.text import Source
 from trfkit.asr._formats.rows import plain_name
@@ -41,7 +41,7 @@ def is_ctm(path: Source) -> bool:
 
 
 def format_words(words: Words, format: str) -> Iterator[bytes]:
-    lines = _ctm if _checks.choice("format", format, ("json", "ctm")) == "ctm" else _json
+    lines = _ctm if checks.choice("format", format, ("json", "ctm")) == "ctm" else _json
     order = sorted(words) if format == "ctm" else words  # sclite needs CTM sorted.
     return (line.encode() for utterance in order for line in lines(utterance, words[utterance]))
 

@@ -4,8 +4,8 @@ import re
 from itertools import chain, islice
 from pathlib import Path
 
-from trfkit import _checks
-from trfkit._errors import InputError, ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError
 from trfkit._io.layout import TableOptions
 from trfkit._io.tables import HEAD_LINES, HEADER_WITHIN, find_layout
 from trfkit._io.text import Source, name_of, read_lines
@@ -53,7 +53,7 @@ def read_nbest(
     """
     options = TableOptions(separator, header, word, None, id)
     if format is not None:
-        _checks.choice("format", format, FORMATS)
+        checks.choice("format", format, FORMATS)
     if (format == "nemo") != (beam_size is not None):
         raise ParameterError("give --format nemo and --beam-size together (beam_size= in Python)")
     format, lists = _read(source, format, beam_size, encoding, options)
@@ -85,7 +85,7 @@ def _read(
             raise ParameterError(f"{format} lists cannot come from standard input; give a folder")
         return format, _FROM_PATHS[format](path, encoding)
     if beam_size is not None:
-        size = _checks.integer("beam_size", beam_size, 1)
+        size = checks.integer("beam_size", beam_size, 1)
         return format, lines.read_nemo(name, chain(head, rest), size)
     return format, _FROM_LINES[format](name, chain(_with_blanks(head), rest))
 

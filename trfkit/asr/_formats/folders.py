@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from trfkit._errors import InputError, at_line
+from trfkit._core.errors import InputError, at_line
 from trfkit._io.text import Source, name_of, read_lines, split_tokens
 from trfkit.asr._formats.rows import (
     Rows,

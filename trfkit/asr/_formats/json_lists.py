@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from trfkit._errors import InputError, at_line
+from trfkit._core.errors import InputError, at_line
 from trfkit.asr._formats.rows import Lines, Rows, brief, score
 from trfkit.asr._lists import NBestLists, tidy
 

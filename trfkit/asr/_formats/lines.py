@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from trfkit._errors import InputError, at_line
+from trfkit._core.errors import InputError, at_line
 from trfkit._io.text import split_tokens
 from trfkit.asr._formats.rows import Lines, Rows, filled, score
 from trfkit.asr._lists import MAX_COLUMNS, TOTAL, NBestLists, tidy

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from trfkit._errors import at_line
+from trfkit._core.errors import at_line
 from trfkit._io.layout import Line, TableOptions, name_key
 from trfkit.asr._formats.json_lists import parse_json
 from trfkit.asr._formats.rows import FILE_NAMES, ID_NAMES, brief, filled

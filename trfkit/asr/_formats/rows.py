@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trfkit._errors import InputError, at_line
+from trfkit._core.errors import InputError, at_line
 from trfkit._io.text import ASCII_SPACE, Source, name_of, read_lines
 from trfkit.asr._lists import (
     IMPOSSIBLE,

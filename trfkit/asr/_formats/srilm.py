@@ -5,7 +5,7 @@ import re
 from itertools import chain
 from pathlib import Path
 
-from trfkit._errors import InputError, at_line
+from trfkit._core.errors import InputError, at_line
 from trfkit._io.text import read_lines, split_tokens
 from trfkit.asr._formats.rows import Rows, filled, plain_name, score, visible_files
 from trfkit.asr._lists import IMPOSSIBLE, TOTAL, NBestLists, Span, tidy

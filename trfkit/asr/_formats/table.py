@@ -7,7 +7,7 @@ from itertools import chain, islice, pairwise
 
 import numpy as np
 
-from trfkit._errors import InputError, at_line
+from trfkit._core.errors import InputError, at_line
 from trfkit._io.layout import Kind, Layout, name_key
 from trfkit._io.output import replacing_compressed
 from trfkit._io.tables import HEAD_LINES

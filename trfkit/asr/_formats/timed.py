@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
-from trfkit._errors import InputError, at_line
+from trfkit._core.errors import InputError, at_line
 from trfkit._io.text import split_tokens
 from trfkit.asr._alternatives import Alternatives, parse_alternatives
 from trfkit.asr._formats.rows import Lines, brief, filled

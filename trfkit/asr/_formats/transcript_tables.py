@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from trfkit._errors import InputError, at_line
+from trfkit._core.errors import InputError, at_line
 from trfkit._io.layout import Kind, Layout, Line, TableOptions, name_key
 from trfkit._io.tables import HEAD_LINES, HEADER_WITHIN, find_layout
 from trfkit.asr._formats.rows import FILE_NAMES, ID_NAMES, brief, has_digit

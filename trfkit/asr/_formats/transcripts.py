@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
-from trfkit import _checks
+from trfkit._core import checks
 from trfkit._io.layout import Line, TableOptions
 from trfkit._io.output import replacing_compressed
 from trfkit._io.text import Source, name_of, read_lines
@@ -40,7 +40,7 @@ def read_transcripts(
     options = TableOptions(separator, header, word, None, id)
     name, lines = name_of(source), list(read_lines(source, encoding))
     format = _recognise(source, lines) if format is None else format
-    if _checks.choice("format", format, FORMATS) == "lines":
+    if checks.choice("format", format, FORMATS) == "lines":
         return {str(number - 1): tidy(line) for number, line in lines}
     if format == "manifest":
         return manifests.read_manifest(name, lines, options)
@@ -63,7 +63,7 @@ def write_transcripts(
 
 
 def format_transcripts(transcripts: Mapping[str, str], format: str) -> bytes:
-    layout = "{1} ({0})" if _checks.choice("format", format, ("kaldi", "trn")) == "trn" else "{} {}"
+    layout = "{1} ({0})" if checks.choice("format", format, ("kaldi", "trn")) == "trn" else "{} {}"
     return "".join(tidy(layout.format(*item)) + "\n" for item in transcripts.items()).encode()
 
 

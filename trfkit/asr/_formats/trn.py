@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from trfkit._errors import InputError, at_line
+from trfkit._core.errors import InputError, at_line
 from trfkit.asr._alternatives import parse_alternatives
 from trfkit.asr._formats.rows import Lines, filled, has_digit, keyed
 from trfkit.asr._lists import tidy

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError, ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError
 from trfkit._io.output import replacing_compressed
 from trfkit._io.text import Source, is_stream, name_of, read_blocks, split_tokens
 from trfkit.asr._formats.rows import plain_name, visible_files
@@ -46,12 +46,12 @@ def read_lattices(
     `drop_fillers`, words like [noise] are no words. `frame_shift` is Kaldi's, in seconds.
     """
     if format is not None:
-        _checks.choice("format", format, FORMATS)
+        checks.choice("format", format, FORMATS)
     acoustic, lm = (
-        None if scale is None else _checks.number(name, scale, 0, 1e6)
+        None if scale is None else checks.number(name, scale, 0, 1e6)
         for name, scale in (("acoustic_scale", acoustic_scale), ("lm_scale", lm_scale))
     )
-    shift = _checks.number("frame_shift", frame_shift, 1e-6, 1e3)
+    shift = checks.number("frame_shift", frame_shift, 1e-6, 1e3)
     options, lattices = Options(encoding, acoustic, lm, drop_fillers, shift), list[Lattice]()
     is_folder = source != "-" and Path(source).is_dir()
     for file in _lattice_files(Path(source), encoding) if is_folder else [source]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trfkit._errors import InputError, at_line
+from trfkit._core.errors import InputError, at_line
 from trfkit._io.text import split_tokens
 from trfkit.asr._formats.rows import brief, read_keyed
 from trfkit.asr._lattices.lattice import ACOUSTIC, LANGUAGE, MAX_LINKS, Lattice, Links

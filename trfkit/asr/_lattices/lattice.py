@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError
+from trfkit._core import checks
+from trfkit._core.errors import InputError
 from trfkit._native.lattice import Graph
 
 Link = tuple[int, int, str, float]
@@ -136,7 +136,7 @@ class Lattice:
 
     def posteriors(self, *, scale: float = 1.0) -> np.ndarray:
         """The probability of each link, when a path's goes with exp(`scale` · its score)."""
-        return self._posteriors(self._scores, _checks.number("scale", scale, 0, 1e6))
+        return self._posteriors(self._scores, checks.number("scale", scale, 0, 1e6))
 
     def best_path(self) -> str:
         """The words of the path with the highest score."""

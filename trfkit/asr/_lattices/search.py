@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit._native.lattice import Models
 from trfkit.asr._lattices.lattice import ACOUSTIC, LANGUAGE, MAX_LINKS, Lattice, Links
 from trfkit.asr._lists import CHARACTER_COUNT, IMPOSSIBLE, WORD_COUNT, NBestLists, words_of

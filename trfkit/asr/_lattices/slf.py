@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from trfkit._errors import InputError, at_line
+from trfkit._core.errors import InputError, at_line
 from trfkit._io.text import split_tokens
 from trfkit._native.lattice import split_slf
 from trfkit.asr._formats.rows import brief, score

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trfkit._errors import ParameterError
-from trfkit._progress import Callback
+from trfkit._core.errors import ParameterError
+from trfkit._core.progress import Callback
 from trfkit.asr._error_rates import hypothesis_errors
 from trfkit.asr._lattices.lattice import Lattice, first_pass_of
 from trfkit.asr._lattices.search import lists_of
@@ -22,7 +22,7 @@ from trfkit.asr._plausibility import review_first_pass
 if TYPE_CHECKING:
     from trfkit.asr._rescorer import Rescorer
 
-MOST_ROUNDS = 9
+MAX_ROUNDS = 9
 _SETTLED = 0.01
 _CLEARLY = 0.03  # Later weights were tuned on more paths, so earlier ones must do this much better.
 
@@ -47,11 +47,11 @@ def tune_on_lattices(
         vars(rescorer).pop(name, None)
     paths: list[list[np.ndarray]] = [[] for _ in lattices]
     tried, foreseen = [], math.inf
-    for done in range(MOST_ROUNDS + 1):
+    for done in range(MAX_ROUNDS + 1):
         found = rescorer._best_paths(lattices, callback)
         errors = errors_of(scored := rescorer.add_scores(lists_of(lattices, found)))
         tried.append((errors, rescorer._terms(scored)[0], rescorer._shares()))
-        if done == MOST_ROUNDS or abs(errors - foreseen) <= _SETTLED * errors:
+        if done == MAX_ROUNDS or abs(errors - foreseen) <= _SETTLED * errors:
             break
         paths = [own + more for own, more in zip(paths, found, strict=True)]
         pooled = rescorer.add_scores(lists_of(lattices, paths))

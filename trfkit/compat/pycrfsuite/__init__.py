@@ -1,7 +1,7 @@
 """The interface of python-crfsuite 0.9, over `trfkit.CRF`. Models are CRFsuite's own files."""
 
-from trfkit import _public
-from trfkit._errors import TrfkitError as CRFSuiteError
+from trfkit._core import public as _public
+from trfkit._core.errors import TrfkitError as CRFSuiteError
 from trfkit.compat.pycrfsuite._dump import ParsedDump as ParsedDump
 from trfkit.compat.pycrfsuite._items import ItemSequence
 from trfkit.compat.pycrfsuite._items import LabelTypeError as LabelTypeError

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit._io.features import RowReader, Rows, join_rows
 from trfkit._native.core import Lexicon
 from trfkit._tagging.inputs.batch import AttributeSpec, Job, Schema, Spec, TokenBatch

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit._io.features import RowReader, read_rows
 from trfkit._native.core import Lexicon
 

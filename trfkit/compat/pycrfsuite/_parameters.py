@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from trfkit import _checks
-from trfkit._errors import ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import ParameterError
 from trfkit._native.optim import MAX_PAIRS
 
 _UNLIMITED = 2**31 - 1
@@ -72,20 +72,20 @@ HELP = {
 
 def algorithm_name(given: Any) -> str:
     name = given.lower() if isinstance(given, str) else given
-    name = _checks.choice("algorithm", name, [*DEFAULTS, *_LONG_NAMES])
+    name = checks.choice("algorithm", name, [*DEFAULTS, *_LONG_NAMES])
     return _LONG_NAMES.get(name, name)
 
 
 def converted(name: str, value: Any, default: Any) -> Any:
     """The value in its parameter's type. Numbers may come as text, as from a command line."""
     if isinstance(default, str):
-        return _checks.choice(name, value, _LINE_SEARCHES)
+        return checks.choice(name, value, _LINE_SEARCHES)
     try:
         number = float(value)
     except (TypeError, ValueError):
         raise ParameterError(f"{name} must be a number, not {value!r:.40}") from None
     lowest = float("-inf") if name == "feature.minfreq" else 0.0
-    return type(default)(_checks.number(name, number, lowest))
+    return type(default)(checks.number(name, number, lowest))
 
 
 def crf_arguments(algorithm: str, params: Mapping[str, Any]) -> dict[str, Any]:
@@ -110,7 +110,7 @@ def crf_arguments(algorithm: str, params: Mapping[str, Any]) -> dict[str, Any]:
         names = "c", "error_sensitive", "averaging", "variance", "gamma"
         options = {name: params[name] for name in names if name in params}
         if algorithm == "pa":
-            options["variant"] = _checks.integer("type", params["type"], 0, 2)
+            options["variant"] = checks.integer("type", params["type"], 0, 2)
         if algorithm == "arow":
             options["averaging"] = False
         own = {"tolerance": params["epsilon"]}

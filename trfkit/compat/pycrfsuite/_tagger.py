@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from trfkit import _checks
-from trfkit._errors import InputError, TrfkitError
+from trfkit._core import checks
+from trfkit._core.errors import InputError, TrfkitError
 from trfkit._io import crfsuite
 from trfkit._io.features import RowReader, Rows
 from trfkit._io.output import replacing
@@ -80,7 +80,7 @@ class Tagger:
         """The probability that the current sequence has the label `y` at position `pos`."""
         sequence = self._sequence
         if type(pos) is not int or not 0 <= pos < sequence.length:  # This is called in tight loops.
-            _checks.integer("pos", pos, 0, sequence.length - 1)
+            checks.integer("pos", pos, 0, sequence.length - 1)
         return sequence.marginals[pos][self._number(y)]
 
     def info(self) -> _dump.ParsedDump:

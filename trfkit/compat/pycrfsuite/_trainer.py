@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from trfkit import _checks
-from trfkit._errors import ParameterError
+from trfkit._core import checks
+from trfkit._core.errors import ParameterError
 from trfkit._io import crfsuite
 from trfkit._io.output import check_writable, replacing
 from trfkit._io.text import Source
@@ -51,7 +51,7 @@ class BaseTrainer:
 
     def select(self, algorithm: str, type: str = "crf1d") -> None:
         """Choose lbfgs, l2sgd, ap, pa or arow. Every parameter goes back to its default."""
-        _checks.choice("type", type, ["crf1d"])
+        checks.choice("type", type, ["crf1d"])
         self._algorithm = _parameters.algorithm_name(algorithm)
         self._params = dict(_parameters.DEFAULTS[self._algorithm])
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._errors import InputError, ParameterError
+from trfkit._core.errors import InputError, ParameterError
 from trfkit._estimator import Estimator
 from trfkit._io.output import check_writable, replacing
 from trfkit._io.text import Source

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from trfkit._errors import InputError
+from trfkit._core.errors import InputError
 from trfkit.compat.sklearn_crfsuite.utils import flatten
 
 __all__ = [

@@ -1,0 +1,101 @@
+"""A language of four words, in which every sentence can be listed."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.shards import ShardedText
+from trfkit._lm.workspace import Workspace
+from trfkit._trf import potentials
+from trfkit._trf.features import selection
+from trfkit._trf.features.layout import Layout
+from trfkit._trf.features.templates import parse_templates
+from trfkit._trf.features.tree import Tree
+from trfkit._trf.field import Field
+from trfkit._trf.lengths import Lengths
+from trfkit._trf.run import Run
+from trfkit._trf.seeds import Seeds
+
+WORDS, LONGEST = 4, 5
+RICH = ["w[1:3]", "c[1:4]", "w[1]-[1]w[1]", "c[1]-[1:2]c[1]", "c[1:2]w[1]", "w[1]c[1]"]
+VARIANTS = {
+    "published": (RICH, False),
+    "local": (RICH, True),
+    "vectors": ([*RICH, "vectors rank=16 reach=2"], True),
+    "sentences": ([*RICH, "repetition", "topic rank=16", "network units=16 words=2"], True),
+}
+
+
+@dataclass
+class Toy:
+    run: Run
+    text: Corpus
+
+    def __post_init__(self):
+        listed = [
+            sentence
+            for length in range(LONGEST + 1)
+            for sentence in itertools.product(range(WORDS), repeat=length)
+        ]
+        self.shards = ShardedText.of(self.text)
+        self.places = {sentence: place for place, sentence in enumerate(listed)}
+        self.all = Corpus.from_lengths(list(itertools.chain(*listed)), list(map(len, listed)))
+
+    def log_weights(self):
+        return self.run.field.log_weights(self.all)
+
+    def log_z(self):
+        return np.log(np.bincount(self.all.lengths, np.exp(self.log_weights())))
+
+    def shares(self, corpus):
+        sentences = np.split(corpus.words, corpus.offsets[1:-1])
+        places = [self.places[tuple(sentence.tolist())] for sentence in sentences]
+        return np.bincount(places, minlength=len(self.all)) / len(corpus)
+
+
+def make_toy(lines, local, sentences=60):
+    rng = np.random.default_rng(0)
+    lengths = np.append(rng.integers(1, LONGEST + 1, sentences), LONGEST)
+    steps = rng.choice(WORDS, lengths.sum(), p=[0.15, 0.5, 0.25, 0.1])
+    text = Corpus.from_lengths(np.cumsum(steps) % WORDS, lengths)
+    seeds = Seeds((0,))
+    layout, _ = Layout.of(parse_templates(lines, "toy"), np.array([0, 0, 1, 1]))
+    tables = selection.select_tables(
+        layout, ShardedText.of(text), 10**6, Workspace.of(None, 1), None
+    )
+    field = Field.blank(Tree.from_tables(layout, tables), potentials.start(layout, seeds), local)
+    return Toy(Run(field, Lengths.count(np.bincount(lengths)), seeds, 1), text)
+
+
+@pytest.fixture
+def blank_toy():
+    return make_toy
+
+
+@pytest.fixture(params=VARIANTS)
+def toy(request):
+    """With random weights, and a proposal that has nothing to do with them."""
+    made = make_toy(*VARIANTS[request.param])
+    field, rng = made.run.field, np.random.default_rng(1)
+    for array in (field.weights, field.proposal):
+        if array is not None:
+            array[:] = rng.normal(0, 0.15, array.shape)
+    for potential in field.potentials:
+        for array in potential.arrays.values():
+            if array.dtype == np.float32:
+                array[:] = rng.normal(
+                    0, 0.35 if array.ndim == 1 < len(array) else 0.12, array.shape
+                )
+    return made
+
+
+@pytest.fixture(scope="session")
+def stories(request):
+    folder = request.config.rootpath / "data" / "samples"
+    return {
+        part: (folder / f"text.{part}.txt").read_text(encoding="utf-8").splitlines()
+        for part in ("train", "valid", "test")
+    }

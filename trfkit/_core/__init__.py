@@ -1,0 +1,1 @@
+"""What every package stands on: errors, estimators, the model file, threads and progress."""

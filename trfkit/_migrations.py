@@ -1,0 +1,79 @@
+"""What keeps the models, pickles and checkpoints of earlier releases opening.
+
+The rest of the package knows only today's layout. `tests/released/` holds the files that this
+serves, and docs/model-format.md describes each format.
+"""
+
+import pkgutil
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+Params = dict[str, Any]
+State = tuple[dict[str, Any], dict[str, Any]]
+
+# For a kind of model: brings its arguments and its state, if it is fitted, up to date in place.
+# A pickle has no version number, so each goes by what the state lacks.
+_UPGRADES: dict[str, Callable[[Params, State | None], None]] = {}
+
+
+def upgraded(kind: str, params: Params, state: State | None) -> tuple[Params, State | None]:
+    """A saved model's arguments and state, as this release would have saved them."""
+    params, state = dict(params), state and (dict(state[0]), dict(state[1]))
+    if kind in _UPGRADES:
+        _UPGRADES[kind](params, state)
+    return params, state
+
+
+# Pickles of 0.1.0 name classes by private modules. For each package, the modules whose names it
+# now offers; those that still exist are found before this table is asked.
+_OLD_MODULES = {
+    "trfkit": (
+        "_cluster _errors _progress _lm.cluster _lm.interpolated _lm.ngram _lm.ngram.model _lm.trf "
+        "_lm.trf.model _maxent.model _metrics.evaluation _tagging.crf _tagging.decoding "
+        "_tagging.files _tagging.hmm _tagging.inspection _tagging.lattice _tagging.memm"
+    ),
+    "trfkit.asr": (
+        "_alternatives _confidence _confidence.build _confidence.lattice _confidence.model "
+        "_confidence.quality _confidence.sausages _confidence.slf _confidence.words _error_rates "
+        "_formats _formats.folders _formats.table _formats.transcripts _lists _neural _plots "
+        "_rescorer _scorers"
+    ),
+    "trfkit.compat.pycrfsuite": "_dump _items _log _tagger _trainer",
+    "trfkit.fields": "_chains _dbn _field _ising _network _rbm _tree_crf _treebank _trees",
+}
+# The names that no public package offers.
+_MOVED_NAMES = {
+    "trfkit._tagging.lattice:Lattice": "trfkit._tagging.chain.trellis:Trellis",
+    "trfkit._tagging.lattice:Posteriors": "trfkit._tagging.chain.trellis:Posteriors",
+}
+
+
+class OldModules:
+    """An importer of last resort, which stands in for the modules of `_OLD_MODULES`."""
+
+    _packages = {  # noqa: RUF012
+        f"{package}.{module}": package
+        for package, modules in _OLD_MODULES.items()
+        for module in modules.split()
+    }
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        loader: Any = self
+        return ModuleSpec(name, loader, is_package=True) if name in self._packages else None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        def find(name: str) -> Any:
+            today = f"{self._packages[module.__name__]}:{name}"
+            return pkgutil.resolve_name(_MOVED_NAMES.get(f"{module.__name__}:{name}", today))
+
+        vars(module)["__getattr__"] = find
+
+
+def serve_old_pickles() -> None:
+    sys.meta_path.append(OldModules())

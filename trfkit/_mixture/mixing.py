@@ -1,0 +1,179 @@
+"""Models brought onto one vocabulary, and the weights with which to combine them."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from trfkit._core import checks
+from trfkit._core.errors import ParameterError
+from trfkit._lm.base import LanguageModel
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.vocabulary import Vocabulary
+from trfkit._ngram import contexts
+from trfkit._ngram.tables import BackoffTables
+
+_NORMALIZER_SAMPLES = 10_000
+_MAX_STEPS, _TOLERANCE = 1000, 1e-7
+
+
+class Part:
+    """A model as a distribution over a larger vocabulary.
+
+    The words that it lacks share its probability for `<unk>` equally with `<unk>` itself.
+    Otherwise each would get all of it, and the model that knows least would look best.
+    """
+
+    def __init__(self, model: LanguageModel, vocabulary: Vocabulary) -> None:
+        self.model: Any = copy.copy(model)  # Fitting the original again must not change this one.
+        own = model._vocabulary
+        self._unknown = own.unknown
+        # The sentence markers follow the words in either numbering.
+        markers = np.arange(2, dtype=np.int32)
+        self._inward = np.append(own.numbers(vocabulary.words), len(own) + markers)
+        self._outward = np.append(vocabulary.numbers(own.words), len(vocabulary) + markers)
+        self._lacking = np.flatnonzero(self._inward == own.unknown)
+        self._share = -math.log(len(self._lacking))
+
+    def word_scores(self, corpus: Corpus) -> np.ndarray:
+        own = corpus.renumbered(self._inward)
+        unknown = np.insert(own.words == self._unknown, own.offsets[1:], False)
+        return self.model._word_scores(own) + self._share * unknown
+
+    def last_word_score(self, words: np.ndarray) -> float:
+        """After the others, which start with the end symbol if the sentence has its beginning."""
+        own = self._inward[words]
+        scorer = self.model._kept_scorer or self.model._keep_scorer()
+        return scorer.last_word_score(own) + self._share * (own[-1] == self._unknown)
+
+    def sentence_scores(self, corpus: Corpus) -> np.ndarray:
+        own = corpus.renumbered(self._inward)
+        return self.model._sentence_scores(own) + self._share * own.count(self._unknown)
+
+    def listed(self) -> tuple[BackoffTables, np.ndarray]:
+        """An n-gram model's tables, and the larger vocabulary's number for each of its words."""
+        return self.model._tables.unpacked, self._outward
+
+    def ngram_scores(self, ngrams: np.ndarray) -> np.ndarray:
+        """An n-gram model's ln p for each row's last word after its others."""
+        tables = self.model._tables.unpacked
+        own = self._inward[ngrams[:, -tables.order :]]
+        return contexts.log_probabilities(tables, own) + self._share * (own[:, -1] == self._unknown)
+
+    def sample(self, count: int, rng: "np.random.Generator") -> Corpus:
+        own = self.model._sample(count, int(rng.integers(2**63)))
+        return Corpus(self._widen(own.words, rng), own.offsets)
+
+    def next_words(self, histories: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
+        return self._widen(self.model._next_words(self._inward[histories], rng), rng)
+
+    def _widen(self, own: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
+        words, unknown = np.where(own < 0, own, self._outward[own]), own == self._unknown
+        words[unknown] = rng.choice(self._lacking, np.count_nonzero(unknown))
+        return words
+
+
+def unite(models: Sequence[LanguageModel]) -> tuple[Vocabulary, list[Part]]:
+    if not isinstance(models, Sequence) or len(models) < 2:
+        raise ParameterError("models must be a list of two or more language models")
+    for index, model in enumerate(models):
+        if not isinstance(model, LanguageModel) or model._kind == "interpolated":
+            raise ParameterError(
+                f"model {index} is of type {type(model).__name__}; give TRF or n-gram models, "
+                "and in place of an interpolated model, those that it was made from"
+            )
+        model._require_fitted()
+    levels = {model._vocabulary.characters for model in models}
+    if len(levels) > 1:
+        raise ParameterError("models of words and of characters cannot be mixed; use one kind")
+    vocabulary = Vocabulary((word for model in models for word in model.vocabulary_), *levels)
+    return vocabulary, [Part(model, vocabulary) for model in models]
+
+
+def all_ngram(parts: Sequence[Part]) -> bool:
+    """Whether every model's word scores are conditional probabilities."""
+    return all(part.model._kind == "ngram" for part in parts)
+
+
+def sentence_scores(parts: Sequence[Part], corpus: Corpus) -> np.ndarray:
+    """[models, sentences]"""
+    return np.array([part.sentence_scores(corpus) for part in parts])
+
+
+def mix(scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """ln Σ w exp(score) down each column, and each model's share of that sum."""
+    with np.errstate(divide="ignore"):
+        terms = scores + np.log(weights)[:, None]
+    largest = terms.max(axis=0)
+    terms = np.exp(terms - largest)
+    sums = terms.sum(axis=0)
+    return largest + np.log(sums), terms / sums
+
+
+def sample_mixture(
+    parts: Sequence[Part], weights: np.ndarray, count: int, rng: "np.random.Generator"
+) -> Corpus:
+    shares = zip(parts, rng.multinomial(count, weights).tolist(), strict=True)
+    samples = Corpus.concatenate([part.sample(share, rng) for part, share in shares if share])
+    return samples.take(rng.permutation(count))
+
+
+def checked_weights(weights: Any, count: int) -> np.ndarray:
+    listed = weights if isinstance(weights, Sequence | np.ndarray) else ()
+    values = np.array([checks.number("a weight", weight, 0, 1e9) for weight in listed])
+    if len(values) != count or not values.any():
+        raise ParameterError(f"weights must be {count} numbers, not all 0, but are {weights!r}")
+    # Weights that were scaled before stay as they are, so a saved model scores exactly as it did.
+    return (
+        values if math.isclose(values.sum(), 1, abs_tol=1e-12, rel_tol=0) else values / values.sum()
+    )
+
+
+def fitted_weights(
+    parts: Sequence[Part], held_out: Corpus, log_linear: bool, seed: int
+) -> np.ndarray:
+    if log_linear:
+        return _log_linear_weights(parts, held_out, np.random.default_rng(seed))
+    if all_ngram(parts):
+        return _linear_weights(np.array([part.word_scores(held_out) for part in parts]))
+    return _linear_weights(sentence_scores(parts, held_out))
+
+
+def _linear_weights(scores: np.ndarray) -> np.ndarray:
+    """Expectation-maximisation. The likelihood is concave, so this finds its maximum."""
+    weights = np.full(len(scores), 1 / len(scores))
+    for _ in range(_MAX_STEPS):
+        before, weights = weights, mix(scores, weights)[1].mean(axis=1)
+        if np.abs(weights - before).max() < _TOLERANCE:
+            break
+    return weights
+
+
+def _log_linear_weights(
+    parts: Sequence[Part], held_out: Corpus, rng: "np.random.Generator"
+) -> np.ndarray:
+    """Maximise the mean of w·ln p − ln Z(w); without Z, the best model would take all the weight.
+
+    Z is estimated by importance sampling from the even mixture of the models. With weights that
+    sum to 1, no importance weight exceeds the number of models.
+    """
+    from scipy import optimize, special
+
+    even = np.full(len(parts), 1 / len(parts))
+    observed = sentence_scores(parts, held_out).mean(axis=1)
+    sampled = sentence_scores(parts, sample_mixture(parts, even, _NORMALIZER_SAMPLES, rng))
+    ratios, observed = sampled - mix(sampled, even)[0], observed - observed.mean()
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        terms = weights @ ratios
+        value = special.logsumexp(terms) - weights @ observed
+        return value, ratios @ special.softmax(terms) - observed
+
+    bounds, summing_to_one = (
+        optimize.Bounds(0, 1),
+        optimize.LinearConstraint(even * len(even), 1, 1),
+    )
+    found = optimize.minimize(loss, even, jac=True, bounds=bounds, constraints=summing_to_one)
+    return found.x.clip(0)

@@ -1,0 +1,250 @@
+"""Reading ARPA files, as the many programs that write them lay them out."""
+
+import codecs
+import contextlib
+import logging
+import math
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from trfkit._core.errors import InputError, ModelFileError, at_line
+from trfkit._io.text import Block, Source, is_stream, name_of, read_blocks, start_of
+from trfkit._lm.vocabulary import BEGIN, END, UNKNOWN, Vocabulary
+from trfkit._native.core import Lexicon
+from trfkit._native.ngram import MAX_ORDER, parse_arpa
+from trfkit._ngram import contexts
+from trfkit._ngram.arpa_writer import CHARACTER_LEVEL
+from trfkit._ngram.tables import BackoffTables
+
+_BINARY_FORMATS = {  # How a file begins: whose it is, and how to get ARPA from it.
+    rb"mmap lm http://kheafield.com/code": ("KenLM", "give the ARPA file it was built from"),
+    rb"Q?blmtI? \d": ("IRSTLM", "convert it with `compile-lm --text=yes`"),
+    rb"Trie Language Model|....Darpa Trigram LM": (
+        "Sphinx",
+        "convert it with `sphinx_lm_convert -ofmt arpa`",
+    ),
+    rb"SRILM_BINARY_NGRAM": ("SRILM", "convert it with `ngram -write-lm`"),
+}
+_HEADING = re.compile(rb"^[ \t]*(\\\S*)[ \t]*\n", re.MULTILINE)
+_COUNT = re.compile(rb"\s*ngram\s+(\d{1,9})\s*=\s*(\d{1,18})\s*")
+_MISSING_UNKNOWN = -100 * math.log(10)  # As in KenLM.
+_FAULTS = {  # By trf_arpa_fault.
+    1: "expected a log probability, {order} word(s) and perhaps a back-off weight",
+    2: "the log probability must be a number of at most 0",
+    3: "the back-off weight must be a finite number, after {order} word(s)",
+    4: "this n-gram has a word that the unigrams do not list",
+    5: "this word is listed twice",
+}
+_REMEDY = "correct the line, or export the model again"
+
+logger = logging.getLogger(__name__)
+
+
+def is_arpa(path: Source) -> bool:
+    """Whether `read_arpa` is the one to open the file, or to say what is wrong with it."""
+    if _binary_format(path):
+        return True
+    with contextlib.suppress(InputError):
+        for block in read_blocks(path, _encoding(path, "latin-1")):
+            return b"\\data\\" in block.data
+    return False
+
+
+def read_arpa(path: Source, *, encoding: str | None = None) -> tuple[Vocabulary, BackoffTables]:
+    """Read an ARPA file, which is UTF-8 unless `encoding` or a byte-order mark says otherwise."""
+    if binary := _binary_format(path):
+        raise ModelFileError(f"{name_of(path)} is in {binary[0]}'s binary format; {binary[1]}")
+    reader = _Reader(name_of(path))
+    for block in _blocks(path, encoding):
+        for heading, piece in _pieces(block):
+            if heading is None:
+                reader.take_lines(piece)
+            elif reader.take_heading(heading, piece.first_line):
+                return reader.vocabulary, reader.tables
+    raise reader.unfinished()
+
+
+def _binary_format(path: Source) -> tuple[str, str] | None:
+    start = start_of(path)
+    return next((said for mark, said in _BINARY_FORMATS.items() if re.match(mark, start)), None)
+
+
+def _encoding(path: Source, default: str) -> str:
+    return "utf-16" if start_of(path)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else default
+
+
+def _blocks(path: Source, encoding: str | None) -> Iterator[Block]:
+    try:
+        yield from read_blocks(path, encoding or _encoding(path, "utf-8"))
+    except InputError as error:
+        # In other commands, that option is about the text and not the model.
+        where = ". `trfkit lm import` takes that option" if "--encoding" in str(error) else ""
+        if where and is_stream(path):
+            where += ". Only ARPA can come through a pipe: give any other model by its file's name"
+        raise ModelFileError(f"{error}{where}") from None
+
+
+def _pieces(block: Block) -> Iterator[tuple[bytes | None, Block]]:
+    """The block's headings, and the runs of lines between them."""
+    data, line = block
+    start = 0
+    for match in _HEADING.finditer(data) if b"\\" in data else ():
+        yield None, Block(data[start : match.start()], line)
+        line += data.count(b"\n", start, match.start())
+        yield match[1], Block(match[0], line)
+        start, line = match.end(), line + 1
+    yield None, Block(data[start:], line)
+
+
+class _Rows(NamedTuple):
+    contexts: np.ndarray  # Slots, or -1 where the order below does not list the context.
+    unlisted: np.ndarray  # The words of those contexts.
+    words: np.ndarray
+    weights: np.ndarray
+    lines: np.ndarray
+
+
+class _Reader:
+    """Takes the file in order: a preamble, the counts after \\data\\, then each order's rows."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._line = name, 1
+        self._order = -1  # Of the section being read; 0 for the counts.
+        self._characters = False
+        self._intermediate = False  # IRSTLM's iARPA, which leaves the lower orders to be mixed in.
+        self._declared: list[tuple[int, int]] = []  # Each order's count, and the line that says it.
+        self._rows: list[_Rows] = []
+        self._lexicon = Lexicon()  # In the file's order at first, and then in the model's.
+        self.tables = BackoffTables()
+
+    def error(self, problem: str, remedy: str = _REMEDY, line: int | None = None) -> InputError:
+        return ModelFileError(*at_line(self._name, line or self._line, f"{problem}; {remedy}").args)
+
+    def unfinished(self) -> InputError:
+        if self._order < 0:
+            return ModelFileError(f"{self._name} is not an ARPA file: it has no line \\data\\")
+        return self.error("the file stops before \\end\\, so it may be cut short", "copy it again")
+
+    def take_lines(self, block: Block) -> None:
+        if self._order < 0:
+            self._take_preamble(block)
+        elif self._order == 0:
+            self._take_counts(block)
+        else:
+            self._take_rows(block)
+        self._line = max(1, block.first_line + block.data.count(b"\n") - 1)
+
+    def take_heading(self, heading: bytes, line: int) -> bool:
+        """Whether this heading ends the model."""
+        self._line = line
+        if self._order < 0:
+            self._order += heading == b"\\data\\"
+            return False
+        if not self._declared:
+            raise self.error("no counts follow \\data\\", "add lines such as 'ngram 1=9000'")
+        if self._order:
+            self._finish_order()
+        self._order += 1
+        last = self._order > len(self._declared)
+        expected = "\\end\\" if last else f"\\{self._order}-grams:"
+        if heading != expected.encode():
+            raise self.error(f"expected {expected}, given the counts after \\data\\")
+        return last
+
+    def _take_preamble(self, block: Block) -> None:
+        self._characters |= CHARACTER_LEVEL in block.data
+        variant = block.data.split(maxsplit=1)[:1] if block.first_line == 1 else []
+        self._intermediate |= variant == [b"iARPA"]
+        if variant == [b"qARPA"]:
+            remedy = "give the ARPA file that `quantize-lm` read"
+            raise self.error("this is IRSTLM's quantised format", remedy)
+
+    def _take_counts(self, block: Block) -> None:
+        for line, text in enumerate(block.data.split(b"\n"), block.first_line):
+            if not text.strip():
+                continue
+            order, match = len(self._declared) + 1, _COUNT.fullmatch(text)
+            if not match or int(match[1]) != order:
+                raise self.error(f"expected 'ngram {order}=COUNT' or \\1-grams:", line=line)
+            if order > MAX_ORDER:
+                raise self.error(f"the order may be {MAX_ORDER} at most", "use a lower one", line)
+            self._declared.append((int(match[2]), line))
+
+    def _take_rows(self, block: Block) -> None:
+        order = self._order
+        words, weights, lines, fault = parse_arpa(*block, order, self._lexicon)
+        if fault:
+            raise self.error(_FAULTS[fault[0]].format(order=order), line=fault[1])
+        slots = np.zeros(len(words), np.int32)
+        if order > 1:
+            slots = self.tables.native.locate(words, order - 1)
+            if self._intermediate:
+                weights[:, 0] = contexts.interpolated(self.tables, words, weights[:, 0])
+        unlisted = words[np.flatnonzero(slots < 0), :-1]
+        self._rows.append(_Rows(slots, unlisted, words[:, -1].copy(), weights, lines))
+
+    def _finish_order(self) -> None:
+        rows = _Rows(*map(np.concatenate, zip(*self._rows, strict=True)))
+        self._rows = []
+        count, line = self._declared[self._order - 1]
+        if len(rows.words) != count:
+            problem = f"{count} {self._order}-grams are declared, but {len(rows.words)} are listed"
+            raise self.error(problem, "correct the count, or export the model again", line)
+        if self._order == len(self._declared):
+            self._drop_backoffs(rows)
+        if self._order == 1:
+            self._add_unigrams(rows.weights)
+            return
+        if len(rows.unlisted):
+            self._list_contexts(rows)
+        try:
+            self.tables.add(rows.contexts, rows.words, rows.weights)
+        except InputError:
+            keys = rows.contexts.astype(np.int64) << 32 | rows.words
+            repeated = np.delete(rows.lines, np.unique(keys, return_index=True)[1])
+            if not len(repeated):
+                raise
+            raise self.error("this n-gram is listed twice", line=repeated[0]) from None
+
+    def _drop_backoffs(self, rows: _Rows) -> None:
+        """Nothing backs off from the longest n-grams."""
+        if len(weighted := np.flatnonzero(rows.weights[:, 1])):
+            logger.warning(
+                f"{self._name}, line {rows.lines[weighted[0]]}: back-off weights on the longest "
+                f"n-grams are not used, and suggest that the {self._order + 1}-grams were cut off; "
+                "export the whole model, or estimate one of this order"
+            )
+        rows.weights[:, 1] = 0
+
+    def _list_contexts(self, rows: _Rows) -> None:
+        """Add the contexts that pruning took out, which moves every other to a new slot."""
+        words = self.tables.ngrams(self._order - 1, rows.contexts)
+        words[rows.contexts < 0] = rows.unlisted
+        self.tables = contexts.with_contexts(self.tables, rows.unlisted)
+        rows.contexts[:] = self.tables.native.locate(words, self._order - 1)
+
+    def _add_unigrams(self, weights: np.ndarray) -> None:
+        """Number the words as models do, with the sentence markers last."""
+        listed = self._lexicon
+        for marker in (BEGIN, END):
+            if listed.find(marker) < 0:
+                remedy = f"estimate the model with sentences wrapped in {BEGIN} and {END}"
+                if listed.find(marker.upper()) >= 0:
+                    remedy = f"write its {BEGIN.upper()} and {END.upper()} in lower case"
+                raise self.error(f"the unigrams above lack {marker}", remedy)
+        words = [word for word in listed if word not in (BEGIN, END)]
+        unknown = next((word for word in (UNKNOWN, "<UNK>") if listed.find(word) >= 0), None)
+        if unknown is None:
+            logger.warning(f"{self._name} lacks {UNKNOWN}; unknown words get probability 1e-100")
+            weights = np.vstack([weights, np.array([_MISSING_UNKNOWN, 0], np.float32)])
+            listed.add(UNKNOWN)
+            words.append(UNKNOWN)
+        spelt = (UNKNOWN if word == unknown else word for word in words)
+        self.vocabulary = Vocabulary(spelt, self._characters)
+        self._lexicon = Lexicon([*words, END, BEGIN])
+        numbers = np.arange(len(self._lexicon), dtype=np.int32)
+        in_order = weights[[listed.find(word) for word in self._lexicon]]
+        self.tables.add(np.zeros_like(numbers), numbers, in_order)

@@ -1,0 +1,233 @@
+"""The n-gram language model."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from trfkit._core import checks
+from trfkit._core.errors import ParameterError
+from trfkit._core.progress import Callback, report
+from trfkit._data.cluster import current_cluster
+from trfkit._data.shards import can_deal
+from trfkit._estimator import State
+from trfkit._io.text import Source
+from trfkit._lm import sizes
+from trfkit._lm.base import LanguageModel
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.remote_text import RemoteText
+from trfkit._lm.sampling import grow_sentences
+from trfkit._lm.shards import Tallied
+from trfkit._lm.text import Sentence, Text, text_files, text_name
+from trfkit._lm.training_text import BYTES_PER_WORD, WordChoice, read_words
+from trfkit._lm.vocabulary import END, Vocabulary, WordList
+from trfkit._lm.workspace import Workspace
+from trfkit._native.ngram import MAX_ORDER, NgramScorer
+from trfkit._ngram import arpa, arpa_writer, kneser_ney, reshaping
+from trfkit._ngram.packed import PackedTables, packed_bytes
+from trfkit._ngram.tables import BackoffTables, table_bytes
+
+
+class NgramLanguageModel(LanguageModel):
+    """A back-off n-gram model: interpolated modified Kneser-Ney, or whatever an ARPA file holds.
+
+    Args:
+        order: The longest n-gram.
+        vocab_size: Keep this many of the commonest words, besides `<unk>`. By default only the
+            rarest word becomes `<unk>`, as it does for a TRF.
+        vocab: The model's words, as a list or a file. Any others become `<unk>`.
+        prune: For each order, drop the n-grams seen this many times or fewer. It starts with 0 and
+            never falls, and its last value serves the remaining orders: (0, 0, 1) drops the
+            trigrams and longer n-grams seen once.
+        characters: Model characters instead of words.
+        memory_limit: In GB. What does not fit waits in temporary files, and the model is the same.
+            By default, most of the machine's.
+        threads: All cores by default.
+
+    Attributes:
+        ngram_counts_: The number of n-grams of each order.
+        discounts_: D1, D2 and D3+ for each order; empty for a model from an ARPA file.
+    """
+
+    _kind = "ngram"
+
+    def __init__(
+        self,
+        order: int = 5,
+        *,
+        vocab_size: int | None = None,
+        vocab: WordList | None = None,
+        prune: Sequence[int] = (0,),
+        characters: bool = False,
+        memory_limit: float | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.order = order
+        self.vocab_size = vocab_size
+        self.vocab = vocab
+        self.prune = prune
+        self.characters = characters
+        self.memory_limit = memory_limit
+        self.threads = threads
+
+    def fit(
+        self, text: Text, *, encoding: str = "utf-8", callback: Callback | None = None
+    ) -> "NgramLanguageModel":
+        """Estimate the model from sentences, or from the `pathlib.Path`s of files or folders."""
+        thresholds, workspace = self._thresholds(), Workspace.of(self.memory_limit, self.threads)
+        vocabulary, shards = self._read(text, encoding, workspace)
+        workspace = workspace.less(BYTES_PER_WORD * len(vocabulary))
+        tables, discounts = kneser_ney.estimate(
+            shards, len(vocabulary), thresholds, workspace, callback
+        )
+        self._adopt(vocabulary, tables, discounts)
+        return self
+
+    @classmethod
+    def from_arpa(cls, path: Source, *, encoding: str | None = None) -> "NgramLanguageModel":
+        """Open an ARPA file, as `trfkit.load` does, in an encoding that need not be UTF-8."""
+        vocabulary, tables = arpa.read_arpa(path, encoding=encoding)
+        model = NgramLanguageModel(tables.order, characters=vocabulary.characters)
+        model._adopt(vocabulary, tables, ())
+        return model
+
+    def score_ngrams(
+        self, sentence: Sentence, *, bos: bool = True, eos: bool = True
+    ) -> list[tuple[str, float, int]]:
+        """Each word, its log probability, and the length of the n-gram that matched.
+
+        Without `bos` the first word has no context, and without `eos` no `</s>` follows the last.
+        """
+        corpus = self._encode(sentence)
+        matched = np.empty(corpus.tokens, np.uint8)
+        scores = self._tables.native.score(corpus.words, corpus.offsets, bos, matched)
+        [words] = self._vocabulary.spell(corpus)
+        rows = list(zip([*words, END], scores.tolist(), matched.tolist(), strict=True))
+        return rows if eos else rows[:-1]
+
+    def prune_to(self, size: float) -> "NgramLanguageModel":
+        """Drop the n-grams whose loss changes the distribution least (entropy pruning).
+
+        `size` is the most that the saved model may take: a fraction up to 1, or a number of bytes.
+        """
+        self._require_fitted()
+        if isinstance(self._tables, PackedTables):
+            return self.compact(size)
+        self._adopt(self._vocabulary, self._pruned(size, table_bytes), self.discounts_)
+        return self
+
+    def compact(
+        self, size: float | None = None, *, callback: Callback | None = None
+    ) -> "NgramLanguageModel":
+        """Round each weight to a byte and pack the n-grams, in about a fifth of the space.
+
+        With `size`, which is as for `prune_to`, prune first if that is not small enough.
+        """
+        self._require_fitted()
+        tables = self._tables.unpacked if size is None else self._pruned(size, packed_bytes)
+        self._adopt(self._vocabulary, PackedTables.of(tables), self.discounts_)
+        report(callback, "compacting", 1, 1, ngrams=sum(self.ngram_counts_))
+        return self
+
+    def save(self, path: Source) -> None:
+        """Write the model for `trfkit.load`: as ARPA if the name says so, as lm.arpa.gz does."""
+        if arpa_writer.is_arpa_name(path):
+            self.save_arpa(path)
+        else:
+            super().save(path)
+
+    def save_arpa(self, path: Source) -> None:
+        """Write an ARPA file, compressed if its name ends in .gz, .bz2 or .xz."""
+        self._require_fitted()
+        arpa_writer.write_arpa(path, self._vocabulary, self._backoff_tables())
+
+    def _read(self, text: Text, encoding: str, workspace: Workspace) -> tuple[Vocabulary, Tallied]:
+        choice = WordChoice.of(self.vocab_size, self.vocab, self.characters, encoding)
+        cluster, files = current_cluster(), text_files(text)
+        shards: Tallied
+        if cluster is not None and len(files) > 1 and can_deal(files):
+            seen, shards = RemoteText.read(cluster, files, encoding, choice.characters, workspace)
+        else:
+            seen, shards = read_words(text, encoding, choice.characters, workspace)
+        return choice.apply(seen, shards, text_name(text))
+
+    def _saved_params(self) -> dict[str, Any]:
+        """The limit belongs to the machine, and changes nothing in the model."""
+        return {k: value for k, value in super()._saved_params().items() if k != "memory_limit"}
+
+    def _backoff_tables(self) -> BackoffTables:
+        return self._tables.unpacked
+
+    def _pruned(self, size: float, bytes_for: Callable[[Sequence[int]], int]) -> BackoffTables:
+        (meta, arrays), tables = self._state(), self._tables.unpacked
+        # Packing has four arrays for each order, and each takes room in the header.
+        others = self._vocabulary.state()[1] | {
+            str(n): np.zeros(0) for n in range(4 * tables.order)
+        }
+        room = sizes.wanted_bytes(size, (meta, arrays)) - sizes.saved_bytes((meta, others))
+        if size == 1 and bytes_for is table_bytes:
+            return tables
+        return reshaping.pruned(tables, lambda counts: bytes_for(counts) <= room)
+
+    def _thresholds(self) -> list[int]:
+        """`prune`, with one value for each order."""
+        order = checks.integer("order", self.order, 1, MAX_ORDER)
+        listed = self.prune if isinstance(self.prune, Sequence | np.ndarray) else ()
+        given = [checks.integer("prune", value, 0, 2**31 - 1) for value in listed]
+        if given[:1] != [0] or given != sorted(given) or len(given) > order:
+            raise ParameterError(
+                "prune must hold at most one count for each order, start with 0 and never fall, "
+                f"like (0, 0, 1), not {self.prune!r}"
+            )
+        return given + given[-1:] * (order - len(given))
+
+    def _adopt(
+        self,
+        vocabulary: Vocabulary,
+        tables: BackoffTables | PackedTables,
+        discounts: Sequence[Sequence[float]],
+    ) -> None:
+        self._tables = tables
+        self.ngram_counts_ = tuple(tables.counts)
+        self.discounts_ = tuple(tuple(map(float, row)) for row in discounts)
+        self._vocabulary = vocabulary
+
+    def _word_scores(self, corpus: Corpus) -> np.ndarray:
+        return self._tables.native.score(corpus.words, corpus.offsets)
+
+    def _word_scorer(self, short_states: bool = False) -> NgramScorer:
+        marks = self._tables.context_marks() if short_states else []
+        return NgramScorer(self._vocabulary, self._tables.native, marks)
+
+    def _stepper(self) -> tuple[NgramScorer, bool, float]:
+        return self._word_scorer(short_states=True), True, 0.0
+
+    def _next_words(self, histories: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
+        return self._tables.unpacked.draw(histories, int(rng.integers(2**63)))
+
+    def _sample(self, count: int, seed: int) -> Corpus:
+        memory, end = self._tables.order - 1, len(self._vocabulary)
+        return grow_sentences(self._next_words, count, seed, memory, end)
+
+    def _state(self) -> State:
+        meta, arrays = self._vocabulary.state()
+        meta |= {"counts": self.ngram_counts_, "discounts": self.discounts_}
+        if isinstance(self._tables, PackedTables):
+            meta["compact"] = True
+        return meta, arrays | self._tables.arrays()
+
+    def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        self.prune = tuple(self.prune)  # JSON has only lists.
+        vocabulary = Vocabulary.restore(meta, arrays)
+        restore = PackedTables if meta.get("compact") else BackoffTables.restore
+        tables = restore(meta["counts"], arrays, len(vocabulary))
+        self._adopt(vocabulary, tables, meta["discounts"])
+
+    def _describe(self) -> dict[str, Any]:
+        return {
+            "order": self._tables.order,
+            "vocabulary": len(self._vocabulary),
+            "characters": self._vocabulary.characters,
+            "ngrams": list(self.ngram_counts_),
+            **({"compact": True} if isinstance(self._tables, PackedTables) else {}),
+        }

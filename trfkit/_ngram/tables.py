@@ -1,0 +1,138 @@
+"""A back-off model's n-grams, in the form that is both stored and queried.
+
+With V words in the vocabulary, word V is the sentence's end and word V + 1 its beginning.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from trfkit._core.errors import ModelFileError
+from trfkit._data.spool import Spool
+from trfkit._lm.workspace import Workspace
+from trfkit._native import ngram as native
+from trfkit._ngram.building import entries_of, perfect_hash, slots_and_buckets
+
+NEVER = -99 * math.log(10)  # ARPA's custom for the logarithm of 0.
+
+
+class Listing(NamedTuple):
+    """One order's n-grams, sorted by their words."""
+
+    contexts: np.ndarray  # Places in the listing one order down.
+    words: np.ndarray
+    weights: np.ndarray  # [count, 2] Log probability and back-off.
+
+
+class BackoffTables:
+    """Built from the unigrams up. See src_c/ngram/table.h."""
+
+    def __init__(self) -> None:
+        self.native = native.Tables()
+        self.counts: list[int] = []
+
+    @property
+    def order(self) -> int:
+        return len(self.counts)
+
+    @property
+    def unpacked(self) -> "BackoffTables":
+        return self
+
+    def add(self, contexts: np.ndarray, words: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Add the next order, and return its slots, by which the order after it names contexts.
+
+        Unigrams come in the order of their words.
+        """
+        ngrams = np.column_stack([contexts, words, weights.view(np.int32)])
+        if not self.order:
+            self.append(ngrams, np.zeros(1, np.uint16), len(words))
+            return words
+        workspace = Workspace.unlimited()
+        blocks = Spool(workspace.allowance, [ngrams])
+        hashing = perfect_hash(blocks, workspace)
+        self.append(entries_of(blocks, hashing, None, workspace), hashing.pilots, len(words))
+        return hashing.slots(*ngrams.T[:2])
+
+    def append(self, entries: np.ndarray, pilots: np.ndarray, count: int) -> None:
+        """Add the next order's finished table."""
+        self.native.append(entries, pilots)
+        self.counts.append(count)
+
+    def ngrams(self, order: int, slots: np.ndarray) -> np.ndarray:
+        """[len(slots), order] The words of the n-grams in these slots."""
+        words = np.empty((len(slots), order), np.int32)
+        for column in reversed(range(order)):
+            slots, words[:, column] = self.native.entries[column][slots, :2].T
+        return words
+
+    def context_marks(self) -> list[np.ndarray]:
+        """For each order but the last, whether each slot is the context of a longer n-gram."""
+        marks = [np.zeros(len(entries), bool) for entries in self.native.entries[:-1]]
+        for mark, (entries, slots) in zip(marks, list(self.filled())[1:], strict=True):
+            mark[entries[slots, 0]] = True
+        return marks
+
+    def listings(self) -> Iterator[Listing]:
+        ranks = np.zeros(1, np.int64)
+        for entries, slots in self.filled():
+            keys = ranks[entries[slots, 0]] << 32 | entries[slots, 1]
+            order = np.argsort(keys)
+            rows = entries[slots[order]]
+            yield Listing(keys[order] >> 32, rows[:, 1], rows[:, 2:].view(np.float32))
+            ranks = np.zeros(len(entries), np.int64)
+            ranks[slots[order]] = np.arange(len(slots))
+
+    def draw(self, histories: np.ndarray, seed: int) -> np.ndarray:
+        """A word after each row of at least order - 1 words."""
+        recent = histories[:, histories.shape[1] - self.order + 1 :]
+        return self.native.draw(self._successors, np.ascontiguousarray(recent), seed)
+
+    @cached_property
+    def _successors(self) -> list[tuple[np.ndarray, ...]]:
+        """For src_c/ngram/sample.h. Only sampling needs them, so they are not stored."""
+        begin, contexts = self.counts[0] - 1, 1
+        successors: list[tuple[np.ndarray, ...]] = []
+        for entries, slots in self.filled():
+            rows = entries[slots[entries[slots, 1] != begin]]
+            rows = rows[np.argsort(rows[:, 0].astype(np.int64) << 32 | rows[:, 1])]
+            starts = np.insert(np.cumsum(np.bincount(rows[:, 0], minlength=contexts)), 0, 0)
+            probabilities = np.exp(rows[:, 2].view(np.float32), dtype=np.float64)
+            successors.append((starts, rows[:, 1].copy(), np.insert(probabilities.cumsum(), 0, 0)))
+            contexts = len(entries)
+        return successors
+
+    def filled(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each order's entries and the slots in use, checked so that keys may serve as indices."""
+        contexts = 1
+        for entries, count in zip(self.native.entries, self.counts, strict=True):
+            slots = np.flatnonzero(entries[:, 1] >= 0)
+            keys = entries[slots, :2].view(np.uint32)
+            if len(slots) != count or (keys >= (contexts, self.counts[0])).any():
+                raise ModelFileError("the model's n-grams are damaged; copy or train it again")
+            yield entries, slots
+            contexts = len(entries)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        arrays = {f"entries_{n}": entries for n, entries in enumerate(self.native.entries, 1)}
+        return arrays | {f"pilots_{n}": pilots for n, pilots in enumerate(self.native.pilots, 1)}
+
+    @classmethod
+    def restore(
+        cls, counts: list[int], arrays: Mapping[str, np.ndarray], vocabulary_size: int
+    ) -> "BackoffTables":
+        tables = cls()
+        for n, count in enumerate(counts, 1):
+            tables.append(arrays[f"entries_{n}"], arrays[f"pilots_{n}"], int(count))
+        if not tables.counts[0] == len(arrays["entries_1"]) == vocabulary_size + 2:
+            raise ValueError("the unigrams do not match the vocabulary")
+        return tables
+
+
+def table_bytes(counts: Sequence[int]) -> int:
+    """What the arrays for so many n-grams of each order take."""
+    sizes = map(slots_and_buckets, counts[1:])
+    return 16 * counts[0] + sum(16 * slots + 2 * buckets for slots, buckets in sizes)

@@ -242,7 +242,7 @@ def test_a_file_that_a_worker_lacks_is_named(cluster, parts, monkeypatch):
 
 
 def test_a_task_may_outlast_many_polls(cluster, monkeypatch):
-    monkeypatch.setattr(_cluster, "_POLL_SECONDS", 0.005)
+    monkeypatch.setattr(trfkit._data.cluster, "_POLL_SECONDS", 0.005)
     with trfkit.use_cluster(cluster.address):
         held = current_cluster().share("done")
         assert list(held.map(lambda value, wait: time.sleep(wait) or value, [0.5])) == ["done"]
@@ -257,7 +257,7 @@ def test_a_timeout_in_the_work_is_not_waited_out(cluster):
 
 
 def test_a_missing_scheduler_is_named(monkeypatch):
-    monkeypatch.setattr(_cluster, "CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(trfkit._data.cluster, "CONNECT_SECONDS", 0.3)
     with socket.socket() as ours:  # Bound but deaf, so that the port is nobody else's.
         ours.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
@@ -266,7 +266,7 @@ def test_a_missing_scheduler_is_named(monkeypatch):
 
 
 def test_a_scheduler_without_workers_is_refused(cluster, monkeypatch):
-    monkeypatch.setattr(_cluster, "WORKERLESS_SECONDS", 0.2)
+    monkeypatch.setattr(trfkit._data.cluster, "WORKERLESS_SECONDS", 0.2)
     cluster.scale(0)
     with pytest.raises(trfkit.ClusterError, match="no worker"), trfkit.use_cluster(cluster.address):
         pass

@@ -16,6 +16,7 @@ import trfkit
 from tests.released import zoo
 
 SAMPLES = Path(__file__).parents[1] / "data" / "samples"
+EARLIER = (zoo.PRESENT / "rbm.model").read_bytes()
 TRAININGS = {
     "tagger": ["tagger", "train", SAMPLES / "chunks.train.txt", "--algorithm", "gis"],
     "joint SA": ["lm", "train", SAMPLES / "text.train.txt", "--init", "zero"],
@@ -24,13 +25,13 @@ TRAININGS = {
 
 @pytest.fixture
 def earlier(tmp_path):
-    (path := tmp_path / "model").write_bytes(b"an earlier model")
+    (path := tmp_path / "model").write_bytes(EARLIER)
     yield path
-    assert path.read_bytes() == b"an earlier model"
+    assert path.read_bytes() == EARLIER
 
 
 def start(*arguments, **options):
-    command = [sys.executable, "-m", "trfkit", *arguments]
+    command = [sys.executable, "-B", "-m", "trfkit", *arguments]
     return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
 
 

@@ -9,7 +9,6 @@ import pytest
 import trfkit
 from tests.released import zoo
 from trfkit import ParameterError
-from trfkit._cli import options
 
 MODEL = zoo.PRESENT / "ngram.model"
 TRAIN = "lm train text --model kn -o model"
@@ -24,6 +23,7 @@ def shell(tmp_path):
 
     def run(line):
         environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONPATH": path}
+        environment["PYTHONDONTWRITEBYTECODE"] = "1"  # A limit on files would cut it short.
         options = {"cwd": tmp_path, "env": environment, "capture_output": True, "text": True}
         return subprocess.run(f"{function}; {line}", shell=True, **options)
 
@@ -63,9 +63,9 @@ def test_the_file_on_standard_input_is_not_replaced(tmp_path, monkeypatch):
     (text := tmp_path / "text").write_text("a\n")
     with text.open() as file:
         monkeypatch.setattr(sys, "stdin", file)
-        options.check_output(str(text), "another")
+        trfkit.check_outputs([str(text)], ["another"])
         with pytest.raises(ParameterError, match="also an input"):
-            options.check_output(str(text), "-")
+            trfkit.check_outputs([str(text)], ["-"])
 
 
 def test_no_file_in_an_input_folder_is_replaced(tmp_path):
@@ -75,7 +75,7 @@ def test_no_file_in_an_input_folder_is_replaced(tmp_path):
     (inner / "link").symlink_to(tmp_path / "linked")
     (inner / "loop").symlink_to(inner.parent)
     for harmless in (tmp_path / "other", inner / "new"):
-        options.check_output(str(harmless), str(inner.parent))
+        trfkit.check_outputs([str(harmless)], [str(inner.parent)])
     for read in (inner / "text", tmp_path / "linked"):
         with pytest.raises(ParameterError, match="in the input folder"):
-            options.check_output(str(read), str(inner.parent))
+            trfkit.check_outputs([str(read)], [str(inner.parent)])

@@ -21,6 +21,7 @@ from trfkit._core.progress import Progress
 
 if _typing.TYPE_CHECKING:
     from trfkit._data.cluster import use_cluster
+    from trfkit._io.folders import check_outputs
     from trfkit._lm.cluster import cluster_words
     from trfkit._load import describe, load
     from trfkit._maxent.model import MaxEnt
@@ -52,6 +53,7 @@ __all__ = [
     "TRFLanguageModel",
     "TaggedFile",
     "TrfkitError",
+    "check_outputs",
     "cluster_words",
     "describe",
     "load",

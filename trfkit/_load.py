@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from trfkit._core.errors import ModelFileError
-from trfkit._io import store
+from trfkit._io import formats, store
 from trfkit._io.text import Source, is_stream, name_of, start_of
 
 # Classes are named, not imported, so that opening one kind does not pay for the others.
@@ -25,11 +25,12 @@ _KINDS = {
     "rbm": "trfkit.fields:RBM",
     "dbn": "trfkit.fields:DBN",
 }
-_TAGGER_READERS = {
-    b"lCRF": "trfkit._tagging.crfsuite_model:read_model",
-    b"#mdl#": "trfkit._tagging.text_models:read_wapiti",
-    b"version: 100": "trfkit._tagging.text_models:read_crfpp",
-    b"d\0\0\0\0\0\0\0": "trfkit._tagging.text_models:refuse_binary_crfpp",
+# For other programs' models, by their names in the registry of formats.
+_READERS = {
+    "arpa": "trfkit._ngram.model:NgramLanguageModel.from_arpa",
+    "crfsuite-model": "trfkit._tagging.crfsuite_model:read_model",
+    "wapiti": "trfkit._tagging.text_models:read_wapiti",
+    "crfpp": "trfkit._tagging.text_models:read_crfpp",
 }
 _FAMILIES = {"tagger": ("crf", "memm", "hmm"), "language model": ("trf", "ngram", "interpolated")}
 
@@ -58,13 +59,11 @@ def describe(path: Source) -> dict[str, Any]:
 
 
 def _open(path: Source) -> Any:
-    if not store.is_model_file(path):
-        start = start_of(path)
-        for mark, reader in _TAGGER_READERS.items():
-            if start.startswith(mark):
-                return pkgutil.resolve_name(reader)(path)
-        if is_stream(path) or pkgutil.resolve_name("trfkit._ngram.arpa:is_arpa")(path):
-            return pkgutil.resolve_name(_KINDS["ngram"]).from_arpa(path)
+    found = "arpa" if is_stream(path) else formats.recognise("", start_of(path), formats.MODELS)
+    if found in _READERS:
+        return pkgutil.resolve_name(_READERS[found])(path)
+    if found not in (None, "trfkit"):
+        raise ModelFileError(formats.refusal(name_of(path), found))
     contents = store.read(path)
     if contents.kind not in _KINDS:
         raise ModelFileError(

@@ -204,7 +204,7 @@ def test_the_native_table_as_people_save_it(text, write):
         (CLEAN + "c\t1\n", "line 5: 2 columns"),
         (CLEAN + "Total\t4\t-6.5\t\n", "line 5: this row holds totals"),
         (CLEAN.replace("rank", "am"), "same name"),
-        (CLEAN.encode("latin-1"), "line 2.*--encoding"),
+        (CLEAN.encode("latin-1"), "line 2.*encoding="),
         ('{"u": {"hyp_1": {"score": 1, "text": "a"}\n', "not JSON"),
         ('{"u": {"hyp_1": {"text": "a"}}}', "score of hyp_1 of u"),
         ('[{"input": ["a", "b"], "score": [1]}]', "as many scores"),

@@ -8,18 +8,19 @@ from click.testing import CliRunner
 
 from trfkit import InputError, ParameterError
 from trfkit._cli import table_options
-from trfkit._io.tables import Kind, TableOptions, find_layout, peek_layout
-from trfkit._io.text import Block
+from trfkit._io.sniffing import Roles, TableOptions, find_layout
+from trfkit._io.tables import Table
+from trfkit._io.text import Block, TextFile
 
-TOKENS = Kind({"word": ("word", "token"), "label": ("label", "tag")})
-TEXTS = Kind({"word": ("text",), "label": ("label",)}, free_text=True)
+TOKENS = Roles({"word": ("word", "token"), "label": ("label", "tag")}, {"word": 0, "label": -1})
+TEXTS = Roles({"word": ("text",), "label": ("label",)}, {"label": 0, "word": None}, free_text=True)
 SEQUENCES = [["Ida", "B-PER"], ['"', "O"], [",", "O"], [], ["#", "O"], ["a\xa0b", "O"]]
 
 
 def read(text, kind=TOKENS, name="data", **options):
     lines = list(enumerate(text.splitlines(), 1))
     layout = find_layout(name, lines, kind, TableOptions(**options))
-    layout.warn()
+    layout.check()
     return layout, [cells for _, cells in layout.rows(lines)]
 
 
@@ -74,7 +75,7 @@ def test_tokens_as_people_write_them(text, rows):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,X\nb,Y\n,,O\n", "line 3: 3 columns.*quote.*--separator"),
+        ("a,X\nb,Y\n,,O\n", "line 3: 3 columns.*quote.*separator="),
         ("New York X\nb X\nc Y\n", "line 1: 3 columns"),
         ("a\nb X\nc Y\n", "line 1: 1 column,"),
         ("a n X\n# n\nb v X\n", "line 2: 2 columns"),
@@ -118,10 +119,14 @@ def test_a_first_row_that_lacks_its_tab_is_no_title():
     assert rows[0] == ["u1", "a", "b"]
 
 
-def test_what_could_be_a_row_above_a_header_is_named(caplog):
-    assert read("a,X\nword,tag\nb,Y\n")[1] == [["b", "Y"]]
-    assert "line 1: 'a,X' is taken for a title" in caplog.text
-    assert "--no-header" in caplog.text
+def test_what_could_be_a_row_above_a_header_is_refused():
+    text = "a,X\nword,tag\nb,Y\n"
+    with pytest.raises(
+        InputError, match=r"line 1: 'a,X' could be a row.*header=True.*header=False"
+    ):
+        read(text)
+    assert read(text, header=True)[1] == [["b", "Y"]]
+    assert len(read(text, header=False)[1]) == 3
 
 
 @pytest.mark.parametrize("kind", [TOKENS, TEXTS])
@@ -140,9 +145,9 @@ def test_markdown_around_the_rows(kind, text, caplog):
     assert not caplog.text
 
 
-def test_a_title_that_may_be_a_row_is_named(caplog):
+def test_a_title_that_is_left_out_is_named(caplog):
     assert read("My own corpus\na X\nb Y\n")[1] == [["a", "X"], ["b", "Y"]]
-    assert "line 1: 'My own corpus' is taken for a title" in caplog.text
+    assert "line 1: the title 'My own corpus' is left out" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -178,8 +183,8 @@ def test_an_ambiguous_separator_names_the_option_that_settles_it(text, option, f
     assert read(text, TEXTS, separator=option)[1][0][0] == first
     read(text, TEXTS, separator="space")
     assert not caplog.text
-    assert read(text, TEXTS)[0].separator == " "
-    assert f"--separator {option}" in caplog.text
+    with pytest.raises(InputError, match=f"separator='{option}'"):
+        read(text, TEXTS)
 
 
 def test_columns_by_number_by_name_and_by_the_header():
@@ -191,7 +196,7 @@ def test_columns_by_number_by_name_and_by_the_header():
     assert read(text, label=-1)[0].column("label") == 3
     assert read(text, header=False)[1][0][1] == "Tag"
     assert read("Form,Class\na,X\n", header=True)[1] == [["a", "X"]]
-    with pytest.raises(ParameterError, match=r"no column called 'ner'.*Gold Class.*--label"):
+    with pytest.raises(ParameterError, match=r"no column called 'ner'.*Gold Class.*label="):
         read(text, label="ner")[0].column("label")
     with pytest.raises(ParameterError, match="word must be a whole number from -4 to 3"):
         read(text, word=4)[0].column("word")
@@ -205,7 +210,8 @@ def test_the_first_block_decides_and_the_rest_streams():
         yield Block(b'word,tag\n",",O\n', 2)
         raise AssertionError("read too far")
 
-    layout, again = peek_layout("-", blocks(), TOKENS, TableOptions())
+    (file := TextFile("-")).blocks = blocks()
+    layout, again = Table.of(file, TOKENS, TableOptions()).layout, file.blocks
     assert next(again).data == b"\n"
     layout = pickle.loads(pickle.dumps(layout))
     assert layout.plain(next(again)) == (Block(b",\tO\n", 2), [3])

@@ -37,7 +37,7 @@ def test_saved_variants_read_alike(tmp_path, monkeypatch, name, data, encoding, 
 @pytest.mark.parametrize(("encoding", "line"), [("latin-1", 3), ("utf-16", 1), ("utf-16-le", 3)])
 def test_wrong_encoding_names_line_and_option(tmp_path, encoding, line):
     (tmp_path / "t").write_bytes("a\nb\ncafé x\n".encode(encoding))
-    with pytest.raises(InputError, match=f"t, line {line}: .*--encoding"):
+    with pytest.raises(InputError, match=f"t, line {line}: .*encoding="):
         list(text.read_lines(tmp_path / "t"))
 
 

@@ -67,7 +67,6 @@ def assert_is_the_example(model):
         ARPA,
         ARPA.replace("\n", "\r\n"),
         "\ufeff" + ARPA[:-1],
-        ARPA.encode("utf-16"),
         ARPA.replace("\t", "  ").replace("\n", " \n"),
         ARPA.replace("=", "=     ").replace("ngram", "ngram "),
         ARPA.replace("\t0\n", "\n"),

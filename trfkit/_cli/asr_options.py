@@ -230,7 +230,7 @@ def read_references(path: str, given: SimpleNamespace) -> dict[str, str]:
     try:
         return read_transcripts(path, format=given.ref_format, encoding=encoding, **table)
     except InputError as error:
-        if "--encoding" not in str(error):
+        if "`encoding=`" not in str(error):
             raise
         raise InputError(f"{error}; --ref-encoding sets it for the references alone") from None
 

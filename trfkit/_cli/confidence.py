@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import trfkit
 from trfkit._cli import asr_options, options, output
 from trfkit._core.errors import ParameterError
 
@@ -176,9 +177,7 @@ def _check_files(
 ) -> None:
     others = *others, given.first_pass
     options.check_one_stdin(given.source, *others)
-    options.check_outputs(
-        outputs, [given.source, *asr_options.beside(given, given.source), *others]
-    )
+    trfkit.check_outputs(outputs, [given.source, *asr_options.beside(given, given.source), *others])
 
 
 def _read(given: SimpleNamespace) -> "Decoded":

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+import trfkit
 from trfkit._cli import lm_train, options, output
 from trfkit._cli.lm_score import open_model, score
 from trfkit._core.errors import ParameterError
@@ -95,7 +96,7 @@ def export(model: str, target: str, quiet: bool) -> None:
     from trfkit._load import load
     from trfkit._ngram.arpa_writer import arpa_text
 
-    options.check_outputs([target], [model])
+    trfkit.check_outputs([target], [model])
     loaded = load(model, expect=["ngram", "interpolated"])
     if target == "-":
         for piece in arpa_text(loaded._vocabulary, loaded._backoff_tables()):
@@ -113,7 +114,7 @@ def import_arpa(arpa: str, output: str, encoding: str | None, quiet: bool) -> No
     """Turn an ARPA file into a model that opens at once."""
     from trfkit._ngram.model import NgramLanguageModel
 
-    options.check_output(output, arpa)
+    trfkit.check_outputs(inputs=[arpa], models=[output])
     NgramLanguageModel.from_arpa(arpa, encoding=encoding).save(output)
 
 
@@ -153,7 +154,7 @@ def interpolate(
     except ValueError:
         raise ParameterError(f"--weights takes numbers such as 0.7,0.3, not {weights!r}") from None
     options.check_one_stdin(valid, *models)
-    options.check_output(target, valid, *models)
+    trfkit.check_outputs(inputs=[valid, *models], models=[target])
     parts = [open_model(model, settings["threads"]) for model in models]
     mixed = InterpolatedLanguageModel(parts, weights=given, **settings)
     mixed.fit(None if valid is None else Path(valid), encoding=encoding).save(target)

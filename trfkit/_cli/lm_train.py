@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+import trfkit
 from trfkit._cli import options
 from trfkit._cli import output as screen
 from trfkit._core.errors import ParameterError
@@ -100,7 +101,7 @@ def train(
     text = text or ("-",)
     inputs = *text, valid, given.get("features"), given.get("classes"), given.get("vocab")
     options.check_one_stdin(*inputs)
-    options.check_outputs([output, checkpoint], inputs)
+    trfkit.check_outputs([checkpoint], inputs, models=[output])
     model: Any
     if kind == "kn":
         if len(text) == 1 and not Path(text[0]).is_dir():
@@ -149,7 +150,7 @@ def adapt(
 ) -> None:
     """Go on training a TRF on text from a new domain."""
     options.check_one_stdin(text, valid)
-    options.check_outputs([output, checkpoint], [text, valid])
+    trfkit.check_outputs([checkpoint], [text, valid], models=[output])
     loaded = _open(model).set_params(**settings)
     with screen.progress(quiet) as callback:
         held = Path(valid) if valid else None
@@ -171,7 +172,7 @@ def adapt(
 def prune(model: str, output: str, size: str, quiet: bool, as_json: bool, **settings: Any) -> None:
     """Drop a model's least useful features or n-grams, and normalise it again."""
     wanted = _size(size)
-    options.check_output(output)
+    trfkit.check_outputs(models=[output])
     loaded = _open_to_shrink(model, settings)
     with screen.progress(quiet) as callback:
         if loaded._kind == "trf":
@@ -199,7 +200,7 @@ def compact(
     wanted = None if size is None else _size(size)
     if is_arpa_name(output):
         raise ParameterError("ARPA cannot hold a compact model; give -o another name")
-    options.check_output(output, model)
+    trfkit.check_outputs(inputs=[model], models=[output])
     loaded = _open_to_shrink(model, settings)
     with screen.progress(quiet) as callback:
         loaded.compact(wanted, callback=callback)
@@ -236,7 +237,7 @@ def normalize(
     if output and lengths:
         raise ParameterError("a model needs every length; leave out --lengths or -o")
     if output:
-        options.check_output(output)
+        trfkit.check_outputs(models=[output])
     wanted = _integers("--lengths", lengths) if lengths else None
     loaded = _open(model).set_params(threads=threads)
     with screen.progress(quiet) as callback:

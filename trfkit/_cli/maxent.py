@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import trfkit
 from trfkit._cli import options, output, table_options
 from trfkit._core.errors import InputError, ModelFileError
 
@@ -77,7 +78,7 @@ def train(data: tuple[str, ...], encoding: str, quiet: bool, as_json: bool, **pa
     data = data or ("-",)
     options.check_one_stdin(*data)
     path, checkpoint = params.pop("output"), params.pop("checkpoint")
-    options.check_outputs([path, checkpoint], data)
+    trfkit.check_outputs([checkpoint], data, models=[path])
     examples = data[0] if len(data) == 1 else list(map(Path, data))
     with output.progress(quiet) as callback:
         model = _new_model(params).fit(
@@ -174,7 +175,7 @@ def compare(
     """Train on TRAIN with every trainer, and print a table with their accuracy on TEST."""
     options.check_one_stdin(data, test)
     if plot is not None:
-        options.check_output(plot, data, test)
+        trfkit.check_outputs([plot], [data, test])
     with output.progress(quiet) as callback:
         trainers = _new_model(params).compare(
             data,

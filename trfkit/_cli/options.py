@@ -1,18 +1,14 @@
 """Options that mean the same in every command."""
 
-import contextlib
 import logging
 import os
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable
 from functools import partial, reduce
-from pathlib import Path
 
 import click
 
 from trfkit._core.errors import ParameterError
 from trfkit._data.cluster import current_cluster, use_cluster
-from trfkit._io.output import check_writable
 
 _NOT_A_FILE = "this cannot go to standard output; give a file's name in place of -"
 
@@ -97,48 +93,11 @@ def refuse_scheduler(work: str) -> None:
         raise ParameterError(f"{work} runs on one machine; leave out --scheduler")
 
 
-def check_output(output: str, *inputs: str | None) -> None:
-    """Refuse, before any work, an output that cannot be written or would replace an input."""
-    if output == "-":
-        raise ParameterError(_NOT_A_FILE)
-    check_writable(output)
-    if not os.path.isfile(output):
-        return
-    target = os.stat(output)
-    for source in filter(None, inputs):
-        if any(os.path.samestat(target, found) for found in _files_of(source)):
-            where = f"in the input folder {source}" if os.path.isdir(source) else "also an input"
-            raise ParameterError(f"{output} is {where}; write to another file")
-
-
 def check_one_stdin(*inputs: str | None) -> None:
     if inputs.count("-") > 1:
         raise ParameterError("standard input can serve only one input; give the other as a file")
 
 
-def _files_of(source: str) -> Iterator[os.stat_result]:
-    """The file that an input names, or every file under it, through links too."""
-    if source == "-":
-        with contextlib.suppress(AttributeError, OSError):  # It may be closed, or no file.
-            yield os.fstat(sys.stdin.fileno())
-        return
-    waiting, seen = [Path(source)], set()
-    while waiting:
-        with contextlib.suppress(OSError):  # What cannot be read is for the reader to report.
-            yield (found := (path := waiting.pop()).stat())
-            if path.is_dir() and (found.st_dev, found.st_ino) not in seen:
-                seen.add((found.st_dev, found.st_ino))
-                waiting += path.iterdir()
-
-
 def output_file(name: str, help: str) -> Decorator:
     """An option for a further result, which cannot share standard output with the main one."""
     return click.option(name, metavar="FILE", callback=_file_name, help=help)
-
-
-def check_outputs(outputs: Iterable[str | None], inputs: Sequence[str | None]) -> None:
-    files = [path for path in outputs if path and path != "-"]
-    for path in files:
-        check_output(path, *inputs)
-    if len(set(map(os.path.realpath, files))) < len(files):
-        raise ParameterError("two outputs name the same file; give each its own")

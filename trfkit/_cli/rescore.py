@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import trfkit
 from trfkit._cli import asr_options, asr_report, options, output
 from trfkit._core.errors import InputError, ParameterError
 
@@ -162,9 +163,7 @@ def _check(given: SimpleNamespace) -> None:
         given.output_lattices,
     ]
     options.check_one_stdin(*inputs)
-    options.check_outputs(
-        outputs, [*inputs, *asr_options.beside(given, given.nbest, given.tune_on)]
-    )
+    trfkit.check_outputs(outputs, [*inputs, *asr_options.beside(given, given.nbest, given.tune_on)])
 
 
 def _check_kind(decoded: "Decoded", given: SimpleNamespace) -> None:

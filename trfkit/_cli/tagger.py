@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import trfkit
 from trfkit._cli import mirror, options, output, table_options
 from trfkit._core.errors import ModelFileError, ParameterError, at_line
 
@@ -123,7 +124,7 @@ def train(
     files = (params[name] for name in ("template", "allowed_transitions", "classes", "vectors"))
     inputs = *data, dev, *files, *params["gazetteer"], params["encoder"]
     options.check_one_stdin(*inputs)
-    options.check_outputs([path, checkpoint], inputs)
+    trfkit.check_outputs([checkpoint], inputs, models=[path])
     model = _new_model(params)
     if dev is not None and model._kind == "hmm":
         raise ParameterError("--dev does not apply to --model hmm; use `tagger eval`")
@@ -179,7 +180,7 @@ def tag(
             raise ParameterError(
                 f"--html would write over {html}; give it a FILE.html, or put it last"
             )
-        options.check_output(str(html), model, data)
+        trfkit.check_outputs([str(html)], [model, data])
     if params["pinned"]:
         options.refuse_scheduler("--pinned")
     open_file = _opener(params)
@@ -227,7 +228,7 @@ def evaluate(model: str | None, data: str | None, plot: str | None, **params: An
     if plot is not None:
         from trfkit._plots.canvas import check_picture
 
-        options.check_output(plot, model, data or "-", params["predictions"])
+        trfkit.check_outputs([plot], [model, data or "-", params["predictions"]])
         check_picture(plot)
     scoring = {name: params[name] for name in ("strict", "scheme")}
     if params["predictions"] is not None:

@@ -19,6 +19,7 @@ HOMES = {
     "NgramLanguageModel": "trfkit._ngram.model",
     "TRFLanguageModel": "trfkit._trf.model",
     "TaggedFile": "trfkit._tagging.inputs.tagged_file",
+    "check_outputs": "trfkit._io.folders",
     "cluster_words": "trfkit._lm.cluster",
     "describe": "trfkit._load",
     "load": "trfkit._load",

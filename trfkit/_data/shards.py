@@ -16,7 +16,7 @@ import xxhash
 from trfkit._core.errors import InputError
 from trfkit._data.cluster import Cluster, Held, Rebuilt
 from trfkit._data.spool import Allowance, Spool
-from trfkit._io.text import Source, is_stream, name_of
+from trfkit._io.text import is_stream
 
 Shard = TypeVar("Shard")
 Result = TypeVar("Result")
@@ -201,10 +201,6 @@ def end_to_end(offsets: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     for own in offsets:
         yield own[1:] + end
         end += int(own[-1])
-
-
-def name_of_all(sources: Sequence[Source]) -> str:
-    return name_of(os.fspath(sources[0])) + f" and {len(sources) - 1:,} more" * (len(sources) > 1)
 
 
 def can_deal(paths: Sequence[str]) -> bool:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from trfkit._core.errors import at_line
-from trfkit._io.layout import Kind, TableOptions
-from trfkit._io.tables import find_layout
+from trfkit._io.layout import Roles, TableOptions
+from trfkit._io.sniffing import find_layout
 from trfkit._io.text import Source, name_of, read_lines, split_tokens
 
-_CLASS_FILE = Kind({"word": ("word", "token"), "label": ("class", "cluster", "label")})
+_CLASS_FILE = Roles({"word": ("word", "token"), "label": ("class", "cluster", "label")})
 
 
 def read_word_classes(source: Source, encoding: str = "utf-8") -> dict[str, str]:
@@ -23,7 +23,7 @@ def _class_rows(source: Source, encoding: str) -> Iterator[tuple[int, list[str]]
     """Each row's line, and its word and class."""
     lines = list(read_lines(source, encoding))
     layout = find_layout(source, lines, _CLASS_FILE, TableOptions())
-    layout.warn()
+    layout.check()
     named = [layout.column("word"), layout.column("label")] if layout.names else []
     for number, line in lines[layout.first_line - 1 :]:
         cells = layout.splitter.filled_cells(line)

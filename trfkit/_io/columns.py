@@ -20,7 +20,7 @@ _SAMPLE_LINES = 1000
 _TOKEN_LINE = re.compile(rb"^[ \t\v\f]*(?!-DOCSTART-\s)(\S.*)", re.MULTILINE)
 
 
-class Table(NamedTuple):
+class TokenTable(NamedTuple):
     """Whole sequences of tokens, as places in a text."""
 
     text: bytes
@@ -29,7 +29,7 @@ class Table(NamedTuple):
     lines: np.ndarray  # int64 [tokens]: line numbers
 
     @classmethod
-    def of(cls, fields: Sequence[str], columns: int, starts: Sequence[int]) -> "Table":
+    def of(cls, fields: Sequence[str], columns: int, starts: Sequence[int]) -> "TokenTable":
         """From every token's fields, one after another."""
         encoded = list(map(str.encode, fields))
         ends = np.fromiter(map(len, encoded), np.uint32, len(encoded)).cumsum(dtype=np.uint32)
@@ -47,7 +47,7 @@ class Table(NamedTuple):
         numbers = self.numbers(column, lexicon)
         return np.array(list(lexicon), object)[numbers].tolist()
 
-    def select(self, columns: Sequence[int]) -> "Table":
+    def select(self, columns: Sequence[int]) -> "TokenTable":
         if list(columns) == list(range(self.fields.shape[1])):
             return self
         return self._replace(fields=self.fields.take(columns, axis=1))
@@ -64,7 +64,7 @@ class Dialect(NamedTuple):
     name: str
     columns: int
 
-    def parse(self, block: Block, source: Source) -> Table:
+    def parse(self, block: Block, source: Source) -> TokenTable:
         try:
             fields, starts, lines = native.parse(block.data, *self)
         except native.BadLine as error:
@@ -76,7 +76,7 @@ class Dialect(NamedTuple):
                 f"give every token the same columns, separated by {between}"
             )
             raise at_line(name_of(source), block.first_line + line, problem) from None
-        return Table(block.data, fields, starts, lines + block.first_line)
+        return TokenTable(block.data, fields, starts, lines + block.first_line)
 
 
 CONLLU = Dialect("conllu", len(CONLLU_FIELDS))
@@ -128,7 +128,7 @@ def whole_sequences(
 
 def parse_crfsuite(
     block: Block, source: Source, attributes: Lexicon, *, grow: bool
-) -> tuple[Table, Rows, np.ndarray]:
+) -> tuple[TokenTable, Rows, np.ndarray]:
     """A table whose one column is the label, the attributes, and each sequence's weight."""
     try:
         (fields, starts, lines), rows, weights = native.parse_crfsuite(block.data, attributes, grow)
@@ -139,7 +139,7 @@ def parse_crfsuite(
             r"write a colon that is part of a name as \:"
         )
         raise at_line(name_of(source), block.first_line + line, problem) from None
-    return Table(block.data, fields, starts, lines + block.first_line), Rows(*rows), weights
+    return TokenTable(block.data, fields, starts, lines + block.first_line), Rows(*rows), weights
 
 
 def crfsuite_label(field: str) -> tuple[str, str]:

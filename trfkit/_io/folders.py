@@ -1,11 +1,14 @@
-"""Inputs that are named as several files or as folders."""
+"""The one walker of folders, and the check that an output replaces none of the files it finds."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from trfkit._core.errors import InputError
-from trfkit._io.text import Source
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._io.output import check_writable
+from trfkit._io.text import Source, name_of
 
 
 def files_of(sources: Iterable[Source]) -> list[str]:
@@ -15,17 +18,60 @@ def files_of(sources: Iterable[Source]) -> list[str]:
     """
     files = []
     for source in (os.fspath(each) for each in sources):
-        is_folder = source != "-" and os.path.isdir(source)
-        found = list(_inside(Path(source))) if is_folder else [source]
+        found = list(_inside(Path(source))) if is_folder(source) else [source]
         if not found:
             raise InputError(f"the folder {source} holds no files")
         files += found
     return files
 
 
+def is_folder(source: Source) -> bool:
+    return os.fspath(source) != "-" and os.path.isdir(source)
+
+
+def name_of_all(sources: Sequence[Source]) -> str:
+    """What messages call several sources."""
+    return name_of(os.fspath(sources[0])) + f" and {len(sources) - 1:,} more" * (len(sources) > 1)
+
+
+def check_outputs(
+    outputs: Iterable[Source | None] = (),
+    inputs: Iterable[Source | None] = (),
+    *,
+    models: Iterable[Source | None] = (),
+) -> None:
+    """Refuse, before any long work, outputs that cannot be written or that would lose data.
+
+    None may replace another, an input, or a file in an input folder. Those in `models` may replace
+    only a model or an empty file. `-` is standard input among the inputs, and is not checked among
+    the outputs.
+    """
+    files, models = [*filter(None, outputs)], [*filter(None, models)]
+    paths = [path for path in files + models if os.fspath(path) != "-"]
+    if len(set(map(os.path.realpath, paths))) < len(paths):
+        raise ParameterError("two outputs name the same file; give each its own")
+    existing = {path: os.stat(path) for path in paths if os.path.isfile(path)}
+    for source in filter(None, inputs if existing else ()):
+        for found in _statuses(source):
+            for path in (path for path in existing if os.path.samestat(existing[path], found)):
+                where = f"in the input folder {source}" if is_folder(source) else "also an input"
+                raise ParameterError(f"{path} is {where}; write to another file")
+    for path in paths:
+        check_writable(path, is_model=path in models)
+
+
 def _inside(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    if (real := folder.resolve()) in above:
-        raise InputError(f"{folder} is a link to a folder that holds it; remove the link")
-    for entry in sorted(folder.iterdir()):
-        if not entry.name.startswith("."):
-            yield from _inside(entry, (*above, real)) if entry.is_dir() else [str(entry)]
+    if (real := folder.resolve()) not in above:  # A link back up holds nothing new.
+        for entry in sorted(folder.iterdir()):
+            if not entry.name.startswith("."):
+                yield from _inside(entry, (*above, real)) if entry.is_dir() else [str(entry)]
+
+
+def _statuses(source: Source) -> Iterator[os.stat_result]:
+    """What cannot be read is for the reader to report."""
+    with contextlib.suppress(AttributeError, OSError):
+        if os.fspath(source) == "-":
+            yield os.fstat(sys.stdin.fileno())
+        else:
+            files = _inside(Path(source)) if is_folder(source) else [source]
+            yield from map(os.stat, filter(os.path.exists, files))

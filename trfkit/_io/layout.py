@@ -10,7 +10,7 @@ from typing import NamedTuple
 from trfkit._core import checks
 from trfkit._core.errors import ParameterError, at_line
 from trfkit._io.cells import Quoting, Splitter
-from trfkit._io.text import Block
+from trfkit._io.text import Block, lines_of
 
 Line = tuple[int, str]
 Column = int | str | None
@@ -43,12 +43,15 @@ class TableOptions:
         return {role: given for role in _ROLES if (given := getattr(self, role)) is not None}
 
 
-class Kind(NamedTuple):
-    """What a reader knows of its tables."""
+class Roles(NamedTuple):
+    """What a model wants of a table."""
 
-    # For word, label and id: the names that headers give the column, the likeliest first.
-    # A line that names two of them is a header.
+    # The names that headers give each role's column, the likeliest first. A line that has those of
+    # two keys is a header. A key that is not in `places` serves only for that.
     names: Mapping[str, Sequence[str]]
+    # The roles. Where nothing else says which column has one, it takes the first free column (0)
+    # or the last (-1), in this order, or else goes without (None).
+    places: Mapping[str, int | None] = {}
     # Cells hold running text. Without a header, rows may then differ in width.
     free_text: bool = False
     # A line that starts so is always a comment. One that starts "# " is, if it cannot be a row.
@@ -61,7 +64,7 @@ class Layout:
     """How one file's lines become rows. It holds no open file, so it may go to a worker."""
 
     source: str
-    kind: Kind
+    roles: Roles
     options: TableOptions
     splitter: Splitter
     width: int  # The header's, or else the commonest; 0 if there is no row.
@@ -71,7 +74,8 @@ class Layout:
     unused: frozenset[int] = frozenset()  # A data frame's index, or a spreadsheet's empty edge.
     has_comments: bool = False
     markup: frozenset[str] = frozenset()  # Whole lines that only frame the rows.
-    title: Line | None = None  # A line that is left out, and might have been meant as a row.
+    title: Line | None = None  # A line that is left out, since it cannot be a row.
+    doubtful_title: Line | None = None  # One above the header that could be.
     rival: str | None = None  # Another separator, which would give other first cells.
 
     @property
@@ -89,20 +93,24 @@ class Layout:
         header = f", under the header {', '.join(filter(None, self.names))}" if self.names else ""
         return f"columns separated by {_plural(self.separator)}{header}"
 
-    def warn(self) -> None:
-        """Name what was ambiguous."""
+    def check(self, labelled: bool = True) -> None:
+        """Refuse what is ambiguous. A text with no label before it may start with any mark."""
+        if self.doubtful_title and self.options.header is None:
+            number, text = self.doubtful_title
+            problem = (
+                f"{text!r:.60} could be a row, or a title above the header; give `header=True` to "
+                "leave it out, or `header=False` if the file has no header"
+            )
+            raise at_line(self.source, number, problem)
+        if self.rival and labelled:
+            problem = (
+                f"columns may be separated by white space or by {_plural(self.rival)}; choose with "
+                f"`separator='{_spelt(self.rival)}'` or `separator='space'`"
+            )
+            raise at_line(self.source, self.first_line, problem)
         if self.title:
-            remedy = "give --no-header" if self.names else "give it the columns of the others"
-            logger.warning(
-                f"{self.source}, line {self.title[0]}: {self.title[1]!r:.60} is taken for a title "
-                f"and left out; if it is a row, {remedy}"
-            )
-        if self.rival:
-            logger.warning(
-                f"{self.source}, line {self.first_line}: columns are being split at white space, "
-                f"but {_plural(self.rival)} may be meant; choose with --separator "
-                f"{_spelt(self.rival)} or --separator space (separator= in Python)"
-            )
+            number, text = self.title
+            logger.warning(f"{self.source}, line {number}: the title {text!r:.60} is left out")
 
     def column(self, role: str, default: int | None = None) -> int | None:
         """The column of the word, label or id: by its option, by the header, or else `default`.
@@ -112,10 +120,10 @@ class Layout:
         given, keys = self.options.columns.get(role), list(map(name_key, self.names))
         if given is None:
             taken = {self.column(other) for other in self.options.columns}
-            usual = (keys.index(name) for name in self.kind.names.get(role, ()) if name in keys)
+            usual = (keys.index(name) for name in self.roles.names.get(role, ()) if name in keys)
             return next((at for at in usual if at not in taken), default)
         if not isinstance(given, str):
-            if self._is_ragged:
+            if self.is_ragged:
                 return checks.integer(role, given, -(2**31))
             return checks.integer(role, given, -self.width, self.width - 1) % self.width
         if given in self.names:
@@ -125,7 +133,7 @@ class Layout:
         found = f"its header has {', '.join(self.names):.200}" if keys else "it has no header"
         raise ParameterError(
             f"{self.source} has no column called {given!r}: {found}; "
-            f"give --{role} a name in the header, or a number from 0 ({role}= in Python)"
+            f"give `{role}=` a name in the header, or a number from 0"
         )
 
     def rows(self, lines: Iterable[Line]) -> Iterator[tuple[int, list[str]]]:
@@ -133,18 +141,18 @@ class Layout:
 
         Rows have `width` cells, unless they hold free text and there is no header.
         """
-        if self.kind.free_text and self.splitter.quoting in (Quoting.DOUBLED, Quoting.NEEDED):
+        if self.roles.free_text and self.splitter.quoting in (Quoting.DOUBLED, Quoting.NEEDED):
             lines = self.splitter.unbroken(lines)
         lines = iter(lines)
-        split, ragged, collapses = self.splitter.split, self._is_ragged, self._collapses
-        skipped, marks = {self.header_line, *self.markup}, ("# ", *self.kind.comments)
+        split, ragged, collapses = self.splitter.split, self.is_ragged, self._collapses
+        skipped, marks = {self.header_line, *self.markup}, ("# ", *self.roles.comments)
         for number, line in lines:
             if number < self.first_line or line in skipped:
                 continue
             if line.startswith(marks) and self._is_comment(line):
                 continue
             # Only free text may hold a line break. Elsewhere an open quote would swallow tokens.
-            more = (text for _, text in lines) if self.kind.free_text and '"' in line else ()
+            more = (text for _, text in lines) if self.roles.free_text and '"' in line else ()
             try:
                 cells = split(line, more)
             except csv.Error as error:
@@ -187,25 +195,25 @@ class Layout:
         return Block(data, block.first_line)
 
     @property
-    def _is_ragged(self) -> bool:
-        return self.kind.free_text and not self.names and not self.kind.needs_header
+    def is_ragged(self) -> bool:
+        return self.roles.free_text and not self.names and not self.roles.needs_header
 
     @property
     def _collapses(self) -> bool:
         """Tokens may be lined up with several tabs."""
-        return self.separator == "\t" and not self.kind.free_text and not self.names
+        return self.separator == "\t" and not self.roles.free_text and not self.names
 
     def _is_comment(self, line: str) -> bool:
-        if line.startswith(self.kind.comments):
+        if line.startswith(self.roles.comments):
             return True
         return self.has_comments and self.splitter.is_remark(line, self.width)
 
     def _fit(self, number: int, cells: list[str]) -> list[str]:
         """Allow for separators that an editor added to the end of a row, or took from it."""
         width, count = self.width, len(cells)
-        if cells[0] == "-DOCSTART-" and not self.kind.free_text:
+        if cells[0] == "-DOCSTART-" and not self.roles.free_text:
             return []
-        text = self.column("word") if self.kind.free_text else None
+        text = self.column("word") if self.roles.free_text else None
         if count > width and self.separator == " " and text == width - 1:
             return [*cells[:text], " ".join(cells[text:])]
         if not any(cells[width:]) and set(range(count, width)) <= self.unused | {text}:
@@ -214,13 +222,9 @@ class Layout:
             f"{count} column{'s' * (count != 1)}, where "
             f"{'the header has' if self.names else 'the other lines have'} {width}; separate them "
             f"all with {_plural(self.separator)} and quote a cell that holds one, or give "
-            "--separator (separator= in Python)"
+            "`separator=`"
         )
         raise at_line(self.source, number, problem)
-
-
-def lines_of(block: Block) -> Iterator[Line]:
-    return enumerate(block.data.decode().split("\n")[:-1], block.first_line)
 
 
 def name_key(name: str) -> str:
@@ -239,8 +243,8 @@ def _separator(given: object) -> str:
 
 
 def _spelt(separator: str) -> str:
-    return next((name for name, mark in SEPARATORS.items() if mark == separator), repr(separator))
+    return next((name for name, mark in SEPARATORS.items() if mark == separator), separator)
 
 
 def _plural(separator: str) -> str:
-    return _spelt(separator) + "s" * (separator in SEPARATORS.values())
+    return f"{_spelt(separator)}s" if separator in SEPARATORS.values() else repr(separator)

@@ -9,24 +9,33 @@ from pathlib import Path
 from typing import IO, BinaryIO
 
 from trfkit._core.errors import InputError
-from trfkit._io.text import Source
+from trfkit._io import formats
+from trfkit._io.text import Source, start_of
 
 
-def check_writable(path: Source) -> None:
-    """Refuse a path that cannot be written, before the long work whose result it is for."""
+def check_writable(path: Source, *, is_model: bool = False) -> None:
+    """Refuse a path that cannot be written. A model replaces only a model or an empty file."""
     target = Path(path)
     if target.is_dir():
         raise InputError(f"{target} is a folder; give a file's name")
     if not target.parent.is_dir():
         raise InputError(f"cannot write {target}: there is no folder {target.parent}; create it")
-    if _stream_at(target) is None and not os.access(target.parent, os.W_OK):
+    if _stream_at(target) is not None:
+        return
+    if not os.access(target.parent, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(target))
+    start = start_of(target.absolute()) if is_model and target.exists() else b""
+    if start and not formats.recognise("", start, formats.MODELS):
+        raise InputError(
+            f"{target} is no model, and the new one would replace it; give another name for the "
+            "model, or delete that file"
+        )
 
 
 @contextlib.contextmanager
-def replacing(path: Source) -> Iterator[BinaryIO]:
+def replacing(path: Source, *, is_model: bool = False) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` only once it is complete and on disk."""
-    check_writable(path)
+    check_writable(path, is_model=is_model)
     if (stream := _stream_at(Path(path))) is not None:
         with open(stream, "wb", closefd=isinstance(stream, Path)) as file:
             yield file
@@ -50,11 +59,11 @@ def replacing(path: Source) -> Iterator[BinaryIO]:
 
 
 @contextlib.contextmanager
-def replacing_compressed(path: Source) -> Iterator[IO[bytes]]:
+def replacing_compressed(path: Source, *, is_model: bool = False) -> Iterator[IO[bytes]]:
     """Like `replacing`, for text: it is compressed if the name ends in .gz, .bz2, .xz or .zst."""
     suffix = Path(path).suffix[1:].lower()
-    with replacing(path) as file:
-        if suffix not in ("gz", "bz2", "xz", "zst"):
+    with replacing(path, is_model=is_model) as file:
+        if suffix not in formats.COMPRESSIONS:
             yield file
             return
         from xopen import xopen

@@ -18,8 +18,9 @@ import safetensors
 import xxhash
 
 from trfkit._core.errors import ModelFileError
+from trfkit._io import formats
 from trfkit._io.output import replacing
-from trfkit._io.text import Source, start_of
+from trfkit._io.text import Source, is_stream
 
 FORMAT_VERSION = 2
 
@@ -28,7 +29,6 @@ _CHECKSUM_BYTES = 8
 _PIECE_BYTES = 1 << 22
 # A larger file is mapped, so that processes share it. Nothing can change one that was copied.
 _MAX_BYTES_COPIED = 32 << 20
-_SIGNATURE = b'{"__metadata__":{"format":"trfkit"'
 _DTYPES = {
     "BOOL": "bool",
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
@@ -50,7 +50,7 @@ class Contents:
 
 def write(path: Source, contents: Contents) -> None:
     checksum = xxhash.xxh3_64()
-    with replacing(path) as file:
+    with replacing(path, is_model=True) as file:
         for piece in _pieces(contents):
             checksum.update(piece)
             file.write(piece)
@@ -59,7 +59,10 @@ def write(path: Source, contents: Contents) -> None:
 
 def is_model_file(path: Source) -> bool:
     """Whether the file begins as trfkit's do."""
-    return start_of(path).startswith(_SIGNATURE, 8)
+    if is_stream(path):
+        return False
+    with open(path, "rb") as file:
+        return bool(formats.recognise("", file.read(64), ["trfkit"]))
 
 
 def version_of(path: Source) -> int:

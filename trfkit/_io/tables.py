@@ -1,318 +1,193 @@
-"""The one reader of tables: column files, n-best lists, references and maxent data.
+"""The one reader of tables. A model says which roles it wants, and gets the column of each.
 
-The first lines decide the separator, the quoting, and where the rows begin. The `Layout` that
-says so then reads the rest.
+A role's column is the first of these that there is: the one that an option names; the one that
+the header calls so; the one that it had in the model's training file; and its usual place.
 """
 
-import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import chain, islice, takewhile
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import NamedTuple
 
-from trfkit._core.errors import at_line
-from trfkit._io.cells import FACT, Quoting, Splitter
-from trfkit._io.layout import SEPARATORS, Kind, Layout, Line, TableOptions, lines_of, name_key
-from trfkit._io.text import ASCII_SPACE, Block, Source, name_of, split_tokens
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._io.layout import Layout, Line, Roles, TableOptions, name_key
+from trfkit._io.sniffing import HEAD_LINES, find_layout
+from trfkit._io.text import Block, TextFile, lines_of, split_tokens
 
-HEAD_LINES = 300  # The layout is decided from so many, blank ones aside.
-HEADER_WITHIN = 20  # Lines; a title may stand above it.
-
-_ROWS_TO_TELL_A_TITLE = 10
-_INDEX_NAME = re.compile(r"(unnamed: ?[0-9.]+)?", re.IGNORECASE)  # What pandas calls its index.
-_FENCE = re.compile(r"```[a-z]* *")  # Markdown puts these around text, and a rule under a header.
-_RULE = re.compile(r"[ \t|:+]*---[- \t|:+]*")
-_MARKED_TOKEN = re.compile(r"[0-9]{1,3}(,[0-9]{3})+(\.[0-9]+)?|[^\w\s]+|;-?\w")  # 1,000 or ;)
-_SPREADSHEET_HINT = re.compile(r'"?sep=(.)"?')
+_NEARLY_ALL = 0.9
 
 
-def peek_layout(
-    source: Source, blocks: Iterable[Block], kind: Kind, options: TableOptions
-) -> tuple[Layout, Iterator[Block]]:
-    """The layout, and all the blocks again. It waits for no block after the first with a row."""
-    blocks, read = iter(blocks), []
-    layout = find_layout(source, (), kind, options)
-    for block in blocks:
-        read.append(block)
-        if block.data.strip():
-            lines = chain.from_iterable(map(lines_of, read))
-            layout = find_layout(source, lines, kind, options)
-            if layout.width or len(read) > HEADER_WITHIN:
-                break
-    return layout, chain(read, blocks)
+class TrainingLayout(NamedTuple):
+    """What a model remembers of its training file, so that later ones need no options."""
+
+    separator: str | None
+    header: list[str]
+    columns: dict[str, int | str]  # For each role: a name in the header, or else a number.
+    no_header: bool = False  # The user said so, since a row looks like one.
+    width: int = 0  # If every row had the same.
+
+    def without_label(self) -> "TrainingLayout":
+        columns = dict(self.columns)
+        label = columns.pop("label")
+        for role, at in columns.items():
+            if isinstance(at, int) and isinstance(label, int):
+                columns[role] = at - (0 <= label < at) + (at < label < 0)
+        header = [name for name in self.header if name != label]
+        return self._replace(header=header, columns=columns, width=max(self.width - 1, 0))
 
 
-def find_layout(source: Source, lines: Iterable[Line], kind: Kind, options: TableOptions) -> Layout:
-    """The layout that the first lines show, where the options leave it open."""
-    filled = (line for line in lines if line[1].strip(ASCII_SPACE))
-    head = [line for line in islice(filled, HEAD_LINES) if not line[1].startswith(kind.comments)]
-    separators, first_line = options.separator or "".join(SEPARATORS.values()), 1
-    fences: set[str] = set()
-    if len(head) > 2 and _FENCE.fullmatch(head[0][1]) and _has_columns(head[1:]):
-        fences = {head[0][1], "```"}
-        head = [line for line in head if line[1] not in fences]
-    if len(head) > 1 and (hint := _SPREADSHEET_HINT.fullmatch(head[0][1])):
-        separators, first_line = options.separator or hint[1], head.pop(0)[0] + 1
-    blank = Layout(name_of(source), kind, options, Splitter(options.separator or " "), 0)
-    blank = replace(blank, markup=frozenset(fences))
-    if not head:
-        return replace(blank, first_line=first_line)
-    text = "".join(line for _, line in head)
-    present = [each for each in separators if each in text or each == " " or each == separators]
-    readings = {separator: _Reading(blank, separator, head) for separator in present}
-    if options.header is not False:
-        # A line with tabs splits at white space too, and one with ", " nearly does.
-        for reading in sorted(readings.values(), key=lambda it: it.splitter.separator == " "):
-            if (at := reading.named_header()) is not None:
-                return reading.under_header(at)
-    choose = _choose_for_text if kind.free_text else _choose_for_tokens
-    reading, rival = choose(readings) if len(readings) > 1 else (readings[present[0]], None)
-    names_given = any(isinstance(given, str) for given in options.columns.values())
-    if options.header or (options.header is None and names_given):
-        return reading.under_header(reading.start)
-    return replace(reading.without_header(), rival=rival)
+@dataclass(frozen=True)
+class Table:
+    """How a file's lines become rows, and the column of each role. It may travel to a worker."""
 
+    layout: Layout
+    columns: Mapping[str, int]  # Negative ones count from the end of rows that differ in width.
 
-def _has_columns(head: Sequence[Line]) -> bool:
-    """Among single tokens, a fence is a token too."""
-    return any(re.search(r"\S[ \t,;|]+\S", text) for _, text in head)
+    @classmethod
+    def of(
+        cls,
+        file: TextFile,
+        roles: Roles,
+        options: TableOptions,
+        trained: TrainingLayout | None = None,
+        *,
+        labelled: bool | None = True,
+    ) -> "Table":
+        """From the file's first lines. With `labelled=None`, their width shows if they have one."""
+        head = list(islice((x for x in lines_of(file.head) if x[1].strip()), 2 * HEAD_LINES))
+        if trained and labelled is False:
+            trained = trained.without_label()
+        layout = _layout(file.name, head, roles, options, trained)
+        if trained and labelled is None and layout.width == trained.width - 1:
+            trained, labelled = trained.without_label(), False
+        layout.check(labelled is not False)
+        if trained and not _is_like(layout, trained):
+            trained = None
+        elif trained and trained.header and not layout.names and roles.free_text:
+            unused = frozenset(at for at, name in enumerate(trained.header) if not name)
+            names = tuple(trained.header)
+            layout = replace(layout, names=names, width=len(names), unused=unused)
+        places = {role: at for role, at in roles.places.items() if labelled or role != "label"}
+        return cls(layout, _assign(layout, places, trained) if layout.width else {})
 
+    @property
+    def others(self) -> list[int]:
+        """The columns that hold something and have no role."""
+        taken = self.layout.unused | {*self.columns.values()}
+        return [at for at in range(self.layout.width) if at not in taken]
 
-class _Reading:
-    """The first lines, as one separator splits them."""
+    def named(self, names: Iterable[str]) -> list[int]:
+        """The columns that have these names in the header."""
+        return [_column_called(self.layout, name, "give those that training had") for name in names]
 
-    def __init__(self, blank: Layout, separator: str, head: Sequence[Line]) -> None:
-        self.blank, self.kind = blank, blank.kind
-        texts = [text for _, text in head if not text.startswith("# ")]
-        self.splitter = Splitter.suiting(separator, texts, free_text=self.kind.free_text)
-        if self.kind.free_text and separator != " ":
-            head = list(self.splitter.unbroken(head))
-        self.head = [line for line in head if line[1].strip(ASCII_SPACE + separator)] or [*head]
-        self.cells = [self.splitter.filled_cells(text) for _, text in self.head]
-        if self.splitter.separator == "\t" and not self.kind.free_text:
-            self.widths = [sum(map(bool, cells)) for cells in self.cells]
-        else:
-            self.widths = list(map(len, self.cells))
-        pairs = zip(self.head, self.widths, strict=True)
-        counts = Counter(n for (_, text), n in pairs if not text.startswith(("# ", "-DOCSTART-")))
-        if self.kind.free_text and len(counts) > 1:
-            del counts[1]  # A title, or an id with no text.
-        # A tie goes to the earlier line, so that an error names the later one.
-        self.width = max(counts, key=counts.__getitem__, default=self.widths[0])
-        self.start = len(list(takewhile(self._is_heading, range(len(self.head) - 1))))
+    def rows(self, blocks: Iterable[Block]) -> Iterator[tuple[int, list[str]]]:
+        """Each row's line and cells, without the empty rows."""
+        rows = self.layout.rows(chain.from_iterable(map(lines_of, blocks)))
+        return (row for row in rows if row[1])
 
-    def fits(self, at: int) -> bool:
-        text = self.head[at][1]
-        if self.kind.free_text:
-            # An id alone has lost its separator with the empty text after it.
-            return self.splitter.separator in text or " " not in text.strip(ASCII_SPACE)
-        return self.widths[at] == self.width or text.startswith("-DOCSTART-")
-
-    def is_remark(self, at: int) -> bool:
-        text = self.head[at][1]
-        if self.kind.free_text and self.splitter.separator == " ":
-            return FACT.match(text) is not None
-        return self.splitter.is_remark(text, self.width)
-
-    def _is_heading(self, at: int) -> bool:
-        """Whether the line, if no row comes before it, is a comment or a title."""
-        if self.is_remark(at):
-            return True
-        text, cells = self.head[at][1], self.cells[at]
-        if self.width < 2 or at >= HEADER_WITHIN:
-            return False
-        if self.kind.free_text:
-            others = range(at + 1, len(self.head))
-            return not self.fits(at) and not self._resembles([at], others)
-        # A row with a column too many or too few must stay, to be refused.
-        labels = {row[-1] for other, row in enumerate(self.cells) if row and self.fits(other)}
-        stands_apart = self._follows_blank(at + 1)
-        is_phrase = len(words := text.split()) > (self.width if len(cells) > 1 else 1)
-        return not self.fits(at) and (stands_apart or is_phrase) and not labels & {*words[-1:]}
-
-    def share(self) -> float:
-        """The share of the lines that are rows of several columns."""
-        enough = len(self.head) - self.start >= _ROWS_TO_TELL_A_TITLE
-        lines = range(self.start if enough or self.kind.free_text else 0, len(self.head))
-        fitting = [self.fits(at) for at in lines if not self.is_remark(at)]
-        return sum(fitting) / len(fitting) if fitting and self.width > 1 else 0.0
-
-    def named_header(self) -> int | None:
-        """The first line that holds the names given, or two of the usual ones."""
-        given = self.blank.options.columns
-        wanted = {name_key(name) for name in given.values() if isinstance(name, str)}
-        # Any sentence may hold a word that is a column's name.
-        is_prose = self.kind.free_text and self.splitter.separator == " "
-        within = self.start + 1 if wanted and is_prose else HEADER_WITHIN
-        for at, cells in enumerate(self.cells[:within]):
-            keys = list(map(name_key, cells))
-            if len(keys) > 1 and (wanted <= {*keys} if wanted else self._has_usual_names(at, keys)):
-                return at
-        return None
-
-    def _has_usual_names(self, at: int, keys: list[str]) -> bool:
-        usual = self.kind.names
-        if sum(not set(names).isdisjoint(keys) for names in usual.values()) < 2:
-            return False
-        if self.kind.needs_header:
-            return self.splitter.separator != " " or keys[-1] in usual["word"]
-        return self.blank.options.header is True or not self._is_row(at, keys)
-
-    def _is_row(self, at: int, keys: list[str]) -> bool:
-        """Whether a line that has the names of columns is rather a row with those words."""
-        header, separator, usual = self.cells[at], self.splitter.separator, self.kind.names
-        below = [row for row in range(at + 1, len(self.head)) if self.cells[row] != header]
-        above, known = self._rows_above(at), set(chain(*usual.values()))
-        if (above and not below) or self._resembles(above, below):
-            return True
-        if separator == " ":
-            if at - 1 in above and not self._follows_blank(at):
-                return True
-            if self.kind.free_text and (set(keys) - known or self._resembles([at], below)):
-                return True
-        elif at or set(keys) - known:
-            is_prose = keys[0] not in known and len(split_tokens(header[0])) > 1
-            if is_prose and self.kind.free_text and f"{separator} " in self.head[at][1]:
-                return True
-            due = len(header) - 1 if is_prose else 1
-            if 2 * sum(self.head[row][1].count(separator) >= due for row in below) < len(below):
-                return True
-        # What stands where the labels do is a label if other rows have it too.
-        labels = [i for i, key in enumerate(keys) if key in usual.get("label", ())]
-        if not self.kind.free_text and not labels and keys[-1] not in known:
-            labels = [len(keys) - 1]
-        rows = (row for row in self.cells if row != header)
-        return any(row[i : i + 1] == [header[i]] for row in rows for i in labels)
-
-    def _rows_above(self, header: int) -> list[int]:
-        """The lines above a header that could be rows."""
-        lines = (at for at in range(header) if self.cells[at] and not self.is_remark(at))
-        if self.kind.free_text and self.splitter.separator == " ":
-            return list(lines)
-        return [at for at in lines if self.widths[at] == self.widths[header]]
-
-    def _follows_blank(self, at: int) -> bool:
-        return at > 0 and self.head[at][0] > self.head[at - 1][0] + 1
-
-    def _resembles(self, some: Iterable[int], others: Iterable[int]) -> bool:
-        """Whether one of the lines has another's label, or its id but for the digits."""
-
-        def marks(lines: Iterable[int]) -> set[str]:
-            rows = filter(None, (self.cells[at] for at in lines))
-            if not self.kind.free_text:
-                return {row[-1] for row in rows}
-            return {re.sub("[0-9]", "0", word) for row in rows for word in row[0].split()[:1]}
-
-        return bool(ours := marks(some)) and not ours.isdisjoint(marks(others))
-
-    def under_header(self, at: int) -> Layout:
-        (number, line), separator = self.head[at], self.splitter.separator
-        below = [text for _, text in self.head[at + 1 :] if not text.startswith("# ")]
-        splitter = Splitter(separator, Quoting.ALL)
-        names = splitter.filled_cells(line)
-        if '"' not in line:
-            splitter = Splitter.suiting(separator, below, free_text=self.kind.free_text)
-        unused = {column for column, name in enumerate(names) if _INDEX_NAME.fullmatch(name)}
-        named = [name for name in names if name]
-        if len(set(named)) < len(named):
-            raise at_line(self.blank.source, number, "two columns have the same name; rename one")
-        # Among texts, unlike tokens, a blank line sets a title apart.
-        doubtful = [] if self.kind.free_text and self._follows_blank(at) else self._rows_above(at)
-        return replace(
-            self.blank,
-            splitter=splitter,
-            markup=self.blank.markup.union(filter(_RULE.fullmatch, below[:1])),
-            title=self.head[doubtful[0]] if doubtful and not self.kind.needs_header else None,
-            width=len(names) if below or self.kind.needs_header else 0,
-            first_line=number + 1,
-            names=tuple(names),
-            header_line=line,
-            unused=frozenset(unused),
-            has_comments=any(splitter.is_remark(text, len(names)) for _, text in self.head),
+    def remembered(self) -> TrainingLayout:
+        layout, names = self.layout, self.layout.names
+        columns = {role: names[at] if names else at for role, at in self.columns.items()}
+        width = 0 if layout.is_ragged else layout.width
+        return TrainingLayout(
+            layout.separator, list(names), dict(columns), layout.options.header is False, width
         )
 
-    def without_header(self) -> Layout:
-        separator, rows = self.splitter.separator, self.cells[self.start :]
-        splitter = self.splitter
-        if self.start:
-            below = [text for _, text in self.head[self.start :] if not text.startswith("# ")]
-            splitter = Splitter.suiting(separator, below, free_text=self.kind.free_text)
-        # Between spaces, a short line such as "# NN" is likelier to be a row that lacks a label.
-        remarks = range(self.start if separator == " " else len(self.head))
-        is_ragged = self.kind.free_text and separator == " "
-        collapses = separator == " " or (separator == "\t" and not self.kind.free_text)
-        columns = range(0 if collapses else self.width)
-        titles = (self.head[at] for at in range(self.start) if not self.is_remark(at))
-        return replace(
-            self.blank,
-            splitter=splitter,
-            width=0 if self.is_remark(self.start) else self.width,
-            first_line=self.head[self.start][0],
-            unused=frozenset(at for at in columns if not any(any(r[at : at + 1]) for r in rows)),
-            has_comments=not is_ragged and any(map(self.is_remark, remarks)),
-            title=next(titles, None),
-        )
+    def describe(self) -> str:
+        places = (f"{role}: column {at!r}" for role, at in self.remembered().columns.items())
+        return "; ".join([self.layout.describe(), *places])
 
 
-def _choose_for_tokens(readings: Mapping[str, _Reading]) -> tuple[_Reading, None]:
-    """The separator that gives the most lines one width. A tie goes to white space."""
-    spaces, shares = readings[" "], {key: reading.share() for key, reading in readings.items()}
-    best = max(shares, key=shares.__getitem__)
-    are_tokens = all(_MARKED_TOKEN.fullmatch(text) for _, text in spaces.head)
-    if (shares[best] <= 0.5 or are_tokens) and best not in "\t ":
-        best = " "
-    if best == "\t" and shares[" "] == 1 and spaces.width > readings[best].width:
-        # `tag` adds its label after a tab, whatever separates the other columns.
-        best = " " if len(spaces.head) > 1 else best
-    for mark in ",;":
-        if best == " " and shares.get(mark, 0) >= max(shares[" "], 0.5):
-            ends = all(row[0][1:].endswith(mark) for row in spaces.cells[spaces.start :])
-            best = mark if ends or _suffix(spaces.blank.source) == "csv" else best
-    return readings[best], None
+def _layout(
+    name: str, head: list[Line], roles: Roles, options: TableOptions, trained: TrainingLayout | None
+) -> Layout:
+    """What the options leave open is as the lines show, or else as it was in training."""
+    if trained:  # Any two of its names make a header too.
+        own = {name_key(name) for name in trained.header if name} - {*chain(*roles.names.values())}
+        roles = roles._replace(names={**roles.names, **{f"column {key}": (key,) for key in own}})
+    layout = find_layout(name, head, roles, options)
+    if trained and head and (suited := _as_trained(options, layout, trained, head)) != options:
+        layout = replace(find_layout(name, head, roles, suited), options=options)
+    if roles.free_text and layout.names and layout.separator == " " and not _fits(layout, head):
+        layout = replace(layout, names=(), unused=frozenset())  # It is only a title.
+    return layout
 
 
-def _choose_for_text(readings: Mapping[str, _Reading]) -> tuple[_Reading, str | None]:
-    """White space, unless something shows another separator, since text may hold any of them."""
-    spaces, rival = readings[" "], None
-    suffix, wants_columns = _suffix(spaces.blank.source), bool(spaces.blank.options.columns)
-    fitting = [it for key, it in readings.items() if key != " " and it.share() > 0.5]
-    for reading in sorted(fitting, key=lambda it: (it.splitter.separator != "\t", _first(it))):
-        separator = reading.splitter.separator
-        lines = list(zip(reading.head, reading.cells, strict=True))[reading.start :]
-        rows = [(text, cells) for (_, text), cells in lines if cells and not text.startswith("# ")]
-        ends_first_word = all(len(split_tokens(cells[0])) == 1 for _, cells in rows)
-        if separator == "\t":
-            is_possible = reading.share() == 1 and (not reading.start or suffix == "tsv")
-            is_shown = ends_first_word or suffix == "tsv" or wants_columns
-        else:
-            is_asked = wants_columns and separator in ",;"
-            is_asked &= all(len(cells) == reading.width for _, cells in rows)
-            is_asked &= not all(f"{separator} " in text for text, _ in rows)
-            is_shown = is_asked or suffix == "csv"
-            is_shown |= all(text[0] == '"' and f'"{separator}' in text for text, _ in rows)
-            is_possible = ends_first_word or (is_shown and (is_asked or reading.share() == 1))
-            is_shown |= any(f'{separator}"' in text for text, _ in rows)
-            if not is_possible and _ends_with_label(rows, separator):
-                rival = rival or separator
-        if is_possible and is_shown:
-            return reading, None
-        if is_possible:
-            rival = rival or separator
-    return spaces, rival
+def _as_trained(
+    options: TableOptions, own: Layout, trained: TrainingLayout, head: list[Line]
+) -> TableOptions:
+    # Texts without labels may be any two words, so between spaces only training shows a header.
+    is_text = own.roles.free_text and own.separator == " " and "label" not in trained.columns
+    if options.header is None and (
+        trained.no_header or (is_text and own.names and not trained.header)
+    ):
+        options = replace(options, header=False)
+    elif own.names and (trained.header or own.separator == trained.separator):
+        return options
+    if len(trained.header) == 1:  # One column, in which any separator may occur.
+        is_header = options.header is None and name_key(head[0][1]) == name_key(trained.header[0])
+        return replace(options, header=True) if is_header else options
+    if options.separator is None and trained.separator not in (None, " "):
+        fitting = sum(str(trained.separator) in line for _, line in head)
+        if fitting >= _NEARLY_ALL * len(head):
+            return replace(options, separator=trained.separator)
+    return options
 
 
-def _ends_with_label(rows: Sequence[tuple[str, list[str]]], separator: str) -> bool:
-    """Whether each row ends in one of a few words, which the separator alone joins to its text."""
-    last = {cells[-1] for _, cells in rows}
-    are_joined = all(text.rstrip().endswith(separator + cells[-1]) for text, cells in rows)
-    return are_joined and 2 <= len(last) <= len(rows) / 2 and all(map(str.isalnum, last))
+def _fits(layout: Layout, head: list[Line]) -> bool:
+    """Whether rows of words have the header's width, or end in a text."""
+    if layout.roles.needs_header or layout.column("word") == layout.width - 1 > 0:
+        return True
+    rows = (line for number, line in head if number >= layout.first_line)
+    fitting = [len(split_tokens(line)) == layout.width for line in rows]
+    return sum(fitting) >= _NEARLY_ALL * len(fitting)
 
 
-def _first(reading: _Reading) -> int:
-    """The length of the first cells: the separator comes before the marks in the text."""
-    return sum(len(cells[0]) for cells in reading.cells if cells)
+def _is_like(layout: Layout, trained: TrainingLayout) -> bool:
+    """Whether the training file's columns say anything about this one's."""
+    if layout.names:
+        return True
+    if not layout.roles.free_text:
+        return layout.width == trained.width
+    alike = layout.separator == trained.separator or layout.options.separator is not None
+    return alike and len(trained.header) != 1
 
 
-def _suffix(name: str) -> str | None:
-    match = re.search(r"\.([ct]sv)(\.\w+)?$", name.lower())
-    return match[1] if match else None
+def _assign(
+    layout: Layout, places: Mapping[str, int | None], trained: TrainingLayout | None
+) -> dict[str, int]:
+    columns: dict[str, int] = {}
+    for role in layout.options.columns:
+        if (at := layout.column(role)) in columns.values():
+            raise ParameterError(f"column {at} cannot hold the {role} and something else too")
+        assert at is not None
+        columns[role] = at
+
+    def offer(role: str, candidates: Sequence[int | None]) -> None:
+        free = [at for at in candidates if at is not None and at not in columns.values()]
+        if free and role not in columns:
+            columns[role] = free[0]
+
+    keys, known = list(map(name_key, layout.names)), trained.columns if trained else {}
+    for role, name in known.items():
+        offer(role, [at for at, key in enumerate(keys) if key == name_key(str(name))])
+    for role in layout.roles.places:
+        offer(role, [keys.index(name) for name in layout.roles.names[role] if name in keys])
+    # Training's numbers do not hold under a header that says where things are.
+    if trained and not (keys and columns.keys() - layout.options.columns.keys()):
+        for role, name in known.items():
+            at = trained.header.index(name) if isinstance(name, str) else name
+            offer(role, [at] if not keys or (at == name and at < len(keys)) else [])
+    width = layout.width + len(columns) + 1 if layout.is_ragged else layout.width
+    present = [at for at in range(width) if at not in layout.unused]
+    for role, place in places.items():
+        if place is not None:
+            offer(role, present[::-1] if place < 0 else present)
+    return columns
+
+
+def _column_called(layout: Layout, name: str, remedy: str) -> int:
+    keys = list(map(name_key, layout.names))
+    if name_key(name) not in keys:
+        raise InputError(f"{layout.source} has no column {name!r}; {remedy}")
+    return layout.names.index(name) if name in layout.names else keys.index(name_key(name))

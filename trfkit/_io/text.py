@@ -7,23 +7,27 @@ a line's length are dealt with once.
 import codecs
 import contextlib
 import io
+import itertools
 import os
 import re
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from trfkit._core.errors import InputError, ParameterError, at_line
+from trfkit._io import formats
 
 Source = str | os.PathLike[str]
 
 MAX_LINE_BYTES = 16 << 20
 ASCII_SPACE = " \t\n\v\f\r"
+HEAD_BYTES = 1 << 16  # Enough lines to show a format or a layout, and few enough to read twice.
 _BLOCK_BYTES = 1 << 18
 _TOKEN = re.compile(f"[^{ASCII_SPACE}]+")
 _LATER_MARK = re.compile(rb"^\xef\xbb\xbf(?![ \t])", re.MULTILINE)
-_ENCODING_REMEDY = "give the file's encoding with --encoding (encoding= in Python), such as"
+_ENCODING_REMEDY = "give the file's encoding with `encoding=`, such as"
 
 
 class Block(NamedTuple):
@@ -33,22 +37,69 @@ class Block(NamedTuple):
     first_line: int
 
 
+class TextFile:
+    """A source that is read once, after a look at its first lines. `-` is standard input."""
+
+    def __init__(self, source: Source, encoding: str = "utf-8", enough: bytes = rb"\S") -> None:
+        """A pipe's writer may wait for an answer, so there the head ends at `enough`."""
+        self.source, self.name, self._enough = source, name_of(source), enough
+        self.blocks = read_blocks(source, encoding)
+
+    @cached_property
+    def head(self) -> Block:
+        """The first lines from the first block that has text. `blocks` still gives them."""
+        read, data = [], b""
+        for block in self.blocks:
+            read.append(block)
+            data += block.data if data or block.data.strip() else b""
+            if len(data) >= HEAD_BYTES or (
+                is_stream(self.source) and re.search(self._enough, data)
+            ):
+                break
+        self.blocks = itertools.chain(read, self.blocks)
+        first_line = next((block.first_line for block in read if block.data.strip()), 1)
+        end = data.find(b"\n", len(data) - len(data.lstrip()) + HEAD_BYTES)
+        return Block(data[: end + 1 or None], first_line)
+
+    def format(
+        self,
+        reads: Collection[str],
+        default: str,
+        given: str | None = None,
+        argument: str = "format",
+    ) -> str:
+        """Which of the formats that a job `reads` this is. See `formats.choose`."""
+        head = b"" if given else self.head.data
+        return formats.choose(self.name, head, reads, default, given, argument)
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line's number, from 1, and its text without the line end."""
+        return itertools.chain.from_iterable(map(lines_of, self.blocks))
+
+
+def lines_of(block: Block) -> Iterator[tuple[int, str]]:
+    return enumerate(block.data.decode().split("\n")[:-1], block.first_line)
+
+
 def name_of(source: Source) -> str:
     """What messages call the source."""
-    return "standard input" if source == "-" else os.fspath(source)
+    return "standard input" if os.fspath(source) == "-" else os.fspath(source)
 
 
 def is_stream(source: Source) -> bool:
     """Whether the source can be read only once, as a pipe can."""
-    return source == "-" or stat.S_IFMT(os.stat(source).st_mode) not in (stat.S_IFREG, stat.S_IFDIR)
+    return os.fspath(source) == "-" or stat.S_IFMT(os.stat(source).st_mode) not in (
+        stat.S_IFREG,
+        stat.S_IFDIR,
+    )
 
 
 def start_of(source: Source) -> bytes:
-    """The first bytes of a file, where a binary format names itself. A stream shows none."""
+    """The first bytes of a file, decompressed, which show its format. A stream has none."""
     if is_stream(source):
         return b""
-    with open(source, "rb") as file:
-        return file.read(64)
+    with contextlib.ExitStack() as stack, _as_damage(source):
+        return _open(source, stack).read(HEAD_BYTES)
 
 
 def split_tokens(line: str) -> list[str]:
@@ -58,8 +109,7 @@ def split_tokens(line: str) -> list[str]:
 
 def read_lines(source: Source, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
     """Each line's number, from 1, and its text without the line end."""
-    for block in read_blocks(source, encoding):
-        yield from enumerate(block.data.decode().split("\n")[:-1], block.first_line)
+    return TextFile(source, encoding).lines()
 
 
 def read_blocks(
@@ -69,15 +119,17 @@ def read_blocks(
     name = name_of(source)
     decoder = io.IncrementalNewlineDecoder(_decoder(encoding), translate=True)
     line, unfinished = 1, b""
-    for chunk in _read_chunks(source, size or _BLOCK_BYTES):
+    for number, chunk in enumerate(_read_chunks(source, size or _BLOCK_BYTES)):
+        if number == 0 and b"\0" in chunk:
+            _refuse_binary(name, chunk)
         try:
             data = unfinished + decoder.decode(chunk, final=not chunk).encode()
         except UnicodeError as error:
+            if number == 0:
+                _refuse_binary(name, chunk)
             if isinstance(error, UnicodeDecodeError):
                 line += error.object[: error.start].decode(encoding, "replace").count("\n")
             problem = f"this is not {encoding} text; {_ENCODING_REMEDY} latin-1 or utf-16"
-            if source == "-" and line == 1:
-                problem += "; if it is compressed, give its name or pipe it through zcat"
             raise at_line(name, line, problem) from None
         if line == 1:
             data = data.removeprefix(codecs.BOM_UTF8)
@@ -111,6 +163,11 @@ def _without_marks(lines: bytes) -> bytes:
     return _LATER_MARK.sub(b"", lines) if marked else lines
 
 
+def _refuse_binary(name: str, start: bytes) -> None:
+    if found := formats.recognise(name, start, {*formats.BINARY, *formats.MODELS} - {"arpa"}):
+        raise InputError(formats.refusal(name, found))
+
+
 def _check_text(data: bytes, name: str, line: int) -> None:
     if (nul := data.find(b"\0")) >= 0:
         problem = f"a NUL character; if this is text, {_ENCODING_REMEDY} utf-16-le"
@@ -125,21 +182,33 @@ def _read_chunks(source: Source, size: int) -> Iterator[bytes]:
     with contextlib.ExitStack() as stack:
         file = _open(source, stack)
         while True:
-            try:
+            with _as_damage(source):
                 chunk = file.read1(size)
-            except Exception as error:  # Each decompressor has error classes of its own.
-                problem = f"cannot be read to its end ({error}); it may be cut short or damaged"
-                raise InputError(f"{name_of(source)}: {problem}") from None
             yield chunk
             if not chunk:
                 return
 
 
+@contextlib.contextmanager
+def _as_damage(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each decompressor has error classes of its own.
+        if isinstance(error, OSError) and error.errno:
+            raise
+        problem = f"cannot be read to its end ({error}); it may be cut short or damaged"
+        raise InputError(f"{name_of(source)}: {problem}") from None
+
+
 def _open(source: Source, stack: contextlib.ExitStack) -> Any:
-    if source == "-":
-        if sys.stdin is None:
-            raise InputError("standard input is closed; give a file's name")
-        return sys.stdin.buffer
+    if os.fspath(source) != "-":
+        file: Any = stack.enter_context(open(source, "rb"))  # noqa: SIM115
+    elif sys.stdin is None:
+        raise InputError("standard input is closed; give a file's name")
+    elif not hasattr(file := sys.stdin.buffer, "peek"):
+        return file
+    if not (compression := formats.recognise("", file.peek(10), formats.COMPRESSIONS)):
+        return file
     from xopen import xopen
 
-    return stack.enter_context(xopen(stack.enter_context(open(source, "rb")), "rb", threads=0))
+    return stack.enter_context(xopen(file, "rb", format=compression, threads=0))

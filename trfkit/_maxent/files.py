@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trfkit._core import checks
-from trfkit._core.errors import at_line
+from trfkit._core.errors import InputError, at_line
 from trfkit._io.cells import Quoting
 from trfkit._io.features import RowReader, Rows
-from trfkit._io.layout import Layout, Line, TableOptions, lines_of
-from trfkit._io.text import Block, Source, count_lines, name_of, read_blocks
-from trfkit._maxent.columns import Columns, TrainingLayout, find_columns
+from trfkit._io.layout import Layout, Line, Roles, TableOptions, lines_of
+from trfkit._io.tables import Table, TrainingLayout
+from trfkit._io.text import Block, Source, TextFile, count_lines, name_of
 from trfkit._native.core import Lexicon
 from trfkit._native.maxent import FORMATS, ExampleReader
 
@@ -22,6 +22,22 @@ NUMBER = re.compile(_NUMBER)
 INDEXED_VALUE = re.compile(rb"(\d+):(%b)" % _NUMBER)
 _SPOILT_NUMBER = re.compile(rb"[-+]?(nan|inf|infinity|[\d.]+(,[\d.]+)+)", re.IGNORECASE)
 _LARGEST_VALUE = 3e38
+ROLES = Roles(
+    {
+        "label": (
+            *("label", "labels", "class", "category", "target", "sentiment", "polarity", "intent"),
+            *("topic", "y"),
+        ),
+        "word": (
+            *("text", "features", "sentence", "review", "message", "question", "tweet"),
+            *("utterance", "content"),
+        ),
+        "id": ("id", "idx", "uid", "index"),
+    },
+    # Without a column of text, all the others hold features.
+    {"label": 0, "word": None, "id": None},
+    free_text=True,
+)
 
 
 class ExampleBatch(NamedTuple):
@@ -56,25 +72,27 @@ class ExampleFile:
     ) -> None:
         self.name, self.labelled = name_of(source), labelled
         self.format = checks.choice("file_format", file_format, FORMATS)
-        self._blocks = read_blocks(source, encoding)
-        self.columns: Columns | None = None
+        self._file = TextFile(source, encoding)
+        self.table: Table | None = None
         self.names: Sequence[str] = ()
         self.first: ExampleBatch | None = None  # Once it has come, for judging what the file is.
         if file_format == "svmlight":
             return
-        columns, self._blocks = find_columns(source, self._blocks, options, trained, labelled)
-        columns.layout.warn()
-        if names is None:
-            names = [*columns.others] if columns.word is None and len(columns.others) > 1 else ()
-        self.columns, self.names = columns, names if columns.layout.names else ()
+        self.table = table = Table.of(self._file, ROLES, options, trained, labelled=labelled)
+        if labelled and table.layout.width and "label" not in table.columns:
+            raise InputError(f"{self.name} has no column of labels; add one, or give `label=False`")
+        if table.layout.names and names is not None:
+            self.names = names
+        elif table.layout.names and "word" not in table.columns and len(table.others) > 1:
+            self.names = [table.layout.names[at] for at in table.others]
 
     def encoded(self, lexicon: Lexicon, *, grow: bool) -> Iterator[EncodedBatch]:
         """Batches that are not empty. C reads plain lines, and Python tables and faults."""
-        tabbed = self.columns is not None and self.columns.layout.separator == "\t"
+        tabbed = self.table is not None and self.table.layout.separator == "\t"
         quick = ExampleReader(
             self.format, lexicon, labelled=self.labelled, tabbed=tabbed, grow=grow
         )
-        for block in self._blocks:
+        for block in self._file.blocks:
             found = self._read_quickly(block, quick) if self._is_plain(block) else None
             if found is None or self.first is None:
                 if not (batch := self._batch(block)).lines:
@@ -89,11 +107,11 @@ class ExampleFile:
 
     def _is_plain(self, block: Block) -> bool:
         """Whether this is the usual file: the label first, white space, and no quotes."""
-        if (columns := self.columns) is None:
+        if (table := self.table) is None:
             return True
-        layout = columns.layout
+        layout = table.layout
         return (
-            columns[1:] == (0 if self.labelled else None, None, None)
+            table.columns == ({"label": 0} if self.labelled else {})
             and layout.separator in " \t"
             and not (layout.names or layout.has_comments or layout.markup)
             and (layout.splitter.quoting is Quoting.NONE or b'"' not in block.data)
@@ -101,30 +119,30 @@ class ExampleFile:
 
     def _read_quickly(self, block: Block, reader: ExampleReader) -> EncodedBatch | None:
         data, first = block
-        if self.columns and (skipped := self.columns.layout.first_line - first) > 0:
+        if self.table and (skipped := self.table.layout.first_line - first) > 0:
             data, first = data.split(b"\n", skipped)[-1], first + skipped
         if (found := reader.read(data)) is None:
             return None
         labels, gold, rows, lines = found
         try:
-            labels = labels if self.columns else list(map(_svmlight_label, labels))
+            labels = labels if self.table else list(map(_svmlight_label, labels))
         except ValueError:
             return None
         return EncodedBatch(np.array(labels, object)[gold].tolist(), Rows(*rows), lines + first)
 
     def _batch(self, block: Block) -> ExampleBatch:
-        if self.columns is None:
+        if self.table is None:
             return self._parsed(self._svmlight(block))
         split = self._split_plainly if self._is_plain(block) else self._split
-        batch = split(block, self.columns)
+        batch = split(block, self.table)
         return self._parsed(batch) if self.format == "values" else batch
 
-    def _split_plainly(self, block: Block, columns: Columns) -> ExampleBatch:
+    def _split_plainly(self, block: Block, table: Table) -> ExampleBatch:
         lines = block.data.split(b"\n")
-        first = max(block.first_line, columns.layout.first_line)
+        first = max(block.first_line, table.layout.first_line)
         rows = list(map(bytes.split, lines := lines[first - block.first_line :]))
         numbers = list(compress(count(first), rows))
-        if self.labelled and columns.layout.separator == "\t":
+        if self.labelled and table.layout.separator == "\t":
             for number in numbers:
                 label, tab, rest = lines[at := number - first].partition(b"\t")
                 if tab and label != rows[at][0]:
@@ -132,11 +150,11 @@ class ExampleFile:
         rows = list(filter(None, rows))
         return ExampleBatch([row.pop(0).decode() for row in rows if self.labelled], rows, numbers)
 
-    def _split(self, block: Block, columns: Columns) -> ExampleBatch:
-        batch, layout = ExampleBatch([], [], []), columns.layout
-        places = columns.named(self.names)
+    def _split(self, block: Block, table: Table) -> ExampleBatch:
+        batch, layout = ExampleBatch([], [], []), table.layout
+        places = table.named(self.names)
         named = [(at, f"{name}:".encode()) for at, name in zip(places, self.names, strict=True)]
-        roles = [at for at in columns[1:] if isinstance(at, int)]
+        roles = [*table.columns.values()]
         needed = max((at + 1 if at >= 0 else -at for at in roles), default=0)
         for number, cells in self._rows(block, layout):
             if not cells:
@@ -146,14 +164,14 @@ class ExampleFile:
             if len(cells) < needed:
                 problem = f"{len(cells)} column(s), where {needed} are needed; add the others"
                 raise at_line(self.name, number, problem)
-            if self.labelled and columns.label is not None:
-                batch.labels.append(self._label(cells[columns.label], number))
+            if self.labelled:
+                batch.labels.append(self._label(cells[table.columns["label"]], number))
             if named:
                 tokens = [
                     name + token for at, name in named for token in cells[at].encode().split()
                 ]
-            elif columns.word is not None:
-                tokens = cells[columns.word].encode().split()
+            elif "word" in table.columns:
+                tokens = cells[table.columns["word"]].encode().split()
             else:
                 for at in (*roles, *(layout.unused if layout.names else ())):
                     cells[at] = ""
@@ -168,7 +186,7 @@ class ExampleFile:
 
         def lines() -> Iterator[Line]:
             nonlocal last
-            for more in chain([block], self._blocks):
+            for more in chain([block], self._file.blocks):
                 last = more.first_line + count_lines(more.data) - 1
                 yield from lines_of(more)
 

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trfkit._core.errors import InputError
-from trfkit._data.shards import name_of_all
 from trfkit._io.features import RowReader, join_rows
-from trfkit._io.folders import files_of
+from trfkit._io.folders import files_of, name_of_all
 from trfkit._io.layout import TableOptions
+from trfkit._io.tables import TrainingLayout
 from trfkit._io.text import Source
 from trfkit._maxent import frames
-from trfkit._maxent.columns import TrainingLayout
 from trfkit._maxent.examples import Examples
 from trfkit._maxent.files import ExampleFile
 from trfkit._native.core import Lexicon

@@ -14,9 +14,9 @@ from trfkit._data.shards import Shards
 from trfkit._estimator import Estimator, State
 from trfkit._io.checkpoint import Checkpoint
 from trfkit._io.layout import Column, TableOptions
+from trfkit._io.tables import TrainingLayout
 from trfkit._io.text import Source
 from trfkit._maxent import comparison, corpus, features
-from trfkit._maxent.columns import TrainingLayout
 from trfkit._maxent.examples import Examples, one_column, outcome_targets, plain_labels
 from trfkit._maxent.files import spelt
 from trfkit._maxent.inputs import FileSettings, Schema

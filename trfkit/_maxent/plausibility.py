@@ -53,7 +53,7 @@ class Census:
 
 def report_training(name: str, file: ExampleFile, census: Census, attributes: int) -> None:
     """`file` is the first that has an example."""
-    counts, columns, first = census.counts, file.columns, file.first
+    counts, columns, first = census.counts, file.table, file.first
     assert first is not None
     commonest = ", ".join(f"{y!r:.24} {n:,}" for y, n in counts.most_common(_LABELS_SHOWN))
     logger.info(
@@ -72,11 +72,13 @@ def report_training(name: str, file: ExampleFile, census: Census, attributes: in
             "the same token in two columns is one feature; to tell the columns apart, name them in "
             "a first row and give --header"
         )
-    if columns and columns.word is not None and "word" not in columns.layout.options.columns:
+    if columns and "word" in columns.columns and "word" not in columns.layout.options.columns:
         problems += [
             f"the column {name!r} is not read; to read it, rename the text's column, and to leave "
             "it out quietly, name the text's with --word"
-            for name in [*columns.others][:1]
+            for name in [
+                columns.layout.names[at] for at in columns.others[:1] if columns.layout.names
+            ]
         ]
     for problem in problems:
         logger.warning(f"{file.name}, line {first.lines[0]}: {problem}")
@@ -96,7 +98,7 @@ def check_labels(
 
 
 def _described(file: ExampleFile) -> str:
-    if (columns := file.columns) is None:
+    if (columns := file.table) is None:
         return "as svmlight"
     where = {role: f"column {at!r}" for role, at in columns.remembered().columns.items()}
     features = where.get("word") or "the others" + ", by name" * bool(file.names)
@@ -110,8 +112,8 @@ def _label_problems(
     file: ExampleFile, first: ExampleBatch, labels: Sequence[str], counts: Counter[str]
 ) -> Iterator[str]:
     """The surest first."""
-    is_table = file.columns is not None
-    options = file.columns.layout.options if file.columns else None
+    is_table = file.table is not None
+    options = file.table.layout.options if file.table else None
     if labels[0].startswith(('{"', '[{"')):
         yield "this is JSON; write the label and the features of each example as a row of a table"
     doubts = {doubt.kind: doubt.problem for doubt in label_doubts(counts, labels[0])}
@@ -172,11 +174,11 @@ def _ends_with_label(batch: ExampleBatch) -> bool:
 
 def _mixes_columns(file: ExampleFile, batch: ExampleBatch) -> bool:
     """Whether a table without a header has a token in each cell, and columns that share some."""
-    columns, rows = file.columns, batch.features[:_SAMPLE]
+    columns, rows = file.table, batch.features[:_SAMPLE]
     if not columns or columns.layout.separator == " " or columns.layout.names:
         return False
-    cells = columns.layout.width - 1 - (columns.id is not None)
-    if file.format != "text" or columns.word is not None or set(map(len, rows)) != {cells}:
+    cells = columns.layout.width - 1 - ("id" in columns.columns)
+    if file.format != "text" or "word" in columns.columns or set(map(len, rows)) != {cells}:
         return False
     values = [set(column) for column in zip(*rows, strict=True)]
     return sum(map(len, values)) > len(set().union(*values))

@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from trfkit._core.errors import InputError
-from trfkit._data.shards import Shards, Whole, name_of_all
+from trfkit._data.shards import Shards, Whole
 from trfkit._io.features import Rows
+from trfkit._io.folders import name_of_all
 from trfkit._maxent import features
 from trfkit._maxent.examples import label_targets, outcome_targets
 from trfkit._maxent.inputs import FileSettings, Schema, read_training, sources_of

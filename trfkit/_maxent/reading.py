@@ -17,11 +17,10 @@ from trfkit._data.shards import (
     Shards,
     can_deal,
     gathered,
-    name_of_all,
     read_on_workers,
 )
 from trfkit._io.features import Rows, join_rows, read_rows
-from trfkit._io.folders import files_of
+from trfkit._io.folders import files_of, name_of_all
 from trfkit._io.text import Source
 from trfkit._maxent.examples import Examples
 from trfkit._maxent.files import EncodedBatch, ExampleFile
@@ -55,7 +54,7 @@ def read_files(
         del paths[0]
     if y is not None:
         raise InputError(f"{name} holds its own labels; leave y out")
-    layout, names = first.columns.remembered() if first.columns else None, tuple(first.names)
+    layout, names = first.table.remembered() if first.table else None, tuple(first.names)
 
     def read_later(paths: list[str], lexicon: Lexicon) -> Batches:
         return _batches((ExampleFile(path, *settings, layout, names) for path in paths), lexicon)

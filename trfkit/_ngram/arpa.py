@@ -1,7 +1,5 @@
 """Reading ARPA files, as the many programs that write them lay them out."""
 
-import codecs
-import contextlib
 import logging
 import math
 import re
@@ -11,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trfkit._core.errors import InputError, ModelFileError, at_line
-from trfkit._io.text import Block, Source, is_stream, name_of, read_blocks, start_of
+from trfkit._io.text import Block, Source, is_stream, name_of, read_blocks
 from trfkit._lm.vocabulary import BEGIN, END, UNKNOWN, Vocabulary
 from trfkit._native.core import Lexicon
 from trfkit._native.ngram import MAX_ORDER, parse_arpa
@@ -19,15 +17,6 @@ from trfkit._ngram import contexts
 from trfkit._ngram.arpa_writer import CHARACTER_LEVEL
 from trfkit._ngram.tables import BackoffTables
 
-_BINARY_FORMATS = {  # How a file begins: whose it is, and how to get ARPA from it.
-    rb"mmap lm http://kheafield.com/code": ("KenLM", "give the ARPA file it was built from"),
-    rb"Q?blmtI? \d": ("IRSTLM", "convert it with `compile-lm --text=yes`"),
-    rb"Trie Language Model|....Darpa Trigram LM": (
-        "Sphinx",
-        "convert it with `sphinx_lm_convert -ofmt arpa`",
-    ),
-    rb"SRILM_BINARY_NGRAM": ("SRILM", "convert it with `ngram -write-lm`"),
-}
 _HEADING = re.compile(rb"^[ \t]*(\\\S*)[ \t]*\n", re.MULTILINE)
 _COUNT = re.compile(rb"\s*ngram\s+(\d{1,9})\s*=\s*(\d{1,18})\s*")
 _MISSING_UNKNOWN = -100 * math.log(10)  # As in KenLM.
@@ -43,20 +32,8 @@ _REMEDY = "correct the line, or export the model again"
 logger = logging.getLogger(__name__)
 
 
-def is_arpa(path: Source) -> bool:
-    """Whether `read_arpa` is the one to open the file, or to say what is wrong with it."""
-    if _binary_format(path):
-        return True
-    with contextlib.suppress(InputError):
-        for block in read_blocks(path, _encoding(path, "latin-1")):
-            return b"\\data\\" in block.data
-    return False
-
-
 def read_arpa(path: Source, *, encoding: str | None = None) -> tuple[Vocabulary, BackoffTables]:
-    """Read an ARPA file, which is UTF-8 unless `encoding` or a byte-order mark says otherwise."""
-    if binary := _binary_format(path):
-        raise ModelFileError(f"{name_of(path)} is in {binary[0]}'s binary format; {binary[1]}")
+    """Read an ARPA file, which is UTF-8 unless `encoding` says otherwise."""
     reader = _Reader(name_of(path))
     for block in _blocks(path, encoding):
         for heading, piece in _pieces(block):
@@ -67,22 +44,13 @@ def read_arpa(path: Source, *, encoding: str | None = None) -> tuple[Vocabulary,
     raise reader.unfinished()
 
 
-def _binary_format(path: Source) -> tuple[str, str] | None:
-    start = start_of(path)
-    return next((said for mark, said in _BINARY_FORMATS.items() if re.match(mark, start)), None)
-
-
-def _encoding(path: Source, default: str) -> str:
-    return "utf-16" if start_of(path)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else default
-
-
 def _blocks(path: Source, encoding: str | None) -> Iterator[Block]:
     try:
-        yield from read_blocks(path, encoding or _encoding(path, "utf-8"))
+        yield from read_blocks(path, encoding or "utf-8")
     except InputError as error:
         # In other commands, that option is about the text and not the model.
-        where = ". `trfkit lm import` takes that option" if "--encoding" in str(error) else ""
-        if where and is_stream(path):
+        where = ". `trfkit lm import` takes that option" if "`encoding=`" in str(error) else ""
+        if is_stream(path):
             where += ". Only ARPA can come through a pipe: give any other model by its file's name"
         raise ModelFileError(f"{error}{where}") from None
 

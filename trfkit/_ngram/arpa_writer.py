@@ -24,7 +24,7 @@ def is_arpa_name(path: Source) -> bool:
 
 
 def write_arpa(path: Source, vocabulary: Vocabulary, tables: BackoffTables) -> None:
-    with replacing_compressed(path) as file:
+    with replacing_compressed(path, is_model=True) as file:
         file.writelines(arpa_text(vocabulary, tables))
 
 

@@ -92,13 +92,6 @@ def read_crfpp(path: Source) -> CRF | MEMM:
         return _filled(CRF(), listing, "crf++")
 
 
-def refuse_binary_crfpp(path: Source) -> None:
-    raise ModelFileError(
-        f"{os.fspath(path)} looks like a binary model of CRF++; give the text model that "
-        "`crf_learn -t` writes beside it"
-    )
-
-
 @contextlib.contextmanager
 def _reading(path: Source, program: str) -> Iterator[Iterator[bytes]]:
     """Its lines as bytes, since Wapiti's patterns can cut a character in two."""

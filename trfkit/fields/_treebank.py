@@ -8,7 +8,7 @@ import numpy as np
 
 from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError, at_line
-from trfkit._io.columns import CONLLU, CONLLU_FIELDS, Table, whole_sequences
+from trfkit._io.columns import CONLLU, CONLLU_FIELDS, TokenTable, whole_sequences
 from trfkit._io.text import Source, name_of, read_blocks
 from trfkit.fields._trees import Tree, joined, refuse_cycles, spell_cycle
 
@@ -74,11 +74,11 @@ def _kind_of(character: str) -> str:
     return "d" if character.isdigit() else character
 
 
-def _field(table: Table, name: str) -> list[str]:
+def _field(table: TokenTable, name: str) -> list[str]:
     return table.column(CONLLU_FIELDS.index(name))
 
 
-def _parents(table: Table, file: str) -> list[int]:
+def _parents(table: TokenTable, file: str) -> list[int]:
     """Each word's head, counted from 0 within its sentence."""
     sizes = np.diff(table.starts)
     ids, heads = _field(table, "ID"), _field(table, "HEAD")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from trfkit._core.errors import ParameterError
-from trfkit._io.columns import Table
+from trfkit._io.columns import TokenTable
 from trfkit._io.text import Block
 from trfkit._native.core import Lexicon
 from trfkit._tagging.chain.decoding import Decoder, Prediction
@@ -86,7 +86,7 @@ def _misc(old: str, names: list[str], cells: str) -> str:
     return "|".join([*kept, *(f"{name}={value}" for name, value in pairs if value != "_")])
 
 
-def _written(table: Table, cells: Iterable[str], column: int | None) -> bytes:
+def _written(table: TokenTable, cells: Iterable[str], column: int | None) -> bytes:
     lexicon = Lexicon()
     return table.labelled(lexicon, np.fromiter(map(lexicon.add, cells), np.int32), column)
 

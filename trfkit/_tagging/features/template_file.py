@@ -149,7 +149,7 @@ def read_template(path: Source, encoding: str = "utf-8") -> list[str]:
         return [line for _, line in read_lines(path, encoding)]
     except InputError as error:
         remedy = "--template-encoding (in Python, give its lines)"
-        raise InputError(str(error).replace("--encoding (encoding= in Python)", remedy)) from None
+        raise InputError(str(error).replace("`encoding=`", remedy)) from None
 
 
 def _for_each_column(line: str, label: int) -> Iterator[str]:

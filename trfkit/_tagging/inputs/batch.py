@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from trfkit._io.columns import Table
+from trfkit._io.columns import TokenTable
 from trfkit._metrics.evaluation import Misfits
 from trfkit._native.core import Lexicon
 from trfkit._tagging.inputs.characters import Characters
@@ -28,7 +28,7 @@ class Schema(NamedTuple):
 
 
 class ColumnSpec(NamedTuple):
-    """Asks for tokens as a `Table` of their first `needed` columns."""
+    """Asks for tokens as a `TokenTable` of their first `needed` columns."""
 
     schema: Schema
     needed: int
@@ -59,11 +59,11 @@ class Documents(NamedTuple):
 class TokenBatch(NamedTuple):
     """Whole sequences. A file's also come with their text, for writing back."""
 
-    tokens: Any  # A Table or Rows, as the spec asks.
+    tokens: Any  # A TokenTable or Rows, as the spec asks.
     starts: np.ndarray
     gold: np.ndarray | None = None
     weights: np.ndarray | None = None
-    text: Table | None = None
+    text: TokenTable | None = None
     plan: Any = None  # The file's `Plan`, if it has columns.
     characters: Characters | None = None
     is_first: bool = False  # Whether the file starts here.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._io.columns import Table
+from trfkit._io.columns import TokenTable
 from trfkit._native.core import Lexicon
 from trfkit._tagging.inputs.labels import MISSING, LabelCoder
 from trfkit._tagging.inputs.plans import Plan
@@ -15,12 +15,16 @@ _NEVER_EMPTY = ("UPOS", "XPOS", "DEPREL")  # Elsewhere, _ is a value like any ot
 _LISTS = ("FEATS", "DEPS", "MISC")  # Their values have bars of their own.
 
 
-def label_codes(table: Table, plan: Plan, column: int, coder: LabelCoder) -> np.ndarray:
+def label_codes(table: TokenTable, plan: Plan, column: int, coder: LabelCoder) -> np.ndarray:
     return code_column(table, column, plan.source, coder, lambda name, *_: label_of(name, plan))
 
 
 def code_column(
-    table: Table, column: int, source: str, coder: LabelCoder, meaning: Callable[[str, str], Any]
+    table: TokenTable,
+    column: int,
+    source: str,
+    coder: LabelCoder,
+    meaning: Callable[[str, str], Any],
 ) -> np.ndarray:
     names = Lexicon()
     numbers = table.numbers(column, names)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trfkit._io.columns import Table
+from trfkit._io.columns import TokenTable
 from trfkit._io.text import ASCII_SPACE
 from trfkit._tagging.inputs.labels import LabelCoder
 
@@ -16,7 +16,7 @@ LABELS = ("I", "E", "B", "S")
 class Characters(NamedTuple):
     """Lines of text as sequences of characters. White space is no token; it marks a break."""
 
-    table: Table
+    table: TokenTable
     breaks: np.ndarray  # bool [tokens + 1]: whether white space comes before the character
 
     @classmethod
@@ -30,7 +30,7 @@ class Characters(NamedTuple):
         starts = np.append(0, np.searchsorted(kept, np.flatnonzero(leads == ord("\n"))))
         lines = first_line + np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         breaks = np.append(np.append(True, is_space)[kept], True)
-        return cls(Table(text, fields, starts, lines), breaks)
+        return cls(TokenTable(text, fields, starts, lines), breaks)
 
     @classmethod
     def of_lines(cls, lines: Iterable[str]) -> "Characters":

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
 
 from trfkit._core.errors import at_line
-from trfkit._io.columns import Table
+from trfkit._io.columns import TokenTable
 from trfkit._io.layout import lines_of
 from trfkit._io.text import Block, split_tokens
 from trfkit._metrics.spans import Scheme
@@ -71,7 +71,7 @@ def watching_for_sentences(blocks: Iterable[Block], source: str) -> Iterator[Blo
     yield from blocks
 
 
-def check_training_columns(plan: Plan, table: Table) -> None:
+def check_training_columns(plan: Plan, table: TokenTable) -> None:
     assert plan.label is not None
     words, labels = table.column(plan.inputs[0]), table.column(plan.label)
     if len(words) < 2:
@@ -107,7 +107,7 @@ def check_training_columns(plan: Plan, table: Table) -> None:
         )
 
 
-def has_no_label(plan: Plan, table: Table, known: Collection[str]) -> bool:
+def has_no_label(plan: Plan, table: TokenTable, known: Collection[str]) -> bool:
     """Whether the column that tagging would pass over as labels seems to hold words."""
     if plan.label is None or not known:
         return False
@@ -116,7 +116,7 @@ def has_no_label(plan: Plan, table: Table, known: Collection[str]) -> bool:
     return bool(cells) and not is_filler and {*"|".join(cells).split("|"), *cells}.isdisjoint(known)
 
 
-def _name_left_out(plan: Plan, table: Table) -> None:
+def _name_left_out(plan: Plan, table: TokenTable) -> None:
     """Columns before the one that a header calls the word, unless they are numbers or ids."""
     assert plan.layout is not None
     if "word" not in plan.layout.options.columns:

@@ -14,7 +14,7 @@ from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._io import columns
 from trfkit._io.layout import TableOptions, lines_of
-from trfkit._io.tables import find_layout
+from trfkit._io.sniffing import find_layout
 from trfkit._io.text import Block, name_of, read_blocks
 from trfkit._native.core import Lexicon
 from trfkit._tagging.inputs import doubts, plans
@@ -146,7 +146,7 @@ class FileInput:
             plan = self._plan_for_words(plan, trained)
         plans.check_width(plan, trained, needed, labelled)
         assert plan.layout is not None
-        plan.layout.warn()
+        plan.layout.check()
         return plan
 
     def is_conllu(self, surely: bool = False) -> bool:

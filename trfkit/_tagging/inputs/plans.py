@@ -8,8 +8,8 @@ import numpy as np
 
 from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError, at_line
-from trfkit._io.columns import CONLLU_FIELDS, Dialect, Table, detect_dialect
-from trfkit._io.layout import Kind, Layout, lines_of, name_key
+from trfkit._io.columns import CONLLU_FIELDS, Dialect, TokenTable, detect_dialect
+from trfkit._io.layout import Layout, Roles, lines_of, name_key
 from trfkit._io.text import Block
 from trfkit._native.core import Lexicon
 from trfkit._tagging.inputs.batch import Schema
@@ -17,7 +17,7 @@ from trfkit._tagging.inputs.batch import Schema
 MAX_COLUMNS = 10_000
 
 _PARTS_OF_SPEECH = ("upos", "pos", "pos_tag", "xpos")  # As often an input as the label.
-TOKENS = Kind(
+TOKENS = Roles(
     {
         "word": ("word", "words", "token", "tokens", "form", "text"),
         "label": (
@@ -47,7 +47,7 @@ class Plan:
     id: int | None = None
     missing: str | None = None
 
-    def parse(self, block: Block) -> Table:
+    def parse(self, block: Block) -> TokenTable:
         if self.layout is None:
             masked = block if self.fields[0] == "ID" else self._marked(block)
             return self.dialect.parse(masked, self.source)._replace(text=block.data)
@@ -87,7 +87,7 @@ class Plan:
         roles = (f"{role}: {names}" for role, at in parts.items() if (names := called(at)))
         return "; ".join(["CoNLL-U" if self.layout is None else self.layout.describe(), *roles])
 
-    def _id_changes(self, table: Table) -> np.ndarray:
+    def _id_changes(self, table: TokenTable) -> np.ndarray:
         """An empty cell, which has become a mark, goes on with the id above it."""
         assert self.id is not None
         blanks = Lexicon(dict.fromkeys(["_", self.missing or "_"]))

@@ -102,7 +102,7 @@ def _column_plan(source: FileInput, options: TableOptions) -> Plan:
         raise ParameterError("predictions are read from columns or CoNLL-U; cut the labels out")
     plan = source.column_plan(options, None, True)
     assert plan.layout is not None
-    plan.layout.warn()
+    plan.layout.check()
     return plan
 
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from trfkit._core.errors import InputError
-from trfkit._io.columns import Table
+from trfkit._io.columns import TokenTable
 from trfkit._io.features import RowReader
 from trfkit._native.core import Lexicon
 from trfkit._tagging.inputs.batch import AttributeSpec, ColumnSpec, Job, Schema, Spec, TokenBatch
@@ -160,7 +160,7 @@ class _ColumnCollector:
 
     def take(self, starts: list[int]) -> TokenBatch:
         try:
-            table = Table.of(self._fields, self._spec.needed, starts)
+            table = TokenTable.of(self._fields, self._spec.needed, starts)
         except UnicodeEncodeError as error:
             raise InputError(f"the token {error.object!r:.40} is not valid Unicode") from None
         self._fields = []

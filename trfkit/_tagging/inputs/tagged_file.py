@@ -8,8 +8,7 @@ from typing import Any
 
 from trfkit._core.errors import ParameterError
 from trfkit._core.public import public
-from trfkit._data.shards import name_of_all
-from trfkit._io.folders import files_of
+from trfkit._io.folders import files_of, name_of_all
 from trfkit._io.text import Source
 from trfkit._metrics.evaluation import Evaluation
 from trfkit._tagging.inputs.batch import Input

@@ -13,7 +13,7 @@ import numpy as np
 
 from trfkit._core.errors import InputError
 from trfkit._data.cluster import Portable
-from trfkit._io.columns import MAX_SEQUENCE_BYTES, Table
+from trfkit._io.columns import MAX_SEQUENCE_BYTES, TokenTable
 from trfkit._native.templates import CODE_POINTS, cut_words
 
 # These numbers follow the enum of src_c/templates/words.h.
@@ -38,7 +38,7 @@ TAILORINGS: dict[str, Sequence[int]] = {
 
 
 class Tokens(NamedTuple):
-    table: Table  # Each text is a sequence.
+    table: TokenTable  # Each text is a sequence.
     offsets: np.ndarray  # uint32 [tokens, 2]: the code points of each within its own text
 
 
@@ -83,7 +83,7 @@ class Tokenizer(Portable):
             raise InputError(f"a text may hold {MAX_SEQUENCE_BYTES >> 20} MiB at most; split it")
         text = b"".join(encoded)
         fields, offsets, starts = cut_words(text, bounds, self._table)
-        return Tokens(Table(text, fields, starts, np.arange(len(fields))), offsets)
+        return Tokens(TokenTable(text, fields, starts, np.arange(len(fields))), offsets)
 
     def state(self) -> dict[str, np.ndarray]:
         return {"word_break_ends": self.ends, "word_break_classes": self.classes}

@@ -7,7 +7,7 @@ from pathlib import Path
 from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._io.layout import TableOptions
-from trfkit._io.tables import HEAD_LINES, HEADER_WITHIN, find_layout
+from trfkit._io.sniffing import HEAD_LINES, HEADER_WITHIN, find_layout
 from trfkit._io.text import Source, name_of, read_lines
 from trfkit.asr._formats import folders, json_lists, lines, srilm, table
 from trfkit.asr._formats.rows import filled, plain_name, visible_files

@@ -8,15 +8,15 @@ from itertools import chain, islice, pairwise
 import numpy as np
 
 from trfkit._core.errors import InputError, at_line
-from trfkit._io.layout import Kind, Layout, name_key
+from trfkit._io.layout import Layout, Roles, name_key
 from trfkit._io.output import replacing_compressed
-from trfkit._io.tables import HEAD_LINES
+from trfkit._io.sniffing import HEAD_LINES
 from trfkit._io.text import Source
 from trfkit.asr._formats.rows import ID_NAMES, Lines, Rows, brief, score
 from trfkit.asr._lists import TOTAL, NBestLists
 from trfkit.asr._plausibility import warn_of_costs
 
-KIND = Kind(
+KIND = Roles(
     {"id": ID_NAMES, "word": ("text", "hypothesis", "hyp", "transcript", "sentence")},
     free_text=True,
     needs_header=True,

@@ -6,15 +6,15 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from trfkit._core.errors import InputError, at_line
-from trfkit._io.layout import Kind, Layout, Line, TableOptions, name_key
-from trfkit._io.tables import HEAD_LINES, HEADER_WITHIN, find_layout
+from trfkit._io.layout import Layout, Line, Roles, TableOptions, name_key
+from trfkit._io.sniffing import HEAD_LINES, HEADER_WITHIN, find_layout
 from trfkit.asr._formats.rows import FILE_NAMES, ID_NAMES, brief, has_digit
 from trfkit.asr._lists import tidy
 from trfkit.asr._pairing import NO_IDS_REMEDY, PREDICTION_NAMES, Transcript, rival_of
 
 _REFERENCE_NAMES = ("reference", "ref", "ref_text", "reference_text", "ground_truth", "gold")
 _TEXT_NAMES = ("text", "transcript", "transcription", "sentence", "words", "wrd")
-_KIND = Kind(
+_KIND = Roles(
     {
         "id": (*ID_NAMES, *FILE_NAMES),
         "word": (*_REFERENCE_NAMES, *_TEXT_NAMES, "target"),
@@ -35,7 +35,7 @@ def read_transcript_table(
     name: str, lines: Sequence[Line], options: TableOptions
 ) -> dict[str, str]:
     layout = _layout(name, lines, options)
-    layout.warn()
+    layout.check()
     transcripts: dict[str, str] = {}
     numbers: dict[str, int] = {}
     for number, utterance, text in _rows(layout, lines):

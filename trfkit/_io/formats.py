@@ -1,0 +1,202 @@
+"""The registry of file formats: how each is recognised, and what to tell a user who gives it to a
+job that does not read it.
+
+A job names the formats that it reads, and `choose` says which of them a file is in.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
+
+from trfkit._core import checks
+from trfkit._core.errors import InputError
+
+Sign = Callable[[str, bytes], object]  # Given a file's name and its first bytes.
+
+_SAMPLE_LINES = 50
+_PACKED = re.compile(r"\.(gz|bz2|xz|zst)$")
+
+
+class Format(NamedTuple):
+    title: str  # Completes "this file is ...".
+    sign: Sign
+    # What to do instead. A format with none has a sign that other files may show by chance, so it
+    # is looked for only by the jobs that name it.
+    remedy: str | None = None
+
+
+def plain_name(name: str) -> str:
+    """A file's name without the suffix of its compression."""
+    return _PACKED.sub("", name)
+
+
+def _starts(pattern: bytes) -> Sign:
+    return lambda _, head: re.match(pattern, head)
+
+
+def _named(pattern: str) -> Sign:
+    return lambda name, _: re.search(rf"\.({pattern})$", plain_name(name.lower()))
+
+
+def _every_line(pattern: bytes) -> Sign:
+    def sign(_: str, head: bytes) -> bool:
+        lines = filter(bytes.strip, head.split(b"\n", _SAMPLE_LINES)[:-1])
+        matches = [re.fullmatch(pattern, line.strip()) for line in lines]
+        return bool(matches) and all(matches)
+
+    return sign
+
+
+def _either(*signs: Sign) -> Sign:
+    return lambda name, head: any(sign(name, head) for sign in signs)
+
+
+def _both(*signs: Sign) -> Sign:
+    return lambda name, head: all(sign(name, head) for sign in signs)
+
+
+_ORDER = "check the order of the files"
+_UNPACK = "unpack it, and give its files or their folder"
+_TEXT_ALONE = "take the text out of it first"
+_NUMBER = rb"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
+
+# By the names that xopen knows them by.
+COMPRESSIONS = {
+    "gz": Format("compressed by gzip", _starts(rb"\x1f\x8b")),
+    "bz2": Format("compressed by bzip2", _starts(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")),
+    "xz": Format("compressed by xz", _starts(rb"\xfd7zXZ\0")),
+    "zst": Format("compressed by Zstandard", _starts(rb"\x28\xb5\x2f\xfd")),
+}
+MODELS = {
+    "trfkit": Format(
+        "a trfkit model", _starts(rb'(?s).{8}\{"__metadata__":\{"format":"trfkit"'), _ORDER
+    ),
+    "arpa": Format(
+        "an ARPA model", _starts(rb"(?s)(.*[\r\n]|\xef\xbb\xbf)?[ \t]*\\data\\\s"), _ORDER
+    ),
+    "crfsuite-model": Format("a model of CRFsuite's", _starts(rb"(?s)lCRF.{4}FOMC"), _ORDER),
+    "wapiti": Format("a model of Wapiti's", _starts(rb"#mdl#"), _ORDER),
+    "crfpp": Format("a model of CRF++'s", _starts(rb"version: 100\s"), _ORDER),
+    "crfpp-binary": Format(
+        "a binary model of CRF++'s",
+        _starts(rb"d\0{7}"),
+        "give the .txt file that `crf_learn -t` writes beside it",
+    ),
+    "kenlm": Format(
+        "in KenLM's binary format",
+        _starts(rb"mmap lm http://kheafield.com/code"),
+        "give the ARPA file it was built from",
+    ),
+    "irstlm": Format(
+        "in IRSTLM's binary format",
+        _starts(rb"Q?blmtI? \d"),
+        "convert it with `compile-lm --text=yes`",
+    ),
+    "sphinx": Format(
+        "in Sphinx's binary format",
+        _starts(rb"(?s)Trie Language Model|....Darpa Trigram LM"),
+        "convert it with `sphinx_lm_convert -ofmt arpa`",
+    ),
+    "srilm-binary": Format(
+        "in SRILM's binary format",
+        _starts(rb"SRILM_BINARY_NGRAM"),
+        "convert it with `ngram -write-lm`",
+    ),
+}
+BINARY = {
+    "tar": Format("a tar archive", _starts(rb"(?s).{257}ustar(\0|  \0)"), _UNPACK),
+    "workbook": Format(
+        "a spreadsheet or an office document",
+        _either(
+            _starts(rb"\xd0\xcf\x11\xe0"), _both(_starts(b"PK\3\4"), _named("xlsx|od[st]|docx"))
+        ),
+        "save it as CSV or as plain text",
+    ),
+    "zip": Format("a zip archive", _starts(b"PK\3\4"), _UNPACK),
+    "parquet": Format("Parquet", _starts(rb"PAR1[\0-\x1f]"), "save it as JSON lines"),
+    "arrow": Format("an Arrow file", _starts(rb"ARROW1\0|\xff{4}"), "save it as JSON lines"),
+    "sqlite": Format("an SQLite database", _starts(rb"SQLite format 3\0"), "export a table as CSV"),
+    "pickle": Format("a pickle", _starts(rb"\x80[\2-\5]"), "open it in Python"),
+    "pdf": Format("a PDF", _starts(rb"%PDF-\d"), _TEXT_ALONE),
+}
+# A format stands before any that it is a special case of.
+TEXT = {
+    "mlm": Format(
+        "mlm-scoring's n-best JSON", _starts(rb'\s*\{\s*"[^"]*"\s*:\s*\{\s*"(hyp_[0-9]+|ref)"')
+    ),
+    "jsonl": Format(
+        "JSON",
+        _either(
+            # An object, perhaps in arrays, or after its text as in spaCy's training pairs.
+            _starts(rb'\s*(\[\s*){0,2}("([^"\\]|\\.)*"\s*,\s*)?\{\s*"[^"\n]*"\s*:'),
+            _both(_named("jsonl?|ndjson"), _starts(rb'\s*([{["]|\Z)|(?s:.*)\n\{"')),
+        ),
+        "take out the field that is wanted, as `jq -r .text` does",
+    ),
+    "conllu": Format(
+        "CoNLL-U",
+        _either(
+            _named("conllup?"),
+            _starts(rb"\s*# *global\.columns *="),
+            _starts(
+                rb"\s*(#.*\n\s*)*((1-\d+|0\.\d+)\t.*\n)*"
+                rb"1(\t[^\t\n]+){5}\t(\d+|_)(\t[^\t\n]+){3}\t*\n"
+            ),
+        ),
+        "take its sentences out, as `sed -n 's/^# text = //p'` does",
+    ),
+    "brat": Format(
+        "brat's standoff annotation",
+        _starts(rb"\s*([RAEMN#*]\d*\t.*\n)*T\d+\t\S+ \d+ \d+(;\d+ \d+)*\t"),
+        'convert it and its text to JSON lines of {"text": ..., "spans": [...]}',
+    ),
+    "subtitles": Format(
+        "a file of subtitles",
+        _starts(rb"\s*(WEBVTT\b|\d+ *\n\d\d:\d\d:\d\d[,.]\d+ *--> )"),
+        "take the text out of it, without the numbers and times",
+    ),
+    "markup": Format("XML or HTML", _starts(rb"(?i)\s*(<\?xml |<!doctype html)"), _TEXT_ALONE),
+    "fasttext": Format(
+        "in fastText's format", _every_line(rb"__label__\S+(\s.*)?"), "take the labels off first"
+    ),
+    "svmlight": Format(
+        "in svmlight's format",
+        _every_line(rb"#.*|\S+(\s+qid:\d+)?(\s+\d+:%b)+(\s*#.*)?" % _NUMBER),
+    ),
+    "moses": Format("a Moses n-best list", _starts(rb"\s*[0-9]+ ?\|\|\|"), "give it to `rescore`"),
+    "srilm": Format(
+        "an SRILM n-best list", _starts(rb"\s*NBestList[12]\.0"), "give it to `rescore`"
+    ),
+}
+FORMATS = COMPRESSIONS | MODELS | BINARY | TEXT
+
+
+def recognise(name: str, head: bytes, among: Iterable[str]) -> str | None:
+    """The first of these formats whose sign the file shows."""
+    wanted = set(among)
+    return next((key for key in FORMATS if key in wanted and FORMATS[key].sign(name, head)), None)
+
+
+def choose(
+    name: str,
+    head: bytes,
+    reads: Collection[str],
+    default: str,
+    given: str | None = None,
+    argument: str = "format",
+) -> str:
+    """Which of the formats that a job `reads` the file is in. Any other known one is refused.
+
+    `default` is for a file that shows no sign. `given` is the user's choice, by that `argument`.
+    """
+    if given is not None:
+        return checks.choice(argument, given, reads)
+    if found := recognise(name, head, reads):
+        return found
+    if found := recognise(name, head, (key for key, each in FORMATS.items() if each.remedy)):
+        raise InputError(f"{refusal(name, found)}, or else give `{argument}={default!r}`")
+    return default
+
+
+def refusal(name: str, format: str) -> str:
+    return f"{name} is {FORMATS[format].title}; {FORMATS[format].remedy}"

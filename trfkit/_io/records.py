@@ -1,0 +1,121 @@
+"""JSON records: lines of them, or one array. They are written back as the user wrote them."""
+
+import itertools
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from trfkit._core.errors import InputError, at_line
+from trfkit._io.text import Block
+
+_SPREAD_OUT = re.compile(rb'\s*(\[\s*[^\s"]|[\[{][ \t]*\n)')  # An array, or an indented value.
+_ARRAY = re.compile(r'\s*\[(?!\s*")')  # One that starts with a string is a record: ["text", {}].
+_BETWEEN = re.compile(r"[\s,:]*")
+_DECODER = json.JSONDecoder()
+
+
+class Record(NamedTuple):
+    value: Any
+    text: str  # As it was written.
+    source: str
+    line: int
+
+    @property
+    def place(self) -> str:
+        return f"{self.source}, line {self.line}"
+
+    def get(self, field: str) -> Any:
+        """The value of a key, or of a path such as `meta.text`. None if there is none."""
+        value = self.value
+        for key in [field] if isinstance(value, dict) and field in value else field.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    def with_keys(self, added: Mapping[str, Any], replacing: Collection[str] = ()) -> bytes:
+        """The object on one line, with more keys. Its own may give way only if in `replacing`."""
+        text, clashing = self.text, self.value.keys() & added.keys()
+        if own := sorted(clashing.difference(replacing)):
+            problem = f"this has its own {own[0]!r}; set the new keys apart with `prefix=`"
+            raise at_line(self.source, self.line, problem)
+        if clashing:
+            text = "{" + ", ".join(part for key, part in _members(text) if key not in added) + "}"
+        start = text[:-1].rstrip()
+        more = json.dumps(added, ensure_ascii=False)[1:]
+        line = f"{start}{', ' * (start != '{' and bool(added))}{more}"
+        return re.sub(r"\n\s*", " ", line).encode(errors="backslashreplace") + b"\n"
+
+
+class RecordBlock(NamedTuple):
+    """Whole records that are not parsed yet, so that a thread or a worker can do that."""
+
+    block: Block
+    source: str
+    is_lines: bool
+
+    def parse(self, skip: Callable[[InputError], object] | None = None) -> Iterator[Record]:
+        """The records. A line that is not JSON is an error, or is given to `skip`."""
+        text, first = self.block.data.decode(), self.block.first_line
+        if not self.is_lines:
+            yield from self._values(text, first)
+            return
+        for number, line in enumerate(text.split("\n"), first):
+            if line := line.strip():
+                try:
+                    record = Record(json.loads(line), line, self.source, number)
+                except (RecursionError, ValueError) as error:
+                    if skip is None:
+                        raise self._fault(error, number) from None
+                    skip(self._fault(error, number))
+                else:
+                    yield record
+
+    def _values(self, text: str, first: int) -> Iterator[Record]:
+        array = _ARRAY.match(text)
+        at, counted, line = array.end() if array else 0, 0, first
+        try:
+            if array:
+                json.loads(text)  # The loop below does not check the commas and brackets.
+            while (at := _next(text, at)) < len(text) and not (array and text[at] == "]"):
+                value, end = _DECODER.raw_decode(text, at)
+                line, counted = line + text.count("\n", counted, at), at
+                yield Record(value, text[at:end], self.source, line)
+                at = end
+        except (RecursionError, ValueError) as error:
+            raise self._fault(error, first) from None
+
+    def _fault(self, error: Exception, first: int) -> InputError:
+        cause = getattr(error, "msg", "it is too deep or too long")
+        problem = f"this is not JSON ({cause}); give one object on each line, or one array of them"
+        return at_line(self.source, first + getattr(error, "lineno", 1) - 1, problem)
+
+
+def record_blocks(blocks: Iterable[Block], source: str) -> Iterator[RecordBlock]:
+    """JSON lines as they come. An array, or JSON that is spread over lines, is held whole."""
+    filled = itertools.dropwhile(lambda block: block.data.isspace(), blocks)
+    for number, block in enumerate(filled):
+        if number == 0 and _SPREAD_OUT.match(block.data):
+            whole = b"".join(part.data for part in itertools.chain([block], filled))
+            yield RecordBlock(Block(whole, block.first_line), source, False)
+        else:
+            yield RecordBlock(block, source, True)
+
+
+def read_records(blocks: Iterable[Block], source: str) -> Iterator[Record]:
+    return (record for block in record_blocks(blocks, source) for record in block.parse())
+
+
+def _members(text: str) -> Iterator[tuple[str, str]]:
+    """Each key of an object, and the text of that key with its value."""
+    at = _next(text, 1)
+    while text[at] != "}":
+        key, end = _DECODER.raw_decode(text, at)
+        end = _DECODER.raw_decode(text, _next(text, end))[1]
+        yield key, text[at:end]
+        at = _next(text, end)
+
+
+def _next(text: str, at: int) -> int:
+    """Where the next key or value starts."""
+    match = _BETWEEN.match(text, at)
+    return match.end() if match else at

@@ -159,7 +159,6 @@ def test_bad_calls(saved, tmp_path):
 
 
 def test_overwriting_the_file_changes_nothing(saved, tmp_path, monkeypatch):
-    monkeypatch.setattr("trfkit._io.store._MAX_BYTES_COPIED", 0)
     model = ours.Model(live := shutil.copy(saved["20"], tmp_path / "live"))
     before = model.score(SENTENCES[0])
     live.write_bytes(b"\xff" * live.stat().st_size)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import click
 
+from trfkit import ParameterError
 from trfkit._cli import output
-from trfkit._core.errors import ParameterError
 from trfkit._core.resources import DATA
 
 _JOBS = {

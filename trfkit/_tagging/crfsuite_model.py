@@ -7,8 +7,7 @@ import numpy as np
 from trfkit._core.errors import ModelFileError
 from trfkit._io import crfsuite
 from trfkit._io.text import Source
-from trfkit._tagging.chain.model import Chain
-from trfkit._tagging.chain.weights import arrange, make_keys, pair_targets
+from trfkit._tagging.chain.model import Chain, arrange, make_keys, pair_targets
 from trfkit._tagging.crf import CRF
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.features.named import NamedSource

@@ -1,23 +1,24 @@
 """The hidden Markov model, written as a chain's scores so that it shares all of their inference."""
 
+import logging
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError
-from trfkit._core.progress import Callback
+from trfkit._core.progress import Callback, report
 from trfkit._tagging.chain.decoding import Decoder
-from trfkit._tagging.chain.graph import allowed_graph
-from trfkit._tagging.chain.model import Chain, presence
+from trfkit._tagging.chain.model import Chain, ChainWeights, presence
+from trfkit._tagging.chain.trellis import LAST, allowed_graph, log_graph
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.features.template_file import TemplateLike
 from trfkit._tagging.inputs.labels import MAX_LABELS, LabelCoder
 from trfkit._tagging.inputs.tagged_file import open_input
 from trfkit._tagging.tagger import Tagger
-from trfkit._tagging.training.counting import Counter
 from trfkit._tagging.training.dataset import Dataset
+from trfkit._tagging.training.history import Outcome
 from trfkit._tagging.training.survey import survey_columns, survey_labels
 
 _WORD = ["U:%x[0,0]"]
@@ -119,3 +120,152 @@ class HMM(Tagger):
         else:
             for state in range(checks.integer("states", self.states, 1, MAX_LABELS)):
                 data.coder.code(state, "a state")
+
+
+_log = logging.getLogger("trfkit")
+
+
+class EventCounts(NamedTuple):
+    emissions: np.ndarray  # [attributes, labels]
+    labels: np.ndarray  # [labels]
+    steps: np.ndarray  # [labels + 1, labels]: transitions, then first labels
+
+
+class Counter:
+    def __init__(
+        self, data: Dataset, attributes: int, graph: np.ndarray, smoothing: float, binary: bool
+    ) -> None:
+        from scipy import sparse
+
+        self._data, self._graph, self._smoothing, self._binary = data, graph, smoothing, binary
+        self._token_weights = data.token_weights().astype(np.float64)
+        rows, tokens = data.rows, len(data.gold)
+        ones = np.ones(len(rows.attributes))
+        self._seen = sparse.csr_array((ones, rows.attributes, rows.offsets), (tokens, attributes))
+        self._known = self._count_known()
+        self._word_prior = self._share_of_rare_words() * smoothing
+
+    def train(
+        self,
+        features: FeatureSet,
+        random: np.random.Generator,
+        max_iterations: int,
+        tolerance: float,
+        callback: Callback | None,
+    ) -> tuple[ChainWeights, Outcome]:
+        """By counting if every label is known, and otherwise by EM."""
+        counts, labels = self.first_counts(random), self._data.coder.labels
+        history: list[dict[str, float]] = []
+        for iteration in range(1, max_iterations + 1):
+            weights, penalty = self.maximize(counts)
+            if self._data.is_complete:
+                loss = self.loss(counts, weights)
+            else:
+                counts, loss = self.expect(Chain(features, weights, labels))
+            size, objective = len(weights.values), loss + penalty
+            history.append({"iteration": iteration, "objective": objective, "loss": loss})
+            if self._data.is_complete:
+                return weights, Outcome(size, objective, 0, "counted", history)
+            report(callback, "em", iteration, None, objective=objective)
+            if iteration > 1 and history[-2]["objective"] - loss - penalty < tolerance * loss:
+                return weights, Outcome(size, objective, iteration, "converged", history)
+        _log.warning("EM reached its limit of %d iterations; raise max_iterations", iteration)
+        return weights, Outcome(size, objective, iteration, "max_iterations", history)
+
+    def first_counts(self, random: np.random.Generator) -> EventCounts:
+        """Those of the known labels. The other tokens are shared among their candidates."""
+        emissions, labels, steps = self._known
+        data = self._data
+        if data.is_complete:
+            return self._known
+        emissions, codes = emissions.copy(), np.unique(data.gold[data.gold < 0])
+        for code, candidates in zip(codes, data.coder.allowed(codes), strict=True):
+            if candidates.all() and labels.any():
+                continue  # The labelled tokens are a better start than an even share.
+            weights = self._token_weights * (data.gold == code)
+            shares = candidates / candidates.sum()
+            # Equal states would stay equal for ever, so chance sets them apart.
+            jitter = random.uniform(0.5, 1, emissions.shape) if candidates.all() else 1
+            emissions += (weights @ self._seen)[:, None] * shares * jitter
+            labels = labels + weights.sum() * shares
+        return EventCounts(emissions, labels, steps)
+
+    def expect(self, chain: Chain) -> tuple[EventCounts, float]:
+        """Expected counts, and -ln p(x, what is known of y)."""
+        data, loss = self._data, 0.0
+        emissions, labels, steps = map(np.zeros_like, self._known)
+        first = 0
+        for tokens, trellis in chain.trellises(data.rows, data.starts):
+            weights = data.weights[first : (first := first + len(trellis.starts) - 1)]
+            trellis = trellis.restricted(data.coder.allowed(data.gold[tokens]))
+            log_z, marginals, pairs = trellis.posteriors(weights=weights)
+            marginals = marginals.astype(np.float64).clip(min=0)
+            emissions += self._seen[tokens].T @ marginals
+            labels += marginals.sum(0)
+            steps[:-1] += pairs.clip(min=0)
+            steps[-1] += marginals[trellis.starts[:-1][np.diff(trellis.starts) > 0]].sum(0)
+            loss -= float(weights @ log_z)
+        return EventCounts(emissions, labels, steps), loss
+
+    def maximize(self, counts: EventCounts) -> tuple[ChainWeights, float]:
+        """The likeliest probabilities once the smoothing is added, and that prior's penalty."""
+        allowed = self._graph[:LAST]
+        steps = (counts.steps + self._smoothing) * allowed
+        with np.errstate(divide="ignore"):
+            steps = np.log(steps / steps.sum(1, keepdims=True).clip(min=1e-300))
+        table, bias, penalty = (self._bernoulli if self._binary else self._words)(counts)
+        attributes, labels = np.nonzero(table)
+        ends = np.bincount(attributes, minlength=len(table) + 1).cumsum()
+        weights = ChainWeights(
+            np.append(0, ends).astype(np.int32),
+            labels.astype(np.int32),
+            table[attributes, labels].astype(np.float32),
+            bias.astype(np.float32),
+            np.vstack([steps, log_graph(self._graph[LAST])], dtype=np.float32),
+            dense=len(table) if 2 * len(labels) > table.size else 0,
+            first_edge=len(table),
+        )
+        return weights, penalty - self._smoothing * float(steps[allowed].sum())
+
+    def loss(self, counts: EventCounts, weights: ChainWeights) -> float:
+        """-ln p(x, y), from complete counts."""
+        allowed = self._graph[:LAST]
+        emitted = counts.emissions[weights.owners(), weights.targets] @ weights.values
+        stepped = counts.steps[allowed] @ weights.graph[:LAST][allowed]
+        return -float(emitted + counts.labels @ weights.bias + stepped)
+
+    def _words(self, counts: EventCounts) -> tuple[np.ndarray, np.ndarray, float]:
+        """ln p(w | y) = bias + weight. The bias is that of a word never seen with y, or at all."""
+        prior, symbols = self._word_prior, len(counts.emissions) + 1
+        bias = np.log(prior / (counts.emissions.sum(0) + prior * symbols))
+        table = np.log1p(counts.emissions / prior)
+        return table, bias, -float(prior @ (table.sum(0) + symbols * bias))
+
+    def _bernoulli(self, counts: EventCounts) -> tuple[np.ndarray, np.ndarray, float]:
+        """The bias is ln p of every attribute being absent, and a weight is one's log odds."""
+        absences = (counts.labels - counts.emissions).clip(min=0)
+        total = np.log(counts.labels + 2 * self._smoothing)
+        present = np.log(counts.emissions + self._smoothing) - total
+        absent = np.log(absences + self._smoothing) - total
+        return present - absent, absent.sum(0), -self._smoothing * float((present + absent).sum())
+
+    def _count_known(self) -> EventCounts:
+        from scipy import sparse
+
+        data, count = self._data, len(self._data.coder.labels)
+        tokens = np.flatnonzero(data.gold >= 0)
+        gold, weights = data.gold[tokens], self._token_weights[tokens]
+        chosen = sparse.csr_array((weights, (tokens, gold)), (len(data.gold), count))
+        before = data.previous()
+        before[data.starts[data.starts < len(before)]] = count
+        joined = before[tokens] >= 0
+        steps = np.zeros((count + 1, count))
+        np.add.at(steps, (before[tokens][joined], gold[joined]), weights[joined])
+        totals = np.bincount(gold, weights, count).astype(np.float64)
+        return EventCounts((self._seen.T @ chosen).toarray(), totals, steps)
+
+    def _share_of_rare_words(self) -> np.ndarray:
+        """Each label's share of the words that occur once, scaled to a mean of 1."""
+        is_rare = (self._token_weights > 0) @ self._seen == 1
+        shares = np.count_nonzero(self._known.emissions[is_rare], axis=0) + 1
+        return shares / shares.mean()

@@ -10,8 +10,8 @@ from trfkit._core.errors import ParameterError
 from trfkit._core.public import public
 from trfkit._native.chain import padded
 from trfkit._tagging.chain.decoding import Decoder
-from trfkit._tagging.chain.graph import FIRST, LAST
 from trfkit._tagging.chain.model import Chain, presence
+from trfkit._tagging.chain.trellis import FIRST, LAST
 from trfkit._tagging.features.combined import FeatureBatch
 from trfkit._tagging.inputs.labels import Label
 

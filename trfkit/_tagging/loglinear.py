@@ -12,8 +12,7 @@ from trfkit._core.progress import Callback
 from trfkit._io.checkpoint import Checkpoint
 from trfkit._io.text import Source
 from trfkit._optim import batch
-from trfkit._tagging.chain.model import Chain
-from trfkit._tagging.chain.weights import ChainWeights
+from trfkit._tagging.chain.model import Chain, ChainWeights
 from trfkit._tagging.features.combined import KINDS, FeatureSet
 from trfkit._tagging.features.encoder import Encoder
 from trfkit._tagging.features.template_file import TemplateLike

@@ -20,8 +20,8 @@ from trfkit._metrics.spans import Scheme
 from trfkit._tagging import inspection, settings
 from trfkit._tagging.chain.annotating import annotated, highlighted, json_lines, writing_page
 from trfkit._tagging.chain.decoding import MAX_NBEST, Decoder, Prediction
-from trfkit._tagging.chain.graph import allowed_graph, listed_pairs
 from trfkit._tagging.chain.model import Chain
+from trfkit._tagging.chain.trellis import allowed_graph, listed_pairs
 from trfkit._tagging.chain.writing import tagged_text
 from trfkit._tagging.features.combined import FeatureBatch
 from trfkit._tagging.inputs.batch import Input, TokenBatch

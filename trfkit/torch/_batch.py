@@ -7,8 +7,7 @@ import torch
 
 from trfkit._core.errors import InputError
 from trfkit._tagging.chain.emissions import kept_tokens, trellis_of
-from trfkit._tagging.chain.graph import FIRST, LAST
-from trfkit._tagging.chain.trellis import Trellis
+from trfkit._tagging.chain.trellis import FIRST, LAST, Trellis
 
 
 class Batch:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from trfkit._tagging.chain.graph import FIRST, LAST
+from trfkit._tagging.chain.trellis import FIRST, LAST
 from trfkit.torch._batch import Batch
 
 # Stands for -inf, of which logsumexp's derivative is NaN. Sums of a few still fit in a float.

@@ -11,9 +11,8 @@ import numpy as np
 from trfkit._core.errors import InputError
 from trfkit._core.public import public
 from trfkit._metrics.spans import Scheme, Spans
-from trfkit._tagging.chain.graph import FIRST, LAST, log_graph
 from trfkit._tagging.chain.model import NO_PATH, Chain, best_paths
-from trfkit._tagging.chain.trellis import Trellis, pad
+from trfkit._tagging.chain.trellis import FIRST, LAST, Trellis, log_graph, pad
 from trfkit._tagging.features.combined import FeatureBatch
 from trfkit._tagging.inputs.labels import Label, LabelCoder
 

@@ -10,8 +10,15 @@ from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.public import public
 from trfkit._tagging.chain.decoding import MAX_NBEST
-from trfkit._tagging.chain.graph import FIRST, LAST, allowed_graph, listed_pairs, log_graph
-from trfkit._tagging.chain.trellis import Trellis, pad
+from trfkit._tagging.chain.trellis import (
+    FIRST,
+    LAST,
+    Trellis,
+    allowed_graph,
+    listed_pairs,
+    log_graph,
+    pad,
+)
 from trfkit._tagging.inputs.labels import MAX_LABELS, Label
 
 
@@ -128,7 +135,7 @@ def plain_transitions(allowed: Any) -> Any:
 
 
 def constraints(allowed: Any, labels: Sequence[Label] | None, count: int) -> np.ndarray:
-    """0 or -inf, in the rows that graph.py describes."""
+    """0 or -inf, in the rows that trellis.py describes."""
     if isinstance(allowed, str) and labels is None:
         raise ParameterError(f"allowed_transitions={allowed!r} needs the labels' names, in labels=")
     return log_graph(allowed_graph(allowed, label_names(labels, count)))
@@ -145,7 +152,7 @@ def kept_tokens(mask: np.ndarray) -> np.ndarray:
 
 
 def trellis_of(emissions: np.ndarray, starts: np.ndarray, graph: np.ndarray) -> Trellis:
-    """From (tokens, labels) scores, and others in the rows that graph.py describes."""
+    """From (tokens, labels) scores, and others in the rows that trellis.py describes."""
     trellis = Trellis(pad(emissions, -np.inf), starts, pad(graph[:FIRST]))
     is_filled, scores = starts[1:] > starts[:-1], trellis.scores[:, : graph.shape[1]]
     with np.errstate(over="ignore", invalid="ignore"):  # `is_defined` looks for what these leave.

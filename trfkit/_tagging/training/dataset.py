@@ -13,8 +13,7 @@ from trfkit._core.progress import Callback, report
 from trfkit._data.shards import Arrays
 from trfkit._io.features import Rows, join_offsets, join_rows, spans
 from trfkit._tagging import settings
-from trfkit._tagging.chain.graph import FIRST, LAST
-from trfkit._tagging.chain.trellis import Trellis, pieces
+from trfkit._tagging.chain.trellis import FIRST, LAST, Trellis, pieces
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.inputs.batch import Input
 from trfkit._tagging.inputs.labels import LabelCoder

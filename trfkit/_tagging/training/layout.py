@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from trfkit._core.errors import InputError, ParameterError
-from trfkit._tagging.chain.graph import allowed_graph, log_graph
-from trfkit._tagging.chain.model import Chain
-from trfkit._tagging.chain.weights import arrange, make_keys
+from trfkit._tagging.chain.model import Chain, arrange, make_keys
+from trfkit._tagging.chain.trellis import allowed_graph, log_graph
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.training.corpus import Data, ShardedDataset
 from trfkit._tagging.training.pairs import PairChoice, cancelled_keys, choose_keys, keys_of, union

@@ -10,8 +10,8 @@ from trfkit._data.cluster import Portable
 from trfkit._native import chain as native
 from trfkit._optim.problem import Counts, Terms
 from trfkit._tagging import settings
+from trfkit._tagging.chain.model import ChainWeights
 from trfkit._tagging.chain.trellis import pad
-from trfkit._tagging.chain.weights import ChainWeights
 from trfkit._tagging.training.dataset import Dataset
 
 

@@ -10,7 +10,7 @@ from trfkit._core.errors import ParameterError
 from trfkit._data.shards import add_by_key
 from trfkit._io.features import seen_pairs
 from trfkit._native.chain import padded
-from trfkit._tagging.chain.weights import (
+from trfkit._tagging.chain.model import (
     MAX_WEIGHTS,
     ChainWeights,
     is_common,

@@ -6,7 +6,7 @@ from operator import add
 import numpy as np
 
 from trfkit._optim.sharded import SummedLikelihood
-from trfkit._tagging.chain.weights import ChainWeights
+from trfkit._tagging.chain.model import ChainWeights
 from trfkit._tagging.training import head_start
 from trfkit._tagging.training.corpus import ShardedDataset
 from trfkit._tagging.training.objective import ChainLikelihood

@@ -18,8 +18,7 @@ from trfkit._core.progress import Callback, report
 from trfkit._metrics.evaluation import Tally
 from trfkit._metrics.spans import Scheme
 from trfkit._tagging import settings
-from trfkit._tagging.chain.model import Chain, best_paths
-from trfkit._tagging.chain.weights import ChainWeights
+from trfkit._tagging.chain.model import Chain, ChainWeights, best_paths
 from trfkit._tagging.training.corpus import Data
 from trfkit._tagging.training.dataset import Dataset
 from trfkit._tagging.training.pairs import PairChoice, choose_keys

@@ -50,21 +50,23 @@ def assert_same(model, expected):
         (",sentence,class\n", "{n},{text},{y}", [], None),
         ("", "{y},{text}", ["--separator", "comma"], "--separator comma"),
         ("", "{text} {y}", ["--label", -1], "--label -1"),
-        ("", "{text}\t{y}", ["--label", -1], "--separator tab"),
-        ("", "{text};{y}", ["--label", -1], "--separator semicolon"),
+        ("", "{text}\t{y}", ["--separator", "tab", "--label", -1], "--separator tab"),
+        ("", "{text};{y}", ["--separator", ";", "--label", -1], "--separator semicolon"),
         ("", '"{text}",{y}', ["--label", -1], "--label -1"),
         ("index,content,labels\n", "{n},{text},{y}", [], None),
         ("", "{n} {y} {text}", ["--id", 0], "12 different labels for 12 examples; .*--label"),
         ("", "{y}|{n}|{text}", ["--separator", "pipe", "--word", 2], "--separator pipe"),
         ("My film reviews\n", "{y} {text}", ["--header"], "line 1: .*--header"),
         ("stars\tbody\n", "{y}\t{text}", ["--header"], "line 1: .*--header"),
-        ("body,stars\n", "{text},{y}", ["--label", "stars"], "--label"),
+        ("body,stars\n", "{text},{y}", ["--label", "stars"], "--separator comma"),
     ],
 )
 def test_the_clean_files_model_or_the_options_name(run, tmp_path, header, form, options, unaided):
     data = header + each(form)
     if unaided:
-        assert re.search(f"Warning: .*{unaided}", run("train", data).stderr)
+        is_ambiguous = "--separator" in options or header.startswith("body,")
+        said = run("train", data, status=int(is_ambiguous)).stderr
+        assert re.search(unaided, said)
     assert not run("train", data, *options).stderr
     expected = MaxEnt().fit([line.split() for line in TEXTS], [y for y, _ in ROWS])
     assert_same(trfkit.load(tmp_path / "model"), expected)
@@ -84,7 +86,7 @@ def test_the_clean_files_model_or_the_options_name(run, tmp_path, header, form, 
 
 def test_labels_with_spaces(run, tmp_path):
     data = each("very {y}\t{text}")
-    assert "--separator tab" in run("train", data).stderr
+    assert "--separator tab" in run("train", data, status=1).stderr
     run("train", data, "--separator", "tab")
     assert run("predict", data).stdout == each("very {y}")
     assert "line 2: the label is empty" in run("eval", "very pos\ta\n\tb\n", status=1).stderr

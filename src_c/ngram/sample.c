@@ -54,3 +54,25 @@ void trf_ngram_draw(const trf_ngram_table *tables, const trf_ngram_successors *s
         words[i] = draw(tables, successors, order, histories + i * (order - 1), &rng);
     }
 }
+
+void trf_ngram_next(const trf_ngram_table *tables, const trf_ngram_successors *successors,
+                    size_t order, const int32_t *histories, size_t count, float *rows) {
+    const size_t size = trf_ngram_end(tables) + 1;
+    for (size_t i = 0; i < count; i++, histories += order - 1, rows += size) {
+        int32_t contexts[TRF_NGRAM_MAX_ORDER];
+        float backoffs[TRF_NGRAM_MAX_ORDER]; /* [n] The sum for the contexts of over n words. */
+        backoffs[order - 1] = 0;
+        for (size_t n = order - 1; n; n--) {
+            trf_ngram_locate(tables, histories + order - 1 - n, 1, n, n, &contexts[n]);
+            backoffs[n - 1] = backoffs[n];
+            if (contexts[n] >= 0) backoffs[n - 1] += tables[n - 1].entries[contexts[n]].backoff;
+        }
+        for (size_t word = 0; word < size; word++) rows[word] = successors->logs[word] + *backoffs;
+        for (size_t n = 1; n < order; n++) {
+            if (contexts[n] < 0) continue;
+            const int64_t *range = successors[n].starts + contexts[n];
+            for (int64_t k = range[0]; k < range[1]; k++)
+                rows[successors[n].words[k]] = successors[n].logs[k] + backoffs[n];
+        }
+    }
+}

@@ -1,4 +1,6 @@
-/* Drawing the next word from a back-off model, without a pass over the vocabulary.
+/* The next word under a back-off model: its whole distribution, and draws from it.
+ *
+ * A draw needs no pass over the vocabulary.
  *
  * Every entry (h', w), for each ending h' of the history, is proposed in proportion to its
  * probability times the back-off weights of the longer contexts. A proposal is refused if a longer
@@ -15,6 +17,7 @@ enum { TRF_NGRAM_MAX_ORDER = 255 };
 typedef struct {
     const int64_t *starts;    /* [contexts + 1] */
     const int32_t *words;     /* [entries] */
+    const float *logs;        /* [entries] Log probabilities. */
     const double *cumulative; /* [entries + 1] Running sum of probabilities, from 0. */
 } trf_ngram_successors;
 
@@ -23,5 +26,9 @@ typedef struct {
 void trf_ngram_draw(const trf_ngram_table *tables, const trf_ngram_successors *successors,
                     size_t order, const int32_t *histories, size_t count, uint64_t seed,
                     int32_t *words);
+
+/* ln p(w | h) after each such history, into rows of the vocabulary's words and the end. */
+void trf_ngram_next(const trf_ngram_table *tables, const trf_ngram_successors *successors,
+                    size_t order, const int32_t *histories, size_t count, float *rows);
 
 #endif

@@ -34,6 +34,11 @@ class Tables:
     ) -> np.ndarray:
         """ln p of each word and sentence end. `matched` gets the lengths of their n-grams."""
 
+    def next(
+        self, successors: Sequence[tuple[np.ndarray, ...]], histories: np.ndarray
+    ) -> np.ndarray:
+        """[histories, words + 1] The log probability of every word, and of the end."""
+
     def draw(
         self, successors: Sequence[tuple[np.ndarray, ...]], histories: np.ndarray, seed: int
     ) -> np.ndarray:

@@ -56,7 +56,12 @@ cdef extern from "ngram/sample.h" nogil:
     ctypedef struct trf_ngram_successors:
         const int64_t *starts
         const int32_t *words
+        const float *logs
         const double *cumulative
+    void trf_ngram_next(
+        const trf_ngram_table *, const trf_ngram_successors *, size_t, const int32_t *, size_t,
+        float *,
+    )
     void trf_ngram_draw(
         const trf_ngram_table *, const trf_ngram_successors *, size_t, const int32_t *, size_t,
         uint64_t, int32_t *,
@@ -174,14 +179,30 @@ cdef class Tables:
         check(status)
         return scores
 
-    def draw(self, successors, histories, uint64_t seed):
-        cdef trf_ngram_successors lists[TRF_NGRAM_MAX_ORDER]
-        cdef size_t count = len(histories)
+    cdef size_t bind(self, trf_ngram_successors *lists, successors, histories) except? 0:
+        """Point `lists` at the successors' arrays, and give the number of histories."""
         require(len(successors) == self.order == histories.shape[1] + 1)
-        for n, (starts, words, cumulative) in enumerate(successors):
+        require(len(successors[0][2]) == self.tables[0].slots - 1)
+        for n, (starts, words, logs, cumulative) in enumerate(successors):
             lists[n].starts = <int64_t *>data(starts, np.int64)
             lists[n].words = <int32_t *>data(words, np.int32)
+            lists[n].logs = <float *>data(logs, np.float32)
             lists[n].cumulative = <double *>data(cumulative, np.float64)
+        return len(histories)
+
+    def next(self, successors, histories):
+        cdef trf_ngram_successors lists[TRF_NGRAM_MAX_ORDER]
+        cdef size_t count = self.bind(lists, successors, histories)
+        scores = np.empty((count, self.tables[0].slots - 1), np.float32)
+        cdef int32_t *rows = <int32_t *>data(histories, np.int32)
+        cdef float *out = <float *>data(scores, np.float32)
+        with nogil:
+            trf_ngram_next(self.tables, lists, self.order, rows, count, out)
+        return scores
+
+    def draw(self, successors, histories, uint64_t seed):
+        cdef trf_ngram_successors lists[TRF_NGRAM_MAX_ORDER]
+        cdef size_t count = self.bind(lists, successors, histories)
         drawn = np.empty(count, np.int32)
         cdef int32_t *rows = <int32_t *>data(histories, np.int32)
         cdef int32_t *out = <int32_t *>data(drawn, np.int32)

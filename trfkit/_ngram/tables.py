@@ -91,17 +91,22 @@ class BackoffTables:
         recent = histories[:, histories.shape[1] - self.order + 1 :]
         return self.native.draw(self._successors, np.ascontiguousarray(recent), seed)
 
+    def next_log_probabilities(self, histories: np.ndarray) -> np.ndarray:
+        """[histories, words + 1], after each row of order - 1 words."""
+        return self.native.next(self._successors, histories)
+
     @cached_property
     def _successors(self) -> list[tuple[np.ndarray, ...]]:
-        """For src_c/ngram/sample.h. Only sampling needs them, so they are not stored."""
+        """For src_c/ngram/sample.h. Scoring does not need them, so they are not stored."""
         begin, contexts = self.counts[0] - 1, 1
         successors: list[tuple[np.ndarray, ...]] = []
         for entries, slots in self.filled():
             rows = entries[slots[entries[slots, 1] != begin]]
             rows = rows[np.argsort(rows[:, 0].astype(np.int64) << 32 | rows[:, 1])]
             starts = np.insert(np.cumsum(np.bincount(rows[:, 0], minlength=contexts)), 0, 0)
-            probabilities = np.exp(rows[:, 2].view(np.float32), dtype=np.float64)
-            successors.append((starts, rows[:, 1].copy(), np.insert(probabilities.cumsum(), 0, 0)))
+            logs = rows[:, 2].copy().view(np.float32)
+            cumulative = np.insert(np.exp(logs, dtype=np.float64).cumsum(), 0, 0)
+            successors.append((starts, rows[:, 1].copy(), logs, cumulative))
             contexts = len(entries)
         return successors
 

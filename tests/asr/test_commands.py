@@ -106,7 +106,7 @@ def test_confidence_of_lists(command, samples, trigram_file, held_out, tmp_path)
     result = command("confidence", "apply", model, test[0], "-o", tmp_path / "w.ctm", status=1)
     assert "CTM needs times" in result.stderr
     assert not (tmp_path / "w.ctm").exists()
-    assert "confidence train" in command("confidence", "apply", trigram_file, status=1).stderr
+    assert "kind confidence" in command("confidence", "apply", trigram_file, status=1).stderr
 
 
 def test_confidence_of_lattices(command, write, tmp_path):

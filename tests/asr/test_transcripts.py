@@ -67,13 +67,10 @@ def test_ids_are_told_from_words(text, expected, write, caplog):
         ("the red fox\na boat\n", "--ref-format lines"),
         ("a red fox\n", "--ref-format lines"),
         ("red fox (one)\n", "--ref-format trn"),
-        ("red fox\tu1\nboat\tu2\n", "--separator tab"),
         ("clip said\nu1 a\nu2 b\n", "--header"),
-        ("Smith,John red fox\n", "--separator comma"),
         ("u1 born in (1990)\n", "--ref-format trn"),
         ("u1 'red fox'\nu2 'boat'\n", "--strip-punctuation"),
         ("u1 A anna 0.0 1.5 red fox\n", "--label"),
-        ("a|1 red fox\na|2 boat\n", "--separator pipe"),
     ],
 )
 def test_an_ambiguous_file_names_the_option(text, option, write, caplog):
@@ -84,6 +81,9 @@ def test_an_ambiguous_file_names_the_option(text, option, write, caplog):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("red fox\tu1\nboat\tu2\n", "separator='tab'"),
+        ("Smith,John red fox\n", "separator='comma'"),
+        ("a|1 red fox\na|2 boat\n", "separator='pipe'"),
         ("the fox\nthe boat\n", "line 2.*--ref-format lines"),
         ("u1|Dr. X|doctor x\n", "line 1: 3 columns.*--word"),
         ("u1\tanna\tred fox\n", "line 1: 3 columns.*--word"),

@@ -182,7 +182,7 @@ cdef class Tables:
     cdef size_t bind(self, trf_ngram_successors *lists, successors, histories) except? 0:
         """Point `lists` at the successors' arrays, and give the number of histories."""
         require(len(successors) == self.order == histories.shape[1] + 1)
-        require(len(successors[0][2]) == self.tables[0].slots - 1)
+        require(<size_t>len(successors[0][2]) == self.tables[0].slots - 1)
         for n, (starts, words, logs, cumulative) in enumerate(successors):
             lists[n].starts = <int64_t *>data(starts, np.int64)
             lists[n].words = <int32_t *>data(words, np.int32)

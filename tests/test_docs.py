@@ -1,5 +1,13 @@
-"""Every `sh` and `python` block of the manual runs on the samples, and its links hold."""
+"""Every `sh` and `python` block of the manual runs, and gives the results that it shows.
 
+A comment shows a result if it is a literal, after an expression or on the next line: `...` stands
+for anything, and numbers hold to the digits shown. An `output` block is what the one above prints.
+"""
+
+import ast
+import contextlib
+import doctest
+import io
 import os
 import re
 import shutil
@@ -7,6 +15,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import trfkit
@@ -15,7 +24,7 @@ from tests.fuzz.parsers import SLF
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "data" / "samples"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(sh|python|output)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def head(name, count):
@@ -75,6 +84,75 @@ FILES = {
 }
 
 
+def shown_result(lines, statement):
+    """The literal in the comment beside or below an expression, or None if there is none."""
+    beside = lines[statement.end_lineno - 1].encode()[statement.end_col_offset :].decode()
+    comment = beside.strip() or lines[statement.end_lineno]
+    if isinstance(statement, ast.Expr) and comment.startswith("# "):
+        if re.fullmatch(r"#( -?[\d.]+){2,}", comment):
+            return [float(number) for number in comment.split()[1:]]
+        with contextlib.suppress(SyntaxError, ValueError):
+            return ast.literal_eval(comment[2:])
+    return None
+
+
+def matches(result, shown):
+    if isinstance(shown, dict):
+        return set(result) == set(shown) and all(matches(result[key], shown[key]) for key in shown)
+    if isinstance(shown, list | tuple):
+        return len(result) == len(shown) and all(map(matches, result, shown))
+    if isinstance(shown, float):
+        decimals = len(np.format_float_positional(shown).partition(".")[2])
+        return round(float(result), decimals) == shown
+    return shown is ... or result == shown
+
+
+def run_python(code, names):
+    """Runs a block, checks the results in its comments, and returns what it printed."""
+    lines = [*code.splitlines(), ""]
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        for statement in ast.parse(code).body:
+            source, shown = ast.unparse(statement), shown_result(lines, statement)
+            if shown is None:
+                exec(source, names)
+            else:
+                result = eval(source, names)
+                assert matches(result, shown), f"{source} gives {result!r}"
+    return printed.getvalue()
+
+
+def run_shell(code):
+    preamble = f'set -e; trfkit() {{ "{sys.executable}" -m trfkit "$@"; }}\n'
+    environment = os.environ | {"PYTHONPATH": str(Path(trfkit.__file__).parents[1])}
+    run = subprocess.run(["bash", "-c", preamble + code], env=environment, capture_output=True)
+    assert run.returncode == 0, run.stderr.decode()
+    return run.stdout.decode()
+
+
+def run_page(text):
+    names, printed = {}, ""
+    for language, code in BLOCK.findall(text):
+        if language == "output":
+            loosely = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+            assert doctest.OutputChecker().check_output(code, printed, loosely), printed
+        else:
+            printed = run_python(code, names) if language == "python" else run_shell(code)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        '```python\n[["a"]]  # [["b"]]\n```',
+        '```python\n{"a": 1, "b": 2}\n# {"a": ..., "b": 3}\n```',
+        "```python\n[0.126, 0.5]  # 0.12 0.5\n```",
+        "```sh\necho a b\n```\n```output\na ... c\n```",
+    ],
+)
+def test_a_wrong_result_is_noticed(page):
+    with pytest.raises(AssertionError):
+        run_page(page)
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem
 )
@@ -83,16 +161,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("data").symlink_to(ROOT / "data")
     FILES.get(page.stem, lambda: None)()
-    names, preamble = {}, f'set -e; trfkit() {{ "{sys.executable}" -m trfkit "$@"; }}\n'
-    environment = os.environ | {"PYTHONPATH": str(Path(trfkit.__file__).parents[1])}
-    for language, code in BLOCK.findall(page.read_text()):
-        if language == "python":
-            exec(code, names)
-        else:
-            run = subprocess.run(
-                ["bash", "-c", preamble + code], env=environment, capture_output=True
-            )
-            assert run.returncode == 0, run.stderr.decode()
+    run_page(page.read_text())
 
 
 @pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("docs/*/*.md")], ids=lambda page: page.name)

@@ -27,6 +27,7 @@ if _typing.TYPE_CHECKING:
     from trfkit._maxent.model import MaxEnt
     from trfkit._mixture.model import InterpolatedLanguageModel
     from trfkit._ngram.model import NgramLanguageModel
+    from trfkit._plots.canvas import check_picture
     from trfkit._tagging.chain.emissions import LinearChain
     from trfkit._tagging.crf import CRF
     from trfkit._tagging.hmm import HMM
@@ -54,6 +55,7 @@ __all__ = [
     "TaggedFile",
     "TrfkitError",
     "check_outputs",
+    "check_picture",
     "cluster_words",
     "describe",
     "load",

@@ -20,6 +20,7 @@ HOMES = {
     "TRFLanguageModel": "trfkit._trf.model",
     "TaggedFile": "trfkit._tagging.inputs.tagged_file",
     "check_outputs": "trfkit._io.folders",
+    "check_picture": "trfkit._plots.canvas",
     "cluster_words": "trfkit._lm.cluster",
     "describe": "trfkit._load",
     "load": "trfkit._load",

@@ -95,3 +95,10 @@ def test_characters_that_the_font_lacks_draw_one_warning(tmp_path, caplog):
     [message] = caplog.messages
     assert "名 詞 動" in message
     assert "font.family" in message
+
+
+def test_an_svg_picture_holds_labels_as_they_are(tmp_path, caplog):
+    labels = ["S\\NP", 'it\'s "so"', "名詞", "می\u200cرود"]
+    plot_confusion(labels, np.eye(4, dtype=int), tmp_path / "plot.svg")
+    assert set(labels) <= set(ET.parse(tmp_path / "plot.svg").getroot().itertext())
+    assert not caplog.messages

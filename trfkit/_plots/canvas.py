@@ -17,6 +17,7 @@ from trfkit._io.text import Source
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _MISSING_GLYPH = re.compile(r"Glyph (\d+) .*missing from")
 _UNSUPPORTED_SCRIPT = re.compile(r"Matplotlib currently does not support")
 
@@ -24,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 def check_picture(path: Source) -> str:
-    """The picture's format. Refuses what cannot be drawn, before the work that it would show."""
+    """Refuse a picture that cannot be drawn or written, and otherwise return its file format."""
     if importlib.util.find_spec("matplotlib") is None:
         raise TrfkitError("pictures need matplotlib; install trfkit with its `plots` extra")
     check_writable(path)
@@ -41,16 +42,22 @@ def picture(path: Source, width: float = 6.4, height: float = 4.4) -> Iterator["
     import matplotlib
     from matplotlib.figure import Figure
 
-    settings: Any = {"text.parse_math": False, "text.usetex": False}
-    with matplotlib.rc_context(settings), _one_warning_for_the_font(path):
+    settings: Any = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none"}
+    with matplotlib.rc_context(settings), _one_warning_for_the_font(path, file_format):
         figure = Figure((width, height), layout="constrained")
         yield figure
         with replacing(path) as file:
             figure.savefig(file, format=file_format, dpi=110)
 
 
+def caption(text: object, limit: int = 30) -> str:
+    """A user's text cut to `limit` characters, with control characters spelt out."""
+    shown = _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(text)[: limit + 1])
+    return shown if len(shown) <= limit else shown[: limit - 1] + "…"
+
+
 @contextlib.contextmanager
-def _one_warning_for_the_font(path: Source) -> Iterator[None]:
+def _one_warning_for_the_font(path: Source, file_format: str) -> Iterator[None]:
     """matplotlib warns of every character that its font lacks, with a line of our source."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", _MISSING_GLYPH.pattern)
@@ -64,9 +71,9 @@ def _one_warning_for_the_font(path: Source) -> Iterator[None]:
             warnings.showwarning(
                 warning.message, warning.category, warning.filename, warning.lineno
             )
-    if missing:
+    if missing and file_format != "svg":  # That holds text, which its viewer's fonts draw.
         logger.warning(
             f"{path} shows boxes for {len(missing)} character(s) that the font lacks, such as "
-            f"{' '.join(list(missing)[:5])}; name a font that has them, such as Noto Sans CJK, "
+            f"{' '.join(list(missing)[:5])}; save it as .svg, or name a font that has them "
             "as font.family in matplotlib's matplotlibrc"
         )

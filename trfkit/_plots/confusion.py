@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trfkit._io.text import Source
-from trfkit._plots.canvas import picture
+from trfkit._plots.canvas import caption, picture
 
 _MAX_LABELS = 50
 _MAX_LABELS_WITH_COUNTS = 25
@@ -17,7 +17,7 @@ def plot_confusion(labels: Sequence[object], counts: np.ndarray, path: Source) -
     shown = np.argsort(-(counts.sum(0) + counts.sum(1)), kind="stable")[:_MAX_LABELS]
     cells = counts[np.ix_(shown, shown)]
     shares = cells / counts.sum(1)[shown, None].clip(min=1)
-    names = [repr(str(labels[label]))[1:-1][:_MAX_NAME] for label in shown]
+    names = [caption(labels[label], _MAX_NAME) for label in shown]
     side = 3 + min(0.36 * len(shown), 9)
     with picture(path, side + 1, side) as figure:
         axes = figure.subplots()

@@ -9,7 +9,7 @@ import numpy as np
 from trfkit._core import checks
 from trfkit._core.errors import ParameterError
 from trfkit._io.text import Source
-from trfkit._plots.canvas import picture
+from trfkit._plots.canvas import caption, picture
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,7 +25,7 @@ def graph(path: Source, names: Sequence[str], edges: np.ndarray) -> None:
         axes = figure.subplots()
         box = {"boxstyle": "round,pad=0.5", "facecolor": _PAPER, "edgecolor": _INK}
         for name, (x, y) in zip(names, _ring(axes, len(names), edges), strict=True):
-            axes.text(x, y, _short(name), ha="center", va="center", bbox=box)
+            axes.text(x, y, caption(name), ha="center", va="center", bbox=box)
 
 
 def spins(
@@ -75,8 +75,8 @@ def tree(path: Source, parents: Sequence[int], words: Sequence[str], labels: Seq
         axes = figure.subplots()
         turn, tallest = np.linspace(0, math.pi, 60), 1.0
         for child, parent in enumerate(parents):
-            axes.text(child, -0.15, _short(words[child]), ha="center", va="top")
-            below = f"\n{_short(labels[child])}"
+            axes.text(child, -0.15, caption(words[child]), ha="center", va="top")
+            below = f"\n{caption(labels[child])}"
             axes.text(child, -0.15, below, ha="center", va="top", color=_INK, weight="bold")
             if parent >= 0:
                 tallest = max(tallest, height := math.sqrt(abs(child - parent)))
@@ -98,8 +98,3 @@ def _ring(axes: "Axes", count: int, edges: np.ndarray) -> np.ndarray:
     axes.set(xlim=(-1.3, 1.3), ylim=(-1.2, 1.2), aspect="equal")
     axes.set_axis_off()
     return points
-
-
-def _short(text: str) -> str:
-    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:31])
-    return shown if len(shown) <= 30 else shown[:29] + "…"

@@ -1,18 +1,20 @@
 """A real scheduler and worker processes, all on 127.0.0.1."""
 
+import shutil
 import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import distributed
 import numpy as np
 import pytest
 
 import trfkit
 from benchmarks.loopback import Loopback
 from tests.test_shards import DOCUMENTS, EXACT, assert_alike, cut, examples
-from trfkit._data.cluster import Cluster, current_cluster
+from trfkit._data.cluster import Cluster, current_cluster, installed_code
 
 SAMPLES = Path(__file__).parents[1] / "data" / "samples"
 CHUNKS, TEXT = SAMPLES / "chunks.train.txt", SAMPLES / "text.train.txt"
@@ -145,7 +147,7 @@ def test_maxents_workers_read_their_own_files_though_one_dies(cluster, tmp_path,
     folder = cut(examples(tmp_path), tmp_path / "parts", 4, "\n")
     model = trfkit.MaxEnt(file_format="values", pairs="seen", intercept=True, max_iterations=6)
     local = model.fit(folder).attributes_, model.coef_
-    monkeypatch.setattr("trfkit._maxent.plausibility.Census.add", None)  # For this process alone.
+    monkeypatch.setattr("trfkit._data.reading.Shard.joined", None)  # For this process alone.
     with trfkit.use_cluster(cluster.address):
         model.fit(folder, callback=killer(cluster, "lbfgs", 3))
     assert len(cluster.workers) == 1
@@ -224,7 +226,7 @@ def test_workers_answer_a_folder(cluster, command, tmp_path, parts, monkeypatch)
     cut(TEXT, tmp_path / "texts", 3, "\n")
     for *use, folder in ("tagger", "tag", "tagger", "parts"), ("lm", "score", "lm", "texts"):
         with monkeypatch.context() as here:
-            here.setattr("trfkit._io.text._open", None)
+            here.setattr("trfkit._io.text._read_chunks", None)
             command(*use, folder, "-o", f"{folder}.out", "--scheduler", cluster.address)
         for file in Path(folder).iterdir():
             assert Path(f"{folder}.out", file.name).read_text() == command(*use, file).stdout != ""
@@ -256,13 +258,41 @@ def test_a_timeout_in_the_work_is_not_waited_out(cluster):
         list(current_cluster().share(None).map(work, [0]))
 
 
-def test_a_missing_scheduler_is_named(monkeypatch):
+@pytest.mark.parametrize("accepts", [False, True])
+def test_a_scheduler_that_never_answers_is_named(monkeypatch, accepts):
     monkeypatch.setattr(trfkit._data.cluster, "CONNECT_SECONDS", 0.3)
-    with socket.socket() as ours:  # Bound but deaf, so that the port is nobody else's.
+    with socket.socket() as ours:  # Bound, so that the port is nobody else's.
         ours.bind(("127.0.0.1", 0))
+        if accepts:
+            ours.listen()
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
         with pytest.raises(trfkit.ClusterError, match=address), trfkit.use_cluster(address):
             pass
+
+
+def test_a_worker_on_another_python_is_sent_no_code(cluster, monkeypatch):
+    def versions(client, real=distributed.Client.get_versions):
+        found = real(client)
+        next(iter(found["workers"].values()))["host"]["python"] = "3.9.1.final.0"
+        return found
+
+    monkeypatch.setattr(distributed.Client, "get_versions", versions)
+    monkeypatch.setattr(distributed.Client, "run", None)
+    refusal = pytest.raises(trfkit.ClusterError, match=r"worker \S+ has Python 3\.9; install")
+    with refusal, trfkit.use_cluster(cluster.address):
+        pass
+
+
+def test_a_worker_with_another_commit_of_this_version_is_refused(cluster, monkeypatch, tmp_path):
+    built = shutil.ignore_patterns("*.so", "*.c", "__pycache__")
+    package = shutil.copytree(trfkit.__path__[0], tmp_path / "copy", ignore=built)
+    monkeypatch.setattr(trfkit, "__path__", [str(package)])
+    monkeypatch.setattr(trfkit._data.cluster, "installed_code", installed_code.__wrapped__)
+    with trfkit.use_cluster(cluster.address):  # The same source in another place is no other.
+        (package / "_estimator.py").write_text("")
+    refusal = pytest.raises(trfkit.ClusterError, match=f"has trfkit {trfkit.__version__} with")
+    with refusal, trfkit.use_cluster(cluster.address):
+        pass
 
 
 def test_a_scheduler_without_workers_is_refused(cluster, monkeypatch):

@@ -40,10 +40,8 @@ def shrink(monkeypatch):
             "_tagging.training.corpus.SHARD_BYTES": 20_000,
             "_tagging.training.corpus.SHARD_BYTES_PER_WEIGHT": 0,
             "_maxent.reading.WHOLE_BYTES": 1000,
-            "_maxent.reading.FIRST_SHARD_BYTES": 1000,
-            "_maxent.reading.FIRST_SHARD_BYTES_PER_ATTRIBUTE": 0,
-            "_maxent.corpus.SHARD_BYTES": 60_000,
-            "_maxent.corpus.SHARD_BYTES_PER_WEIGHT": 0,
+            "_maxent.likelihood.SHARD_BYTES": 60_000,
+            "_maxent.likelihood.SHARD_BYTES_PER_WEIGHT": 0,
         }.items():
             monkeypatch.setattr(f"trfkit.{name}", size)
         return counts
@@ -261,7 +259,9 @@ def test_a_checkpoint_of_whole_data_resumes_on_shards(shrink, monkeypatch, tmp_p
     monkeypatch.setattr("trfkit._maxent.head_start.HeadStart._pays", lambda _: True)
     model.fit(*data, checkpoint=tmp_path / "state", callback=seen.append)
     assert counts[1] > 1
-    assert min(step.done for step in seen if step.stage != "reading tokens") >= 4
+    # Iteration 4 was the last to be saved. Maxent reports where it starts, and a tagger does not.
+    first = next(step for step in seen if step.stage != "reading tokens")
+    assert (first.stage, first.done) == ("lbfgs", 4 if kind == "maxent" else 5)
 
 
 @pytest.mark.parametrize(

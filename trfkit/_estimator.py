@@ -1,7 +1,7 @@
 """What every model shares: scikit-learn's conventions, saving and pickling."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -9,6 +9,8 @@ import numpy as np
 from trfkit import _migrations
 from trfkit._core import public
 from trfkit._core.errors import ParameterError, not_fitted
+from trfkit._core.progress import Callback
+from trfkit._data.answering import answer_folder
 from trfkit._io import store
 from trfkit._io.text import Source
 
@@ -50,6 +52,21 @@ class Estimator:
         meta, arrays = self._state()
         stored = {"params": self._saved_params(), "state": meta}
         store.write(path, store.Contents(self._kind, stored, arrays))
+
+    def answer_folder(
+        self: Model,
+        answer: Callable[[Model, str], Iterable[bytes]],
+        folder: Source,
+        output: Source,
+        *,
+        callback: Callback | None = None,
+    ) -> list[Any]:
+        """Write `answer(model, file)` for each file in `folder`, under the same name in `output`.
+
+        Threads or a cluster's workers share the files, and each appears only once it is whole.
+        If `answer` is a generator, this gives what it returned for each file.
+        """
+        return answer_folder(self, answer, folder, output, callback)
 
     def __repr__(self) -> str:
         changed = (

@@ -86,7 +86,7 @@ def _write_one(
     answer: Answer, model: Any, is_remote: bool, job: tuple[str, int, str]
 ) -> tuple[Counter[str], int]:
     from trfkit._core.parallel import stop_if_abandoned
-    from trfkit._data.shards import check_on_worker
+    from trfkit._data.reading import check_on_worker
 
     (source, size, target), counts = job, Counter[str]()
     if is_remote:

@@ -8,7 +8,7 @@ from functools import partial, reduce
 import click
 
 from trfkit._core.errors import ParameterError
-from trfkit._data.cluster import current_cluster, use_cluster
+from trfkit._data.cluster import use_cluster
 
 _NOT_A_FILE = "this cannot go to standard output; give a file's name in place of -"
 
@@ -38,6 +38,13 @@ model_output = click.option(
     callback=_file_name,
     help="Where to write the model.",
 )
+output_folder = click.option(
+    "-o",
+    "--output",
+    "folder",
+    metavar="FOLDER",
+    help="For a folder of inputs: where each file's result goes, under the same name.",
+)
 checkpoint = click.option(
     "--checkpoint",
     metavar="FILE",
@@ -55,6 +62,7 @@ def together(*options: Decorator) -> Decorator:
 
 def _join_cluster(context: click.Context, _: click.Parameter, address: str | None) -> None:
     if address is not None:
+        context.meta["scheduler"] = address
         context.with_resource(use_cluster(address))
         # Dask logs tracebacks of what our own errors say.
         for name in ("distributed", "distributed.client", "tornado", "tornado.application"):
@@ -89,7 +97,7 @@ temp_dir = click.option(
 
 
 def refuse_scheduler(work: str) -> None:
-    if current_cluster() is not None:
+    if click.get_current_context().meta.get("scheduler"):
         raise ParameterError(f"{work} runs on one machine; leave out --scheduler")
 
 

@@ -4,14 +4,16 @@ import contextlib
 import json
 import logging
 import math
+import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import click
 
+from trfkit._core.errors import ParameterError
 from trfkit._core.progress import Callback, Progress
 
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -43,6 +45,29 @@ def write(data: bytes) -> None:
         data = "\t".join(map(printable, data.decode(errors="replace").split("\t"))).encode()
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
+
+
+def answer(
+    model: Any,
+    work: Callable[[Any, str], Iterable[bytes]],
+    source: str,
+    folder: str | None,
+    quiet: bool,
+) -> list[Any]:
+    """Print `work(model, source)`, or for a folder write its results. See `answer_folder`."""
+    if source != "-" and os.path.isdir(source):
+        if folder in (None, "-"):
+            raise ParameterError(f"{source} is a folder; name another for the results with -o")
+        with progress(quiet) as callback:
+            return model.answer_folder(work, source, folder, callback=callback)
+    if folder is not None:
+        raise ParameterError(f"-o is for a folder of inputs; redirect the result for {source}")
+    pieces = iter(work(model, source))
+    try:
+        while True:
+            write(next(pieces))
+    except StopIteration as end:
+        return [end.value]
 
 
 def write_text(text: str) -> None:

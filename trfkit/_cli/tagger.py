@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import trfkit
-from trfkit._cli import mirror, options, output, table_options
+from trfkit._cli import options, output, table_options
 from trfkit._core.errors import ModelFileError, ParameterError, at_line
 
 if TYPE_CHECKING:
@@ -159,7 +159,7 @@ def train(
     help="For raw text: write a page of highlighted spans too, or with no FILE print only that.",
 )
 @click.option("--pinned", is_flag=True, help="Keep the input's labels, except the --missing.")
-@mirror.option
+@options.output_folder
 @_moved_encoder
 @_allowed
 @_file_options
@@ -173,7 +173,7 @@ def tag(
 
     A segmenter prints each line's words. INPUT may be a folder, with -o.
     """
-    if (targets := mirror.plan(data, params.pop("folder"), model)) and html:
+    if (folder := params.pop("folder")) and html:
         raise ParameterError("--html is for one file, not a folder; leave it out")
     if html not in (None, "-"):
         if not str(html).lower().endswith((".html", ".htm")):
@@ -189,13 +189,10 @@ def tag(
     bytes(12 << 20)
     # Threads read ahead, which would hold back the answers to a program that waits for them.
     loaded = _load(model, threads or (1 if data == "-" else None), params.pop("encoder"))
-    if targets:
-        mirror.write(
-            lambda m, path, _: m.tag_file(open_file(path), **params), loaded, targets, quiet
-        )
-        return
-    for block in loaded.tag_file(open_file(data), html=html == "-" or html or False, **params):
-        output.write(block)
+    params["html"] = html == "-" or html or False
+    output.answer(
+        loaded, lambda m, path: m.tag_file(open_file(path), **params), data, folder, quiet
+    )
 
 
 @tagger.command("eval")

@@ -16,8 +16,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 from trfkit._core.errors import ClusterError, ParameterError
 from trfkit._core.parallel import stream
@@ -25,6 +26,7 @@ from trfkit._core.parallel import stream
 CONNECT_SECONDS = 10
 WORKERLESS_SECONDS = 60
 _POLL_SECONDS = 1
+_TASKS_PER_STEP = 4  # Each task of a `Replicated` costs a round trip, so more would gain little.
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -43,32 +45,56 @@ def use_cluster(address: str) -> Iterator[None]:
     """
     if not isinstance(address, str) or not address.strip():
         raise ParameterError(f"give a scheduler's address, such as tcp://host:8786: {address!r}")
-    try:
-        from distributed import Client
-        from distributed import TimeoutError as DaskTimeoutError
-    except ImportError:
-        raise ClusterError(
-            "a cluster needs Dask; install trfkit with its `cluster` extra"
-        ) from None
-    try:
-        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, DaskTimeoutError) as error:
-        raise ClusterError(
-            f"cannot reach a scheduler at {address} ({error}); start one with `dask scheduler`"
-        ) from None
-    with contextlib.closing(client):
-        token = _current.set(Cluster(client))
-        try:
-            yield
-        finally:
-            _current.reset(token)
+    with contextlib.closing(_connect(address)) as client, _using(Cluster(client)):
+        yield
 
 
-def spread(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """`stream`, or the same on the cluster if one is in use. Each worker gets `work` once."""
-    if (cluster := current_cluster()) is None:
-        return stream(work, items, threads)
-    return cluster.share(work).map(lambda copy, item: copy(item), items)
+def one_machine() -> contextlib.AbstractContextManager[None]:
+    """Inside this `with` block all work stays here, for a method that cannot be divided."""
+    return _using(None)
+
+
+def spread(
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int,
+    is_small: Callable[[Item], bool] = lambda _: False,
+) -> Iterator[Result]:
+    """`map` on threads, or on the cluster if one is in use. Each worker gets `work` once.
+
+    Threads answer a small item at once, since a pipe's writer may be waiting for that.
+    """
+    if (cluster := current_cluster()) is not None:
+        return cluster.share(work).map(lambda copy, item: copy(item), items)
+    runs = itertools.groupby(items, is_small)
+    return (result for small, run in runs for result in stream(work, run, 1 if small else threads))
+
+
+class Replicated(Generic[Item]):
+    """A value that serves many steps of work: itself, or else a copy of it on each worker.
+
+    `changing` gives the arrays of it that change between steps, each with an index into it.
+    """
+
+    def __init__(
+        self, value: Item, changing: Callable[[Item], Iterable[tuple[Any, Any]]], threads: int
+    ) -> None:
+        self._value, self._changing, self._threads = value, changing, threads
+        self._copies = cluster.share(value) if (cluster := current_cluster()) else None
+
+    def divide(self, work: Callable[[Item, slice, int], Result], count: int) -> list[Result]:
+        """`work(value, part, threads)` for consecutive parts of `range(count)`."""
+        if self._copies is None:
+            return [work(self._value, slice(0, count), self._threads)]
+        changing, size = self._changing, -(-count // _TASKS_PER_STEP)
+        latest = [array[index] for array, index in changing(self._value)]
+
+        def updated(copy: Item, first: int) -> Result:
+            for (array, index), values in zip(changing(copy), latest, strict=True):
+                array[index] = values
+            return work(copy, slice(first, first + size), 1)
+
+        return list(self._copies.map(updated, range(0, count, size)))
 
 
 class Portable:
@@ -82,22 +108,9 @@ class Portable:
         }
 
 
-class Rebuilt(Portable):
-    """A large value that travels as the way to make it: from nothing, or from another."""
-
-    def __init__(self, make: Callable[..., Any], source: "Rebuilt | None" = None) -> None:
-        self._make, self._source = make, source
-
-    @cached_property
-    def value(self) -> Any:
-        if self._source is None:
-            return self._make()
-        value = self._make(self._source.value)
-        self._source = copy.copy(self._source)  # Without its value, which can then be freed.
-        return value
-
-
 class Cluster:
+    """A connection to a scheduler whose workers run the same code as this machine."""
+
     def __init__(self, client: Any) -> None:
         self._client = client
         self._warned: set[str] = set()
@@ -113,14 +126,14 @@ class Cluster:
                 time.sleep(_POLL_SECONDS / 10)
         return dict(sorted(found.items()))
 
-    def hold(self, shards: Sequence[Any]) -> "Held":
-        """Put a shard on each worker, to stay for as long as the result is kept."""
-        return self._place([self._upload(shard) for shard in shards], self.workers())
+    def hold(self, makers: Sequence[Callable[[], Any]]) -> "Held":
+        """Have each worker make a value, which stays for as long as the result is kept."""
+        return self._place([self._upload(make) for make in makers], self.workers())
 
     def share(self, value: Any) -> "Held":
-        """The same, with a copy of one value for every worker."""
+        """Put a copy of one value on every worker."""
         workers = self.workers()
-        return self._place([self._upload(value)] * len(workers), workers)
+        return self._place([self._upload(lambda: value)] * len(workers), workers)
 
     def submit(self, worker: str | None, work: Callable[..., Any], *arguments: Any) -> Any:
         """A task that prefers `worker`, and goes to another if that one is lost."""
@@ -170,19 +183,23 @@ class Cluster:
         return Held(self, list(zip(homes, tasks, strict=True)), sum(workers.values()))
 
     def _check_versions(self) -> None:
-        def installed() -> str | None:  # Local, so that it runs where trfkit is missing too.
+        def installed() -> str:  # Local, so that it runs where trfkit is missing too.
             try:
-                return str(__import__("trfkit").__version__)
+                from trfkit._data.cluster import installed_code
             except ImportError:
-                return None
+                return "no trfkit, or an old one"
+            return installed_code()
 
         self.workers()
         with self._failures():
-            versions = self._client.run(installed, on_error="ignore")
-        for worker, version in versions.items():
-            if version != installed():
-                has = "no trfkit" if version is None else f"trfkit {version}"
-                raise ClusterError(f"the worker {worker} has {has}; install {installed()} there")
+            # A function travels as bytecode, which would crash another Python.
+            versions = self._client.get_versions()
+            machines = {"the scheduler": versions["scheduler"]}
+            machines |= {f"the worker {name}": own for name, own in versions["workers"].items()}
+            pythons = {name: _python_of(own) for name, own in machines.items()}
+            _refuse_others(pythons, _python_of(versions["client"]))
+            found = self._client.run(installed, on_error="ignore")
+        _refuse_others({f"the worker {name}": code for name, code in found.items()}, installed())
 
     @contextlib.contextmanager
     def _failures(self) -> Iterator[None]:
@@ -237,7 +254,7 @@ class Held:
             yield self.cluster.result(pending.popleft())
 
     def derive(self, makers: Sequence[Callable[[Any], Any]]) -> "Held":
-        """Beside each value, which is a `Rebuilt`, another that is made from it."""
+        """Beside each value, another that is made from it."""
         places = [
             (worker, self.cluster.submit(worker, _Resident, _packed(make), source))
             for worker, (_, source), make in zip(
@@ -247,16 +264,22 @@ class Held:
         return Held(self.cluster, places, self.threads)
 
 
-class _Resident:
-    """Its size tells Dask to bring tasks to it, and not it to them."""
+class _Resident(Portable):
+    """A value on a worker. It travels as the way to make it: from nothing, or from another."""
 
-    def __init__(self, data: bytes, source: "_Resident | None" = None) -> None:
-        self.value, self._size = _unpacked(data), len(data)
-        if source is not None:
-            self.value = Rebuilt(self.value, source.value)
+    def __init__(self, maker: bytes, source: "_Resident | None" = None) -> None:
+        self._make, self._source, self._size = _unpacked(maker), source, len(maker)
+
+    @cached_property
+    def value(self) -> Any:
+        if self._source is None:
+            return self._make()
+        value = self._make(self._source.value)
+        self._source = copy.copy(self._source)  # Without its value, which can then be freed.
+        return value
 
     def __sizeof__(self) -> int:
-        return self._size
+        return self._size  # This tells Dask to bring tasks to it, and not it to them.
 
 
 class _Listener(logging.Handler):
@@ -270,6 +293,57 @@ class _Listener(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.thread == self._thread:
             self.messages.append(record.getMessage())
+
+
+@cache  # A worker that was running before an upgrade still has the old code.
+def installed_code() -> str:
+    """The version, and a digest of the Python source, which tells two commits of it apart."""
+    import xxhash
+
+    package = __import__("trfkit")
+    files = sorted(Path(package.__path__[0]).rglob("*.py"))
+    digest = xxhash.xxh32_hexdigest(b"".join(file.read_bytes() for file in files))
+    return f"trfkit {package.__version__} with the source {digest}"
+
+
+def _python_of(versions: Mapping[str, Any]) -> str:
+    return "Python {}.{}".format(*versions["host"]["python"].split("."))
+
+
+def _refuse_others(found: Mapping[str, str], wanted: str) -> None:
+    for machine, has in found.items():
+        if has != wanted:
+            raise ClusterError(f"{machine} has {has}; install {wanted} there, and restart it")
+
+
+def _connect(address: str) -> Any:
+    try:
+        import distributed
+    except ImportError:
+        raise ClusterError(
+            "a cluster needs Dask; install trfkit with its `cluster` extra"
+        ) from None
+
+    class Client(distributed.Client):
+        def start(self, **options: Any) -> None:
+            # Dask's own `timeout` ends once the port accepts, and then it waits for ever.
+            super().start(callback_timeout=CONNECT_SECONDS, **options)
+
+    try:
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, distributed.TimeoutError) as error:
+        raise ClusterError(
+            f"cannot reach a scheduler at {address} ({error}); start one with `dask scheduler`"
+        ) from None
+
+
+@contextlib.contextmanager
+def _using(cluster: Cluster | None) -> Iterator[None]:
+    token = _current.set(cluster)
+    try:
+        yield
+    finally:
+        _current.reset(token)
 
 
 def _call(resident: _Resident, request: bytes, _after: object = None) -> tuple[Any, list[str]]:

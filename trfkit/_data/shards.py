@@ -1,116 +1,181 @@
 """Training data in shards that are used one at a time, so that memory follows the model.
 
-They wait on this machine's disk, or on those of a cluster's workers, which read their own files.
+They are in memory, on this machine's disk, or on a cluster's workers.
 """
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial, reduce
-from itertools import chain, pairwise
-from typing import Any, Generic, TypeVar
+from functools import cached_property, reduce
+from itertools import chain
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
-import xxhash
 
-from trfkit._core.errors import InputError
-from trfkit._data.cluster import Cluster, Held, Rebuilt
+from trfkit._core import parallel
+from trfkit._data.cluster import Held
 from trfkit._data.spool import Allowance, Spool
-from trfkit._io.text import is_stream
+from trfkit._io.features import Rows, join_offsets, join_rows
 
-Shard = TypeVar("Shard")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 Arrays = Sequence[Any]  # Each an array, or None.
 
 
-class Shards(ABC, Generic[Shard]):
-    """At least one. A function that is given here may travel, with all that it refers to."""
+class Shard(NamedTuple):
+    """Labelled `Rows` in groups: the tokens of sequences, or the outcomes of examples."""
+
+    offsets: np.ndarray
+    attributes: np.ndarray
+    values: np.ndarray | None
+    starts: Any  # int64 [groups + 1], or None if each row is its own group.
+    gold: np.ndarray  # int32 [rows]
+    weights: Any  # For each group or row, or None.
+
+    @classmethod
+    def of(cls, rows: Rows, starts: Any, gold: np.ndarray, weights: Any) -> "Shard":
+        return cls(*rows, starts, gold, weights)
+
+    @classmethod
+    def empty(cls) -> "Shard":
+        start, none = np.zeros(1, np.int64), np.zeros(0, np.int32)
+        return cls(start, none, None, start, none, np.zeros(0, np.float32))
+
+    @classmethod
+    def joined(cls, parts: Iterable["Shard"]) -> "Shard":
+        rows, starts, gold, weights = zip(*((part.rows, *part[3:]) for part in parts), strict=True)
+        return cls.of(
+            join_rows(rows),
+            None if starts[0] is None else join_offsets(starts),
+            np.concatenate(gold),
+            None if weights[0] is None else np.concatenate(weights),
+        )
+
+    @property
+    def rows(self) -> Rows:
+        return Rows(self.offsets, self.attributes, self.values)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self if array is not None)
+
+
+class Shards(ABC, Generic[Item]):
+    """At least one shard, in any form. A function given here may travel, with all it refers to."""
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def at(self, number: int, work: Callable[[Shard], Result]) -> Result:
+    def at(self, number: int, work: Callable[[Item], Result]) -> Result:
         """The work's result for one shard."""
 
     @abstractmethod
-    def total(
-        self, work: Callable[[Shard], Result], add: Callable[[Result, Result], Result]
-    ) -> Result:
-        """The work's results for all shards, added in order."""
+    def map(self, work: Callable[[Item, int], Result], threads: int = 1) -> Iterator[Result]:
+        """`work(shard, number)` on several shards at once. Workers' results come in turn."""
 
     @abstractmethod
-    def derived(self, make: Callable[["Local[Shard]"], "Local[Result]"]) -> "Shards[Result]":
+    def by_machine(self, work: Callable[["Local[Item]"], Result]) -> Iterator[Result]:
+        """The work's result for each machine's shards."""
+
+    @abstractmethod
+    def derived(self, make: Callable[["Local[Item]"], "Local[Result]"]) -> "Shards[Result]":
         """What `make` makes of each machine's shards."""
-
-    def viewed(self, change: Callable[[Shard], Result]) -> "Shards[Result]":
-        """The shards as `change` gives them, which it does again at each use."""
-        return self.derived(lambda own: own.viewed(change))
-
-    def each(self, work: Callable[[Shard], Result]) -> Iterator[Result]:
-        return (self.at(number, work) for number in range(len(self)))
 
     def threads(self, own: int) -> int:
         """How many may work on a shard, where this machine offers `own`."""
         return own
 
+    def each(self, work: Callable[[Item], Result]) -> Iterator[Result]:
+        """The work's results, one shard at a time and in order."""
+        return (self.at(number, work) for number in range(len(self)))
 
-class Local(Shards[Shard]):
-    def __init__(self, count: int, get: Callable[[int], Shard]) -> None:
+    def total(
+        self, work: Callable[[Item], Result], add: Callable[[Result, Result], Result]
+    ) -> Result:
+        """The work's results for all shards, added in order."""
+        return reduce(add, self.by_machine(lambda own: reduce(add, own.each(work))))
+
+    def viewed(self, change: Callable[[Item], Result]) -> "Shards[Result]":
+        """The shards as `change` gives them, which it does again at each use."""
+        return self.derived(lambda own: own.viewed(change))
+
+    def regrouped(
+        self,
+        size: Callable[[Item], int],
+        limit: int,
+        pack: Callable[[Iterator[Item]], Arrays],
+        unpack: Callable[[Any], Result],
+        whole: int = 0,
+    ) -> "Shards[Result]":
+        """Stored again, packed in runs of about equal `size`: as few as keep within `limit`.
+
+        A machine that has no more than `limit` or `whole` keeps them in memory, as one.
+        """
+
+        def regroup(own: Local[Item]) -> Local[Result]:
+            total = sum(own.each(size))
+            count = 1 if total <= whole else np.clip(-(-total // limit), 1, len(own))
+            runs = (map(own.get, run.tolist()) for run in np.array_split(range(len(own)), count))
+            packed = map(pack, runs)
+            return (Whole(next(packed)) if count == 1 else Local.stored(packed)).viewed(unpack)
+
+        return self.derived(regroup)
+
+
+class Local(Shards[Item]):
+    """Shards on this machine."""
+
+    def __init__(self, count: int, get: Callable[[int], Item]) -> None:
         self._count, self.get = count, get
 
     @staticmethod
-    def stored(shards: Iterable[Arrays]) -> "Local[Arrays]":
-        """Written to a temporary file. Each is mapped for as long as it is in use."""
-        spool = Spool(Allowance(0))
+    def stored(shards: Iterable[Arrays], allowance: Allowance | None = None) -> "Local[Arrays]":
+        """Past the allowance, they go to a temporary file, and each is mapped while in use."""
+        spool = Spool(allowance or Allowance(0))
 
-        def put(array: np.ndarray | None) -> int | None:
-            if array is None:
-                return None
-            spool.append(array)
-            return len(spool) - 1
+        def put(shard: Arrays) -> list[int | None]:
+            return [None if array is None else spool.append(array) for array in shard]
 
-        def put_all(shard: Arrays) -> list[int | None]:
-            return list(map(put, shard))
-
-        places = list(map(put_all, shards))  # A loop would keep one while the next is made.
+        places = list(map(put, shards))  # A loop would keep one while the next is made.
         return Local(len(places), lambda k: [None if at is None else spool[at] for at in places[k]])
 
     def __len__(self) -> int:
         return self._count
 
-    def at(self, number: int, work: Callable[[Shard], Result]) -> Result:
+    def at(self, number: int, work: Callable[[Item], Result]) -> Result:
         return work(self.get(number))
 
-    def total(
-        self, work: Callable[[Shard], Result], add: Callable[[Result, Result], Result]
-    ) -> Result:
-        return reduce(add, self.each(work))
+    def map(self, work: Callable[[Item, int], Result], threads: int = 1) -> Iterator[Result]:
+        threads = min(threads, max(len(self), 1))
+        return parallel.stream(lambda k: work(self.get(k), k), range(len(self)), threads)
 
-    def derived(self, make: Callable[["Local[Shard]"], "Local[Result]"]) -> "Local[Result]":
+    def by_machine(self, work: Callable[["Local[Item]"], Result]) -> Iterator[Result]:
+        yield work(self)
+
+    def derived(self, make: Callable[["Local[Item]"], "Local[Result]"]) -> "Local[Result]":
         return make(self)
 
-    def viewed(self, change: Callable[[Shard], Result]) -> "Local[Result]":
+    def viewed(self, change: Callable[[Item], Result]) -> "Local[Result]":
         return Local(self._count, lambda number: change(self.get(number)))
 
-    def runs(self, size: Callable[[Shard], int], limit: int) -> Iterator[Iterator[Shard]]:
+    def runs(self, size: Callable[[Item], int], limit: int) -> Iterator[Iterator[Item]]:
         """The shards in runs of about equal size: as few as keep that size within the limit."""
         count = np.clip(-(-sum(self.each(size)) // limit), 1, len(self))
         return (map(self.get, run.tolist()) for run in np.array_split(range(len(self)), count))
 
 
-class Whole(Local[Shard]):
+class Whole(Local[Item]):
     """Data that is small enough to stay in memory, as one shard. A view is made once."""
 
-    def __init__(self, shard: Shard) -> None:
+    def __init__(self, shard: Item) -> None:
         super().__init__(1, lambda _: shard)
 
-    def viewed(self, change: Callable[[Shard], Result]) -> "Whole[Result]":
+    def viewed(self, change: Callable[[Item], Result]) -> "Whole[Result]":
         return Whole(change(self.get(0)))
 
 
-class Remote(Shards[Shard]):
-    """Each of the held values is a `Rebuilt` of one worker's shards."""
+class Remote(Shards[Item]):
+    """Shards on workers. Each of the held values is one worker's `Local`."""
 
     def __init__(self, held: Held, threads: int) -> None:
         self.held, self._threads = held, threads
@@ -118,35 +183,64 @@ class Remote(Shards[Shard]):
     def __len__(self) -> int:
         return len(self._places)
 
-    def at(self, number: int, work: Callable[[Shard], Result]) -> Result:
-        share, own = self._places[number]
-        [result] = self.held.each(lambda shards, _: shards.value.at(own, work), {share: None})
+    def at(self, number: int, work: Callable[[Item], Result]) -> Result:
+        worker, place = self._places[number]
+        [result] = self.held.each(lambda own, place: own.at(place, work), {worker: place})
         return result
 
-    def total(
-        self, work: Callable[[Shard], Result], add: Callable[[Result, Result], Result]
-    ) -> Result:
-        return reduce(add, self.by_worker(lambda shards: shards.total(work, add)))
+    def map(self, work: Callable[[Item, int], Result], threads: int = 1) -> Iterator[Result]:
+        for turn in range(1 + max(place for _, place in self._places)):
+            jobs = {worker: (turn, k) for k, (worker, at) in enumerate(self._places) if at == turn}
+            yield from self.held.each(lambda own, job: work(own.get(job[0]), job[1]), jobs)
 
-    def derived(self, make: Callable[[Local[Shard]], Local[Result]]) -> "Remote[Result]":
+    def by_machine(self, work: Callable[[Local[Item]], Result]) -> Iterator[Result]:
+        return self.held.each(lambda own, _: work(own), dict.fromkeys(range(len(self.held.places))))
+
+    def derived(self, make: Callable[[Local[Item]], Local[Result]]) -> "Remote[Result]":
         return Remote(self.held.derive([make] * len(self.held.places)), self._threads)
 
     def threads(self, own: int) -> int:
         return self._threads
 
-    def by_worker(self, work: Callable[[Local[Shard]], Result]) -> Iterator[Result]:
-        return _ask(self.held, work)
-
-    def in_turn(self, work: Callable[[Shard], Result]) -> Iterator[Result]:
-        """The work's results for every worker's first shard, then for their second, and so on."""
-        for turn in range(1 + max(own for _, own in self._places)):
-            jobs = {share: own for share, own in self._places if own == turn}
-            yield from self.held.each(lambda shards, own: shards.value.at(own, work), jobs)
-
     @cached_property
     def _places(self) -> list[tuple[int, int]]:
-        counts = enumerate(self.by_worker(len))
-        return [(share, own) for share, count in counts for own in range(count)]
+        """Each shard's worker, and its place among that worker's."""
+        counts = enumerate(self.by_machine(len))
+        return [(worker, place) for worker, count in counts for place in range(count)]
+
+
+def row_arrays(shards: Shards[Shard], precision: Any = np.float32) -> Iterator[np.ndarray]:
+    """In pieces, the rows' arrays as if there were one shard. A checkpoint knows data by them."""
+    yield from end_to_end(shards.each(lambda shard: shard.offsets))
+    yield from shards.each(lambda shard: shard.attributes)
+    if shards.total(lambda shard: shard.values is not None, max):
+        yield from shards.each(lambda shard: np.asarray(shard.rows.explicit_values(), precision))
+
+
+def label_arrays(shards: Shards[Shard]) -> Iterator[np.ndarray]:
+    """Like `row_arrays`, for the groups, their labels and their weights."""
+    yield from end_to_end(shards.each(lambda shard: shard.starts))
+    yield from shards.each(lambda shard: shard.gold)
+    yield from shards.each(lambda shard: shard.weights)
+
+
+def end_to_end(offsets: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """In pieces, the offsets that the shards would have if they were one."""
+    yield np.zeros(1, np.int64)
+    end = 0
+    for own in offsets:
+        yield own[1:] + end
+        end += int(own[-1])
+
+
+def add_by_key(a: Arrays, b: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    """The sum of two sparse vectors, each given as rising keys and their values."""
+    places = np.asarray(np.searchsorted(a[0], b[0]))
+    is_new = np.append(a[0], -1)[places] != b[0]
+    sums = a[1].astype(np.float64)
+    sums[places[~is_new]] += b[1][~is_new]
+    places = places[is_new]
+    return np.insert(a[0], places, b[0][is_new]), np.insert(sums, places, b[1][is_new])
 
 
 def gathered(
@@ -184,87 +278,13 @@ def size_of(arrays: Arrays) -> int:
     return sum(array.nbytes for array in arrays if array is not None)
 
 
-def add_by_key(a: Arrays, b: Arrays) -> tuple[np.ndarray, np.ndarray]:
-    """Each is rising keys and their sums."""
-    places = np.asarray(np.searchsorted(a[0], b[0]))
-    is_new = np.append(a[0], -1)[places] != b[0]
-    sums = a[1].astype(np.float64)
-    sums[places[~is_new]] += b[1][~is_new]
-    places = places[is_new]
-    return np.insert(a[0], places, b[0][is_new]), np.insert(sums, places, b[1][is_new])
-
-
-def end_to_end(offsets: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    """In pieces, the offsets that the shards would have if they were one."""
-    yield np.zeros(1, np.int64)
-    end = 0
-    for own in offsets:
-        yield own[1:] + end
-        end += int(own[-1])
-
-
 def can_deal(paths: Sequence[str]) -> bool:
-    """Whether workers could read these, and read them again."""
-    return not any(map(is_stream, paths))
+    from trfkit._data.reading import workers_can_read
+
+    return workers_can_read(paths)
 
 
-def read_on_workers(
-    cluster: Cluster,
-    paths: Sequence[str],
-    read: Callable[[int, list[str]], tuple[Result, Local[Any]]],
-    unify: Callable[[Result], Callable[[Any], Shard]],
-) -> Remote[Shard]:
-    """Give each worker a run of the files.
+def read_on_workers(_: object, *arguments: Any) -> Remote[Any]:
+    from trfkit._data import reading
 
-    There, `read` takes the first one's number and their whole paths. It gives shards, and what it
-    found and numbered in them. Here, `unify` takes each run's findings in turn, and gives the
-    change that puts a shard of that run into the numbering of them all.
-    """
-    workers, sizes = cluster.workers(), list(map(os.path.getsize, paths))
-    files = list(zip(map(os.path.abspath, paths), sizes, strict=True))
-    ends = np.cumsum([0, *sizes])
-    cuts = {int(np.abs(ends - end).argmin()) for end in np.linspace(0, ends[-1], len(workers) + 1)}
-    bounds = pairwise(sorted(cuts - {int(ends.argmax())} | {0, len(files)}))
-    held = cluster.hold([Rebuilt(partial(_read, read, a, files[a:b])) for a, b in bounds])
-    found = _ask(held, lambda reading: reading[:2])
-    changes = [partial(_unified, digests, unify(findings)) for digests, findings in found]
-    # The runs are about equal, so the worker with the fewest threads sets the pace.
-    return Remote(held.derive(changes), min(workers.values()))
-
-
-def check_on_worker(path: str, size: int) -> None:
-    """Refuse a file that this worker does not see as the client does."""
-    if not os.path.isfile(path) or os.path.getsize(path) != size:
-        problem = "another file than this machine" if os.path.isfile(path) else "no file"
-        raise InputError(
-            f"a worker has {problem} at {path}; workers read several files or a folder "
-            "themselves, so give each of them the same files at the same paths"
-        )
-
-
-def _ask(held: Held, work: Callable[[Any], Result]) -> Iterator[Result]:
-    return held.each(lambda rebuilt, _: work(rebuilt.value), dict.fromkeys(range(len(held.places))))
-
-
-def _read(read: Callable[..., Any], first: int, files: list[tuple[str, int]]) -> tuple[Any, ...]:
-    for file in files:
-        check_on_worker(*file)
-    found = read(first, paths := [path for path, _ in files])
-    return {path: _digest(path) for path in paths}, *found
-
-
-def _unified(digests: dict[str, int], change: Callable[[Any], Any], reading: Any) -> Local[Any]:
-    """A worker that takes over must have read the very same, or the numbers would be wrong."""
-    again, _, shards = reading
-    for path in digests:
-        if again[path] != digests[path]:
-            raise InputError(f"{path} changed during training, or differs between the workers")
-    return shards.viewed(change)
-
-
-def _digest(path: str) -> int:
-    digest = xxhash.xxh3_64()
-    with open(path, "rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.intdigest()
+    return reading.read_on_workers(*arguments)

@@ -58,11 +58,13 @@ class Spool:
         for array in arrays:
             self.append(array)
 
-    def append(self, array: np.ndarray) -> None:
+    def append(self, array: np.ndarray) -> int:
+        """Add an array, and give its number."""
         if array.base is not None and self._allowance.has_room(array.nbytes):
             array = array.copy()  # A view would keep all that it is part of.
         is_kept = not array.size or self._allowance.admit(array)
         self._items.append(array if is_kept else self._file.write(array))
+        return len(self._items) - 1
 
     def __len__(self) -> int:
         return len(self._items)

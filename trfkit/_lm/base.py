@@ -3,15 +3,13 @@
 import math
 import os
 from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import groupby
 from typing import Any, TypeVar
 
 import numpy as np
 
 from trfkit._core import checks, parallel
 from trfkit._core.errors import InputError, ParameterError
-from trfkit._data.cluster import current_cluster, spread
+from trfkit._data.cluster import spread
 from trfkit._estimator import Estimator
 from trfkit._lm import plausibility
 from trfkit._lm.corpus import Corpus
@@ -156,12 +154,7 @@ class LanguageModel(Estimator):
         self, work: Callable[[Item], Result], blocks: Iterator[Item], size: Callable[[Item], int]
     ) -> Iterator[Result]:
         threads = parallel.thread_count(self.threads)
-        in_order = partial(spread, work)
-        if current_cluster() is not None:
-            return in_order(blocks, threads)
-        # A small block is answered at once: its writer may wait for that before sending more.
-        runs = groupby(blocks, lambda block: size(block) < _SMALL_BLOCK_BYTES)
-        return (result for small, run in runs for result in in_order(run, 1 if small else threads))
+        return spread(work, blocks, threads, lambda block: size(block) < _SMALL_BLOCK_BYTES)
 
     def _encode(self, sentence: Sentence) -> Corpus:
         self._require_fitted()

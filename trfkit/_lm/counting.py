@@ -68,7 +68,7 @@ class Pattern(Portable):
 
 
 def count(
-    text: shards.Tallied,
+    text: shards.ShardedText,
     pattern: Pattern,
     workspace: Workspace,
     work: Callable[[Counts], Result],

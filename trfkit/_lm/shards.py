@@ -1,29 +1,47 @@
 """A training text as word numbers, in parts that can wait on disk."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
-from trfkit._core import parallel
-from trfkit._data.spool import Allowance, Spool
+from trfkit._data.reading import read_on_workers, workers_can_read
+from trfkit._data.shards import Arrays, Local, Shards
+from trfkit._data.spool import Allowance
 from trfkit._lm.corpus import Corpus
+from trfkit._lm.workspace import Workspace
+from trfkit._native.core import Lexicon
 
 Result = TypeVar("Result")
-Self = TypeVar("Self", bound="Tallied")
 
 SHARD_TOKENS = 1 << 20
+BYTES_PER_WORD = 120  # While the vocabulary is chosen, for each distinct word of the text.
 _SLICES = 256  # A shuffled shard draws on so many places in the text.
 
 
-class Tallied:
-    """What is known of a text without reading it again."""
+class ShardedText:
+    """The sentences, and what is known of them without reading them again."""
 
-    def __init__(self) -> None:
+    def __init__(self, parts: Iterable[Corpus], allowance: Allowance) -> None:
+        self.sizes: list[int] = []  # Each shard's tokens.
         self.length_counts, self._word_counts = np.zeros(1, np.int64), np.zeros(0, np.int64)
+        self._allowance = allowance
         self._numbers: np.ndarray | None = None
+
+        def tallied(shard: Corpus) -> Arrays:
+            self._tally([shard.tokens], np.bincount(shard.lengths), np.bincount(shard.words))
+            return shard.words, shard.offsets
+
+        self._shards: Shards[Arrays] = Local.stored(map(tallied, _regrouped(parts)), allowance)
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> "ShardedText":
+        """A text that is in memory already."""
+        return cls([corpus], Allowance(1 << 62))
 
     def __len__(self) -> int:
         return int(self.length_counts.sum())
@@ -44,57 +62,24 @@ class Tallied:
         """For at least so many words."""
         return np.pad(self._word_counts, (0, max(size - len(self._word_counts), 0)))
 
-    def renumbered(self: Self, numbers: np.ndarray) -> Self:
+    def renumbered(self, numbers: np.ndarray) -> "ShardedText":
         """The same sentences, with word w replaced by `numbers[w]`."""
         new, numbers = copy.copy(self), np.asarray(numbers, np.int32)
         new._numbers = numbers if self._numbers is None else numbers[self._numbers]
         new._word_counts = np.bincount(numbers, self.word_counts(len(numbers))).astype(np.int64)
         return new
 
-    def map(self, work: Callable[[Corpus, int], Result], threads: int) -> Iterator[Result]:
-        """`work` on each shard and the number of tokens before it."""
-        raise NotImplementedError
-
-    def _tally(self, length_counts: np.ndarray, word_counts: np.ndarray) -> None:
-        self.length_counts = _added(self.length_counts, length_counts)
-        self._word_counts = _added(self._word_counts, word_counts)
-
-
-class ShardedText(Tallied):
-    def __init__(self, parts: Iterable[Corpus], allowance: Allowance) -> None:
-        super().__init__()
-        self._allowance, self._words, self._offsets = allowance, Spool(allowance), Spool(allowance)
-        self.sizes: list[int] = []  # Each shard's tokens.
-        for shard in _regrouped(parts):
-            self._words.append(shard.words)
-            self._offsets.append(shard.offsets)
-            self.sizes.append(shard.tokens)
-            self._tally(np.bincount(shard.lengths), np.bincount(shard.words))
-
-    @classmethod
-    def of(cls, corpus: Corpus) -> "ShardedText":
-        """A text that is in memory already."""
-        return cls([corpus], Allowance(1 << 62))
-
     def __iter__(self) -> Iterator[Corpus]:
         return map(self.shard, range(len(self.sizes)))
 
     def shard(self, number: int, start: float = 0, end: float = 1) -> Corpus:
         """Its sentences, or those between two fractions of them."""
-        offsets = self._offsets[number]
-        count = len(offsets) - 1
-        offsets = offsets[int(start * count) : int(end * count) + 1]
-        words = self._words[number][offsets[0] : offsets[-1]]
-        words = words.copy() if self._numbers is None else self._numbers[words]
-        return Corpus(words, offsets - offsets[0])
+        return self._shards.at(number, partial(_sentences, self._numbers, start=start, end=end))
 
     def map(self, work: Callable[[Corpus, int], Result], threads: int) -> Iterator[Result]:
-        firsts = list(accumulate(self.sizes, initial=0))
-        return parallel.stream(
-            lambda number: work(self.shard(number), firsts[number]),
-            range(len(self.sizes)),
-            min(threads, max(len(self.sizes), 1)),
-        )
+        """`work` on each shard and the number of tokens before it. See `Shards.map`."""
+        firsts, numbers = list(accumulate(self.sizes, initial=0)), self._numbers
+        return self._shards.map(lambda own, k: work(_sentences(numbers, own), firsts[k]), threads)
 
     def split(self, numbers: np.ndarray) -> tuple["ShardedText", Corpus]:
         """The text without the sentences that have these numbers, and those."""
@@ -129,7 +114,8 @@ class ShardedText(Tallied):
 
     def _filled_slices(self, number: int) -> np.ndarray:
         """A shard of a few very long lines has slices with no sentence."""
-        bounds = np.arange(_SLICES + 1) * (len(self._offsets[number]) - 1) // _SLICES
+        sentences = self._shards.at(number, lambda arrays: len(arrays[1]) - 1)
+        bounds = np.arange(_SLICES + 1) * sentences // _SLICES
         return number * _SLICES + np.flatnonzero(np.diff(bounds))
 
     def _slices(self, numbers: np.ndarray) -> Corpus:
@@ -137,6 +123,49 @@ class ShardedText(Tallied):
         return Corpus.concatenate(
             [self.shard(shard, part / _SLICES, (part + 1) / _SLICES) for shard, part in places]
         )
+
+    def _tally(self, sizes: list[int], length_counts: np.ndarray, word_counts: np.ndarray) -> None:
+        self.sizes += sizes
+        self.length_counts = _added(self.length_counts, length_counts)
+        self._word_counts = _added(self._word_counts, word_counts)
+
+
+def read_divided(
+    read: Callable[[Any, Workspace], tuple[Lexicon, ShardedText]],
+    text: Any,
+    files: Sequence[str],
+    workspace: Workspace,
+) -> tuple[Lexicon, ShardedText]:
+    """`read(text, workspace)`, or the same result from workers that share the text's files.
+
+    `read` gives the words in order of first sight, and the text in those numbers.
+    """
+    if len(files) < 2 or not workers_can_read(files):
+        return read(text, workspace)
+    seen, whole = Lexicon(), ShardedText([], workspace.allowance)
+
+    def read_run(_: int, paths: list[str]) -> tuple[Any, Any]:
+        words, run = read(list(map(Path, paths)), Workspace.of(held_share=0))
+        return (words, run.word_counts(len(words)), run.sizes, run.length_counts), run._shards
+
+    def merge(findings: Any) -> Callable[[Arrays], Arrays]:
+        words, counts, sizes, length_counts = findings
+        numbers = np.fromiter(map(seen.add, words), np.int32, len(words))
+        workspace.less(BYTES_PER_WORD * len(seen))
+        whole._tally(sizes, length_counts, np.bincount(numbers, counts).astype(np.int64))
+        return lambda arrays: (numbers[arrays[0]], arrays[1])
+
+    whole._shards = read_on_workers(files, read_run, merge)
+    return seen, whole
+
+
+def _sentences(
+    numbers: np.ndarray | None, arrays: Arrays, start: float = 0, end: float = 1
+) -> Corpus:
+    """A copy, so that a stored shard need not stay mapped."""
+    whole = Corpus(*arrays)
+    part = whole.between(int(start * len(whole)), int(end * len(whole)))
+    return Corpus(part.words.copy(), part.offsets) if numbers is None else part.renumbered(numbers)
 
 
 def _regrouped(parts: Iterable[Corpus]) -> Iterator[Corpus]:

@@ -12,7 +12,7 @@ from trfkit._core.errors import InputError, ParameterError
 from trfkit._io.text import name_of, read_lines, split_tokens
 from trfkit._lm import plausibility
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import Self, ShardedText
+from trfkit._lm.shards import BYTES_PER_WORD, ShardedText
 from trfkit._lm.text import Text, text_blocks, text_name
 from trfkit._lm.vocabulary import BEGIN, END, GAP, UNKNOWN, Vocabulary, WordList
 from trfkit._lm.workspace import Workspace
@@ -20,7 +20,6 @@ from trfkit._native import sentences
 from trfkit._native.core import Lexicon
 
 RESERVED = UNKNOWN, BEGIN, END
-BYTES_PER_WORD = 120  # While the vocabulary is chosen, for each distinct word of the text.
 
 _NOT_WORDS = (UNKNOWN, "<UNK>", BEGIN, END, "<eps>", "#0")  # The last two are in Kaldi's words.txt.
 _SMALL_VOCABULARY = 1000  # Each word of one this small is worth more than an example of <unk>.
@@ -50,7 +49,7 @@ class WordChoice:
         listed = None if vocab is None else _listed_words(vocab, encoding, bool(characters))
         return cls(size, listed, bool(characters))
 
-    def apply(self, seen: Lexicon, text: Self, name: str) -> tuple[Vocabulary, Self]:
+    def apply(self, seen: Lexicon, text: ShardedText, name: str) -> tuple[Vocabulary, ShardedText]:
         """The vocabulary, commonest word first, from what `read_words` gives."""
         if not len(text):
             raise InputError(f"{name} holds no words; give text with one sentence a line")

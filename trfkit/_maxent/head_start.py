@@ -15,9 +15,7 @@ from typing import Any
 import numpy as np
 
 from trfkit._core import checks
-from trfkit._core.parallel import thread_count
 from trfkit._core.progress import report
-from trfkit._data.cluster import current_cluster
 from trfkit._data.shards import Shards
 from trfkit._maxent.features import starts_of
 from trfkit._maxent.likelihood import MaxEntLikelihood
@@ -97,11 +95,9 @@ class HeadStart:
         ]
 
     def _pays(self) -> bool:
-        cluster, options = current_cluster(), self._options
-        threads = sum(cluster.workers().values()) if cluster else thread_count(options["threads"])
-        least = max(MIN_PRODUCT, PRODUCT_PER_SQUARED_THREAD * threads**2)
+        least = max(MIN_PRODUCT, PRODUCT_PER_SQUARED_THREAD * self._problem.threads**2)
         return (
-            options["max_iterations"] is None  # A limit is on the trainer that was named.
+            self._options["max_iterations"] is None  # A limit is on the trainer that was named.
             and self._pairs.labels > 1
             and self._examples >= MIN_EXAMPLES
             and (shrinkage := 2 * self._l2 * self._gain) >= MIN_SHRINKAGE

@@ -6,7 +6,7 @@ tagger's twenty labels these take three times as long as those.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trfkit._core import parallel
-from trfkit._data.shards import Arrays
-from trfkit._io.features import Rows, spans
+from trfkit._data.shards import Arrays, Shard, Shards, Whole, label_arrays, row_arrays
+from trfkit._io.features import spans
 from trfkit._maxent.features import pairs_of, starts_of, to_scipy
 from trfkit._native import maxent as native
 from trfkit._native.maxent import Pairs, Sparse, Targets
@@ -23,6 +23,8 @@ from trfkit._optim.problem import Counts, Terms
 
 # Real values give every row a total of its own. Rounding up to a few keeps IIS's bound valid.
 _MAX_TOTALS = 64
+# What a shard may take while it is in use. Each use costs a few passes over the weights.
+SHARD_BYTES, SHARD_BYTES_PER_WEIGHT = 64 << 20, 32
 
 
 class _ScalingData(NamedTuple):
@@ -45,42 +47,33 @@ class MaxEntLikelihood:
     def __reduce__(self) -> tuple[Any, ...]:
         return MaxEntLikelihood, (self.rows, self.pairs, self.targets, self.threads)
 
-    def arrays(self) -> Arrays:
-        """All of its data, in both of the orders that the products take it in."""
-        matrices = [
-            (each.offsets, each.indices, each.values) for each in (self.rows, self._columns)
-        ]
-        return (
-            *matrices[0],
-            *matrices[1],
-            self.targets.starts,
-            self.targets.gold,
-            self.targets.counts,
-        )
-
     @classmethod
-    def maker(cls, pairs: Pairs, threads: int) -> Callable[[Arrays], "MaxEntLikelihood"]:
-        """From their `arrays`. The likelihoods share memory, so use one at a time."""
-        table = _FullTable.if_it_suits(pairs)
+    def of(cls, shard: Shard, pairs: Pairs, threads: int) -> "MaxEntLikelihood":
+        targets = Targets(shard.starts, shard.gold, shard.weights, pairs.labels)
+        return cls(Sparse(*shard.rows, pairs.attributes), pairs, targets, threads)
 
-        def make(arrays: Arrays) -> MaxEntLikelihood:
-            rows = Sparse(arrays[0], arrays[1], arrays[2], pairs.attributes)
-            made = cls(rows, pairs, Targets(arrays[6], arrays[7], arrays[8], pairs.labels), threads)
-            made._columns, made._table = Sparse(arrays[3], arrays[4], arrays[5], len(rows)), table
-            return made
+    @property
+    def shard(self) -> Shard:
+        rows, own = self.rows, self.targets
+        return Shard(rows.offsets, rows.indices, rows.values, own.starts, own.gold, own.counts)
 
-        return make
+    def reach(self) -> np.ndarray:
+        """Marks the weights that the loss depends on."""
+        is_used = np.zeros(self.pairs.attributes, bool)
+        is_used[self.rows.indices] = True
+        return np.repeat(is_used, np.diff(starts_of(self.pairs)))
 
     def split(self, threads: list[int]) -> list["MaxEntLikelihood"]:
         """Runs of examples of about equal size."""
-        rows, whole, parts = self.rows, self.targets, []
+        whole, parts = self.shard, []
         ranges = parallel.shards(whole.starts, len(threads))
         for (first, last), count in zip(ranges, threads, strict=False):
             starts = whole.starts[first : last + 1]
             a, b = starts[0], starts[-1]
-            own = Sparse(*Rows(rows.offsets, rows.indices, rows.values).between(a, b), rows.width)
-            targets = Targets(starts - a, whole.gold[a:b], whole.counts[a:b], whole.labels)
-            parts.append(MaxEntLikelihood(own, self.pairs, targets, count))
+            own = Shard.of(
+                whole.rows.between(a, b), starts - a, whole.gold[a:b], whole.weights[a:b]
+            )
+            parts.append(MaxEntLikelihood.of(own, self.pairs, count))
         return parts
 
     def evaluate(self, weights: np.ndarray, gradient: np.ndarray) -> float:
@@ -107,7 +100,7 @@ class MaxEntLikelihood:
         self._cells[np.arange(len(self.rows)), self.targets.gold] = self.targets.counts
         observed = np.empty(self.pairs.size)
         native.collect(self._columns, self.pairs, self._cells, observed, self.threads)
-        smallest = 1.0 if self.rows.values is None else self.rows.values.min()
+        smallest = 1.0 if self.rows.values is None else self.rows.values.min(initial=1)
         return Counts(observed, self._row_totals().max(initial=-np.inf), smallest)
 
     def terms(self) -> Terms:
@@ -185,6 +178,42 @@ class MaxEntLikelihood:
     def _row_totals(self) -> np.ndarray:
         """f# for each row. Where only seen pairs have weights, the largest over its labels."""
         return native.score(self.rows, self.pairs, np.ones(self.pairs.size), self.threads).max(1)
+
+
+def stored(parts: Shards[MaxEntLikelihood]) -> Shards[MaxEntLikelihood]:
+    """The same data, with the work of making and transposing each shard done once and for all."""
+    if isinstance(parts, Whole):
+        return parts
+    pairs, threads = parts.at(0, lambda part: (part.pairs, part.threads))
+    shared: list[_FullTable | None] = []  # A machine uses one shard at a time, so they share it.
+
+    def pack(run: Iterator[MaxEntLikelihood]) -> Arrays:
+        shard = Shard.joined(part.shard for part in run)
+        columns = MaxEntLikelihood.of(shard, pairs, threads)._columns
+        return *shard, columns.offsets, columns.indices, columns.values
+
+    def unpack(arrays: Arrays) -> MaxEntLikelihood:
+        made = MaxEntLikelihood.of(Shard(*arrays[:6]), pairs, threads)
+        made._columns = Sparse(arrays[6], arrays[7], arrays[8], len(made.rows))
+        shared[:] = shared or [made._table]
+        made._table = shared[0]
+        return made
+
+    def size(part: MaxEntLikelihood) -> int:
+        entry = 8 if part.rows.values is None else 24
+        return entry * len(part.rows.indices) + (28 + 8 * pairs.labels) * len(part.rows)
+
+    return parts.regrouped(
+        size, max(SHARD_BYTES, SHARD_BYTES_PER_WEIGHT * pairs.size), pack, unpack
+    )
+
+
+def deciding_arrays(parts: Shards[MaxEntLikelihood], pairs: Pairs) -> Iterator[np.ndarray | None]:
+    """The arrays that decide what training finds, by which a checkpoint knows its data."""
+    shards = parts.viewed(lambda part: part.shard)
+    yield from row_arrays(shards, np.float64)
+    yield from (pairs.starts, pairs.label_of)
+    yield from label_arrays(shards)
 
 
 class _FullTable:

@@ -16,11 +16,11 @@ from trfkit._io.checkpoint import Checkpoint
 from trfkit._io.layout import Column, TableOptions
 from trfkit._io.tables import TrainingLayout
 from trfkit._io.text import Source
-from trfkit._maxent import comparison, corpus, features
+from trfkit._maxent import comparison, features
 from trfkit._maxent.examples import Examples, one_column, outcome_targets, plain_labels
 from trfkit._maxent.files import spelt
 from trfkit._maxent.inputs import FileSettings, Schema
-from trfkit._maxent.likelihood import MaxEntLikelihood
+from trfkit._maxent.likelihood import MaxEntLikelihood, deciding_arrays
 from trfkit._maxent.preparation import TrainingSet
 from trfkit._maxent.training import train_plainly, train_quickly
 from trfkit._native import maxent as native
@@ -112,7 +112,7 @@ class MaxEnt(Estimator):
         # IIS's terms are of all the data at once.
         parts = learner._prepare(X, y, sample_weight, encoding, whole=self.algorithm == "iis")
         run = self._saved_params() | {"threads": None}
-        progress = Checkpoint(checkpoint, run, corpus.arrays(parts, learner._pairs))
+        progress = Checkpoint(checkpoint, run, deciding_arrays(parts, learner._pairs))
         learner._train(train_quickly, parts, self.algorithm, callback, checkpoint=progress)
         vars(self).update(vars(learner))
         return self

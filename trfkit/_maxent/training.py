@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from trfkit._data.shards import Shards
-from trfkit._maxent import corpus
+from trfkit._data.sum import summed
 from trfkit._maxent.features import starts_of, to_scipy
 from trfkit._maxent.head_start import HeadStart
-from trfkit._maxent.likelihood import MaxEntLikelihood
+from trfkit._maxent.likelihood import MaxEntLikelihood, stored
 from trfkit._maxent.twins import merge
 from trfkit._native.maxent import Pairs
 from trfkit._optim.batch import Result, minimize
@@ -19,7 +19,7 @@ from trfkit._optim.batch import Result, minimize
 def train_plainly(
     parts: Shards[MaxEntLikelihood], pairs: Pairs, algorithm: str, **options: Any
 ) -> Result:
-    problem = corpus.summed(corpus.stored(parts))
+    problem = summed(stored(parts))
     return minimize(problem, np.zeros(pairs.size), algorithm, **options)
 
 
@@ -33,14 +33,14 @@ def train_quickly(
         curvature = _curvature(pairs, *parts.total(_moments, add))
         return train_plainly(parts, pairs, algorithm, curvature=curvature, **options)
     merged = merge(parts, pairs, intercept=options["unpenalized"] > 0)
-    parts = corpus.stored(
+    parts = stored(
         parts.viewed(
             lambda own: MaxEntLikelihood(
                 merged.rows(own.rows), merged.pairs, own.targets, own.threads
             )
         )
     )
-    problem, (counts, squares) = corpus.summed(parts), parts.total(_moments, add)
+    problem, (counts, squares) = summed(parts), parts.total(_moments, add)
     head_start = HeadStart(parts, problem, merged.pairs, float(squares.sum()), options)
     curvature = _curvature(merged.pairs, counts, squares)
     result = minimize(problem, head_start.run(), algorithm, curvature=curvature, **options)

@@ -11,7 +11,7 @@ from trfkit._core import parallel
 from trfkit._core.progress import Callback, report
 from trfkit._data.spool import Spool
 from trfkit._lm import counting
-from trfkit._lm.shards import Tallied
+from trfkit._lm.shards import ShardedText
 from trfkit._lm.workspace import Workspace
 from trfkit._native.ngram import KneserNey
 from trfkit._ngram.building import PerfectHash, entries_of, perfect_hash
@@ -32,7 +32,7 @@ class _Order(NamedTuple):
 
 
 def estimate(
-    text: Tallied,
+    text: ShardedText,
     vocabulary_size: int,
     prune: Sequence[int],
     workspace: Workspace,
@@ -45,7 +45,11 @@ def estimate(
 
 
 def _smoothed(
-    text: Tallied, words: int, prune: Sequence[int], workspace: Workspace, callback: Callback | None
+    text: ShardedText,
+    words: int,
+    prune: Sequence[int],
+    workspace: Workspace,
+    callback: Callback | None,
 ) -> tuple[list[_Order], list[Discounts]]:
     order = len(prune)
     workspace = workspace.less(20 * order * words)

@@ -8,16 +8,13 @@ import numpy as np
 from trfkit._core import checks
 from trfkit._core.errors import ParameterError
 from trfkit._core.progress import Callback, report
-from trfkit._data.cluster import current_cluster
-from trfkit._data.shards import can_deal
 from trfkit._estimator import State
 from trfkit._io.text import Source
 from trfkit._lm import sizes
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.remote_text import RemoteText
 from trfkit._lm.sampling import grow_sentences
-from trfkit._lm.shards import Tallied
+from trfkit._lm.shards import ShardedText, read_divided
 from trfkit._lm.text import Sentence, Text, text_files, text_name
 from trfkit._lm.training_text import BYTES_PER_WORD, WordChoice, read_words
 from trfkit._lm.vocabulary import END, Vocabulary, WordList
@@ -141,14 +138,16 @@ class NgramLanguageModel(LanguageModel):
         self._require_fitted()
         arpa_writer.write_arpa(path, self._vocabulary, self._backoff_tables())
 
-    def _read(self, text: Text, encoding: str, workspace: Workspace) -> tuple[Vocabulary, Tallied]:
+    def _read(
+        self, text: Text, encoding: str, workspace: Workspace
+    ) -> tuple[Vocabulary, ShardedText]:
         choice = WordChoice.of(self.vocab_size, self.vocab, self.characters, encoding)
-        cluster, files = current_cluster(), text_files(text)
-        shards: Tallied
-        if cluster is not None and len(files) > 1 and can_deal(files):
-            seen, shards = RemoteText.read(cluster, files, encoding, choice.characters, workspace)
-        else:
-            seen, shards = read_words(text, encoding, choice.characters, workspace)
+        seen, shards = read_divided(
+            lambda part, room: read_words(part, encoding, choice.characters, room),
+            text,
+            text_files(text),
+            workspace,
+        )
         return choice.apply(seen, shards, text_name(text))
 
     def _saved_params(self) -> dict[str, Any]:

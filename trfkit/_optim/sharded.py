@@ -28,7 +28,9 @@ def sharded(likelihood: Divisible) -> Any:
 
 class ShardedLikelihood:
     def __init__(self, cluster: Cluster, whole: Divisible) -> None:
-        self._shards = cluster.hold(list(whole.split(list(cluster.workers().values()))))
+        self._shards = cluster.hold(
+            [lambda x=x: x for x in whole.split(list(cluster.workers().values()))]
+        )
         self._count, self._precision = len(self._shards.places), whole.precision
         self.counts = whole.counts
 
@@ -84,7 +86,7 @@ class SummedLikelihood:
     ) -> None:
         self._parts, self._precision = parts, precision
         if isinstance(parts, Remote):
-            marks = parts.by_worker(lambda own: own.total(reach, operator.or_))
+            marks = parts.by_machine(lambda own: own.total(reach, operator.or_))
             self._places = [np.flatnonzero(own).astype(np.int32) for own in marks]
             self._shares = parts.held.derive([lambda own: _Share(own, reach)] * len(self._places))
 
@@ -103,7 +105,7 @@ class SummedLikelihood:
             return _add_up(self._parts, method, weights, result)
         total, result[:], sent = 0.0, 0, weights.astype(self._precision, copy=False)
         requests = dict(enumerate(map(sent.take, self._places)))
-        answers = self._shares.each(lambda share, own: share.value.add_up(method, own), requests)
+        answers = self._shares.each(lambda share, own: share.add_up(method, own), requests)
         for places, (loss, part) in zip(self._places, answers, strict=True):
             total += loss
             result[places] += part

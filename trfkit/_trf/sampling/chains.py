@@ -1,13 +1,12 @@
 """Joint SA's Markov chains, on threads or on a cluster. See src_c/trf/sampling/chains.h."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._data.cluster import Portable, current_cluster
+from trfkit._data.cluster import Portable, Replicated
 from trfkit._lm.corpus import Corpus
 from trfkit._native import trf as native
 from trfkit._trf import settings
@@ -16,8 +15,6 @@ from trfkit._trf.sampling.conditionals import conditional_index
 from trfkit._trf.sampling.pieces import piece_model
 from trfkit._trf.seeds import Seeds
 from trfkit._trf.settings import Moves
-
-_TASKS = 4  # On a cluster.
 
 
 class Walk(NamedTuple):
@@ -80,16 +77,10 @@ class _Walker(Portable):
         )
         new[refused] = old[refused]
 
-    def walk_with(self, job: tuple[Sequence[np.ndarray], _Request]) -> Walk:
-        """A task brings every weight that can move, so any copy of the field can do it."""
-        (self.field.weights[self.movable], *others), request = job
-        for array, values in zip(_moving(self.field), others, strict=True):
-            array[:] = values
-        return self.walk(request, 1)
-
-
-def _moving(field: Field) -> list[np.ndarray]:
-    return [array for each in field.sentence_potentials for array in each.moving().values()]
+    def changing(self) -> list[tuple[np.ndarray, Any]]:
+        """The arrays that training changes between walks, each with an index into it."""
+        moving = (x for each in self.field.sentence_potentials for x in each.moving().values())
+        return [(self.field.weights, self.movable), *((array, ...) for array in moving)]
 
 
 class Chains:
@@ -104,21 +95,15 @@ class Chains:
         if field.proposal is not None and len(field.tree) > settings.MAX_INDEXED_FEATURES:
             moves = Moves(regrowth=1)
         self.moves = moves
-        self._walker = _Walker(field, movable, moves, text if moves.splice else None)
-        self._threads, cluster = threads, current_cluster()
-        self._copies = None if cluster is None else cluster.share(self._walker)
+        walker = _Walker(field, movable, moves, text if moves.splice else None)
+        self._walker = Replicated(walker, _Walker.changing, threads)
 
     def walk(self, sentences: np.ndarray, log_prior: np.ndarray, rounds: int, seeds: Seeds) -> Walk:
         """From these sentences, toward p(l, x) ∝ exp(log_prior[l]) · the field's weight."""
-        if self._copies is None:
-            return self._walker.walk(
-                _Request(sentences, 0, log_prior, rounds, seeds), self._threads
-            )
-        field, size = self._walker.field, -(-len(sentences) // _TASKS)
-        weights = [field.weights[self._walker.movable], *_moving(field)]
-        jobs = (
-            (weights, _Request(sentences[first:][:size], first, log_prior, rounds, seeds))
-            for first in range(0, len(sentences), size)
-        )
-        samples, tallies = zip(*self._copies.map(_Walker.walk_with, jobs), strict=True)
+
+        def walk(walker: _Walker, part: slice, threads: int) -> Walk:
+            request = _Request(sentences[part], part.start, log_prior, rounds, seeds)
+            return walker.walk(request, threads)
+
+        samples, tallies = zip(*self._walker.divide(walk, len(sentences)), strict=True)
         return Walk(np.concatenate(samples, axis=1), np.sum(tallies, axis=0))

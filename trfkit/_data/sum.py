@@ -1,0 +1,124 @@
+"""An objective that is the sum of its shards' objectives, wherever those are."""
+
+import operator
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from trfkit._data.cluster import current_cluster
+from trfkit._data.shards import Local, Remote, Shards, Whole
+from trfkit._optim.problem import Counts, SplitProblem, Terms
+
+
+class Summand(SplitProblem, Protocol):
+    """The objective of one shard."""
+
+    @property
+    def precision(self) -> Any:
+        """The type of number that its kernel works in. Vectors travel in it too."""
+
+    @property
+    def threads(self) -> int: ...
+
+    def reach(self) -> np.ndarray:
+        """Marks the weights that it depends on. A worker exchanges only those."""
+
+    def split(self, threads: list[int]) -> Sequence["Summand"]:
+        """Parts that add up to it: at most one for each worker, which has that many threads."""
+
+
+def summed(parts: Shards[Any]) -> Any:
+    """The `Sum` of some `Summand`s. Data that is held whole is divided among any workers."""
+    if not isinstance(parts, Whole):
+        return Sum(parts)
+    if (cluster := current_cluster()) is None:
+        return parts.get(0)
+    threads = list(cluster.workers().values())
+    makers = [partial(Whole, part) for part in parts.get(0).split(threads)]
+    return Sum(Remote(cluster.hold(makers), min(threads)))
+
+
+class Sum:
+    """A problem for `_optim`. Each machine has one of its parts in memory at a time."""
+
+    def __init__(self, parts: Shards[Summand]) -> None:
+        self._parts, self._precision = parts, parts.at(0, lambda part: part.precision)
+        self.threads = sum(parts.by_machine(lambda own: own.get(0).threads))
+        if isinstance(parts, Remote):
+            self._shares = parts.held.derive([_Share] * len(parts.held.places))
+            workers = dict.fromkeys(range(len(parts.held.places)))
+            self._places = list(self._shares.each(lambda share, _: share.places, workers))
+
+    def evaluate(self, weights: np.ndarray, gradient: np.ndarray) -> float:
+        return self._add_up("evaluate", weights, gradient)
+
+    def curvature(self, weights: np.ndarray, result: np.ndarray) -> float:
+        """For parts that have this method."""
+        return self._add_up("curvature", weights, result)
+
+    def counts(self) -> Counts:
+        return self._parts.total(lambda part: part.counts(), _both_counts)
+
+    def terms(self) -> Terms:
+        """Every part's terms, sorted by weight. IIS does not mind that some totals repeat."""
+        found, terms = zip(*self._parts.map(lambda part, k: (k, part.terms())), strict=True)
+        sizes = [np.diff(own.offsets) for own in terms]
+        weights = np.concatenate([np.repeat(np.arange(len(own)), own) for own in sizes])
+        self._order = np.argsort(weights, kind="stable")
+        self._term_counts = {k: len(own.totals) for k, own in zip(found, terms, strict=True)}
+        totals = np.concatenate([own.totals for own in terms])
+        return Terms(np.sum([own.offsets for own in terms], axis=0), totals[self._order])
+
+    def evaluate_terms(self, weights: np.ndarray, expected: np.ndarray) -> float:
+        sent, sizes = weights.astype(self._precision, copy=False), self._term_counts
+
+        def evaluate(part: Summand, number: int) -> tuple[float, np.ndarray]:
+            loss = part.evaluate_terms(np.asarray(sent, np.float64), own := np.empty(sizes[number]))
+            return loss, own.astype(sent.dtype, copy=False)
+
+        losses, results = zip(*self._parts.map(evaluate), strict=True)
+        expected[:] = np.concatenate(results)[self._order]
+        return float(sum(losses))
+
+    def _add_up(self, method: str, weights: np.ndarray, result: np.ndarray) -> float:
+        if isinstance(self._parts, Local):
+            return _add_up(self._parts, method, weights, result)
+        total, result[:], sent = 0.0, 0, weights.astype(self._precision, copy=False)
+        requests = dict(enumerate(map(sent.take, self._places)))
+        answers = self._shares.each(lambda share, own: share.add_up(method, own), requests)
+        for places, (loss, part) in zip(self._places, answers, strict=True):
+            total += loss
+            result[places] += part
+        return total
+
+
+class _Share:
+    """One worker's parts, as a function of the weights that they reach."""
+
+    def __init__(self, parts: Local[Summand]) -> None:
+        self._parts, marks = parts, parts.total(lambda part: part.reach(), operator.or_)
+        self.places, self._size = np.flatnonzero(marks).astype(np.int32), len(marks)
+
+    def add_up(self, method: str, own: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, result = np.zeros(self._size), np.empty(self._size)
+        weights[self.places] = own
+        loss = _add_up(self._parts, method, weights, result)
+        return loss, result.take(self.places).astype(own.dtype, copy=False)
+
+
+def _add_up(parts: Local[Any], method: str, weights: np.ndarray, result: np.ndarray) -> float:
+    total, own = getattr(parts.get(0), method)(weights, result), np.empty(len(result))
+    for number in range(1, len(parts)):
+        total += getattr(parts.get(number), method)(weights, own)
+        result += own
+    return total
+
+
+def _both_counts(a: Counts, b: Counts) -> Counts:
+    return Counts(
+        a.observed + b.observed,
+        max(a.largest_total, b.largest_total),
+        min(a.smallest_value, b.smallest_value),
+    )

@@ -1,5 +1,7 @@
 #include "sentences/encode.h"
 
+#include <strings.h>
+
 typedef struct {
     const char *start, *end;
 } span;
@@ -19,10 +21,9 @@ static span trimmed(span text) {
 
 static span without_markers(span line) {
     line = trimmed(line);
-    if (line.end - line.start >= 3 && !memcmp(line.start, "<s>", 3) && trf_is_space(line.start[3]))
+    if (line.end - line.start >= 3 && *line.start == '<' && !strncasecmp(line.start, "<s>", 3))
         line.start += 3;
-    ptrdiff_t size = line.end - line.start;
-    if (size >= 4 && !memcmp(line.end - 4, "</s>", 4) && (size == 4 || trf_is_space(line.end[-5])))
+    if (line.end - line.start >= 4 && line.end[-1] == '>' && !strncasecmp(line.end - 4, "</s>", 4))
         line.end -= 4;
     return trimmed(line);
 }
@@ -53,6 +54,7 @@ static inline trf_status emit(encoder *self, const char *word, size_t length) {
 static trf_status encode_words(encoder *self, span line) {
     for (const char *at = line.start; at < line.end;) {
         const char *end = word_end(at, self->limit);
+        end = end < line.end ? end : line.end;
         const size_t length = (size_t)(end - at);
         const int is_short = length <= 8 && self->limit - at >= 8;
         const int32_t number = is_short ? trf_lexicon_find_short(self->lexicon, at, length) : -1;

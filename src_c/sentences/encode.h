@@ -1,7 +1,7 @@
 /* Lines of text to word numbers, alike for training and scoring.
  *
- * ASCII white space separates words. A line may be wrapped in <s> and </s>, which are dropped.
- * At the character level each code point is a word, as are "<unk>" and TRF_GAP.
+ * ASCII white space separates words. A line may be wrapped in <s> and </s>, in either case,
+ * which are dropped. At the character level each code point is a word, as are "<unk>" and TRF_GAP.
  */
 #ifndef TRF_SENTENCES_ENCODE_H
 #define TRF_SENTENCES_ENCODE_H

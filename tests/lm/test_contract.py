@@ -103,16 +103,13 @@ def test_unknown_words(model):
     assert {"cat", "<unk>"} <= set(model.vocabulary_)
 
 
-def test_evaluation(model, caplog):
+def test_evaluation(model):
     result = model.evaluate(["the cat", "", "the zebra sat"])
     total = model.score("the cat") + model.score("the zebra sat")
     assert (result["tokens"], result["sentences"], result["oov"]) == (7, 2, 1)
     assert result["oov_rate"] == 1 / 5
     assert result["perplexity"] == pytest.approx(math.exp(-total / 7))
     assert model.perplexity(HELD_OUT) < len(model.vocabulary_) + 1
-    assert "does not know" not in caplog.text
-    model.evaluate(["THE CAT"])
-    assert "does not know 100%" in caplog.text
     with pytest.raises(trfkit.InputError, match="no words"):
         model.evaluate([""])
 

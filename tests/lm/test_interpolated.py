@@ -59,11 +59,10 @@ def test_linear_weights_are_recovered_from_a_sample():
     assert fitted.weights_ == pytest.approx([0.3, 0.7], abs=0.03)
 
 
-def test_log_linear_says_that_it_is_no_probability(caplog):
+def test_log_linear_says_that_it_is_no_probability():
     mixed = InterpolatedLanguageModel([FIRST, SECOND], method="log-linear", weights=[1, 1]).fit()
     assert mixed.score("a b") == pytest.approx((FIRST.score("a b") + SECOND.score("a b")) / 2)
     assert np.exp(mixed.score_batch(EVERY_SENTENCE)).sum() < 0.95
-    assert "not probabilities" in caplog.text
     result = mixed.evaluate(["a"])
     assert not result["normalized"]
     assert "upper bound" in result["note"]

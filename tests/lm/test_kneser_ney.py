@@ -125,6 +125,7 @@ def test_ptb_has_kenlms_perplexity(corpora):
 @pytest.mark.parametrize("text", [["a"], ["a b", "b c a", "a"], ["a a a"] * 50])
 @pytest.mark.parametrize("characters", [False, True])
 def test_tiny_texts_fall_back_to_fixed_discounts(text, characters, caplog):
+    caplog.set_level("INFO")
     model = NgramLanguageModel(characters=characters).fit(text)
     assert "fixed discounts" in caplog.text
     assert (0.5, 1, 1.5) in model.discounts_

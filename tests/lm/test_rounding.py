@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from trfkit._lm.rounding import levels_for, nearest
+from trfkit._lm.sizes import levels_for, nearest
 
 
 # The least mean squared errors, from Max, "Quantizing for minimum distortion" (1960).

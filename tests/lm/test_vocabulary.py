@@ -8,14 +8,15 @@ from hypothesis import strategies as st
 from trfkit import InputError, ParameterError
 from trfkit._io.text import split_tokens
 from trfkit._lm.corpus import Corpus
+from trfkit._lm.text import TextSource
 from trfkit._lm.training_text import read_training_text
 from trfkit._lm.vocabulary import Vocabulary
 
 CLEAN = "the cat sat\n# a\u00a0b 中\u3000文\nthe x\u0085y\u2028z \\\n"
 
 
-def spelt(text, **options):
-    vocabulary, [corpus] = read_training_text(text, **options)
+def spelt(text, encoding="utf-8", **options):
+    vocabulary, [corpus] = read_training_text(TextSource(text, encoding), **options)
     return list(vocabulary.spell(corpus))
 
 
@@ -38,7 +39,7 @@ def test_text_as_people_save_it(tmp_path, saved):
 def test_compressed_and_in_another_encoding(tmp_path):
     path = tmp_path / "text.gz"
     path.write_bytes(gzip.compress("a b\ncafé\n".encode("latin-1")))
-    with pytest.raises(InputError, match=r"text.gz, line 2: .*--encoding"):
+    with pytest.raises(InputError, match=r"text.gz, line 2: .*encoding="):
         spelt(path)
     assert spelt(path, encoding="latin-1") == [["a", "b"], ["café"]]
 
@@ -70,9 +71,8 @@ def test_by_default_unk_gets_one_example_where_a_word_can_be_spared():
         assert spelt([whole]) == [whole]
 
 
-def test_markers_inside_a_line_are_unknown_words(caplog):
-    assert spelt(["<s> a </s> <s> <s>b</s> </s>"]) == [["a", "<unk>", "<unk>", "<s>b</s>"]]
-    assert "inside a line" in caplog.text
+def test_markers_inside_a_line_part_sentences_or_are_unknown_words():
+    assert spelt(["<s> a </s> <s> b <s> c</s>"]) == [["a"], ["b", "<unk>", "c"]]
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 import trfkit
-from trfkit._cli import lm_train, options, output
-from trfkit._cli.lm_score import open_model, score
-from trfkit._core.errors import ParameterError
+from trfkit._cli import lm_options, lm_train, options, output
+from trfkit._cli.lm_score import score
 
 
 @click.group(commands=[score, *lm_train.COMMANDS])
@@ -24,18 +23,18 @@ def lm() -> None:
 @click.argument("text", default="-")
 @options.threads
 @options.scheduler
-@options.encoding
+@lm_options.reading
 @options.quiet
 @options.as_json
 def evaluate(
-    model: str, text: str, threads: int | None, encoding: str, quiet: bool, as_json: bool
+    model: str, text: str, threads: int | None, quiet: bool, as_json: bool, **reading: Any
 ) -> None:
     """Measure perplexity and the unknown-word rate.
 
     Perplexity counts the words plus one end for each sentence. Blank lines are passed over.
     """
     options.check_one_stdin(model, text)
-    output.show(open_model(model, threads).evaluate(Path(text), encoding=encoding), as_json)
+    output.show(_open(model, threads).evaluate(Path(text), **reading), as_json)
 
 
 @lm.command()
@@ -49,7 +48,7 @@ def sample(
     model: str, count: int, seed: int, threads: int | None, quiet: bool, as_json: bool
 ) -> None:
     """Print sentences drawn from a model."""
-    sentences = open_model(model, threads).sample(count, seed=seed)
+    sentences = _open(model, threads).sample(count, seed=seed)
     if as_json:
         output.show({"sentences": sentences}, as_json)
     else:
@@ -63,7 +62,7 @@ def sample(
 @click.option("--characters", is_flag=True, help="Cluster characters instead of words.")
 @options.seed
 @options.threads
-@options.encoding
+@lm_options.reading
 @options.quiet
 @options.as_json
 def cluster(text: str, classes: int, quiet: bool, as_json: bool, **settings: Any) -> None:
@@ -71,10 +70,8 @@ def cluster(text: str, classes: int, quiet: bool, as_json: bool, **settings: Any
 
     Prints each word, a tab and its class.
     """
-    from trfkit._lm.cluster import cluster_words
-
     with output.progress(quiet) as callback:
-        class_of = cluster_words(Path(text), classes, callback=callback, **settings)
+        class_of = trfkit.cluster_words(Path(text), classes, callback=callback, **settings)
     if as_json:
         output.show({"classes": class_of}, as_json)
     else:
@@ -93,13 +90,10 @@ def export(model: str, target: str, quiet: bool) -> None:
 
     It is compressed if its name ends in .gz, .bz2 or .xz, and printed if that is -.
     """
-    from trfkit._load import load
-    from trfkit._ngram.arpa_writer import arpa_text
-
     trfkit.check_outputs([target], [model])
-    loaded = load(model, expect=["ngram", "interpolated"])
+    loaded = trfkit.load(model, expect=["ngram", "interpolated"])
     if target == "-":
-        for piece in arpa_text(loaded._vocabulary, loaded._backoff_tables()):
+        for piece in loaded.to_arpa():
             output.write(piece)
     else:
         loaded.save_arpa(target)
@@ -112,10 +106,8 @@ def export(model: str, target: str, quiet: bool) -> None:
 @options.quiet
 def import_arpa(arpa: str, output: str, encoding: str | None, quiet: bool) -> None:
     """Turn an ARPA file into a model that opens at once."""
-    from trfkit._ngram.model import NgramLanguageModel
-
     trfkit.check_outputs(inputs=[arpa], models=[output])
-    NgramLanguageModel.from_arpa(arpa, encoding=encoding).save(output)
+    trfkit.NgramLanguageModel.from_arpa(arpa, encoding=encoding).save(output)
 
 
 @lm.command()
@@ -131,7 +123,7 @@ def import_arpa(arpa: str, output: str, encoding: str | None, quiet: bool) -> No
 )
 @options.seed
 @options.threads
-@options.encoding
+@lm_options.reading
 @options.quiet
 @options.as_json
 def interpolate(
@@ -139,23 +131,27 @@ def interpolate(
     target: str,
     valid: str | None,
     weights: str | None,
-    encoding: str,
     quiet: bool,
     as_json: bool,
     **settings: Any,
 ) -> None:
     """Combine language models into one."""
-    from trfkit._mixture.model import InterpolatedLanguageModel
-
+    reading = lm_options.pop_reading(settings)
     if (valid is None) == (weights is None):
-        raise ParameterError("give either --valid FILE, to fit the weights on, or --weights")
+        raise trfkit.ParameterError("give either --valid FILE, to fit the weights on, or --weights")
     try:
         given = None if weights is None else [float(weight) for weight in weights.split(",")]
     except ValueError:
-        raise ParameterError(f"--weights takes numbers such as 0.7,0.3, not {weights!r}") from None
+        raise trfkit.ParameterError(
+            f"--weights takes numbers such as 0.7,0.3, not {weights!r}"
+        ) from None
     options.check_one_stdin(valid, *models)
     trfkit.check_outputs(inputs=[valid, *models], models=[target])
-    parts = [open_model(model, settings["threads"]) for model in models]
-    mixed = InterpolatedLanguageModel(parts, weights=given, **settings)
-    mixed.fit(None if valid is None else Path(valid), encoding=encoding).save(target)
+    parts = [_open(model, settings["threads"]) for model in models]
+    mixed = trfkit.InterpolatedLanguageModel(parts, weights=given, **settings)
+    mixed.fit(None if valid is None else Path(valid), **reading).save(target)
     output.show(mixed._describe(), as_json)
+
+
+def _open(path: str, threads: int | None) -> Any:
+    return trfkit.load(path, expect="language model").set_params(threads=threads)

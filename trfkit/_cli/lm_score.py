@@ -5,20 +5,16 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from trfkit._cli import mirror, options, output
+from trfkit._cli import lm_options, mirror, options, output
 from trfkit._core.errors import ParameterError
 
 if TYPE_CHECKING:
     from trfkit._io.text import Block
 
-_BLOCK_BYTES = 640 << 10  # About the most words that go through a compact table at once.
-_WORDS_TO_JUDGE = 1000
-_JSON_SUFFIXES = {".jsonl", ".ndjson"}
 
 logger = logging.getLogger(__name__)
 
@@ -28,14 +24,13 @@ logger = logging.getLogger(__name__)
 @click.argument("text", default="-")
 @click.option("--unnormalized", is_flag=True, help="For a TRF, print the weight λ·f(x) alone.")
 @click.option("--per-word", is_flag=True, help="Add each word and its contribution, after tabs.")
-@click.option("--field", metavar="KEY", help="In JSON lines, the key of the text [default: text].")
 @click.option(
     "--max-perplexity", type=float, metavar="X", help="In JSON lines, drop documents above this."
 )
 @mirror.option
 @options.threads
 @options.scheduler
-@options.encoding
+@lm_options.reading
 @options.quiet
 @options.as_json
 def score(
@@ -43,6 +38,7 @@ def score(
     text: str,
     unnormalized: bool,
     per_word: bool,
+    format: str | None,
     field: str | None,
     max_perplexity: float | None,
     folder: str | None,
@@ -56,10 +52,7 @@ def score(
     Given JSON lines, print each object with log_probability, perplexity, tokens and oov added.
     TEXT may be a folder, with -o.
     """
-    from pathlib import Path
-
-    from trfkit._io.text import name_of, read_blocks
-    from trfkit._lm.documents import starts_with_document
+    from trfkit._lm.text import TextSource
 
     if per_word and unnormalized:
         raise ParameterError("--per-word splits the log probability; leave out --unnormalized")
@@ -71,18 +64,14 @@ def score(
         click.echo(f"Warning: {note}", err=True)
 
     def answer(model: Any, text: str, counts: Counter[str]) -> Iterator[bytes]:
-        blocks = read_blocks(text, encoding, _BLOCK_BYTES)
-        first = list(islice(blocks, 1))
-        blocks = chain(first, blocks)
-        if (field, max_perplexity) == (None, None) and not (
-            any(starts_with_document(block, "text") for block in first)
-            or (_JSON_SUFFIXES & set(Path(text.lower()).suffixes) and _starts_with_brace(first))
-        ):
-            return _score_sentences(model, blocks, name_of(text), unnormalized, per_word, as_json)
+        file, found = TextSource([], encoding, format, field).open(text)
+        blocks = file.blocks
+        if (field, max_perplexity, found) == (None, None, "text"):
+            return _score_sentences(model, blocks, unnormalized, per_word, as_json)
         if unnormalized or per_word:
             raise ParameterError("--unnormalized and --per-word are for plain text, not JSON lines")
         key = "text" if field is None else field
-        return _score_documents(model, blocks, name_of(text), key, max_perplexity, counts)
+        return _score_documents(model, blocks, file.name, key, max_perplexity, counts)
 
     if targets:
         counts = mirror.write(answer, loaded, targets, quiet)
@@ -99,29 +88,20 @@ def open_model(path: str, threads: int | None) -> Any:
     return load(path, expect="language model").set_params(threads=threads)
 
 
-def _starts_with_brace(first: list["Block"]) -> bool:
-    return any(block.data.lstrip().startswith(b"{") for block in first)
-
-
 def _score_sentences(
     model: Any,
     blocks: Iterator["Block"],
-    name: str,
     unnormalized: bool,
     per_word: bool,
     as_json: bool,
 ) -> Iterator[bytes]:
-    from trfkit._lm.plausibility import with_layout_check
-
-    def render(lines: bytes) -> tuple[str, int, int]:
+    def render(lines: bytes) -> str:
         corpus = model._vocabulary.encode_block(lines)
         scores = model._scorer(unnormalized)(corpus).tolist()
         words = model._contributions(corpus) if per_word else None
-        printed = _json_items(scores, words) if as_json else _lines(scores, words)
-        return printed, model._unknown_in(corpus), len(corpus.words)
+        return _json_items(scores, words) if as_json else _lines(scores, words)
 
-    lines = with_layout_check((block.data for block in blocks), name)
-    printed = _with_unknown_check(model._map_blocks(render, lines, len), name)
+    printed = model._map_blocks(render, (block.data for block in blocks), len)
     return map(str.encode, _json_object(printed) if as_json else printed)
 
 
@@ -137,30 +117,16 @@ def _score_documents(
 
     scorer = DocumentScorer(model._vocabulary, model._sentence_scores, name, field, limit)
 
-    def results() -> Iterator[tuple[bytes, int, int]]:
+    def results() -> Iterator[bytes]:
         for scored in model._map_blocks(scorer, blocks, lambda block: len(block.data)):
             if scored.replaced:
                 logger.warning(f"{name} has keys among {', '.join(FIGURES)}; they are replaced")
-            yield scored.lines, scored.unknown, scored.words
+            yield scored.lines
             if scored.error:
                 raise scored.error
             counts.update(documents=scored.documents, kept=scored.kept)
 
-    return _with_unknown_check(results(), name)
-
-
-def _with_unknown_check(blocks: Iterator[tuple[Any, int, int]], name: str) -> Iterator[Any]:
-    """Each block's output. A pipe may never end, so a warning comes once there is evidence."""
-    from trfkit._lm.plausibility import check_unknown
-
-    unknown, words, warned = 0, 0, False
-    for printed, more_unknown, more_words in blocks:
-        unknown, words = unknown + more_unknown, words + more_words
-        if words >= _WORDS_TO_JUDGE and not warned:
-            warned = check_unknown(unknown, words, name)
-        yield printed
-    if not warned:
-        check_unknown(unknown, words, name)
+    return results()
 
 
 def _lines(scores: list[float], words: list[list[tuple[str, float]]] | None) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import trfkit
-from trfkit._cli import options
+from trfkit._cli import lm_options, options
 from trfkit._cli import output as screen
 from trfkit._core.errors import ParameterError
 
@@ -77,21 +77,19 @@ _memory_limit = click.option(
 @options.seed
 @options.threads
 @options.scheduler
-@options.encoding
+@lm_options.reading
 @options.quiet
 @options.as_json
 def train(
     text: tuple[str, ...],
     output: str,
     kind: str,
-    encoding: str,
     quiet: bool,
     as_json: bool,
     **settings: Any,
 ) -> None:
     """Train a language model on files or folders of text, with one sentence a line."""
-    import trfkit
-
+    reading = lm_options.pop_reading(settings)
     given = {name: value for name, value in settings.items() if value is not None}
     other = "kn" if kind == "trf" else "trf"
     # A validation text is harmless, and lets one command line serve both kinds.
@@ -118,8 +116,8 @@ def train(
         model = trfkit.TRFLanguageModel(**given)
         more = {"valid": valid and Path(valid), "checkpoint": checkpoint}
     with screen.progress(quiet) as callback:
-        model.fit(list(map(Path, text)), encoding=encoding, callback=callback, **more)
-    _save_and_show(model, output, valid, encoding, as_json)
+        model.fit(list(map(Path, text)), callback=callback, **more, **reading)
+    _save_and_show(model, output, valid, reading, as_json)
 
 
 @click.command()
@@ -134,7 +132,7 @@ def train(
 @options.seed
 @options.threads
 @options.scheduler
-@options.encoding
+@lm_options.reading
 @options.quiet
 @options.as_json
 def adapt(
@@ -143,7 +141,6 @@ def adapt(
     output: str,
     valid: str | None,
     checkpoint: str | None,
-    encoding: str,
     quiet: bool,
     as_json: bool,
     **settings: Any,
@@ -151,11 +148,12 @@ def adapt(
     """Go on training a TRF on text from a new domain."""
     options.check_one_stdin(text, valid)
     trfkit.check_outputs([checkpoint], [text, valid], models=[output])
+    reading = lm_options.pop_reading(settings)
     loaded = _open(model).set_params(**settings)
     with screen.progress(quiet) as callback:
         held = Path(valid) if valid else None
-        loaded.adapt(Path(text), held, encoding=encoding, checkpoint=checkpoint, callback=callback)
-    _save_and_show(loaded, output, valid, encoding, as_json)
+        loaded.adapt(Path(text), held, checkpoint=checkpoint, callback=callback, **reading)
+    _save_and_show(loaded, output, valid, reading, as_json)
 
 
 @click.command()
@@ -172,14 +170,14 @@ def adapt(
 def prune(model: str, output: str, size: str, quiet: bool, as_json: bool, **settings: Any) -> None:
     """Drop a model's least useful features or n-grams, and normalise it again."""
     wanted = _size(size)
-    trfkit.check_outputs(models=[output])
+    trfkit.check_outputs(inputs=[model], models=[output])
     loaded = _open_to_shrink(model, settings)
     with screen.progress(quiet) as callback:
         if loaded._kind == "trf":
             loaded.prune(wanted, callback=callback)
         else:
             loaded.prune_to(wanted)
-    _save_and_show(loaded, output, None, "", as_json)
+    _save_and_show(loaded, output, None, {}, as_json)
 
 
 @click.command()
@@ -195,16 +193,14 @@ def compact(
     model: str, output: str, size: str | None, quiet: bool, as_json: bool, **settings: Any
 ) -> None:
     """Write a much smaller file, for scoring alone."""
-    from trfkit._ngram.arpa_writer import is_arpa_name
-
     wanted = None if size is None else _size(size)
-    if is_arpa_name(output):
+    if ".arpa" in Path(output).suffixes:
         raise ParameterError("ARPA cannot hold a compact model; give -o another name")
     trfkit.check_outputs(inputs=[model], models=[output])
     loaded = _open_to_shrink(model, settings)
     with screen.progress(quiet) as callback:
         loaded.compact(wanted, callback=callback)
-    _save_and_show(loaded, output, None, "", as_json)
+    _save_and_show(loaded, output, None, {}, as_json)
 
 
 @click.command()
@@ -290,11 +286,13 @@ def _integers(option: str, text: str) -> list[int]:
         raise ParameterError(f"{option} takes whole numbers and commas, not {text!r}") from None
 
 
-def _save_and_show(model: Any, path: str, valid: str | None, encoding: str, as_json: bool) -> None:
+def _save_and_show(
+    model: Any, path: str, valid: str | None, reading: dict[str, Any], as_json: bool
+) -> None:
     model.save(path)
     facts = model._describe()
     if valid is not None and Path(valid).is_file():  # A pipe cannot be read again.
-        facts["valid_perplexity"] = model.perplexity(Path(valid), encoding=encoding)
+        facts["valid_perplexity"] = model.perplexity(Path(valid), **reading)
     if as_json and hasattr(model, "history_"):
         facts["history"] = model.history_
     screen.show(facts, as_json)

@@ -5,6 +5,7 @@ A job names the formats that it reads, and `choose` says which of them a file is
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
@@ -14,6 +15,9 @@ from trfkit._core.errors import InputError
 Sign = Callable[[str, bytes], object]  # Given a file's name and its first bytes.
 
 _SAMPLE_LINES = 50
+_MIN_ROWS = 5  # Fewer may have a separator or a number in common by chance.
+_NEARLY_ALL = 0.9
+_ID = re.compile(rb"(?=.*\d)[!-~]+")
 _PACKED = re.compile(r"\.(gz|bz2|xz|zst)$")
 
 
@@ -53,6 +57,47 @@ def _either(*signs: Sign) -> Sign:
 
 def _both(*signs: Sign) -> Sign:
     return lambda name, head: all(sign(name, head) for sign in signs)
+
+
+def _rows(head: bytes) -> list[bytes]:
+    """The first lines, without blank ones and comments."""
+    lines = map(bytes.strip, head.split(b"\n", _SAMPLE_LINES)[:-1])
+    return [line for line in lines if line and not line.startswith(b"#")]
+
+
+def _shared(values: list[int]) -> int:
+    """The value that nearly all the rows have, or 0."""
+    [(value, count)] = Counter(values or [0]).most_common(1)
+    return value if count >= max(_MIN_ROWS, _NEARLY_ALL * len(values)) else 0
+
+
+def _is_table(_: str, head: bytes) -> bool:
+    """Rows have as many separators as each other. In prose, a space follows a comma."""
+    rows = [re.sub(rb'"[^"]*"', b"x", row) for row in _rows(head)]
+    separators = rb"\t", rb",(?=[^ ])", rb";(?=[^ ])", rb"\|(?=[^ ])"
+    return any(_shared([len(re.findall(each, row)) for row in rows]) for each in separators)
+
+
+def _is_token_columns(_: str, head: bytes) -> bool:
+    """Short rows of one length, in runs between blank lines, that end in a few labels."""
+    rows = [row.split() for row in _rows(head)]
+    has_runs = 0 < 3 * len(head.split(b"\n\n", _SAMPLE_LINES)[1:]) < head.count(b"\n")
+    has_labels = 2 * len({row[-1] for row in rows}) < len({row[0] for row in rows})
+    return 1 < _shared(list(map(len, rows))) < 6 and has_runs and has_labels
+
+
+def _has_ids(_: str, head: bytes) -> bool:
+    """Words with a digit that differ on every row, at one end of rows that hold other words."""
+    rows = [row.split() for row in _rows(head)]
+    worded = [row for row in rows if not all(map(_ID.fullmatch, row))]
+    for place in (0, -1):
+        ids = {row[place] for row in worded if _ID.fullmatch(row[place])}
+        # Among a few rows, only ids of one pattern, such as u1 and u2, are sure enough.
+        patterns = {re.sub(rb"\d", b"", each) for each in ids}
+        is_sure = len(patterns) == 1 and re.search(rb"[A-Za-z]", min(patterns))
+        if len(ids) >= max(2 if is_sure else _MIN_ROWS, _NEARLY_ALL * len(rows)):
+            return True
+    return False
 
 
 _ORDER = "check the order of the files"
@@ -167,6 +212,9 @@ TEXT = {
     "srilm": Format(
         "an SRILM n-best list", _starts(rb"\s*NBestList[12]\.0"), "give it to `rescore`"
     ),
+    "token-columns": Format("one token a line, with its label", _is_token_columns),
+    "table": Format("a table of several columns", _is_table),
+    "lines-with-ids": Format("lines with an id on each", _has_ids),
 }
 FORMATS = COMPRESSIONS | MODELS | BINARY | TEXT
 

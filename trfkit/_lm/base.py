@@ -8,12 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from trfkit._core import checks, parallel
-from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.errors import ParameterError
 from trfkit._data.cluster import spread
 from trfkit._estimator import Estimator
-from trfkit._lm import plausibility
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.text import Sentence, Text, sentence_line, text_blocks, text_name
+from trfkit._lm.text import Sentence, Text, TextSource, sentence_blocks
 from trfkit._lm.vocabulary import END, Vocabulary
 from trfkit._native.sentences import Scorer
 
@@ -23,13 +22,15 @@ Result = TypeVar("Result")
 KINDS = ("trf", "ngram", "interpolated")
 MAX_SAMPLES = 1_000_000
 _SMALL_BLOCK_BYTES = 1 << 14
+_FILE_PARAMS = ("vocab", "features", "classes", "tokenizer")
 
 
 class LanguageModel(Estimator):
     """A distribution over sentences. Every score is a natural logarithm.
 
     A sentence is a string or a list of words. A text is any iterable of sentences, or the
-    `pathlib.Path` of a file with one sentence a line.
+    `pathlib.Path`s of files or folders, with one sentence a line or with JSON documents. Methods
+    that take a text take `encoding`, `format` ("text" or "jsonl") and `field` for its files.
 
     A subclass has a `threads` parameter, sets `_vocabulary` when it is fitted or restored, and
     gives `_word_scores` and `_sample`. The scoring hooks are called from several threads at once.
@@ -62,39 +63,37 @@ class LanguageModel(Estimator):
         score = None if unnormalized else (self._kept_scorer or self._keep_scorer()).score(sentence)
         return self._score_as_batch(sentence, unnormalized) if score is None else score
 
-    def score_batch(
-        self, text: Text, *, unnormalized: bool = False, encoding: str = "utf-8"
-    ) -> np.ndarray:
+    def score_batch(self, text: Text, *, unnormalized: bool = False, **reading: Any) -> np.ndarray:
         """The `score` of every sentence, computed on threads."""
-        return np.concatenate([[], *self._map(self._scorer(unnormalized), text, encoding)])
+        return np.concatenate([[], *self._map(self._scorer(unnormalized), text, **reading)])
 
     def score_stream(
-        self, text: Text, *, unnormalized: bool = False, encoding: str = "utf-8"
+        self, text: Text, *, unnormalized: bool = False, **reading: Any
     ) -> Iterator[float]:
         """Like `score_batch`, in constant memory: the text is read a little ahead of the scores."""
-        blocks = self._map(self._scorer(unnormalized), text, encoding)
+        blocks = self._map(self._scorer(unnormalized), text, **reading)
         return (score for block in blocks for score in block.tolist())
 
     def score_words(self, sentence: Sentence) -> list[tuple[str, float]]:
         """Each word as the model sees it, then `</s>`, with contributions that sum to `score`."""
         return self._contributions(self._encode(sentence))[0]
 
-    def count_unknown(self, text: Text, *, encoding: str = "utf-8") -> np.ndarray:
+    def count_unknown(self, text: Text, **reading: Any) -> np.ndarray:
         """The number of words in each sentence that are scored as `<unk>`."""
-        counts = self._map(lambda corpus: corpus.count(self._vocabulary.unknown), text, encoding)
+        counts = self._map(lambda corpus: corpus.count(self._vocabulary.unknown), text, **reading)
         return np.concatenate([np.zeros(0, np.int64), *counts])
 
-    def evaluate(self, text: Text, *, encoding: str = "utf-8") -> dict[str, Any]:
+    def evaluate(self, text: Text, **reading: Any) -> dict[str, Any]:
         """Perplexity over the words plus one end for each sentence, and the unknown-word rate.
 
         As in training, blank lines are not sentences.
         """
-        totals = sum(self._map(self._totals, text, encoding), np.zeros(4))
+        source = TextSource.of(text, **reading)
+        totals = sum(self._map(self._totals, source), np.zeros(4))
         log_probability = float(totals[0])
         sentences, words, unknown = map(int, totals[1:])
         if not sentences:
-            raise InputError(f"{text_name(text)} holds no words; give one sentence a line")
-        plausibility.check_unknown(unknown, words, text_name(text))
+            raise source.empty()
         entropy = -log_probability / (words + sentences)
         return {
             "perplexity": math.exp(entropy) if entropy < 700 else math.inf,
@@ -106,9 +105,9 @@ class LanguageModel(Estimator):
             **self._evaluation_facts(),
         }
 
-    def perplexity(self, text: Text, *, encoding: str = "utf-8") -> float:
+    def perplexity(self, text: Text, **reading: Any) -> float:
         """The perplexity that `evaluate` reports."""
-        return self.evaluate(text, encoding=encoding)["perplexity"]
+        return self.evaluate(text, **reading)["perplexity"]
 
     def sample(self, count: int = 1, *, seed: int = 0) -> list[str]:
         """Sentences drawn from the model."""
@@ -116,12 +115,16 @@ class LanguageModel(Estimator):
         count, seed = checks.integer("count", count, 0, MAX_SAMPLES), checks.seed(seed)
         return self._vocabulary.decode(self._sample(count, seed)) if count else []
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        build, (kind, params, state) = super().__reduce__()
+        return build, (kind, params if state is None else _without_folders(params), state)
+
     def _saved_params(self) -> dict[str, Any]:
         """A list of words is left out, since the vocabulary itself is saved."""
         params = super()._saved_params()
         if not isinstance(params.get("vocab"), str | os.PathLike):
             params.pop("vocab", None)
-        return params
+        return _without_folders(params)
 
     def _score_as_batch(self, sentence: Sentence, unnormalized: bool) -> float:
         return float(self._scorer(unnormalized)(self._encode(sentence))[0])
@@ -143,11 +146,13 @@ class LanguageModel(Estimator):
         """
         return None
 
-    def _map(self, work: Callable[[Corpus], Result], text: Text, encoding: str) -> Iterator[Result]:
+    def _map(
+        self, work: Callable[[Corpus], Result], text: Text, **reading: Any
+    ) -> Iterator[Result]:
         """`work` on the text, a block at a time, on threads and in order."""
         self._require_fitted()
         vocabulary = self._vocabulary
-        blocks = text_blocks(text, encoding, vocabulary.characters)
+        blocks = TextSource.of(text, **reading).blocks(vocabulary.characters)
         return self._map_blocks(lambda block: work(vocabulary.encode_block(block)), blocks, len)
 
     def _map_blocks(
@@ -158,7 +163,8 @@ class LanguageModel(Estimator):
 
     def _encode(self, sentence: Sentence) -> Corpus:
         self._require_fitted()
-        return self._vocabulary.encode_block(sentence_line(sentence, self._vocabulary.characters))
+        [line] = sentence_blocks([sentence], self._vocabulary.characters)
+        return self._vocabulary.encode_block(line)
 
     def _scorer(self, unnormalized: bool) -> Callable[[Corpus], np.ndarray]:
         return self._unnormalized_scores if unnormalized else self._sentence_scores
@@ -200,6 +206,12 @@ class LanguageModel(Estimator):
     def _evaluation_facts(self) -> dict[str, Any]:
         """What must be said beside a perplexity, such as how the model was normalised."""
         return {}
+
+
+def _without_folders(params: dict[str, Any]) -> dict[str, Any]:
+    """A fitted model keeps the names of the files that it was given, but not where they were."""
+    files = (key for key in _FILE_PARAMS if isinstance(params.get(key), str | os.PathLike))
+    return params | {key: os.path.basename(params[key]) for key in files}
 
 
 class ThroughBatches:

@@ -3,6 +3,7 @@
 import logging
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from trfkit._io.classes import read_word_classes
 from trfkit._io.text import Source, name_of
 from trfkit._lm import counting
 from trfkit._lm.shards import ShardedText
-from trfkit._lm.text import Text
+from trfkit._lm.text import Text, TextSource
 from trfkit._lm.training_text import read_training_text
 from trfkit._lm.vocabulary import Vocabulary
 from trfkit._lm.workspace import Workspace
@@ -36,16 +37,16 @@ def cluster_words(
     *,
     vocab_size: int | None = None,
     characters: bool = False,
-    encoding: str = "utf-8",
     seed: int = 0,
     threads: int | None = None,
     callback: Callback | None = None,
+    **reading: Any,
 ) -> dict[str, int]:
     """A class for each word of the vocabulary that a language model would take from `text`."""
     checks.integer("classes", classes, 1, MAX_CLASSES)
-    workspace = Workspace.of(None, threads)
+    source, workspace = TextSource.of(text, **reading), Workspace.of(None, threads)
     vocabulary, shards = read_training_text(
-        text, encoding=encoding, characters=characters, vocab_size=vocab_size, workspace=workspace
+        source, characters=characters, vocab_size=vocab_size, workspace=workspace
     )
     class_of = exchange_classes(
         shards, len(vocabulary), classes, workspace, seed=seed, callback=callback

@@ -26,13 +26,6 @@ class Scored(NamedTuple):
     error: InputError | None  # The lines above it are still answered.
 
 
-def starts_with_document(block: Block, field: str) -> bool:
-    try:
-        return isinstance(json.loads(block.data.lstrip().partition(b"\n")[0])[field], str)
-    except (LookupError, RecursionError, TypeError, ValueError):
-        return False
-
-
 @dataclass(frozen=True)
 class DocumentScorer:
     """Each line of a document's text is a sentence, and as in `evaluate`, blank ones are not."""

@@ -2,71 +2,119 @@
 
 import os
 import reprlib
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Union, cast
 
-from trfkit._core.errors import InputError
+from trfkit._core.errors import InputError, at_line
+from trfkit._io import formats
 from trfkit._io.folders import files_of
-from trfkit._io.text import MAX_LINE_BYTES, is_stream, name_of, read_blocks
-from trfkit._lm.plausibility import with_layout_check
+from trfkit._io.records import Record, record_blocks
+from trfkit._io.text import MAX_LINE_BYTES, TextFile, is_stream, name_of
 
 Sentence = str | Sequence[str]
-Text = os.PathLike[str] | Sequence[os.PathLike[str]] | Iterable[Sentence]
+Text = Union[os.PathLike[str], Sequence[os.PathLike[str]], Iterable[Sentence], "TextSource"]
 
 _BLOCK_BYTES = 1 << 18
-_CHECKED_FILES = 8  # A folder of the wrong kind of file must not draw a warning for each.
+# Lines that hold more than sentences, by their names in the registry, and what to do about each.
+_NOT_SENTENCES = {
+    "table": "give the sentences' column alone",
+    "token-columns": "put each sentence's words on one line",
+    "lines-with-ids": "take the ids off",
+}
 
 
-def text_name(text: Text) -> str:
-    """What messages call the text."""
-    paths = _paths(text)
-    return name_of(os.fspath(paths[0])) if len(paths) == 1 else "the text"
+@dataclass(frozen=True)
+class TextSource:
+    """A text, and how its files are read. `Path("-")` is standard input."""
 
+    text: Text
+    encoding: str = "utf-8"
+    format: str | None = None  # A key of `READERS`. By default each file's first lines show it.
+    field: str | None = None  # Where a document has its text, if not under "text".
 
-def text_files(text: Text) -> list[str]:
-    """The files of a text that is given as paths, with those in any folder. Otherwise none."""
-    return files_of(_paths(text))
+    @classmethod
+    def of(cls, text: Text, **reading: Any) -> "TextSource":
+        return text if isinstance(text, TextSource) else cls(text, **reading)
 
+    @property
+    def name(self) -> str:
+        """What messages call the text."""
+        return name_of(os.fspath(self._paths[0])) if len(self._paths) == 1 else "the text"
 
-def _paths(text: Text) -> Sequence[Any]:
-    if isinstance(text, os.PathLike):
-        return [text]
-    are_paths = isinstance(text, list | tuple) and all(isinstance(x, os.PathLike) for x in text)
-    return cast(Sequence[Any], text) if are_paths else []
+    @cached_property
+    def files(self) -> list[str]:
+        """The files of a text that is given as paths, with those in any folder. Otherwise none."""
+        return files_of(self._paths)
 
+    def blocks(self, characters: bool) -> Iterator[bytes]:
+        """Whole lines as they arrive: one for each sentence, or for each line of a document."""
+        if self.files:
+            for file in self.files[1:]:
+                is_stream(file)  # A missing file is named at once, and not after hours of reading.
+            opened = map(self.open, self.files)
+            return (block for file, format in opened for block in READERS[format](self, file))
+        if isinstance(self.text, str | bytes) or not isinstance(self.text, Iterable):
+            raise InputError(
+                f"expected a list of sentences or a pathlib.Path, not {reprlib.repr(self.text)}; "
+                "wrap a file's name in Path(...), or a single sentence in a list"
+            )
+        return sentence_blocks(self.text, characters)
 
-def text_blocks(
-    text: Text, encoding: str, characters: bool, *, check_lists: bool = False
-) -> Iterator[bytes]:
-    """Whole lines, one for each sentence, as they arrive. `Path("-")` is standard input.
+    def open(self, path: str) -> tuple[TextFile, str]:
+        """One of the files, and its format. One that is not sentences or documents is refused."""
+        file = TextFile(path, self.encoding)
+        format = file.format(READERS, "text", self.format)
+        is_unsure = format == "text" and self.format is None
+        if is_unsure and (found := formats.recognise("", file.head.data, _NOT_SENTENCES)):
+            raise InputError(
+                f"{file.name} is {formats.FORMATS[found].title}; {_NOT_SENTENCES[found]}, "
+                "or else give `format='text'`"
+            )
+        return file, format
 
-    A file that does not look like sentences draws a warning, and with `check_lists` any text does.
-    """
-    if files := text_files(text):
-        return _file_blocks(files, encoding)
-    if isinstance(text, str | bytes) or not isinstance(text, Iterable):
-        raise InputError(
-            f"expected a list of sentences or a pathlib.Path, not {reprlib.repr(text)}; "
-            "wrap a file's name in Path(...), or a single sentence in a list"
+    def text_of(self, document: Record) -> str:
+        field = self.field or "text"
+        if isinstance(text := document.get(field), str):
+            return text
+        items = document.value.items() if isinstance(document.value, dict) else ()
+        keys = [key for key, value in items if isinstance(value, str)]
+        raise at_line(
+            document.source,
+            document.line,
+            f"this document has no string under {field!r}; name its text with `field=` (it has "
+            f"strings under {keys!r:.200}), or read plain lines with `format='text'`",
         )
-    lines = _joined(text, characters)
-    return with_layout_check(lines, text_name(text)) if check_lists else lines
+
+    def empty(self) -> InputError:
+        return InputError(f"{self.name} holds no words; give text with one sentence a line")
+
+    @property
+    def _paths(self) -> Sequence[Any]:
+        text = [self.text] if isinstance(self.text, os.PathLike) else self.text
+        are_paths = isinstance(text, list | tuple) and all(isinstance(x, os.PathLike) for x in text)
+        return cast(Sequence[Any], text) if are_paths else []
 
 
-def sentence_line(sentence: Sentence, characters: bool) -> bytes:
-    """The block that holds one sentence."""
-    return next(_joined([sentence], characters))
+def _lines(_: TextSource, file: TextFile) -> Iterator[bytes]:
+    return (block.data for block in file.blocks)
 
 
-def _file_blocks(files: list[str], encoding: str) -> Iterator[bytes]:
-    for file in files[1:]:
-        is_stream(file)  # A missing file is named at once, and not after hours of reading.
-    for number, file in enumerate(files):
-        blocks = (block.data for block in read_blocks(file, encoding))
-        yield from with_layout_check(blocks, name_of(file)) if number < _CHECKED_FILES else blocks
+def _json_documents(source: TextSource, file: TextFile) -> Iterator[bytes]:
+    for block in record_blocks(file.blocks, file.name):
+        # Cut-off web text has halves of surrogate pairs.
+        yield "\n".join([*map(source.text_of, block.parse()), ""]).encode(errors="replace")
 
 
-def _joined(sentences: Iterable[Any], characters: bool) -> Iterator[bytes]:
+READERS: dict[str, Callable[[TextSource, TextFile], Iterator[bytes]]] = {
+    "text": _lines,
+    "jsonl": _json_documents,
+}
+
+
+def sentence_blocks(sentences: Iterable[Any], characters: bool) -> Iterator[bytes]:
+    """A line for each sentence, which is a string or a list of words or characters."""
     separator = "" if characters else " "
     lines: list[bytes] = []
     size = 0

@@ -10,7 +10,7 @@ import numpy as np
 from trfkit._estimator import State
 from trfkit._io.text import Source
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.text import Text, text_blocks
+from trfkit._lm.text import Text, TextSource
 from trfkit._native import sentences
 from trfkit._native.core import Lexicon
 
@@ -47,9 +47,9 @@ class Vocabulary:
         """One sentence for each line, empty ones included. Releases the GIL."""
         return Corpus(*sentences.encode(lines, self.lexicon, self.unknown, self.characters))
 
-    def encode(self, text: Text, encoding: str = "utf-8") -> Corpus:
+    def encode(self, text: Text) -> Corpus:
         """A whole file or list of sentences, empty ones included."""
-        blocks = text_blocks(text, encoding, self.characters)
+        blocks = TextSource.of(text).blocks(self.characters)
         return Corpus.concatenate([self.encode_block(block) for block in blocks])
 
     def spell(self, corpus: Corpus) -> Iterator[list[str]]:

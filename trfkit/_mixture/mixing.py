@@ -12,7 +12,6 @@ from trfkit._core.errors import ParameterError
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.vocabulary import Vocabulary
-from trfkit._ngram import contexts
 from trfkit._ngram.tables import BackoffTables
 
 _NORMALIZER_SAMPLES = 10_000
@@ -60,7 +59,7 @@ class Part:
         """An n-gram model's ln p for each row's last word after its others."""
         tables = self.model._tables.unpacked
         own = self._inward[ngrams[:, -tables.order :]]
-        return contexts.log_probabilities(tables, own) + self._share * (own[:, -1] == self._unknown)
+        return tables.log_probabilities(own) + self._share * (own[:, -1] == self._unknown)
 
     def sample(self, count: int, rng: "np.random.Generator") -> Corpus:
         own = self.model._sample(count, int(rng.integers(2**63)))

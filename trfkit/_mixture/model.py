@@ -1,6 +1,5 @@
 """Linear and log-linear interpolation of language models."""
 
-import logging
 import pkgutil
 from collections.abc import Sequence
 from typing import Any
@@ -10,17 +9,15 @@ import numpy as np
 from trfkit._core import checks, parallel
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._estimator import State
-from trfkit._io.text import Source
-from trfkit._lm import plausibility
 from trfkit._lm.base import LanguageModel, ThroughBatches
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.sampling import grow_sentences
-from trfkit._lm.text import Text, text_name
+from trfkit._lm.text import Text, TextSource
 from trfkit._lm.vocabulary import Vocabulary
 from trfkit._mixture import mixing
 from trfkit._mixture.mixing import Part
 from trfkit._native.sentences import Scorer
-from trfkit._ngram import arpa_writer, reshaping
+from trfkit._ngram import reshaping
+from trfkit._ngram.model import BackoffModel
 from trfkit._ngram.tables import BackoffTables
 
 METHODS = ("linear", "log-linear")
@@ -31,10 +28,8 @@ _PART_CLASSES = {
 _MAX_PROPOSALS = 1000  # For each sentence that is sampled by rejection.
 _NO_PROBABILITY = "log-linear scores are not probabilities: perplexity is an upper bound"
 
-logger = logging.getLogger(__name__)
 
-
-class InterpolatedLanguageModel(LanguageModel):
+class InterpolatedLanguageModel(BackoffModel):
     """Several language models as one, over the union of their vocabularies.
 
     `linear` gives a probability. It mixes word by word if all the models are n-gram models, and
@@ -71,9 +66,7 @@ class InterpolatedLanguageModel(LanguageModel):
         self.seed = seed
         self.threads = threads
 
-    def fit(
-        self, text: Text | None = None, *, encoding: str = "utf-8"
-    ) -> "InterpolatedLanguageModel":
+    def fit(self, text: Text | None = None, **reading: Any) -> "InterpolatedLanguageModel":
         """Choose the weights that make held-out `text` likeliest, unless `weights` gives them."""
         log_linear = checks.choice("method", self.method, METHODS) == "log-linear"
         parallel.thread_count(self.threads)
@@ -82,33 +75,15 @@ class InterpolatedLanguageModel(LanguageModel):
             raise ParameterError("give either weights or held-out text to fit them on")
         weights: Any = self.weights
         if text is not None:
-            held_out = vocabulary.encode(text, encoding).without_empty()
-            if not len(held_out):
-                raise InputError(f"{text_name(text)} holds no words; give one sentence a line")
-            unknown = int(held_out.count(vocabulary.unknown).sum())
-            plausibility.check_unknown(unknown, len(held_out.words), text_name(text))
+            source = TextSource.of(text, **reading)
+            if not len(held_out := vocabulary.encode(source).without_empty()):
+                raise source.empty()
             weights = mixing.fitted_weights(parts, held_out, log_linear, checks.seed(self.seed))
         self._adopt(vocabulary, parts, weights, log_linear)
-        if log_linear:
-            logger.warning("log-linear scores are not probabilities; use them to rank sentences")
         return self
 
-    def save(self, path: Source) -> None:
-        """Write the model for `trfkit.load`: as ARPA if the name says so, as lm.arpa.gz does."""
-        if arpa_writer.is_arpa_name(path):
-            self.save_arpa(path)
-        else:
-            super().save(path)
-
-    def save_arpa(self, path: Source) -> None:
-        """Write a linear mixture of n-gram models as one back-off model.
-
-        Each n-gram that a part lists has the mixture's probability, and others come near theirs.
-        """
-        arpa_writer.write_arpa(path, self._vocabulary, self._backoff_tables())
-
     def _backoff_tables(self) -> BackoffTables:
-        self._require_fitted()
+        """Each n-gram that a part lists has the mixture's probability, and others come near."""
         if not self._by_word:
             raise ParameterError("ARPA can express only a linear mixture of n-gram models")
 
@@ -155,8 +130,8 @@ class InterpolatedLanguageModel(LanguageModel):
 
     def _sample(self, count: int, seed: int) -> Corpus:
         if self._by_word:
-            memory = max(len(part.model.ngram_counts_) for part in self._parts) - 1
-            return grow_sentences(self._next_words, count, seed, memory, len(self._vocabulary))
+            order = max(len(part.model.ngram_counts_) for part in self._parts)
+            return self._sample_by_word(count, seed, order)
         rng = np.random.default_rng(seed)
         if self._log_linear:
             return self._sample_by_rejection(count, rng)

@@ -7,7 +7,6 @@ cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, PyTypeObject
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
-from libc.math cimport M_LN10
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
@@ -130,7 +129,7 @@ cdef class Scorer:
         matched[0] = min(state.size + 1, <size_t>self.order)
         if word > self.end:
             self.start(state, True)
-            return -99 * M_LN10  # As in an ARPA file.
+            return 0  # As in KenLM's models.
         if word == self.end and state.size and state.items[0] == self.end:
             score = self.sentence_score(state.items + 1, state.size - 1) - state.total
         else:

@@ -1,4 +1,4 @@
-"""Reading ARPA files, as the many programs that write them lay them out."""
+"""ARPA files: read as the many programs that write them lay them out, and written sorted."""
 
 import logging
 import math
@@ -12,11 +12,12 @@ from trfkit._core.errors import InputError, ModelFileError, at_line
 from trfkit._io.text import Block, Source, is_stream, name_of, read_blocks
 from trfkit._lm.vocabulary import BEGIN, END, UNKNOWN, Vocabulary
 from trfkit._native.core import Lexicon
-from trfkit._native.ngram import MAX_ORDER, parse_arpa
-from trfkit._ngram import contexts
-from trfkit._ngram.arpa_writer import CHARACTER_LEVEL
-from trfkit._ngram.tables import BackoffTables
+from trfkit._native.ngram import MAX_ORDER, format_arpa, parse_arpa
+from trfkit._ngram.tables import BackoffTables, Listing
 
+# ARPA has no field for this, and other readers pass over comments.
+_CHARACTER_LEVEL = b"# trfkit: character-level model"
+_ROWS_AT_ONCE = 1 << 15
 _HEADING = re.compile(rb"^[ \t]*(\\\S*)[ \t]*\n", re.MULTILINE)
 _COUNT = re.compile(rb"\s*ngram\s+(\d{1,9})\s*=\s*(\d{1,18})\s*")
 _MISSING_UNKNOWN = -100 * math.log(10)  # As in KenLM.
@@ -34,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 def read_arpa(path: Source, *, encoding: str | None = None) -> tuple[Vocabulary, BackoffTables]:
     """Read an ARPA file, which is UTF-8 unless `encoding` says otherwise."""
-    reader = _Reader(name_of(path))
+    reader = _ArpaReader(name_of(path))
     for block in _blocks(path, encoding):
         for heading, piece in _pieces(block):
             if heading is None:
@@ -67,7 +68,7 @@ def _pieces(block: Block) -> Iterator[tuple[bytes | None, Block]]:
     yield None, Block(data[start:], line)
 
 
-class _Rows(NamedTuple):
+class _Section(NamedTuple):
     contexts: np.ndarray  # Slots, or -1 where the order below does not list the context.
     unlisted: np.ndarray  # The words of those contexts.
     words: np.ndarray
@@ -75,7 +76,7 @@ class _Rows(NamedTuple):
     lines: np.ndarray
 
 
-class _Reader:
+class _ArpaReader:
     """Takes the file in order: a preamble, the counts after \\data\\, then each order's rows."""
 
     def __init__(self, name: str) -> None:
@@ -84,7 +85,7 @@ class _Reader:
         self._characters = False
         self._intermediate = False  # IRSTLM's iARPA, which leaves the lower orders to be mixed in.
         self._declared: list[tuple[int, int]] = []  # Each order's count, and the line that says it.
-        self._rows: list[_Rows] = []
+        self._rows: list[_Section] = []
         self._lexicon = Lexicon()  # In the file's order at first, and then in the model's.
         self.tables = BackoffTables()
 
@@ -123,7 +124,7 @@ class _Reader:
         return last
 
     def _take_preamble(self, block: Block) -> None:
-        self._characters |= CHARACTER_LEVEL in block.data
+        self._characters |= _CHARACTER_LEVEL in block.data
         variant = block.data.split(maxsplit=1)[:1] if block.first_line == 1 else []
         self._intermediate |= variant == [b"iARPA"]
         if variant == [b"qARPA"]:
@@ -150,12 +151,13 @@ class _Reader:
         if order > 1:
             slots = self.tables.native.locate(words, order - 1)
             if self._intermediate:
-                weights[:, 0] = contexts.interpolated(self.tables, words, weights[:, 0])
+                lower = self.tables.backed_off(words)
+                weights[:, 0] = np.logaddexp(weights[:, 0], lower).clip(max=0)
         unlisted = words[np.flatnonzero(slots < 0), :-1]
-        self._rows.append(_Rows(slots, unlisted, words[:, -1].copy(), weights, lines))
+        self._rows.append(_Section(slots, unlisted, words[:, -1].copy(), weights, lines))
 
     def _finish_order(self) -> None:
-        rows = _Rows(*map(np.concatenate, zip(*self._rows, strict=True)))
+        rows = _Section(*map(np.concatenate, zip(*self._rows, strict=True)))
         self._rows = []
         count, line = self._declared[self._order - 1]
         if len(rows.words) != count:
@@ -177,7 +179,7 @@ class _Reader:
                 raise
             raise self.error("this n-gram is listed twice", line=repeated[0]) from None
 
-    def _drop_backoffs(self, rows: _Rows) -> None:
+    def _drop_backoffs(self, rows: _Section) -> None:
         """Nothing backs off from the longest n-grams."""
         if len(weighted := np.flatnonzero(rows.weights[:, 1])):
             logger.warning(
@@ -187,11 +189,11 @@ class _Reader:
             )
         rows.weights[:, 1] = 0
 
-    def _list_contexts(self, rows: _Rows) -> None:
+    def _list_contexts(self, rows: _Section) -> None:
         """Add the contexts that pruning took out, which moves every other to a new slot."""
         words = self.tables.ngrams(self._order - 1, rows.contexts)
         words[rows.contexts < 0] = rows.unlisted
-        self.tables = contexts.with_contexts(self.tables, rows.unlisted)
+        self.tables = self.tables.with_contexts(rows.unlisted)
         rows.contexts[:] = self.tables.native.locate(words, self._order - 1)
 
     def _add_unigrams(self, weights: np.ndarray) -> None:
@@ -216,3 +218,32 @@ class _Reader:
         numbers = np.arange(len(self._lexicon), dtype=np.int32)
         in_order = weights[[listed.find(word) for word in self._lexicon]]
         self.tables.add(np.zeros_like(numbers), numbers, in_order)
+
+
+def arpa_text(vocabulary: Vocabulary, tables: BackoffTables) -> Iterator[bytes]:
+    lexicon = Lexicon([*vocabulary.words, END, BEGIN])
+    # KenLM refuses a model of order 1, but takes one with no bigrams.
+    counts = tables.counts if tables.order > 1 else [*tables.counts, 0]
+    if vocabulary.characters:
+        yield _CHARACTER_LEVEL + b"\n"
+    yield b"\\data\\\n"
+    yield from (b"ngram %d=%d\n" % pair for pair in enumerate(counts, 1))
+    listings: list[Listing] = []
+    for listing in tables.listings():
+        listings.append(listing)
+        yield b"\n\\%d-grams:\n" % len(listings)
+        yield from _lines(lexicon, listings)
+    if tables.order == 1:
+        yield b"\n\\2-grams:\n"
+    yield b"\n\\end\\\n"
+
+
+def _lines(lexicon: Lexicon, listings: list[Listing]) -> Iterator[bytes]:
+    """The section for the last of the listings."""
+    count = len(listings[-1].words)
+    for start in range(0, count, _ROWS_AT_ONCE):
+        rows = np.arange(start, min(start + _ROWS_AT_ONCE, count))
+        weights, words = listings[-1].weights[rows], np.empty((len(rows), len(listings)), np.int32)
+        for column, listing in reversed(list(enumerate(listings))):
+            words[:, column], rows = listing.words[rows], listing.contexts[rows]
+        yield format_arpa(lexicon, words, weights)

@@ -15,7 +15,7 @@ from trfkit._lm.shards import ShardedText
 from trfkit._lm.workspace import Workspace
 from trfkit._native.ngram import KneserNey
 from trfkit._ngram.building import PerfectHash, entries_of, perfect_hash
-from trfkit._ngram.tables import NEVER, BackoffTables
+from trfkit._ngram.tables import BackoffTables
 
 Discounts = tuple[float, float, float]
 
@@ -89,7 +89,7 @@ def _discounts(with_counts: list[list[int]]) -> list[Discounts]:
             fixed.append(str(order))
         discounts.append(found if min(found) > 0 else _FIXED_DISCOUNTS)
     if fixed:
-        logger.warning(
+        logger.info(
             f"too few rare n-grams to estimate discounts at order {', '.join(fixed)}, as is usual "
             "for tiny or character-level text; using the fixed discounts 0.5, 1 and 1.5 there"
         )
@@ -137,7 +137,8 @@ def _unigrams(order: _Order, words: int) -> np.ndarray:
     entries = np.zeros((words + 2, 4), np.int32)
     entries[:, 1] = np.arange(len(entries))
     weights = entries.view(np.float32)[:, 2]
-    weights[:-1], weights[-1] = contexts.view(np.float32)[0, 1] - np.log(words + 1), NEVER
+    # As in KenLM, <s> costs nothing, so that a caller may write it as a sentence's first word.
+    weights[:-1] = contexts.view(np.float32)[0, 1] - np.log(words + 1)
     entries[ngrams[:, 0], 2] = ngrams[:, 1]
     return entries
 

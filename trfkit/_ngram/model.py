@@ -1,31 +1,93 @@
-"""The n-gram language model."""
+"""The n-gram language model, and what it shares with mixtures of such models."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from trfkit._core import checks
-from trfkit._core.errors import ParameterError
+from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.progress import Callback, report
 from trfkit._estimator import State
+from trfkit._io.formats import plain_name
+from trfkit._io.output import replacing_compressed
 from trfkit._io.text import Source
 from trfkit._lm import sizes
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.sampling import grow_sentences
-from trfkit._lm.shards import ShardedText, read_divided
-from trfkit._lm.text import Sentence, Text, text_files, text_name
-from trfkit._lm.training_text import BYTES_PER_WORD, WordChoice, read_words
+from trfkit._lm.shards import BYTES_PER_WORD
+from trfkit._lm.text import Sentence, Text, TextSource
+from trfkit._lm.training_text import read_training_text
 from trfkit._lm.vocabulary import END, Vocabulary, WordList
 from trfkit._lm.workspace import Workspace
 from trfkit._native.ngram import MAX_ORDER, NgramScorer
-from trfkit._ngram import arpa, arpa_writer, kneser_ney, reshaping
+from trfkit._ngram import arpa, kneser_ney, reshaping
 from trfkit._ngram.packed import PackedTables, packed_bytes
 from trfkit._ngram.tables import BackoffTables, table_bytes
 
+MAX_SAMPLED_LENGTH = 100_000
+_FIRST_BATCH, _LARGEST_BATCH = 16, 1 << 16
 
-class NgramLanguageModel(LanguageModel):
+
+class BackoffModel(LanguageModel):
+    """A model that an ARPA file can hold, and that is sampled a word at a time."""
+
+    def save(self, path: Source) -> None:
+        """Write the model for `trfkit.load`: as ARPA if the name says so, as lm.arpa.gz does."""
+        if plain_name(str(path).lower()).endswith(".arpa"):
+            self.save_arpa(path)
+        else:
+            super().save(path)
+
+    def save_arpa(self, path: Source) -> None:
+        """Write an ARPA file, compressed if its name ends in .gz, .bz2, .xz or .zst."""
+        with replacing_compressed(path, is_model=True) as file:
+            file.writelines(self.to_arpa())
+
+    def to_arpa(self) -> Iterator[bytes]:
+        """The text of an ARPA file, in pieces."""
+        self._require_fitted()
+        return arpa.arpa_text(self._vocabulary, self._backoff_tables())
+
+    def _backoff_tables(self) -> BackoffTables:
+        raise NotImplementedError
+
+    def _next_words(self, histories: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
+        """A word drawn after each row of words, which is padded with the sentence's beginning."""
+        raise NotImplementedError
+
+    def _sample_by_word(self, count: int, seed: int, order: int) -> Corpus:
+        rng = np.random.default_rng(seed)
+        parts, size = [], _FIRST_BATCH  # A model that never stops is found out on a small batch.
+        while count:
+            parts.append(self._grow(min(size, count), rng, order))
+            count, size = count - len(parts[-1]), min(16 * size, _LARGEST_BATCH)
+        return Corpus.concatenate(parts)
+
+    def _grow(self, count: int, rng: "np.random.Generator", order: int) -> Corpus:
+        """Grow many sentences in step, until each has drawn its end."""
+        end = len(self._vocabulary)
+        growing, histories = np.arange(count), np.full((count, order - 1), end + 1, np.int32)
+        owners: list[np.ndarray] = []
+        drawn: list[np.ndarray] = []
+        while len(growing):
+            words = self._next_words(histories, rng)
+            if words.min() < 0 or len(drawn) > MAX_SAMPLED_LENGTH:
+                raise InputError(
+                    f"a sampled sentence found no end within {MAX_SAMPLED_LENGTH:,} words; "
+                    "sample from a model of text with one sentence a line"
+                )
+            going_on = words != end
+            growing, words = growing[going_on], words[going_on]
+            histories = np.column_stack([histories[going_on], words])[:, 1:]
+            owners.append(growing)
+            drawn.append(words)
+        owner = np.concatenate(owners)
+        in_order = np.concatenate(drawn)[np.argsort(owner, kind="stable")]
+        return Corpus.from_lengths(in_order, np.bincount(owner, minlength=count))
+
+
+class NgramLanguageModel(BackoffModel):
     """A back-off n-gram model: interpolated modified Kneser-Ney, or whatever an ARPA file holds.
 
     Args:
@@ -68,11 +130,18 @@ class NgramLanguageModel(LanguageModel):
         self.threads = threads
 
     def fit(
-        self, text: Text, *, encoding: str = "utf-8", callback: Callback | None = None
+        self, text: Text, *, callback: Callback | None = None, **reading: Any
     ) -> "NgramLanguageModel":
         """Estimate the model from sentences, or from the `pathlib.Path`s of files or folders."""
         thresholds, workspace = self._thresholds(), Workspace.of(self.memory_limit, self.threads)
-        vocabulary, shards = self._read(text, encoding, workspace)
+        vocabulary, shards = read_training_text(
+            TextSource.of(text, **reading),
+            characters=self.characters,
+            vocab_size=self.vocab_size,
+            vocab=self.vocab,
+            workspace=workspace,
+            on_workers=True,
+        )
         workspace = workspace.less(BYTES_PER_WORD * len(vocabulary))
         tables, discounts = kneser_ney.estimate(
             shards, len(vocabulary), thresholds, workspace, callback
@@ -125,30 +194,6 @@ class NgramLanguageModel(LanguageModel):
         self._adopt(self._vocabulary, PackedTables.of(tables), self.discounts_)
         report(callback, "compacting", 1, 1, ngrams=sum(self.ngram_counts_))
         return self
-
-    def save(self, path: Source) -> None:
-        """Write the model for `trfkit.load`: as ARPA if the name says so, as lm.arpa.gz does."""
-        if arpa_writer.is_arpa_name(path):
-            self.save_arpa(path)
-        else:
-            super().save(path)
-
-    def save_arpa(self, path: Source) -> None:
-        """Write an ARPA file, compressed if its name ends in .gz, .bz2 or .xz."""
-        self._require_fitted()
-        arpa_writer.write_arpa(path, self._vocabulary, self._backoff_tables())
-
-    def _read(
-        self, text: Text, encoding: str, workspace: Workspace
-    ) -> tuple[Vocabulary, ShardedText]:
-        choice = WordChoice.of(self.vocab_size, self.vocab, self.characters, encoding)
-        seen, shards = read_divided(
-            lambda part, room: read_words(part, encoding, choice.characters, room),
-            text,
-            text_files(text),
-            workspace,
-        )
-        return choice.apply(seen, shards, text_name(text))
 
     def _saved_params(self) -> dict[str, Any]:
         """The limit belongs to the machine, and changes nothing in the model."""
@@ -205,8 +250,7 @@ class NgramLanguageModel(LanguageModel):
         return self._tables.unpacked.draw(histories, int(rng.integers(2**63)))
 
     def _sample(self, count: int, seed: int) -> Corpus:
-        memory, end = self._tables.order - 1, len(self._vocabulary)
-        return grow_sentences(self._next_words, count, seed, memory, end)
+        return self._sample_by_word(count, seed, self._tables.order)
 
     def _state(self) -> State:
         meta, arrays = self._vocabulary.state()

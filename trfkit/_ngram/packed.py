@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from trfkit._core.errors import InputError, ModelFileError
-from trfkit._lm import rounding
+from trfkit._lm.sizes import levels_for, nearest
 from trfkit._native import ngram as native
 from trfkit._ngram.tables import BackoffTables, Listing
 
@@ -124,12 +124,12 @@ def _bits(counts: Sequence[int], n: int) -> tuple[int, int, int]:
 def _rounded(weights: np.ndarray, is_context: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """The levels, and each n-gram's two codes as one number."""
     levels = np.zeros((2, native.PACKED_CODES), np.float32)
-    levels[0] = rounding.levels_for(weights[:, 0], None, native.PACKED_CODES)
-    codes = rounding.nearest(levels[0], weights[:, 0])
+    levels[0] = levels_for(weights[:, 0], None, native.PACKED_CODES)
+    codes = nearest(levels[0], weights[:, 0])
     if is_context is not None:
         matters = is_context | (weights[:, 1] != 0)
-        levels[1, 1:] = rounding.levels_for(weights[matters, 1], None, native.PACKED_CODES - 1)
-        codes[matters] += 1 + rounding.nearest(levels[1, 1:], weights[matters, 1]) << _CODE_BITS
+        levels[1, 1:] = levels_for(weights[matters, 1], None, native.PACKED_CODES - 1)
+        codes[matters] += 1 + nearest(levels[1, 1:], weights[matters, 1]) << _CODE_BITS
     return levels, codes.astype(np.uint64)
 
 

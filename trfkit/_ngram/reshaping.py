@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trfkit._core.errors import ParameterError
-from trfkit._ngram import contexts
-from trfkit._ngram.tables import NEVER, BackoffTables
+from trfkit._ngram.tables import BackoffTables
 
 _MIN_MASS = 1e-7  # Left for unlisted words. Single precision cannot tell less from none.
 _TINY = 1e-300
@@ -23,10 +22,10 @@ def normalized(orders: Iterable[Rows]) -> BackoffTables:
     """
     tables = BackoffTables()
     for ngrams, log_probabilities in orders:
-        owners = contexts.slots_of(tables, ngrams[:, :-1])
+        owners = tables.slots_of(ngrams[:, :-1])
         if tables.order:
             below = tables.native.entries[-1]
-            lower = contexts.log_probabilities(tables, ngrams[:, 1:])
+            lower = tables.log_probabilities(ngrams[:, 1:])
             left = (
                 _left(owners, np.exp(each, dtype=np.float64), len(below))
                 for each in (log_probabilities, lower)
@@ -75,7 +74,7 @@ def mixed(
 
     def orders() -> Iterator[Rows]:
         unigrams = np.arange(words + 2, dtype=np.int32)[:, None]
-        yield unigrams, np.append(log_probabilities(unigrams[:-1]), NEVER)
+        yield unigrams, np.append(log_probabilities(unigrams[:-1]), 0)
         for n in range(2, 1 + max(tables.order for tables, _ in parts)):
             listed = [
                 numbers[tables.ngrams(n, np.flatnonzero(tables.native.entries[n - 1][:, 1] >= 0))]
@@ -113,8 +112,8 @@ def _orders(tables: BackoffTables) -> Iterator[_Order]:
         weights[:2, slots] = np.exp(entries[slots, 2:].view(np.float32).T, dtype=np.float64)
         if n > 1:
             rests = tables.ngrams(n, slots)[:, 1:]
-            links[:, slots] = entries[slots, 0], contexts.slots_of(tables, rests)
-            weights[2, slots] = np.exp(contexts.log_probabilities(tables, rests), dtype=np.float64)
+            links[:, slots] = entries[slots, 0], tables.slots_of(rests)
+            weights[2, slots] = np.exp(tables.log_probabilities(rests), dtype=np.float64)
         yield _Order(*links, *weights)
 
 
@@ -128,6 +127,7 @@ def _marginals(orders: list[_Order]) -> list[np.ndarray]:
 
     The chain rule will not do, since Kneser-Ney's lower orders count contexts and not words.
     """
+    orders[0].probabilities[-1] = 0  # No word is followed by a sentence's beginning.
     shares = [orders[0].probabilities.copy()]
     for order in orders[1:]:
         shares.append(shares[-1][order.contexts] * order.probabilities)

@@ -3,9 +3,9 @@
 With V words in the vocabulary, word V is the sentence's end and word V + 1 its beginning.
 """
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from trfkit._lm.workspace import Workspace
 from trfkit._native import ngram as native
 from trfkit._ngram.building import entries_of, perfect_hash, slots_and_buckets
 
-NEVER = -99 * math.log(10)  # ARPA's custom for the logarithm of 0.
+_SLOTS_AT_ONCE = 1 << 16  # So that a pass over a mapped table needs little memory.
 
 
 class Listing(NamedTuple):
@@ -69,11 +69,50 @@ class BackoffTables:
             slots, words[:, column] = self.native.entries[column][slots, :2].T
         return words
 
+    def slots_of(self, ngrams: np.ndarray) -> np.ndarray:
+        """Each row's slot, or -1. The empty context has slot 0."""
+        if not ngrams.size:
+            return np.zeros(len(ngrams), np.int32)
+        return self.native.locate(np.ascontiguousarray(ngrams), ngrams.shape[1])
+
+    def log_probabilities(self, ngrams: np.ndarray) -> np.ndarray:
+        """ln p of each row's last word after its others."""
+        slots = self.slots_of(ngrams)
+        found = self.native.entries[ngrams.shape[1] - 1][slots, 2].view(np.float32)
+        if (lacking := slots < 0).any():
+            found[lacking] = self.backed_off(ngrams[lacking])
+        return found
+
+    def backed_off(self, ngrams: np.ndarray) -> np.ndarray:
+        """The same, as if these n-grams were not listed."""
+        slots = self.slots_of(ngrams[:, :-1])
+        weights = self.native.entries[ngrams.shape[1] - 2][slots, 3].view(np.float32)
+        return np.where(slots < 0, np.float32(0), weights) + self.log_probabilities(ngrams[:, 1:])
+
+    def with_contexts(self, contexts: np.ndarray) -> "BackoffTables":
+        """The same distribution, in tables that list each row of `order` words.
+
+        A table names a context by its slot, so every context needs one. Those that are added have
+        the probability that backing off gave them, and a back-off weight of 1.
+        """
+        completed = BackoffTables()
+        for order, (entries, slots) in enumerate(self.filled(), 1):
+            lacking = np.unique(contexts[self.slots_of(contexts[:, :order]) < 0, :order], axis=0)
+            added = np.zeros((len(lacking), 2), np.float32)
+            added[:, 0] = self.log_probabilities(lacking)
+            ngrams = np.vstack([self.ngrams(order, slots), lacking])
+            weights = np.vstack([entries[slots, 2:].view(np.float32), added])
+            completed.add(completed.slots_of(ngrams[:, :-1]), ngrams[:, -1].copy(), weights)
+        return completed
+
     def context_marks(self) -> list[np.ndarray]:
         """For each order but the last, whether each slot is the context of a longer n-gram."""
-        marks = [np.zeros(len(entries), bool) for entries in self.native.entries[:-1]]
-        for mark, (entries, slots) in zip(marks, list(self.filled())[1:], strict=True):
-            mark[entries[slots, 0]] = True
+        marks = []
+        for below, entries in pairwise(self.native.entries):
+            marks.append(np.zeros(len(below), bool))
+            for start in range(0, len(entries), _SLOTS_AT_ONCE):
+                contexts = entries[start : start + _SLOTS_AT_ONCE, 0].view(np.uint32)
+                marks[-1][contexts[contexts < len(below)]] = True  # A free slot has -1.
         return marks
 
     def listings(self) -> Iterator[Listing]:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from trfkit._core import checks, parallel
-from trfkit._core.errors import InputError
 from trfkit._core.progress import Callback
 from trfkit._estimator import State
 from trfkit._io.output import check_writable
@@ -19,7 +18,7 @@ from trfkit._lm import cluster, sizes
 from trfkit._lm.base import LanguageModel, ThroughBatches
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.shards import ShardedText
-from trfkit._lm.text import Text, text_blocks, text_name
+from trfkit._lm.text import Text, TextSource
 from trfkit._lm.training_text import read_training_text
 from trfkit._lm.vocabulary import Vocabulary, WordList
 from trfkit._lm.workspace import Workspace
@@ -60,6 +59,8 @@ class TRFLanguageModel(LanguageModel):
         vocab_size: Keep this many of the commonest words, besides `<unk>`.
         vocab: The model's words, as a list or a file. Any others become `<unk>`.
         characters: Model characters instead of words.
+        tokenizer: "words", "pieces:N", a SentencePiece file, or "hf:NAME". The model keeps it.
+        as_is: Score words as they are written, and an unknown one as `<unk>` alone, like KenLM.
         init: "local" fits a locally normalised model before joint stochastic approximation;
             "zero" trains by that alone, from λ = 0.
         moves: "published" leaves out splices and regrowth, and from zero runs the papers' recipe.
@@ -87,6 +88,8 @@ class TRFLanguageModel(LanguageModel):
         vocab_size: int | None = None,
         vocab: WordList | None = None,
         characters: bool = False,
+        tokenizer: Source | None = None,
+        as_is: bool = False,
         init: str = "local",
         moves: str = "all",
         max_iterations: int | None = None,
@@ -100,6 +103,8 @@ class TRFLanguageModel(LanguageModel):
         self.vocab_size = vocab_size
         self.vocab = vocab
         self.characters = characters
+        self.tokenizer = tokenizer
+        self.as_is = as_is
         self.init = init
         self.moves = moves
         self.max_iterations = max_iterations
@@ -112,9 +117,9 @@ class TRFLanguageModel(LanguageModel):
         text: Text,
         valid: Text | None = None,
         *,
-        encoding: str = "utf-8",
         checkpoint: Source | None = None,
         callback: Callback | None = None,
+        **reading: Any,
     ) -> "TRFLanguageModel":
         """Train on sentences, or on the `pathlib.Path`s of files or folders.
 
@@ -122,24 +127,26 @@ class TRFLanguageModel(LanguageModel):
         `checkpoint` about once a minute, and resumes from that file if it exists.
         """
         seeds, workspace = self._checked_settings(checkpoint)
+        text = TextSource.of(text, **reading)
+        valid = None if valid is None else TextSource.of(valid, **reading)
         local = checks.choice("init", self.init, ("local", "zero")) == "local"
         request = choice.Request(self.features, local, self.sentence_features, checkpoint)
         vocabulary, shards = read_training_text(
             text,
-            encoding=encoding,
             characters=self.characters,
+            tokenizer=self.tokenizer,
             vocab_size=self.vocab_size,
             vocab=self.vocab,
             workspace=workspace,
         )
         schedule = Schedule(self.max_iterations, self.moves, checkpoint, request.preset)
         schedule, in_memory = checkpoints.fitted_to(schedule, shards)
-        shards, held = _split(vocabulary, shards, valid, encoding, seeds, schedule)
+        shards, held = _split(vocabulary, shards, valid, seeds, schedule)
         templates = request.templates(vocabulary.words, shards, held, schedule.is_brief)
         spares_index = pipeline.spares_index(templates, local, schedule)
         budget = selection.feature_budget(in_memory, len(vocabulary), workspace, spares_index)
         class_of = self._word_classes(
-            templates, vocabulary, shards, encoding, workspace, schedule.is_brief, callback
+            templates, vocabulary, shards, text.encoding, workspace, schedule.is_brief, callback
         )
         layout, order = Layout.of(templates, class_of)
         numbers, vocabulary = np.argsort(order), vocabulary.reordered(order)
@@ -157,17 +164,19 @@ class TRFLanguageModel(LanguageModel):
         text: Text,
         valid: Text | None = None,
         *,
-        encoding: str = "utf-8",
         checkpoint: Source | None = None,
         callback: Callback | None = None,
+        **reading: Any,
     ) -> "TRFLanguageModel":
         """Go on training on new text, whose features are added. The vocabulary stays as it is."""
         seeds, workspace = self._checked_settings(checkpoint)
+        text = TextSource.of(text, **reading)
+        valid = None if valid is None else TextSource.of(valid, **reading)
         old, vocabulary = self._run(self.seed), self._vocabulary
-        shards = ShardedText(_sentences(vocabulary, text, encoding), workspace.allowance)
+        shards = ShardedText(_sentences(vocabulary, text), workspace.allowance)
         if unknown := shards.word_counts(len(vocabulary))[vocabulary.unknown]:
             logger.warning(
-                f"{unknown / shards.words:.1%} of the words in {text_name(text)} count as "
+                f"{unknown / shards.words:.1%} of the words in {text.name} count as "
                 "<unk>, since adapting keeps the model's vocabulary"
             )
         schedule, tree = Schedule(self.max_iterations, self.moves, checkpoint), old.field.tree
@@ -176,7 +185,7 @@ class TRFLanguageModel(LanguageModel):
         budget = selection.feature_budget(
             in_memory, len(tree) // 4, workspace, None if local else False
         )
-        shards, held = _split(vocabulary, shards, valid, encoding, seeds, schedule)
+        shards, held = _split(vocabulary, shards, valid, seeds, schedule)
         tables = selection.select_tables(
             tree.layout, shards, budget - len(tree), workspace, callback
         )
@@ -403,23 +412,22 @@ class TRFLanguageModel(LanguageModel):
         self._vocabulary = vocabulary
 
 
-def _sentences(vocabulary: Vocabulary, text: Text, encoding: str) -> Iterator[Corpus]:
+def _sentences(vocabulary: Vocabulary, text: TextSource) -> Iterator[Corpus]:
     words = 0
-    for block in text_blocks(text, encoding, vocabulary.characters):
+    for block in text.blocks(vocabulary.characters):
         yield (corpus := vocabulary.encode_block(block).without_empty())
         words += len(corpus.words)
     if not words:
-        raise InputError(f"{text_name(text)} holds no words; give text with one sentence a line")
+        raise text.empty()
 
 
 def _split(
     vocabulary: Vocabulary,
     text: ShardedText,
-    valid: Text | None,
-    encoding: str,
+    valid: TextSource | None,
     seeds: Seeds,
     schedule: Schedule,
 ) -> tuple[ShardedText, Corpus | None]:
     if valid is None:
         return pipeline.hold_out(text, seeds, schedule.is_brief)
-    return text, Corpus.concatenate(list(_sentences(vocabulary, valid, encoding)))
+    return text, Corpus.concatenate(list(_sentences(vocabulary, valid)))

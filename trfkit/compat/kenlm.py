@@ -34,7 +34,7 @@ class ARPALoadComplain:
 
 @_dataclass
 class Config:
-    """Taken for the sake of programs that pass one. Every model is read whole, and in silence."""
+    """Taken for the sake of programs that pass one. It has no effect."""
 
     load_method: int = LoadMethod.POPULATE_OR_READ
     show_progress: bool = True

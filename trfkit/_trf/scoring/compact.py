@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trfkit._core.errors import InputError, ParameterError
-from trfkit._lm import rounding
+from trfkit._lm.sizes import levels_for, nearest
 from trfkit._native import trf as native
 from trfkit._trf import settings
 from trfkit._trf.features.layout import distances
@@ -157,8 +157,8 @@ def _costs(each: Hashed, own: np.ndarray, worths: np.ndarray, tokens: float) -> 
     centres, masses = (edges[1:] + edges[:-1])[masses > 0] / 2, masses[masses > 0] / tokens
     rounded, confused = [], []
     for count in _LEVEL_COUNTS:
-        levels = rounding.levels_for(centres, masses, count)
-        rounded.append(masses @ divergences(levels[rounding.nearest(levels, centres)] - centres))
+        levels = levels_for(centres, masses, count)
+        rounded.append(masses @ divergences(levels[nearest(levels, centres)] - centres))
         confused.append(divergences(levels).sum())
     hits = (missed[-1] - missed) / tokens
     return _Costs(worths, worths[order], dropped, hits, np.array(rounded), np.array(confused))
@@ -185,8 +185,8 @@ def _fill(
 ) -> tuple[np.ndarray, int, np.ndarray]:
     """The levels, the seed and the cells."""
     weights, symbols = each.weights[kept], each.symbols[kept]
-    levels = rounding.levels_for(weights, each.counts[kept] + 1e-3, choice.level_count)
-    codes = rounding.nearest(levels, weights).astype(np.uint8)
+    levels = levels_for(weights, each.counts[kept] + 1e-3, choice.level_count)
+    codes = nearest(levels, weights).astype(np.uint8)
     cells = np.zeros(choice.cell_bytes, np.uint8)
     for seed in rng.integers(2**31, size=_SEEDS).tolist() if cells.nbytes < 2**29 else ():
         stored = [0, choice.level_count, choice.bits, seed, 0, *_segments(choice.features)]

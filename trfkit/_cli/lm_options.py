@@ -1,0 +1,20 @@
+"""Options that several of the language models' commands share."""
+
+from typing import Any
+
+import click
+
+from trfkit._cli import options
+
+reading = options.together(
+    click.option(
+        "--format", metavar="NAME", help="text or jsonl [default: as the first lines show]."
+    ),
+    click.option("--field", metavar="KEY", help="Where documents have their text [default: text]."),
+    options.encoding,
+)
+
+
+def pop_reading(settings: dict[str, Any]) -> dict[str, Any]:
+    """Take the values of `reading` from among a command's arguments."""
+    return {name: settings.pop(name) for name in ("format", "field", "encoding")}

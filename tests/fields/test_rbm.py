@@ -98,11 +98,12 @@ def test_ais_adds_chains_until_enough_are_effective():
 
 
 @pytest.mark.slow
-def test_scores_from_a_doubtful_estimate_are_flagged(caplog):
+def test_scores_from_a_doubtful_estimate_are_refused():
     model = random_rbm(25, 25)
     model.weights_ *= 1e4
-    model.score(np.eye(25))
-    assert "effective chains" in caplog.text
+    with pytest.raises(TrfkitError, match="effective chains"):
+        model.score(np.eye(25))
+    assert model.score_samples(np.eye(25), log_z=0) == pytest.approx(-model.free_energy(np.eye(25)))
 
 
 def test_inputs_of_any_form_give_one_model(bars):

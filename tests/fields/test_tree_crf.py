@@ -214,6 +214,15 @@ def test_saved_variants_equal_the_clean_file(tmp_path, name, data, encoding):
     assert read_conllu(tmp_path / name, encoding=encoding) == read_conllu(tmp_path / "clean")
 
 
+def test_a_folder_is_read_and_another_format_is_refused(tmp_path):
+    for name in "a", "b":
+        (tmp_path / name).write_text(TREEBANK, "utf-8")
+    assert read_conllu(tmp_path)[1] == 2 * read_conllu(tmp_path / "a")[1]
+    (tmp_path / "c").write_text("Cats NOUN\n")
+    with pytest.raises(TrfkitError, match="c is not CoNLL-U"):
+        read_conllu(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

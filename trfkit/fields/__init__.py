@@ -1,15 +1,13 @@
 """Undirected models beside the CRF and the TRF, each with an exact answer to check against."""
 
 from trfkit._core import public as _public
-from trfkit.fields._chains import Estimate
-from trfkit.fields._dbn import DBN
 from trfkit.fields._field import MeanField, Selection
 from trfkit.fields._ising import Ising
 from trfkit.fields._network import MarkovNetwork
-from trfkit.fields._rbm import RBM
+from trfkit.fields._rbm import DBN, RBM
+from trfkit.fields._sampling import Estimate
 from trfkit.fields._tree_crf import TreeCRF
-from trfkit.fields._treebank import read_conllu
-from trfkit.fields._trees import Tree
+from trfkit.fields._trees import Tree, read_conllu
 
 __all__ = [
     "DBN",

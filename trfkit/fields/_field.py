@@ -7,25 +7,20 @@ import numpy as np
 
 from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError
-from trfkit._core.parallel import thread_count
 from trfkit._core.progress import Callback
 from trfkit._estimator import Estimator
-from trfkit.fields import _chains, _learning, _structure
-from trfkit.fields._chains import Estimate
-from trfkit.fields._gibbs import Chains, impossible, nothing_found
-from trfkit.fields._potentials import UNOBSERVED, Potentials
-from trfkit.fields._variables import Variables
+from trfkit.fields import _learning, _sampling, _structure
+from trfkit.fields._graph import UNOBSERVED, Potentials, Variables
+from trfkit.fields._sampling import Estimate, GibbsChains, generator, impossible, nothing_found
 
-Self = TypeVar("Self", bound="Field")
+Self = TypeVar("Self", bound="DiscreteField")
 Evidence = Mapping[Any, int] | None
 Sampler = Callable[[int], np.ndarray]
-"""Makes so many sweeps, and gives the chains' states."""
-
-MAX_TABLE = 1 << 24
+"""Moves its chains by a number of sweeps, and returns their states."""
 
 
 class MeanField(NamedTuple):
-    """Independent beliefs, and their energy functional, at most ln Z, after each sweep."""
+    """Each variable's belief, the lower bound on ln Z that they give, and it after each sweep."""
 
     marginals: dict[Any, np.ndarray]
     bound: float
@@ -40,24 +35,12 @@ class Selection(NamedTuple):
     scores: dict[float, float]
 
 
-class Field(Estimator):
-    """A subclass holds the variables, the potentials and the weights."""
+class DiscreteField(_learning.FitOptions, Estimator):
+    """A distribution over discrete variables. A subclass supplies the factors and the weights."""
 
     _structural: ClassVar[tuple[str, ...]]
     """The constructor's arguments that cannot be changed afterwards."""
     _variables: Variables
-
-    method: str
-    l1: float
-    l2: float
-    tolerance: float
-    max_iterations: int | None
-    chains: int
-    learning_rate: float
-    warm_start: bool
-    max_table: int
-    seed: int
-    threads: int | None
 
     @property
     def variables(self) -> Sequence[Any]:
@@ -88,20 +71,24 @@ class Field(Estimator):
 
     def log_partition(self, evidence: Evidence = None) -> float:
         """ln Z, exactly, summed over the assignments that agree with the evidence."""
-        return self._eliminate(self._potentials(), self._variables.evidence(evidence), None)
+        row, graph = self._variables.evidence(evidence), self._potentials().graph
+        [log_z] = graph.eliminate(self._tables(), row[None], max_table=self._checked().max_table)
+        if log_z == -np.inf:
+            raise impossible(row)
+        return float(log_z)
 
     def marginals(self, evidence: Evidence = None) -> dict[Any, np.ndarray]:
         """Every variable's exact distribution, given the evidence."""
         each = np.arange(len(self.variables))[:, None]
-        return self._variables.split(self._probe(each, self._variables.evidence(evidence)))
+        return self._variables.split(self._probe(each, evidence))
 
     def marginal(self, variables: Any, evidence: Evidence = None) -> np.ndarray:
         """The exact joint distribution of some variables, with an axis for each."""
         scope = self._variables.scope(variables)
         shape = self._potentials().states[scope]
-        if shape.prod(dtype=np.float64) > (limit := self._settings().max_table):
-            raise InputError(f"this marginal is too large: over max_table={limit:,} cells")
-        return self._probe(scope[None], self._variables.evidence(evidence)).reshape(shape)
+        if shape.prod(dtype=np.float64) > (limit := self._checked().max_table):
+            raise InputError(f"this marginal is too large: over `max_table={limit}` cells")
+        return self._probe(scope[None], evidence).reshape(shape)
 
     def most_probable(self, evidence: Evidence = None) -> dict[Any, int]:
         """An assignment of highest probability, exactly, among those that fit the evidence."""
@@ -122,7 +109,7 @@ class Field(Estimator):
         """
         tolerance, row = checks.number("tolerance", tolerance), self._variables.evidence(evidence)
         potentials, tables, states = self._potentials(), self._tables(), self._variables.states
-        chains = Chains(potentials, row[None], self._rng(seed), 1)
+        chains = GibbsChains(potentials, row[None], generator(seed, self.seed), 1)
         chains.avoid_zeros(tables)
         beliefs = _structure.frequencies(chains.rows, states, ())
         if np.isfinite(tables).all():  # Otherwise spread beliefs would meet a zero, and F = −∞.
@@ -155,17 +142,15 @@ class Field(Estimator):
         at `start`: a value, a row, or a row for each chain.
         """
         count = checks.integer("count", count, 1)
-        row, rng = self._variables.evidence(evidence), self._rng(seed)
+        row, rng = self._variables.evidence(evidence), generator(seed, self.seed)
         if checks.choice("method", method, ("gibbs", "exact")) == "exact":
-            return self._variables.values(
-                self._complete(row, count, int(_chains.streams(rng, 1)[0]))
-            )
+            stream = int(_sampling.streams(rng, 1)[0])
+            return self._variables.values(self._complete(row, count, stream))
         chains = min(count, checks.integer("chains", chains, 1))
         burn_in, thin = checks.integer("burn_in", burn_in), checks.integer("thin", thin, 1)
         rows = np.tile(row, (chains, 1))
-        advance = self._sampler(
-            rows, None if start is None else self._variables.start(start, rows), rng
-        )
+        start = None if start is None else self._variables.start(start, rows)
+        advance = self._sampler(rows, start, rng)
         advance(burn_in)
         samples = np.empty((count, len(row)), np.int32)
         for at in range(0, count, chains):
@@ -183,17 +168,17 @@ class Field(Estimator):
         """ln Z by annealed importance sampling, in `steps` sweeps from the uniform distribution."""
         row, tables = self._variables.evidence(evidence), self._tables()
         rows = np.tile(row, (checks.integer("chains", chains, 2), 1))
-        particles = Chains(self._potentials(), rows, self._rng(seed), thread_count(self.threads))
+        particles = GibbsChains(self._potentials(), rows, generator(seed, self.seed), self.threads)
         log_weights = particles.anneal(tables, checks.integer("steps", steps, 1))
         if np.isneginf(log_weights).all():
             raise nothing_found()
-        return _chains.summarise(log_weights)
+        return _sampling.summarise(log_weights)
 
     def score_samples(self, X: Any, *, log_z: float | None = None) -> np.ndarray:
-        """ln p of what each row shows. Give an estimate as `log_z` where ln Z is out of reach."""
+        """ln p of each row's observed values. `log_z` may be an estimate, for a wide graph."""
         rows, tables, graph = self._rows(X), self._tables(), self._potentials().graph
         log_z = self.log_partition() if log_z is None else checks.number("log_z", log_z, -np.inf)
-        return graph.eliminate(tables, rows, max_table=self._settings().max_table) - log_z
+        return graph.eliminate(tables, rows, max_table=self._checked().max_table) - log_z
 
     def score(self, X: Any, y: None = None) -> float:
         """The exact mean log-likelihood."""
@@ -210,7 +195,7 @@ class Field(Estimator):
 
         `history_` gets the objective at each iteration, except by the stochastic method.
         """
-        self._fit(_learning.Data(self._rows(X)), self.warm_start, callback)
+        self._fit(_learning.UniqueRows(self._rows(X)), self.warm_start, callback)
         return self
 
     def select_edges(
@@ -234,12 +219,12 @@ class Field(Estimator):
         if chosen == []:
             raise ParameterError("strengths is empty; give at least one, or None")
         self._require_learnable()
-        data = _learning.Data(self._rows(X))
+        data = _learning.UniqueRows(self._rows(X))
         path = _structure.l1_path(
             self._potentials(),
             data,
             self._rows(held_out, "held_out"),
-            self._settings(),
+            self._checked(),
             chosen,
             4 / data.size**0.5 if threshold is None else checks.number("threshold", threshold),
             callback,
@@ -248,53 +233,27 @@ class Field(Estimator):
         scores = {point.l1: point.score for point in path}
         return Selection(self._pruned(best.kept, best.weights), best.l1, scores)
 
-    def _fit(self, data: _learning.Data, warm: bool, callback: Callback | None) -> None:
+    def _fit(self, data: _learning.UniqueRows, warm: bool, callback: Callback | None) -> None:
         self._require_learnable()
         potentials = self._potentials()
         start = self._weights() if warm else np.zeros(potentials.size)
-        weights, objectives = _learning.learn(potentials, data, start, self._settings(), callback)
+        weights, objectives = _learning.learn(potentials, data, start, self._checked(), callback)
         self._set_weights(weights)
         self.history_ = [{"number": n, "objective": value} for n, value in enumerate(objectives)]
-
-    def _settings(self) -> _learning.Settings:
-        limit = self.max_iterations
-        return _learning.Settings(
-            checks.choice("method", self.method, _learning.METHODS),
-            checks.number("l1", self.l1),
-            checks.number("l2", self.l2),
-            checks.number("tolerance", self.tolerance),
-            None if limit is None else checks.integer("max_iterations", limit, 1),
-            checks.integer("chains", self.chains, 1),
-            checks.number("learning_rate", self.learning_rate, 0, 100),
-            checks.integer("max_table", self.max_table, 1, 1 << 30),
-            checks.seed(self.seed),
-            thread_count(self.threads),
-        )
-
-    def _rng(self, seed: int | None) -> np.random.Generator:
-        return np.random.default_rng(checks.seed(self.seed if seed is None else seed))
 
     def _tables(self) -> np.ndarray:
         return self._potentials().tables(self._weights())
 
-    def _eliminate(
-        self, potentials: Potentials, row: np.ndarray, counts: np.ndarray | None
-    ) -> float:
-        tables, limit = potentials.tables(self._weights()), self._settings().max_table
-        [log_z] = potentials.graph.eliminate(tables, row[None], np.ones(1), counts, max_table=limit)
+    def _probe(self, scopes: np.ndarray, evidence: Evidence) -> np.ndarray:
+        """The marginals of each row of `scopes`, concatenated."""
+        probed, row = self._potentials().probing(scopes), self._variables.evidence(evidence)
+        log_z, cells = probed.expect(probed.tables(self._weights()), row, self._checked().max_table)
         if log_z == -np.inf:
             raise impossible(row)
-        return float(log_z)
-
-    def _probe(self, scopes: np.ndarray, row: np.ndarray) -> np.ndarray:
-        """The marginals of each row of `scopes`, end to end."""
-        probed = self._potentials().probing(scopes)
-        counts = np.zeros(probed.graph.cells)
-        self._eliminate(probed, row, counts)
-        return counts[self._potentials().graph.cells :]
+        return cells[self._potentials().graph.cells :]
 
     def _complete(self, row: np.ndarray, count: int, stream: int | None) -> np.ndarray:
-        graph, limit = self._potentials().graph, self._settings().max_table
+        graph, limit = self._potentials().graph, self._checked().max_table
         if (rows := graph.complete(self._tables(), row, count, stream, max_table=limit)) is None:
             raise impossible(row)
         return rows
@@ -303,7 +262,7 @@ class Field(Estimator):
         self, evidence: np.ndarray, start: np.ndarray | None, rng: np.random.Generator
     ) -> Sampler:
         potentials, tables = self._potentials(), self._tables()
-        chains = Chains(potentials, evidence, rng, thread_count(self.threads))
+        chains = GibbsChains(potentials, evidence, rng, self.threads)
         if start is None:
             chains.avoid_zeros(tables)
         elif np.isneginf(potentials.graph.score(tables, start)).any():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,29 +10,45 @@ import numpy as np
 
 from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError
-from trfkit._core.parallel import thread_count
 from trfkit._estimator import State
 from trfkit._io.text import Source
 from trfkit._native.fields import Spins
 from trfkit._plots import fields as pictures
 from trfkit._plots.canvas import check_picture
-from trfkit.fields import _chains
-from trfkit.fields._field import MAX_TABLE, Field, Sampler
-from trfkit.fields._potentials import (
+from trfkit.fields import _sampling
+from trfkit.fields._field import DiscreteField, Sampler
+from trfkit.fields._graph import (
     UNOBSERVED,
     Factors,
     Potentials,
+    Variables,
     finite_array,
     real_array,
     refuse,
 )
-from trfkit.fields._variables import SpinVariables
 
 MAX_SPINS = MAX_EDGES = 1 << 25
 _MAX_BETA = 10**6
 
 
-class Ising(Field):
+class SpinVariables(Variables):
+    """Binary variables whose states 0 and 1 are shown to users as −1 and +1."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(np.full(count, 2, np.int32))
+
+    def values(self, states: np.ndarray) -> np.ndarray:
+        return 2 * states - 1
+
+    def _to_states(self, values: np.ndarray) -> np.ndarray:
+        return (values + 1.0) / 2
+
+    def _range(self, number: int) -> str:
+        return "a spin is -1 or 1"
+
+
+@dataclass(eq=False, repr=False)
+class Ising(DiscreteField):
     """Spins of ±1, with p(s) ∝ exp(−β E(s)) and E(s) = −Σ_edges J s_i s_j − Σ_i h_i s_i.
 
     shape: the number of spins, or (rows, columns), numbered row by row and drawn as a grid.
@@ -45,45 +62,17 @@ class Ising(Field):
     _kind = "ising"
     _structural = ("shape", "edges")
 
-    def __init__(
-        self,
-        shape: int | tuple[int, int],
-        edges: Any = (),
-        *,
-        couplings: Any = 1.0,
-        fields: Any = 0.0,
-        beta: float = 1.0,
-        method: str = "likelihood",
-        l1: float = 0.0,
-        l2: float = 0.0,
-        tolerance: float = 1e-6,
-        max_iterations: int | None = None,
-        chains: int = 100,
-        learning_rate: float = 0.02,
-        warm_start: bool = False,
-        max_table: int = MAX_TABLE,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self.shape = shape
-        self.edges = edges
-        self.couplings = couplings
-        self.fields = fields
-        self.beta = beta
-        self.method = method
-        self.l1 = l1
-        self.l2 = l2
-        self.tolerance = tolerance
-        self.max_iterations = max_iterations
-        self.chains = chains
-        self.learning_rate = learning_rate
-        self.warm_start = warm_start
-        self.max_table = max_table
-        self.seed = seed
-        self.threads = threads
-        self._sides = _sides(shape)
+    shape: int | tuple[int, int]
+    edges: Any = ()
+    _: KW_ONLY
+    couplings: Any = 1.0
+    fields: Any = 0.0
+    beta: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._sides = _sides(self.shape)
         self._variables = SpinVariables(math.prod(self._sides))
-        self._pairs = _pairs(edges, len(self.variables))
+        self._pairs = _pairs(self.edges, len(self.variables))
         self._learnt: np.ndarray | None = None  # J, then h.
         self._weights()  # A model is used without `fit`, so it is checked now.
 
@@ -165,13 +154,13 @@ class Ising(Field):
         if start is None:
             start = np.where(evidence == UNOBSERVED, rng.integers(0, 2, evidence.shape), evidence)
         chains = np.ascontiguousarray(2 * start - 1, np.float32)
-        streams, threads = _chains.streams(rng, len(chains)), thread_count(self.threads)
+        streams, threads = _sampling.streams(rng, len(chains)), self.threads
 
         def work(part: slice, first: int, last: int) -> None:
             model.sweep(chains[part], streams[part], last - first)
 
         def advance(sweeps: int) -> np.ndarray:
-            _chains.advance(work, len(chains), sweeps, len(fields) + 2 * len(couplings), threads)
+            _sampling.advance(work, len(chains), sweeps, len(fields) + 2 * len(couplings), threads)
             return chains > 0
 
         return advance
@@ -196,7 +185,7 @@ class Ising(Field):
 
     def _require_learnable(self) -> None:
         if not self._beta():
-            raise ParameterError("at beta=0 the couplings have no effect, and cannot be learnt")
+            raise ParameterError("at `beta=0` the couplings have no effect, and cannot be learnt")
 
     def _beta(self) -> float:
         return checks.number("beta", self.beta, 0, _MAX_BETA)
@@ -250,7 +239,8 @@ def _sides(shape: Any) -> tuple[int, ...]:
 
 
 def _pairs(edges: Any, spins: int) -> np.ndarray:
-    pairs = real_array("edges", edges if isinstance(edges, np.ndarray) else _listed(edges))
+    is_listed = isinstance(edges, Collection) and not isinstance(edges, np.ndarray)
+    pairs = real_array("edges", list(edges) if is_listed else edges)  # NumPy does not unpack sets.
     if pairs.shape != (0,) and pairs.shape[1:] != (2,):
         raise InputError(f"edges has the shape {pairs.shape}; expected (edges, 2)")
     pairs = pairs.reshape(-1, 2)
@@ -258,11 +248,6 @@ def _pairs(edges: Any, spins: int) -> np.ndarray:
     refuse("edges", pairs, bad, f"out of range: the spins are numbered from 0 to {spins - 1}")
     refuse("edges", pairs, pairs[:, 0] == pairs[:, 1], "an edge must join two different spins")
     return pairs.astype(np.int32)
-
-
-def _listed(edges: Any) -> Any:
-    """Sets and other collections of pairs, which NumPy would take for single objects."""
-    return list(edges) if isinstance(edges, Collection) else edges
 
 
 def _one_each(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:

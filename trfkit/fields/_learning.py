@@ -7,49 +7,64 @@ methods differ in how they get the two expectations, or avoid the second.
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from trfkit._core import parallel
+from trfkit._core import checks, parallel
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.progress import Callback, report
 from trfkit._optim.batch import Result, minimize
 from trfkit._optim.problem import Problem
 from trfkit._optim.stochastic import Gain, approximate
-from trfkit.fields._chains import shares
-from trfkit.fields._gibbs import Chains
-from trfkit.fields._potentials import UNOBSERVED, Potentials
+from trfkit.fields._graph import UNOBSERVED, Potentials
+from trfkit.fields._sampling import GibbsChains, shares
 
 METHODS = ("likelihood", "em", "pseudo-likelihood", "stochastic")
+EXACT_METHODS = METHODS[:2]
+MAX_TABLE = 1 << 24
 _DEFAULT_ITERATIONS = 2000
 _M_STEP_ITERATIONS = 10
 
 _log = logging.getLogger("trfkit")
 
 
-@dataclass(frozen=True)
-class Settings:
-    """A model's checked options; `MarkovNetwork` describes them."""
+@dataclass(eq=False, repr=False, kw_only=True)
+class FitOptions:
+    """The arguments that `Ising` shares with `MarkovNetwork`, which describes them."""
 
-    method: str
-    l1: float
-    l2: float
-    tolerance: float
-    max_iterations: int | None
-    chains: int
-    learning_rate: float
-    max_table: int
-    seed: int
-    threads: int
+    method: str = "likelihood"
+    l1: float = 0.0
+    l2: float = 0.0
+    tolerance: float = 1e-6
+    max_iterations: int | None = None
+    chains: int = 100
+    learning_rate: float = 0.02
+    warm_start: bool = False
+    max_table: int = MAX_TABLE
+    seed: int = 0
+    threads: int | None = None
 
-    @property
-    def exact(self) -> bool:
-        return self.method in ("likelihood", "em")
+    def _checked(self) -> "FitOptions":
+        """A copy of these arguments, once they are known to be valid."""
+        limit = self.max_iterations
+        return FitOptions(
+            method=checks.choice("method", self.method, METHODS),
+            l1=checks.number("l1", self.l1),
+            l2=checks.number("l2", self.l2),
+            tolerance=checks.number("tolerance", self.tolerance),
+            max_iterations=None if limit is None else checks.integer("max_iterations", limit, 1),
+            chains=checks.integer("chains", self.chains, 1),
+            learning_rate=checks.number("learning_rate", self.learning_rate, 0, 100),
+            max_table=checks.integer("max_table", self.max_table, 1, 1 << 30),
+            seed=checks.seed(self.seed),
+            threads=self.threads,
+        )
 
 
-class Data:
-    """The distinct rows and their numbers. Rows that observe the same variables stand together."""
+class UniqueRows:
+    """The distinct rows of the data, with their `repeats`, grouped by what they observe."""
 
     def __init__(self, rows: np.ndarray, name: str = "X") -> None:
         self.name = name
@@ -61,7 +76,7 @@ class Data:
         self.complete = int((rows != UNOBSERVED).all(axis=1).sum())  # These come first.
 
     def refuse_impossible(self, scores: np.ndarray) -> None:
-        """`scores` are those of the leading rows."""
+        """Refuse the first row of the data whose score is −∞. `scores` may cover only some."""
         if len(bad := np.flatnonzero(np.isneginf(scores))):
             raise InputError(
                 f"{self.name}[{self.first[bad].min()}] is impossible: a table's zero gives it "
@@ -74,31 +89,29 @@ class Data:
         return potentials.graph.count(rows, self.repeats[: self.complete])
 
 
-def _sum_over_rows(
-    potentials: Potentials,
-    rows: np.ndarray,
-    repeats: np.ndarray,
-    threads: int,
-    kernel: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray],
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's score and the cells' sums, from `kernel(rows, repeats, sums)` on threads."""
+class _Loss:
+    """A loss over rows of data. `evaluate` returns it, and fills in its gradient."""
 
-    def work(part: slice) -> tuple[np.ndarray, np.ndarray]:
-        sums = np.zeros(potentials.graph.cells)
-        return kernel(rows[part], repeats[part], sums), sums
-
-    results = parallel.run(work, shares(len(rows), potentials.graph.cells, threads))
-    scores, sums = zip(*results, strict=True)
-    return np.concatenate(scores), np.sum(sums, axis=0)
-
-
-class Likelihood:
-    """−ln p of what the rows show, by elimination."""
-
-    def __init__(self, potentials: Potentials, data: Data, settings: Settings) -> None:
+    def __init__(self, potentials: Potentials, data: UniqueRows, settings: FitOptions) -> None:
         self._potentials, self._data, self._settings = potentials, data, settings
         self._counts = data.complete_counts(potentials)
-        self._seen = self._counts > 0  # The others may be −∞.
+
+    def _sum_over_rows(self, first: int, kernel: Callable[..., Any]) -> tuple[np.ndarray, ...]:
+        """From row `first` on, the scores and cells' sums of `kernel(rows, repeats, sums)`."""
+        rows, repeats = self._data.rows[first:], self._data.repeats[first:]
+        cells = self._potentials.graph.cells
+
+        def work(part: slice) -> tuple[np.ndarray, np.ndarray]:
+            sums = np.zeros(cells)
+            return kernel(rows[part], repeats[part], sums), sums
+
+        results = parallel.run(work, shares(len(rows), cells, self._settings.threads))
+        scores, sums = zip(*results, strict=True)
+        return np.concatenate(scores), np.sum(sums, axis=0)
+
+
+class ExactLikelihood(_Loss):
+    """The negative log-likelihood of the observed values, computed by elimination."""
 
     def evaluate(self, weights: np.ndarray, gradient: np.ndarray) -> float:
         log_z, model = self.model_term(weights)
@@ -109,65 +122,43 @@ class Likelihood:
     def model_term(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
         """N ln Z and its gradient, N E[f]."""
         potentials, size = self._potentials, self._data.size
-        counts = np.zeros(potentials.graph.cells)
-        [log_z] = potentials.graph.eliminate(
-            potentials.tables(weights),
-            potentials.unobserved()[None],
-            np.array([size], np.float64),
-            counts,
-            max_table=self._settings.max_table,
-        )
-        return size * log_z, potentials.totals(counts)
+        tables, limit = potentials.tables(weights), self._settings.max_table
+        log_z, probabilities = potentials.expect(tables, potentials.unobserved(), limit)
+        return size * log_z, size * potentials.totals(probabilities)
 
     def data_term(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
         """Σ ln Z(row) and its gradient, Σ E[f | row]."""
-        potentials, data, settings = self._potentials, self._data, self._settings
-        tables = potentials.tables(weights)
-        partial = slice(data.complete, None)
-        log_z, counts = _sum_over_rows(
-            potentials,
-            data.rows[partial],
-            data.repeats[partial],
-            settings.threads,
-            lambda *shard: potentials.graph.eliminate(tables, *shard, max_table=settings.max_table),
-        )
+        potentials, data = self._potentials, self._data
+        tables, seen = potentials.tables(weights), self._counts > 0  # Other cells may be −∞.
+        kernel = partial(potentials.graph.eliminate, tables, max_table=self._settings.max_table)
+        log_z, counts = self._sum_over_rows(data.complete, kernel)
         data.refuse_impossible(np.r_[np.zeros(data.complete), log_z])
-        total = tables[self._seen] @ self._counts[self._seen] + log_z @ data.repeats[partial]
+        total = tables[seen] @ self._counts[seen] + log_z @ data.repeats[data.complete :]
         return float(total), potentials.totals(self._counts + counts)
 
 
-class PseudoLikelihood:
-    """−Σ_v ln p(x_v | the rest), in which Z cancels."""
-
-    def __init__(self, potentials: Potentials, data: Data, settings: Settings) -> None:
-        if data.complete < len(data.rows):
-            raise ParameterError(
-                f"pseudo-likelihood needs every value, and {data.name} has missing or hidden ones; "
-                "use the method likelihood, em or stochastic"
-            )
-        data.complete_counts(potentials)
-        self._potentials, self._data, self._threads = potentials, data, settings.threads
+class PseudoLikelihood(_Loss):
+    """The negative log pseudo-likelihood, −Σ_v ln p(x_v | the rest), in which Z cancels."""
 
     def evaluate(self, weights: np.ndarray, gradient: np.ndarray) -> float:
         potentials, data = self._potentials, self._data
-        tables = potentials.tables(weights)
-        scores, slopes = _sum_over_rows(
-            potentials,
-            data.rows,
-            data.repeats,
-            self._threads,
-            lambda *shard: potentials.graph.pseudo_likelihood(tables, *shard),
-        )
+        if data.complete < len(data.rows):
+            raise ParameterError(
+                f"pseudo-likelihood needs every value, and {data.name} has missing or hidden ones; "
+                "give `method='likelihood'`, 'em' or 'stochastic'"
+            )
+        kernel = partial(potentials.graph.pseudo_likelihood, potentials.tables(weights))
+        scores, slopes = self._sum_over_rows(0, kernel)
         gradient[:] = -potentials.totals(slopes)
         return -float(scores @ data.repeats)
 
 
 @dataclass(frozen=True)
-class _Completed:
+class _CompletedLikelihood:
     """EM's surrogate: the loss if the features' totals were known. Up to a constant, it lies above
     the true loss and touches it at the E step's weights, so lowering it lowers the loss."""
 
-    likelihood: Likelihood
+    likelihood: ExactLikelihood
     totals: np.ndarray
 
     def evaluate(self, weights: np.ndarray, gradient: np.ndarray) -> float:
@@ -185,20 +176,23 @@ class _PersistentChains:
     """
 
     def __init__(
-        self, potentials: Potentials, data: Data, settings: Settings, start: np.ndarray
+        self,
+        potentials: Potentials,
+        data: UniqueRows,
+        settings: FitOptions,
+        start: np.ndarray,
     ) -> None:
         self.weights = start.copy()
         self._potentials, self._settings = potentials, settings
         self._l1, self._l2 = settings.l1 / data.size, settings.l2 / data.size
         self._observed = potentials.totals(data.complete_counts(potentials)) / data.size
-        partial = slice(data.complete, None)
-        clamped = data.rows[partial].repeat(data.repeats[partial].astype(int), axis=0)
+        clamped = data.rows[data.complete :].repeat(data.repeats[data.complete :].astype(int), 0)
         free = np.tile(potentials.unobserved(), (settings.chains, 1))
         self._signs = np.r_[
             np.full(len(free), -1 / len(free)), np.full(len(clamped), 1 / data.size)
         ]
         rng = np.random.default_rng(settings.seed)
-        self._chains = Chains(potentials, np.vstack([free, clamped]), rng, settings.threads)
+        self._chains = GibbsChains(potentials, np.vstack([free, clamped]), rng, settings.threads)
         self._chains.avoid_zeros(potentials.tables(start))
         self._scales = potentials.scales()
         self.gradient, self._squares = np.zeros(len(start)), np.zeros(len(start))
@@ -220,20 +214,20 @@ class _PersistentChains:
         self.weights = np.sign(moved) * np.maximum(abs(moved) - step * self._l1, 0)
 
     def sparsified(self, weights: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """Averaging blurs L1's zeros. Restore those where the slope at 0 is within the penalty,
-        taking the curvature from the chains' variance."""
+        """The averaged weights, with L1's zeros restored where the slope at 0 is within the
+        penalty. The curvature is taken from the chains' variance."""
         slope_at_zero = gradient + self._squares * self._settings.chains * weights
         return np.where(abs(slope_at_zero) < self._l1, 0.0, weights)
 
 
 def learn(
     potentials: Potentials,
-    data: Data,
+    data: UniqueRows,
     start: np.ndarray,
-    settings: Settings,
+    settings: FitOptions,
     callback: Callback | None = None,
 ) -> tuple[np.ndarray, list[float]]:
-    """The weights, and the objective at each iteration where the method knows it."""
+    """Fit the weights. Returns them, and each iteration's objective if the method knows it."""
     if data.complete < len(data.rows) and not start.any():
         # With all weights 0 a hidden variable's states are alike, and the gradient keeps them so.
         noise = np.random.default_rng(settings.seed).normal(0, 0.3, len(start))
@@ -241,32 +235,30 @@ def learn(
     if settings.method == "stochastic":
         return _stochastic(_PersistentChains(potentials, data, settings, start), settings, callback)
     if settings.method == "em":
-        return _em(Likelihood(potentials, data, settings), start, settings, callback)
-    loss = Likelihood if settings.method == "likelihood" else PseudoLikelihood
-    result = _minimize(
-        loss(potentials, data, settings),
-        start,
-        settings,
-        max_iterations=settings.max_iterations,
-        callback=callback,
-    )
+        return _em(ExactLikelihood(potentials, data, settings), start, settings, callback)
+    loss = ExactLikelihood if settings.method == "likelihood" else PseudoLikelihood
+    problem, limit = loss(potentials, data, settings), settings.max_iterations
+    result = _minimize(problem, start, settings, max_iterations=limit, callback=callback)
     return result.weights, [iteration.objective for iteration in result.history]
 
 
-def _minimize(problem: Problem, start: np.ndarray, settings: Settings, **options: Any) -> Result:
-    penalties: dict[str, Any] = {"l1": settings.l1, "l2": settings.l2}
-    return minimize(problem, start, **penalties, tolerance=settings.tolerance, threads=1, **options)
+def _minimize(problem: Problem, start: np.ndarray, settings: FitOptions, **options: Any) -> Result:
+    options |= {"l1": settings.l1, "l2": settings.l2, "tolerance": settings.tolerance}
+    return minimize(problem, start, threads=1, **options)
 
 
 def _em(
-    likelihood: Likelihood, weights: np.ndarray, settings: Settings, callback: Callback | None
+    likelihood: ExactLikelihood,
+    weights: np.ndarray,
+    settings: FitOptions,
+    callback: Callback | None,
 ) -> tuple[np.ndarray, list[float]]:
     history: list[float] = []
     limit = settings.max_iterations or _DEFAULT_ITERATIONS
     for iteration in range(limit + 1):
         shown, totals = likelihood.data_term(weights)
         m_step = _minimize(
-            _Completed(likelihood, totals),
+            _CompletedLikelihood(likelihood, totals),
             weights,
             settings,
             monitor=lambda latest, _: latest.number >= _M_STEP_ITERATIONS,
@@ -277,16 +269,16 @@ def _em(
         if m_step.iterations == 0:
             break
         if iteration == limit:
-            _log.warning("EM reached its limit of %d iterations; raise max_iterations", limit)
+            _log.warning("EM reached its limit of %d iterations; raise `max_iterations=`", limit)
         else:
             weights = m_step.weights
     return weights, history
 
 
 def _stochastic(
-    problem: _PersistentChains, settings: Settings, callback: Callback | None
+    problem: _PersistentChains, settings: FitOptions, callback: Callback | None
 ) -> tuple[np.ndarray, list[float]]:
-    """The gain is held for a quarter of the run, then falls; the second half is averaged."""
+    """Run stochastic approximation, and average the weights over its second half."""
     total = settings.max_iterations or _DEFAULT_ITERATIONS
     delay = max(total / 20, 1)
     gain = Gain(settings.learning_rate * delay, delay - 1, switch=total // 4)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from itertools import combinations
 from typing import Any
 
@@ -14,24 +15,26 @@ from trfkit._estimator import State
 from trfkit._io.text import Source
 from trfkit._plots import fields as pictures
 from trfkit.fields import _structure
-from trfkit.fields._field import MAX_TABLE, Field
-from trfkit.fields._learning import Data
-from trfkit.fields._potentials import (
+from trfkit.fields._field import DiscreteField
+from trfkit.fields._graph import (
     LARGEST,
     UNOBSERVED,
     Factors,
     Potentials,
+    Variables,
     finite_array,
+    plain_name,
     real_array,
     refuse,
 )
+from trfkit.fields._learning import EXACT_METHODS, MAX_TABLE, UniqueRows
 from trfkit.fields._structure import Conjunction
-from trfkit.fields._variables import Variables, plain_name
 
 _CANDIDATE_SAMPLES = 20_000
 
 
-class MarkovNetwork(Field):
+@dataclass(eq=False, repr=False)
+class MarkovNetwork(DiscreteField):
     """Discrete variables whose joint probability is a product of potentials, over Z.
 
     states: each variable's number of states, by name; or a list, whose variables are numbered.
@@ -49,37 +52,12 @@ class MarkovNetwork(Field):
     _kind = "markov-network"
     _structural = ("states",)
 
-    def __init__(
-        self,
-        states: Mapping[Any, int] | Sequence[int],
-        *,
-        hidden: Any = (),
-        method: str = "likelihood",
-        l1: float = 0.0,
-        l2: float = 0.0,
-        tolerance: float = 1e-6,
-        max_iterations: int | None = None,
-        chains: int = 100,
-        learning_rate: float = 0.02,
-        warm_start: bool = False,
-        max_table: int = MAX_TABLE,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self.states = states
-        self.hidden = hidden
-        self.method = method
-        self.l1 = l1
-        self.l2 = l2
-        self.tolerance = tolerance
-        self.max_iterations = max_iterations
-        self.chains = chains
-        self.learning_rate = learning_rate
-        self.warm_start = warm_start
-        self.max_table = max_table
-        self.seed = seed
-        self.threads = threads
-        self._variables = _declare(states)
+    states: Mapping[Any, int] | Sequence[int]
+    _: KW_ONLY
+    hidden: Any = ()
+
+    def __post_init__(self) -> None:
+        self._variables = _declare(self.states)
         self._numbers: dict[Any, int] = {}  # Of the weights.
         self._values: list[float] = []
         # Factors are joined when first used, so that adding n of them takes time linear in n.
@@ -175,7 +153,7 @@ class MarkovNetwork(Field):
         max_order = checks.integer("max_order", max_order, 1)
         if ((rows := self._rows(X)) == UNOBSERVED).any():
             raise InputError("induce_features needs every value, and X has missing ones")
-        data, states, added = Data(rows), self._variables.states, dict[str, float]()
+        data, states, added = UniqueRows(rows), self._variables.states, dict[str, float]()
         learner = copy.copy(self)  # So that an error or Ctrl-C leaves this network whole.
         if learner._values:
             learner._fit(data, True, None)
@@ -198,7 +176,7 @@ class MarkovNetwork(Field):
         pictures.graph(path, [str(name) for name in self.variables], self._pairs())
 
     def __sklearn_clone__(self) -> "MarkovNetwork":
-        """The factors are part of the model, though not of the constructor's arguments."""
+        """A copy with the factors, which the constructor's arguments alone would lose."""
         return copy.copy(self)
 
     def _pairs(self) -> np.ndarray:
@@ -227,7 +205,7 @@ class MarkovNetwork(Field):
         return " & ".join(f"{self.variables[v]}={state}" for v, state in conjunction)
 
     def _add_conjunctions(self, conjunctions: Sequence[Conjunction]) -> None:
-        """One factor, for conjunctions over the same variables."""
+        """Add one factor, with a weight for each conjunction. All have the same variables."""
         scopes, states = np.array(conjunctions).transpose(2, 1, 0)
         shape = self._variables.states[scopes[:, 0]]
         cells = np.ravel_multi_index(tuple(states), tuple(shape))
@@ -235,7 +213,7 @@ class MarkovNetwork(Field):
         self._add(scopes[:, 0], np.zeros(shape.prod()), cells, weights, np.ones(len(cells)))
 
     def _conjunctions(self) -> list[Conjunction]:
-        """The weights that `_add_conjunctions` made: each marks one cell, and is named for it."""
+        """The conjunctions that have weights. Such a weight marks one cell, and is named for it."""
         potentials = self._potentials()
         f, starts, names = potentials.factors, potentials.graph.table_offsets(), list(self._numbers)
         found = []
@@ -249,9 +227,9 @@ class MarkovNetwork(Field):
         return found
 
     def _frequencies(self) -> Callable[[Conjunction], np.ndarray]:
-        """The model's side of `_structure.frequencies`: exact if `method` is, or from samples."""
-        states, settings = self._variables.states, self._settings()
-        if not settings.exact:
+        """`_structure.frequencies` under the model: exact if `method` is, or else from samples."""
+        states, settings = self._variables.states, self._checked()
+        if settings.method not in EXACT_METHODS:
             samples = self.sample(_CANDIDATE_SAMPLES, thin=2)
             floor = 0.5 / len(samples)  # What no sample shows is rare, not impossible.
             return lambda parent: _structure.frequencies(samples, states, parent).clip(floor)
@@ -259,12 +237,10 @@ class MarkovNetwork(Field):
         tables, log_z = probed.tables(self._weights()), self.log_partition()
 
         def exactly(parent: Conjunction) -> np.ndarray:
-            row, counts = probed.unobserved(), np.zeros(probed.graph.cells)
+            row = probed.unobserved()
             for v, state in parent:
                 row[v] = state
-            [given] = probed.graph.eliminate(
-                tables, row[None], np.ones(1), counts, max_table=settings.max_table
-            )
+            given, counts = probed.expect(tables, row, settings.max_table)
             return (np.exp(given - log_z) * counts[-states.sum() :]).clip(0, 1)
 
         return exactly

@@ -1,37 +1,77 @@
-"""The restricted Boltzmann machine."""
+"""The restricted Boltzmann machine, its training by contrastive divergence, and the stack of them
+that is a deep belief network."""
 
-import logging
 import math
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from trfkit._core import checks, parallel
-from trfkit._core.errors import InputError
-from trfkit._core.progress import Callback, report
+from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.progress import Callback, Progress, report
 from trfkit._estimator import Estimator, State
 from trfkit._io.text import Source
-from trfkit._native.fields import Machine
-from trfkit._optim.stochastic import approximate
+from trfkit._native.fields import Machine, update_weights
 from trfkit._plots import fields as pictures
 from trfkit._plots.canvas import check_picture
-from trfkit.fields import _chains
-from trfkit.fields._chains import Estimate
-from trfkit.fields._contrastive import BlockChains, Trainer
-from trfkit.fields._potentials import finite_array, real_array, refuse
+from trfkit.fields import _sampling
+from trfkit.fields._graph import finite_array, real_array, refuse
+from trfkit.fields._sampling import Estimate, generator
 
+MAX_UNITS = 1 << 16
 MAX_EXACT_UNITS = 24
 _ENUMERATED_AT_ONCE = 1 << 14
 _AIS_ROUNDS = [128] * 8
 _AIS_EFFECTIVE = 64
 _AIS_STARTS = (1.0, 0.5, 0.0)  # Multiples of the log-odds of the data's rates.
 _AIS_TRIAL_CHAINS = 32
-_ARRAYS = ("weights_", "visible_bias_", "hidden_bias_", "_base")
+_MEAN_RATE = 0.01
+_ARRAYS = ("weights", "visible_bias", "hidden_bias", "base")
 
-_log = logging.getLogger("trfkit")
+
+@dataclass(eq=False, repr=False)
+class _LayeredModel(Estimator):
+    """What `RBM` and `DBN` share: the arguments of training, and the methods of a transformer."""
+
+    hidden: Any
+    _: KW_ONLY
+    method: str = "pcd"
+    k: int = 1
+    epochs: int = 30
+    batch_size: int = 16
+    learning_rate: float = 0.05
+    l2: float = 0.0
+    seed: int = 0
+    threads: int | None = None
+
+    def fit_transform(self: Any, X: Any, y: Any = None) -> np.ndarray:
+        return self.fit(X).transform(X)
+
+    def plot_samples(
+        self: Any,
+        path: Source,
+        *,
+        shape: tuple[int, int] | None = None,
+        count: int = 40,
+        seed: int | None = None,
+    ) -> None:
+        """Draw samples, as images of `shape` or square."""
+        check_picture(path)
+        pictures.tiles(path, self.sample(count, seed=seed), shape)
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import TransformerTags
+
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags = TransformerTags(preserves_dtype=["float32"])
+        tags.input_tags.sparse = tags.input_tags.positive_only = True
+        return tags
 
 
-class RBM(Estimator):
+@dataclass(eq=False, repr=False)
+class RBM(_LayeredModel):
     """Two layers of binary units, with ln p(v, h) = b·v + c·h + vᵀWh − ln Z.
 
     hidden: the number of hidden units.
@@ -44,49 +84,24 @@ class RBM(Estimator):
     """
 
     _kind = "rbm"
-
-    def __init__(
-        self,
-        hidden: int = 256,
-        *,
-        method: str = "pcd",
-        k: int = 1,
-        epochs: int = 30,
-        batch_size: int = 16,
-        learning_rate: float = 0.05,
-        l2: float = 0.0,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self.hidden = hidden
-        self.method = method
-        self.k = k
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.l2 = l2
-        self.seed = seed
-        self.threads = threads
+    hidden: int = 256
 
     def fit(self, X: Any, y: Any = None, *, callback: Callback | None = None) -> "RBM":
         """Learn `weights_` (W), `visible_bias_` (b) and `hidden_bias_` (c). `y` is ignored."""
         epochs = checks.integer("epochs", self.epochs)
         rate = checks.number("learning_rate", self.learning_rate, 0, 100)
-        trainer = Trainer(units("X", X, None), self.get_params())
-        total = epochs * trainer.batches
-        for t in approximate(trainer, [lambda t: rate * (1 - (t - 1) / total)], total):
-            if t % trainer.batches == 0:
-                report(callback, self.method, t // trainer.batches, epochs)
-        self._restore({}, dict(zip(map(_stored, _ARRAYS), trainer.arrays, strict=True)))
+        trainer = ContrastiveDivergence(_units(X, None), self)
+        for epoch in range(epochs):
+            for t, rows in enumerate(trainer.epoch(), epoch * trainer.batches):
+                trainer.step(rows, rate * (1 - t / (epochs * trainer.batches)))
+            report(callback, self.method, epoch + 1, epochs)
+        self._restore({}, dict(zip(_ARRAYS, trainer.arrays, strict=True)))
         return self
 
     def transform(self, X: Any) -> np.ndarray:
         """p(h = 1 | v) for each row."""
         machine, rows = self._machine(), self._rows(X)
         return np.vstack(self._in_shares(machine.activate, rows))
-
-    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
-        return self.fit(X).transform(X)
 
     def free_energy(self, X: Any) -> np.ndarray:
         """−ln Σ_h exp(b·v + c·h + vᵀWh) for each row, which is −ln p(v) − ln Z."""
@@ -125,7 +140,7 @@ class RBM(Estimator):
         128 at a time and up to 1,024, until 64 are effective.
         """
         self._require_fitted()
-        steps, rng = checks.integer("steps", steps, 1), self._rng(seed)
+        steps, rng = checks.integer("steps", steps, 1), generator(seed, self.seed)
         rounds = _AIS_ROUNDS if chains is None else [checks.integer("chains", chains, 2)]
         # The mean log weight is a lower bound on ln Z, and the tightest marks the easiest path.
         base = max(
@@ -135,16 +150,23 @@ class RBM(Estimator):
         log_weights = np.zeros(0)
         for count in rounds:
             log_weights = np.r_[log_weights, self._anneal(base, count, steps, rng)[1]]
-            if (estimate := _chains.summarise(log_weights)).effective_chains >= _AIS_EFFECTIVE:
+            if (estimate := _sampling.summarise(log_weights)).effective_chains >= _AIS_EFFECTIVE:
                 break
         return estimate
 
     def score_samples(self, X: Any, *, log_z: float | None = None) -> np.ndarray:
         """Each row's ln p. Unless given, ln Z is exact if it can be, and otherwise by AIS."""
         energies = self.free_energy(X)
-        if log_z is None:
-            exact = min(self.weights_.shape) <= MAX_EXACT_UNITS
-            log_z = self.log_partition() if exact else self._estimate_for_scores()
+        if log_z is None and min(self.weights_.shape) <= MAX_EXACT_UNITS:
+            log_z = self.log_partition()
+        elif log_z is None:
+            log_z, _, effective = self.estimate_log_partition()
+            if effective < _AIS_EFFECTIVE / 4:
+                raise InputError(
+                    f"AIS had only {effective:.0f} effective chains, so scores could be far too "
+                    "high; run estimate_log_partition with more `steps=`, and give its value to "
+                    "score_samples as `log_z=`"
+                )
         return -energies - checks.number("log_z", log_z, -np.inf)
 
     def score(self, X: Any, y: Any = None) -> float:
@@ -155,7 +177,7 @@ class RBM(Estimator):
         """Visible rows of 0 and 1, each from its own chain: `sweeps` to anneal, then as many."""
         self._require_fitted()
         count, sweeps = checks.integer("count", count, 1), checks.integer("sweeps", sweeps, 1)
-        chains, _ = self._anneal(self._base, count, sweeps, self._rng(seed))
+        chains, _ = self._anneal(self._base, count, sweeps, generator(seed, self.seed))
         chains.sweep(sweeps)
         return chains.visible.astype(np.int32)
 
@@ -167,35 +189,6 @@ class RBM(Estimator):
         filters = self.weights_.T[: checks.integer("count", count, 1)]
         pictures.tiles(path, filters, shape, signed=True)
 
-    def plot_samples(
-        self,
-        path: Source,
-        *,
-        shape: tuple[int, int] | None = None,
-        count: int = 40,
-        seed: int | None = None,
-    ) -> None:
-        """Draw samples, as images of `shape` or square."""
-        check_picture(path)
-        pictures.tiles(path, self.sample(count, seed=seed), shape)
-
-    def __sklearn_tags__(self) -> Any:
-        return transformer_tags(super().__sklearn_tags__())
-
-    def _rng(self, seed: int | None) -> np.random.Generator:
-        return np.random.default_rng(checks.seed(self.seed if seed is None else seed))
-
-    def _estimate_for_scores(self) -> float:
-        """A score has no place for an error bar, so a doubtful estimate is logged."""
-        estimate = self.estimate_log_partition()
-        if estimate.effective_chains < _AIS_EFFECTIVE / 4:
-            _log.warning(
-                "AIS had only %.0f effective chains, so these scores may be too high; pass log_z "
-                "from estimate_log_partition with more steps",
-                estimate.effective_chains,
-            )
-        return estimate.value
-
     def _machine(self, *, upside_down: bool = False) -> Machine:
         self._require_fitted()
         arrays = self.weights_, self.visible_bias_, self.hidden_bias_
@@ -204,17 +197,16 @@ class RBM(Estimator):
         return Machine(*(np.ascontiguousarray(array, np.float32) for array in arrays))
 
     def _rows(self, X: Any) -> np.ndarray:
-        return units("X", X, len(self.visible_bias_))
+        return _units(X, len(self.visible_bias_))
 
     def _in_shares(self, kernel: Any, rows: np.ndarray) -> list[np.ndarray]:
-        threads = parallel.thread_count(self.threads)
-        parts = _chains.shares(len(rows), self.weights_.size // 16, threads)
+        parts = _sampling.shares(len(rows), self.weights_.size // 16, self.threads)
         return parallel.run(lambda part: kernel(rows[part]), parts)
 
     def _anneal(
         self, base: np.ndarray, count: int, steps: int, rng: np.random.Generator
-    ) -> tuple[BlockChains, np.ndarray]:
-        """Chains at the end of the path from visible biases `base`, and their log weights."""
+    ) -> tuple["BlockChains", np.ndarray]:
+        """Anneal from independent units with the biases `base`. Returns chains and log weights."""
         machine, (visible, hidden) = self._machine(), self.weights_.shape
         chains = BlockChains(machine, visible, np.full((count, hidden), 0.5), rng, self.threads)
         start = np.logaddexp(0, base.astype(np.float64)).sum() + hidden * math.log(2)
@@ -226,13 +218,14 @@ class RBM(Estimator):
         return hasattr(self, "weights_")
 
     def _state(self) -> State:
-        return {}, {_stored(name): np.asarray(getattr(self, name), np.float32) for name in _ARRAYS}
+        arrays = self.weights_, self.visible_bias_, self.hidden_bias_, self._base
+        return {}, {n: np.asarray(a, np.float32) for n, a in zip(_ARRAYS, arrays, strict=True)}
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         weights, visible, hidden, base = (
-            finite_array(name, arrays[name]).astype(np.float32) for name in map(_stored, _ARRAYS)
+            finite_array(name, arrays[name]).astype(np.float32) for name in _ARRAYS
         )
-        Machine(weights, visible, hidden)
+        Machine(weights, visible, hidden)  # These check the shapes.
         Machine(weights, base, hidden)
         self.weights_, self.visible_bias_, self.hidden_bias_ = weights, visible, hidden
         self._base = base
@@ -242,26 +235,172 @@ class RBM(Estimator):
         return {"visible": visible, "hidden": hidden, "method": self.method}
 
 
-def _stored(attribute: str) -> str:
-    return attribute.strip("_")
+@dataclass(eq=False, repr=False)
+class DBN(_LayeredModel):
+    """An RBM on top, whose visible units drive directed layers of logistic units below it.
+
+    hidden: the number of units in each hidden layer, from the bottom.
+
+    The other arguments are `RBM`'s, and hold for every layer. `layers_` lists the RBMs.
+    """
+
+    _kind = "dbn"
+    hidden: Sequence[int] = (256, 256)
+
+    def fit(self, X: Any, y: Any = None, *, callback: Callback | None = None) -> "DBN":
+        """Train each layer as an RBM on the mean activities of the one below. `y` is ignored."""
+        if not isinstance(self.hidden, Sequence | np.ndarray) or not len(self.hidden):
+            raise ParameterError(
+                f"hidden must list the layers' sizes, such as (256, 256), not {self.hidden!r}"
+            )
+        sizes = [checks.integer("each of hidden", size, 1, MAX_UNITS) for size in self.hidden]
+        layers: list[RBM] = []
+
+        def relay(progress: Progress) -> object:
+            return callback and callback(replace(progress, stage=f"layer {len(layers) + 1}"))
+
+        for depth, size in enumerate(sizes):
+            X = layers[-1].transform(X) if layers else X
+            layers.append(self._layer(depth, size).fit(X, callback=relay))
+        self.layers_ = layers
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The top layer's mean activities, from one pass upward."""
+        self._require_fitted()
+        for layer in self.layers_:
+            X = layer.transform(X)
+        return X
+
+    def sample(self, count: int, *, sweeps: int = 1000, seed: int | None = None) -> np.ndarray:
+        """Visible rows of 0 and 1: `RBM.sample` at the top, then one draw down each layer."""
+        self._require_fitted()
+        rng = generator(seed, self.seed)
+        rows = self.layers_[-1].sample(count, sweeps=sweeps, seed=int(rng.integers(2**63)))
+        for layer in reversed(self.layers_[:-1]):
+            means = layer._machine(upside_down=True).activate(rows.astype(np.float32))
+            rows = (rng.random(means.shape) < means).astype(np.int32)
+        return rows
+
+    def _layer(self, depth: int, size: int) -> RBM:
+        seed = (checks.seed(self.seed) + depth) % 2**63
+        return RBM(**self.get_params()).set_params(hidden=size, seed=seed)
+
+    def _is_fitted(self) -> bool:
+        return hasattr(self, "layers_")
+
+    def _state(self) -> State:
+        arrays = {
+            f"{depth}.{name}": array
+            for depth, layer in enumerate(self.layers_)
+            for name, array in layer._state()[1].items()
+        }
+        return {"layers": len(self.layers_)}, arrays
+
+    def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        self.layers_ = []
+        for depth in range(checks.integer("layers", meta["layers"], 1)):
+            own = {name.removeprefix(f"{depth}."): array for name, array in arrays.items()}
+            layer = self._layer(depth, len(own["hidden_bias"]))
+            layer._restore({}, own)
+            if depth and len(layer.visible_bias_) != self.layers_[-1].hidden:
+                raise InputError("its layers do not fit together")
+            self.layers_.append(layer)
+
+    def _describe(self) -> dict[str, Any]:
+        sizes = ", ".join(str(len(layer.hidden_bias_)) for layer in self.layers_)
+        return {"visible": len(self.layers_[0].visible_bias_), "hidden": sizes}
 
 
-def transformer_tags(tags: Any) -> Any:
-    from sklearn.utils import TransformerTags
+class BlockChains:
+    """An RBM's Gibbs chains, which redraw a whole layer at once. `hidden` holds p(h | v)."""
 
-    tags.transformer_tags = TransformerTags(preserves_dtype=["float32"])
-    tags.input_tags.sparse = tags.input_tags.positive_only = True
-    return tags
+    def __init__(
+        self,
+        machine: Machine,
+        visible: int,
+        hidden: np.ndarray,
+        rng: np.random.Generator,
+        threads: int | None,
+    ) -> None:
+        self._machine, self._threads = machine, threads
+        self._streams = _sampling.streams(rng, len(hidden))
+        self.hidden = hidden.astype(np.float32)
+        self.visible = np.zeros((len(hidden), visible), np.float32)
+
+    def sweep(self, sweeps: int, path: tuple[np.ndarray, ...] | None = None) -> None:
+        """Move the chains. To anneal, `path` has the starting biases, the βs and log weights."""
+
+        def work(part: slice, first: int, last: int) -> None:
+            along = () if path is None else (path[0], path[1][first : last + 1], path[2][part])
+            state = self.visible[part], self.hidden[part], self._streams[part]
+            self._machine.sweep(*state, last - first, *along)
+
+        cost = self.visible.shape[1] * (self.hidden.shape[1] + 16) // 16
+        _sampling.advance(work, len(self.hidden), sweeps, cost, self._threads)
 
 
-def units(name: str, X: Any, width: int | None) -> np.ndarray:
+class ContrastiveDivergence:
+    """Trains an RBM along E_batch[v hᵀ] − E_chains[v hᵀ], with h at its mean given v.
+
+    Steps are taken as if the units were centred on their means μ and λ: ΔW uses (v − μ)(h − λ)ᵀ,
+    and the biases give back ΔW λ and ΔWᵀ μ. The optimum is the same, but the weights no longer
+    drift together to do the biases' work, which slows both learning and mixing.
+    """
+
+    def __init__(self, rows: np.ndarray, model: RBM) -> None:
+        hidden = checks.integer("hidden", model.hidden, 1, MAX_UNITS)
+        self._persistent = checks.choice("method", model.method, ("pcd", "cd")) == "pcd"
+        self._k = checks.integer("k", model.k, 1)
+        self._size = min(checks.integer("batch_size", model.batch_size, 1), len(rows))
+        self._decay = 2 * checks.number("l2", model.l2) / len(rows)
+        self._rows, self._rng = rows, np.random.default_rng(checks.seed(model.seed))
+        self.batches = math.ceil(len(rows) / self._size)
+
+        rates = (rows.sum(axis=0, dtype=np.float64) + 1) / (len(rows) + 2)
+        base = np.log(rates / (1 - rates)).astype(np.float32)
+        weights = 0.01 * self._rng.standard_normal((rows.shape[1], hidden), np.float32)
+        self.arrays = weights, base.copy(), np.zeros(hidden, np.float32), base
+        self._means = rates.astype(np.float32), np.full(hidden, 0.5, np.float32)
+        self._machine = Machine(*self.arrays[:3])
+        start = np.full((self._size, hidden), 0.5)
+        self._chains = BlockChains(self._machine, rows.shape[1], start, self._rng, 1)
+
+    def epoch(self) -> Iterator[np.ndarray]:
+        """The rows in shuffled batches."""
+        batches = np.array_split(self._rng.permutation(len(self._rows)), self.batches)
+        return (self._rows[batch] for batch in reversed(batches))
+
+    def step(self, rows: np.ndarray, rate: float) -> None:
+        """Move the chains, and then the weights and biases along the gradient on `rows`."""
+        activities = self._machine.activate(rows)
+        if not self._persistent:
+            self._chains.hidden[: len(rows)] = activities
+        self._chains.sweep(self._k)
+
+        weights, visible_bias, hidden_bias, _ = self.arrays
+        count, visible_mean, hidden_mean = len(rows), *self._means
+        steps = np.repeat(np.array([rate, -rate], np.float32) / count, count)
+        hidden_mean += (_MEAN_RATE / count) * (activities - hidden_mean).sum(axis=0)
+        hidden = np.concatenate([activities, self._chains.hidden[:count]]) - hidden_mean
+        # The visible mean enters as a row of its own, so that the others keep their zeros.
+        visible = np.concatenate([rows, self._chains.visible[:count], visible_mean[None]])
+        scaled = np.concatenate([steps[:, None] * hidden, -(steps @ hidden)[None]])
+        # This form of the decay stays stable however strong the prior is.
+        update_weights(weights, 1 / (1 + rate * self._decay), visible, scaled)
+        shares, overlaps = steps * (1 - hidden @ hidden_mean), visible @ visible_mean
+        visible_bias += np.append(shares, -shares.sum()) @ visible
+        hidden_bias += (steps * (1 - overlaps[:-1] + overlaps[-1])) @ hidden
+
+
+def _units(X: Any, width: int | None) -> np.ndarray:
     """Rows of values from 0 to 1, as float32."""
     if np.ma.is_masked(X):
-        raise InputError(f"{name} has masked values, and an RBM needs them all; fill them in")
-    rows = real_array(name, X.toarray() if hasattr(X, "toarray") else X)
+        raise InputError("X has masked values, and an RBM needs them all; fill them in")
+    rows = real_array("X", X.toarray() if hasattr(X, "toarray") else X)
     if rows.ndim != 2 or not rows.size or width not in (None, rows.shape[1]):
         expected = f"(rows, {width or 'units'})"
-        raise InputError(f"{name} has the shape {rows.shape}; expected {expected}, and not empty")
+        raise InputError(f"X has the shape {rows.shape}; expected {expected}, and not empty")
     if rows.min() < 0 or rows.max() > 1:
-        refuse(name, rows, (rows < 0) | (rows > 1), "out of range: scale the values to 0 to 1")
+        refuse("X", rows, (rows < 0) | (rows > 1), "out of range: scale the values to 0 to 1")
     return np.ascontiguousarray(rows, np.float32)

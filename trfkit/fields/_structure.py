@@ -7,8 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from trfkit._core.progress import Callback, report
-from trfkit.fields._learning import Data, Likelihood, PseudoLikelihood, Settings, learn
-from trfkit.fields._potentials import Potentials
+from trfkit.fields._graph import Potentials
+from trfkit.fields._learning import (
+    EXACT_METHODS,
+    ExactLikelihood,
+    FitOptions,
+    PseudoLikelihood,
+    UniqueRows,
+    learn,
+)
 
 # Without a prior, a refitted weight whose feature the data lack would go to −∞.
 _REFIT_L2 = 0.01
@@ -18,7 +25,9 @@ Conjunction = tuple[tuple[int, int], ...]
 """Pairs of a variable and its state, in the variables' order."""
 
 
-class Pruned(NamedTuple):
+class PathPoint(NamedTuple):
+    """The weights that one L1 strength keeps, refitted, and their held-out scores."""
+
     l1: float
     kept: np.ndarray
     weights: np.ndarray
@@ -28,22 +37,22 @@ class Pruned(NamedTuple):
 
 def l1_path(
     potentials: Potentials,
-    data: Data,
+    data: UniqueRows,
     held_out: np.ndarray,
-    settings: Settings,
+    settings: FitOptions,
     strengths: Sequence[float] | None,
     threshold: float,
     callback: Callback | None,
-) -> list[Pruned]:
-    """From strong to weak: choose weights by L1, refit them without it, and score the refit.
+) -> list[PathPoint]:
+    """For each strength, falling: choose weights by L1, refit them without it, and score that.
 
     Scoring the shrunken weights themselves would favour a weak penalty and many false edges.
     """
-    loss = Likelihood if settings.exact else PseudoLikelihood
+    loss = ExactLikelihood if settings.method in EXACT_METHODS else PseudoLikelihood
     optional = potentials.interactions()
     weights = np.zeros(potentials.size)
     # Bad held-out rows are refused here, before the long work.
-    loss(potentials, Data(held_out, "held_out"), settings).evaluate(weights, weights.copy())
+    loss(potentials, UniqueRows(held_out, "held_out"), settings).evaluate(weights, weights.copy())
     patience = _PATIENCE if strengths is None else len(strengths)
     if strengths is None:
         slopes = np.zeros(potentials.size)
@@ -53,15 +62,15 @@ def l1_path(
         strengths = [steepest * 0.7**k for k in range(20)]
     refitting = replace(settings, l1=0.0, l2=max(settings.l2, _REFIT_L2))
 
-    def refit(l1: float, kept: np.ndarray, start: np.ndarray) -> Pruned:
+    def refit(l1: float, kept: np.ndarray, start: np.ndarray) -> PathPoint:
         smaller, fitted = potentials.keeping(kept), np.zeros(potentials.size)
         fitted[kept], _ = learn(smaller, data, start[kept], refitting)
         if (weak := kept & optional & (abs(fitted) < threshold)).any():
             return refit(l1, kept & ~weak, fitted)
         scores = _row_scores(smaller, fitted[kept], held_out, settings)
-        return Pruned(l1, kept, fitted[kept], float(scores.mean()), scores)
+        return PathPoint(l1, kept, fitted[kept], float(scores.mean()), scores)
 
-    path: list[Pruned] = []
+    path: list[PathPoint] = []
     worse = 0
     for l1 in sorted(strengths, reverse=True):
         weights, _ = learn(potentials, data, weights, replace(settings, l1=l1))
@@ -75,12 +84,12 @@ def l1_path(
     return path
 
 
-def sparsest_good(path: Sequence[Pruned]) -> Pruned:
+def sparsest_good(path: Sequence[PathPoint]) -> PathPoint:
     """The fewest weights that the held-out rows cannot tell from the best: the gap between the two
     scores is within its standard error. The best itself often has a few edges by luck."""
     best = max(path, key=lambda point: point.score).row_scores
 
-    def is_good(point: Pruned) -> bool:
+    def is_good(point: PathPoint) -> bool:
         gaps = best - point.row_scores
         return bool(gaps.mean() <= gaps.std() / np.sqrt(len(gaps)))
 
@@ -88,10 +97,10 @@ def sparsest_good(path: Sequence[Pruned]) -> Pruned:
 
 
 def _row_scores(
-    potentials: Potentials, weights: np.ndarray, rows: np.ndarray, settings: Settings
+    potentials: Potentials, weights: np.ndarray, rows: np.ndarray, settings: FitOptions
 ) -> np.ndarray:
     graph, tables = potentials.graph, potentials.tables(weights)
-    if not settings.exact:
+    if settings.method not in EXACT_METHODS:
         return graph.pseudo_likelihood(tables, rows)
     with_nothing = np.vstack([potentials.unobserved(), rows])
     log_z = graph.eliminate(tables, with_nothing, max_table=settings.max_table)
@@ -99,7 +108,7 @@ def _row_scores(
 
 
 def frequencies(rows: np.ndarray, states: np.ndarray, parent: Conjunction) -> np.ndarray:
-    """How often the parent holds together with each state of each variable, end to end."""
+    """For each state of each variable, the share of the rows that have it and `parent` too."""
     matching = rows[(rows[:, [v for v, _ in parent]] == [s for _, s in parent]).all(axis=1)]
     columns = matching + (states.cumsum() - states)
     return np.bincount(columns.ravel(), minlength=states.sum()) / len(rows)
@@ -124,9 +133,10 @@ def best_conjunction(
     max_order: int,
     expected: Callable[[Conjunction], np.ndarray],
 ) -> tuple[float, Conjunction]:
-    """The new feature of highest gain: nothing, an atom or an active feature, with one more atom.
+    """The highest gain of any new feature, and that feature.
 
-    An atom says that one variable has one state. `expected` is the model's `frequencies`.
+    An atom says that one variable has one state. A candidate is an atom, two atoms, or an active
+    feature with one more. `expected` is the model's counterpart of `frequencies`.
     """
     atoms = [(v, state) for v, count in enumerate(states) for state in range(count)]
     parents: list[Conjunction] = [(), *((atom,) for atom in atoms), *active]

@@ -1,19 +1,27 @@
-"""Trees as users give them, checked and laid end to end for the kernels."""
+"""Trees from Python or from a CoNLL-U file, checked and laid end to end for the kernels."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import groupby, pairwise
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._core.errors import InputError
+from trfkit._core import checks
+from trfkit._core.errors import InputError, ParameterError, at_line
+from trfkit._io import formats
+from trfkit._io.columns import CONLLU, CONLLU_FIELDS, TokenTable, whole_sequences
 from trfkit._io.features import RowReader, Rows
+from trfkit._io.folders import files_of
+from trfkit._io.text import Source, TextFile
 from trfkit._native.tree import Forest
-from trfkit.fields._potentials import real_array, refuse
+from trfkit.fields._graph import real_array, refuse
 
 ROOT = -1
 _BATCH_VERTICES = 2048
+_LABELS = ("UPOS", "XPOS", "FEATS", "DEPREL", "MISC")
+_AFFIX_SIZES = (1, 2, 3, 4)
 
 
 class Tree(NamedTuple):
@@ -41,12 +49,12 @@ class TreeBatch(NamedTuple):
     kind_rows: Rows
 
     def split(self, values: np.ndarray) -> list[np.ndarray]:
-        """A value for each vertex, tree by tree."""
+        """Cut an array over all the vertices into one for each tree."""
         return [values[start:end] for start, end in pairwise(self.starts.tolist())]
 
 
 def batches(X: Any, vertices: RowReader, edges: RowReader) -> Iterator[TreeBatch]:
-    """Batches small enough for the cache. Their bounds depend on the trees alone."""
+    """The trees in batches that fit the cache, cut alike on any number of threads."""
     if isinstance(X, Tree | Mapping | bytes) or not isinstance(X, Iterable):
         raise InputError(f"X must be a CoNLL-U file or a list of Tree, not {X!r:.40}")
     parents: list[np.ndarray] = []
@@ -60,23 +68,22 @@ def batches(X: Any, vertices: RowReader, edges: RowReader) -> Iterator[TreeBatch
         yield _batch(parents, first, vertices.take(), edges.take())
 
 
-def joined(parents: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Parents counted within each tree, as numbers in the forest of them all."""
+def _forest(parents: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Parents counted within each tree, renumbered as vertices of one forest."""
     shifted = parents + starts[:-1].repeat(np.diff(starts))
     return np.where(parents == ROOT, ROOT, shifted).astype(np.int32)
 
 
-def refuse_cycles(parents: np.ndarray, error: Callable[[list[int]], InputError]) -> None:
-    """`error` gets the vertices of the first cycle, the first of them again at the end."""
-    if len(parents) and len(on_cycles := Forest(parents).on_cycles):
-        cycle = [int(on_cycles[0]), int(parents[on_cycles[0]])]
-        while cycle[-1] != cycle[0]:
-            cycle.append(int(parents[cycle[-1]]))
-        raise error(cycle)
+def _cycle(parents: np.ndarray) -> list[int]:
+    """The vertices of the first cycle, with the first again at the end. Empty for a forest."""
+    cycle = Forest(parents).on_cycles[:1].tolist() if len(parents) else []
+    while cycle and (len(cycle) == 1 or cycle[-1] != cycle[0]):
+        cycle.append(int(parents[cycle[-1]]))
+    return cycle
 
 
-def spell_cycle(cycle: Sequence[int], first: int) -> str:
-    """With the vertices counted from `first`."""
+def _spelt(cycle: Sequence[int], first: int) -> str:
+    """A cycle as text, in which the vertex `first` is 0."""
     shown = [str(vertex - first) for vertex in cycle]
     return " → ".join(shown if len(shown) <= 9 else [*shown[:7], "…", shown[-1]])
 
@@ -108,7 +115,7 @@ def _is_list(items: Any) -> bool:
 
 
 def _add(tree: Any, place: str, vertices: RowReader, edges: RowReader) -> np.ndarray:
-    """Read a tree's features, and give its parents."""
+    """Add a tree's features to the readers, and return its checked parents."""
     if not isinstance(tree, tuple) or not 2 <= len(tree) <= len(Tree._fields):
         raise InputError(f"{place} must be a Tree(vertices, parents), not {tree!r:.40}")
     tree, before = Tree(*tree), len(vertices)
@@ -130,20 +137,18 @@ def _add(tree: Any, place: str, vertices: RowReader, edges: RowReader) -> np.nda
 
 def _batch(trees: list[np.ndarray], first: int, vertex_rows: Rows, edge_rows: Rows) -> TreeBatch:
     starts = np.cumsum([0, *map(len, trees)])
-    parents = joined(np.concatenate(trees), starts)
-
-    def not_a_tree(cycle: list[int]) -> InputError:
+    parents = _forest(np.concatenate(trees), starts)
+    if cycle := _cycle(parents):
         tree = int(starts.searchsorted(cycle[0], "right")) - 1
-        spelt = spell_cycle(cycle, starts[tree])
-        return InputError(f"X[{first + tree}] is not a tree: its parents form the cycle {spelt}")
-
-    refuse_cycles(parents, not_a_tree)
+        spelt = _spelt(cycle, starts[tree])
+        raise InputError(f"X[{first + tree}] is not a tree: its parents form the cycle {spelt}")
     kinds, kind_rows = _distinct(edge_rows, parents)
     return TreeBatch(starts, parents, kinds, vertex_rows, kind_rows)
 
 
 def _distinct(rows: Rows, parents: np.ndarray) -> tuple[np.ndarray, Rows]:
-    """Each row's kind, and each kind's row. An entry is eight bytes: its attribute and value."""
+    """Number the distinct rows of edges. Returns each edge's number, and the distinct rows."""
+    # An entry is eight bytes: its attribute and its value.
     entries = np.column_stack([rows.attributes, rows.explicit_values().view(np.int32)]).tobytes()
     numbers: dict[bytes, int] = {}
     kinds = [
@@ -155,3 +160,94 @@ def _distinct(rows: Rows, parents: np.ndarray) -> tuple[np.ndarray, Rows]:
     attributes, values = np.frombuffer(b"".join(numbers), np.int32).reshape(-1, 2).T.copy()
     offsets = np.cumsum([0, *map(len, numbers)]) // 8
     return np.array(kinds, np.int32), Rows(offsets, attributes, values.view(np.float32))
+
+
+def read_conllu(
+    path: Source, *, label: str = "UPOS", relations: bool = False, encoding: str = "utf-8"
+) -> tuple[list[Tree], list[list[str]]]:
+    """Each sentence's tree, with the features that `TreeCRF` gives a file, and its labels.
+
+    A word has its form, affixes and shape, and its two neighbours. An edge has the side on which
+    the word stands from its head and, with `relations`, its DEPREL.
+    """
+    read = list(sentences(path, label, relations, encoding, labelled=False))
+    return [tree for tree, _ in read], [labels for _, labels in read]
+
+
+def sentences(
+    path: Source, label: str, relations: bool, encoding: str, *, labelled: bool
+) -> Iterator[tuple[Tree, list[str]]]:
+    """Each sentence's tree and labels. If `labelled`, a word that lacks its label is refused."""
+    if checks.choice("label", label, _LABELS) == "DEPREL" and relations:
+        raise ParameterError("`relations=True` would give the label DEPREL away; turn it off")
+    describe = cache(_describe)
+    for file, table in _tables(path, encoding):
+        forms, labels, deprels = (_field(table, name) for name in ("FORM", label, "DEPREL"))
+        parents = _parents(table, file)
+        if labelled and label not in ("FEATS", "MISC") and "_" in labels:
+            problem = f"this word has no {label}; fill it in, or give `label=`"
+            raise at_line(file, table.lines[labels.index("_")], problem)
+        for start, end in pairwise(table.starts.tolist()):
+            words, heads = forms[start:end], parents[start:end]
+            edges = [["left" if at < head else "right"] for at, head in enumerate(heads)]
+            if relations:
+                for edge, deprel in zip(edges, deprels[start:end], strict=True):
+                    edge.append(f"relation:{deprel}")
+            own, as_previous, as_next = zip(*map(describe, words), strict=True)
+            around = zip(own, ("first", *as_previous), (*as_next[1:], "last"), strict=False)
+            vertices = [[*features, before, after] for features, before, after in around]
+            yield Tree(vertices, heads, edges, words), labels[start:end]
+
+
+def _tables(path: Source, encoding: str) -> Iterator[tuple[str, TokenTable]]:
+    """The words of a file, or of a folder's files, in blocks, each with its file's name."""
+    for file in (TextFile(name, encoding) for name in files_of([path])):
+        if not formats.recognise(file.name, file.head.data, ["conllu"]):
+            raise InputError(f"{file.name} is not CoNLL-U; give ten columns, with each word's HEAD")
+        for block in whole_sequences(file.blocks, file.source):
+            yield file.name, CONLLU.parse(block, file.source)
+
+
+def _describe(word: str) -> tuple[list[str], str, str]:
+    """A word's own features, and those that it gives to the words after and before it.
+
+    The tagger's templates would not do: saved models hold these names, and %shape gives another
+    to every word of an uncased script.
+    """
+    lower = word.lower()
+    shape = "".join(kind for kind, _ in groupby(map(_kind_of, word)))
+    own = ["bias", f"word:{lower}", f"shape:{shape}"]
+    for size in _AFFIX_SIZES[: len(lower)]:
+        own += f"prefix:{lower[:size]}", f"suffix:{lower[-size:]}"
+    return own, f"previous:{lower}", f"next:{lower}"
+
+
+def _kind_of(character: str) -> str:
+    if character.isalpha():
+        return "X" if character.isupper() else "x"
+    return "d" if character.isdigit() else character
+
+
+def _field(table: TokenTable, name: str) -> list[str]:
+    return table.column(CONLLU_FIELDS.index(name))
+
+
+def _parents(table: TokenTable, file: str) -> list[int]:
+    """Each word's head, counted from 0 within its sentence."""
+    sizes = np.diff(table.starts)
+    ids, heads = _field(table, "ID"), _field(table, "HEAD")
+    numbers = {str(number): number - 1 for number in range(sizes.max(initial=0) + 1)}
+    places, parents = (np.array([numbers.get(x, -2) for x in field]) for field in (ids, heads))
+    firsts = table.starts[:-1].repeat(sizes)
+    for at in np.flatnonzero(places != np.arange(len(ids)) - firsts)[:1]:
+        problem = f"the ID is {ids[at]!r:.20}, not {at - firsts[at] + 1}; number each sentence's"
+        raise at_line(
+            file, table.lines[at], f"{problem} words from 1, and end it with an empty line"
+        )
+    for at in np.flatnonzero((parents < -1) | (parents >= sizes.repeat(sizes)))[:1]:
+        problem = f"the HEAD is {heads[at]!r:.20}; give the ID of a word of its sentence, or 0"
+        raise at_line(file, table.lines[at], problem)
+    if cycle := _cycle(_forest(parents, table.starts)):
+        spelt = _spelt(cycle, firsts[cycle[0]] - 1)
+        raise at_line(file, table.lines[cycle[0]], f"no tree: the HEADs form the cycle {spelt}")
+    return parents.tolist()

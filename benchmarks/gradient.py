@@ -16,8 +16,8 @@ from benchmarks import harness
 from trfkit import CRF, TaggedFile
 from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit._tagging.inputs.tagged_file import open_input
-from trfkit._tagging.training.dataset import Dataset
-from trfkit._tagging.training.objective import ChainLikelihood
+from trfkit._tagging.training.dataset import Reading
+from trfkit._tagging.training.likelihood import ChainLikelihood
 
 EXP_OPERATIONS = 20
 SIDE = 768
@@ -43,12 +43,12 @@ def main() -> None:
     file = TaggedFile(harness.corpus("conll2000/train.txt.xz"))
     chain = CRF(template="conll2000", l2=1, max_iterations=20, threads=1).fit(file)._chain
     weights, labels = chain.weights, len(chain.labels)
-    data = Dataset.read(open_input(file), chain.features, LabelCoder(chain.labels), grow=False)
-    likelihood = ChainLikelihood(data, weights, np.zeros(labels), False, 1)
-    point, tokens = weights.values.astype(np.float64), len(data.gold)
+    data = Reading(open_input(file), chain.features, LabelCoder(chain.labels), grow=False).dataset()
+    likelihood = ChainLikelihood.of(chain, data, np.zeros(labels), 1).get(0)
+    point, tokens = weights.values.astype(np.float64), data.census.tokens
     seconds = least_seconds(lambda: likelihood.evaluate(point, np.empty_like(point))) / tokens
 
-    sizes, entries = np.diff(weights.offsets), data.rows.attributes
+    sizes, entries = np.diff(weights.offsets), data.first.attributes
     used, links = sizes[entries].sum() / tokens, sizes[-1]
     # A weight is added to a score and a residual to its gradient. A link has three multiply-adds.
     operations = 2 * used + 6 * links + labels * (EXP_OPERATIONS + 10)

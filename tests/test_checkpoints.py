@@ -8,7 +8,7 @@ import pytest
 import trfkit
 from trfkit import ModelFileError
 from trfkit._optim.batch import ALGORITHMS
-from trfkit._tagging.settings import OPTIONS
+from trfkit._tagging.training.recipe import OPTIONS
 
 
 @pytest.fixture(autouse=True)

@@ -134,9 +134,9 @@ def test_workers_number_things_as_one_reader_does(cluster, tmp_path, monkeypatch
 
 
 def test_workers_tune_and_start_stochastically(cluster, parts, monkeypatch):
-    monkeypatch.setattr("trfkit._tagging.settings.LARGE_TOKENS", 0)
-    monkeypatch.setattr("trfkit._tagging.settings.LARGE_SEQUENCES", 0)
-    monkeypatch.setattr("trfkit._tagging.settings.ENOUGH_EVENTS", 1)
+    monkeypatch.setattr("trfkit._tagging.training.dataset.LARGE_TOKENS", 0)
+    monkeypatch.setattr("trfkit._tagging.training.dataset.LARGE_SEQUENCES", 0)
+    monkeypatch.setattr("trfkit._tagging.training.tuning.ENOUGH_EVENTS", 1)
     model = trfkit.CRF(template=EXACT["template"], tune=True, l2=1, max_iterations=3)
     local = model.fit(parts).tuned_["score"], model.objective_
     with trfkit.use_cluster(cluster.address):

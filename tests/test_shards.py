@@ -34,11 +34,9 @@ def shrink(monkeypatch):
         monkeypatch.setattr("trfkit._tagging.inputs.sequences.BATCH_TOKENS", 500)
         monkeypatch.setattr("trfkit._tagging.settings.BATCH_CHARACTERS", 2000)
         for name, size in {
-            "_tagging.training.reading.WHOLE_BYTES": 1000,
-            "_tagging.training.reading.FIRST_SHARD_BYTES": 1000,
-            "_tagging.training.reading.FIRST_SHARD_BYTES_PER_ATTRIBUTE": 0,
-            "_tagging.training.corpus.SHARD_BYTES": 20_000,
-            "_tagging.training.corpus.SHARD_BYTES_PER_WEIGHT": 0,
+            "_tagging.training.dataset.WHOLE_BYTES": 1000,
+            "_tagging.training.dataset.SHARD_BYTES": 20_000,
+            "_tagging.training.dataset.SHARD_BYTES_PER_WEIGHT": 0,
             "_maxent.reading.WHOLE_BYTES": 1000,
             "_maxent.likelihood.SHARD_BYTES": 60_000,
             "_maxent.likelihood.SHARD_BYTES_PER_WEIGHT": 0,
@@ -119,8 +117,8 @@ def test_values_weights_and_hidden_labels_in_some_shards(shrink, caplog):
 
 @pytest.mark.parametrize("algorithm", ["sgd", "perceptron", "lbfgs"])
 def test_stochastic_passes_reach_every_shard(shrink, monkeypatch, algorithm):
-    monkeypatch.setattr("trfkit._tagging.settings.LARGE_TOKENS", 0)
-    monkeypatch.setattr("trfkit._tagging.settings.LARGE_SEQUENCES", 0)
+    monkeypatch.setattr("trfkit._tagging.training.dataset.LARGE_TOKENS", 0)
+    monkeypatch.setattr("trfkit._tagging.training.dataset.LARGE_SEQUENCES", 0)
     X, y = [[[f"w{i // 10}"]] * 6 for i in range(900)], [[i // 10 % 3] * 6 for i in range(900)]
     counts, stages = shrink(), []
     model = trfkit.CRF(algorithm=algorithm, max_iterations=8, transitions="none")

@@ -29,10 +29,9 @@ if _typing.TYPE_CHECKING:
     from trfkit._ngram.model import NgramLanguageModel
     from trfkit._plots.canvas import check_picture
     from trfkit._tagging.chain.emissions import LinearChain
-    from trfkit._tagging.crf import CRF
+    from trfkit._tagging.crf import CRF, MEMM
     from trfkit._tagging.hmm import HMM
     from trfkit._tagging.inputs.tagged_file import TaggedFile
-    from trfkit._tagging.memm import MEMM
     from trfkit._trf.model import TRFLanguageModel
 
 __version__ = "0.2.0"

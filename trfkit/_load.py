@@ -12,7 +12,7 @@ from trfkit._io.text import Source, is_stream, name_of, start_of
 # Classes are named, not imported, so that opening one kind does not pay for the others.
 _KINDS = {
     "crf": "trfkit._tagging.crf:CRF",
-    "memm": "trfkit._tagging.memm:MEMM",
+    "memm": "trfkit._tagging.crf:MEMM",
     "hmm": "trfkit._tagging.hmm:HMM",
     "trf": "trfkit._trf.model:TRFLanguageModel",
     "ngram": "trfkit._ngram.model:NgramLanguageModel",

@@ -224,5 +224,5 @@ def test_training_on_keeps_only_the_tuning_that_still_fits():
     model = trfkit.CRF(algorithm="perceptron", warm_start=True).fit(documents)
     assert model.fit(documents).tuned_["l2"] == 0
     assert model.set_params(algorithm="lbfgs").fit(documents).tuned_ is None
-    with pytest.raises(trfkit.ParameterError, match="leave out gazetteer"):
+    with pytest.raises(trfkit.ParameterError, match="leave out `gazetteer="):
         model.set_params(gazetteer={"names": ["ada"]}).fit(documents)

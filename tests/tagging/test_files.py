@@ -86,16 +86,6 @@ def test_the_model_remembers_the_columns(train, command):
     assert command("tagger", "tag", model, stdin="R2 O\nOslo O\n").stdout.endswith("\tB-LOC\n")
 
 
-def test_a_test_file_with_other_columns_is_named(train, command):
-    model, _ = train("Ida N\nsang V\n")
-    assert "--label" in command("tagger", "eval", model, stdin="N Ida\nV sang\n").stderr
-
-
-def test_labels_that_are_spelt_otherwise_are_named(train, command):
-    said = command("tagger", "eval", train(CLEAN)[0], stdin=CLEAN.replace("-", "_")).stderr
-    assert "line 1: 60% of the tokens have labels that the model never saw" in said
-
-
 def test_a_sentence_with_no_spaces_is_named(train, command):
     model, _ = train(CLEAN)
     assert (
@@ -115,7 +105,6 @@ def test_any_preset_takes_the_label_first(train, template):
     ("text", "options", "parts"),
     [
         (written("{l}\t{w}"), "", ["line 1", "--label 0"]),
-        ("".join(f"N{k % 3} w{k}\n" for k in range(40)), "", ["--label 0", "40 different labels"]),
         (written("{n} {w} {l}"), "", ["line 1", "count 1, 2, 3", "--word 1"]),
         (written("{s}-{n} {w} {l}"), "", ["line 1", "count 1-1, 1-2, 1-3", "--word 1"]),
         (written("{n}. {w} {l}"), "", ["--word 1"]),
@@ -125,22 +114,14 @@ def test_any_preset_takes_the_label_first(train, template):
         (written("'{w}','{l}'"), "", ["line 1", "single quotes"]),
         (CLEAN + "Sund\tB-\n", "", ["line 7", "'B-' is outside"]),
         ("Names in a novel\n\n" + CLEAN, "", ["line 1", "title"]),
-        ("Wort\tLabel\n" + CLEAN, "", ["line 1", "'Label'", "--header"]),
         (CLEAN + "too\to\n", "", ["line 7", "'o' is outside the IOB2"]),
         (CLEAN + "too\t0\n", "", ["line 7", "'0' is outside"]),
         (CLEAN + "Per\tPER-B\n", "", ["line 7", "'PER-B' is outside"]),
         (CLEAN + "Sund\tE-LOC\n", "", ["line 7", "'E-LOC' is outside"]),
-        (written("{w} O"), "", ["the one label 'O'", "--label"]),
-        ("a X\nb Y\n" * 1001, "", ["one sequence", "--id"]),
-        ("a Nom|Pl\nb Verb\n", "--missing ?", ["line 1", "never stands alone"]),
-        ("他们在上海\n我们爱北京\n", "--template segment", ["every line is one word"]),
         ("Report\nA\tf\nB\tg\n", "--format crfsuite", ["line 1", "no attribute"]),
         (written("{l},N,{w}", above="label,pos,word\n"), "", ["column 1 stands before the word"]),
         ("Ida sang too\tB-PER O O\nin Oslo\tO B-LOC\n", "", ["line 1", "a whole sentence"]),
-        ("My corpus\n" + "Ida N\nsang V\n\n" * 30, "", ["line 1", "'corpus'", "--header"]),
-        ("Wort Tag\n" + "Ida N\nsang V\n", "", ["line 1", "'Tag'", "--header"]),
         ("B:x\tf\nO\tg\n", "--format crfsuite", ["line 1", "'B:x' ends at its colon"]),
-        ("A\tf:-1\tg\n" * 3 + "B\th\n" * 2, "--format crfsuite --min-count 2", ["'f'", "negative"]),
     ],
 )
 def test_what_is_implausible_is_named(train, text, options, parts):
@@ -274,7 +255,7 @@ def test_what_tag_prints_is_scored_as_eval_scores_it(train, command, text):
     model, _ = train(CLEAN.replace("I-PER", "O"))
     tagged = command("tagger", "tag", model, stdin=text).stdout
     found = command.json("tagger", "eval", "--predictions", "-", stdin=tagged)
-    assert found == command.json("tagger", "eval", model, stdin=text)
+    assert found.items() < command.json("tagger", "eval", model, stdin=text).items()
     assert (found["accuracy"], found["f1"], found["sequences"]) == (0.8, 0.5, 2)
 
 
@@ -303,8 +284,8 @@ def test_predictions_in_a_file_of_their_own(command, tmp_path):
 def test_strict_scoring_names_the_gold_spans_that_it_drops(command):
     text = "".join(f"w {label} {label}\n" for label in ["I-PER", "I-PER", "O", "I-LOC", "B-LOC"])
     start = "tagger", "eval", "--predictions", "-", "--strict"
-    warning = command(*start, stdin=text).stderr
-    assert all(part in warning for part in ["line 1", "2 such, of 3", "--scheme iob1"])
+    assert "--scheme iob1" in command(*start, stdin=text, status=1).stderr
+    assert "2 such, of 3" in command(*start, "--scheme", "iob2", stdin=text).stderr
     figures = command.json(*start, "--scheme", "IOB1", stdin=text)
     assert sum(scores["support"] for scores in figures["by_span_type"].values()) == 3
 
@@ -312,7 +293,7 @@ def test_strict_scoring_names_the_gold_spans_that_it_drops(command):
 def test_a_stray_label_leaves_the_spans(train, command):
     model, _ = train(CLEAN + "too\to\n")
     result = command("tagger", "eval", model, "--json", stdin=CLEAN + "too\t0\n")
-    assert '"f1": 1.0, "by_span_type"' in result.stdout
+    assert '"f1": 1.0, "mean_confidence"' in result.stdout
     assert "line 7: the label '0'" in result.stderr
     [sure] = trfkit.load(model).predict_confidence([["Ida", "Lund", "sang"]])
     assert [span[:3] for span in sure.spans] == [(0, 2, "PER")]

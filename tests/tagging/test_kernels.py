@@ -2,7 +2,6 @@
 
 import itertools
 from collections import defaultdict
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,11 +15,10 @@ from trfkit._tagging.chain.trellis import Trellis
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit._tagging.inputs.sequences import Sequences
-from trfkit._tagging.training import head_start
-from trfkit._tagging.training.dataset import Dataset
+from trfkit._tagging.training.dataset import Reading
 from trfkit._tagging.training.layout import lay_out
-from trfkit._tagging.training.objective import ChainLikelihood
-from trfkit._tagging.training.pairs import PairChoice
+from trfkit._tagging.training.likelihood import ChainLikelihood, descend
+from trfkit._tagging.training.recipe import PairChoice
 
 
 def best_path(scores, transitions):
@@ -55,13 +53,13 @@ def laid_out(labels, has_values):
     gold = iter(rng.permutation(lengths.sum()) % labels)
     source = Sequences(*([list(itertools.islice(x, n)) for n in lengths] for x in (tokens, gold)))
     features = FeatureSet.new(source, {"template": None}, None)
-    data = Dataset.read(source, features, LabelCoder(), grow=True)
+    data = Reading(source, features, LabelCoder()).dataset()
     chain, data, _ = lay_out(
         features, data, None, PairChoice("seen", "seen", None), None, local=False
     )
     point = rng.normal(0, 0.7, len(chain.weights.values))
     point[-3:] = -6  # Labels with such a transition have a link from every other.
-    return chain.weights.with_values(point), data
+    return chain.weights.with_values(point), data.first
 
 
 def exact_gradient(weights, data):
@@ -90,7 +88,9 @@ def exact_gradient(weights, data):
 def test_the_gradient_is_right_and_the_same_once_plans_are_kept(width, labels, has_values):
     weights, data = laid_out(labels, has_values)
     loss, gradient = exact_gradient(weights, data)
-    likelihood = ChainLikelihood(data, weights, np.zeros(labels), False, 1)
+    likelihood = ChainLikelihood(
+        data, np.ones((1, labels), bool), weights, np.zeros(labels), False, 1
+    )
     point, found = weights.values.astype(float), np.empty((4, len(gradient)))
     for each in found:
         assert likelihood.evaluate(point, each) == pytest.approx(loss, rel=1e-6)
@@ -143,12 +143,14 @@ def test_thousands_of_labels():
 
 def test_a_sampled_step_is_the_gradient_on_average(width):
     weights, data = laid_out(150, True)
-    likelihood = ChainLikelihood(data, weights, np.zeros(150), False, 1)
+    likelihood = ChainLikelihood(
+        data, np.ones((1, weights.labels), bool), weights, np.zeros(150), False, 1
+    )
     bounds, rng = np.array([[0, 16], [16, 32], [32, 45]]), np.random.default_rng(0)
     gradient, steps = exact_gradient(weights, data)[1], []
     for _ in range(40):  # Each point's last bits give it a sample of its own.
         point = (weights.values + rng.normal(0, 1e-4, len(gradient))).astype("f4").astype("f8")
-        likelihood.descend(moved := point.copy(), bounds, 1e-3, 0)
+        likelihood._kernel.descend(moved := point.copy(), likelihood.order, bounds, 1e-3, 0, True)
         steps.append((point - moved) / 1e-3)
     one, mean = (np.linalg.norm(step - gradient) for step in (steps[0], np.mean(steps, 0)))
     assert mean < one / 2
@@ -159,10 +161,17 @@ def test_a_sampled_step_is_the_gradient_on_average(width):
 def test_the_loss_at_zero(case):
     weights, data = laid_out(7, False)
     if case == "weighted":
-        data = replace(data, weights=np.arange(45, dtype=np.float32))
+        data = data._replace(weights=np.arange(45, dtype=np.float32))
     if case == "hidden":
         data.gold[::3] = -1
-    likelihood = ChainLikelihood(data, weights, np.full(7, case == "margins", float), False, 1)
+    likelihood = ChainLikelihood(
+        data,
+        np.ones((1, weights.labels), bool),
+        weights,
+        np.full(7, case == "margins", float),
+        False,
+        1,
+    )
     expected = likelihood.evaluate(*np.zeros((2, likelihood.size)))
     assert likelihood.loss_at_zero() == pytest.approx(expected, rel=1e-6)
 
@@ -188,6 +197,5 @@ def test_a_pass_whose_longer_steps_raise_the_loss_is_undone():
         weights += 1
         return next(losses)
 
-    course = head_start.Course(1, 1.0, 1, lambda _: [stage])
-    head_start.descend(course, 0.0, 20, 0, lambda _: None, Checkpoint())
+    descend(lambda _: [stage], 1.0, 1, 1, 0.0, 20, 0, lambda _: None, Checkpoint())
     assert (gains[:6], seen[:6]) == ([1, 1, 2, 1, 1, 1], [0, 1, 2, 2, 3, 4])

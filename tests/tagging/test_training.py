@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,10 +11,10 @@ from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit._tagging.inputs.sequences import Sequences
 from trfkit._tagging.inspection import named_weights
-from trfkit._tagging.training.dataset import Dataset
+from trfkit._tagging.training.dataset import Reading
 from trfkit._tagging.training.layout import lay_out
-from trfkit._tagging.training.objective import ChainLikelihood
-from trfkit._tagging.training.pairs import PairChoice
+from trfkit._tagging.training.likelihood import ChainLikelihood
+from trfkit._tagging.training.recipe import PairChoice
 
 EDGE_TEMPLATES = ["U:%x[0,0]", "B:%x[0,0]", "B"]
 
@@ -48,10 +47,10 @@ def test_gradient_equals_finite_differences_of_enumeration(width, enumerated, ti
     y = hide(y) if "hidden" in case else y
     source, graph = Sequences(given, y), "bio" if case == "graph" else None
     features = FeatureSet.new(source, {"template": templates}, None)
-    data = Dataset.read(source, features, LabelCoder(), grow=True, sample_weight=factors)
+    data = Reading(source, features, LabelCoder(), (), factors).dataset()
     choice = PairChoice("seen", "seen", None)
     chain, data, _ = lay_out(features, data, graph, choice, None, local=kind is MEMM)
-    loss = ChainLikelihood(data, chain.weights, np.zeros(len(chain.labels)), chain.local, 1)
+    loss = ChainLikelihood.of(chain, data, np.zeros(len(chain.labels)), 1).get(0)
     # Falling values make the named weights come out in the order of the vector.
     ranks = chain.weights.with_values(np.arange(loss.size, 0, -1))
     names = [
@@ -80,16 +79,17 @@ def test_an_embedding_gives_what_its_entries_give_one_by_one(width, labels):
     y = [(np.arange(len(x)) + 7 * k) % labels for k, x in enumerate(X)]
     source = Sequences(X, y)
     features = FeatureSet.new(source, {"template": None}, None)
-    data = Dataset.read(source, features, LabelCoder(), grow=True)
+    data = Reading(source, features, LabelCoder()).dataset()
     chain, data, _ = lay_out(
         features, data, None, PairChoice("all", "all", None), None, local=False
     )
-    rows, point = data.rows, rng.normal(0, 0.3, len(chain.weights.values))
+    rows, point = data.first.rows, rng.normal(0, 0.3, len(chain.weights.values))
     order = np.concatenate([np.arange(a, b)[::-1] for a, b in itertools.pairwise(rows.offsets)])
     found = []
     for each in rows, rows._replace(attributes=rows.attributes[order], values=rows.values[order]):
         margins, (gradient, curvature) = np.zeros(len(chain.labels)), np.empty((2, len(point)))
-        loss = ChainLikelihood(replace(data, rows=each), chain.weights, margins, False, 1)
+        shard = data.first._replace(**each._asdict())
+        loss = ChainLikelihood(shard, data.coder.candidates(), chain.weights, margins, False, 1)
         loss.curvature(point, curvature)
         found.append([loss.evaluate(point, gradient), *gradient, *curvature])
     assert found[0] != found[1]
@@ -169,7 +169,7 @@ def test_online_trainers_learn_as_well_as_lbfgs(chunks, algorithm, template):
 
 @pytest.fixture(scope="module")
 def large():
-    """Enough for a head start, with common attributes that never meet some labels."""
+    """Enough for a warm start, with common attributes that never meet some labels."""
     rng = np.random.default_rng(0)
     words = rng.zipf(1.3, (2100, 10)) % 500
     labels = (words + (rng.random(words.shape) < 0.2) + np.roll(words, 1, 1) % 2) % 7
@@ -184,7 +184,7 @@ def large():
         (MEMM, 2, ["U:%x[0,0]", "B"]),
     ],
 )
-def test_a_head_start_leads_to_the_same_optimum(large, kind, threads, template):
+def test_a_stochastic_start_leads_to_the_same_optimum(large, kind, threads, template):
     stages = set()
     settings = {"template": template, "threads": threads, "l2": 3}
     model = kind(**settings).fit(*large, callback=lambda progress: stages.add(progress.stage))
@@ -194,7 +194,7 @@ def test_a_head_start_leads_to_the_same_optimum(large, kind, threads, template):
     assert model.objective_ == pytest.approx(plain.objective_, rel=2e-4)
 
 
-def test_a_head_start_with_hundreds_of_labels(large):
+def test_a_stochastic_start_with_hundreds_of_labels(large):
     y = [[int(word) % 200 for word in words] for words in large[0]]
     model = CRF(template=["U:%x[0,0]", "B"], l2=3).fit(large[0], y)
     assert len(model.classes_) == 200

@@ -204,7 +204,7 @@ def tag(
 @click.option(
     "--scheme",
     metavar="NAME",
-    help="io, iob1, iob2, ioe1, ioe2, bioes or suffix [default: by the labels].",
+    help="io, iob1, iob2, ioe1, ioe2, bioes or suffix [default: the model's, or by the labels].",
 )
 @click.option("--by-label", is_flag=True, help="Print the scores of each label.")
 @click.option("--confusion", is_flag=True, help="Print the confusion matrix.")
@@ -307,7 +307,16 @@ def _score_predictions(
 
 
 def _show_evaluation(result: "Evaluation", as_json: bool, by_label: bool, confusion: bool) -> None:
-    names = "accuracy", "tokens", "sequence_accuracy", "sequences", "precision", "recall", "f1"
+    names: tuple[str, ...] = (
+        "accuracy",
+        "tokens",
+        "sequence_accuracy",
+        "sequences",
+        "precision",
+        "recall",
+        "f1",
+    )
+    names += ("mean_confidence", "calibration_error")
     figures = {name: value for name in names if (value := getattr(result, name)) is not None}
     tables: dict[str, Any] = {"span_type": result.by_span_type, "label": result.by_label}
     if as_json:

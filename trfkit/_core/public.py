@@ -14,7 +14,7 @@ HOMES = {
     "HMM": "trfkit._tagging.hmm",
     "InterpolatedLanguageModel": "trfkit._mixture.model",
     "LinearChain": "trfkit._tagging.chain.emissions",
-    "MEMM": "trfkit._tagging.memm",
+    "MEMM": "trfkit._tagging.crf",
     "MaxEnt": "trfkit._maxent.model",
     "NgramLanguageModel": "trfkit._ngram.model",
     "TRFLanguageModel": "trfkit._trf.model",

@@ -6,7 +6,6 @@ They are in memory, on this machine's disk, or on a cluster's workers.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, reduce
-from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -158,11 +157,6 @@ class Local(Shards[Item]):
     def viewed(self, change: Callable[[Item], Result]) -> "Local[Result]":
         return Local(self._count, lambda number: change(self.get(number)))
 
-    def runs(self, size: Callable[[Item], int], limit: int) -> Iterator[Iterator[Item]]:
-        """The shards in runs of about equal size: as few as keep that size within the limit."""
-        count = np.clip(-(-sum(self.each(size)) // limit), 1, len(self))
-        return (map(self.get, run.tolist()) for run in np.array_split(range(len(self)), count))
-
 
 class Whole(Local[Item]):
     """Data that is small enough to stay in memory, as one shard. A view is made once."""
@@ -241,50 +235,3 @@ def add_by_key(a: Arrays, b: Arrays) -> tuple[np.ndarray, np.ndarray]:
     sums[places[~is_new]] += b[1][~is_new]
     places = places[is_new]
     return np.insert(a[0], places, b[0][is_new]), np.insert(sums, places, b[1][is_new])
-
-
-def gathered(
-    parts: Iterable[Arrays],
-    join: Callable[[list[Any]], Arrays],
-    whole: float,
-    limit: Callable[[], int],
-) -> Local[Arrays]:
-    """The parts, of which there is at least one, as shards.
-
-    Up to `whole` bytes are one shard in memory. More are stored in shards of `limit()` bytes.
-    """
-    parts, head, size = iter(parts), [], 0
-    for part in parts:
-        head.append(part)
-        if (size := size + size_of(part)) > whole and len(head) > 1:
-            break
-    else:
-        return Whole(join(head))
-
-    def runs() -> Iterator[list[Arrays]]:
-        run, left = [], limit()
-        for part in chain((head.pop(0) for _ in range(len(head))), parts):
-            run.append(part)
-            if (left := left - size_of(part)) <= 0:
-                yield run
-                run, left = [], limit()
-        if run:
-            yield run
-
-    return Local.stored(map(join, runs()))
-
-
-def size_of(arrays: Arrays) -> int:
-    return sum(array.nbytes for array in arrays if array is not None)
-
-
-def can_deal(paths: Sequence[str]) -> bool:
-    from trfkit._data.reading import workers_can_read
-
-    return workers_can_read(paths)
-
-
-def read_on_workers(_: object, *arguments: Any) -> Remote[Any]:
-    from trfkit._data import reading
-
-    return reading.read_on_workers(*arguments)

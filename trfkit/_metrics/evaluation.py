@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trfkit._core.errors import InputError
 from trfkit._core.public import public
 from trfkit._io.text import Source
 from trfkit._metrics.spans import Scheme, Spans
 from trfkit._plots.confusion import plot_confusion
+
+CONFIDENCE_BINS = 10
 
 _log = logging.getLogger("trfkit")
 
@@ -36,6 +39,9 @@ class Evaluation:
     """Rates are fractions. Precision, recall and F1 are over spans, and None if labels mark none.
 
     `confusion[i, j]` counts the tokens of `labels[i]` that were given `labels[j]`.
+
+    Where a model found spans, `mean_confidence` is that of those spans. `calibration_error` is the
+    mean gap between confidence and precision, over ten equal bins of confidence weighed by size.
     """
 
     tokens: int
@@ -45,6 +51,8 @@ class Evaluation:
     precision: float | None
     recall: float | None
     f1: float | None
+    mean_confidence: float | None = None
+    calibration_error: float | None = None
     by_span_type: dict[str, Scores] = field(repr=False)
     by_label: dict[Any, Scores] = field(repr=False)
     labels: list[Any] = field(repr=False)
@@ -70,7 +78,8 @@ class Tally:
         self._confusion = np.zeros((0, 0), np.int64)
         self._sequences = self._right_sequences = 0
         self._spans: Counter[tuple[str, str]] = Counter()
-        self._dropped, self._first_dropped, self._better_scheme = 0, "", scheme.name
+        self._dropped, self._first_dropped = 0, ""
+        self._bins = np.zeros((3, CONFIDENCE_BINS))  # Spans, their confidence, and the right ones.
 
     def add(
         self,
@@ -79,8 +88,12 @@ class Tally:
         starts: np.ndarray,
         place: Callable[[int], str] = "token {}".format,
         misfits: Misfits | None = None,
+        confidences: np.ndarray | None = None,
     ) -> None:
-        """Tokens whose gold number is negative are not scored, and are outside every span."""
+        """Tokens whose gold number is negative are not scored, and are outside every span.
+
+        `confidences` has a number for each span of `predicted`.
+        """
         count, known = len(self._labels), gold >= 0
         self._confusion = np.pad(self._confusion, (0, count - len(self._confusion)))
         cells = np.bincount(gold[known] * count + predicted[known], minlength=count * count)
@@ -89,11 +102,26 @@ class Tally:
         errors = np.diff(np.append(0, (known & (gold != predicted)).cumsum())[starts])
         self._sequences += int(scored.sum())
         self._right_sequences += int((scored & (errors == 0)).sum())
-        if self._scheme.describes_spans:
-            paths = np.where(known, gold, -1), np.where(known, predicted, -1)
-            self._count_spans(
-                self._scheme.over(self._labels), *paths, starts, place, misfits or Misfits()
-            )
+        if not self._scheme.describes_spans:
+            return
+        scheme, misfits = self._scheme.over(self._labels), misfits or Misfits()
+        gold, masked = np.where(known, gold, -1), np.where(known, predicted, -1)
+        right, given = scheme.spans(gold, starts), scheme.spans(masked, starts)
+        if self._strict:
+            right = self._well_formed(scheme, right, gold, starts, place)
+            given = given.chosen(scheme.well_formed(given, masked, starts))
+        reachable = right.chosen(~np.isin(right.starts, misfits.widened))
+        self._spans.update((name, "gold") for name in misfits.omitted)
+        correct = given.types[is_right := given.found_in(reachable)]
+        for kind, types in ("correct", correct), ("predicted", given.types), ("gold", right.types):
+            for name, number in zip(scheme.type_names, np.bincount(types).tolist(), strict=False):
+                self._spans[name, kind] += number
+        if confidences is not None:
+            whole = scheme.spans(predicted, starts)
+            chances = confidences[whole.found_in(given)]
+            bins = np.minimum(chances * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
+            sums = None, chances, is_right[given.found_in(whole)]
+            self._bins += [np.bincount(bins, each, CONFIDENCE_BINS) for each in sums]
 
     def result(self) -> Evaluation:
         confusion, labels = self._confusion, list(self._labels)[: len(self._confusion)]
@@ -104,7 +132,12 @@ class Tally:
         total = Scores._of(*(sum(row[k] for row in by_type.values()) for k in range(3)))
         has_spans = self._scheme.describes_spans
         if self._dropped:
-            self._name_dropped(total.support)
+            _log.warning(
+                f"{self._first_dropped}: this gold span is not well formed in "
+                f"{self._scheme.name.upper()}, and strict scoring leaves out "
+                f"{self._dropped:,} such, of {self._dropped + total.support:,}"
+            )
+        found, (confidence, right) = int(self._bins[0].sum()), self._bins[1:]
         return Evaluation(
             tokens=int(confusion.sum()),
             accuracy=_ratio(confusion.trace(), confusion.sum()),
@@ -113,50 +146,36 @@ class Tally:
             precision=total.precision if has_spans else None,
             recall=total.recall if has_spans else None,
             f1=total.f1 if has_spans else None,
+            mean_confidence=confidence.sum().item() / found if found else None,
+            calibration_error=np.abs(confidence - right).sum().item() / found if found else None,
             by_span_type={name: Scores._of(*row) for name, row in by_type.items()},
             by_label={label: Scores._of(*row) for label, row in zip(labels, counts, strict=True)},
             labels=labels,
             confusion=confusion,
         )
 
-    def _name_dropped(self, kept: int) -> None:
-        name, better = self._scheme.name, self._better_scheme
-        remedy = "correct them, or give --scheme" if better == name else f"try --scheme {better}"
-        _log.warning(
-            f"{self._first_dropped}: this gold span is not well formed in {name.upper()}, and "
-            f"strict scoring leaves out {self._dropped:,} such, of {self._dropped + kept:,}; "
-            f"{remedy} (scheme= in Python)"
-        )
-
-    def _count_spans(
+    def _well_formed(
         self,
         scheme: Scheme,
+        spans: Spans,
         gold: np.ndarray,
-        predicted: np.ndarray,
         starts: np.ndarray,
         place: Callable[[int], str],
-        misfits: Misfits,
-    ) -> None:
-        right, given = scheme.spans(gold, starts), scheme.spans(predicted, starts)
-        if self._strict:
-            is_sound = scheme.well_formed(right, gold, starts)
-            if not self._dropped and not is_sound.all():
-                self._first_dropped = place(int(right.starts[is_sound.argmin()]))
-                self._better_scheme = scheme.fitted(gold, starts).name
-            self._dropped += int(np.count_nonzero(~is_sound))
-            right = Spans(*(part[is_sound] for part in right))
-            is_sound = scheme.well_formed(given, predicted, starts)
-            given = Spans(*(part[is_sound] for part in given))
-        _, a, b = np.intersect1d(
-            right.starts, given.starts, assume_unique=True, return_indices=True
-        )
-        same = (right.ends[a] == given.ends[b]) & (right.types[a] == given.types[b])
-        same &= ~np.isin(right.starts[a], misfits.widened)
-        self._spans.update((name, "gold") for name in misfits.omitted)
-        found = {"correct": right.types[a[same]], "predicted": given.types, "gold": right.types}
-        for kind, types in found.items():
-            for name, count in zip(scheme.type_names, np.bincount(types).tolist(), strict=False):
-                self._spans[name, kind] += count
+    ) -> Spans:
+        """The gold spans that strict scoring keeps. Gold in another scheme is refused."""
+        is_sound = scheme.well_formed(spans, gold, starts)
+        if not self._dropped and not is_sound.all():
+            self._first_dropped = place(int(spans.starts[is_sound.argmin()]))
+            better = scheme.fitted(gold, starts)
+            is_other = is_sound.mean() < 0.5 and better.well_formed(spans, gold, starts).all()
+            if is_other and not scheme.is_given:
+                raise InputError(
+                    f"{self._first_dropped}: the right labels are in {better.name.upper()}, and "
+                    f"strict scoring expects {scheme.name.upper()}; choose, as with "
+                    f"`scheme='{better.name}'`"
+                )
+        self._dropped += int(np.count_nonzero(~is_sound))
+        return spans.chosen(is_sound)
 
 
 def _ratio(part: Any, whole: Any) -> float:

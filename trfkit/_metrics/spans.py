@@ -36,6 +36,15 @@ class Spans(NamedTuple):
     ends: np.ndarray
     types: np.ndarray
 
+    def chosen(self, marks: np.ndarray) -> "Spans":
+        return Spans(*(part[marks] for part in self))
+
+    def found_in(self, others: "Spans") -> np.ndarray:
+        """Which of these the others have too, with the same extent and type."""
+        at = np.searchsorted(others.starts, self.starts)
+        pairs = zip(self, others, strict=True)
+        return np.all([own == np.append(theirs, -1)[at] for own, theirs in pairs], axis=0)
+
 
 class Scheme(NamedTuple):
     """What each label says about spans. One that is not of the scheme's form is outside them."""
@@ -46,6 +55,7 @@ class Scheme(NamedTuple):
     roles: np.ndarray
     types: np.ndarray  # Places in `type_names`; -1 outside.
     type_names: list[str]
+    is_given: bool = False  # Whether the user named it.
 
     @classmethod
     def of(cls, labels: Sequence[object], given: str | None = None) -> "Scheme":
@@ -68,12 +78,30 @@ class Scheme(NamedTuple):
         return scheme._replace(
             name=given if given in SCHEMES else usual,
             describes_spans=given is not None or scheme._is_evident(names),
+            is_given=given in SCHEMES,
         )
+
+    @classmethod
+    def of_data(cls, labels: Sequence[object], codes: np.ndarray, starts: np.ndarray) -> "Scheme":
+        """The scheme that these sequences follow. It has no name if they mark no spans.
+
+        Plain labels mark spans if most tokens have their neighbour's, as the fields of an address
+        do, and parts of speech never. Numbers may stand for anything, so they mark none.
+        """
+        if (scheme := cls.of(labels)).describes_spans:
+            return scheme.over(labels).fitted(codes, starts)
+        inner = np.setdiff1d(np.flatnonzero(codes >= 0), np.unique(starts), assume_unique=True)
+        is_run = 2 * np.count_nonzero(codes[inner] == codes[inner - 1]) >= max(len(inner), 1)
+        if is_run and len(labels) > 1 and not any(str(label).isdigit() for label in labels):
+            return cls.of(labels, "io").over(labels)
+        return scheme._replace(name="")
 
     def over(self, labels: Sequence[object]) -> "Scheme":
         """The same scheme for more labels. The number -1 then stands outside every span."""
         scheme = self._read([*map(str, labels), "O"], self.form)
-        return scheme._replace(name=self.name, describes_spans=self.describes_spans)
+        return scheme._replace(
+            name=self.name, describes_spans=self.describes_spans, is_given=self.is_given
+        )
 
     @property
     def marks_ends(self) -> bool:

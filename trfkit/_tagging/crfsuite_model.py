@@ -7,13 +7,12 @@ import numpy as np
 from trfkit._core.errors import ModelFileError
 from trfkit._io import crfsuite
 from trfkit._io.text import Source
-from trfkit._tagging.chain.model import Chain, arrange, make_keys, pair_targets
+from trfkit._tagging.chain.model import Chain, Outcome, arrange, make_keys, pair_targets
 from trfkit._tagging.crf import CRF
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.features.named import NamedSource
 from trfkit._tagging.inputs.batch import AttributeSpec
 from trfkit._tagging.inputs.labels import MAX_LABELS
-from trfkit._tagging.training.history import Outcome
 
 
 def read_model(path: Source) -> CRF:

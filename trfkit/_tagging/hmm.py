@@ -1,7 +1,6 @@
 """The hidden Markov model, written as a chain's scores so that it shares all of their inference."""
 
 import logging
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,18 +9,19 @@ from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.progress import Callback, report
 from trfkit._tagging.chain.decoding import Decoder
-from trfkit._tagging.chain.model import Chain, ChainWeights, presence
+from trfkit._tagging.chain.model import Chain, ChainWeights, Outcome, presence
 from trfkit._tagging.chain.trellis import LAST, allowed_graph, log_graph
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.features.template_file import TemplateLike
 from trfkit._tagging.inputs.labels import MAX_LABELS, LabelCoder
 from trfkit._tagging.inputs.tagged_file import open_input
 from trfkit._tagging.tagger import Tagger
-from trfkit._tagging.training.dataset import Dataset
-from trfkit._tagging.training.history import Outcome
-from trfkit._tagging.training.survey import survey_columns, survey_labels
+from trfkit._tagging.training.dataset import Dataset, Reading, previous_labels, token_weights
+from trfkit._tagging.training.survey import survey_columns
 
 _WORD = ["U:%x[0,0]"]
+
+_log = logging.getLogger("trfkit")
 
 
 class HMM(Tagger):
@@ -76,30 +76,24 @@ class HMM(Tagger):
         features = FeatureSet.new(source, vars(self), _WORD)
         binary = self._is_bernoulli(features)
         survey_columns(source, features)
-        data = Dataset.read(
-            source,
-            features,
-            LabelCoder(),
-            grow=True,
-            sample_weight=sample_weight,
-            callback=callback,
-        )
-        survey_labels(source, features, data)
+        data = Reading(source, features, LabelCoder(), (), sample_weight, callback).dataset()
+        data.survey(source, features)
         self._name_states(data)
         data.check_graph(graph := allowed_graph(self.allowed_transitions, data.coder.labels))
         is_edge = features.is_edge()
         if is_edge.any():
             raise ParameterError("an HMM's transitions cannot see the input; use only U templates")
         if binary:
-            data = replace(data, rows=presence(data.rows))
-        elif (np.diff(data.rows.offsets) != 1).any() or data.rows.values is not None:
-            raise InputError('word emissions need one symbol a token; use emissions="bernoulli"')
+            data = data.viewed(lambda shard: shard._replace(**presence(shard.rows)._asdict()))
+        elif (np.diff(data.first.offsets) != 1).any() or data.first.values is not None:
+            raise InputError("word emissions need one symbol a token; give `emissions='bernoulli'`")
 
-        counter = Counter(data, len(is_edge), graph, smoothing, binary)
+        counter = _BaumWelch(data, len(is_edge), graph, smoothing, binary)
         weights, self._outcome = counter.train(
             features, random, self.max_iterations, self.tolerance, callback
         )
-        self._chain = Chain(features.select(), weights, data.coder.labels, binary=binary)
+        labels, scheme = data.coder.labels, data.span_scheme().name or None
+        self._chain = Chain(features.select(), weights, labels, binary=binary, scheme=scheme)
         return self
 
     def log_likelihood(self, X: Any) -> np.ndarray:
@@ -122,24 +116,23 @@ class HMM(Tagger):
                 data.coder.code(state, "a state")
 
 
-_log = logging.getLogger("trfkit")
-
-
 class EventCounts(NamedTuple):
     emissions: np.ndarray  # [attributes, labels]
     labels: np.ndarray  # [labels]
     steps: np.ndarray  # [labels + 1, labels]: transitions, then first labels
 
 
-class Counter:
+class _BaumWelch:
+    """EM's two steps: counts from the labels or their posterior, and probabilities from counts."""
+
     def __init__(
         self, data: Dataset, attributes: int, graph: np.ndarray, smoothing: float, binary: bool
     ) -> None:
         from scipy import sparse
 
         self._data, self._graph, self._smoothing, self._binary = data, graph, smoothing, binary
-        self._token_weights = data.token_weights().astype(np.float64)
-        rows, tokens = data.rows, len(data.gold)
+        self._token_weights = token_weights(data.first).astype(np.float64)
+        rows, tokens = data.first.rows, data.census.tokens
         ones = np.ones(len(rows.attributes))
         self._seen = sparse.csr_array((ones, rows.attributes, rows.offsets), (tokens, attributes))
         self._known = self._count_known()
@@ -169,20 +162,20 @@ class Counter:
             report(callback, "em", iteration, None, objective=objective)
             if iteration > 1 and history[-2]["objective"] - loss - penalty < tolerance * loss:
                 return weights, Outcome(size, objective, iteration, "converged", history)
-        _log.warning("EM reached its limit of %d iterations; raise max_iterations", iteration)
+        _log.warning("EM reached its limit of %d iterations; raise `max_iterations=`", iteration)
         return weights, Outcome(size, objective, iteration, "max_iterations", history)
 
     def first_counts(self, random: np.random.Generator) -> EventCounts:
         """Those of the known labels. The other tokens are shared among their candidates."""
         emissions, labels, steps = self._known
-        data = self._data
-        if data.is_complete:
+        if self._data.is_complete:
             return self._known
-        emissions, codes = emissions.copy(), np.unique(data.gold[data.gold < 0])
-        for code, candidates in zip(codes, data.coder.allowed(codes), strict=True):
+        emissions, gold = emissions.copy(), self._data.first.gold
+        codes = np.unique(gold[gold < 0])
+        for code, candidates in zip(codes, self._data.coder.allowed(codes), strict=True):
             if candidates.all() and labels.any():
                 continue  # The labelled tokens are a better start than an even share.
-            weights = self._token_weights * (data.gold == code)
+            weights = self._token_weights * (gold == code)
             shares = candidates / candidates.sum()
             # Equal states would stay equal for ever, so chance sets them apart.
             jitter = random.uniform(0.5, 1, emissions.shape) if candidates.all() else 1
@@ -192,12 +185,12 @@ class Counter:
 
     def expect(self, chain: Chain) -> tuple[EventCounts, float]:
         """Expected counts, and -ln p(x, what is known of y)."""
-        data, loss = self._data, 0.0
+        data, loss = self._data.first, 0.0
         emissions, labels, steps = map(np.zeros_like, self._known)
         first = 0
         for tokens, trellis in chain.trellises(data.rows, data.starts):
             weights = data.weights[first : (first := first + len(trellis.starts) - 1)]
-            trellis = trellis.restricted(data.coder.allowed(data.gold[tokens]))
+            trellis = trellis.restricted(self._data.coder.allowed(data.gold[tokens]))
             log_z, marginals, pairs = trellis.posteriors(weights=weights)
             marginals = marginals.astype(np.float64).clip(min=0)
             emissions += self._seen[tokens].T @ marginals
@@ -252,12 +245,11 @@ class Counter:
     def _count_known(self) -> EventCounts:
         from scipy import sparse
 
-        data, count = self._data, len(self._data.coder.labels)
+        data, count = self._data.first, len(self._data.coder.labels)
         tokens = np.flatnonzero(data.gold >= 0)
         gold, weights = data.gold[tokens], self._token_weights[tokens]
         chosen = sparse.csr_array((weights, (tokens, gold)), (len(data.gold), count))
-        before = data.previous()
-        before[data.starts[data.starts < len(before)]] = count
+        before = previous_labels(data, at_start=count)
         joined = before[tokens] >= 0
         steps = np.zeros((count + 1, count))
         np.add.at(steps, (before[tokens][joined], gold[joined]), weights[joined])

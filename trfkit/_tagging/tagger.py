@@ -1,7 +1,6 @@
 """What CRF, MEMM and HMM share: everything but training."""
 
 import itertools
-import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -16,12 +15,12 @@ from trfkit._data.cluster import spread
 from trfkit._estimator import Estimator, State
 from trfkit._io.text import Source, split_tokens
 from trfkit._metrics.evaluation import Evaluation, Tally
-from trfkit._metrics.spans import Scheme
-from trfkit._tagging import inspection, settings
+from trfkit._metrics.plausibility import LabelsRead
+from trfkit._tagging import inspection
 from trfkit._tagging.chain.annotating import annotated, highlighted, json_lines, writing_page
-from trfkit._tagging.chain.decoding import MAX_NBEST, Decoder, Prediction
-from trfkit._tagging.chain.model import Chain
-from trfkit._tagging.chain.trellis import allowed_graph, listed_pairs
+from trfkit._tagging.chain.decoding import Decoder, Prediction
+from trfkit._tagging.chain.model import Chain, Outcome
+from trfkit._tagging.chain.trellis import MAX_NBEST, allowed_graph, listed_pairs
 from trfkit._tagging.chain.writing import tagged_text
 from trfkit._tagging.features.combined import FeatureBatch
 from trfkit._tagging.inputs.batch import Input, TokenBatch
@@ -29,11 +28,8 @@ from trfkit._tagging.inputs.documents import DocumentInput
 from trfkit._tagging.inputs.labels import Label, LabelCoder
 from trfkit._tagging.inputs.sequences import Sequences
 from trfkit._tagging.inputs.tagged_file import TaggedFile, open_input
-from trfkit._tagging.training.history import Outcome
 
 Result = TypeVar("Result")
-
-_log = logging.getLogger("trfkit")
 
 
 class Tagger(Estimator):
@@ -158,7 +154,7 @@ class Tagger(Estimator):
 
     def score(self, X: Any, y: Any = None) -> float:
         """The fraction of tokens that get the right label."""
-        return self.evaluate(X, y).accuracy
+        return self._evaluate(X, y, self._decoder(None), with_confidence=False).accuracy
 
     def evaluate(
         self,
@@ -172,40 +168,9 @@ class Tagger(Estimator):
         """Scores by token, label and span. Spans are read as conlleval does, unless `strict`.
 
         scheme: "io", "iob1", "iob2", "ioe1", "ioe2" or "bioes", for what counts as well formed.
+            By default that of the training data.
         """
-        chain, source = self._fitted, open_input(X, y, known=self._fitted.labels)
-        decoder, coder = self._decoder(allowed_transitions), LabelCoder(chain.labels)
-        tally = Tally(coder.labels, spans := Scheme.of(chain.labels, scheme), strict=strict)
-
-        def work(batch: FeatureBatch) -> tuple[Any, ...]:
-            read = batch.read
-            lines, misfits = (
-                read.text and read.text.lines,
-                read.documents and read.documents.misfits,
-            )
-            return read.gold, decoder.viterbi(batch), read.starts, lines, misfits
-
-        done = 0
-        for gold, predicted, starts, lines, misfits in self._map(work, source, coder):
-            place = partial(_place, source.name, lines, starts, done)
-            tally.add(gold, predicted, starts, place, misfits)
-            done += len(starts) - 1
-        coder.name_strays(spans)
-        if not (result := tally.result()).tokens:
-            raise InputError(f"{source.name} has no labelled token to score; give the right labels")
-        share = result.confusion[len(chain.labels) :].sum() / result.tokens
-        if not result.confusion[: len(chain.labels)].any():
-            _log.warning(
-                f"{source.name} has none of the model's labels; name their column with --label "
-                "(label= in Python)"
-            )
-        elif share > settings.NEW_LABELS:
-            label = coder.labels[len(chain.labels)]
-            _log.warning(
-                f"{coder.places.get(label, source.name)}: {share:.0%} of the tokens have labels "
-                f"that the model never saw, such as {label!r:.40}; spell them as in training"
-            )
-        return result
+        return self._evaluate(X, y, self._decoder(allowed_transitions), strict, scheme)
 
     def strongest_weights(
         self, n: int | None = 20, *, label: Label | None = None
@@ -259,6 +224,44 @@ class Tagger(Estimator):
     def _trained(self) -> Outcome:
         self._require_fitted()
         return self._outcome
+
+    def _evaluate(
+        self,
+        X: Any,
+        y: Any,
+        decoder: Decoder,
+        strict: bool = False,
+        scheme: str | None = None,
+        with_confidence: bool = True,
+    ) -> Evaluation:
+        chain, source = self._fitted, open_input(X, y, known=self._fitted.labels)
+        coder, spans = LabelCoder(chain.labels), chain.span_scheme(scheme)
+        tally, done = Tally(coder.labels, spans, strict=strict), 0
+        # Confidences are of the model's own spans, which another scheme may cut differently.
+        with_confidence &= spans.form is chain.span_scheme().form
+
+        def work(batch: FeatureBatch) -> tuple[Any, ...]:
+            read = batch.read
+            answers = decoder.answers(batch) if with_confidence else (decoder.viterbi(batch), None)
+            lines = read.text and read.text.lines
+            return (
+                read.gold,
+                *answers,
+                read.starts,
+                lines,
+                read.documents and read.documents.misfits,
+            )
+
+        for gold, predicted, chances, starts, lines, misfits in self._map(work, source, coder):
+            place = partial(_place, source.name, lines, starts, done)
+            tally.add(gold, predicted, starts, place, misfits, chances)
+            done += len(starts) - 1
+        if not (result := tally.result()).tokens:
+            raise InputError(f"{source.name} has no labelled token to score; give the right labels")
+        found = LabelsRead(source.name, result.labels, result.confusion.sum(1), coder.places)
+        found.check_known(len(chain.labels), is_named=getattr(X, "label", None) is not None)
+        coder.name_strays(spans)
+        return result
 
     def _decoder(self, allowed_transitions: Any, pins: LabelCoder | None = None) -> Decoder:
         chain = self._fitted

@@ -17,8 +17,8 @@ import numpy as np
 from trfkit._core.errors import InputError, ModelFileError
 from trfkit._io.text import Source
 from trfkit._native.core import Lexicon
-from trfkit._tagging.chain.model import Chain, arrange, make_keys, pair_targets
-from trfkit._tagging.crf import CRF
+from trfkit._tagging.chain.model import Chain, Outcome, arrange, make_keys, pair_targets
+from trfkit._tagging.crf import CRF, MEMM
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.features.named import NamedSource
 from trfkit._tagging.features.template_file import Templates
@@ -26,8 +26,6 @@ from trfkit._tagging.features.templates import TemplateSource
 from trfkit._tagging.inputs.batch import Schema
 from trfkit._tagging.inputs.labels import MAX_LABELS
 from trfkit._tagging.inputs.plans import MAX_COLUMNS
-from trfkit._tagging.memm import MEMM
-from trfkit._tagging.training.history import Outcome
 
 _WAPITI_MEMM = 1
 _MATCHING = re.compile(rb"%[mM]\[")

@@ -1,9 +1,9 @@
 """What a trellis says besides its best path: rival paths, and how sure the model is."""
 
-import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +12,9 @@ from trfkit._core.errors import InputError
 from trfkit._core.public import public
 from trfkit._metrics.spans import Scheme, Spans
 from trfkit._tagging.chain.model import NO_PATH, Chain, best_paths
-from trfkit._tagging.chain.trellis import FIRST, LAST, Trellis, log_graph, pad
+from trfkit._tagging.chain.trellis import Trellis, log_graph
 from trfkit._tagging.features.combined import FeatureBatch
 from trfkit._tagging.inputs.labels import Label, LabelCoder
-
-MAX_NBEST = 10_000
 
 
 @public
@@ -41,6 +39,17 @@ class Prediction:
     spans: list[Span]
 
 
+class BestPath(NamedTuple):
+    """The best labels of a run of sequences, end to end, and how sure the model is of them."""
+
+    trellis: Trellis
+    log_z: np.ndarray
+    path: np.ndarray
+    token_probabilities: np.ndarray
+    spans: Spans
+    span_probabilities: np.ndarray
+
+
 @dataclass(frozen=True)
 class Decoder:
     """A model, conditioned on a graph of transitions and on the labels that `pins` has coded."""
@@ -56,67 +65,83 @@ class Decoder:
 
     def labels(self, batch: FeatureBatch) -> list[list[Label]]:
         names = self._names(self.viterbi(batch))
-        return [names[a:b] for a, b in _bounds(batch.read.starts)]
+        return [names[a:b] for a, b in pairwise(batch.read.starts.tolist())]
 
     def marginals(self, batch: FeatureBatch) -> list[np.ndarray]:
         result = []
         for trellis in self._trellises(batch):
             marginals = _posteriors(trellis)[1]
-            result += [marginals[a:b] for a, b in _bounds(trellis.starts)]
+            result += [marginals[a:b] for a, b in pairwise(trellis.starts.tolist())]
         return result
 
     def nbest(self, batch: FeatureBatch, count: int) -> list[list[tuple[list[Label], float]]]:
-        result = []
-        for trellis in self._trellises(batch):
-            log_z = _posteriors(trellis)[0]
-            for paths, first, own in zip(trellis.nbest(count), trellis.starts, log_z, strict=False):
-                chances = np.exp(np.minimum(trellis.path_scores(paths, first) - own, 0))
-                result.append(list(zip(self._names(paths), chances.tolist(), strict=True)))
-        return result
+        labels = self.chain.labels
+        return [
+            [([labels[number] for number in path], chance) for path, chance in ranked]
+            for trellis in self._trellises(batch)
+            for ranked in trellis.likeliest(count, _posteriors(trellis)[0])
+        ]
 
-    def predictions(self, batch: FeatureBatch) -> list[Prediction]:
-        scheme, result = Scheme.of(self.chain.labels), []
+    def best(self, batch: FeatureBatch) -> Iterator[BestPath]:
+        """If the labels mark no spans, each token is one, whose type is its label's number."""
+        scheme, calibration = self.chain.span_scheme(), self.chain.calibration
         for trellis in self._trellises(batch):
             log_alpha = np.empty_like(trellis.scores) if scheme.describes_spans else None
             (log_z, marginals), path = _posteriors(trellis, log_alpha), trellis.viterbi()
-            names, own = self._names(path), marginals[np.arange(len(path)), path].tolist()
-            spans = _sure_spans(trellis, marginals, log_alpha, path, scheme)
-            for number, (a, b) in enumerate(_bounds(trellis.starts)):
-                log_p = min(float(trellis.path_scores(path[None, a:b], a)[0] - log_z[number]), 0.0)
-                prediction = Prediction(
-                    labels=names[a:b],
-                    probability=math.exp(log_p),
-                    log_probability=log_p,
-                    token_probabilities=own[a:b],
-                    spans=spans[number],
-                )
-                result.append(prediction)
-        return result
-
-    def spans(self, batch: FeatureBatch) -> tuple[np.ndarray, ...]:
-        """The batch's best spans: their first tokens, ends, types and probabilities.
-
-        If the labels mark no spans, each token is one, with its label as its type.
-        """
-        scheme, done = Scheme.of(self.chain.labels), 0
-        names = np.array(scheme.type_names if scheme.describes_spans else self.chain.labels, object)
-        found = [(*np.zeros((3, 0), int), np.zeros(0))]
-        for trellis in self._trellises(batch):
-            log_alpha = np.empty_like(trellis.scores) if scheme.describes_spans else None
-            marginals, path = _posteriors(trellis, log_alpha)[1], trellis.viterbi(consume=True)
-            if log_alpha is None:
-                tokens = np.arange(len(path))
-                spans, chances = Spans(tokens, tokens + 1, path), marginals[tokens, path]
-            else:
+            tokens = np.arange(len(path))
+            spans = Spans(tokens, tokens + 1, path)
+            chances = own = marginals[tokens, path]
+            if log_alpha is not None:
                 spans, log_alpha = (
                     scheme.spans(path, trellis.starts),
                     log_alpha[:, : trellis.labels],
                 )
                 chances = _span_probabilities(trellis, marginals, log_alpha, spans, scheme)
+                if calibration and self.pins is None:  # What is pinned stays certain.
+                    chances = calibration.apply(chances)
+            yield BestPath(trellis, log_z, path, own, spans, chances)
+
+    def predictions(self, batch: FeatureBatch) -> list[Prediction]:
+        scheme, result = self.chain.span_scheme(), []
+        for trellis, log_z, path, own, spans, chances in self.best(batch):
+            names, found = (
+                self._names(path),
+                [*zip(*(x.tolist() for x in (*spans, chances)), strict=True)],
+            )
+            cuts = np.searchsorted(spans.starts, trellis.starts) * scheme.describes_spans
+            for k, (a, b) in enumerate(pairwise(trellis.starts.tolist())):
+                log_p = min(float(trellis.path_scores(path[None, a:b], a)[0] - log_z[k]), 0.0)
+                prediction = Prediction(
+                    labels=names[a:b],
+                    probability=math.exp(log_p),
+                    log_probability=log_p,
+                    token_probabilities=own[a:b].tolist(),
+                    spans=[
+                        Span(start - a, end - a, scheme.type_names[kind], chance)
+                        for start, end, kind, chance in found[cuts[k] : cuts[k + 1]]
+                    ],
+                )
+                result.append(prediction)
+        return result
+
+    def spans(self, batch: FeatureBatch) -> tuple[np.ndarray, ...]:
+        """The batch's best spans: their first tokens, ends, types' names and probabilities."""
+        scheme, done = self.chain.span_scheme(), 0
+        names = np.array(scheme.type_names if scheme.describes_spans else self.chain.labels, object)
+        found = [(*np.zeros((3, 0), int), np.zeros(0))]
+        for _, _, path, _, spans, chances in self.best(batch):
             found.append((done + spans.starts, done + spans.ends, spans.types, chances))
             done += len(path)
         firsts, ends, types, chances = map(np.concatenate, zip(*found, strict=True))
         return firsts, ends, names[types], chances
+
+    def answers(self, batch: FeatureBatch) -> tuple[np.ndarray, np.ndarray | None]:
+        """The best labels, and the probabilities of their spans if they mark any."""
+        if not self.chain.span_scheme().describes_spans or not batch.read.starts[-1]:
+            return self.viterbi(batch), None
+        runs = [(run.path, run.span_probabilities) for run in self.best(batch)]
+        paths, chances = map(np.concatenate, zip(*runs, strict=True))
+        return paths, chances
 
     def log_z(self, batch: FeatureBatch) -> np.ndarray:
         return np.concatenate([np.empty(0), *(each.log_z() for each in self._trellises(batch))])
@@ -124,19 +149,13 @@ class Decoder:
     def _trellises(self, batch: FeatureBatch) -> Iterator[Trellis]:
         for tokens, trellis in self.chain.trellises(batch.rows, batch.read.starts):
             if self.graph is not None:
-                scores = log_graph(self.graph)
-                trellis = replace(trellis, transitions=trellis.transitions + pad(scores[:FIRST]))
-                trellis.add_at_ends(first=scores[FIRST], last=scores[LAST])
+                trellis = trellis.constrained(log_graph(self.graph))
             if self.pins is not None and batch.read.gold is not None:
                 trellis = trellis.restricted(self.pins.allowed(batch.read.gold[tokens]))
             yield trellis
 
     def _names(self, path: np.ndarray) -> list[Any]:
         return np.array(self.chain.labels, object)[path].tolist()
-
-
-def _bounds(starts: np.ndarray) -> Iterator[tuple[int, int]]:
-    return itertools.pairwise(starts.tolist())
 
 
 def _posteriors(
@@ -146,28 +165,6 @@ def _posteriors(
     if not np.isfinite(log_z).all():
         raise InputError(NO_PATH)
     return log_z, marginals.clip(0, 1).astype(np.float64)
-
-
-def _sure_spans(
-    trellis: Trellis,
-    marginals: np.ndarray,
-    log_alpha: np.ndarray | None,
-    path: np.ndarray,
-    scheme: Scheme,
-) -> list[list[Span]]:
-    """Each sequence's spans on the path."""
-    result: list[list[Span]] = [[] for _ in trellis.starts[1:]]
-    if log_alpha is not None and len(path):
-        spans = scheme.spans(path, trellis.starts)
-        chances = _span_probabilities(
-            trellis, marginals, log_alpha[:, : trellis.labels], spans, scheme
-        )
-        owners = np.searchsorted(trellis.starts, spans.starts, "right") - 1
-        origins = trellis.starts[owners]
-        columns = owners, spans.starts - origins, spans.ends - origins, spans.types, chances
-        for owner, start, end, kind, chance in zip(*(x.tolist() for x in columns), strict=True):
-            result[owner].append(Span(start, end, scheme.type_names[kind], chance))
-    return result
 
 
 def _span_probabilities(
@@ -180,10 +177,8 @@ def _span_probabilities(
     over the pairs that join. Only the few labels of its type can, so no step costs labels².
     """
     sizes = np.bincount(scheme.types[scheme.types >= 0])
-    own = np.argsort(scheme.types != np.arange(len(sizes))[:, None], kind="stable")[
-        :, : sizes.max()
-    ]
-    own = own[spans.types]  # [spans, a few]: the type's labels, then others as padding
+    by_type = np.argsort(scheme.types != np.arange(len(sizes))[:, None], kind="stable")
+    own = by_type[spans.types, : sizes.max()]  # The type's labels, then others as padding.
     is_own = scheme.types[own] == spans.types[:, None]
     joins = scheme.continues(own[:, None], own[:, :, None]) & is_own[:, None]
     is_edge = np.zeros(len(marginals) + 1, bool)

@@ -9,10 +9,10 @@ import numpy as np
 from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.public import public
-from trfkit._tagging.chain.decoding import MAX_NBEST
 from trfkit._tagging.chain.trellis import (
     FIRST,
     LAST,
+    MAX_NBEST,
     Trellis,
     allowed_graph,
     listed_pairs,
@@ -154,10 +154,8 @@ def kept_tokens(mask: np.ndarray) -> np.ndarray:
 def trellis_of(emissions: np.ndarray, starts: np.ndarray, graph: np.ndarray) -> Trellis:
     """From (tokens, labels) scores, and others in the rows that trellis.py describes."""
     trellis = Trellis(pad(emissions, -np.inf), starts, pad(graph[:FIRST]))
-    is_filled, scores = starts[1:] > starts[:-1], trellis.scores[:, : graph.shape[1]]
     with np.errstate(over="ignore", invalid="ignore"):  # `is_defined` looks for what these leave.
-        scores[starts[:-1][is_filled]] += graph[FIRST]
-        scores[starts[1:][is_filled] - 1] += graph[LAST]
+        trellis.add_at_ends(first=graph[FIRST], last=graph[LAST])
     return trellis
 
 
@@ -167,7 +165,7 @@ def is_defined(scores: np.ndarray) -> bool:
 
 
 def best_paths(trellis: Trellis) -> list[list[int]]:
-    """It uses the scores up."""
+    """Each sequence's best path. The trellis's scores are overwritten."""
     _require_defined(trellis)
     labels = trellis.viterbi(consume=True).tolist()
     paths = [labels[a:b] for a, b in pairwise(trellis.starts.tolist())]
@@ -182,11 +180,7 @@ def token_marginals(trellis: Trellis) -> np.ndarray:
 
 
 def likeliest_paths(trellis: Trellis, n: int) -> list[list[tuple[list[int], float]]]:
-    count, log_z, result = checks.integer("n", n, 1, MAX_NBEST), _posteriors(trellis)[0], []
-    for paths, first, own in zip(trellis.nbest(count), trellis.starts, log_z, strict=False):
-        chances = np.exp(np.minimum(trellis.path_scores(paths, first) - own, 0))
-        result.append(list(zip(paths.tolist(), chances.tolist(), strict=True)))
-    return result
+    return trellis.likeliest(checks.integer("n", n, 1, MAX_NBEST), _posteriors(trellis)[0])
 
 
 def _posteriors(trellis: Trellis) -> tuple[np.ndarray, np.ndarray]:

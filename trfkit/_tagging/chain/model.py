@@ -5,7 +5,7 @@ is known by its key, attribute·2³² + target. The attribute after the last is 
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,8 @@ from trfkit._core import checks
 from trfkit._core.errors import InputError
 from trfkit._estimator import State
 from trfkit._io.features import Rows
+from trfkit._metrics.calibration import Calibration
+from trfkit._metrics.spans import SCHEMES, Scheme
 from trfkit._native.chain import Layout, Scorer, padded
 from trfkit._native.core import Lexicon
 from trfkit._native.rows import read_plain
@@ -22,9 +24,9 @@ from trfkit._tagging.chain.trellis import FIRST, LAST, Trellis, pad, pieces
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.inputs.batch import AttributeSpec
 from trfkit._tagging.inputs.labels import MAX_LABELS, Label
-from trfkit._tagging.settings import FEW_SEQUENCES
 
 MAX_WEIGHTS = 2**31 - 1
+FEW_SEQUENCES = 1000  # About a batch: up to here, threads would have nothing to share.
 
 _ARRAYS = {"offsets": "int32", "targets": "int32", "values": "float32"}
 _ARRAYS |= {"bias": "float32", "graph": "float32"}
@@ -166,11 +168,19 @@ NO_PATH = (
 
 @dataclass(frozen=True)
 class Chain:
+    """A trained tagger: it turns rows of attributes into trellises."""
+
     features: FeatureSet
     weights: ChainWeights
     labels: list[Label]
     local: bool = False  # Whether each step is normalised alone, as in a MEMM.
     binary: bool = False  # Whether attributes are only present or absent, as in an HMM.
+    scheme: str | None = None  # How the training data marked its spans.
+    calibration: Calibration | None = None  # Of the spans' probabilities.
+
+    def span_scheme(self, given: str | None = None) -> Scheme:
+        """How the labels mark spans: as `given`, or else as they did in training."""
+        return self._own_scheme if given is None else Scheme.of(self.labels, given)
 
     def trellises(self, rows: Rows, starts: np.ndarray) -> Iterator[tuple[slice, Trellis]]:
         """The trellis of each run of sequences, and the tokens that it covers."""
@@ -212,6 +222,11 @@ class Chain:
         return self.weights.scorer(local=self.local)
 
     @cached_property
+    def _own_scheme(self) -> Scheme:
+        scheme = Scheme.of(self.labels, "io" if self.scheme == "io" else None)
+        return scheme._replace(name=self.scheme or scheme.name, is_given=False)
+
+    @cached_property
     def _names(self) -> Lexicon | None:
         """The attributes, if the tokens' own names for them are all that scoring needs."""
         spec = self.features.spec
@@ -223,7 +238,9 @@ class Chain:
     def state(self) -> State:
         (features, names), (weights, arrays) = self.features.state(), self.weights.state()
         meta = {"labels": self.labels, "features": features, "weights": weights}
-        return meta | {"binary": self.binary}, names | arrays
+        line = self.calibration and list(self.calibration)
+        more = {"binary": self.binary, "scheme": self.scheme, "calibration": line}
+        return meta | more, names | arrays
 
     @classmethod
     def restore(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray], local: bool) -> "Chain":
@@ -232,11 +249,33 @@ class Chain:
             raise ValueError("the labels are not a list of different names")
         weights = ChainWeights.restore(meta["weights"], arrays, len(labels))
         features = FeatureSet.restore(meta["features"], arrays, weights.attributes)
-        return cls(features, weights, labels, local, bool(meta["binary"]))
+        if (scheme := meta.get("scheme")) is not None:
+            checks.choice("scheme", scheme, SCHEMES)
+        line = meta.get("calibration")
+        calibration = line and Calibration(*(checks.number("calibration", x, -1e3) for x in line))
+        return cls(features, weights, labels, local, bool(meta["binary"]), scheme, calibration)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How training went."""
+
+    features: int
+    objective: float | None = None
+    iterations: int = 0
+    reason: str | None = None
+    history: list[dict[str, float]] = field(default_factory=list)
+    steps: int = 0  # The sequences that an online trainer has seen, for it to go on from.
+    tuned: dict[str, float] | None = None  # The fields of `tuning.Tuned`.
+
+    def state(self) -> dict[str, Any]:
+        """Without the times, so that the same training gives the same file."""
+        lines = [{key: x for key, x in line.items() if key != "seconds"} for line in self.history]
+        return vars(self) | {"history": lines}
 
 
 def best_paths(trellises: Iterable[Trellis]) -> np.ndarray:
-    """Viterbi's labels for the trellises, end to end. It uses their scores up."""
+    """Viterbi's labels for the trellises, end to end. Their scores are overwritten."""
     paths = [np.empty(0, np.int32), *(x.viterbi(consume=True) for x in trellises)]
     return _possible(np.concatenate(paths))
 

@@ -14,9 +14,11 @@ from trfkit._core.errors import ParameterError
 from trfkit._metrics.spans import BEGIN, END, INSIDE, Scheme
 from trfkit._native.chain import Chains, padded
 from trfkit._tagging.inputs.labels import Label
-from trfkit._tagging.settings import TRELLIS_CELLS
 
 FIRST, LAST = -2, -1
+MAX_NBEST = 10_000
+TRELLIS_CELLS = 1 << 20  # 4 MB of scores at a time, however many labels there are.
+
 _EXPECTED = 'allowed_transitions must be "bio", "bioes" or a list of (label, next label) pairs'
 
 
@@ -113,6 +115,14 @@ class Trellis:
         chains = Chains(self.scores.copy(), self.starts, self.transitions)
         return [chains.nbest(number, count) for number in range(len(self.starts) - 1)]
 
+    def likeliest(self, count: int, log_z: np.ndarray) -> list[list[tuple[list[int], float]]]:
+        """For each sequence, those paths with their probabilities."""
+        result = []
+        for paths, first, own in zip(self.nbest(count), self.starts, log_z, strict=False):
+            chances = np.exp(np.minimum(self.path_scores(paths, first) - own, 0))
+            result.append(list(zip(paths.tolist(), chances.tolist(), strict=True)))
+        return result
+
     def posteriors(
         self,
         *,
@@ -144,6 +154,11 @@ class Trellis:
         for scores, tokens in (first, self.starts[:-1]), (last, self.starts[1:] - 1):
             if scores is not None and scores.any():
                 self.scores[tokens[np.diff(self.starts) > 0], : self.labels] += scores
+
+    def constrained(self, graph: np.ndarray) -> "Trellis":
+        """With the graph's scores added. It shares this one's scores, and changes them."""
+        self.add_at_ends(first=graph[FIRST], last=graph[LAST])
+        return replace(self, transitions=self.transitions + pad(graph[:FIRST]))
 
     def restricted(self, allowed: np.ndarray) -> "Trellis":
         """With only the labels that `allowed` [tokens, labels] marks."""

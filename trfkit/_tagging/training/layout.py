@@ -1,19 +1,32 @@
-"""Laying out a log-linear chain's weights: for some data, for more data, and once trained."""
+"""Laying out a log-linear chain: which (attribute, label) and (label, label) pairs get a weight."""
 
-import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from trfkit._core.errors import InputError, ParameterError
-from trfkit._tagging.chain.model import Chain, arrange, make_keys
+from trfkit._data.shards import Shard, add_by_key
+from trfkit._io.features import seen_pairs
+from trfkit._native.chain import padded
+from trfkit._tagging.chain.model import (
+    MAX_WEIGHTS,
+    Chain,
+    ChainWeights,
+    arrange,
+    is_common,
+    make_keys,
+    pair_targets,
+)
 from trfkit._tagging.chain.trellis import allowed_graph, log_graph
 from trfkit._tagging.features.combined import FeatureSet
-from trfkit._tagging.training.corpus import Data, ShardedDataset
-from trfkit._tagging.training.pairs import PairChoice, cancelled_keys, choose_keys, keys_of, union
+from trfkit._tagging.inputs.labels import MISSING
+from trfkit._tagging.training.dataset import Dataset, previous_labels, token_weights
+from trfkit._tagging.training.recipe import PairChoice
 
-_log = logging.getLogger("trfkit")
+FEW_LABELS = 100  # With more, most transitions never occur, and weighing them all is slow.
 
 
 @dataclass(frozen=True)
@@ -31,13 +44,13 @@ class Move:
 
 def lay_out(
     features: FeatureSet,
-    data: Data,
+    data: Dataset,
     allowed_transitions: Any,
     choice: PairChoice,
-    earlier: Chain | None,
+    earlier: Chain | None = None,
     *,
-    local: bool,
-) -> tuple[Chain, Data, Move]:
+    local: bool = False,
+) -> tuple[Chain, Dataset, Move]:
     """A chain with the earlier weights and zeros for the data's new pairs, and the data for it."""
     if not data.coder.labels:
         raise InputError(f"{data.name} has no labels; give y, a list of labels for each sequence")
@@ -47,28 +60,59 @@ def lay_out(
     is_edge, labels = features.is_edge(), list(data.coder.labels)
     frequencies = data.frequencies(len(is_edge))
     keys = choose_keys(data, is_edge, frequencies, choice)
-    if len(lost := cancelled_keys(data, is_edge, choice.min_count)):
-        _log.warning(
-            f"min_count adds up values, so it drops {len(lost):,} frequent features whose values "
-            f"are negative, such as {features.name(int(lost[0] >> 32))!r:.40}; to keep them, "
-            "leave --min-count out (min_count= or min_freq= in Python)"
-        )
-    old_keys = (
-        np.zeros(0, np.int64)
-        if earlier is None
-        else keys_of(earlier.weights, len(is_edge), len(labels))
-    )
     if earlier is not None:
-        keys = union(keys, old_keys)
+        keys = _union(keys, old_keys := _keys_of(earlier.weights, len(is_edge), len(labels)))
     weights, order, places = arrange(keys, is_edge, frequencies, log_graph(graph))
-    move = Move(old_keys, len(keys))
+    move = Move(places[:0], len(keys))
     if earlier is not None:
         move = Move(np.argsort(places)[np.searchsorted(keys, old_keys)], len(keys))
         weights = weights.with_values(move(earlier.weights.values))
-    chain = Chain(features.select(order), weights, labels, local)
-    if isinstance(data, ShardedDataset):
-        return chain, data.renumbered(order, len(is_edge), len(keys)), move
-    return chain, data.renumbered(order, len(is_edge)), move
+    scheme = earlier.scheme if earlier and earlier.labels == labels else data.span_scheme().name
+    chain = Chain(features.select(order), weights, labels, local, scheme=scheme or None)
+    return chain, data.renumbered(order, len(is_edge), len(keys)), move
+
+
+def choose_keys(
+    data: Dataset, is_edge: np.ndarray, frequencies: np.ndarray, choice: PairChoice
+) -> np.ndarray:
+    """The rising keys of the weights to train."""
+    labels, count = len(data.coder.labels), len(is_edge)
+    # A cut-off is for rare pairs, so a frequent one must not fall below it by negative values.
+    is_cut = choice.min_count is not None and choice.min_count > 0
+    shards = data.shards.viewed(_with_absolute_values) if is_cut else data.shards
+    keys, sums = shards.total(partial(_seen_keys, is_edge, data.coder.candidates()), add_by_key)
+    if choice.transitions == "none":
+        keys, sums = keys[keys >> 32 < count], sums[keys >> 32 < count]
+    dropped = keys[:0] if choice.min_count is None else keys[sums < choice.min_count]
+    if len(dropped):
+        keys = np.delete(keys, np.searchsorted(keys, dropped))
+    if is_cut:  # As in CRFsuite, a pair that never occurs has the sum 0.
+        return keys
+
+    unseen, every_label = [], np.arange(labels)
+    if choice.states == "all":
+        if (total := int(np.where(is_edge, labels**2, labels).sum())) > MAX_WEIGHTS:
+            raise ParameterError(
+                f"all pairs come to {total:,} weights, and the limit is {MAX_WEIGHTS:,}; "
+                "give `pairs='common'`"
+            )
+        unseen.append(make_keys(np.flatnonzero(~is_edge)[:, None], every_label))
+        unseen.append(make_keys(np.flatnonzero(is_edge)[:, None], _every_pair(labels)))
+    if choice.states == "common":
+        sizes = np.bincount(keys >> 32, minlength=count + 1)[:count]
+        common = np.flatnonzero(is_common(sizes, frequencies, labels) & ~is_edge)
+        unseen.append(make_keys(common[:, None], every_label))
+    # Hidden labels hide transitions, which then need a weight although none was seen.
+    wanted = choice.transitions == "common" or (
+        choice.transitions == "seen" and not data.is_complete
+    )
+    if choice.transitions == "all" or (wanted and labels <= FEW_LABELS):
+        unseen.append(make_keys(count, _every_pair(labels)))
+    if unseen:
+        keys = _union(keys, *unseen)
+    if unseen and len(dropped):
+        keys = np.delete(keys, np.searchsorted(keys, dropped[np.isin(dropped, keys)]))
+    return keys
 
 
 def without_zeros(chain: Chain) -> Chain:
@@ -86,3 +130,52 @@ def without_zeros(chain: Chain) -> Chain:
     )
     smaller = smaller.with_values(weights.values[active][places])
     return replace(chain, features=chain.features.select(order), weights=smaller)
+
+
+def _union(*parts: np.ndarray) -> np.ndarray:
+    keys = np.sort(np.concatenate([part.ravel() for part in parts]), kind="stable")
+    return keys[np.diff(keys, prepend=-1) > 0]
+
+
+def _keys_of(weights: ChainWeights, attributes: int, labels: int) -> np.ndarray:
+    """The keys of trained weights, once there are this many attributes and labels."""
+    owners, targets = weights.owners(), weights.targets.copy()
+    pairs = owners >= weights.first_edge
+    targets[pairs] = pair_targets(*divmod(targets[pairs], padded(weights.labels)), labels)
+    owners[owners == weights.attributes] = attributes
+    return make_keys(owners, targets)
+
+
+def _every_pair(labels: int) -> np.ndarray:
+    return pair_targets(np.arange(labels)[:, None], np.arange(labels), labels).ravel()
+
+
+def _with_absolute_values(shard: Shard) -> Shard:
+    return shard if shard.values is None else shard._replace(values=np.abs(shard.values))
+
+
+def _seen_keys(
+    is_edge: np.ndarray, sets: np.ndarray, shard: Shard
+) -> tuple[np.ndarray, np.ndarray]:
+    """The keys that occur, rising, and the sum of each one's values. `sets` are the candidates."""
+    weights, count = token_weights(shard), len(is_edge)
+    gold, before = np.where(weights > 0, shard.gold, MISSING), previous_labels(shard)
+    joined = (before >= 0) & (gold >= 0)
+    pairs = np.where(joined, pair_targets(before, gold, sets.shape[1]), -1)
+    states = seen_pairs(shard.rows, count, gold, weights, (is_edge, pairs))
+    for members in _members(gold, sets):
+        more = seen_pairs(shard.rows, count, members, weights, (is_edge, np.full(len(gold), -1)))
+        states = add_by_key(states, more)
+    cells = np.flatnonzero(np.bincount(pairs[joined]))
+    sums = np.bincount(pairs[joined], weights[joined])[cells]
+    return np.append(states[0], make_keys(count, cells)), np.append(states[1], sums)
+
+
+def _members(gold: np.ndarray, sets: np.ndarray) -> Iterator[np.ndarray]:
+    """The first, second, ... member of each token's candidate set, or -1."""
+    sets = sets.copy()
+    sets[0] = False
+    while sets.any():
+        members = np.where(sets.any(1), sets.argmax(1), -1)
+        sets[np.arange(len(sets)), members] = False
+        yield np.where(gold < 0, members[np.maximum(-1 - gold, 0)], -1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,15 +11,48 @@ from trfkit._core.errors import ParameterError
 from trfkit._core.parallel import thread_count
 from trfkit._optim.batch import MAX_PAIRS
 from trfkit._tagging.features.template_file import Templates
-from trfkit._tagging.settings import OPTIONS
-from trfkit._tagging.training.corpus import Data
-from trfkit._tagging.training.pairs import PairChoice
 
+# Each trainer's `algorithm_options`, with their defaults. A plateau of None depends on the data.
+_QUASI_NEWTON = {"memory": 10, "plateau": None, "period": 10, "sgd_passes": 20}
+OPTIONS: dict[str, dict[str, Any]] = {
+    "lbfgs": _QUASI_NEWTON,
+    "owlqn": _QUASI_NEWTON,
+    **{
+        name: {"plateau": 0.0, "period": 10}
+        for name in ("cg-prp", "cg-fr", "steepest", "iis", "gis")
+    },
+    "sgd": {"rate": None, "period": 10},
+    "perceptron": {"averaging": True},
+    "pa": {"c": 1.0, "variant": 1, "error_sensitive": True, "averaging": True},
+    "arow": {"variance": 1.0, "gamma": 1.0, "averaging": True},
+    "max-margin": {"rate": None, "period": 10, "averaging": True},
+}
 UNPENALIZED = ("perceptron", "pa", "arow")
 BY_MARGIN = (*UNPENALIZED, "max-margin")
 
 _PAIRS = ("seen", "common", "all")
 _RANGES = {"variant": (0, 2), "sgd_passes": (0, 10_000), "memory": (1, MAX_PAIRS)}
+
+
+class PairChoice(NamedTuple):
+    """Which (attribute, label) and (label, label) pairs get a weight."""
+
+    states: str  # "seen", "common" or "all"
+    transitions: str  # the same, or "none"
+    min_count: float | None  # The least sum of values that a pair needs.
+
+    @classmethod
+    def of(cls, params: Mapping[str, Any], templates: Templates | None) -> "PairChoice":
+        states, transitions = params["pairs"], params["transitions"]
+        if states is None:
+            states = "seen" if templates is None else templates.settings.get("pairs", "seen")
+        if transitions is None:
+            transitions = states if templates is None or templates.has_transitions else "none"
+        return cls(
+            checks.choice("pairs", states, _PAIRS),
+            checks.choice("transitions", transitions, (*_PAIRS, "none")),
+            _optional(params, "min_count", checks.number, -np.inf),
+        )
 
 
 @dataclass(frozen=True)
@@ -47,9 +80,9 @@ class Recipe:
         if l2 is None:
             l2 = 0.0 if algorithm in UNPENALIZED else float(preset.get("l2", 1))
         if l1 and algorithm not in ("lbfgs", "owlqn"):
-            raise ParameterError(f"{algorithm} cannot train with an L1 penalty; use owlqn, or l1=0")
+            raise ParameterError(f"{algorithm} cannot train with an L1 penalty; give `l1=0`")
         if l2 and algorithm in UNPENALIZED:
-            raise ParameterError(f"{algorithm} takes no penalty; leave l2 out, or use max-margin")
+            raise ParameterError(f"{algorithm} takes no penalty; leave `l2=` out")
         return cls(
             algorithm,
             l1,
@@ -64,30 +97,17 @@ class Recipe:
         )
 
 
-def pair_choice(params: Mapping[str, Any], templates: Templates | None) -> PairChoice:
-    states, transitions = params["pairs"], params["transitions"]
-    if states is None:
-        states = "seen" if templates is None else templates.settings.get("pairs", "seen")
-    if transitions is None:
-        transitions = states if templates is None or templates.has_transitions else "none"
-    return PairChoice(
-        checks.choice("pairs", states, _PAIRS),
-        checks.choice("transitions", transitions, (*_PAIRS, "none")),
-        _optional(params, "min_count", checks.number, -np.inf),
-    )
-
-
-def label_margins(class_weight: Any, data: Data, algorithm: str) -> np.ndarray:
+def label_margins(
+    class_weight: Any, labels: list[Any], counts: np.ndarray, algorithm: str
+) -> np.ndarray:
     """By how much each gold label should win.
 
     In the likelihood, a margin of ln c counts every rival labelling c times for each such token
     that it gets wrong. Max-margin's is the cost of the error itself.
     """
-    labels = data.coder.labels
     costs = np.ones(len(labels))
     if isinstance(class_weight, str) and class_weight == "balanced":
-        counts = data.census.labels.clip(min=1)
-        costs = counts.mean() / counts
+        costs = counts.clip(min=1).mean() / counts.clip(min=1)
     elif isinstance(class_weight, Mapping):
         names = list(map(str, labels))  # A saved model's keys are strings.
         for label, cost in class_weight.items():

@@ -1,4 +1,4 @@
-"""Choosing the margin, the penalty and the bias against O, on dev data or by cross-validation.
+"""What held-out data settles: the margin, the penalty, the bias against O, and calibration.
 
 Training sees each entity's own words, so it learns to trust the rarer evidence less than new text
 needs. The likeliest path then finds too few entities, and lowering the score of O gives them back.
@@ -6,24 +6,37 @@ A margin (softmax-margin: Gimpel and Smith, 2010) keeps training from resting on
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trfkit._core.progress import Callback, report
+from trfkit._data.shards import Shard
+from trfkit._metrics.calibration import Calibration
 from trfkit._metrics.evaluation import Tally
 from trfkit._metrics.spans import Scheme
-from trfkit._tagging import settings
-from trfkit._tagging.chain.model import Chain, ChainWeights, best_paths
-from trfkit._tagging.training.corpus import Data
-from trfkit._tagging.training.dataset import Dataset
-from trfkit._tagging.training.pairs import PairChoice, choose_keys
+from trfkit._tagging.chain.decoding import Decoder
+from trfkit._tagging.chain.model import Chain, best_paths
+from trfkit._tagging.features.combined import FeatureBatch
+from trfkit._tagging.inputs.batch import TokenBatch
+from trfkit._tagging.training.dataset import Dataset, take, useful_sequences
+from trfkit._tagging.training.layout import choose_keys
+from trfkit._tagging.training.recipe import PairChoice, Recipe
+from trfkit._tagging.training.trainers import Watcher, train
 
 OUTSIDE_LABEL = "O"
+FOLDS = 5
+MARGIN = 5.0  # In nats. Three times as much does no better.
+# An event is a span, or a token if there are none. With enough, F1 is sure to a point.
+MIN_EVENTS, ENOUGH_EVENTS = 30, 3000
+PENALTY_STEP, PENALTY_STEPS = 4, 4
+BIASES = [step / 4 for step in range(-4, 25)]
+BIAS_SMOOTHING = 0.35
+MIN_GAIN = 0.001  # A setting that gains less is not worth leaving the usual one for.
 
 
 class Tuned(NamedTuple):
@@ -33,102 +46,121 @@ class Tuned(NamedTuple):
     score: float  # Span F1, or else accuracy, on what was held out.
 
 
-class Split(NamedTuple):
-    weights: ChainWeights
-    training: Data
-    held_out: Data
+class Fold(NamedTuple):
+    chain: Chain
+    training: Dataset
+    held_out: Dataset
 
 
 @dataclass(frozen=True)
 class Tuner:
+    """Tries settings on dev data, or else by cross-validation."""
+
     chain: Chain  # Laid out for all of `data`, and not yet trained.
-    data: Data
+    data: Dataset
     dev: Dataset | None
+    margins: np.ndarray
+    recipe: Recipe
     choice: PairChoice
-    seed: int
-    # Gives the values, for a margin and a penalty.
-    train: Callable[[ChainWeights, Data, float, float], np.ndarray]
     callback: Callback | None
 
     def has_evidence(self) -> bool:
         """Whether enough would be held out for a choice to be more than chance."""
-        is_divisible = self.dev is not None or self.data.census.useful >= settings.FOLDS
-        return is_divisible and self._events(self.dev or self.data) >= settings.MIN_EVENTS
+        is_divisible = self.dev is not None or self.data.census.useful >= FOLDS
+        return is_divisible and self._events(self.dev or self.data) >= MIN_EVENTS
 
-    def choose(self, l2: float, *, is_fixed: bool, may_add_margin: bool) -> Tuned:
-        """Try the margin. Then step from this penalty, up or else down, while the score rises."""
-        best = self._scored(0.0, l2)
-        if may_add_margin and Scheme.of(self.chain.labels).describes_spans:
-            tried = self._scored(settings.MARGIN, l2)
-            best = tried if tried.score > best.score + settings.MIN_GAIN else best
+    def choose(
+        self, *, may_change_l2: bool, may_add_margin: bool
+    ) -> tuple[Tuned, Calibration | None]:
+        """Try the margin. Then step the penalty, up or else down, while the score rises."""
+        best, folds = self._tried(0.0, self.recipe.l2)
+
+        def improves(margin: float, l2: float) -> bool:
+            nonlocal best, folds
+            tried, own = self._tried(margin, l2)
+            if tried.score > best.score + MIN_GAIN:
+                best, folds = tried, own
+            return best is tried
+
+        if may_add_margin and self.chain.span_scheme().describes_spans:
+            improves(MARGIN, best.l2)
         first = best
-        for factor in () if is_fixed else (settings.PENALTY_STEP, 1 / settings.PENALTY_STEP):
-            for _ in range(settings.PENALTY_STEPS):
-                tried = self._scored(best.margin, float(f"{best.l2 * factor:.3g}"))
-                if tried.score <= best.score + settings.MIN_GAIN:
+        for factor in (PENALTY_STEP, 1 / PENALTY_STEP) if may_change_l2 else ():
+            for _ in range(PENALTY_STEPS):
+                if not improves(best.margin, float(f"{best.l2 * factor:.3g}")):
                     break
-                best = tried
             if best is not first:
                 break
-        return best
+        return best, calibration((with_bias(x.chain, best.bias), x.held_out) for x in folds)
 
-    def _scored(self, margin: float, l2: float) -> Tuned:
-        scheme = Scheme.of(self.chain.labels)
+    def _tried(self, margin: float, l2: float) -> tuple[Tuned, list[Fold]]:
+        """The best bias for these settings, with its score, and the folds that they trained."""
+        scheme, recipe, folds = self.chain.span_scheme(), replace(self.recipe, l2=l2), []
         has_bias = scheme.describes_spans and OUTSIDE_LABEL in self.chain.labels
-        biases = np.array(settings.BIASES if has_bias else [0.0])
+        biases = np.array(BIASES if has_bias else [0.0])
         tallies = [Tally((self.dev or self.data).coder.labels, scheme) for _ in biases]
-        for done, (weights, training, held_out) in enumerate(self._splits, 1):
-            values = self.train(weights, training, margin, l2)
-            chain = replace(self.chain, weights=weights.with_values(values))
-            for gold, starts, paths in held_out.each(partial(_answers, chain, biases)):
+        for done, (chain, training, held_out) in enumerate(self._folds, 1):
+            chain = train(chain, training, self.margins + margin, recipe, Watcher(chain))[0]
+            folds.append(Fold(replace(chain), training, held_out))  # A copy keeps no scorer.
+            for gold, starts, paths in held_out.shards.each(partial(_answers, chain, biases)):
                 for tally, path in zip(tallies, paths, strict=False):
                     tally.add(gold, path, starts)
-            stage = f"trying margin {margin:g} and l2 {l2:g}"
-            report(self.callback, stage, done, len(self._splits))
+            report(self.callback, f"trying margin {margin:g} and l2 {l2:g}", done, len(self._folds))
         results = [tally.result() for tally in tallies]
         scores = np.array([each.accuracy if each.f1 is None else each.f1 for each in results])
         # Between neighbouring biases the score moves by chance, as single spans come and go.
-        kernel = np.exp(-0.5 * np.square((biases[:, None] - biases) / settings.BIAS_SMOOTHING))
+        kernel = np.exp(-0.5 * np.square((biases[:, None] - biases) / BIAS_SMOOTHING))
         smooth = kernel @ scores / kernel.sum(1)
-        near_best = np.flatnonzero(smooth >= smooth.max() - settings.MIN_GAIN)
+        near_best = np.flatnonzero(smooth >= smooth.max() - MIN_GAIN)
         chosen = near_best[np.abs(biases[near_best]).argmin()]
-        return Tuned(margin, l2, float(biases[chosen]), float(smooth[chosen]))
+        return Tuned(margin, l2, float(biases[chosen]), float(smooth[chosen])), folds
 
     @cached_property
-    def _splits(self) -> list[Split]:
-        data = self.data
+    def _folds(self) -> list[Fold]:
         if self.dev is not None:
-            return [Split(self.chain.weights, data, self.dev)]
-        return list(map(self._fold, range(self._folds())))
+            return [Fold(self.chain, self.data, self.dev)]
+        # Of large data, one fold says enough.
+        count = min(math.ceil(FOLDS * ENOUGH_EVENTS / max(self._events(self.data), 1)), FOLDS)
+        held = (partial(_drawn, self.recipe.seed, number) for number in range(count))
+        return list(split(self.chain, self.data, self.choice, held))
 
-    def _fold(self, number: int) -> Split:
-        """It shares the data's rows. Its pairs are its own, or they would betray labels."""
-        data, whole = self.data, self.chain.weights
-        held = partial(_held, self.seed, number)
-        training = data.viewed(lambda shard: _without(shard, held(shard)))
-        held_out = data.viewed(lambda shard: shard.take(held(shard)))
-        frequencies = self._frequencies - held_out.frequencies(whole.attributes)
-        is_edge = np.arange(whole.attributes) >= whole.first_edge
-        keys = choose_keys(training, is_edge, frequencies, self.choice)
-        offsets = np.searchsorted(keys >> 32, np.arange(whole.attributes + 2)).astype(np.int32)
-        weights = replace(whole, offsets=offsets, targets=keys.astype(np.int32))
-        return Split(weights.with_values(np.zeros(len(keys))), training, held_out)
-
-    @cached_property
-    def _frequencies(self) -> np.ndarray:
-        return self.data.frequencies(self.chain.weights.attributes)
-
-    def _folds(self) -> int:
-        """How many are held out in turn. Of large data, one says enough."""
-        share = settings.ENOUGH_EVENTS / max(self._events(self.data), 1)
-        return min(math.ceil(settings.FOLDS * share), settings.FOLDS)
-
-    def _events(self, data: Data) -> int:
+    def _events(self, data: Dataset) -> int:
         """How many things are scored: spans, or else tokens."""
-        scheme = Scheme.of(self.chain.labels).over(data.coder.labels)
+        scheme = self.chain.span_scheme().over(data.coder.labels)
         if not scheme.describes_spans:
             return int(data.census.labels.sum())
-        return data.total(lambda d: len(scheme.spans(np.maximum(d.gold, -1), d.starts).starts), add)
+        return data.shards.total(partial(_span_count, scheme), add)
+
+
+def split(
+    chain: Chain, data: Dataset, choice: PairChoice, held: Iterable[Callable[[Shard], np.ndarray]]
+) -> Iterator[Fold]:
+    """A fold for each of `held`, which picks the sequences of a shard that it leaves out.
+
+    Folds share the data's rows. Their pairs are their own, or those would betray held-out labels.
+    """
+    whole = chain.weights
+    frequencies = data.frequencies(whole.attributes)
+    is_edge = np.arange(whole.attributes) >= whole.first_edge
+    for pick in held:
+        training, held_out = data.viewed(partial(_without, pick)), data.viewed(partial(_only, pick))
+        own = frequencies - held_out.frequencies(whole.attributes)
+        keys = choose_keys(training, is_edge, own, choice)
+        offsets = np.searchsorted(keys >> 32, np.arange(whole.attributes + 2)).astype(np.int32)
+        weights = replace(whole, offsets=offsets, targets=keys.astype(np.int32))
+        weights = weights.with_values(np.zeros(len(keys)))
+        yield Fold(replace(chain, weights=weights), training, held_out)
+
+
+def calibration(trials: Iterable[tuple[Chain, Dataset]]) -> Calibration | None:
+    """The calibration of the spans that each chain finds in data that it was not trained on."""
+    found = [
+        judged
+        for chain, data in trials
+        if chain.span_scheme().describes_spans
+        for judged in data.shards.each(partial(_judged_spans, chain, data.coder.labels))
+    ]
+    return Calibration.fit(*map(np.concatenate, zip(*found, strict=True))) if found else None
 
 
 def with_bias(chain: Chain, bias: float) -> Chain:
@@ -136,29 +168,47 @@ def with_bias(chain: Chain, bias: float) -> Chain:
     return replace(chain, weights=replace(chain.weights, bias=against))
 
 
-def _held(seed: int, fold: int, data: Dataset) -> np.ndarray:
-    numbers = np.random.default_rng(seed).permutation(data.sequence_numbers())
-    return np.array_split(numbers, settings.FOLDS)[fold]
+def _drawn(seed: int, fold: int, shard: Shard) -> np.ndarray:
+    numbers = np.random.default_rng(seed).permutation(useful_sequences(shard))
+    return np.array_split(numbers, FOLDS)[fold]
 
 
-def _without(data: Dataset, numbers: np.ndarray) -> Dataset:
-    weights = data.weights.copy()
-    weights[numbers] = 0
-    return replace(data, weights=weights)
+def _without(pick: Callable[[Shard], np.ndarray], shard: Shard) -> Shard:
+    weights = shard.weights.copy()
+    weights[pick(shard)] = 0
+    return shard._replace(weights=weights)
+
+
+def _only(pick: Callable[[Shard], np.ndarray], shard: Shard) -> Shard:
+    return take(shard, pick(shard))
+
+
+def _span_count(scheme: Scheme, shard: Shard) -> int:
+    return len(scheme.spans(np.maximum(shard.gold, -1), shard.starts).starts)
+
+
+def _judged_spans(chain: Chain, labels: list[Any], shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+    """The probability of each span found, and whether it is right, where the labels tell."""
+    scheme, gold = chain.span_scheme().over(labels), np.maximum(shard.gold, -1)
+    path, chances = Decoder(chain).answers(FeatureBatch(shard.rows, TokenBatch(None, shard.starts)))
+    spans, unknown = scheme.spans(path, shard.starts), np.append(0, (gold < 0).cumsum())
+    is_told = unknown[np.minimum(spans.ends + 1, len(gold))] == unknown[spans.starts]
+    is_right = spans.found_in(scheme.spans(gold, shard.starts))
+    return np.zeros(0) if chances is None else chances[is_told], is_right[is_told]
 
 
 def _answers(
-    chain: Chain, biases: np.ndarray, data: Dataset
+    chain: Chain, biases: np.ndarray, shard: Shard
 ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
-    return data.gold, data.starts, list(_paths(chain, data, biases)) if len(data.gold) else []
+    return shard.gold, shard.starts, list(_paths(chain, shard, biases)) if len(shard.gold) else []
 
 
-def _paths(chain: Chain, data: Dataset, biases: np.ndarray) -> Iterator[np.ndarray]:
+def _paths(chain: Chain, shard: Shard, biases: np.ndarray) -> Iterator[np.ndarray]:
     """The best labels under each bias."""
     if chain.local or not biases.any():  # A MEMM's bias comes before its steps are normalised.
-        yield from (with_bias(chain, bias).viterbi(data.rows, data.starts) for bias in biases)
+        yield from (with_bias(chain, bias).viterbi(shard.rows, shard.starts) for bias in biases)
         return
-    trellises = [trellis for _, trellis in chain.trellises(data.rows, data.starts)]
+    trellises = [trellis for _, trellis in chain.trellises(shard.rows, shard.starts)]
     is_outside = np.arange(trellises[0].scores.shape[1]) == chain.labels.index(OUTSIDE_LABEL)
     for bias in biases:
         against = (bias * is_outside).astype(np.float32)

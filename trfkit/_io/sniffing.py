@@ -19,6 +19,7 @@ _INDEX_NAME = re.compile(r"(unnamed: ?[0-9.]+)?", re.IGNORECASE)  # What pandas 
 _FENCE = re.compile(r"```[a-z]* *")  # Markdown puts these around text, and a rule under a header.
 _RULE = re.compile(r"[ \t|:+]*---[- \t|:+]*")
 _MARKED_TOKEN = re.compile(r"[0-9]{1,3}(,[0-9]{3})+(\.[0-9]+)?|[^\w\s]+|;-?\w")  # 1,000 or ;)
+_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 _SPREADSHEET_HINT = re.compile(r'"?sep=(.)"?')
 
 
@@ -120,7 +121,7 @@ class _Reading:
         return sum(fitting) / len(fitting) if fitting and self.width > 1 else 0.0
 
     def named_header(self) -> int | None:
-        """The first line that holds the names given, or two of the usual ones."""
+        """The first line that holds the names given, two of the usual ones, or one over numbers."""
         given = self.blank.options.columns
         wanted = {name_key(name) for name in given.values() if isinstance(name, str)}
         # Any sentence may hold a word that is a column's name.
@@ -135,10 +136,19 @@ class _Reading:
     def _has_usual_names(self, at: int, keys: list[str]) -> bool:
         usual = self.roles.names
         if sum(not set(names).isdisjoint(keys) for names in usual.values()) < 2:
-            return False
+            names_label = self.roles.free_text and not {*usual.get("label", ())}.isdisjoint(keys)
+            return names_label and self._heads_numbers(at)
         if self.roles.needs_header:
             return self.splitter.separator != " " or keys[-1] in usual["word"]
         return self.blank.options.header is True or not self._is_row(at, keys)
+
+    def _heads_numbers(self, at: int) -> bool:
+        """Whether the line has only words, above a column that has only numbers."""
+        header, below = self.cells[at], self.cells[at + 1 :]
+        if self.splitter.separator == " " or not below or any(map(_NUMBER.fullmatch, header)):
+            return False
+        columns = ([row[i] for row in below if any(row[i : i + 1])] for i in range(len(header)))
+        return any(cells and all(map(_NUMBER.fullmatch, cells)) for cells in columns)
 
     def _is_row(self, at: int, keys: list[str]) -> bool:
         """Whether a line that has the names of columns is rather a row with those words."""

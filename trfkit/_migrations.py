@@ -14,9 +14,22 @@ from typing import Any
 Params = dict[str, Any]
 State = tuple[dict[str, Any], dict[str, Any]]
 
+
+def _tagger(_: Params, state: State | None) -> None:
+    if state is None or "templates" not in state[0]["features"]:
+        return
+    features = state[0]["features"] = dict(state[0]["features"])
+    by_name = any(line.replace(" ", "").startswith("@keys") for line in features["templates"])
+    features.setdefault("keys", "names" if by_name else "legacy")
+
+
 # For a kind of model: brings its arguments and its state, if it is fitted, up to date in place.
 # A pickle has no version number, so each goes by what the state lacks.
-_UPGRADES: dict[str, Callable[[Params, State | None], None]] = {}
+_UPGRADES: dict[str, Callable[[Params, State | None], None]] = {
+    "crf": _tagger,
+    "memm": _tagger,
+    "hmm": _tagger,
+}
 
 
 def upgraded(kind: str, params: Params, state: State | None) -> tuple[Params, State | None]:

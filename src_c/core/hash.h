@@ -21,6 +21,8 @@ static inline uint64_t trf_hash_extend(uint64_t hash, uint64_t item) {
     return hash ^ (hash >> 32);
 }
 
+/* For tables that also compare the strings. Beyond 8 bytes, a change in one place can cancel one in
+ * another, as between SKU-0004-000 and SKU-0008-004, so this hash must not stand in for a string. */
 static inline uint64_t trf_hash_bytes(const char *bytes, size_t length) {
     uint64_t hash = TRF_GOLDEN * (length + 1), word;
     for (; length > 8; bytes += 8, length -= 8) {

@@ -54,8 +54,11 @@ static inline trf_status view_at(expander *self, const trf_view *view, ptrdiff_t
     return trf_view_apply(&self->viewer, view, *result, result);
 }
 
-static inline uint64_t hash_of(trf_string string) {
-    return string.bytes ? trf_hash_bytes(string.bytes, string.length) | 1 : NOTHING;
+static inline uint64_t hash_of(const expander *self, trf_string string) {
+    if (!string.bytes) return NOTHING;
+    if (string.length > 8 && self->program->keys != TRF_KEYS_LEGACY)
+        return trf_name_key(string.bytes, string.length);
+    return trf_hash_bytes(string.bytes, string.length) | 1;
 }
 
 static ptrdiff_t position_of(const expander *self, const trf_macro *macro, ptrdiff_t at) {
@@ -68,7 +71,7 @@ static inline uint64_t hash_of_field(const expander *self, trf_span span) {
     const size_t length = span.end - span.start;
     uint64_t bytes;
     if (length - 1 >= sizeof bytes || span.start + sizeof bytes > self->readable)
-        return hash_of((trf_string){self->text + span.start, length});
+        return hash_of(self, (trf_string){self->text + span.start, length});
     memcpy(&bytes, self->text + span.start, sizeof bytes);
     return trf_hash_short(bytes, length) | 1;
 }
@@ -103,7 +106,7 @@ static trf_status hash_views(expander *self, ptrdiff_t first, ptrdiff_t count) {
             trf_string string;
             if (is_plain(views + v)) continue;
             TRF_TRY(view_at(self, views + v, at, &string));
-            self->hashes[v * WINDOW + (size_t)(TRF_MAX_REACH + at - first)] = hash_of(string);
+            self->hashes[v * WINDOW + (size_t)(TRF_MAX_REACH + at - first)] = hash_of(self, string);
         }
     return TRF_OK;
 }
@@ -126,7 +129,7 @@ static inline trf_status hashes_of(expander *self, const trf_macro *macro, uint6
     if (!macro->absolute) return TRF_OK;
     trf_string string;
     TRF_TRY(view_at(self, self->program->views + macro->view, position_of(self, macro, 0), &string));
-    const uint64_t hash = hash_of(string);
+    const uint64_t hash = hash_of(self, string);
     for (size_t t = 0; t < PIECE; t++) spare[t] = hash;
     return TRF_OK;
 }
@@ -245,10 +248,11 @@ static trf_status prepare(expander *self) {
     const trf_program *program = self->program;
     for (size_t k = 0; k < program->template_count; k++) {
         const trf_template *template = program->templates + k;
-        self->seeds[k] = hash_of(text_of(program, template->text));
+        self->seeds[k] = hash_of(self, text_of(program, template->text));
         for (int32_t m = 0; m < template->macro_count; m++) {
             const trf_macro *macro = program->macros + template->first_macro + m;
-            self->seeds[k] = trf_hash_mix(self->seeds[k]) ^ hash_of(text_of(program, macro->text));
+            self->seeds[k] =
+                trf_hash_mix(self->seeds[k]) ^ hash_of(self, text_of(program, macro->text));
             if (!macro->absolute && abs(macro->offset) > self->reach) self->reach = abs(macro->offset);
         }
     }
@@ -257,7 +261,7 @@ static trf_status prepare(expander *self) {
             trf_string string;
             TRF_TRY(view_edge(self, program->views + v, past, &string));
             self->edge_hashes[v * (2 * TRF_MAX_REACH + 1) + (size_t)(TRF_MAX_REACH + past)] =
-                hash_of(string);
+                hash_of(self, string);
         }
     }
     return TRF_OK;
@@ -280,7 +284,7 @@ static trf_status expand(expander *self, trf_index *index, trf_names *names, int
                 find_keys(self, index, rows - self->waiting, attributes);
             TRF_TRY(hash_views(self, first, count));
             TRF_TRY(make_keys(self, count));
-            if (self->program->by_name) TRF_TRY(key_by_names(self, first, count));
+            if (self->program->keys == TRF_KEYS_NAMES) TRF_TRY(key_by_names(self, first, count));
             if (names) TRF_TRY(add_keys(self, index, names, first, count, rows, attributes));
             else self->waiting += count;
         }

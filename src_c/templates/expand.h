@@ -21,6 +21,13 @@ typedef enum {
     TRF_EDGES_NOTHING,
 } trf_edges;
 
+/* What an attribute's key is made from. */
+typedef enum {
+    TRF_KEYS_PARTS,  /* A hash of each macro's text. */
+    TRF_KEYS_NAMES,  /* A hash of the whole name, as in other programs' models. It is slower. */
+    TRF_KEYS_LEGACY, /* trf_hash_bytes of each macro's text, as in models of formats 1 and 2. */
+} trf_keys;
+
 typedef struct {
     int32_t view, offset;
     int32_t absolute; /* Whether the offset counts from the ends: 1 is first and -1 is last. */
@@ -39,7 +46,7 @@ typedef struct {
     const trf_lexicon *texts;
     size_t template_count, view_count;
     trf_edges edges;
-    int by_name; /* Keys are hashes of whole names, as in other programs' models. It is slower. */
+    trf_keys keys;
     trf_unicode unicode;
 } trf_program;
 
@@ -56,7 +63,7 @@ trf_status trf_templates_expand(const trf_program *program, const char *text, co
                                 trf_index *index, trf_names *names, int64_t *offsets,
                                 int32_t *attributes);
 
-/* Names that differ in two bytes abound, and trf_hash_bytes lets some such differences cancel. */
+/* A hash that can stand in for a string of any length: every 8 bytes are mixed in fully. */
 static inline uint64_t trf_name_key(const char *name, size_t length) {
     uint64_t key = TRF_GOLDEN * (length + 1);
     for (size_t at = 0; at < length; at += 8) {

@@ -1,5 +1,8 @@
 """What templates expand to, by CRF++'s and Wapiti's rules and by the presets' macros."""
 
+import itertools
+import pickle
+
 import pytest
 
 from trfkit import CRF, InputError, ParameterError, TaggedFile
@@ -88,3 +91,22 @@ def test_segmentation_takes_raw_text_and_gives_words():
     )
     words = model.segment(["他们爱上海", "", "我们在 北京"])
     assert words == [["他们", "爱", "上海"], [], ["我们", "在", "北京"]]
+
+
+@pytest.mark.parametrize("length", range(2, 41))
+def test_words_that_differ_in_any_two_bytes_are_told_apart(length):
+    words = {
+        f"{'0' * i}{a}{'0' * (j - i - 1)}{b}".ljust(length, "0")
+        for i, j in itertools.combinations(range(length), 2)
+        for a, b in itertools.product("0148p", repeat=2)
+    }
+    source = Sequences([list(words)])
+    features = FeatureSet.new(source, {"template": ["U:%x[0,0]", "Ulower:%lower[0,0]"]}, None)
+    for job in source.jobs(features.spec, None, grow=True):
+        features.encode(job(features.spec), grow=True)
+    assert len(features) == 2 * len(words)
+
+
+def test_a_saved_model_tells_serial_numbers_apart():
+    X, y = [[f"SKU-{k // 30:04}-{k % 30:03}"] for k in range(900)], [[k % 7] for k in range(900)]
+    assert pickle.loads(pickle.dumps(CRF(template=["U:%x[0,0]"]).fit(X, y))).predict(X) == y

@@ -25,7 +25,7 @@ class Program:
         steps: np.ndarray,
         texts: Lexicon,
         edges: int,
-        by_name: bool,
+        keys: int,
     ) -> None: ...
     def expand(
         self, text: bytes, fields: np.ndarray, starts: np.ndarray, index: Index, grow: bool

@@ -32,6 +32,8 @@ cdef extern from "templates/expand.h" nogil:
         pass
     ctypedef enum trf_edges:
         pass
+    ctypedef enum trf_keys:
+        pass
     ctypedef struct trf_unicode:
         uint32_t (*lower)(uint32_t) noexcept nogil
         uint32_t (*shape)(uint32_t) noexcept nogil
@@ -47,7 +49,7 @@ cdef extern from "templates/expand.h" nogil:
         const trf_lexicon *texts
         size_t template_count, view_count
         trf_edges edges
-        int by_name
+        trf_keys keys
         trf_unicode unicode
     ctypedef struct trf_index:
         uint64_t *keys
@@ -137,7 +139,7 @@ cdef class Program:
     cdef size_t columns
 
     def __init__(
-        self, templates, macros, views, steps, Lexicon texts not None, int edges, bint by_name
+        self, templates, macros, views, steps, Lexicon texts not None, int edges, int keys
     ):
         self.arrays = templates, macros, views, steps, texts
         self.columns = views[:, 0].max(initial=0) + 1
@@ -147,7 +149,7 @@ cdef class Program:
         self.program.steps = <trf_step *>address(steps, np.uint8)
         self.program.template_count, self.program.view_count = len(templates), len(views)
         self.program.texts, self.program.edges = &texts.table, <trf_edges>edges
-        self.program.unicode, self.program.by_name = UNICODE, by_name
+        self.program.unicode, self.program.keys = UNICODE, <trf_keys>keys
 
     def expand(self, bytes text not None, fields, starts, Index index not None, bint grow):
         require(fields.shape[1] >= self.columns)

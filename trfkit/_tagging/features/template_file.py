@@ -23,6 +23,7 @@ MAX_TEMPLATES = 10_000
 _TOKEN, _PREFIX, _SUFFIX, _SHAPE, _TEST, _MATCH, _BEYOND = range(7)
 _KEEP_CASE, _LOWER_TOKEN, _LOWER_RESULT = range(3)
 _EDGES = ("crf++", "wapiti", "nothing")
+_KEYS = ("parts", "names", "legacy")
 _REPEATS = (b"", b"?", b"*")
 
 _MACROS = {
@@ -45,7 +46,7 @@ _MACRO = re.compile(
 _WAPITI_ONLY = re.compile(r"[ub*]|[UB][^#]*%(?:[XtTmM]\[|x\[@)")
 _SETTINGS = {
     "edges": "|".join(map(re.escape, _EDGES)),
-    "keys": "names",
+    "keys": "parts|names",
     "task": "tagging|segmentation",
     "pairs": "seen|common|all",
     "l2": r"\d*\.?\d+",
@@ -71,7 +72,7 @@ class Templates:
         self.name, self.is_preset = name, is_preset
         self.source = [line.strip(ASCII_SPACE) for line in lines]
         wapiti = any(map(_WAPITI_ONLY.match, self.source))
-        self.settings = {"edges": "wapiti" if wapiti else "crf++"}
+        self.settings = {"edges": "wapiti" if wapiti else "crf++", "keys": "parts"}
         self.is_built_in = is_preset  # A preset, or what a model uses when it is given none.
         self.has_transitions = False
         self.ignored: list[int] = []
@@ -123,7 +124,8 @@ class Templates:
                     builder.add(copy)
             except ValueError as error:
                 raise at_line(self.name, number, str(error)) from None
-        return builder.program(_EDGES.index(self.settings["edges"]), "keys" in self.settings)
+        edges, keys = self.settings["edges"], self.settings["keys"]
+        return builder.program(_EDGES.index(edges), _KEYS.index(keys))
 
     def _read(self, number: int, line: str) -> None:
         if line.startswith("@"):
@@ -196,12 +198,12 @@ class _Builder:
             view = self._views.setdefault(self._view(macro), len(self._views))
             self._macros.append((view, offset, bool(macro["absolute"]), self._texts.add(text)))
 
-    def program(self, edges: int, by_name: bool) -> tuple[Program, set[int]]:
+    def program(self, edges: int, keys: int) -> tuple[Program, set[int]]:
         templates = np.array(self._templates, np.int32).reshape(-1, 3)
         macros = np.array(self._macros, np.int32).reshape(-1, 4)
         views = np.array(list(self._views), np.int32).reshape(-1, len(_View._fields))
         steps = np.frombuffer(b"".join(self._steps), np.uint8)
-        program = Program(templates, macros, views, steps, self._texts, edges, by_name)
+        program = Program(templates, macros, views, steps, self._texts, edges, keys)
         return program, set(views[:, 0].tolist())
 
     def _view(self, macro: re.Match[str]) -> _View:

@@ -63,6 +63,7 @@ class TemplateSource(FeatureSource):
         meta = {
             "templates": self.templates.source,
             "is_preset": self.templates.is_preset,
+            "keys": self.templates.settings["keys"],
             "schema": schema,
         }
         arrays = {"keys": self._index.keys(), "names": self._text, "name_offsets": self._offsets}
@@ -81,6 +82,7 @@ class TemplateSource(FeatureSource):
         ):
             raise ValueError("the columns' roles do not fit the templates")
         templates = Templates("the model", lines, meta["is_preset"])
+        templates.settings["keys"] = meta["keys"]
         source = cls(templates, schema, Tokenizer.restore(arrays))
         source._hold(arrays["keys"], text, offsets)
         return source

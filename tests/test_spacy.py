@@ -49,6 +49,37 @@ def test_tags_are_set(config, attribute, tmp_path):
     assert [getattr(token, attribute) for token in doc] == ["PROPN", "", "VERB"]
 
 
+def test_spacy_scores_the_component(names, tmp_path):
+    nlp = pipeline(names, tmp_path)
+    example = spacy.training.Example.from_dict(nlp.make_doc(TEXT), {"entities": [(18, 25, "PER")]})
+    scores = nlp.evaluate([example])
+    assert (scores["ents_p"], scores["ents_r"]) == (0.5, 1)
+    assert scores["ents_per_type"]["PER"]["f"] == scores["ents_f"] == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("sets", ["tag", "pos"])
+def test_spacy_scores_tags(sets, tmp_path):
+    model = trfkit.CRF().fit([["Ada", "wrote"]], [["PROPN", "VERB"]])
+    nlp = pipeline(model, tmp_path, sets=sets)
+    right = {"tags": ["NOUN", "VERB"], "pos": ["NOUN", "VERB"]}
+    example = spacy.training.Example.from_dict(nlp.make_doc("Ada wrote"), right)
+    assert nlp.evaluate([example])[f"{sets}_acc"] == 0.5
+
+
+def test_a_saved_pipeline_ignores_what_is_now_at_the_models_path(names, tmp_path):
+    pipeline(names, tmp_path, sets="ents").to_disk(tmp_path / "pipeline")
+    for replace in (
+        lambda path: path.write_text("notes"),
+        trfkit.CRF().fit([["Ada"]], [["PROPN"]]).save,
+        trfkit.CRF().fit([["Ada"]], [["B-X"]]).save,
+    ):
+        (tmp_path / "model").unlink()
+        replace(tmp_path / "model")
+        nlp = spacy.load(tmp_path / "pipeline")
+        assert nlp.pipe_labels["trfkit"] == ["PER"]
+        assert [span.label_ for span in nlp(TEXT).ents] == ["PER", "PER"]
+
+
 def test_a_saved_pipeline_holds_the_model_and_needs_no_import(tmp_path):
     nlp = pipeline(trfkit.CRF().fit([{"text": TEXT, "label": [[18, 25, "PER"]]}]), tmp_path)
     nlp.to_disk(tmp_path / "pipeline")

@@ -2,16 +2,18 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from spacy.language import Language
+from spacy.scorer import Scorer, get_ner_prf
 from spacy.tokens import Doc, Span, SpanGroup
+from spacy.training import Example
 from spacy.util import filter_spans, minibatch
 
 from trfkit._core import checks
-from trfkit._core.errors import ParameterError
+from trfkit._core.errors import ParameterError, TrfkitError
 from trfkit._load import load
 from trfkit._metrics.spans import Scheme
 
@@ -21,12 +23,14 @@ Found = list[tuple[Span, float]]  # Each with its confidence.
 
 
 @Language.factory("trfkit", default_config={"model": None, "sets": None}, assigns=["doc.ents"])
-def make_component(nlp: Language, name: str, model: str | None, sets: str | None) -> "Component":
-    return Component(name, model, sets)
+def make_component(
+    nlp: Language, name: str, model: str | None, sets: str | None
+) -> "TaggerComponent":
+    return TaggerComponent(name, model, sets)
 
 
-class Component:
-    """The file is opened on first use, since a saved pipeline brings its own copy."""
+class TaggerComponent:
+    """Sets entities or tags. It opens its file on first use, as a saved pipeline has a copy."""
 
     def __init__(self, name: str, path: str | None, sets: str | None) -> None:
         self.name, self._path = name, path
@@ -36,15 +40,20 @@ class Component:
     def _tagger(self) -> Any:
         if self._path is None:
             raise ParameterError('name the tagger: add_pipe("trfkit", config={"model": FILE})')
-        return _open(self._path)
+        return load(self._path, expect="tagger")
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """spaCy asks for these before it restores a pipeline, when the file may be gone."""
-        if "_tagger" not in vars(self) and not (self._path and Path(self._path).exists()):
+        """The types of span, or the tags. Empty while there is no usable model.
+
+        spaCy asks for these before it restores a pipeline's own copy, when the file that the
+        configuration names may be gone, or be another.
+        """
+        try:
+            labels, sets_ents = self._tagger.classes_, self._sets_ents()
+        except (OSError, TrfkitError):
             return ()
-        scheme = Scheme.of(self._tagger.classes_)
-        return tuple(map(str, scheme.type_names if self._sets_ents() else self._tagger.classes_))
+        return tuple(map(str, Scheme.of(labels).type_names if sets_ents else labels))
 
     def __call__(self, doc: Doc) -> Doc:
         return next(self.pipe([doc]))
@@ -64,12 +73,18 @@ class Component:
                         setattr(token, f"{self._sets or 'tag'}_", str(label))
             yield from batch
 
+    def score(self, examples: Iterable[Example], **_: Any) -> dict[str, Any]:
+        """For `nlp.evaluate`: the scores of spaCy's own recogniser or tagger, by their names."""
+        if self._sets_ents():
+            return get_ner_prf(examples)
+        return Scorer.score_token_attr(examples, self._sets or "tag")
+
     def to_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> None:
         Path(path).mkdir(parents=True, exist_ok=True)
         self._tagger.save(Path(path, _FILE))
 
-    def from_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> "Component":
-        self._tagger = _open(Path(path, _FILE))
+    def from_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> "TaggerComponent":
+        self._tagger = load(Path(path, _FILE), expect="tagger")
         return self
 
     def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:
@@ -77,7 +92,7 @@ class Component:
             self.to_disk(folder)
             return Path(folder, _FILE).read_bytes()
 
-    def from_bytes(self, data: bytes, *, exclude: Iterable[str] = ()) -> "Component":
+    def from_bytes(self, data: bytes, *, exclude: Iterable[str] = ()) -> "TaggerComponent":
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, _FILE).write_bytes(data)
             return self.from_disk(folder)
@@ -89,16 +104,12 @@ class Component:
         return marks_spans and self._sets in (None, "ents")
 
     def _spans_of_texts(self, docs: list[Doc]) -> Iterator[Found]:
-        """The model cuts the text as in training. Its spans then widen to spaCy's tokens."""
-        for doc, record in zip(
-            docs, self._tagger.annotate([doc.text for doc in docs]), strict=True
-        ):
+        """The spans that a model of raw text finds, widened to spaCy's tokens."""
+        records = self._tagger.annotate([doc.text for doc in docs])
+        for doc, record in zip(docs, records, strict=True):
+            span = partial(doc.char_span, alignment_mode="expand")
             yield [
-                (
-                    doc.char_span(x["start"], x["end"], x["label"], alignment_mode="expand"),
-                    x["confidence"],
-                )
-                for x in record["spans"]
+                (span(x["start"], x["end"], x["label"]), x["confidence"]) for x in record["spans"]
             ]
 
     def _spans_of_tokens(self, docs: list[Doc]) -> Iterator[Found]:
@@ -113,7 +124,7 @@ class Component:
             ]
 
     def _set_ents(self, doc: Doc, found: Found) -> None:
-        """Entities that are there already stay, as they do with spaCy's own recogniser."""
+        """Add the spans to the document. Earlier entities stay, as with spaCy's own recogniser."""
         spans = [span for span, _ in found]
         scores = [confidence for _, confidence in found]
         doc.spans[self.name] = SpanGroup(doc, name=self.name, spans=spans, attrs={"scores": scores})
@@ -125,7 +136,3 @@ class Component:
 def _sentences(doc: Doc) -> list[list[Any]]:
     parts = doc.sents if doc.has_annotation("SENT_START") else [doc]
     return [tokens for part in parts if (tokens := [x for x in part if not x.is_space])]
-
-
-def _open(path: str | Path) -> Any:
-    return load(path, expect="tagger")

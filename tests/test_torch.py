@@ -136,6 +136,20 @@ def test_half_precision_frozen_parameters_and_compilation():
     assert_close([loss, half.grad], [-2 * expected[0], expected[1].bfloat16()])
 
 
+@pytest.mark.parametrize("kind", [torch.float16, torch.bfloat16])
+def test_a_half_precision_layer_sums_in_single_precision(kind):
+    layer = CRF(9).to(kind)
+    for parameter in layer.parameters():
+        torch.nn.init.zeros_(parameter)
+    emissions = torch.zeros(512, 64, 9, dtype=kind, requires_grad=True)
+    tags, each = torch.zeros(512, 64, dtype=int), -torch.tensor(9.0).log().item()
+    assert layer(emissions, tags).item() == pytest.approx(512 * 64 * each)
+    (mean := layer(emissions, tags, reduction="token_mean")).backward()
+    assert mean.item() == pytest.approx(each)
+    assert layer.transitions.grad[0, 0].item() == pytest.approx(511 / 512 * 80 / 81, rel=0.01)
+    assert layer.marginals(emissions).dtype == emissions.grad.dtype == kind
+
+
 @pytest.mark.parametrize("score", [torch.nan, torch.inf])
 def test_an_undefined_score_shows_in_the_loss_and_the_gradients(score):
     layer, emissions, tags, mask = problem()

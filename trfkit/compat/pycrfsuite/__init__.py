@@ -2,14 +2,14 @@
 
 from trfkit._core import public as _public
 from trfkit._core.errors import TrfkitError as CRFSuiteError
-from trfkit.compat.pycrfsuite._dump import ParsedDump as ParsedDump
 from trfkit.compat.pycrfsuite._items import ItemSequence
 from trfkit.compat.pycrfsuite._items import LabelTypeError as LabelTypeError
-from trfkit.compat.pycrfsuite._log import LabelScore as LabelScore
-from trfkit.compat.pycrfsuite._log import TrainLog as TrainLog
+from trfkit.compat.pycrfsuite._tagger import ParsedDump as ParsedDump
 from trfkit.compat.pycrfsuite._tagger import Tagger
 from trfkit.compat.pycrfsuite._tagger import TaggerError as TaggerError
 from trfkit.compat.pycrfsuite._trainer import BaseTrainer, Trainer
+from trfkit.compat.pycrfsuite._trainer import LabelScore as LabelScore
+from trfkit.compat.pycrfsuite._trainer import TrainLog as TrainLog
 
 __all__ = ["CRFSUITE_VERSION", "BaseTrainer", "CRFSuiteError", "ItemSequence", "Tagger", "Trainer"]
 

@@ -14,7 +14,7 @@ _PLAIN_ITEMS = frozenset([dict, list])
 
 
 class LabelTypeError(InputError, TypeError):
-    """python-crfsuite's users catch a TypeError."""
+    """A label is no string. It is a TypeError too, as python-crfsuite's users expect."""
 
 
 class ItemSequence:
@@ -59,7 +59,7 @@ def _copied(item: Any) -> Any:
 
 
 def plain_items(xseq: Any) -> Any:
-    """The sequence as `RowReader` takes it. What is no sequence is left for that to refuse."""
+    """The sequence as `RowReader` takes it. Anything else is left for that to refuse."""
     if type(xseq) is list and _PLAIN_ITEMS.issuperset(map(type, xseq)):
         return xseq
     if isinstance(xseq, ItemSequence):

@@ -126,7 +126,7 @@ def crf_arguments(algorithm: str, params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def should_stop(algorithm: str, params: Mapping[str, Any], line: Mapping[str, float]) -> bool:
-    """The rules of CRFsuite's L-BFGS that `CRF` lacks. A limit of 0 is none."""
+    """Whether CRFsuite's L-BFGS would stop here, by the two rules that `CRF` lacks."""
     return algorithm == "lbfgs" and (
         line["iteration"] == params["max_iterations"]
         or line["gradient_norm"] <= params["epsilon"] * max(line["weight_norm"], 1)

@@ -3,7 +3,8 @@
 import contextlib
 import math
 import os
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,12 +21,25 @@ from trfkit._tagging.chain.model import NO_PATH, best_paths
 from trfkit._tagging.chain.trellis import Posteriors, Trellis
 from trfkit._tagging.crfsuite_model import from_crfsuite
 from trfkit._tagging.inputs.batch import AttributeSpec
-from trfkit.compat.pycrfsuite import _dump
 from trfkit.compat.pycrfsuite._items import plain_items, plain_label, plain_labels
 
 
 class TaggerError(TrfkitError, RuntimeError, ValueError):
-    """For a closed tagger or an unknown label, python-crfsuite raises one of these two."""
+    """A closed tagger or an unknown label. python-crfsuite's users catch either builtin error."""
+
+
+@dataclass(repr=False)
+class ParsedDump:
+    """A model's contents, as `Tagger.info` gives them.
+
+    Ids and the header's values are strings, and weights have six decimals, as in a dump.
+    """
+
+    header: dict[str, str]
+    labels: dict[str, str]
+    attributes: dict[str, str]
+    transitions: dict[tuple[str, str], float]
+    state_features: dict[tuple[str, str], float]
 
 
 class Tagger:
@@ -83,13 +97,13 @@ class Tagger:
             checks.integer("pos", pos, 0, sequence.length - 1)
         return sequence.marginals[pos][self._number(y)]
 
-    def info(self) -> _dump.ParsedDump:
+    def info(self) -> ParsedDump:
         """The model's header, labels, attributes and weights."""
-        return _dump.describe(self._opened.data)
+        return _describe(self._opened.data)
 
     def dump(self, filename: Source | None = None) -> None:
         """Write `info` as CRFsuite's text, to a file or standard output."""
-        text = _dump.text_of(self.info())
+        text = _dump_text(self.info())
         if filename is None:
             print(text, end="")
             return
@@ -134,6 +148,8 @@ class Tagger:
 
 
 class _Model:
+    """An open model: its file's bytes, and the `trfkit.CRF` that they amount to."""
+
     def __init__(self, data: bytes, name: str) -> None:
         stored = crfsuite.parse(data, name)
         self.data, self.crf, self.labels = data, from_crfsuite(stored, name), stored.labels
@@ -144,7 +160,7 @@ class _Model:
 
 
 class _Sequence:
-    """One sequence's attributes. Most callers want only its labels, so the rest waits."""
+    """One sequence's attributes. Its scores and marginals are computed only if asked for."""
 
     store: RowStore | None = None  # A pickle holds only the trellis.
 
@@ -180,3 +196,44 @@ class _Sequence:
     @cached_property
     def marginals(self) -> list[list[float]]:
         return self.posteriors.marginals.clip(0, 1).tolist()
+
+
+def _describe(data: bytes) -> ParsedDump:
+    stored = crfsuite.parse(data, "the model")
+    labels, attributes = stored.labels, list(stored.attributes)
+
+    def named(features: crfsuite.Features, sources: list[str]) -> dict[tuple[str, str], float]:
+        rows = zip(*(column.tolist() for column in features), strict=True)
+        return {(sources[a], labels[b]): round(weight, 6) for a, b, weight in rows}
+
+    header = crfsuite.read_header(data)._asdict()
+    return ParsedDump(
+        {name: _spelt(name, value) for name, value in header.items()},
+        {name: str(number) for number, name in enumerate(labels)},
+        {name: str(number) for number, name in enumerate(attributes)},
+        named(stored.transitions, labels),
+        named(stored.states, attributes),
+    )
+
+
+def _dump_text(info: ParsedDump) -> str:
+    def weights(features: dict[tuple[str, str], float], kind: int) -> Iterator[str]:
+        return (f"({kind}) {a} --> {b}: {weight:f}" for (a, b), weight in features.items())
+
+    sections = {
+        "FILEHEADER": (f"{name}: {value}" for name, value in info.header.items()),
+        "LABELS": (f"{number:>5}: {name}" for name, number in info.labels.items()),
+        "ATTRIBUTES": (f"{number:>5}: {name}" for name, number in info.attributes.items()),
+        "TRANSITIONS": weights(info.transitions, 1),
+        "STATE_FEATURES": weights(info.state_features, 0),
+    }
+    return "".join(
+        f"{title} = {{\n" + "".join(f"  {line}\n" for line in lines) + "}\n\n"
+        for title, lines in sections.items()
+    )
+
+
+def _spelt(name: str, value: int | bytes) -> str:
+    if isinstance(value, bytes):
+        return value.decode()
+    return f"0x{value:X}" if name.startswith("off_") else str(value)

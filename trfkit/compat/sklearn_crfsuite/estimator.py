@@ -1,9 +1,13 @@
 """sklearn-crfsuite's estimator."""
 
+import importlib
 import os
 import re
+import sys
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +19,8 @@ from trfkit._io.output import check_writable, replacing
 from trfkit._io.text import Source
 from trfkit._tagging import crf
 from trfkit._tagging.inputs.sequences import Sequences
-from trfkit.compat.pycrfsuite import Tagger
-from trfkit.compat.pycrfsuite._dump import ParsedDump
+from trfkit.compat.pycrfsuite import ParsedDump, Tagger
 from trfkit.compat.pycrfsuite._items import plain_items, plain_labels
-from trfkit.compat.sklearn_crfsuite import _eli5
-from trfkit.compat.sklearn_crfsuite._model_file import ModelFile
 from trfkit.compat.sklearn_crfsuite.metrics import flat_accuracy_score
 from trfkit.compat.sklearn_crfsuite.trainer import LinePerIterationTrainer
 
@@ -34,6 +35,30 @@ _TRAINER_NAMES = {
 }
 
 
+class ModelFileName:
+    """`CRF.modelfile`. Its `name` is the user's file, or else a temporary one, made on demand."""
+
+    def __init__(self, path: Source | None, data: bytes | None, keep: bool) -> None:
+        self._path, self._data, self._keep = path, data, keep
+
+    @property
+    def name(self) -> Source | None:
+        if self._path is None and self._data is not None:
+            descriptor, path = tempfile.mkstemp(".crfsuite", "model")
+            if not self._keep:
+                weakref.finalize(self, _remove, Path(path), os.getpid())
+            with open(descriptor, "wb") as file:
+                file.write(self._data)
+            self._path = path
+        return self._path
+
+
+def _remove(path: Path, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child must leave its parent's file.
+        path.unlink(missing_ok=True)
+
+
+@dataclass(eq=False, repr=False)
 class CRF(Estimator):
     """A linear-chain CRF with sklearn-crfsuite's arguments. None stands for CRFsuite's default.
 
@@ -41,72 +66,41 @@ class CRF(Estimator):
     `model_filename`, `fit` writes that file, and a model that was never fitted reads it.
     """
 
-    # A fitted model is its file's bytes. The other three are made from those on first use.
-    _data: bytes | None = None
-    _tagger: Tagger | None = None
-    _info: ParsedDump | None = None
-    _file: ModelFile | None = None
-    training_log_: Any = None
+    algorithm: str | None = None
+    min_freq: float | None = None
+    all_possible_states: bool | None = None
+    all_possible_transitions: bool | None = None
+    c1: float | None = None
+    c2: float | None = None
+    max_iterations: int | None = None
+    num_memories: int | None = None
+    epsilon: float | None = None
+    period: int | None = None
+    delta: float | None = None
+    linesearch: str | None = None
+    max_linesearch: int | None = None
+    calibration_eta: float | None = None
+    calibration_rate: float | None = None
+    calibration_samples: int | None = None
+    calibration_candidates: int | None = None
+    calibration_max_trials: int | None = None
+    pa_type: int | None = None
+    c: float | None = None
+    error_sensitive: bool | None = None
+    averaging: bool | None = None
+    variance: float | None = None
+    gamma: float | None = None
+    verbose: bool = False
+    model_filename: Source | None = None
+    keep_tempfiles: bool = False
+    trainer_cls: type | None = None
 
-    def __init__(
-        self,
-        algorithm: str | None = None,
-        min_freq: float | None = None,
-        all_possible_states: bool | None = None,
-        all_possible_transitions: bool | None = None,
-        c1: float | None = None,
-        c2: float | None = None,
-        max_iterations: int | None = None,
-        num_memories: int | None = None,
-        epsilon: float | None = None,
-        period: int | None = None,
-        delta: float | None = None,
-        linesearch: str | None = None,
-        max_linesearch: int | None = None,
-        calibration_eta: float | None = None,
-        calibration_rate: float | None = None,
-        calibration_samples: int | None = None,
-        calibration_candidates: int | None = None,
-        calibration_max_trials: int | None = None,
-        pa_type: int | None = None,
-        c: float | None = None,
-        error_sensitive: bool | None = None,
-        averaging: bool | None = None,
-        variance: float | None = None,
-        gamma: float | None = None,
-        verbose: bool = False,
-        model_filename: Source | None = None,
-        keep_tempfiles: bool = False,
-        trainer_cls: type | None = None,
-    ) -> None:
-        self.algorithm = algorithm
-        self.min_freq = min_freq
-        self.all_possible_states = all_possible_states
-        self.all_possible_transitions = all_possible_transitions
-        self.c1 = c1
-        self.c2 = c2
-        self.max_iterations = max_iterations
-        self.num_memories = num_memories
-        self.epsilon = epsilon
-        self.period = period
-        self.delta = delta
-        self.linesearch = linesearch
-        self.max_linesearch = max_linesearch
-        self.calibration_eta = calibration_eta
-        self.calibration_rate = calibration_rate
-        self.calibration_samples = calibration_samples
-        self.calibration_candidates = calibration_candidates
-        self.calibration_max_trials = calibration_max_trials
-        self.pa_type = pa_type
-        self.c = c
-        self.error_sensitive = error_sensitive
-        self.averaging = averaging
-        self.variance = variance
-        self.gamma = gamma
-        self.verbose = verbose
-        self.model_filename = model_filename
-        self.keep_tempfiles = keep_tempfiles
-        self.trainer_cls = trainer_cls
+    # A fitted model is its file's bytes. The next three are made from those on first use.
+    _data: bytes | None = field(default=None, init=False)
+    _tagger: Tagger | None = field(default=None, init=False)
+    _info: ParsedDump | None = field(default=None, init=False)
+    _file: ModelFileName | None = field(default=None, init=False)
+    training_log_: Any = field(default=None, init=False)
 
     def fit(self, X: Any, y: Any, X_dev: Any = None, y_dev: Any = None) -> "CRF":
         """Train afresh. Dev data is scored into `training_log_`, and does not steer training."""
@@ -167,10 +161,10 @@ class CRF(Estimator):
         return self._tagger
 
     @property
-    def modelfile(self) -> ModelFile:
+    def modelfile(self) -> ModelFileName:
         """Its `name` is the path of a CRFsuite file that holds the model."""
         if self._file is None or self.model_filename is not None:
-            self._file = ModelFile(self.model_filename, self._data, self.keep_tempfiles)
+            self._file = ModelFileName(self.model_filename, self._data, self.keep_tempfiles)
         return self._file
 
     @property
@@ -204,12 +198,12 @@ class CRF(Estimator):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """eli5 asks this to choose its explainer, and is often imported only after training."""
-        _eli5.introduce(CRF)
+        """The class. eli5 reads this to choose an explainer, so ours is registered just in time."""
+        _introduce_to_eli5()
         return type(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Every field is kept, with those that a subclass adds, but for what `_data` gives back."""
+        """Pickle every attribute, a subclass's too, but for those that are made from `_data`."""
         state = vars(self) | {"_tagger": None, "_info": None, "_file": None}
         return object.__new__, (type(self),), state
 
@@ -261,3 +255,19 @@ def _append(trainer: Any, X: Any, y: Any, group: int) -> None:
 
 def _plain(X: Iterable[Any]) -> Iterator[Any]:
     return (plain_items(xseq) for _, xseq, _ in Sequences(X).pairs())
+
+
+def _introduce_to_eli5() -> None:
+    """Register eli5's own explainer of CRFs for the adapter, if the program has imported eli5."""
+    explain = getattr(sys.modules.get("eli5"), "explain_weights", None)
+    if explain is None or CRF in explain.registry:
+        return
+    # The explainer imports the real package's class, for which the adapter stands in meanwhile.
+    real = sys.modules.get("sklearn_crfsuite")
+    sys.modules["sklearn_crfsuite"] = real or sys.modules[__name__.rpartition(".")[0]]
+    try:
+        module = importlib.import_module("eli5.sklearn_crfsuite.explain_weights")
+    finally:
+        if real is None:
+            del sys.modules["sklearn_crfsuite"]
+    explain.register(CRF)(module.explain_weights_sklearn_crfsuite)

@@ -40,6 +40,14 @@ def upgraded(kind: str, params: Params, state: State | None) -> tuple[Params, St
     return params, state
 
 
+def upgraded_crfsuite_tagger(state: dict[str, Any]) -> dict[str, Any]:
+    """A pickled `pycrfsuite.Tagger`'s attributes. 0.1.0 kept its whole model and sequence."""
+    model, current = state.get("_model"), state.get("_current")
+    if current is not None and not isinstance(current, dict):
+        state = state | {"_current": vars(current.lattice)}
+    return state | {"_model": getattr(model, "data", model)}
+
+
 # Pickles of 0.1.0 name classes by private modules. For each package, the modules whose names it
 # now offers; those that still exist are found before this table is asked.
 _OLD_MODULES = {

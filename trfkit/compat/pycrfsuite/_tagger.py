@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from trfkit import _migrations
 from trfkit._core import checks
 from trfkit._core.errors import InputError, TrfkitError
 from trfkit._io import crfsuite
@@ -117,14 +118,11 @@ class Tagger:
         return vars(self) | plain
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        model, current = state.get("_model"), state.get("_current")
-        vars(self).update(state)
-        # The first release pickled the whole model and the whole sequence.
-        if model is not None:
-            self._model = _Model(getattr(model, "data", model), "the pickled model")
-        if current is not None:
-            trellis = Trellis(**current) if isinstance(current, dict) else current.lattice
-            self._current = _Sequence.scored(trellis)
+        vars(self).update(state := _migrations.upgraded_crfsuite_tagger(state))
+        if state["_model"] is not None:
+            self._model = _Model(state["_model"], "the pickled model")
+        if state.get("_current") is not None:
+            self._current = _Sequence.scored(Trellis(**state["_current"]))
 
     def _open(self, data: bytes, name: str) -> contextlib.closing["Tagger"]:
         self._model, self._current = _Model(data, name), None

@@ -15,7 +15,6 @@ from spacy.util import filter_spans, minibatch
 from trfkit._core import checks
 from trfkit._core.errors import ParameterError, TrfkitError
 from trfkit._load import load
-from trfkit._metrics.spans import Scheme
 
 _FILE = "model"
 
@@ -53,7 +52,9 @@ class TaggerComponent:
             labels, sets_ents = self._tagger.classes_, self._sets_ents()
         except (OSError, TrfkitError):
             return ()
-        return tuple(map(str, Scheme.of(labels).type_names if sets_ents else labels))
+        return tuple(
+            map(str, self._tagger._fitted.span_scheme().type_names if sets_ents else labels)
+        )
 
     def __call__(self, doc: Doc) -> Doc:
         return next(self.pipe([doc]))
@@ -98,7 +99,7 @@ class TaggerComponent:
             return self.from_disk(folder)
 
     def _sets_ents(self) -> bool:
-        marks_spans = Scheme.of(self._tagger.classes_).describes_spans
+        marks_spans = self._tagger._fitted.span_scheme().describes_spans
         if self._sets == "ents" and not marks_spans:
             raise ParameterError('this model\'s labels mark no spans; give "sets": "tag" or "pos"')
         return marks_spans and self._sets in (None, "ents")

@@ -1,9 +1,12 @@
-"""`lm score` on JSON lines."""
+"""The language models' commands on documents."""
 
 import gzip
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from xopen import xopen
 
 import trfkit
 from trfkit._core.resources import DATA
@@ -54,10 +57,66 @@ def test_what_a_line_held_stays_as_written(model, command):
     line = '{"x":1.10,"big":1e999,"text":"the é"}'
     printed = command("lm", "score", model, stdin=line).stdout
     assert printed.startswith(line[:-1] + ', "log_probability": -')
-    again = command("lm", "score", model, stdin=lines({"text": "the \ud83d", "oov": "old"}))
-    assert json.loads(again.stdout)["oov"] == 1
-    assert again.stdout.count("oov") == 1
-    assert "replaced" in again.stderr
+
+
+def test_a_key_of_the_users_is_never_replaced(model, command):
+    line = '{"text":"the sailor","tokens":["the","sailor"],"n":0.12345678901234567890123}'
+    refusal = command("lm", "score", model, "--skip-bad", stdin=line, status=1).stderr
+    assert "its own 'tokens'; set the new keys apart with --prefix" in refusal
+    printed = command("lm", "score", model, "--prefix", "lm_", stdin=line).stdout
+    assert printed.startswith(line[:-1])
+    assert json.loads(printed)["lm_tokens"] == 3
+
+
+@pytest.mark.parametrize("first", [{"text": None}, {"raw_content": GOOD}])
+def test_a_first_document_without_its_text_is_still_a_document(model, command, first):
+    given = lines(first, {"text": GOOD})
+    assert "--field" in command("lm", "score", model, stdin=given, status=1).stderr
+    result = command("lm", "score", model, "--skip-bad", stdin=given)
+    assert json.loads(result.stdout)["text"] == GOOD
+    assert "skipped 1 bad document;" in result.stderr
+
+
+@pytest.mark.parametrize("least", [None, 6])
+@pytest.mark.parametrize("fraction", [0.001, 0.1, 0.45, 1])
+def test_the_best_fraction_is_exact_among_equal_documents(
+    model, command, tmp_path, fraction, least
+):
+    texts = [*TRAIN.read_text().splitlines()[:7], ""] * 25
+    given = [{"n": n, "text": text, "pad": "x" * 3000} for n, text in enumerate(texts)]
+    scored = map(json.loads, command("lm", "score", model, stdin=lines(*given)).stdout.splitlines())
+    ranked = sorted(
+        (x["perplexity"], x["n"]) for x in scored if (x["perplexity"] or 0) > (least or 0)
+    )
+    wanted = sorted(n for _, n in ranked[: round(200 * fraction)])
+    (folder := tmp_path / "in").mkdir()
+    for k in range(4):
+        (folder / str(k)).write_text(lines(*given[50 * k :][:50]))
+    (tmp_path / "one").write_text(lines(*given))
+    score = "lm", "score", model, "--keep", fraction, *["--min-perplexity", least] * bool(least)
+    command(*score, folder, "-o", tmp_path / "out", "--threads", 2)
+    for printed in (
+        "".join(file.read_text() for file in sorted((tmp_path / "out").iterdir())),
+        command(*score, tmp_path / "one").stdout,
+        command(*score, stdin=lines(*given)).stdout,
+    ):
+        assert [json.loads(line)["n"] for line in printed.splitlines()] == wanted
+
+
+def test_a_folder_comes_out_in_the_formats_that_went_in(model, command, tmp_path):
+    given = [{"id": n, "page": {"body": text}} for n, text in enumerate([GOOD, OTHER, ""])]
+    (folder := tmp_path / "in").mkdir()
+    pq.write_table(pa.Table.from_pylist(given), folder / "a.parquet")
+    (folder / "_SUCCESS").touch()
+    with xopen(folder / "b.jsonl.zst", "w") as file:
+        file.write(lines(*given))
+    field = "--field", "page.body"
+    command("lm", "score", model, folder, "-o", tmp_path / "out", *field)
+    assert (tmp_path / "out/b.jsonl.zst").read_bytes().startswith(b"\x28\xb5")
+    with xopen(tmp_path / "out/b.jsonl.zst") as file:
+        assert pq.read_table(tmp_path / "out/a.parquet").to_pylist() == [*map(json.loads, file)]
+    found = json.loads(command("lm", "eval", model, folder, *field, "--json").stdout)
+    assert found["perplexity"] == pytest.approx(trfkit.load(model).perplexity([GOOD, OTHER]))
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,16 @@ from trfkit._cli import options
 
 reading = options.together(
     click.option(
-        "--format", metavar="NAME", help="text or jsonl [default: as the first lines show]."
+        "--format",
+        metavar="NAME",
+        help="text, jsonl or parquet [default: as the first lines show].",
     ),
     click.option("--field", metavar="KEY", help="Where documents have their text [default: text]."),
+    options.skip_bad,
     options.encoding,
 )
 
 
 def pop_reading(settings: dict[str, Any]) -> dict[str, Any]:
     """Take the values of `reading` from among a command's arguments."""
-    return {name: settings.pop(name) for name in ("format", "field", "encoding")}
+    return {name: settings.pop(name) for name in ("format", "field", "skip_bad", "encoding")}

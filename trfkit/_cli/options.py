@@ -38,6 +38,12 @@ model_output = click.option(
     callback=_file_name,
     help="Where to write the model.",
 )
+skip_bad = click.option(
+    "--skip-bad", is_flag=True, help="Count bad documents and leave them out, and do not stop."
+)
+prefix = click.option(
+    "--prefix", default="", metavar="NAME", help="Put this before the keys that documents gain."
+)
 output_folder = click.option(
     "-o",
     "--output",

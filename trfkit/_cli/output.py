@@ -9,6 +9,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import click
@@ -42,6 +43,8 @@ def message(text: str) -> str:
 def write(data: bytes) -> None:
     """At once. Users' words reach another program as they are, but may not drive a terminal."""
     if sys.stdout.isatty():
+        if data.startswith(b"PAR1\x15"):
+            raise ParameterError("the result is Parquet; redirect it to a file")
         data = "\t".join(map(printable, data.decode(errors="replace").split("\t"))).encode()
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
@@ -55,19 +58,26 @@ def answer(
     quiet: bool,
 ) -> list[Any]:
     """Print `work(model, source)`, or for a folder write its results. See `answer_folder`."""
-    if source != "-" and os.path.isdir(source):
-        if folder in (None, "-"):
-            raise ParameterError(f"{source} is a folder; name another for the results with -o")
-        with progress(quiet) as callback:
-            return model.answer_folder(work, source, folder, callback=callback)
+    target = destination(source, folder)
     if folder is not None:
-        raise ParameterError(f"-o is for a folder of inputs; redirect the result for {source}")
+        with progress(quiet) as callback:
+            return model.answer_folder(work, source, target, callback=callback)
     pieces = iter(work(model, source))
     try:
         while True:
             write(next(pieces))
     except StopIteration as end:
         return [end.value]
+
+
+def destination(source: str, folder: str | None) -> Any:
+    """Where results go: for a folder to the one that -o names, and for a file to `write`."""
+    if source != "-" and os.path.isdir(source):
+        if folder in (None, "-"):
+            raise ParameterError(f"{source} is a folder; name another for the results with -o")
+    elif folder is not None:
+        raise ParameterError(f"-o is for a folder of inputs; redirect the result for {source}")
+    return folder or SimpleNamespace(write=write)
 
 
 def write_text(text: str) -> None:

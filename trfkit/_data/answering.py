@@ -1,54 +1,178 @@
-"""Answering each file of a folder with a file of the same name in another."""
+"""Answering a file of documents block by block, and a folder file by file."""
 
+import copy
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
 
 from trfkit._core.errors import ParameterError
 from trfkit._core.parallel import stop_if_abandoned, thread_count
 from trfkit._core.progress import Callback, report
 from trfkit._data.cluster import current_cluster, spread
 from trfkit._data.reading import check_on_worker
+from trfkit._data.spool import Allowance, Spool
 from trfkit._io import formats
+from trfkit._io.documents import Columns, DocumentReader, Faults, Parsed, Written, file_bytes
 from trfkit._io.folders import files_of, is_folder
 from trfkit._io.output import replacing_compressed
-from trfkit._io.text import Source, name_of, start_of
+from trfkit._io.text import Block, Source, TextFile, is_stream, name_of, start_of
 
+Result = TypeVar("Result")
 Answer = Callable[[Any, str], Iterable[bytes]]  # Given a model and a file.
 
+SMALL_BLOCK_BYTES = 1 << 14
+
 logger = logging.getLogger(__name__)
+
+
+def map_documents(
+    reader: DocumentReader[Any],
+    file: TextFile,
+    format: str,
+    work: Callable[[Parsed], Result],
+    threads: int | None,
+    *,
+    report: bool = True,
+) -> Iterator[Result]:
+    """`work` on each block of documents, on threads or workers, and in order.
+
+    A block may have none. Those above a bad one still get their result, before it is an error.
+    """
+    faults = Faults(reader.skip_bad)
+
+    def job(block: Any) -> tuple[Result, list[Any]]:
+        return work(parsed := reader.parse(block)), parsed.faults
+
+    for result, bad in spread(job, reader.blocks(file, format), thread_count(threads), _is_small):
+        yield result
+        faults.add(bad)
+    if report:
+        faults.report()
+
+
+def answer_documents(
+    reader: DocumentReader[Any],
+    file: TextFile,
+    format: str,
+    answer: Callable[[list[Any]], Columns],
+    threads: int | None,
+    *,
+    keep: Callable[[Columns], np.ndarray] | None = None,
+    prefix: str = "",
+) -> Generator[bytes, None, Counter[str]]:
+    """The file in its own format, with the fields that `answer` gives for each block's items.
+
+    `answer` runs as in `map_documents`. `keep` runs here, in order, and marks the documents to
+    write. This returns the counts `documents`, `kept` and `skipped`.
+    """
+    counts = Counter[str]()
+
+    def work(parsed: Parsed) -> tuple[Written, Columns, int]:
+        columns = answer(parsed.items)
+        added = {prefix + key: column for key, column in columns.items()}
+        return parsed.written(added), columns, len(parsed.faults)
+
+    def parts() -> Iterator[Written]:
+        for written, columns, skipped in map_documents(reader, file, format, work, threads):
+            kept = written if keep is None else written.take(np.flatnonzero(keep(columns)))
+            counts.update(documents=len(written), kept=len(kept), skipped=skipped)
+            yield kept
+
+    yield from file_bytes(parts(), format)
+    return counts
+
+
+def twice(file: TextFile) -> tuple[TextFile, TextFile]:
+    """The file for one pass and then another. What a pipe gives waits on disk between them."""
+    if not is_stream(file.source):
+        return file, file.reopened()
+    spool, first_lines, blocks = Spool(Allowance(0)), [], file.blocks
+
+    def recorded() -> Iterator[Block]:
+        for block in blocks:
+            spool.append(np.frombuffer(block.data, np.uint8))
+            first_lines.append(block.first_line)
+            yield block
+
+    again, file.blocks = copy.copy(file), recorded()
+    again.blocks = (Block(spool[k].tobytes(), line) for k, line in enumerate(first_lines))
+    return file, again
+
+
+def map_files(
+    model: Any,
+    work: Callable[[Any, str], Result],
+    files: Sequence[str],
+    callback: Callback | None,
+    stage: str = "files",
+) -> Iterator[Result]:
+    """`work(model, file)` in order. Each is one thread's, or a task whose worker opens the file."""
+    is_remote, given, threads = (
+        current_cluster() is not None,
+        model.threads,
+        thread_count(model.threads),
+    )
+
+    def job(file: tuple[str, int]) -> Result:
+        if is_remote:
+            check_on_worker(*file)
+        return work(model, file[0])
+
+    sized = [(os.path.abspath(x) if is_remote else x, os.path.getsize(x)) for x in files]
+    is_by_file = is_remote or len(files) >= threads  # Or else the threads share each file in turn.
+    try:
+        model.threads = 1 if is_by_file else given
+        for done, result in enumerate(spread(job, sized, threads if is_by_file else 1), 1):
+            report(callback, stage, done, len(files))
+            yield result
+    finally:
+        model.threads = given
 
 
 def answer_folder(
     model: Any, answer: Answer, folder: Source, output: Source, callback: Callback | None
 ) -> list[Any]:
-    """Each file is one thread's work, or one task of a cluster, whose workers read and write."""
-    targets, is_remote = _targets(folder, output), current_cluster() is not None
+    """See `Estimator.answer_folder`."""
+    targets = _targets(folder, output)
     for parent in {target.parent for target in targets.values()}:
         parent.mkdir(parents=True, exist_ok=True)
-    place: Callable[[Any], str] = os.path.abspath if is_remote else os.fspath
-    jobs = [(place(file), os.path.getsize(file), place(to)) for file, to in targets.items()]
-    given, threads, results, unseen = model.threads, thread_count(model.threads), [], []
-    is_by_file = is_remote or len(jobs) >= threads  # Else the threads share each file in turn.
-    try:
-        model.threads = 1 if is_by_file else given
-        work = partial(_write, answer, model, is_remote)
-        for target, size, result in spread(work, jobs, threads if is_by_file else 1):
-            results.append(result)
-            if not os.path.exists(target) or os.path.getsize(target) != size:
-                unseen.append(target)
-            report(callback, "files", len(results), len(jobs))
-    finally:
-        model.threads = given
-    if unseen:
+    places = {os.path.abspath(file): target.absolute() for file, target in targets.items()}
+
+    def write(model: Any, source: str) -> tuple[int, Any]:
+        with replacing_compressed(target := places[os.path.abspath(source)]) as file:
+            result = write_answer(answer(model, source), file.write)
+        return target.stat().st_size, result
+
+    sizes, results = zip(*map_files(model, write, list(targets), callback), strict=True)
+    written = zip(targets.values(), sizes, strict=True)
+    if unseen := [
+        file for file, size in written if not file.exists() or file.stat().st_size != size
+    ]:
         logger.warning(
             f"this machine does not see {len(unseen):,} of the results, such as {unseen[0]}; "
             "unless that folder is shared, they are on the workers' own disks"
         )
-    return results
+    return list(results)
+
+
+def write_answer(pieces: Iterable[bytes], write: Callable[[bytes], object]) -> Any:
+    """Write the pieces. If they come from a generator, give what that returns."""
+    pieces = iter(pieces)
+    try:
+        while True:
+            stop_if_abandoned()
+            write(next(pieces))
+    except StopIteration as end:
+        return end.value
+
+
+def _is_small(block: Any) -> bool:
+    return block.size < SMALL_BLOCK_BYTES
 
 
 def _targets(folder: Source, output: Source) -> dict[str, Path]:
@@ -66,21 +190,3 @@ def _targets(folder: Source, output: Source) -> dict[str, Path]:
             raise ParameterError(f"{target} is a model, and a result would replace it; move it")
         taken.add(real)
     return targets
-
-
-def _write(
-    answer: Answer, model: Any, is_remote: bool, job: tuple[str, int, str]
-) -> tuple[str, int, Any]:
-    (source, size, target), result = job, None
-
-    def pieces() -> Iterator[bytes]:
-        nonlocal result
-        result = yield from answer(model, source)  # type: ignore[func-returns-value]
-
-    if is_remote:
-        check_on_worker(source, size)
-    with replacing_compressed(target) as file:
-        for piece in pieces():
-            stop_if_abandoned()
-            file.write(piece)
-    return target, os.path.getsize(target), result

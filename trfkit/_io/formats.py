@@ -158,7 +158,11 @@ BINARY = {
         "save it as CSV or as plain text",
     ),
     "zip": Format("a zip archive", _starts(b"PK\3\4"), _UNPACK),
-    "parquet": Format("Parquet", _starts(rb"PAR1[\0-\x1f]"), "save it as JSON lines"),
+    "parquet": Format(
+        "Parquet",
+        _starts(rb"PAR1[\0-\x1f]"),
+        "save it as JSON lines (`lm` and `maxent` read it, but not from a pipe)",
+    ),
     "arrow": Format("an Arrow file", _starts(rb"ARROW1\0|\xff{4}"), "save it as JSON lines"),
     "sqlite": Format("an SQLite database", _starts(rb"SQLite format 3\0"), "export a table as CSV"),
     "pickle": Format("a pickle", _starts(rb"\x80[\2-\5]"), "open it in Python"),

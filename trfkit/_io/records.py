@@ -12,7 +12,7 @@ from trfkit._io.text import Block
 _SPREAD_OUT = re.compile(rb'\s*(\[\s*[^\s"]|[\[{][ \t]*\n)')  # An array, or an indented value.
 _ARRAY = re.compile(r'\s*\[(?!\s*")')  # One that starts with a string is a record: ["text", {}].
 _BETWEEN = re.compile(r"[\s,:]*")
-_DECODER = json.JSONDecoder()
+_DECODER, _ENCODER = json.JSONDecoder(), json.JSONEncoder(ensure_ascii=False)
 
 
 class Record(NamedTuple):
@@ -25,6 +25,9 @@ class Record(NamedTuple):
     def place(self) -> str:
         return f"{self.source}, line {self.line}"
 
+    def fault(self, problem: str) -> InputError:
+        return InputError(f"{self.place}: {problem}")
+
     def get(self, field: str) -> Any:
         """The value of a key, or of a path such as `meta.text`. None if there is none."""
         value = self.value
@@ -36,14 +39,14 @@ class Record(NamedTuple):
         """The object on one line, with more keys. Its own may give way only if in `replacing`."""
         text, clashing = self.text, self.value.keys() & added.keys()
         if own := sorted(clashing.difference(replacing)):
-            problem = f"this has its own {own[0]!r}; set the new keys apart with `prefix=`"
-            raise at_line(self.source, self.line, problem)
+            raise self.fault(clash(own[0]))
         if clashing:
             text = "{" + ", ".join(part for key, part in _members(text) if key not in added) + "}"
         start = text[:-1].rstrip()
-        more = json.dumps(added, ensure_ascii=False)[1:]
+        more = _ENCODER.encode(added)[1:]
         line = f"{start}{', ' * (start != '{' and bool(added))}{more}"
-        return re.sub(r"\n\s*", " ", line).encode(errors="backslashreplace") + b"\n"
+        line = re.sub(r"\n\s*", " ", line) if "\n" in line else line
+        return line.encode(errors="backslashreplace") + b"\n"
 
 
 class RecordBlock(NamedTuple):
@@ -52,6 +55,10 @@ class RecordBlock(NamedTuple):
     block: Block
     source: str
     is_lines: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.block.data)
 
     def parse(self, skip: Callable[[InputError], object] | None = None) -> Iterator[Record]:
         """The records. A line that is not JSON is an error, or is given to `skip`."""
@@ -103,6 +110,10 @@ def record_blocks(blocks: Iterable[Block], source: str) -> Iterator[RecordBlock]
 
 def read_records(blocks: Iterable[Block], source: str) -> Iterator[Record]:
     return (record for block in record_blocks(blocks, source) for record in block.parse())
+
+
+def clash(key: str) -> str:
+    return f"this has its own {key!r}; set the new keys apart with `prefix=`"
 
 
 def _members(text: str) -> Iterator[tuple[str, str]]:

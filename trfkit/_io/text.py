@@ -28,6 +28,9 @@ _BLOCK_BYTES = 1 << 18
 _TOKEN = re.compile(f"[^{ASCII_SPACE}]+")
 _LATER_MARK = re.compile(rb"^\xef\xbb\xbf(?![ \t])", re.MULTILINE)
 _ENCODING_REMEDY = "give the file's encoding with `encoding=`, such as"
+_SPOILER = "\x01"
+
+codecs.register_error("trfkit.spoil", lambda error: (_SPOILER, getattr(error, "end", 0)))
 
 
 class Block(NamedTuple):
@@ -40,10 +43,25 @@ class Block(NamedTuple):
 class TextFile:
     """A source that is read once, after a look at its first lines. `-` is standard input."""
 
-    def __init__(self, source: Source, encoding: str = "utf-8", enough: bytes = rb"\S") -> None:
-        """A pipe's writer may wait for an answer, so there the head ends at `enough`."""
+    def __init__(
+        self,
+        source: Source,
+        encoding: str = "utf-8",
+        enough: bytes = rb"\S",
+        *,
+        skip_bad: bool = False,
+    ) -> None:
+        """A pipe's writer may wait for an answer, so there the head ends at `enough`.
+
+        `skip_bad` is for documents: bytes that are not text then spoil only their line's JSON.
+        """
         self.source, self.name, self._enough = source, name_of(source), enough
-        self.blocks = read_blocks(source, encoding)
+        self._encoding, self._skip_bad = encoding, skip_bad
+        self.blocks = read_blocks(source, encoding, spoil=skip_bad)
+
+    def reopened(self) -> "TextFile":
+        """The same file from its start. It must not be a stream."""
+        return TextFile(self.source, self._encoding, self._enough, skip_bad=self._skip_bad)
 
     @cached_property
     def head(self) -> Block:
@@ -69,8 +87,13 @@ class TextFile:
         argument: str = "format",
     ) -> str:
         """Which of the formats that a job `reads` this is. See `formats.choose`."""
+        if not given and "parquet" in reads and _is_parquet(self.source):
+            return "parquet"
         head = b"" if given else self.head.data
-        return formats.choose(self.name, head, reads, default, given, argument)
+        found = formats.choose(self.name, head, reads, default, given, argument)
+        if self._skip_bad and found not in ("jsonl", "parquet") and self.head.data:
+            raise ParameterError(f"{self.name} is not documents, so leave out `skip_bad=True`")
+        return found
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each line's number, from 1, and its text without the line end."""
@@ -98,7 +121,7 @@ def start_of(source: Source) -> bytes:
     """The first bytes of a file, decompressed, which show its format. A stream has none."""
     if is_stream(source):
         return b""
-    with contextlib.ExitStack() as stack, _as_damage(source):
+    with contextlib.ExitStack() as stack, as_damage(source):
         return _open(source, stack).read(HEAD_BYTES)
 
 
@@ -113,11 +136,14 @@ def read_lines(source: Source, encoding: str = "utf-8") -> Iterator[tuple[int, s
 
 
 def read_blocks(
-    source: Source, encoding: str = "utf-8", size: int | None = None
+    source: Source, encoding: str = "utf-8", size: int | None = None, *, spoil: bool = False
 ) -> Iterator[Block]:
-    """The text in blocks for a C parser, as it arrives. `-` is standard input."""
+    """The text in blocks for a C parser, as it arrives. `-` is standard input.
+
+    With `spoil`, a NUL or an undecodable byte is no error, and becomes a character that JSON bars.
+    """
     name = name_of(source)
-    decoder = io.IncrementalNewlineDecoder(_decoder(encoding), translate=True)
+    decoder = io.IncrementalNewlineDecoder(_decoder(encoding, spoil), translate=True)
     line, unfinished = 1, b""
     for number, chunk in enumerate(_read_chunks(source, size or _BLOCK_BYTES)):
         if number == 0 and b"\0" in chunk:
@@ -133,6 +159,7 @@ def read_blocks(
             raise at_line(name, line, problem) from None
         if line == 1:
             data = data.removeprefix(codecs.BOM_UTF8)
+        data = data.replace(b"\0", _SPOILER.encode()) if spoil else data
         _check_text(data, name, line)
         if data and not chunk and not data.endswith(b"\n"):
             data += b"\n"
@@ -149,12 +176,16 @@ def count_lines(data: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
-def _decoder(encoding: str) -> codecs.IncrementalDecoder:
+def _is_parquet(source: Source) -> bool:
+    return formats.recognise("", start_of(source), ["parquet"]) is not None
+
+
+def _decoder(encoding: str, spoil: bool) -> codecs.IncrementalDecoder:
     try:
         "".encode(encoding)  # Unlike a look-up, this refuses codecs that are not for text.
     except (LookupError, UnicodeError):
         raise ParameterError(f"unknown encoding {encoding!r}; try utf-8 or latin-1") from None
-    return codecs.getincrementaldecoder(encoding)()
+    return codecs.getincrementaldecoder(encoding)("trfkit.spoil" if spoil else "strict")
 
 
 def _without_marks(lines: bytes) -> bytes:
@@ -182,7 +213,7 @@ def _read_chunks(source: Source, size: int) -> Iterator[bytes]:
     with contextlib.ExitStack() as stack:
         file = _open(source, stack)
         while True:
-            with _as_damage(source):
+            with as_damage(source):
                 chunk = file.read1(size)
             yield chunk
             if not chunk:
@@ -190,7 +221,7 @@ def _read_chunks(source: Source, size: int) -> Iterator[bytes]:
 
 
 @contextlib.contextmanager
-def _as_damage(source: Source) -> Iterator[None]:
+def as_damage(source: Source) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Each decompressor has error classes of its own.

@@ -2,16 +2,21 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
 from trfkit._core import checks, parallel
 from trfkit._core.errors import ParameterError
+from trfkit._core.progress import Callback
+from trfkit._data.answering import SMALL_BLOCK_BYTES
 from trfkit._data.cluster import spread
 from trfkit._estimator import Estimator
+from trfkit._io.text import Source
 from trfkit._lm.corpus import Corpus
+from trfkit._lm.score_files import FileScorer
 from trfkit._lm.text import Sentence, Text, TextSource, sentence_blocks
 from trfkit._lm.vocabulary import END, Vocabulary
 from trfkit._native.sentences import Scorer
@@ -21,7 +26,6 @@ Result = TypeVar("Result")
 
 KINDS = ("trf", "ngram", "interpolated")
 MAX_SAMPLES = 1_000_000
-_SMALL_BLOCK_BYTES = 1 << 14
 _FILE_PARAMS = ("vocab", "features", "classes", "tokenizer")
 
 
@@ -29,8 +33,8 @@ class LanguageModel(Estimator):
     """A distribution over sentences. Every score is a natural logarithm.
 
     A sentence is a string or a list of words. A text is any iterable of sentences, or the
-    `pathlib.Path`s of files or folders, with one sentence a line or with JSON documents. Methods
-    that take a text take `encoding`, `format` ("text" or "jsonl") and `field` for its files.
+    `pathlib.Path`s of files or folders, with one sentence a line or with documents. Methods
+    that take a text take `encoding`, `format`, `field` and `skip_bad` for its files.
 
     A subclass has a `threads` parameter, sets `_vocabulary` when it is fitted or restored, and
     gives `_word_scores` and `_sample`. The scoring hooks are called from several threads at once.
@@ -73,6 +77,31 @@ class LanguageModel(Estimator):
         """Like `score_batch`, in constant memory: the text is read a little ahead of the scores."""
         blocks = self._map(self._scorer(unnormalized), text, **reading)
         return (score for block in blocks for score in block.tolist())
+
+    def score_files(
+        self,
+        path: Source,
+        output: Source | BinaryIO,
+        *,
+        min_perplexity: float | None = None,
+        max_perplexity: float | None = None,
+        keep: float | None = None,
+        prefix: str = "",
+        unnormalized: bool = False,
+        per_word: bool = False,
+        as_json: bool = False,
+        callback: Callback | None = None,
+        **reading: Any,
+    ) -> Counter[str]:
+        """Write what `lm score` does: for a file to a binary stream, or for a folder to another.
+
+        Documents get their figures, and may be filtered by bounds or to the best fraction, `keep`.
+        This gives the counts `documents`, `kept` and `skipped`.
+        """
+        self._require_fitted()
+        filters = min_perplexity, max_perplexity, keep, prefix
+        scorer = FileScorer(TextSource([], **reading), *filters, unnormalized, per_word, as_json)
+        return scorer.run(self, path, output, callback)
 
     def score_words(self, sentence: Sentence) -> list[tuple[str, float]]:
         """Each word as the model sees it, then `</s>`, with contributions that sum to `score`."""
@@ -159,7 +188,7 @@ class LanguageModel(Estimator):
         self, work: Callable[[Item], Result], blocks: Iterator[Item], size: Callable[[Item], int]
     ) -> Iterator[Result]:
         threads = parallel.thread_count(self.threads)
-        return spread(work, blocks, threads, lambda block: size(block) < _SMALL_BLOCK_BYTES)
+        return spread(work, blocks, threads, lambda block: size(block) < SMALL_BLOCK_BYTES)
 
     def _encode(self, sentence: Sentence) -> Corpus:
         self._require_fitted()

@@ -2,20 +2,22 @@
 
 import os
 import reprlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Union, cast
 
-from trfkit._core.errors import InputError, at_line
-from trfkit._io import formats
+from trfkit._core.errors import InputError
+from trfkit._io import documents, formats
+from trfkit._io.documents import DocumentReader
 from trfkit._io.folders import files_of
-from trfkit._io.records import Record, record_blocks
+from trfkit._io.records import Record
 from trfkit._io.text import MAX_LINE_BYTES, TextFile, is_stream, name_of
 
 Sentence = str | Sequence[str]
 Text = Union[os.PathLike[str], Sequence[os.PathLike[str]], Iterable[Sentence], "TextSource"]
 
+FORMATS = "text", *documents.FORMATS
 _BLOCK_BYTES = 1 << 18
 # Lines that hold more than sentences, by their names in the registry, and what to do about each.
 _NOT_SENTENCES = {
@@ -31,8 +33,9 @@ class TextSource:
 
     text: Text
     encoding: str = "utf-8"
-    format: str | None = None  # A key of `READERS`. By default each file's first lines show it.
+    format: str | None = None  # One of `FORMATS`. By default each file's first lines show it.
     field: str | None = None  # Where a document has its text, if not under "text".
+    skip_bad: bool = False  # Whether to count bad documents and go on.
 
     @classmethod
     def of(cls, text: Text, **reading: Any) -> "TextSource":
@@ -54,7 +57,7 @@ class TextSource:
             for file in self.files[1:]:
                 is_stream(file)  # A missing file is named at once, and not after hours of reading.
             opened = map(self.open, self.files)
-            return (block for file, format in opened for block in READERS[format](self, file))
+            return (block for file, format in opened for block in self._lines(file, format))
         if isinstance(self.text, str | bytes) or not isinstance(self.text, Iterable):
             raise InputError(
                 f"expected a list of sentences or a pathlib.Path, not {reprlib.repr(self.text)}; "
@@ -64,8 +67,8 @@ class TextSource:
 
     def open(self, path: str) -> tuple[TextFile, str]:
         """One of the files, and its format. One that is not sentences or documents is refused."""
-        file = TextFile(path, self.encoding)
-        format = file.format(READERS, "text", self.format)
+        file = TextFile(path, self.encoding, skip_bad=self.skip_bad)
+        format = file.format(FORMATS, "text", self.format)
         is_unsure = format == "text" and self.format is None
         if is_unsure and (found := formats.recognise("", file.head.data, _NOT_SENTENCES)):
             raise InputError(
@@ -74,21 +77,19 @@ class TextSource:
             )
         return file, format
 
-    def text_of(self, document: Record) -> str:
+    @property
+    def documents(self) -> DocumentReader[str]:
+        """The reader of the documents' texts."""
         field = self.field or "text"
-        if isinstance(text := document.get(field), str):
-            return text
-        items = document.value.items() if isinstance(document.value, dict) else ()
-        keys = [key for key, value in items if isinstance(value, str)]
-        raise at_line(
-            document.source,
-            document.line,
-            f"this document has no string under {field!r}; name its text with `field=` (it has "
-            f"strings under {keys!r:.200}), or read plain lines with `format='text'`",
-        )
+        return DocumentReader(partial(_text_of, field), [field], self.skip_bad)
 
     def empty(self) -> InputError:
         return InputError(f"{self.name} holds no words; give text with one sentence a line")
+
+    def _lines(self, file: TextFile, format: str) -> Iterator[bytes]:
+        if format == "text":
+            return (block.data for block in file.blocks)
+        return map(lines_of_texts, self.documents.items(file, format))
 
     @property
     def _paths(self) -> Sequence[Any]:
@@ -97,20 +98,21 @@ class TextSource:
         return cast(Sequence[Any], text) if are_paths else []
 
 
-def _lines(_: TextSource, file: TextFile) -> Iterator[bytes]:
-    return (block.data for block in file.blocks)
+def _text_of(field: str, document: Record) -> str:
+    if isinstance(text := document.get(field), str):
+        return text
+    if not isinstance(document.value, dict):
+        raise document.fault("this is not a JSON object; give one on each line")
+    keys = [key for key, value in document.value.items() if isinstance(value, str)]
+    raise document.fault(
+        f"this document has no string under {field!r}; name its text with `field=` (it has "
+        f"strings under {keys!r:.200})"
+    )
 
 
-def _json_documents(source: TextSource, file: TextFile) -> Iterator[bytes]:
-    for block in record_blocks(file.blocks, file.name):
-        # Cut-off web text has halves of surrogate pairs.
-        yield "\n".join([*map(source.text_of, block.parse()), ""]).encode(errors="replace")
-
-
-READERS: dict[str, Callable[[TextSource, TextFile], Iterator[bytes]]] = {
-    "text": _lines,
-    "jsonl": _json_documents,
-}
+def lines_of_texts(texts: list[str]) -> bytes:
+    """The lines of documents. Cut-off web text has halves of surrogate pairs, which become `?`."""
+    return "\n".join([*texts, ""]).encode(errors="replace")
 
 
 def sentence_blocks(sentences: Iterable[Any], characters: bool) -> Iterator[bytes]:

@@ -1,0 +1,213 @@
+"""Scoring files: a score for each line, or documents with their figures, perhaps filtered."""
+
+import bisect
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from trfkit._core import checks
+from trfkit._core.errors import ParameterError
+from trfkit._core.progress import Callback
+from trfkit._data.answering import answer_documents, map_documents, map_files, twice, write_answer
+from trfkit._data.spool import Allowance, Spool
+from trfkit._io.documents import Columns
+from trfkit._io.folders import files_of, is_folder
+from trfkit._io.text import Source, TextFile
+from trfkit._lm.text import TextSource, lines_of_texts
+
+_INFINITY_BITS = 0x7FF0 << 48  # Positive doubles are in the order of their bits.
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class FileScorer:
+    """The arguments of `LanguageModel.score_files`, and the work that they ask for."""
+
+    source: TextSource
+    min_perplexity: float | None
+    max_perplexity: float | None
+    keep: float | None
+    prefix: str
+    unnormalized: bool
+    per_word: bool
+    as_json: bool
+
+    def __post_init__(self) -> None:
+        for name in "min_perplexity", "max_perplexity", "keep":
+            if (value := getattr(self, name)) is not None and not checks.number(name, value):
+                raise ParameterError(f"`{name}=` takes a number above 0")
+        if (self.keep or 0) > 1:
+            raise ParameterError(f"`keep=` takes a fraction, such as 0.3, not {self.keep:g}")
+        if (self.min_perplexity or 0) > (self.max_perplexity or np.inf):
+            raise ParameterError("`min_perplexity=` is above `max_perplexity=`; swap them")
+        if self.per_word and self.unnormalized:
+            raise ParameterError(
+                "`per_word=True` splits the log probability; leave out `unnormalized=True`"
+            )
+
+    def run(self, model: Any, path: Source, output: Any, callback: Callback | None) -> Counter[str]:
+        if note := model._evaluation_facts().get("note"):
+            logger.warning(note)
+        if not is_folder(path):
+            if isinstance(output, str | os.PathLike):
+                raise ParameterError(
+                    f"{path} is no folder, so give an open binary file to write to"
+                )
+            return write_answer(self._one_file(model, os.fspath(path)), output.write)
+        cuts: dict[str, _Cut] = {}
+        if self.keep:
+            files = files_of([path])
+            found = map_files(model, self._all_perplexities, files, callback, "ranking files")
+            cuts = dict(zip(map(os.path.abspath, files), _cuts(found, self.keep), strict=True))
+
+        def answer(model: Any, path: str) -> Iterator[bytes]:
+            return self._answer(model, *self._open(path), cuts.get(os.path.abspath(path)))
+
+        return sum(model.answer_folder(answer, path, output, callback=callback), Counter[str]())
+
+    def _one_file(self, model: Any, path: str) -> Iterator[bytes]:
+        file, format = self._open(path)
+        if not self.keep:
+            return self._answer(model, file, format, None)
+        first, second = twice(file)
+        cuts = _cuts(self._perplexities(model, first, format), self.keep)
+        cut = _Cut(cuts[0].perplexity, sum(each.ties for each in cuts)) if cuts else None
+        return self._answer(model, second, format, cut)
+
+    def _open(self, path: str) -> tuple[TextFile, str]:
+        file, format = self.source.open(path)
+        if format != "text" and (self.unnormalized or self.per_word):
+            raise ParameterError(
+                f"`unnormalized=True` and `per_word=True` are for plain text, not for {file.name}"
+            )
+        is_for_documents = self._filters or self.prefix or self.source.field
+        return file, "jsonl" if format == "text" and is_for_documents else format
+
+    @property
+    def _filters(self) -> bool:
+        return any([self.min_perplexity, self.max_perplexity, self.keep])
+
+    def _answer(
+        self, model: Any, file: TextFile, format: str, cut: "_Cut | None"
+    ) -> Generator[bytes, None, Counter[str]]:
+        if format == "text":
+            yield from self._sentences(model, file)
+            return Counter()
+        own = None if cut is None else replace(cut)  # It counts down, and a task may be redone.
+
+        def keep(figures: Columns) -> np.ndarray:
+            perplexities = self._admitted(figures)
+            return perplexities < np.inf if own is None else own.take(perplexities)
+
+        return (
+            yield from answer_documents(
+                self.source.documents,
+                file,
+                format,
+                lambda texts: figures_of(model, texts),
+                model.threads,
+                keep=keep if self._filters else None,
+                prefix=self.prefix,
+            )
+        )
+
+    def _admitted(self, figures: Columns) -> np.ndarray:
+        """The perplexities, with infinity for a document that is out of bounds or has no words."""
+        found = figures["perplexity"]
+        least, most = self.min_perplexity or 0, self.max_perplexity or np.inf
+        return np.where((least <= found) & (found <= most), found, np.inf)
+
+    def _perplexities(self, model: Any, file: TextFile, format: str) -> Iterator[np.ndarray]:
+        def work(parsed: Any) -> np.ndarray:
+            return self._admitted(figures_of(model, parsed.items))
+
+        return map_documents(self.source.documents, file, format, work, model.threads, report=False)
+
+    def _all_perplexities(self, model: Any, path: str) -> np.ndarray:
+        return np.concatenate([[], *self._perplexities(model, *self._open(path))])
+
+    def _sentences(self, model: Any, file: TextFile) -> Iterator[bytes]:
+        def render(lines: bytes) -> bytes:
+            corpus = model._vocabulary.encode_block(lines)
+            scores = model._scorer(self.unnormalized)(corpus).tolist()
+            words = model._contributions(corpus) if self.per_word else None
+            return (_json_items if self.as_json else _lines)(scores, words).encode()
+
+        printed = model._map_blocks(render, (block.data for block in file.blocks), len)
+        return _json_object(printed) if self.as_json else printed
+
+
+def figures_of(model: Any, texts: list[str]) -> Columns:
+    """Each line of a text is a sentence, and as in `evaluate`, blank ones are not."""
+    corpus = model._vocabulary.encode_block(lines_of_texts(texts))
+    owners = np.arange(len(texts)).repeat([text.count("\n") + 1 for text in texts])
+    owners, corpus = owners[corpus.lengths > 0], corpus.without_empty()
+    scores = model._sentence_scores(corpus) if len(corpus) else np.zeros(0)
+    each_line = scores, corpus.lengths + 1, corpus.count(model._vocabulary.unknown)
+    total, tokens, unknown = (np.bincount(owners, each, len(texts)) for each in each_line)
+    entropy = -total / np.where(tokens > 0, tokens, np.nan)
+    return {
+        "log_probability": total.astype(np.float64),
+        "perplexity": np.exp(np.minimum(entropy, 700)),
+        "tokens": tokens.astype(np.int64),
+        "oov": unknown.astype(np.int64),
+    }
+
+
+@dataclass
+class _Cut:
+    """Keeps what is below a perplexity, and the first few documents that have just that."""
+
+    perplexity: float
+    ties: int
+
+    def take(self, perplexities: np.ndarray) -> np.ndarray:
+        is_tied = perplexities == self.perplexity
+        is_tied &= np.cumsum(is_tied) <= self.ties
+        self.ties -= int(is_tied.sum())
+        return (perplexities < self.perplexity) | is_tied
+
+
+def _cuts(parts: Iterable[np.ndarray], fraction: float) -> list[_Cut]:
+    """For each part of the documents, what keeps its share of the best fraction of them all."""
+    runs = Spool(Allowance(1 << 22), map(np.sort, parts))
+
+    def up_to(bits: int) -> np.ndarray:
+        value = np.int64(bits).view(np.float64)
+        return np.array([np.searchsorted(run, value, "right") for run in runs], np.int64)
+
+    wanted = round(fraction * sum(map(len, runs)))
+    bits = bisect.bisect_left(range(_INFINITY_BITS - 1), wanted, 1, key=lambda x: up_to(x).sum())
+    below = up_to(bits - 1)
+    ties = np.diff(np.cumsum(up_to(bits) - below).clip(max=wanted - below.sum()), prepend=0)
+    return [_Cut(float(np.int64(bits).view(np.float64)), own) for own in ties.tolist()]
+
+
+def _lines(scores: list[float], words: list[list[tuple[str, float]]] | None) -> str:
+    if words is None:
+        return ("%.6f\n" * len(scores)) % tuple(scores)  # One call is thrice as fast as a loop.
+    return "".join(
+        "\t".join([f"{total:.6f}", *(f"{word} {part:.6f}" for word, part in parts)]) + "\n"
+        for total, parts in zip(scores, words, strict=True)
+    )
+
+
+def _json_items(scores: list[float], words: list[list[tuple[str, float]]] | None) -> str:
+    items: list[Any] = scores
+    if words is not None:
+        items = [{"score": s, "words": parts} for s, parts in zip(scores, words, strict=True)]
+    return json.dumps(items, ensure_ascii=False)[1:-1]
+
+
+def _json_object(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """One object, written as the scores come so that memory stays flat."""
+    yield b'{"scores": [' + next(blocks, b"")
+    yield from (b", " + block for block in blocks)
+    yield b"]}\n"

@@ -150,16 +150,16 @@ def test_maxent_from_shards(shrink, tmp_path, settings):
 
 @pytest.fixture
 def maxent_is_large(monkeypatch):
-    monkeypatch.setattr("trfkit._maxent.head_start.HeadStart._pays", _has_no_limit)
+    monkeypatch.setattr("trfkit._maxent.training.SvrgWarmStart._pays", _has_no_limit)
 
 
-def _has_no_limit(head_start):
-    return head_start._options["max_iterations"] is None
+def _has_no_limit(warm_start):
+    return warm_start._options["max_iterations"] is None
 
 
 @pytest.mark.parametrize("settings", [{"intercept": True}, {"pairs": "seen"}])
 @pytest.mark.parametrize("streamed", [False, True])
-def test_maxents_head_start_reaches_the_optimum(
+def test_maxents_warm_start_reaches_the_optimum(
     shrink, maxent_is_large, width, tmp_path, settings, streamed
 ):
     model, file, stages = trfkit.MaxEnt(file_format="values", **settings), examples(tmp_path), []
@@ -173,7 +173,7 @@ def test_maxents_head_start_reaches_the_optimum(
     assert model.n_iter_ == len(model.history_) - 1
 
 
-def test_maxents_head_start_is_for_many_examples_of_rare_attributes():
+def test_maxents_warm_start_is_for_many_examples_of_rare_attributes():
     def has_one(count=50_000, attributes=2000, **settings):
         X, stages = [[f"a{i % attributes}"] for i in range(count)], []
         model = trfkit.MaxEnt(**{"threads": 1, "tolerance": 0.1} | settings)
@@ -186,7 +186,7 @@ def test_maxents_head_start_is_for_many_examples_of_rare_attributes():
     assert not any(has_one(**x) for x in ({"l2": 0.01}, {"threads": 8}, {"max_iterations": 99}))
 
 
-def test_maxents_head_start_resumes(maxent_is_large, monkeypatch, tmp_path):
+def test_maxents_warm_start_resumes(maxent_is_large, monkeypatch, tmp_path):
     monkeypatch.setattr("trfkit._io.checkpoint.SECONDS_BETWEEN_SAVES", 0)
     model = trfkit.MaxEnt(file_format="values")
     check_resuming(model, [examples(tmp_path)], tmp_path, [("stochastic start", 3)])
@@ -210,7 +210,8 @@ def test_maxent_from_several_files(command, tmp_path):
         found.add(model.read_bytes())
     assert len(found) == 1
     (folder / "later").write_text("y1 a1\nY1 a2\n")
-    assert "later, line 2: the label 'Y1'" in command("maxent", "train", folder, "-o", model).stderr
+    said = command("maxent", "train", folder, "-o", model, "--format", "values", status=1).stderr
+    assert "later, line 2: the label 'Y1'" in said
 
 
 def test_maxent_finds_each_files_columns(tmp_path):
@@ -254,7 +255,7 @@ def test_a_checkpoint_of_whole_data_resumes_on_shards(shrink, monkeypatch, tmp_p
     with pytest.raises(KeyboardInterrupt):
         model.fit(*data, checkpoint=tmp_path / "state", callback=stop)
     counts, seen = shrink(), []
-    monkeypatch.setattr("trfkit._maxent.head_start.HeadStart._pays", lambda _: True)
+    monkeypatch.setattr("trfkit._maxent.training.SvrgWarmStart._pays", lambda _: True)
     model.fit(*data, checkpoint=tmp_path / "state", callback=seen.append)
     assert counts[1] > 1
     # Iteration 4 was the last to be saved. Maxent reports where it starts, and a tagger does not.

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from trfkit._core.errors import ModelFileError
+from trfkit._estimator import Estimator
 from trfkit._io import formats, store
 from trfkit._io.text import Source, is_stream, name_of, start_of
 
@@ -49,8 +50,11 @@ def load(path: Source, *, expect: str | Collection[str] = ()) -> Any:
     return model
 
 
-def describe(path: Source) -> dict[str, Any]:
-    """What a model file holds: its kind, format and size, and the model's own facts."""
+def describe(path: Source | Estimator) -> dict[str, Any]:
+    """A fitted model's facts. For a model's file, its kind, format and size come first."""
+    if isinstance(path, Estimator):
+        path._require_fitted()
+        return path._describe()
     model = load(path)
     # ARPA and CRFsuite files open too, and have no version of ours.
     version = store.version_of(path) if store.is_model_file(path) else None

@@ -23,12 +23,22 @@ def _tagger(_: Params, state: State | None) -> None:
     features.setdefault("keys", "names" if by_name else "legacy")
 
 
+def _maxent(params: Params, state: State | None) -> None:
+    if state is None or "format" in state[0]:
+        return
+    # "text" was the default, and not the user's word that a later file is in no other format.
+    format = params.pop("file_format", "text")
+    params["file_format"] = None if format == "text" else format
+    state[0].update({"layout": None, "columns": [], "format": format} | state[0])
+
+
 # For a kind of model: brings its arguments and its state, if it is fitted, up to date in place.
 # A pickle has no version number, so each goes by what the state lacks.
 _UPGRADES: dict[str, Callable[[Params, State | None], None]] = {
     "crf": _tagger,
     "memm": _tagger,
     "hmm": _tagger,
+    "maxent": _maxent,
 }
 
 

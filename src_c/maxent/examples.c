@@ -36,7 +36,8 @@ static size_t take_digits(span *text, double *number) {
     return (size_t)(text->at - first);
 }
 
-/* Whether the text is a decimal number. Its value is NaN if the locale spells numbers otherwise. */
+/* Whether the text is a decimal number. strtod would go by the locale, and the last bit of a double
+ * does not matter, since values are kept as floats. */
 static int read_number(span text, double *value) {
     static const double powers[] = {1,   1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
                                     1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
@@ -48,18 +49,16 @@ static int read_number(span text, double *value) {
         fraction = take_digits(&rest, &digits);
     }
     if (!whole && !fraction) return 0;
-    if (rest.at == rest.end && whole + fraction <= 15) { /* Both are exact, so it rounds once. */
-        *value = (*text.at == '-' ? -digits : digits) / powers[fraction];
-        return 1;
-    }
     if (rest.at < rest.end) {
         if ((*rest.at++ | 0x20) != 'e') return 0;
+        const int is_negative = rest.at < rest.end && *rest.at == '-';
         rest = unsigned_part(rest);
         if (!take_digits(&rest, &exponent) || rest.at < rest.end) return 0;
+        if (is_negative) exponent = -exponent;
     }
-    char *stop;
-    *value = strtod(text.at, &stop);
-    if (stop != text.end) *value = NAN;
+    const double places = (double)fraction - exponent;
+    const double divisor = 0 <= places && places <= 15 ? powers[(int)places] : pow(10, places);
+    *value = (*text.at == '-' ? -digits : digits) / divisor;
     return 1;
 }
 
@@ -83,7 +82,7 @@ static trf_status put(trf_example_reader *reader, trf_example_block *block, span
     if (!(fabs(value) <= LARGEST_VALUE)) return TRF_INVALID;
     if (reader->grow) TRF_TRY(trf_lexicon_add(reader->attributes, name.at, size_of(name), &attribute));
     else if ((attribute = trf_lexicon_find(reader->attributes, name.at, size_of(name))) < 0)
-        return fabs(value) < 1e30 ? TRF_OK : TRF_INVALID; /* No line's sum of smaller ones is too large. */
+        return TRF_OK;
 
     const size_t first = (size_t)block->offsets[block->count], end = (size_t)block->offsets[block->count + 1];
     if (reader->format != TRF_EXAMPLES_TEXT) {
@@ -138,9 +137,12 @@ static trf_status take_label(const trf_example_reader *reader, trf_example_block
 
 static trf_status read_line(trf_example_reader *reader, trf_example_block *block, span line) {
     block->offsets[block->count + 1] = block->offsets[block->count];
+    block->field_length = 0;
     if (reader->labelled) TRF_TRY(take_label(reader, block, &line));
     span field;
     for (size_t place = 0; size_of(field = next_field(&line)); place++) {
+        block->field = field.at;
+        block->field_length = size_of(field);
         TRF_TRY(reader->format == TRF_EXAMPLES_TEXT     ? put(reader, block, field, 1)
                 : reader->format == TRF_EXAMPLES_VALUES ? put_valued(reader, block, field, place)
                                                         : put_indexed(reader, block, field));
@@ -162,8 +164,9 @@ trf_status trf_examples_read(trf_example_reader *reader, const char *text, size_
         }
         span rest = line;
         if (!size_of(next_field(&rest))) continue;
+        block->lines[block->count] = number;
         TRF_TRY(read_line(reader, block, line));
-        block->lines[block->count++] = number;
+        block->count++;
     }
     return TRF_OK;
 }

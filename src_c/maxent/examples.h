@@ -31,11 +31,12 @@ typedef struct {
     int64_t *offsets;    /* [count + 1] */
     int32_t *attributes; /* [entries] */
     double *values;      /* [entries] Not used for text. */
+    const char *field;   /* The last one read. It is empty while a label is being read. */
+    size_t field_length;
 } trf_example_block;
 
-/* Read text that ends in a line feed. TRF_INVALID says that some line is faulty, or may be: an empty
- * label, a field not of the format, a number that is spoilt or too large. The lexicon may have
- * gained the attributes before it. */
+/* Read text that ends in a line feed. After TRF_INVALID, `field` on line lines[count] is at fault: an
+ * empty label, a field not of the format, or a number that is spoilt or too large. */
 trf_status trf_examples_read(trf_example_reader *reader, const char *text, size_t length,
                              trf_example_block *block);
 

@@ -51,8 +51,7 @@ def test_svmlight(command, train, tmp_path):
     assert command("maxent", "predict", tmp_path / "model", stdin=data).stdout == "1\n-1\n1\n"
     for bad in (b"1 a:1", b"1 1:nan", b"1 1:1e99", b"1:1 2:1", b"1,2 1:1"):
         assert "line 2" in train(b"1 1:1\n" + bad, "--format", "svmlight", status=1).stderr
-    unnamed = command("maxent", "train", "-o", tmp_path / "model", stdin="1 1:1\n0 2:1\n")
-    assert "--format svmlight" in unnamed.stderr
+    assert train(data)["objective"] == pytest.approx(from_matrix.objective_)
 
 
 def test_numeric_labels_match_a_files(tmp_path):

@@ -1,4 +1,4 @@
-"""Files as people bring them give the clean file's model, or a warning that names the option."""
+"""Files as people bring them give the clean file's model, or a refusal that names the option."""
 
 import csv
 import io
@@ -54,7 +54,7 @@ def assert_same(model, expected):
         ("", "{text};{y}", ["--separator", ";", "--label", -1], "--separator semicolon"),
         ("", '"{text}",{y}', ["--label", -1], "--label -1"),
         ("index,content,labels\n", "{n},{text},{y}", [], None),
-        ("", "{n} {y} {text}", ["--id", 0], "12 different labels for 12 examples; .*--label"),
+        ("", "{n} {y} {text}", ["--id", 0], r"12 label\(s\) for 12 examples; .*--label"),
         ("", "{y}|{n}|{text}", ["--separator", "pipe", "--word", 2], "--separator pipe"),
         ("My film reviews\n", "{y} {text}", ["--header"], "line 1: .*--header"),
         ("stars\tbody\n", "{y}\t{text}", ["--header"], "line 1: .*--header"),
@@ -64,9 +64,7 @@ def assert_same(model, expected):
 def test_the_clean_files_model_or_the_options_name(run, tmp_path, header, form, options, unaided):
     data = header + each(form)
     if unaided:
-        is_ambiguous = "--separator" in options or header.startswith("body,")
-        said = run("train", data, status=int(is_ambiguous)).stderr
-        assert re.search(unaided, said)
+        assert re.search(unaided, run("train", data, status=1).stderr)
     assert not run("train", data, *options).stderr
     expected = MaxEnt().fit([line.split() for line in TEXTS], [y for y, _ in ROWS])
     assert_same(trfkit.load(tmp_path / "model"), expected)
@@ -113,10 +111,6 @@ def test_a_text_of_two_usual_names_gets_its_prediction(run):
     assert not run("predict", "Well, a good film\n", "--no-label").stderr
 
 
-def test_fractions_after_an_equals_sign_are_named(run):
-    assert "NAME:NUMBER" in run("train", each("{y} {text} temp={n}.5")).stderr
-
-
 def test_no_header_is_remembered(run):
     data = "topic text\nother words\n"
     run("train", data, "--no-header")
@@ -157,10 +151,34 @@ def test_named_columns_are_the_same_rows_in_dicts(run, tmp_path):
     ],
 )
 def test_values(run, tmp_path, data, names):
-    assert "--format values" in run("train", data).stderr
-    assert not run("train", data, "--format", "values").stderr
+    if data.startswith("label"):
+        assert not run("train", data).stderr
+    else:
+        assert "--format values" in run("train", data, status=1).stderr
+        assert not run("train", data, "--format", "values").stderr
     dicts = [dict(zip(names, row, strict=True)) for row in ([30.5, 1], [-2, 1])]
     assert_same(trfkit.load(tmp_path / "model"), MaxEnt().fit(dicts, ["hot", "cold"]))
+
+
+@pytest.mark.parametrize(
+    ("data", "attributes"),
+    [
+        ("len,wid,label\n" + "1.5,1.0,a\n2.1,3.0,b\n" * 3, ["len", "wid"]),
+        ("label,height\na,1.91\nb,1.52\n", ["0"]),
+        ("class;age;town\na;31;Oslo\nb;45;Rome\na;28;Oslo\n", ["age", "town:Oslo", "town:Rome"]),
+    ],
+)
+def test_columns_of_numbers_under_a_header_are_values(run, tmp_path, data, attributes):
+    run("train", data, name="data.csv")
+    model = trfkit.load(tmp_path / "model")
+    assert (model.classes_.tolist(), model.attributes_) == (["a", "b"], attributes)
+
+
+def test_a_model_of_dicts_shows_which_numbers_are_values(tmp_path):
+    model = MaxEnt().fit([{"km": 2, "zip": "7"}, {"km": -1}], ["far", "near"])
+    (tmp_path / "data").write_text("? km:-3\n")
+    expected = model.predict_proba([{"km": -3}])
+    np.testing.assert_allclose(model.predict_proba(tmp_path / "data"), expected)
 
 
 @pytest.mark.parametrize("bad", ["temp:nan", "temp:1e99", "temp:30,5"])
@@ -179,35 +197,67 @@ def test_quoted_cells_may_hold_line_breaks(tmp_path, monkeypatch, block_bytes):
 
 
 @pytest.mark.parametrize(
-    ("data", "message"),
+    ("data", "message", "remedy"),
     [
-        (each('{{"label": "{y}", "text": "{text}"}}'), "this is JSON"),
-        (each("pos {text}"), "all 12 examples have the one label 'pos'"),
-        ("label,text,title\n" + each("{y},{text},x"), "the column 'title' is not read"),
-        (CLEAN + "Pos. good\n", "line 13: the label 'Pos.' is a class apart from 'pos'"),
-        (CLEAN + "pos\u00a0good\n", r"line 13: the label 'pos\xa0good' is a class apart"),
-        (CLEAN + "\n```\n", "line 14: '```' is read as a label, with no features"),
-        ("".join(f"{n % 2} 第{n}句\n" for n in range(20)), "no feature occurs twice"),
-        ("out\ta\tb\nback\tb\ta\n", "the same token in two columns is one feature"),
+        (each('{{"label": "{y}", "text": "{text}"}}'), "is JSON", "--format text"),
+        (each("__label__{y} __label__x {text}"), "fastText", "--format text"),
+        (each("pos {text}"), "1 label(s) for 12 examples", "--label 0"),
+        (
+            CLEAN + "Pos. good\n",
+            "line 13: the label 'Pos.' is a class apart from 'pos'",
+            "--label 0",
+        ),
+        (CLEAN + "pos\u00a0good\n", r"line 13: the label 'pos\xa0good' is a class", "--label 0"),
+        (CLEAN + "\n```\n", "line 14: the label '```' occurs once, with no features", "--label 0"),
+        (each("{y} {text} temp={n}.5"), "NAME:NUMBER", "--format text"),
+        (
+            "".join(f"{n % 2} 第{n}句\n" for n in range(20)),
+            "no feature occurs twice",
+            "--format text",
+        ),
+        ("out\ta\tb\nback\tb\ta\n", "the same token in two columns", "--no-header"),
+        ("rare one\n" + CLEAN, "may be a header or a title", "--no-header"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
-def test_other_doubts_in_training(run, data, message):
-    assert message in run("train", data).stderr
+def test_a_doubtful_training_file_is_refused_with_a_remedy(run, data, message, remedy):
+    said = run("train", data, status=1).stderr
+    assert message in said
+    assert remedy in said
+    if "JSON" not in message:  # As plain lines, that has one label.
+        assert not run("train", data, *remedy.split()).stderr
 
 
-def test_doubts_about_later_files(run):
+@pytest.mark.parametrize(
+    ("job", "data", "message", "remedy"),
+    [
+        ("predict", each("{text}"), "one of the model's features", "--no-label"),
+        ("predict", CLEAN.upper(), "no feature that the model knows", "--format text"),
+        ("eval", each("{y}! {text}"), "never saw the labels of 100%", "--label 0"),
+    ],
+    ids=range(3),
+)
+def test_a_doubtful_later_file_is_refused_with_a_remedy(run, job, data, message, remedy):
     run("train", CLEAN)
-    assert "--no-label" in run("predict", each("{text}")).stderr
-    assert "no feature that the model knows" in run("predict", CLEAN.upper()).stderr
-    assert "never saw the labels of 100%" in run("eval", each("{y}! {text}")).stderr
+    assert re.search(f"{message}.*{remedy[:7]}", run(job, data, status=1).stderr)
+    assert not run(job, data, *remedy.split()).stderr
+
+
+def test_subfolders_of_examples_are_told_from_those_of_classes(tmp_path):
+    for number, (label, line) in enumerate(ROWS):
+        for path, data in (f"classes/{label}/{number}", line), (f"parts/{number % 2}/a", CLEAN):
+            (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / path).write_text(data)
+    assert MaxEnt().fit(tmp_path / "parts").classes_.tolist() == ["neg", "pos"]
+    with pytest.raises(trfkit.InputError, match="such as neg and pos"):
+        MaxEnt().fit(tmp_path / "classes")
 
 
 def test_training_says_what_it_understood(command, tmp_path):
     said = command("maxent", "train", "-o", tmp_path / "m", stdin="a x y\nb y\na z\n").stderr
     assert said.startswith(
-        "standard input: 3 examples, in columns separated by spaces; labels in column 0, "
-        "features in the others; 3 attributes; 2 labels: 'a' 2, 'b' 1\n"
+        "standard input: 3 examples (text in columns separated by spaces; label: column 0); "
+        "3 attributes; 2 labels: 'a' 2, 'b' 1\n"
     )
 
 

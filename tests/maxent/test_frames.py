@@ -50,6 +50,13 @@ def test_a_frame_is_its_rows_as_dicts(tmp_path, kind):
         model.predict([frame.rows[0], (*frame.rows[1], 1)])
 
 
+def test_a_frames_columns_are_never_taken_in_order():
+    model = MaxEnt().fit(Frame({"age": [1, 0], "pay": [0, 1]}), ["old", "rich"])
+    assert model.predict(Frame({"Pay": [0, 1], "Age": [1, 0]})).tolist() == ["old", "rich"]
+    with pytest.raises(InputError, match="has no column 'age'"):
+        model.predict(Frame({"wage": [0, 1], "years": [1, 0]}))
+
+
 def test_a_model_of_lists_takes_a_frames_rows_as_lists():
     frame = Frame({"first": ["a", "b"], "second": ["c", "d"]})
     assert MaxEnt().fit(frame.rows, [0, 1]).predict(frame).tolist() == [0, 1]
@@ -92,6 +99,22 @@ def test_prediction_takes_flat_memory(command, tmp_path, monkeypatch):
         tracemalloc.stop()
         assert [line.split()[0] for line in printed.splitlines()] == y * 8
         assert peak < 4000 * 500 * 8 / 3
+
+
+def test_metadata_routing():
+    import sklearn
+    from sklearn import model_selection, pipeline, preprocessing
+
+    X, y, weights = np.c_[np.arange(8.0)], np.arange(8) // 4, [1, 9] * 4
+    with sklearn.config_context(enable_metadata_routing=True):
+        steps = pipeline.make_pipeline(preprocessing.StandardScaler(), MaxEnt())
+        assert model_selection.cross_val_score(steps, X, y, cv=2).min() >= 0.75
+        for wanted in True, False:
+            model = sklearn.clone(MaxEnt().set_fit_request(sample_weight=wanted))
+            scaler = preprocessing.StandardScaler(with_mean=False, with_std=False)
+            steps = pipeline.make_pipeline(scaler.set_fit_request(sample_weight=True), model)
+            steps.fit(X, y, sample_weight=weights)
+            assert model.objective_ == MaxEnt().fit(X, y, weights if wanted else None).objective_
 
 
 @pytest.mark.slow

@@ -1,22 +1,13 @@
 """`trfkit maxent`."""
 
-import logging
-from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import trfkit
 from trfkit._cli import options, output, table_options
-from trfkit._core.errors import InputError, ModelFileError
 
-if TYPE_CHECKING:
-    from trfkit._maxent.examples import Examples
-    from trfkit._maxent.model import MaxEnt
-
-_CELLS_AT_ONCE = 1 << 16
 _ALGORITHMS = click.Choice(["lbfgs", "owlqn", "cg-prp", "cg-fr", "steepest", "iis", "gis"])
 
 _format = options.together(
@@ -24,7 +15,7 @@ _format = options.together(
         "--format",
         "file_format",
         type=click.Choice(["text", "values", "svmlight"]),
-        help="Features are names, NAME:NUMBER or INDEX:NUMBER [default: text, or as trained].",
+        help="Names, NAME:NUMBER or INDEX:NUMBER [default: recognised, or as trained].",
     ),
     table_options.layout,
     table_options.column("label", "labels", "by the header, or the first"),
@@ -81,11 +72,11 @@ def train(data: tuple[str, ...], encoding: str, quiet: bool, as_json: bool, **pa
     trfkit.check_outputs([checkpoint], data, models=[path])
     examples = data[0] if len(data) == 1 else list(map(Path, data))
     with output.progress(quiet) as callback:
-        model = _new_model(params).fit(
+        model = trfkit.MaxEnt(**_given(params)).fit(
             examples, encoding=encoding, checkpoint=checkpoint, callback=callback
         )
     model.save(path)
-    output.show(model._describe(), as_json)
+    output.show(trfkit.describe(model), as_json)
 
 
 @maxent.command()
@@ -105,18 +96,9 @@ def predict(
     model: str, data: str, no_label: bool, top: int | None, encoding: str, **params: Any
 ) -> None:
     """Print a label for each example. A line's first field is ignored, unless --no-label."""
-    from trfkit._maxent.files import spelt
-
-    loaded = _load(model, data, params)
-    labels = [spelt(label) for label in loaded.classes_.tolist()]
-    for examples in _batches(loaded, data, encoding, labelled=not no_label):
-        if top is None:
-            output.write_text("".join(f"{labels[y]}\n" for y in loaded._best(examples).tolist()))
-            continue
-        rows = loaded._likeliest(examples, top)
-        lines = ("\t".join(f"{labels[y]}\t{p:.6g}" for y, p in row) + "\n" for row in rows)
-        while text := "".join(islice(lines, _CELLS_AT_ONCE // top + 1)):
-            output.write_text(text)
+    loaded = _load(model, data, params | ({"label": False} if no_label else {}))
+    for piece in loaded.predict_file(data, top=top, encoding=encoding):
+        output.write(piece)
 
 
 @maxent.command("eval")
@@ -128,24 +110,7 @@ def predict(
 @options.as_json
 def evaluate(model: str, data: str, encoding: str, as_json: bool, **params: Any) -> None:
     """Print the model's accuracy on TEST."""
-    from trfkit._io.text import name_of
-
-    loaded = _load(model, data, params)
-    examples = correct = unseen = 0
-    for batch in _batches(loaded, data, encoding, labelled=True):
-        gold = loaded._label_numbers(batch, None)
-        examples += batch.size
-        correct += int((loaded._best(batch) == gold).sum())
-        unseen += int((gold < 0).sum())
-    if not examples:
-        raise InputError(f"{name_of(data)} has no examples; give at least one")
-    if 2 * unseen > examples:
-        logging.getLogger("trfkit").warning(
-            f"training never saw the labels of {unseen / examples:.0%} of {name_of(data)}; check "
-            "their spelling, or choose their column with --label and the separator with --separator"
-        )
-    figures = {"accuracy": correct / examples, "examples": examples, "unseen_labels": unseen}
-    output.show(figures, as_json)
+    output.show(_load(model, data, params).evaluate(data, encoding=encoding), as_json)
 
 
 @maxent.command()
@@ -177,7 +142,7 @@ def compare(
     if plot is not None:
         trfkit.check_outputs([plot], [data, test])
     with output.progress(quiet) as callback:
-        trainers = _new_model(params).compare(
+        trainers = trfkit.MaxEnt(**_given(params)).compare(
             data,
             X_test=test,
             algorithms=algorithms or None,
@@ -197,28 +162,6 @@ def _given(params: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in params.items() if value is not None}
 
 
-def _new_model(params: dict[str, Any]) -> "MaxEnt":
-    from trfkit._maxent.model import MaxEnt
-
-    return MaxEnt(**_given(params))
-
-
-def _load(path: str, data: str, params: dict[str, Any]) -> "MaxEnt":
-    from trfkit._load import load
-
+def _load(path: str, data: str, params: dict[str, Any]) -> Any:
     options.check_one_stdin(path, data)
-    model = load(path, expect="maxent")
-    if model._general:
-        raise ModelFileError(f"{path} holds a general-form model; use it from Python")
-    return model.set_params(**_given(params))
-
-
-def _batches(model: "MaxEnt", data: str, encoding: str, *, labelled: bool) -> Iterator["Examples"]:
-    from trfkit._maxent.files import spelt
-    from trfkit._maxent.plausibility import check_labels
-
-    file = model._schema.open(data, model._file_settings(encoding), labelled=labelled)
-    for number, examples in enumerate(model._schema.examples(file)):
-        if number == 0 and file.first:
-            check_labels(file, file.first, set(map(spelt, model._labels)), model._lexicon)
-        yield examples
+    return trfkit.load(path, expect="maxent").set_params(**_given(params))

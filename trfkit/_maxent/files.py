@@ -1,27 +1,29 @@
-"""Files with one example a row: a label and its features."""
+"""Files with a label and its features on each row.
 
+C parses every line. A table's rows are first written again as plain lines.
+"""
+
+import os
 import re
-from collections.abc import Iterator, Sequence
-from itertools import chain, compress, count
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._core import checks
-from trfkit._core.errors import InputError, at_line
+from trfkit._core.errors import InputError, ParameterError, at_line
+from trfkit._data.shards import Shard
 from trfkit._io.cells import Quoting
-from trfkit._io.features import RowReader, Rows
-from trfkit._io.layout import Layout, Line, Roles, TableOptions, lines_of
-from trfkit._io.tables import Table, TrainingLayout
-from trfkit._io.text import Block, Source, TextFile, count_lines, name_of
+from trfkit._io.features import Rows
+from trfkit._io.folders import files_of, name_of_all
+from trfkit._io.layout import Line, Roles, TableOptions
+from trfkit._io.tables import Table
+from trfkit._io.text import Block, Source, TextFile, count_lines, lines_of, split_tokens
+from trfkit._maxent.examples import MIN_TO_JUDGE, Schema, unlabelled
 from trfkit._native.core import Lexicon
-from trfkit._native.maxent import FORMATS, ExampleReader
+from trfkit._native.maxent import FORMATS, BadField, ExampleReader
 
-_NUMBER = rb"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
-NUMBER = re.compile(_NUMBER)
-INDEXED_VALUE = re.compile(rb"(\d+):(%b)" % _NUMBER)
-_SPOILT_NUMBER = re.compile(rb"[-+]?(nan|inf|infinity|[\d.]+(,[\d.]+)+)", re.IGNORECASE)
-_LARGEST_VALUE = 3e38
 ROLES = Roles(
     {
         "label": (
@@ -34,153 +36,196 @@ ROLES = Roles(
         ),
         "id": ("id", "idx", "uid", "index"),
     },
-    # Without a column of text, all the others hold features.
-    {"label": 0, "word": None, "id": None},
+    {"label": 0, "word": None, "id": None},  # Without a column of text, all others hold features.
     free_text=True,
 )
+_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
+# A number, alone, or after NAME: or, if it has a fraction, NAME=. But 10:30 is a time.
+_VALUED = re.compile(rf"(?:(\D.*)?:|([^=]+)=(?=-?\d+\.\d))?({_NUMBER}|-?\d+,\d+)")
+_SAMPLE_ROWS = 500
 
 
-class ExampleBatch(NamedTuple):
-    labels: list[str]
-    features: list[Any]
-    lines: list[int]
+class FileSettings(NamedTuple):
+    format: str | None
+    encoding: str
+    options: TableOptions
+    labelled: bool
 
 
-class EncodedBatch(NamedTuple):
-    labels: list[str]
+class LabelledRows(NamedTuple):
+    """Some of a file's examples."""
+
     rows: Rows
+    labels: list[str]  # Those that occur,
+    gold: np.ndarray  # and each example's place among them.
+    source: str
     lines: np.ndarray
 
 
+class _Lines(NamedTuple):
+    """Plain lines for C. If they are `tabbed`, a label may hold spaces and runs to the tab."""
+
+    block: Block
+    labelled: bool
+    tabbed: bool
+
+
 class ExampleFile:
-    """The examples, in batches as they arrive. Blank lines are none.
+    """A file's examples. `trained` says how the training file, or the first of several, was read.
 
     With several named columns of features, each feature starts with its column's name and a colon.
-    `names` are those columns; None, in training, takes them from the header.
     """
 
-    def __init__(
-        self,
-        source: Source,
-        file_format: str,
-        encoding: str,
-        options: TableOptions,
-        trained: TrainingLayout | None = None,
-        names: Sequence[str] | None = None,
-        *,
-        labelled: bool = True,
-    ) -> None:
-        self.name, self.labelled = name_of(source), labelled
-        self.format = checks.choice("file_format", file_format, FORMATS)
-        self._file = TextFile(source, encoding)
+    def __init__(self, source: Source, settings: FileSettings, trained: Schema | None = None):
+        self._file, self.settings = TextFile(source, settings.encoding), settings
+        self.name, options, known = self._file.name, settings.options, trained and trained.format
+        is_fixed = options in (TableOptions(), TableOptions(label=0))
+        reads = FORMATS if is_fixed or settings.format else ("text",)
+        found = self._file.format(reads, "text", settings.format, "file_format")
+        self.format = settings.format or known or found
         self.table: Table | None = None
-        self.names: Sequence[str] = ()
-        self.first: ExampleBatch | None = None  # Once it has come, for judging what the file is.
-        if file_format == "svmlight":
-            return
-        self.table = table = Table.of(self._file, ROLES, options, trained, labelled=labelled)
+        self.names: tuple[str, ...] = ()
+        if self.format != "svmlight":
+            self._find_columns(trained)
+        elif not is_fixed:
+            raise ParameterError("svmlight has a fixed layout; leave out the options for columns")
+        self._lines: Iterator[_Lines] = (x for x in self._plain_lines() if x.block.data.strip())
+        self.first_labels, self.first_rows = self._peek()
+        if self.format == "text" and not (settings.format or known):
+            self.format = self._format_of_numbers(trained)
+
+    def schema(self, lexicon: Lexicon) -> Schema:
+        layout = self.table.remembered() if self.table else None
+        return Schema(lexicon, None, self.names, layout, self.format)
+
+    def describe(self) -> str:
+        return f"{self.format} in {self.table.describe()}" if self.table else self.format
+
+    def batches(self, lexicon: Lexicon, *, grow: bool) -> Iterator[LabelledRows]:
+        """The examples as they arrive. Unless `grow`, attributes not in `lexicon` are left out."""
+        reader = ExampleReader(self.format, lexicon, grow=grow)
+        for plain in self._lines:
+            labels, gold, rows, lines = self._parsed(reader, plain)
+            lines = lines + plain.block.first_line
+            for at, label in enumerate(labels if self.table is None else ()):
+                if ":" in label or "," in label:
+                    problem = f"expected one label first, not {label!r:.40}"
+                    raise at_line(self.name, lines[gold == at][0], problem)
+                # In svmlight's format, +1, 1 and 1.0 are one label.
+                labels[at] = spelt(float(label)) if re.fullmatch(_NUMBER, label) else label
+            if len(lines):
+                yield LabelledRows(Rows(*rows), labels, gold, self.name, lines)
+
+    def check_for_prediction(self, classes: Collection[str], lexicon: Lexicon) -> None:
+        """Refuse a later file whose first rows do not suit the model, unless an option says so."""
+        features = [x for x in self.first_labels if x not in classes and lexicon.find(x) >= 0]
+        if self.settings.options.label is None and 2 * len(features) > len(self.first_labels):
+            raise InputError(
+                f"{self.name}: what is read as the label, such as {features[0]!r:.40}, is mostly "
+                "one of the model's features; give `label=False` if there is none, or its column, "
+                "as in `label=0`"
+            )
+        is_judged = self.format == "text" and not self.settings.format and len(lexicon)
+        is_known = (lexicon.find(token) >= 0 for row in self.first_rows for token in row)
+        if is_judged and len(self.first_rows) >= MIN_TO_JUDGE and not any(is_known):
+            raise InputError(
+                f"{self.name} starts with no feature that the model knows; give it the columns "
+                "and the spelling that training had, or `file_format='text'` to go on"
+            )
+
+    def _find_columns(self, trained: Schema | None) -> None:
+        options, labelled = self.settings.options, self.settings.labelled
+        layout = trained.layout if trained else None
+        self.table = table = Table.of(self._file, ROLES, options, layout, labelled=labelled)
         if labelled and table.layout.width and "label" not in table.columns:
             raise InputError(f"{self.name} has no column of labels; add one, or give `label=False`")
-        if table.layout.names and names is not None:
-            self.names = names
+        if table.layout.names and trained and (trained.names or trained.format):
+            self.names = trained.names
         elif table.layout.names and "word" not in table.columns and len(table.others) > 1:
-            self.names = [table.layout.names[at] for at in table.others]
+            self.names = tuple(table.layout.names[at] for at in table.others)
 
-    def encoded(self, lexicon: Lexicon, *, grow: bool) -> Iterator[EncodedBatch]:
-        """Batches that are not empty. C reads plain lines, and Python tables and faults."""
-        tabbed = self.table is not None and self.table.layout.separator == "\t"
-        quick = ExampleReader(
-            self.format, lexicon, labelled=self.labelled, tabbed=tabbed, grow=grow
-        )
-        for block in self._file.blocks:
-            found = self._read_quickly(block, quick) if self._is_plain(block) else None
-            if found is None or self.first is None:
-                if not (batch := self._batch(block)).lines:
-                    continue
-                self.first = self.first or batch
-            if found is None:
-                reader = RowReader(lexicon, grow=grow)
-                reader.add(batch.features, self.name)
-                found = EncodedBatch(batch.labels, reader.take(), np.array(batch.lines))
-            if len(found.lines):
-                yield found
+    def _peek(self) -> tuple[list[str], list[list[str]]]:
+        """The labels and the tokens of the first rows, which `batches` still gives."""
+        if (first := next(self._lines, None)) is None:
+            return [], []
+        self._lines = chain([first], self._lines)
+        reader = ExampleReader("text", tokens := Lexicon(), grow=True)
+        labels, gold, (offsets, entries, _), _ = self._parsed(reader, first)
+        rows = np.split(entries, offsets[1 : _SAMPLE_ROWS + 1])[:-1]
+        first_labels = [labels[at] for at in gold[:_SAMPLE_ROWS] if self.settings.labelled]
+        return first_labels, [[tokens[entry] for entry in row.tolist()] for row in rows]
 
-    def _is_plain(self, block: Block) -> bool:
-        """Whether this is the usual file: the label first, white space, and no quotes."""
-        if (table := self.table) is None:
-            return True
-        layout = table.layout
-        return (
-            table.columns == ({"label": 0} if self.labelled else {})
-            and layout.separator in " \t"
-            and not (layout.names or layout.has_comments or layout.markup)
-            and (layout.splitter.quoting is Quoting.NONE or b'"' not in block.data)
-        )
+    def _format_of_numbers(self, trained: Schema | None) -> str:
+        """Under a header, columns of numbers hold values. Elsewhere numbers are in doubt."""
+        tokens, numbers = [*chain(*self.first_rows)], defaultdict(set)
+        for match in (matches := [*filter(None, map(_VALUED.fullmatch, tokens))]):
+            numbers[match[1] or match[2] or ""].add(match[3])
+        if trained:  # On Python's objects, which showed what has a value.
+            find = trained.named_lexicon.find
+            is_valued = (find(x[1] or "0") >= 0 > find(x[0]) for x in matches if not x[2])
+            return "values" if any(is_valued) else "text"
+        varied = [name for name, own in numbers.items() if len(own) > 2 or "." in "".join(own)]
+        named = [match[0] for match in matches if (match[1] or match[2]) in varied]
+        bare = [match[0] for match in matches if "." in match[0] == match[3]]
+        if varied and self.table and self.table.layout.names and "word" not in self.table.columns:
+            column = (token.partition(":")[0] if self.names else "" for token in tokens)
+            if sum(map(numbers.__contains__, column)) == len(matches):
+                return "values"
+        if 2 * len(named) > len(self.first_rows) or 2 * len(bare) > len(tokens):
+            raise InputError(
+                f"{self.name}: features such as {(named or bare)[0]!r:.40} may be names or values; "
+                "give `file_format='text'`, or `file_format='values'` with each as NAME:NUMBER"
+            )
+        return "text"
 
-    def _read_quickly(self, block: Block, reader: ExampleReader) -> EncodedBatch | None:
-        data, first = block
-        if self.table and (skipped := self.table.layout.first_line - first) > 0:
-            data, first = data.split(b"\n", skipped)[-1], first + skipped
-        if (found := reader.read(data)) is None:
-            return None
-        labels, gold, rows, lines = found
+    def _parsed(self, reader: ExampleReader, lines: _Lines) -> Any:
         try:
-            labels = labels if self.table else list(map(_svmlight_label, labels))
-        except ValueError:
-            return None
-        return EncodedBatch(np.array(labels, object)[gold].tolist(), Rows(*rows), lines + first)
+            return reader.read(lines.block.data, lines.labelled, lines.tabbed)
+        except BadField as error:
+            line, text = error.args
+            raise at_line(self.name, lines.block.first_line + line, self._fault(text)) from None
 
-    def _batch(self, block: Block) -> ExampleBatch:
-        if self.table is None:
-            return self._parsed(self._svmlight(block))
-        split = self._split_plainly if self._is_plain(block) else self._split
-        batch = split(block, self.table)
-        return self._parsed(batch) if self.format == "values" else batch
+    def _plain_lines(self) -> Iterator[_Lines]:
+        table, labelled = self.table, self.settings.labelled
+        if table is None:
+            yield from (_Lines(block, labelled, False) for block in self._file.blocks)
+            return
+        layout = table.layout
+        is_usual = table.columns == ({"label": 0} if labelled else {}) and layout.separator in " \t"
+        is_usual &= not (layout.names or layout.has_comments or layout.markup)
+        for data, first in self._file.blocks:
+            if is_usual and (layout.splitter.quoting is Quoting.NONE or b'"' not in data):
+                if (title := layout.first_line - first) > 0:
+                    data, first = data.split(b"\n", title)[-1], first + title
+                yield _Lines(Block(data, first), labelled, layout.separator == "\t")
+            else:
+                yield _Lines(self._rewritten(Block(data, first), table), True, True)
 
-    def _split_plainly(self, block: Block, table: Table) -> ExampleBatch:
-        lines = block.data.split(b"\n")
-        first = max(block.first_line, table.layout.first_line)
-        rows = list(map(bytes.split, lines := lines[first - block.first_line :]))
-        numbers = list(compress(count(first), rows))
-        if self.labelled and table.layout.separator == "\t":
-            for number in numbers:
-                label, tab, rest = lines[at := number - first].partition(b"\t")
-                if tab and label != rows[at][0]:
-                    rows[at] = [self._label(label.strip().decode(), number).encode(), *rest.split()]
-        rows = list(filter(None, rows))
-        return ExampleBatch([row.pop(0).decode() for row in rows if self.labelled], rows, numbers)
-
-    def _split(self, block: Block, table: Table) -> ExampleBatch:
-        batch, layout = ExampleBatch([], [], []), table.layout
-        places = table.named(self.names)
-        named = [(at, f"{name}:".encode()) for at, name in zip(places, self.names, strict=True)]
-        roles = [*table.columns.values()]
-        needed = max((at + 1 if at >= 0 else -at for at in roles), default=0)
-        for number, cells in self._rows(block, layout):
-            if not cells:
-                continue
+    def _rewritten(self, block: Block, table: Table) -> Block:
+        """Each row as its label, a tab and its features, on the line where the row starts."""
+        layout, columns, lines = table.layout, table.columns, list[str]()
+        named = list(zip(table.named(self.names), self.names, strict=True))
+        needed = max((at + 1 if at >= 0 else -at for at in columns.values()), default=0)
+        for number, cells in self._rows(block, table):
             while len(cells) > layout.width and not cells[-1]:
                 cells.pop()
             if len(cells) < needed:
                 problem = f"{len(cells)} column(s), where {needed} are needed; add the others"
                 raise at_line(self.name, number, problem)
-            if self.labelled:
-                batch.labels.append(self._label(cells[table.columns["label"]], number))
+            if not (label := cells[columns["label"]] if self.settings.labelled else "?"):
+                raise at_line(self.name, number, self._fault(label))
             if named:
-                tokens = [
-                    name + token for at, name in named for token in cells[at].encode().split()
-                ]
-            elif "word" in table.columns:
-                tokens = cells[table.columns["word"]].encode().split()
+                cells = [f"{name}:{x}" for at, name in named for x in split_tokens(cells[at])]
+            elif "word" in columns:
+                cells = [cells[columns["word"]]]
             else:
-                for at in (*roles, *(layout.unused if layout.names else ())):
+                for at in (*columns.values(), *(layout.unused if layout.names else ())):
                     cells[at] = ""
-                tokens = " ".join(cells).encode().split()
-            batch.features.append(tokens)
-            batch.lines.append(number)
-        return batch
+            lines += ["\n"] * (number - block.first_line - len(lines))
+            lines.append(label.replace("\t", " ") + "\t" + " ".join(cells) + "\n")
+        return Block("".join(lines).encode(), block.first_line)
 
-    def _rows(self, block: Block, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+    def _rows(self, block: Block, table: Table) -> Iterator[tuple[int, list[str]]]:
         """The block's rows, and the next block's too if a quoted cell goes on into that."""
         last = 0
 
@@ -191,79 +236,65 @@ class ExampleFile:
                 yield from lines_of(more)
 
         # To see whether a quote closes, the layout reads ahead of the row that it gives.
-        for row in layout.rows(lines()):
-            yield row
-            if row[0] == last:
+        for number, cells in table.layout.rows(lines()):
+            if cells:
+                yield number, cells
+            if number == last:
                 return
 
-    def _label(self, cell: str, line: int) -> str:
-        if not cell:
-            problem = "the label is empty; fill it in, with ? if it is to be predicted"
-            raise at_line(self.name, line, problem)
-        return cell
+    def _fault(self, text: str) -> str:
+        if not text:
+            return "the label is empty; fill it in, with ? if it is to be predicted"
+        if self.format == "svmlight":
+            return (
+                f"expected INDEX:VALUE with a finite value, such as 7:0.5, not {text!r:.40}; for "
+                "named features give `file_format='text'` or `file_format='values'`"
+            )
+        return f"{text!r:.40} has no finite value; write it as in 1234.5, or leave it out"
 
-    def _svmlight(self, block: Block) -> ExampleBatch:
-        batch = ExampleBatch([], [], [])
-        for number, line in enumerate(block.data.split(b"\n"), block.first_line):
-            if fields := line.partition(b"#")[0].split():
-                if self.labelled:
-                    batch.labels.append(fields.pop(0).decode())
-                batch.features.append(fields)
-                batch.lines.append(number)
-        return batch
 
-    def _parsed(self, batch: ExampleBatch) -> ExampleBatch:
-        """The same batch, with each row's tokens turned into values."""
-        is_svmlight = self.format == "svmlight"
-        parse = _svmlight_features if is_svmlight else _valued_features
-        for row, number in enumerate(batch.lines):
-            try:
-                if is_svmlight and self.labelled:
-                    batch.labels[row] = _svmlight_label(batch.labels[row])
-                batch.features[row] = parse(batch.features[row])
-            except ValueError as error:
-                raise at_line(self.name, number, str(error)) from None
-        return batch
+def sources_of(X: Any, general: bool, *, labelled: bool = True, y: Any = None) -> list[Source]:
+    """The files and folders that X names. In a list, strings are not names of files."""
+    is_list = isinstance(X, list | tuple) and all(isinstance(each, os.PathLike) for each in X)
+    sources = list(X) if is_list else [X] if isinstance(X, str | os.PathLike) else []
+    if sources and general:
+        raise InputError("a general-form model takes lists of outcomes in Python, not a file")
+    if sources and (y is not None or not labelled):
+        problem = "must hold its own labels; leave out y and `label=False`"
+        raise InputError(f"{name_of_all(sources)} {problem}")
+    return sources
+
+
+def read_later(
+    sources: list[Source], settings: FileSettings, schema: Schema, classes: list[str]
+) -> Iterator[Shard]:
+    """A trained model's batches of examples, with each label's place in `classes`, or -1."""
+    places = {label: at for at, label in enumerate(classes)}
+    for path in files_of(sources):
+        file = ExampleFile(path, settings, schema)
+        lexicon = schema.named_lexicon if file.names else schema.lexicon
+        file.check_for_prediction(places, lexicon)
+        for batch in file.batches(lexicon, grow=False):
+            shard = unlabelled(batch.rows)
+            gold = np.array([places.get(label, -1) for label in batch.labels], np.int32)
+            yield shard._replace(gold=gold[batch.gold]) if settings.labelled else shard
+
+
+def checked_tests(batches: Iterator[Shard], name: str, is_judged: bool) -> Iterator[Shard]:
+    """A test file's batches, of which there must be some, with mostly labels that training saw."""
+    count = unseen = 0
+    for batch in batches:
+        count, unseen = count + len(batch.gold), unseen + int((batch.gold < 0).sum())
+        yield batch
+    if not count:
+        raise InputError(f"{name} has no examples; give at least one")
+    if is_judged and 2 * unseen > count:
+        raise InputError(
+            f"training never saw the labels of {unseen / count:.0%} of {name}; check their "
+            "spelling and `separator=`, or name their column with `label=` to count them as errors"
+        )
 
 
 def spelt(label: object) -> str:
     """A label as a file has it."""
     return repr(label + 0).removesuffix(".0") if isinstance(label, float) else str(label)
-
-
-def _svmlight_label(field: str) -> str:
-    if ":" in field or "," in field:
-        raise ValueError(f"expected one label first, not {field!r:.40}")
-    # +1, 1 and 1.0 are one label.
-    return spelt(float(field)) if NUMBER.fullmatch(field.encode()) else field
-
-
-def _svmlight_features(fields: list[bytes]) -> dict[bytes, float]:
-    features: dict[bytes, float] = {}
-    for field in fields:
-        pair = INDEXED_VALUE.fullmatch(field)
-        if pair and abs(value := float(pair[2])) <= _LARGEST_VALUE:
-            name = pair[1].lstrip(b"0") or b"0"
-            features[name] = features.get(name, 0.0) + value
-        elif not field.startswith(b"qid:"):
-            raise ValueError(
-                f"expected INDEX:VALUE with a finite value, such as 7:0.5, not "
-                f"{field.decode()!r:.40}; for named features use --format text or --format values"
-            )
-    return features
-
-
-def _valued_features(fields: list[bytes]) -> dict[bytes, float]:
-    """NAME:NUMBER has that value, a bare number is named by its place, and the rest count 1."""
-    features: dict[bytes, float] = {}
-    for place, field in enumerate(fields):
-        name, _, number = field.rpartition(b":")
-        value = float(number) if (is_number := NUMBER.fullmatch(number)) else 1.0
-        if abs(value) > _LARGEST_VALUE or (not is_number and _SPOILT_NUMBER.fullmatch(number)):
-            raise ValueError(
-                f"{field.decode()!r:.40} has no finite value; write numbers as in 1234.5, and "
-                "leave a missing one out"
-            )
-        name = (name or b"%d" % place) if is_number else field
-        features[name] = features.get(name, 0.0) + value
-    return features

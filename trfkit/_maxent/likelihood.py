@@ -7,22 +7,27 @@ tagger's twenty labels these take three times as long as those.
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from trfkit._core import parallel
-from trfkit._data.shards import Arrays, Shard, Shards, Whole, label_arrays, row_arrays
-from trfkit._io.features import spans
-from trfkit._maxent.features import pairs_of, starts_of, to_scipy
+from trfkit._core.errors import InputError
+from trfkit._data.shards import Arrays, Shard, Shards, Whole, add_by_key, label_arrays, row_arrays
+from trfkit._io.features import Rows, seen_pairs, spans
+from trfkit._maxent.examples import Schema
 from trfkit._native import maxent as native
+from trfkit._native.core import Lexicon
 from trfkit._native.maxent import Pairs, Sparse, Targets
 from trfkit._optim.problem import Counts, Terms
 
 # Real values give every row a total of its own. Rounding up to a few keeps IIS's bound valid.
 _MAX_TOTALS = 64
+MAX_WEIGHTS = 2**31 - 1
 # What a shard may take while it is in use. Each use costs a few passes over the weights.
 SHARD_BYTES, SHARD_BYTES_PER_WEIGHT = 64 << 20, 32
 
@@ -112,7 +117,7 @@ class MaxEntLikelihood:
         data.sums.take(data.order, out=expected, mode="clip")
         return loss
 
-    def least_loss(self) -> float:
+    def min_loss(self) -> float:
         """The loss of the data's own distribution, in which equal examples pool their counts."""
         matrix = to_scipy(self.rows).copy()
         matrix.sum_duplicates()
@@ -214,6 +219,81 @@ def deciding_arrays(parts: Shards[MaxEntLikelihood], pairs: Pairs) -> Iterator[n
     yield from row_arrays(shards, np.float64)
     yield from (pairs.starts, pairs.label_of)
     yield from label_arrays(shards)
+
+
+def with_intercept(rows: Rows, attribute: int) -> Rows:
+    """The intercept is a last attribute that every row has."""
+    offsets, attributes, values = rows
+    attributes = np.insert(attributes, offsets[1:], attribute)
+    values = None if values is None else np.insert(values, offsets[1:], 1)
+    return Rows(offsets + np.arange(len(offsets)), attributes, values)
+
+
+def to_scipy(matrix: Sparse) -> Any:
+    from scipy import sparse
+
+    values = np.ones(len(matrix.indices)) if matrix.values is None else matrix.values
+    return sparse.csr_array((values, matrix.indices, matrix.offsets), (len(matrix), matrix.width))
+
+
+def likelihoods(
+    data: Shards[Shard],
+    schema: Schema,
+    labels: int,
+    *,
+    seen: bool,
+    min_count: int,
+    intercept: bool,
+    threads: int,
+) -> tuple[Shards[MaxEntLikelihood], Schema, Pairs]:
+    """Each shard's likelihood, with the attributes that keep a weight, and their pairs."""
+    attributes = len(schema.lexicon)
+    if seen:
+        keys, counts = data.total(lambda shard: _seen_pairs(shard, attributes), add_by_key)
+        owners, label_of = np.divmod(keys[counts >= min_count], 1 << 32)
+        kept, sizes = np.unique(owners, return_counts=True)
+        if intercept:
+            sizes, label_of = np.r_[sizes, labels], np.r_[label_of, :labels]
+        pairs = Pairs(len(sizes), labels, np.r_[0, np.cumsum(sizes)], label_of)
+    else:
+        counts = data.total(lambda shard: np.bincount(shard.attributes, None, attributes), add)
+        kept = np.flatnonzero(counts >= min_count)
+        pairs = Pairs(len(kept) + intercept, labels)
+    if pairs.size == 0:
+        raise InputError(f"no feature occurs {min_count} times; lower `min_count=`")
+    rows = data.total(lambda shard: [len(shard.gold)], add)
+    if max(pairs.size, max(rows) * labels) > MAX_WEIGHTS:
+        raise InputError(
+            f"{labels:,} labels are too many for {sum(rows):,} examples and "
+            f"{pairs.size:,} weights; check that the labels are right, or raise `min_count=`"
+        )
+    if len(kept) < attributes:
+        schema = replace(schema, lexicon=Lexicon(schema.lexicon[a] for a in kept))
+
+    def likelihood(shard: Shard) -> MaxEntLikelihood:
+        rows = shard.rows.restricted(kept, attributes) if len(kept) < attributes else shard.rows
+        rows = with_intercept(rows, len(kept)) if intercept else rows
+        return MaxEntLikelihood.of(Shard.of(rows, *shard[3:]), pairs, threads)
+
+    return data.viewed(likelihood), schema, pairs
+
+
+def _seen_pairs(shard: Shard, attributes: int) -> tuple[np.ndarray, np.ndarray]:
+    observed = np.where(shard.weights > 0, shard.gold, -1)
+    return seen_pairs(shard.rows._replace(values=None), attributes, observed)
+
+
+def starts_of(pairs: Pairs) -> np.ndarray:
+    """Where each attribute's weights begin."""
+    return np.arange(pairs.attributes + 1) * pairs.labels if pairs.starts is None else pairs.starts
+
+
+def pairs_of(pairs: Pairs, chosen: np.ndarray) -> Pairs:
+    """The pairs of the chosen attributes, which may repeat."""
+    if pairs.starts is None or pairs.label_of is None:
+        return Pairs(len(chosen), pairs.labels)
+    starts, places = spans(pairs.starts, chosen)
+    return Pairs(len(chosen), pairs.labels, starts, pairs.label_of[places])
 
 
 class _FullTable:

@@ -1,7 +1,9 @@
 """The maximum-entropy estimator."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,22 +12,22 @@ from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.parallel import thread_count
 from trfkit._core.progress import Callback
-from trfkit._data.shards import Shards
+from trfkit._data.shards import Shard, Shards, Whole
 from trfkit._estimator import Estimator, State
 from trfkit._io.checkpoint import Checkpoint
+from trfkit._io.folders import name_of_all
 from trfkit._io.layout import Column, TableOptions
 from trfkit._io.tables import TrainingLayout
 from trfkit._io.text import Source
-from trfkit._maxent import comparison, features
-from trfkit._maxent.examples import Examples, one_column, outcome_targets, plain_labels
-from trfkit._maxent.files import spelt
-from trfkit._maxent.inputs import FileSettings, Schema
-from trfkit._maxent.likelihood import MaxEntLikelihood, deciding_arrays
-from trfkit._maxent.preparation import TrainingSet
-from trfkit._maxent.training import train_plainly, train_quickly
+from trfkit._maxent import examples, files, likelihood, training
+from trfkit._maxent.examples import Schema, count_of
+from trfkit._maxent.files import FileSettings, spelt
+from trfkit._maxent.likelihood import MaxEntLikelihood
+from trfkit._maxent.reading import read_files
 from trfkit._native import maxent as native
 from trfkit._native.core import Lexicon
 from trfkit._optim import batch
+from trfkit._plots.canvas import check_picture
 
 _HISTORY_KEYS = ("objective", "gradient_norm", "evaluations", "seconds")
 _TABLE_OPTIONS = tuple(asdict(TableOptions()))
@@ -48,10 +50,11 @@ class MaxEnt(Estimator):
     tolerance: stop once the objective is provably within this fraction of its optimum. With l2 = 0,
         stop once the gradient's norm is this fraction of the objective.
     max_iterations: stop with a warning after this many; by default 100,000.
-    file_format: how files are read: "text", "values" (NAME:NUMBER) or "svmlight".
+    file_format: "text", "values" (NAME:NUMBER) or "svmlight"; by default it is recognised.
     separator, header: how a file's rows are split, and whether one names the columns.
     label, word, id: a file's columns of the label, the text and an id, by number or name. Later
-        files are read as training's was, unless they have a layout of their own.
+        files are read as training's was, unless they have a layout of their own. `label=False`
+        says that they have no labels.
     """
 
     _kind = "maxent"
@@ -68,7 +71,7 @@ class MaxEnt(Estimator):
         min_count: int = 1,
         tolerance: float = 1e-6,
         max_iterations: int | None = None,
-        file_format: str = "text",
+        file_format: str | None = None,
         separator: str | None = None,
         header: bool | None = None,
         label: Column = None,
@@ -111,32 +114,68 @@ class MaxEnt(Estimator):
         learner = type(self)(**self.get_params())
         # IIS's terms are of all the data at once.
         parts = learner._prepare(X, y, sample_weight, encoding, whole=self.algorithm == "iis")
-        run = self._saved_params() | {"threads": None}
-        progress = Checkpoint(checkpoint, run, deciding_arrays(parts, learner._pairs))
-        learner._train(train_quickly, parts, self.algorithm, callback, checkpoint=progress)
+        run = self._saved_params() | {
+            "threads": None,
+            "file_format": self.file_format or learner._schema.format or "text",
+        }
+        progress = Checkpoint(checkpoint, run, likelihood.deciding_arrays(parts, learner._pairs))
+        learner._train(training.train_quickly, parts, callback, self.algorithm, checkpoint=progress)
         vars(self).update(vars(learner))
         return self
 
     def predict(self, X: Any, *, encoding: str = "utf-8") -> np.ndarray:
         """Each example's likeliest label; in the general form, its likeliest outcome's position."""
-        self._require_fitted()
-        best = self._best(self._read(X, encoding))
+        best = np.concatenate([np.zeros(0, int), *map(self._best, self._read(X, encoding))])
         return best if self._general else self.classes_[best]
 
     def predict_log_proba(self, X: Any, *, encoding: str = "utf-8") -> Any:
         """ln p as (examples, classes); in the general form, an array for each example."""
-        return self._distributions(X, encoding, lambda log_p: log_p)
+        batches = list(self._read(X, encoding))
+        if self._general:
+            return list(map(_log_softmax, self._outcome_scores(batches[0])))
+        result, done = np.empty((sum(map(count_of, batches)), self._pairs.labels)), 0
+        for scores in (scores for each in batches for scores in self._scores(each)):
+            result[done : done + len(scores)] = _log_softmax(scores)
+            done += len(scores)
+        return result
 
     def predict_proba(self, X: Any, *, encoding: str = "utf-8") -> Any:
         """p as (examples, classes); in the general form, an array for each example."""
-        return self._distributions(X, encoding, np.exp)
+        log_p = self.predict_log_proba(X, encoding=encoding)
+        return list(map(np.exp, log_p)) if self._general else np.exp(log_p, out=log_p)
+
+    def predict_file(
+        self, source: Source, *, top: int | None = None, encoding: str = "utf-8"
+    ) -> Iterator[bytes]:
+        """What `trfkit maxent predict` prints, in pieces, as the file is read.
+
+        Each example gets a line with its label, or its `top` likeliest and their probabilities.
+        """
+        names = list(map(spelt, self.classes_.tolist()))
+        count = min(checks.integer("top", 1 if top is None else top, 1), len(names))
+        for scores in (x for each in self._read(source, encoding) for x in self._scores(each)):
+            if top is None:
+                yield "".join(f"{names[y]}\n" for y in scores.argmax(1).tolist()).encode()
+                continue
+            lines = []
+            for row in np.exp(_log_softmax(scores)):
+                # Sorting all of the labels would take far longer.
+                best = np.flatnonzero(row >= np.partition(row, -count)[-count])
+                best = best[np.argsort(-row[best], kind="stable")[:count]]
+                lines.append("\t".join(f"{names[y]}\t{row[y]:.6g}" for y in best) + "\n")
+            yield "".join(lines).encode()
+
+    def evaluate(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, encoding: str = "utf-8"
+    ) -> dict[str, Any]:
+        """The accuracy, the number of examples, and how many have a label that training lacked."""
+        return self._evaluate(self._answered(X, y, sample_weight, encoding))
 
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, encoding: str = "utf-8"
     ) -> float:
         """Accuracy. A label that training never saw is an error."""
-        self._require_fitted()
-        return self._scorer(self._read(X, encoding), y, sample_weight)()
+        return self.evaluate(X, y, sample_weight, encoding=encoding)["accuracy"]
 
     def compare(
         self,
@@ -151,23 +190,30 @@ class MaxEnt(Estimator):
         encoding: str = "utf-8",
         callback: Callback | None = None,
     ) -> list[dict[str, Any]]:
-        """Train with each of `algorithms` and give its figures. This model is left as it is.
+        """Malouf's comparison (CoNLL 2002): train from zero with each of `algorithms`.
 
+        It gives each one's figures, and leaves this model as it is.
         By default, all that suit the data and the penalty take part. `max_seconds` limits each,
         and `plot` names a picture of their convergence against time.
         """
-        names = comparison.check_request(algorithms, self.l1, self.l2, max_seconds, plot)
+        limit = math.inf if max_seconds is None else checks.number("max_seconds", max_seconds)
+        names = [algorithms] if isinstance(algorithms, str) else [*dict.fromkeys(algorithms or ())]
+        if plot is not None:
+            check_picture(plot)
         learner = type(self)(**self.get_params()).set_params(algorithm="lbfgs")
         parts = learner._prepare(X, y, None, encoding, whole=True)
-        [likelihood], accuracy = parts.each(lambda part: part), None
-        if X_test is not None:
-            accuracy = learner._scorer(learner._read(X_test, encoding), y_test, None)
-
-        def train(algorithm: str, monitor: batch.Monitor) -> batch.Result:
-            return learner._train(train_plainly, parts, algorithm, callback, monitor=monitor)
-
-        names = comparison.choose(names, self.l1, self.l2, likelihood)
-        return comparison.run(names, train, accuracy, likelihood, max_seconds, plot)
+        [whole] = parts.each(lambda part: part)
+        tests = [] if X_test is None else list(learner._answered(X_test, y_test, None, encoding))
+        for name in names:
+            batch.check_algorithm(name, self.l1, self.l2, whole)
+        train = partial(learner._train, training.train_plainly, parts, callback)
+        return training.compare_trainers(
+            whole,
+            names or list(training.suitable_trainers(whole, self.l1, self.l2)),
+            partial(train, monitor=lambda line, _: line.seconds >= limit),
+            lambda: learner._evaluate(tests)["accuracy"] if tests else None,
+            plot,
+        )
 
     @property
     def classes_(self) -> np.ndarray:
@@ -198,16 +244,21 @@ class MaxEnt(Estimator):
         """The number of columns that training had."""
         self._require_fitted()
         if not (columns := self._schema.width or len(self._schema.names)):
-            raise AttributeError(
-                "n_features_in_ needs training on columns, not on sets of features"
-            )
+            raise AttributeError("n_features_in_ needs training on columns")
         return columns
 
     @property
     def coef_(self) -> np.ndarray:
         """The weights as (classes, attributes); one row in the general form."""
         self._require_fitted()
-        table = self._table()[: len(self._lexicon)].T
+        pairs = self._pairs
+        if pairs.starts is None:
+            table = self._weights.reshape(pairs.attributes, pairs.labels).copy()
+        else:
+            table = np.zeros((pairs.attributes, pairs.labels))
+            owners = np.repeat(np.arange(pairs.attributes), np.diff(pairs.starts))
+            table[owners, pairs.label_of] = self._weights
+        table = table[: len(self._lexicon)].T
         if (width := self._schema.width) is None:
             return table
         by_column = np.zeros((len(table), width))
@@ -243,21 +294,21 @@ class MaxEnt(Estimator):
         return self._pairs.attributes > len(self._lexicon)
 
     def _saved_params(self) -> dict[str, Any]:
-        """What a table's options led to is saved as state, which binds later files less."""
+        """Without the table's options: later files go by the layout that those led to."""
         params = super()._saved_params()
         return {name: value for name, value in params.items() if name not in _TABLE_OPTIONS}
 
     def _file_settings(self, encoding: str) -> FileSettings:
         options = TableOptions(**{name: getattr(self, name) for name in _TABLE_OPTIONS})
-        if self.file_format == "svmlight" and options != TableOptions():
-            raise ParameterError("svmlight has a fixed layout; leave out the options for columns")
-        return FileSettings(self.file_format, encoding, options)
+        if self.label is False:
+            options = replace(options, label=None)
+        return FileSettings(self.file_format, encoding, options, self.label is not False)
 
     def _check_params(self) -> None:
         batch.check_algorithm(self.algorithm, self.l1, self.l2)
         checks.choice("form", self.form, ("labels", "general"))
         checks.choice("pairs", self.pairs, ("all", "seen"))
-        checks.choice("file_format", self.file_format, native.FORMATS)
+        checks.choice("file_format", self.file_format or "text", native.FORMATS)
         checks.integer("min_count", self.min_count, 1)
         if not isinstance(self.intercept, bool | np.bool_):
             raise ParameterError(f"intercept must be True or False, not {self.intercept!r}")
@@ -269,15 +320,27 @@ class MaxEnt(Estimator):
     ) -> Shards[MaxEntLikelihood]:
         """Read the data, and fix the labels and the pairs that have weights."""
         self._check_params()
-        general, settings = self.form == "general", self._file_settings(encoding)
-        threads = thread_count(self.threads)
-        training = TrainingSet.read(X, y, sample_weight, settings, general, whole)
-        self._labels = training.labels
-        parts, self._schema, self._pairs = training.likelihoods(
+        general, intercept = self.form == "general", bool(self.intercept)
+        if sources := files.sources_of(X, general, labelled=self.label is not False, y=y):
+            settings = self._file_settings(encoding)
+            data, schema, self._labels = read_files(sources, settings, sample_weight, whole=whole)
+        else:
+            schema, shard = Schema.learn(X, general)
+            shard, self._labels = examples.with_answers(shard, y, sample_weight, general)
+            data = Whole(shard)
+        if not len(schema.lexicon) and not intercept:
+            raise InputError(
+                f"{name_of_all(sources) if sources else 'X'} has no features; in a file, white "
+                "space must separate the label and each feature, or else give `separator=`"
+            )
+        parts, self._schema, self._pairs = likelihood.likelihoods(
+            data,
+            schema,
+            max(len(self._labels), 1),
             seen=self.pairs == "seen",
             min_count=self.min_count,
-            intercept=bool(self.intercept),
-            threads=threads,
+            intercept=intercept,
+            threads=data.threads(thread_count(self.threads)),
         )
         return parts
 
@@ -285,8 +348,8 @@ class MaxEnt(Estimator):
         self,
         train: Callable[..., batch.Result],
         parts: Shards[MaxEntLikelihood],
-        algorithm: str,
         callback: Callback | None,
+        algorithm: str,
         **options: Any,
     ) -> batch.Result:
         result = train(
@@ -310,76 +373,62 @@ class MaxEnt(Estimator):
         self.stop_reason_ = result.reason
         return result
 
-    def _read(self, X: Any, encoding: str) -> Examples:
-        return self._schema.read(X, self._general, self._file_settings(encoding))
+    def _read(self, X: Any, encoding: str) -> Iterator[Shard]:
+        """X in batches. Those of a file have their labels' places in `classes_`, or -1."""
+        if not hasattr(self, "_schema"):
+            self._require_fitted()
+        if sources := files.sources_of(X, self._general):
+            classes = list(map(spelt, self._labels))
+            return files.read_later(sources, self._file_settings(encoding), self._schema, classes)
+        return iter([self._schema.encode(X, self._general)])
 
-    def _scores(self, examples: Examples) -> Iterator[np.ndarray]:
+    def _answered(self, X: Any, y: Any, sample_weight: Any, encoding: str) -> Iterator[Shard]:
+        """X in batches with their labels, and weights unless those are all 1."""
+        batches = self._read(X, encoding)
+        if sources := files.sources_of(X, self._general, labelled=self.label is not False, y=y):
+            batches = files.checked_tests(batches, name_of_all(sources), self.label is None)
+            if sample_weight is None:
+                return batches
+            shard = Shard.joined(batches)
+        elif self._general:
+            return iter([examples.with_answers(next(batches), y, sample_weight, True)[0]])
+        else:
+            shard, places = next(batches), {label: at for at, label in enumerate(self._labels)}
+            gold = [places.get(label, -1) for label in examples.labels_of(y, count_of(shard))]
+            shard = shard._replace(gold=np.array(gold))
+        return iter([shard._replace(weights=examples.weights_of(sample_weight, count_of(shard)))])
+
+    def _evaluate(self, batches: Iterable[Shard]) -> dict[str, Any]:
+        right, total, count, unseen = 0.0, 0.0, 0, 0
+        for shard in batches:
+            weights = np.ones(len(shard.gold)) if shard.weights is None else shard.weights
+            best = self._best(shard)
+            right += weights[
+                shard.starts[:-1] + best if self._general else best == shard.gold
+            ].sum()
+            total, count = total + weights.sum(), count + len(best)
+            unseen += int((shard.gold < 0).sum())
+        return {"accuracy": float(right / total), "examples": count, "unseen_labels": unseen}
+
+    def _scores(self, shard: Shard) -> Iterator[np.ndarray]:
         """[rows, labels] for one run of rows after another; at least one, which may be empty."""
-        count, step = int(examples.starts[-1]), max(1, _SCORES_AT_ONCE // self._pairs.labels)
+        pairs, count = self._pairs, len(shard.gold)
+        step = max(1, _SCORES_AT_ONCE // pairs.labels)
         for first in range(0, max(count, 1), step):
-            part = examples.rows.between(first, min(first + step, count))
-            rows = features.design(part, len(self._lexicon), self._has_intercept)
-            yield native.score(rows, self._pairs, self._weights, thread_count(self.threads))
+            rows = shard.rows.between(first, min(first + step, count))
+            if self._has_intercept:
+                rows = likelihood.with_intercept(rows, pairs.attributes - 1)
+            matrix = native.Sparse(*rows, pairs.attributes)
+            yield native.score(matrix, pairs, self._weights, thread_count(self.threads))
 
-    def _outcome_scores(self, examples: Examples) -> list[np.ndarray]:
-        """In the general form, for each example."""
-        return np.split(np.concatenate([*self._scores(examples)])[:, 0], examples.starts)[1:-1]
+    def _outcome_scores(self, shard: Shard) -> list[np.ndarray]:
+        """In the general form, the scores of each example's outcomes."""
+        return np.split(np.concatenate([*self._scores(shard)])[:, 0], shard.starts)[1:-1]
 
-    def _best(self, examples: Examples) -> np.ndarray:
+    def _best(self, shard: Shard) -> np.ndarray:
         if self._general:
-            return np.array([each.argmax() for each in self._outcome_scores(examples)], int)
-        return np.concatenate([scores.argmax(1) for scores in self._scores(examples)])
-
-    def _likeliest(self, examples: Examples, top: int) -> Iterator[list[tuple[int, float]]]:
-        """For each example, the numbers and probabilities of its `top` likeliest labels."""
-        for scores in self._scores(examples):
-            p = np.exp(_log_softmax(scores))
-            floors = np.partition(p, -(top := min(top, p.shape[1])))[:, -top]
-            for row, floor in zip(p, floors, strict=True):
-                labels = np.flatnonzero(row >= floor)  # Sorting all of them would take far longer.
-                labels = labels[np.argsort(-row[labels], kind="stable")[:top]]
-                yield list(zip(labels.tolist(), row[labels].tolist(), strict=True))
-
-    def _distributions(
-        self, X: Any, encoding: str, finish: Callable[[np.ndarray], np.ndarray]
-    ) -> Any:
-        self._require_fitted()
-        examples = self._read(X, encoding)
-        if self._general:
-            return [finish(_log_softmax(each)) for each in self._outcome_scores(examples)]
-        result, done = np.empty((examples.size, self._pairs.labels)), 0
-        for scores in self._scores(examples):
-            result[done : done + len(scores)] = finish(_log_softmax(scores))
-            done += len(scores)
-        return result
-
-    def _scorer(self, examples: Examples, y: Any, sample_weight: Any) -> Callable[[], float]:
-        """Check the answers now; the result gives the accuracy of whatever weights are then set."""
-        if self._general:
-            counts = outcome_targets(examples, y, sample_weight).counts
-            firsts = examples.starts[:-1]
-            return lambda: float(counts[firsts + self._best(examples)].sum() / counts.sum())
-        gold = self._label_numbers(examples, y)
-        weights = examples.weights(sample_weight)
-        return lambda: float(np.average(self._best(examples) == gold, weights=weights))
-
-    def _label_numbers(self, examples: Examples, y: Any) -> np.ndarray:
-        """Each answer's place in `classes_`, or -1."""
-        numbers = {label: number for number, label in enumerate(self._labels)}
-        if examples.labels is not None:  # A file spells numbers out.
-            numbers = {spelt(label): number for label, number in numbers.items()}
-        return np.array(
-            [numbers.get(label, -1) for label in plain_labels(examples.answers(one_column(y)))]
-        )
-
-    def _table(self) -> np.ndarray:
-        pairs = self._pairs
-        if pairs.starts is None:
-            return self._weights.reshape(pairs.attributes, pairs.labels).copy()
-        table = np.zeros((pairs.attributes, pairs.labels))
-        owners = np.repeat(np.arange(pairs.attributes), np.diff(pairs.starts))
-        table[owners, pairs.label_of] = self._weights
-        return table
+            return np.array([each.argmax() for each in self._outcome_scores(shard)], int)
+        return np.concatenate([scores.argmax(1) for scores in self._scores(shard)])
 
     def _is_fitted(self) -> bool:
         return hasattr(self, "_weights")
@@ -395,6 +444,7 @@ class MaxEnt(Estimator):
             "width": self._schema.width,
             "columns": self._schema.names,
             "layout": self._schema.layout and tuple(self._schema.layout),
+            "format": self._schema.format,
             "objective": self.objective_,
             "iterations": self.n_iter_,
             "stop_reason": self.stop_reason_,
@@ -403,8 +453,14 @@ class MaxEnt(Estimator):
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         lexicon = Lexicon.from_arrays(arrays["attribute_text"], arrays["attribute_offsets"])
-        layout = TrainingLayout(*meta["layout"]) if meta.get("layout") else None
-        self._schema = Schema(lexicon, meta["width"], tuple(meta.get("columns", ())), layout)
+        layout = TrainingLayout(*meta["layout"]) if meta["layout"] else None
+        self._schema = Schema(
+            lexicon,
+            meta["width"],
+            tuple(meta["columns"]),
+            layout,
+            meta["format"],
+        )
         self._labels = list(meta["labels"])
         self._pairs = native.Pairs(
             len(self._lexicon) + bool(meta["intercept"]),

@@ -1,10 +1,15 @@
-"""Reading files to train on: into memory, into shards on disk, or on a cluster's workers."""
+"""Training data as shards, in memory, on disk or on workers, and the signs that it is misread."""
 
+import logging
 import os
+import re
+import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import chain, takewhile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,31 +17,32 @@ import numpy as np
 from trfkit._core.errors import InputError
 from trfkit._data.reading import read_shards
 from trfkit._data.shards import Shard, Shards
-from trfkit._io.features import Rows
-from trfkit._io.folders import files_of, name_of_all
-from trfkit._io.text import Source
-from trfkit._maxent.examples import Examples
-from trfkit._maxent.files import EncodedBatch, ExampleFile
-from trfkit._maxent.inputs import FileSettings, Schema
-from trfkit._maxent.plausibility import Census, report_training
+from trfkit._io import formats
+from trfkit._io.folders import files_of, is_folder, name_of_all
+from trfkit._io.layout import TableOptions, name_key
+from trfkit._io.text import Source, TextFile
+from trfkit._maxent.examples import MIN_TO_JUDGE, Schema, are_too_many, unlabelled, weights_of
+from trfkit._maxent.files import ROLES, ExampleFile, FileSettings, LabelledRows
 from trfkit._native.core import Lexicon
-from trfkit._native.maxent import Targets
-
-Data = Shards[tuple[Rows, Targets]]
-Batches = Iterable[tuple[str, EncodedBatch]]  # Each with its file's name.
 
 WHOLE_BYTES = 24 << 20  # Data up to this size stays in memory, where training needs ten times it.
+_LABELS_SHOWN, _MIN_ROWS, _MAX_TITLE_LINES = 8, 4, 5
+_RARER = 4  # So many times, for a label to be a misspelling of another and not its own class.
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
-class _Reader:
-    """A `_data.reading.Reader` of examples. Labels are numbered in the order of the census."""
+class ExampleCounter:
+    """Reads files for `read_shards`. Labels are numbered in the order of `counts`."""
 
-    encoded: Batches
-    lexicon: Lexicon
+    sources: Iterable[ExampleFile]
     files: list[str] = field(default_factory=list)
-    read_run: Any = None
-    census: Census = field(default_factory=Census)
+    on_worker: Any = None
+    lexicon: Lexicon = field(default_factory=Lexicon)
+    counts: Counter[str] = field(default_factory=Counter)
+    places: dict[str, str] = field(default_factory=dict)  # Where each label first stands.
+    entries: Counter[str] = field(default_factory=Counter)  # The features of each label's examples.
 
     @property
     def attributes(self) -> int:
@@ -44,75 +50,174 @@ class _Reader:
 
     def batches(self) -> Iterator[Shard]:
         numbers: dict[str, int] = {}
-        for name, batch in self.encoded:
-            self.census.add(name, batch)
-            if len(numbers) < len(self.census.counts):
-                for label in dict.fromkeys(batch.labels):
-                    numbers.setdefault(label, len(numbers))
-            gold = np.fromiter(map(numbers.__getitem__, batch.labels), np.int32)
-            yield Shard.of(batch.rows, None, gold, None)
+        for batch in (x for file in self.sources for x in file.batches(self.lexicon, grow=True)):
+            self._count(batch)
+            own = np.array([numbers.setdefault(x, len(numbers)) for x in batch.labels], np.int32)
+            yield Shard.of(batch.rows, None, own[batch.gold], None)
 
-    def delegate(self) -> Callable[[int, list[str]], "_Reader"]:
-        self.census = Census()  # A worker counts the first batch again.
-        return self.read_run
+    def delegate(self) -> Callable[[int, list[str]], "ExampleCounter"]:
+        self.counts, self.entries = Counter(), Counter()  # A worker counts the first batch again.
+        return self.on_worker
 
-    def findings(self) -> tuple[Lexicon, Census]:
-        return self.lexicon, self.census
+    def findings(self) -> Any:
+        return self.lexicon, self.counts, self.places, self.entries
 
-    def merge(self, findings: tuple[Lexicon, Census]) -> tuple[np.ndarray, np.ndarray]:
-        lexicon, census = findings
-        self.census.merge(census)
-        numbers = {label: number for number, label in enumerate(self.census.counts)}
-        labels = np.array([numbers[label] for label in census.counts], np.int32)
+    def merge(self, findings: Any) -> tuple[np.ndarray, np.ndarray]:
+        lexicon, counts, places, entries = findings
+        self.counts.update(counts)
+        self.entries.update(entries)
+        self.places = places | self.places
+        numbers = {label: number for number, label in enumerate(self.counts)}
+        labels = np.array([numbers[label] for label in counts], np.int32)
         return np.fromiter(map(self.lexicon.add, lexicon), np.int32), labels
+
+    def _count(self, batch: LabelledRows) -> None:
+        _, firsts, counts = np.unique(batch.gold, return_index=True, return_counts=True)
+        entries = np.bincount(batch.gold, np.diff(batch.rows.offsets))
+        for at, label in enumerate(batch.labels):
+            self.counts[label] += int(counts[at])
+            self.entries[label] += int(entries[at])
+            self.places.setdefault(label, f"{batch.source}, line {batch.lines[firsts[at]]}")
 
 
 def read_files(
-    sources: list[Source], settings: FileSettings, y: Any, sample_weight: Any, whole: bool
-) -> tuple[Data, Schema, list[str]]:
+    sources: list[Source], settings: FileSettings, sample_weight: Any, *, whole: bool
+) -> tuple[Shards[Shard], Schema, list[str]]:
     """The examples, how they were read, and the labels in sorted order.
 
     Later files are read as a model trained on the first reads them.
     """
-    name, paths, lexicon = name_of_all(sources), files_of(sources), Lexicon()
+    name, paths = name_of_all(sources), files_of(sources)
     is_series = paths != [os.fspath(sources[0])]
-    while True:
-        if not paths:
+    for folder in filter(is_folder, sources):
+        _check_subfolders(folder, settings)
+    while not (first := ExampleFile(paths[0], settings)).first_rows:
+        if not (paths := paths[1:]):
             raise InputError(f"{name} has no examples; give at least one")
-        batches = (first := ExampleFile(paths[0], *settings)).encoded(lexicon, grow=True)
-        if (head := next(batches, None)) is not None:
-            break
-        del paths[0]
-    if y is not None:
-        raise InputError(f"{name} holds its own labels; leave y out")
-    layout, names = first.table.remembered() if first.table else None, tuple(first.names)
+    trained = first.schema(Lexicon())
 
-    def read_later(paths: list[str], lexicon: Lexicon) -> Batches:
-        return _batches((ExampleFile(path, *settings, layout, names) for path in paths), lexicon)
+    def opened(start: int, paths: list[str]) -> Iterator[ExampleFile]:
+        for number, path in enumerate(paths, start):
+            yield ExampleFile(path, settings, trained if number else None)
 
-    def read_run(number: int, paths: list[str]) -> _Reader:
-        found = Lexicon()
-        own = _batches((ExampleFile(path, *settings) for path in paths[: not number]), found)
-        return _Reader(chain(own, read_later(paths[not number :], found)), found)
-
-    own = ((first.name, batch) for batch in chain([head], batches))
-    encoded = chain(own, read_later(paths[1:], lexicon))
-    reader = _Reader(encoded, lexicon, paths if is_series else [], read_run)
-    arrays = read_shards(reader, WHOLE_BYTES, may_split=not whole and sample_weight is None)
-    report_training(name, first, census := reader.census, len(lexicon))
-    places = {label: place for place, label in enumerate(sorted(census.counts))}
-    numbers = np.array([places[label] for label in census.counts], np.int32)
-    data = arrays.viewed(partial(_with_targets, name, numbers, sample_weight))
-    return data, Schema(lexicon, None, names, layout), list(places)
+    reader = ExampleCounter(chain([first], opened(1, paths[1:])), paths if is_series else [])
+    reader.on_worker = lambda start, paths: ExampleCounter(opened(start, paths))
+    shards = read_shards(reader, WHOLE_BYTES, may_split=not whole and sample_weight is None)
+    counts = reader.counts
+    commonest = ", ".join(f"{y!r:.24} {n:,}" for y, n in counts.most_common(_LABELS_SHOWN))
+    logger.info(
+        f"{name}: {counts.total():,} examples ({first.describe()}); {reader.attributes:,} "
+        f"attributes; {len(counts):,} labels: {commonest}{', ...' * (len(counts) > _LABELS_SHOWN)}"
+    )
+    if problem := next(_misreadings(first, reader), None):
+        raise InputError(problem)
+    places = {label: place for place, label in enumerate(sorted(counts))}
+    numbers = np.array([places[label] for label in counts], np.int32)
+    data = shards.viewed(partial(_completed, numbers, sample_weight))
+    return data, first.schema(reader.lexicon), list(places)
 
 
-def _batches(files: Iterable[ExampleFile], lexicon: Lexicon) -> Batches:
-    return ((file.name, batch) for file in files for batch in file.encoded(lexicon, grow=True))
+def _completed(numbers: np.ndarray, sample_weight: Any, shard: Shard) -> Shard:
+    weights = weights_of(sample_weight, len(shard.gold))
+    return unlabelled(shard.rows)._replace(gold=numbers[shard.gold], weights=weights)
 
 
-def _with_targets(
-    name: str, numbers: np.ndarray, sample_weight: Any, shard: Shard
-) -> tuple[Rows, Targets]:
-    rows, gold = shard.rows, numbers[shard.gold]
-    examples = Examples(name, rows, np.arange(len(gold) + 1))
-    return rows, Targets(examples.starts, gold, examples.weights(sample_weight), len(numbers))
+def _check_subfolders(folder: Source, settings: FileSettings) -> None:
+    """Refuse subfolders that may each hold the texts of one class, and not files of examples."""
+    parts = (Path(file).relative_to(folder).parts for file in files_of([folder])[::-1])
+    firsts = {own[0]: str(Path(folder, *own)) for own in parts if len(own) > 1}
+    if len(firsts) < 2 or settings.format or settings.options != TableOptions():
+        return
+    if any(formats.plain_name(file).endswith((".csv", ".tsv")) for file in firsts.values()):
+        return
+    heads = (TextFile(file, settings.encoding).head.data for file in firsts.values())
+    starts = [own for head in heads if (own := re.findall(rb"(?m)^[ \t]*([^\s,;|]+)", head))]
+    # Files of examples have several lines, which start with one label or with the others' labels.
+    files_with = Counter(word for own in starts for word in set(own))
+    fitting = sum(files_with[x] > 1 or own.count(x) == len(own) for own in starts for x in own)
+    if starts and (max(map(len, starts)) == 1 or fitting < 0.9 * sum(map(len, starts))):
+        raise InputError(
+            f"the folders in {folder}, such as {min(firsts)} and {max(firsts)}, may each hold the "
+            "texts of one class; give `file_format='text'` if each line starts with its label"
+        )
+
+
+def _misreadings(file: ExampleFile, found: ExampleCounter) -> Iterator[str]:
+    """The signs that the file is misread, the surest first, each with the option to allow it."""
+    if (table := file.table) is None:
+        return
+    options, counts, total = file.settings.options, found.counts, found.counts.total()
+    column, names, start = table.columns["label"], table.layout.names, file.first_labels[0]
+    remedy = f"give `label={column}` if the labels are right"
+    if options.header is None and not names and _starts_with_title(file.first_labels, counts):
+        yield (
+            f"{found.places[start]}: the first label, {start!r:.40}, occurs once and may be a "
+            "header or a title; give `header=True` if so, or else `header=False`"
+        )
+    if options.label is None and not (names and name_key(names[column]) in ROLES.names["label"]):
+        if _ends_with_label(file):
+            problem = "the last column looks more like the label than the first"
+            yield f"{file.name}: {problem}; give `label=-1`, or {remedy}"
+        if len(counts) == 1 < total or are_too_many(len(counts), total):
+            yield (
+                f"{file.name} has {len(counts):,} label(s) for {total:,} examples; choose their "
+                f"column with `label=` and the separator with `separator=`, or {remedy}"
+            )
+    for label, problem in _stray_labels(found) if options.label is None else ():
+        yield f"{found.places[label]}: the label {label!a:.40} {problem}, or {remedy}"
+    is_judged = file.format == "text" and not file.settings.format and total >= 2 * MIN_TO_JUDGE
+    if is_judged and 0 < found.attributes == found.entries.total():
+        yield (
+            f"no feature occurs twice in {file.name}; put white space between an example's "
+            "features, or give `file_format='text'` if they are right"
+        )
+    if file.format == "text" and options.header is None and _mixes_columns(file):
+        yield (
+            f"{file.name} has the same token in two columns; name them in a first row and give "
+            "`header=True`, or give `header=False` to make it one feature"
+        )
+
+
+def _starts_with_title(labels: list[str], counts: Counter[str]) -> bool:
+    """Whether the first row names a column, or the first few alone have labels that occur once."""
+    leading = len(list(takewhile(lambda label: counts[label] == 1, labels[:_MAX_TITLE_LINES])))
+    is_alone = leading == sum(count == 1 for count in counts.values())
+    is_heading = name_key(labels[0]) in ROLES.names["label"] and counts.total() >= _MIN_ROWS
+    return leading > 0 and (is_heading or (is_alone and counts.total() - leading >= _MIN_ROWS))
+
+
+def _ends_with_label(file: ExampleFile) -> bool:
+    """Whether the rows end in one of a few plain words that occur nowhere else."""
+    rows = list(filter(None, file.first_rows))
+    last = {row[-1] for row in rows}
+    are_few = len(rows) >= _MIN_ROWS and 2 <= len(last) <= len(set(file.first_labels)) / 2
+    are_plain = all("=" not in token and token.strip(".?!\"')") for token in last)
+    return (
+        are_few and are_plain and 10 * sum(not last.isdisjoint(x[:-1]) for x in rows) <= len(rows)
+    )
+
+
+def _stray_labels(found: ExampleCounter) -> Iterator[tuple[str, str]]:
+    """The labels that are likely to be slips, each with what is wrong."""
+    commonest: dict[str, str] = {}
+    for label, count in found.counts.most_common():
+        # NFKC makes a no-break space, which joins a label to the next word, a plain one.
+        key = unicodedata.normalize("NFKC", label).casefold().strip(" .,;:\"'")
+        usual = commonest.setdefault(
+            (key if " " in label else key.partition(" ")[0]) or label, label
+        )
+        if count * _RARER <= found.counts[usual]:
+            yield label, f"is a class apart from {usual!a:.40}; spell them alike"
+        elif count == 1 and not found.entries[label] and found.attributes:
+            yield label, "occurs once, with no features; take out what is no example"
+
+
+def _mixes_columns(file: ExampleFile) -> bool:
+    """Whether a table without a header has a token in each cell, and columns that share some."""
+    table, rows = file.table, file.first_rows
+    if not table or table.layout.separator == " " or table.layout.names or "word" in table.columns:
+        return False
+    if set(map(len, rows)) != {table.layout.width - len(table.columns)}:
+        return False
+    values = [set(column) for column in zip(*rows, strict=True)]
+    return sum(map(len, values)) > len(set().union(*values))

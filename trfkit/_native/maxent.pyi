@@ -79,11 +79,14 @@ def descend(
 ) -> None:
     """A classifier's stochastic steps, which change `moves`; see maxent/maxent.h."""
 
+class BadField(Exception):
+    """Its arguments are the line, from 0, and the field, which is empty for a missing label."""
+
 class ExampleReader:
     """For one thread; see maxent/examples.h."""
 
-    def __init__(
-        self, file_format: str, attributes: Lexicon, *, labelled: bool, tabbed: bool, grow: bool
-    ) -> None: ...
-    def read(self, text: bytes) -> tuple[list[str], np.ndarray, Any, np.ndarray] | None:
-        """The labels, each example's, `Rows`' arrays and the lines from 0. None if in doubt."""
+    def __init__(self, file_format: str, attributes: Lexicon, *, grow: bool) -> None: ...
+    def read(
+        self, text: bytes, labelled: bool, tabbed: bool
+    ) -> tuple[list[str], np.ndarray, Any, np.ndarray]:
+        """The labels, each example's place among them, `Rows`' arrays and the lines from 0."""

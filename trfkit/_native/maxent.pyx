@@ -5,6 +5,7 @@ import numpy as np
 from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport free
 
+from trfkit._native.arrays cimport require
 from trfkit._native.core cimport (
     TRF_INVALID, Lexicon, check, simd_level, trf_lexicon, trf_simd, trf_status
 )
@@ -60,13 +61,15 @@ cdef extern from "maxent/examples.h" nogil:
         int64_t *offsets
         int32_t *attributes
         double *values
+        const char *field
+        size_t field_length
     trf_status trf_examples_read(trf_example_reader *, const char *, size_t, trf_example_block *)
 
 FORMATS = ("text", "values", "svmlight")
 
 
-cdef int require(bint holds) except -1:
-    return 0 if holds else check(TRF_INVALID)
+class BadField(Exception):
+    pass
 
 
 cdef void *address(array):
@@ -210,16 +213,17 @@ cdef class ExampleReader:
     cdef trf_example_reader c
     cdef Lexicon attributes
 
-    def __init__(self, file_format, Lexicon attributes not None, *, labelled, tabbed, grow):
+    def __init__(self, file_format, Lexicon attributes not None, *, grow):
         self.attributes, self.c.attributes = attributes, &attributes.table
         self.c.format = <trf_example_format><int>FORMATS.index(file_format)
-        self.c.labelled, self.c.tabbed, self.c.grow = labelled, tabbed, grow
+        self.c.grow = grow
 
     def __dealloc__(self):
         free(self.c.latest)
 
-    def read(self, bytes text not None):
+    def read(self, bytes text not None, bint labelled, bint tabbed):
         require(not text or text.endswith(b"\n"))
+        self.c.labelled, self.c.tabbed = labelled, tabbed
         cdef const char *data = text
         cdef size_t length = len(text), room = length // 2 + 2  # Pages not reached cost nothing.
         cdef Lexicon labels = Lexicon()
@@ -229,11 +233,12 @@ cdef class ExampleReader:
         cdef trf_example_block block = trf_example_block(
             0, &labels.table, <int32_t *>address(gold), <int64_t *>address(lines),
             <int64_t *>address(offsets), <int32_t *>address(attributes), <double *>address(values),
+            data, 0,
         )
         with nogil:
             status = trf_examples_read(&self.c, data, length, &block)
         if status == TRF_INVALID:
-            return None
+            raise BadField(int(lines[block.count]), block.field[: block.field_length].decode())
         check(status)
         entries = offsets[block.count]
         values = None if values is None else values[:entries].astype(np.float32)
@@ -241,4 +246,4 @@ cdef class ExampleReader:
             offsets[: block.count + 1].copy(), attributes[:entries].copy(),
             None if values is None or (values == 1).all() else values,
         )
-        return list(labels), gold[: block.count * self.c.labelled], rows, lines[: block.count]
+        return list(labels), gold[: block.count * labelled].copy(), rows, lines[: block.count]

@@ -77,17 +77,18 @@ def _smoothed(
     return orders, discounts
 
 
+def discounts_for(n: list[int]) -> Discounts:
+    """One order's discounts, given that n[k] of its n-grams have the adjusted count k."""
+    if not all(n[1:4]):
+        return _FIXED_DISCOUNTS
+    y = n[1] / (n[1] + 2 * n[2])
+    found: Any = tuple(k - (k + 1) * y * n[k + 1] / n[k] for k in (1, 2, 3))
+    return found if min(found) > 0 else _FIXED_DISCOUNTS
+
+
 def _discounts(with_counts: list[list[int]]) -> list[Discounts]:
-    """For each order, from how many of its n-grams have each adjusted count."""
-    discounts, fixed = [], []
-    for order, n in enumerate(with_counts, 1):
-        found: Any = (0,)
-        if all(n[1:4]):
-            y = n[1] / (n[1] + 2 * n[2])
-            found = tuple(k - (k + 1) * y * n[k + 1] / n[k] for k in (1, 2, 3))
-        if min(found) <= 0:
-            fixed.append(str(order))
-        discounts.append(found if min(found) > 0 else _FIXED_DISCOUNTS)
+    discounts = list(map(discounts_for, with_counts))
+    fixed = [str(order) for order, own in enumerate(discounts, 1) if own is _FIXED_DISCOUNTS]
     if fixed:
         logger.info(
             f"too few rare n-grams to estimate discounts at order {', '.join(fixed)}, as is usual "

@@ -15,7 +15,7 @@ from benchmarks.librispeech import Part
 from benchmarks.neural_scores import CachedNeuralModel
 from trfkit import asr
 from trfkit._cli.output import show_table
-from trfkit.asr._error_rates import hypothesis_errors
+from trfkit.asr._error_rates import Units, hypothesis_errors
 from trfkit.asr._lists import best_rows
 
 KNESER_NEY, NEURAL = "Kneser-Ney", "neural"
@@ -109,7 +109,7 @@ def grid_search(fit: Part, held_out: Part) -> dict[str, str]:
             lists.scores["am"] + weight * lists.scores["lm"] + reward * lists.scores["word_count"]
         )
 
-    errors = hypothesis_errors(*fit, "word", False)
+    errors = hypothesis_errors(*fit, Units())
     counts = [errors[best_rows(totals(fit.lists, *at), fit.lists.offsets)].sum() for at in GRID]
     return held_out.lists.best(totals(held_out.lists, *GRID[np.argmin(counts)]))
 

@@ -6,7 +6,7 @@ serves, and docs/model-format.md describes each format.
 
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -58,6 +58,28 @@ def upgraded_crfsuite_tagger(state: dict[str, Any]) -> dict[str, Any]:
     return state | {"_model": getattr(model, "data", model)}
 
 
+def upgraded_weights(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A rescorer's saved settings. A table's `Total` was once a column of its own."""
+    weights = dict(settings["weights"])
+    for name in [name for name in weights if name.lower() == "total" and "total" not in weights]:
+        weights["total"] = weights.pop(name)
+    return {"strip_punctuation": None, **settings, "weights": weights}
+
+
+def upgraded_lattice(state: dict[str, Any]) -> dict[str, Any]:
+    """A pickled lattice's attributes. It once had a list for each part of its links."""
+    if "_held" in state:
+        return state
+    links = zip(*(state[name] for name in ("starts", "ends", "words", "scores")), strict=True)
+    options = {name: state[name] for name in ("start", "end", "times")}
+    make = pkgutil.resolve_name("trfkit.asr:Lattice")
+    return make(state["utterance"], links, **options).__getstate__()
+
+
+def _reopen_neural(name: str, bfloat16: bool) -> Any:
+    return pkgutil.resolve_name("trfkit.asr:NeuralLanguageModel")(name, bfloat16=bfloat16)
+
+
 # Pickles of 0.1.0 name classes by private modules. For each package, the modules whose names it
 # now offers; those that still exist are found before this table is asked.
 _OLD_MODULES = {
@@ -69,14 +91,16 @@ _OLD_MODULES = {
     "trfkit.asr": (
         "_alternatives _confidence _confidence.build _confidence.lattice _confidence.model "
         "_confidence.quality _confidence.sausages _confidence.slf _confidence.words _error_rates "
-        "_formats _formats.folders _formats.table _formats.transcripts _lists _neural _plots "
-        "_rescorer _scorers"
+        "_formats _formats.folders _formats.table _formats.timed _formats.transcripts _lists "
+        "_neural _plots _rescorer _scorers"
     ),
     "trfkit.compat.pycrfsuite": "_dump _items _log _tagger _trainer",
     "trfkit.fields": "_chains _dbn _field _ising _network _rbm _tree_crf _treebank _trees",
 }
 # The names that no public package offers.
 _MOVED_NAMES = {
+    "trfkit.asr._formats.timed:TimedText": "trfkit.asr:Transcript",
+    "trfkit.asr._neural:_reopen": "trfkit._migrations:_reopen_neural",
     "trfkit._tagging.lattice:Lattice": "trfkit._tagging.chain.trellis:Trellis",
     "trfkit._tagging.lattice:Posteriors": "trfkit._tagging.chain.trellis:Posteriors",
 }

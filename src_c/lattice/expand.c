@@ -7,11 +7,13 @@
  *   (the link's loss) + (how far the state lies below the best at its node) ≤ beam.
  *
  * Both terms compare like with like, so the beam is as tight at the end of a long utterance as at
- * its beginning, and the model is never asked about what is pruned.
+ * its beginning, and the model is never asked about what is pruned. Where many words score alike
+ * the beam holds ever more states, so their number at a node is capped too.
  */
 #include "lattice/expand.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "core/memory.h"
 
@@ -26,6 +28,11 @@ typedef struct {
 } token;
 
 typedef struct {
+    double forward;
+    int32_t number; /* Of a token. */
+} candidate;
+
+typedef struct {
     const trf_graph *graph;
     const int32_t *words;
     const double *scores;
@@ -34,7 +41,8 @@ typedef struct {
     trf_lexicon steps, places; /* Of (state, word), beside `outcomes`; of (node, state). */
     outcome *outcomes;
     token *tokens;
-    size_t outcome_capacity, token_capacity;
+    candidate *live; /* The tokens of the node in hand. */
+    size_t outcome_capacity, token_capacity, live_capacity, max_states;
     double *losses;   /* [links] */
     outcome *best;    /* [nodes], in the first pass. */
     double *backward; /* [nodes] */
@@ -101,13 +109,25 @@ static trf_status reach(expander *e, int32_t node, int32_t state, double forward
     return TRF_OK;
 }
 
+static int best_first(const void *a, const void *b) {
+    const candidate *x = a, *y = b;
+    if (x->forward != y->forward) return x->forward > y->forward ? -1 : 1;
+    return (x->number > y->number) - (x->number < y->number);
+}
+
 static trf_status expand_node(expander *e, int32_t node, double beam, size_t limit,
                               trf_expansion *result) {
     const trf_graph *g = e->graph;
     double highest = -INFINITY;
-    for (int32_t from = e->heads[node]; from >= 0; from = e->tokens[from].next)
-        highest = fmax(highest, e->tokens[from].forward);
+    size_t count = 0;
     for (int32_t from = e->heads[node]; from >= 0; from = e->tokens[from].next) {
+        TRF_TRY(TRF_RESERVE(e->live, e->live_capacity, count + 1));
+        e->live[count++] = (candidate){e->tokens[from].forward, from};
+        highest = fmax(highest, e->tokens[from].forward);
+    }
+    if (count > e->max_states) qsort(e->live, count, sizeof *e->live, best_first);
+    for (size_t at = 0; at < count && at < e->max_states; at++) {
+        const int32_t from = e->live[at].number;
         const token here = e->tokens[from];
         for (int32_t k = 0; k < g->count[node]; k++) {
             const int32_t link = g->order[g->first[node] + k];
@@ -138,10 +158,11 @@ static trf_status run(expander *e, double beam, size_t limit, trf_expansion *res
 }
 
 trf_status trf_graph_expand(const trf_graph *graph, const int32_t *words, const double *scores,
-                            trf_model_step step, void *model, double beam, size_t limit,
-                            trf_expansion *result) {
-    if (graph->start == graph->end) return TRF_INVALID;
+                            trf_model_step step, void *model, double beam, size_t max_states,
+                            size_t limit, trf_expansion *result) {
+    if (graph->start == graph->end || !max_states) return TRF_INVALID;
     expander e = {.graph = graph, .words = words, .scores = scores, .step = step, .model = model};
+    e.max_states = max_states;
     e.losses = trf_memory_zeros((size_t)graph->links, sizeof *e.losses);
     e.best = trf_memory_zeros((size_t)graph->nodes, sizeof *e.best);
     e.backward = trf_memory_zeros((size_t)graph->nodes, sizeof *e.backward);
@@ -149,6 +170,6 @@ trf_status trf_graph_expand(const trf_graph *graph, const int32_t *words, const 
     const int has_room = e.losses && e.best && e.backward && e.heads;
     const trf_status status = has_room ? run(&e, beam, limit, result) : TRF_NO_MEMORY;
     free(e.losses), free(e.best), free(e.backward), free(e.heads), free(e.outcomes), free(e.tokens);
-    trf_lexicon_free(&e.steps), trf_lexicon_free(&e.places);
+    free(e.live), trf_lexicon_free(&e.steps), trf_lexicon_free(&e.places);
     return status;
 }

@@ -21,9 +21,10 @@ typedef struct {
 } trf_expansion;
 
 /* With an infinite `beam`, every possible path is kept. Otherwise some that seem to lie further
- * than that below the best are not. More than `limit` arcs give TRF_TOO_LARGE. */
+ * than that below the best are not. Only the `max_states` best states of a node go on, so a link
+ * has that many copies at most. More than `limit` arcs give TRF_TOO_LARGE. */
 trf_status trf_graph_expand(const trf_graph *graph, const int32_t *words, const double *scores,
-                            trf_model_step step, void *model, double beam, size_t limit,
-                            trf_expansion *result);
+                            trf_model_step step, void *model, double beam, size_t max_states,
+                            size_t limit, trf_expansion *result);
 
 #endif

@@ -1,10 +1,10 @@
+import io
 import json
 
 import pytest
 
 from trfkit import asr
 from trfkit._cli.output import printable
-from trfkit.asr._confidence.words import format_words
 
 PNG = b"\x89PNG"
 
@@ -130,7 +130,7 @@ def test_wer_normalises_and_reports_speakers(command, write):
     ref = write("ref", "<s> Red fox. </s> (a-1)\nboat. (b-1)\n")
     hyp, options = "red fox (a-1 -4102)\n", ["--fold-case", "--missing-as-deletions"]
     assert "--missing-as-deletions" in command("wer", ref, stdin=hyp, status=1).stderr
-    assert "--strip-punctuation" in command("wer", ref, *options, stdin=hyp).stderr
+    assert "--strip-punctuation" in command("wer", ref, *options, stdin=hyp, status=1).stderr
     options += ["--strip-punctuation", "--by-speaker"]
     report = command.json("wer", ref, *options, stdin=hyp)
     assert {name: it["wer"] for name, it in report["speakers"].items()} == {"a": 0, "b": 1}
@@ -153,14 +153,20 @@ def test_tuning_says_what_it_read(command, samples, tuning, dev, write):
     said = command("rescore", samples / "test.nbest.tsv", *tuning).stderr
     assert f"{len(dev[0])} lists, {len(dev[0].texts):,} hypotheses, the scores am" in said
     assert "Warning" not in said
-    for references, doubt in (
-        (dict.fromkeys(dev[1], "x"), "the right columns"),
-        (dev[0].first_pass(), "no errors"),
+    shouted = {utterance: text.upper() for utterance, text in dev[1].items()}
+    training = "confidence", "train", tuning[1], (ref := write("ref", "")), "-o", ref.with_name("m")
+    for references, cause, job in (
+        (
+            dict.fromkeys(dev[1], "x"),
+            "the references of this speech",
+            ("rescore", tuning[1], *tuning[:3], ref),
+        ),
+        (shouted, "--fold-case", ("rescore", tuning[1], *tuning[:3], ref)),
+        (shouted, "--fold-case", training),
+        (dev[0].first_pass(), "no errors", training),
     ):
-        asr.write_transcripts(ref := write("ref", ""), references)
-        result = command("rescore", samples / "test.nbest.tsv", *tuning[:3], ref, "--quiet")
-        assert doubt in result.stderr
-        assert "hypotheses, the scores" not in result.stderr
+        asr.write_transcripts(ref, references)
+        assert cause in command(*job, "--quiet", status=1).stderr
 
 
 @pytest.mark.parametrize("verb", [["rescore"], ["confidence", "consensus"]])
@@ -173,8 +179,8 @@ def test_no_file_of_kaldis_lists_is_overwritten(verb, command, write):
 
 def test_words_stay_valid_json_on_a_terminal():
     word = "a\x1b\x7f\x9b中"
-    line = b"".join(format_words({"u": [asr.Word(word, 0.5)]}, "json")).decode()
-    assert json.loads(printable(line))["text"] == word
+    asr.write_words(file := io.BytesIO(), {"u": [asr.Word(word, 0.5)]})
+    assert json.loads(printable(file.getvalue().decode()))["text"] == word
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ import pytest
 
 import trfkit
 from trfkit import InputError, NotFittedError, asr
-from trfkit.asr._confidence import states
-from trfkit.asr._confidence.crf import SausageLikelihood
-from trfkit.asr._confidence.familiarity import WordCounts
-from trfkit.asr._confidence.model import _chains, _observe
+from trfkit.asr._confidence import crf
+from trfkit.asr._confidence.crf import SausageChains, SausageLikelihood
+from trfkit.asr._confidence.features import WordCounts, gather
+from trfkit.asr._error_rates import Units
 
 SMALL = asr.NBestLists(
     {"u": ["the boat sails", "a boat", "the goat sails now"], "v": [""], "w": ["nets", "net"]},
@@ -25,8 +25,11 @@ def model(trigram, dev):
 
 @pytest.fixture(scope="module")
 def chains(model):
-    _, evidence = _observe(SMALL, model._rescorer, model._views, model._counts)
-    return _chains(evidence, *model._encoders)
+    observed = model._views(SMALL, None)
+    counts = model._counts.of_entries(observed.sausages, None)
+    return SausageChains.of(
+        gather(observed, counts, model._rescorer._scorers, None), *model._encoders
+    )
 
 
 def labellings(chains, weights):
@@ -80,8 +83,8 @@ def test_the_likelihood_equals_enumeration_and_its_gradient_differences(model, c
 )
 def test_the_right_states(reference, expected):
     sausages = asr.build_sausages(SMALL._subset(slice(0, 1)))
-    table = states.state_entries(sausages)
-    right = states.right_states(sausages, table, {"u": reference}, False)
+    table = crf.state_entries(sausages)
+    right = crf.right_states(sausages, table, {"u": reference}, Units())
     entries = table[np.arange(len(table)), right]
     assert [sausages._spell([e])[0] if e >= 0 else None for e in entries] == expected
 
@@ -96,8 +99,8 @@ def test_an_utterances_own_reference_does_not_make_its_words_familiar():
 
 def test_a_confidence_is_a_marginal(model):
     marginals = model.predict_marginals(SMALL)
-    slices = [rivals for some in marginals.values() for rivals in some]
-    assert [sum(rivals.values()) for rivals in slices] == pytest.approx([1] * 5, abs=1e-5)
+    bins = [rivals for some in marginals.values() for rivals in some]
+    assert [sum(rivals.values()) for rivals in bins] == pytest.approx([1] * 5, abs=1e-5)
     assert set(marginals["w"][0]) == {"nets", "net", "", None}
     words = model.predict(SMALL)
     assert (words["v"], words["w"]) == ([], [asr.Word("nets", marginals["w"][0]["nets"])])

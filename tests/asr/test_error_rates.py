@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trfkit import InputError, asr
-from trfkit.asr._alternatives import parse_alternatives
-from trfkit.asr._error_rates import hypothesis_errors
+from trfkit.asr._error_rates import Units, hypothesis_errors
+from trfkit.asr._sclite import parse_alternatives
 
 phrases = st.lists(st.sampled_from(["a", "b", "cd"]), max_size=5).map(" ".join)
 
@@ -101,7 +101,7 @@ def test_totals_equal_jiwers_on_librispeech(part, librispeech):
         assert ours.errors == total(theirs)
         assert ours.length == theirs.hits + theirs.substitutions + theirs.deletions
     every = jiwer.process_words(np.repeat(said, np.diff(lists.offsets)).tolist(), lists.texts)
-    assert hypothesis_errors(lists, references, "word", False).sum() == total(every)
+    assert hypothesis_errors(lists, references, Units()).sum() == total(every)
 
 
 # The counts are those of `sclite -D`: reference words, substitutions, deletions, insertions.
@@ -135,8 +135,10 @@ def test_an_optional_word_in_a_long_reference():
 
 def test_normalisation():
     said, written = {"u": "<s> Don't stop — now! </s>"}, {"u": "dont stop now"}
-    assert asr.ErrorRate(said, written).errors == 3
-    assert asr.ErrorRate(said, written, keep_markers=True).errors == 5
+    with pytest.raises(InputError, match="strip_punctuation=False"):
+        asr.ErrorRate(said, written)
+    assert asr.ErrorRate(said, written, strip_punctuation=False).errors == 3
+    assert asr.ErrorRate(said, written, strip_punctuation=False, keep_markers=True).errors == 5
     assert asr.ErrorRate(said, written, strip_punctuation=True).errors == 1
     said = {"u": parse_alternatives("<s> { Don't / Do not } stop — (now!) </s>")}
     scored = asr.ErrorRate(said, written, strip_punctuation=True, fold_case=True)
@@ -161,3 +163,49 @@ def test_speakers_and_missing_utterances():
         scored.by_speaker({"a_b-1": "a"})
     with pytest.raises(InputError, match="d is missing from the references"):
         asr.ErrorRate(said, {"d": "x"}, missing_as_deletions=True)
+
+
+STM = "rec A s 0 2 {}\n"
+
+
+def ctm(*words, start=0.1):
+    return "".join(f"rec A {start + at / 4:.2f} 0.2 {word}\n" for at, word in enumerate(words))
+
+
+@pytest.mark.parametrize(
+    ("ref", "hyp", "options", "counts"),
+    [
+        ("u1 今日は\u3000晴れ", "u1 今日は晴れ", "--unit nonspace", (0, 5)),
+        ("我 (大概) 去 (s-1)", "我大概去 (s-1)", "--unit nonspace", (0, 4)),
+        ("我 (大概) 去 (s-1)", "我大去 (s-1)", "--unit nonspace", (0, 4)),
+        ("a { bb / cd } (e) f (s-1)", "a c d f (s-1)", "--unit char", (1, 6)),
+        ("u1 il dit\xa0non café", "u1 il dit non cafe\u0301", "", (0, 4)),
+        ("u1 wait no stop it", "u1 wait—no, stop...it", "--strip-punctuation", (0, 4)),
+        ("yes we (ab-1)", "yes we (AB-1)", "", (0, 2)),
+        (STM.format("yes we"), ctm("@", "yes", "we"), "", (0, 2)),
+        (STM.format("yes we"), ctm("yes", "we", start=-0.01), "", (0, 2)),
+        (STM.format("a (uh) b"), ctm("a", "(uh)", "b"), "", (0, 3)),
+        (STM.format("a b"), ctm("a", "(uh)", "b"), "", (0, 3)),
+    ],
+)
+def test_what_is_no_error(ref, hyp, options, counts, command, write):
+    files = write("r.stm" if ref.startswith("rec") else "r", ref), write("h", hyp)
+    report = command.json("wer", *files, *options.split())
+    assert (report["errors"], report.get("words") or report["characters"]) == counts
+
+
+@pytest.mark.parametrize(
+    ("ref", "hyp", "remedies"),
+    [
+        ("u1 RED FOX <unk>", "u1 red fox <unk>", {"--fold-case": 0, "--no-fold-case": 2}),
+        ("u1 red fox.", "u1 red fox", {"--strip-punctuation": 0, "--no-strip-punctuation": 1}),
+        ("u1 今天天气很好", "u1 今天天汽很坏", {"--unit nonspace": 2, "--unit word": 1}),
+        (*("".join(f"u{n} {x} b c\n" for n in range(10)) for x in "Aa"), {"--fold-case": 0}),
+    ],
+)
+def test_a_difference_that_would_swamp_the_count_needs_a_choice(ref, hyp, remedies, command, write):
+    files = write("r", ref), write("h", hyp)
+    refusal = command("wer", *files, status=1).stderr
+    for remedy, errors in remedies.items():
+        assert remedy in refusal
+        assert command.json("wer", *files, *remedy.split())["errors"] == errors

@@ -96,13 +96,26 @@ def hyporadise(table, write):
     return write("hyporadise.json", json.dumps(items)), {}
 
 
+def json_rows(table, write):
+    found = ({"Utt": u, "score": s, "text": t, "words": []} for _, u, _, t, s in rows(table))
+    return write("rows.jsonl", "\n".join(map(json.dumps, found))), {}
+
+
+def vosk(table, write):
+    for utt, some in table.items():
+        result = {"alternatives": [{"confidence": s, "text": f" {t}"} for t, s in some]}
+        path = write(f"vosk/{utt}.json", json.dumps(result, indent=2))
+    return path.parent, {}
+
+
 def moses(table, write):
     lines = (f"{n}||| {text} |0-1| ||| LM0= 0 ||| {score}\n" for n, *_, text, score in rows(table))
     return write("moses.nbest", "".join(lines)), {}
 
 
 @pytest.mark.parametrize(
-    "writer", [native, kaldi, espnet, srilm, srilm_bytelog, nemo, mlm, hyporadise, moses]
+    "writer",
+    [native, kaldi, espnet, srilm, srilm_bytelog, nemo, mlm, hyporadise, json_rows, vosk, moses],
 )
 def test_every_format_gives_the_same_scores_and_choices(writer, table, write, trigram):
     path, options = writer(table, write)
@@ -116,7 +129,9 @@ def test_every_format_gives_the_same_scores_and_choices(writer, table, write, tr
         for some in table.values()
     ]
     assert expected != list(lists.first_pass().values())
-    rescorer = asr.Rescorer({"kn": trigram}, weights={"kn": 0.2, "kn:unknown": 0})
+    rescorer = asr.Rescorer(
+        {"kn": trigram}, weights={"kn": 0.2, "kn:unknown": 0, next(iter(lists.scores)): 1}
+    )
     assert list(rescorer.predict(lists).values()) == expected
 
 
@@ -127,16 +142,19 @@ def test_json_lists_carry_references(writer, table, write):
 
 @pytest.mark.parametrize("writer", [srilm, nemo])
 def test_a_sign_is_never_guessed(writer, table, write):
-    with pytest.raises(InputError, match="give --format"):
+    with pytest.raises(InputError, match="give `format=`"):
         asr.read_nbest(writer(table, write)[0])
 
 
 def test_nemo_needs_the_right_beam_size(table, write):
     path, _ = nemo(table, write)
-    with pytest.raises(ParameterError, match="--beam-size"):
+    with pytest.raises(ParameterError, match="beam_size="):
         asr.read_nbest(path, format="nemo")
-    with pytest.raises(InputError, match="no multiple"):
-        asr.read_nbest(path, format="nemo", beam_size=7)
+    for size in 7, 9, 6:
+        with pytest.raises(InputError, match=f"check `beam_size={BEAM}`"):
+            asr.read_nbest(path, format="nemo", beam_size=size)
+    shuffled = write("rescored", "".join(f"a\t{x}\n" for x in (-2, -1, -3, -5, -6, -4)))
+    assert len(asr.read_nbest(shuffled, format="nemo", beam_size=3)) == 2
 
 
 def test_kaldi_word_numbers_and_graph_costs(write):
@@ -286,7 +304,6 @@ def test_total_in_any_case_and_columns_that_are_no_scores(write, caplog):
     text = "Unnamed: 0,Utt,am,Total,Remarks,Text\n0,u,-9,-1,see 2,a\n1,u,-1,-2,,b\n"
     lists = asr.read_nbest(write("lists", text))
     assert (list(lists.scores), asr.Rescorer().predict(lists)) == (["am", "total"], {"u": "a"})
-    assert asr.Rescorer(weights={"Total": -1}).predict(lists) == {"u": "b"}
     assert "left out 'Unnamed: 0', 'Remarks'" in caplog.text
 
 
@@ -321,7 +338,7 @@ def test_badly_spelt_scores_are_not_taken_for_remarks(value, write):
     ],
 )
 def test_options_name_the_columns_of_lists(text, options, write):
-    with pytest.raises(InputError, match="--id and --word"):
+    with pytest.raises(InputError, match="`id=` and `word=`"):
         asr.read_nbest(write("lists", text))
     assert asr.read_nbest(write("lists", text), **options).texts == ["c", "a b"]
 
@@ -342,7 +359,9 @@ def test_kaldis_own_sums_are_not_added_to_their_parts(write):
         write(f"k/{name}", f"u-1 {cost}\n")
     lists = asr.read_nbest(write("k/words_text", "u-1 a\n").parent)
     assert lists.scores == {"acwt": -1, "lmwt.nolm": -2, "lmwt.lmonly": -3, "lmwt.nn.sum": -4}
-    assert asr.Rescorer(weights={"lmwt.interp.0.5": 2}).rescore(lists).scores["total"] == -21
+    assert asr.Rescorer(weights={"lmwt.interp.0.5": 2}).rescore(lists).scores[
+        "total"
+    ] == pytest.approx(-20.1)
 
 
 @pytest.mark.parametrize("weight", [1, -0.5])
@@ -352,7 +371,54 @@ def test_an_impossible_hypothesis_loses(weight, write):
     assert asr.build_sausages(lists).consensus() == {"u": "b"}
 
 
-def test_costs_in_a_ranked_table_are_named(write, caplog):
-    rows = "".join(f"u{n} {rank} {rank} a\n" for n in range(10) for rank in (1, 2))
-    asr.read_nbest(write("lists", "utt rank am text\n" + rows))
-    assert "costs" in caplog.text
+@pytest.mark.parametrize(
+    ("header", "first", "second", "name"),
+    [
+        ("rank,ac_cost", "1,12.5", "2,19.1", "ac_cost"),
+        ("rank,score", "1,12.5", "2,19.1", "score"),
+        ("am,duration", "-1,1.2", "-2,2.9", "duration"),
+        ("am,num_tokens", "-1,9", "-2,4", "num_tokens"),
+        ("start,avg_logprob", "0.5,-0.2", "0.5,-0.9", "avg_logprob"),
+        ("rank,score", "1,0.9", "2,0.1", "score"),
+    ],
+)
+def test_a_column_in_doubt_needs_a_weight(header, first, second, name, command):
+    lists = f"utt,{header},text\nu,{first},the boat\nu,{second},the goat\n"
+    for job in ["rescore"], ["confidence", "consensus"]:
+        assert f"--weight {name}=X" in command(*job, stdin=lists, status=1).stderr
+        assert command(*job, "--weight", f"{name}=0", stdin=lists).stdout == "u the boat\n"
+
+
+def test_ranks_show_costs_and_a_count_is_no_score(write):
+    rows = "".join(f"u{n} {rank} {rank - 9} a\n" for n in range(10) for rank in (1, 2))
+    with pytest.raises(InputError, match="am seems to hold costs"):
+        asr.Rescorer().predict(asr.read_nbest(write("lists", "utt rank am text\n" + rows)))
+    lists = asr.read_nbest(write("lists", "utt,beam,mine,text\nu,0,-0.2,boat\nu,1,-0.9,goat\n"))
+    assert asr.Rescorer().predict(lists) == lists.first_pass() == {"u": "boat"}
+
+
+@pytest.mark.parametrize(("name", "unit"), [("edit_distance", 1), ("d", 1), ("fit", -0.5)])
+def test_tuning_never_uses_the_errors(name, unit, write):
+    rows = (
+        (n, *row)
+        for n in range(1, 31)
+        for row in ((-1, 1, "box"), (-1 - n / 30, 0, "fox"), (-3, 1, "pox"))
+    )
+    text = "".join(f"u{n},{am},{unit * errors},red {word}\n" for n, am, errors, word in rows)
+    lists = asr.read_nbest(write("lists", f"utt,am,{name},text\n{text}"))
+    rescorer = asr.Rescorer().fit(lists, dict.fromkeys(lists.utterances, "red fox"))
+    assert "red fox" not in {*rescorer.predict(lists).values(), *lists.first_pass().values()}
+
+
+def test_kaldis_acoustic_costs_have_its_scale(write):
+    write("k/acwt", "u-1 1200\nu-2 1194\n")
+    write("k/lmwt.withlm", "u-1 10\nu-2 14\n")
+    lists = asr.read_nbest(write("k/words_text", "u-1 fox\nu-2 box\n").parent)
+    assert asr.Rescorer().predict(lists) == asr.build_sausages(lists).consensus() == {"u": "fox"}
+
+
+def test_vosks_results_have_times(command, write):
+    best = {"confidence": 230.1, "text": "hi", "result": [{"word": "hi", "start": 1, "end": 1.5}]}
+    path = write("call.json", 2 * (json.dumps({"alternatives": [best]}, indent=1) + "\n"))
+    printed = command("rescore", path, "--output-format", "ctm").stdout
+    assert printed == "call-1 1 1.000 0.500 hi\ncall-2 1 1.000 0.500 hi\n"

@@ -12,6 +12,7 @@ import pytest
 
 import trfkit
 from trfkit import InputError, asr
+from trfkit.asr._search import MAX_STATES
 
 NODES = "N=4 L=4\nI=0 t=0\nI=1 t=0.5 W=boat {}\nI=2 t=0.5 W=goat {}\nI=3 t=0.5\n"
 RIVALS = NODES + "J=0 S=0 E=1 l=-2 {}\nJ=1 S=0 E=2 l=-1 {}\nJ=2 S=1 E=3\nJ=3 S=2 E=3\n"
@@ -52,7 +53,7 @@ def every_path(lattice):
 
 
 def as_list(lattice):
-    paths, columns = every_path(lattice), lattice._held.columns
+    paths, columns = every_path(lattice), lattice._links.columns
     texts = [" ".join(lattice.words[link] for link in path) for path in paths]
     sums = {name: [columns[name][path].sum() for path in paths] for name in ("am", "lm")}
     return asr.NBestLists({lattice.utterance: texts}, sums)
@@ -85,7 +86,7 @@ def test_scores_count_wherever_they_stand(text, write):
 def test_scales_are_options(write):
     path = write("l.lat", RIVALS.format("", "", "a=-10", "a=-50"))
     assert asr.read_lattices(path, acoustic_scale=0.01)[0].best_path() == "goat"
-    assert asr.read_lattices(path, acoustic_scale=0.5, lm_scale=3)[0].scores[:2] == [-11, -28]
+    assert asr.read_lattices(path, acoustic_scale=0.5, lm_scale=3)[0].scores[:2] == (-11, -28)
 
 
 @pytest.mark.parametrize(("last", "more"), [("!SENT_END", []), ("end", [("end", 1, 2, 2)])])
@@ -100,9 +101,9 @@ def test_words_are_unescaped_only_as_htk_and_srilm_would_escape_them(write):
     links = [f"J={k} S={k} E={k + 1} W={word} a=-5\n" for k, word in enumerate(spellings)]
     path = write("l.lat", "N=9 L=8\n" + "".join(links))
     [lattice] = asr.read_lattices(path)
-    assert (lattice.words, lattice.scores) == (list(spellings.values()), [-5] * 8)
+    assert (lattice.words, lattice.scores) == (tuple(spellings.values()), (-5,) * 8)
     asr.write_lattices(path, [lattice])
-    assert asr.read_lattices(path, drop_fillers=True)[0].words == [*lattice.words[:-1], ""]
+    assert asr.read_lattices(path, drop_fillers=True)[0].words == (*lattice.words[:-1], "")
 
 
 @pytest.mark.parametrize("text", [COMPACT, PLAIN])
@@ -132,10 +133,56 @@ def test_a_bad_kaldi_lattice(old, new, message, write):
         asr.read_lattices(write("lat.1", COMPACT.replace(old, new)))
 
 
-def test_the_lists_of_a_lattice_can_be_changed_and_pickled():
-    lattice = asr.Lattice("u", [(0, 1, "a", 0.0), (0, 1, "b", -1.0)])
-    lattice.scores[1], lattice.words[1] = 1.0, "c"
-    assert lattice.best_path() == pickle.loads(pickle.dumps(lattice)).best_path() == "c"
+def one_word(header="", rivals="W=boat a=-1 l=-1"):
+    links = [f"J={k} S=0 E=1 {fields}\n" for k, fields in enumerate(rivals.split(","))]
+    return "".join([f"VERSION=1.0 {header}\nN=2 L={len(links)}\nI=0 t=0\nI=1 t=1\n", *links])
+
+
+def test_a_folder_is_read_at_any_depth_and_loses_nothing(command, write):
+    write("x/1/a.lat", one_word()), write("x/2/b", one_word()), write("x/log/1.log", "done")
+    folder = write("x/c.lat", one_word()).parent
+    assert command("confidence", "consensus", folder).stdout == "a boat\nb boat\nc boat\n"
+    for name in "d.slf", "2/e":
+        empty = write(f"x/{name}", "")
+        assert f"{name} holds no lattice" in command("rescore", folder, status=1).stderr
+        empty.unlink()
+    with pytest.raises(InputError, match="N=3, but 2 nodes"):
+        asr.read_lattices(write("short", one_word().replace("N=2", "N=3")))
+
+
+@pytest.mark.parametrize("word", ["SENT-START", "SENT-END", "sil", "SIL", "!sent_end", "NSN"])
+def test_markers_are_no_words(word, command):
+    lattice = one_word(rivals=f"W={word} a=-1")
+    assert command("rescore", "--non-word", "NSN", stdin=lattice).stdout == "-\n"
+
+
+def test_each_lattice_has_its_own_scales(write):
+    for scale in 1, 20:
+        path = write(
+            f"x/s{scale}.slf", one_word(f"lmscale={scale}", "W=fox a=-19 l=-1,W=box a=-9 l=-3")
+        )
+    assert asr.Rescorer().predict(asr.read_lattices(path.parent)) == {"s1": "box", "s20": "fox"}
+
+
+def test_htks_own_scales_give_its_sum(write):
+    path = write("u.slf", one_word("lmscale=10 wdpenalty=-20", "W=boat a=-3 l=-1"))
+    assert asr.read_lattices(path, acoustic_scale=1, lm_scale=10)[0].scores == pytest.approx([-33])
+
+
+def test_a_whole_archive_shows_whether_words_are_numbers(write):
+    write("words.txt", "<eps> 0\nthe 1\nboat 2\n")
+    path = write("lat.txt", "t\n\nu\n0 1 boat 1,1,1\n1\n\nv\n0 1 2 1,1,1\n1\n\n")
+    assert [x.best_path() for x in asr.read_decoded(path)] == ["", "boat", "2"]
+
+
+def test_a_search_grows_a_lattice_by_a_bounded_factor():
+    rng, words = random.Random(0), [f"w{n}" for n in range(8)]
+    model = trfkit.NgramLanguageModel(4).fit([rng.choices(words, k=12) for _ in range(300)])
+    lattice = asr.Lattice("u", [(t, t + 1, x, rng.random()) for t in range(12) for x in words])
+    exact, capped = (asr.Rescorer([model], beam=beam) for beam in (math.inf, 1e3))
+    sizes = [len(x._search([lattice]).expanded(lattice)[1]) for x in (capped, exact)]
+    assert sizes[0] <= MAX_STATES * len(lattice.words) < sizes[1]
+    assert capped.predict([lattice]) == exact.predict([lattice])
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -251,7 +298,7 @@ def test_a_confidence_model_uses_its_language_model(misheard, command, tmp_path)
     assert consensus["wer"] < first["wer"] / 4
 
 
-def test_pocketsphinxs_own_lattices(corpora, command, tmp_path):
+def test_pocketsphinxs_own_lattices(corpora, command, write):
     folder = corpora / "sphinx_real"
     decoder = asr.read_transcripts(folder / "decoder.ctm.xz")
     words = asr.build_sausages(asr.read_lattices(folder)).words()
@@ -265,8 +312,10 @@ def test_pocketsphinxs_own_lattices(corpora, command, tmp_path):
         == command.json("wer", folder / "ref.xz", folder / "decoder.ctm.xz")["wer"]
     )
     assert report["oracle_wer"] < report["first_pass_wer"] / 2
-    alone = command("rescore", folder / "austen-0880.slf.xz", "--json")
-    assert "give that with --first-pass" in alone.stderr
+    ref = write("ref", "austen-0880 he was not an ill disposed young man")
+    alone = "rescore", folder / "austen-0880.slf.xz", "--ref", ref
+    assert "--first-pass" in command(*alone, status=1).stderr
+    assert command.json(*alone, "--first-pass", ref)["first_pass_wer"] == 0
 
 
 def test_stm_and_ctm_count_as_in_sclite(command, write):
@@ -343,8 +392,12 @@ def test_case_never_counts_against_an_stm(misheard, command, write, tmp_path):
         )
     assert reports[2]["eer"] == pytest.approx(reports[0]["eer"], abs=0.02)
     assert (reports[3]["wer"], reports[3]["oracle_wer"]) == (reports[1]["wer"], 0)
-    scaled = command("confidence", "apply", tmp_path / "words", folder, "--acoustic-scale", 0.5)
-    assert "as in training" in scaled.stderr
+
+
+def test_a_confidence_model_remembers_its_scales(misheard):
+    scaled, plain = (asr.read_lattices(misheard[0], acoustic_scale=x) for x in (0.05, None))
+    model = asr.ConfidenceModel().fit(scaled, asr.read_transcripts(misheard[1]))
+    assert pickle.loads(pickle.dumps(model)).predict(plain) == model.predict(scaled)
 
 
 def test_transcripts_with_numbers_are_no_stm(write):

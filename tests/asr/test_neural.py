@@ -1,8 +1,10 @@
 import pickle
+import re
 
 import pytest
 
 from trfkit import InputError, asr
+from trfkit.asr._huggingface import _document_marks
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -37,6 +39,12 @@ def test_half_precision_stays_close(expected):
     assert model.score_batch(SENTENCES) == pytest.approx(expected, abs=0.5)
 
 
+def test_a_chat_model_scores_documents_and_a_copy_has_the_same_commit(model):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(NAME, bos_token="<", eos_token=">")
+    assert _document_marks(tokenizer) == (50256, 50256)
+    assert re.fullmatch(f"{NAME}@[0-9a-f]{{40}}", model.source)
+
+
 def test_bad_input(model, tmp_path):
     with pytest.raises(InputError, match="1,023 tokens at most"):
         model.score_batch(["word " * 2000])
@@ -46,7 +54,7 @@ def test_bad_input(model, tmp_path):
 
 def test_the_command_prefers_english(command):
     lists = "utt am text\nu -1 HE WAS BORN IN KNEW YOLK\nu -1.5 HE WAS BORN IN NEW YORK\n"
-    result = command("rescore", "--lm", f"hf:{NAME}", "--fold-case", stdin=lists)
+    result = command("rescore", "--lm", f"hf:{NAME}", stdin=lists)
     assert result.stdout == "u HE WAS BORN IN NEW YORK\n"
 
 

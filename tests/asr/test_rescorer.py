@@ -73,7 +73,7 @@ def test_a_useless_column_never_makes_the_tuning_lists_worse(seed, dev):
 
 @pytest.mark.parametrize("combine", ["log-linear", "linear"])
 def test_saved_weights_make_the_same_better_choices(combine, trigram, dev, held_out, tmp_path):
-    models = {"good": trigram, "poor": trfkit.NgramLanguageModel(1).fit(["the boat", "a net"])}
+    models = {"good": trigram, "poor": trfkit.NgramLanguageModel(1).fit(dev[0].texts)}
     rescorer = asr.Rescorer(models, combine=combine).fit(*dev)
     lists, references = held_out
     assert errors(rescorer, *held_out) < 0.8 * asr.ErrorRate(references, lists.first_pass()).errors
@@ -102,11 +102,10 @@ def test_lists_without_scores_fall_back_on_their_order(trigram, dev):
     assert errors(rescorer, bare, dev[1]) < asr.ErrorRate(dev[1], bare.first_pass()).errors
 
 
-def test_case_is_warned_of_and_folded(trigram, dev, caplog):
+def test_case_is_folded(trigram, dev):
     shouted = retexted(dev[0], str.upper)
-    asr.Rescorer([trigram]).add_scores(shouted)
-    assert "100.0% of the hypotheses' words are unknown" in caplog.text
-    assert "--fold-case" in caplog.text
+    with pytest.raises(InputError, match="100% of the words are unknown"):
+        asr.Rescorer([trigram]).add_scores(shouted)
     folded = asr.Rescorer([trigram], fold_case=True).fit(shouted, dev[1]).predict(shouted)
     plain = asr.Rescorer([trigram]).fit(*dev).predict(dev[0])
     assert folded == {utt: text.upper() for utt, text in plain.items()}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from trfkit import InputError, asr
 from trfkit._native.sausage import align
-from trfkit.asr._confidence.build import place_links
+from trfkit.asr._confidence.sausages import place_links
 
 SLF = """\
 # Words on nodes.
@@ -59,10 +59,10 @@ def paths(lattice, scale=1.0):
     return list(zip(found, np.exp(scores - np.logaddexp.reduce(scores)), strict=True))
 
 
-def spells(slices, words):
-    """Whether one choice from each slice gives these words."""
+def spells(bins, words):
+    """Whether one choice from each bin gives these words."""
     reached = {0}
-    for rivals in slices:
+    for rivals in bins:
         moved = {at + 1 for at in reached if at < len(words) and words[at] in rivals}
         reached = moved | (reached if "" in rivals else set())
     return len(words) in reached
@@ -85,10 +85,10 @@ def test_a_lattices_sausage_equals_enumeration(seed):
     lattice = random_lattice(seed)
     places, count = place_links(lattice, lattice.posteriors())
     links, places = np.flatnonzero(places >= 0), places[places >= 0]
-    slice_of = dict(zip(links, places, strict=True))
+    bin_of = dict(zip(links, places, strict=True))
     expected = [Counter() for _ in range(count)]
     for path, probability in paths(lattice):
-        visited = [(slice_of[link], lattice.words[link]) for link in path if lattice.words[link]]
+        visited = [(bin_of[link], lattice.words[link]) for link in path if lattice.words[link]]
         assert list(dict(visited)) == sorted(at for at, _ in visited)
         for at in range(count):
             expected[at][dict(visited).get(at, "")] += probability
@@ -103,12 +103,12 @@ def test_a_lists_sausage_holds_every_hypothesis_and_its_mass(hypotheses):
     chances /= chances.sum()
     lists = asr.NBestLists({"u": list(map(" ".join, hypotheses))}, {"am": np.log(chances) - 1e3})
     sausages = asr.build_sausages(lists)
-    slices = sausages["u"]
-    assert all(spells(slices, words) for words in hypotheses)
-    assert [sum(rivals.values()) for rivals in slices] == pytest.approx([1] * len(slices))
+    bins = sausages["u"]
+    assert all(spells(bins, words) for words in hypotheses)
+    assert [sum(rivals.values()) for rivals in bins] == pytest.approx([1] * len(bins))
     for word in "abc":
         expected = chances @ [words.count(word) for words in hypotheses]
-        assert sum(rivals.get(word, 0) for rivals in slices) == pytest.approx(expected)
+        assert sum(rivals.get(word, 0) for rivals in bins) == pytest.approx(expected)
     assert [word.word for word in sausages.words()["u"]] == hypotheses[0]
 
 

@@ -42,6 +42,9 @@ def test_every_layout_gives_the_clean_result(text, write, caplog):
     ("text", "expected"),
     [
         ("red fox (u1)\n", {"u1": "red fox"}),
+        ("red fox (one)\n", {"one": "red fox"}),
+        ("u1 born in (1990)\n", {"u1": "born in (1990)"}),
+        ("'u1' 'red fox'\n'u2' 'boat'\n", {"u1": "red fox", "u2": "boat"}),
         ("red fox (call(1).wav)\n", {"call(1).wav": "red fox"}),
         ("1 2 (a)\n3 (b)\n", {"a": "1 2", "b": "3"}),
         ("call(1).wav red fox\n", {"call(1).wav": "red fox"}),
@@ -62,20 +65,23 @@ def test_ids_are_told_from_words(text, expected, write, caplog):
 
 
 @pytest.mark.parametrize(
-    ("text", "option"),
+    ("text", "named", "options", "words"),
     [
-        ("the red fox\na boat\n", "--ref-format lines"),
-        ("a red fox\n", "--ref-format lines"),
-        ("red fox (one)\n", "--ref-format trn"),
-        ("clip said\nu1 a\nu2 b\n", "--header"),
-        ("u1 born in (1990)\n", "--ref-format trn"),
-        ("u1 'red fox'\nu2 'boat'\n", "--strip-punctuation"),
-        ("u1 A anna 0.0 1.5 red fox\n", "--label"),
+        ("the red fox\nmy old boat\n", "--ref-format lines", "--hyp-format lines", 6),
+        ("ann red fox\nbob old boat\n", "--ref-format kaldi", "--hyp-format kaldi", 4),
+        ("File Said\nu1 a\nu2 b\n", "--header", "", 2),
+        ("u1 0.00 1.50 red fox\nu2 1.50 2.75 boat\n", "--separator space", "--word 3", 3),
     ],
 )
-def test_an_ambiguous_file_names_the_option(text, option, write, caplog):
-    asr.read_transcripts(write("ref.txt", text))
-    assert option in caplog.text
+def test_an_ambiguous_file_names_an_option_that_works(text, named, options, words, command, write):
+    path = write("ref.txt", text)
+    assert named in command("wer", path, path, status=1).stderr
+    assert command.json("wer", path, path, *named.split(), *options.split())["words"] == words
+
+
+def test_the_lists_ids_show_that_first_words_are_ids(command, write):
+    ref = write("ref", "ann red fox\n")
+    assert command.json("rescore", "--ref", ref, stdin="utt text\nann red fox\n")["wer"] == 0
 
 
 @pytest.mark.parametrize(
@@ -84,12 +90,14 @@ def test_an_ambiguous_file_names_the_option(text, option, write, caplog):
         ("red fox\tu1\nboat\tu2\n", "separator='tab'"),
         ("Smith,John red fox\n", "separator='comma'"),
         ("a|1 red fox\na|2 boat\n", "separator='pipe'"),
-        ("the fox\nthe boat\n", "line 2.*--ref-format lines"),
-        ("u1|Dr. X|doctor x\n", "line 1: 3 columns.*--word"),
-        ("u1\tanna\tred fox\n", "line 1: 3 columns.*--word"),
+        ("the fox\nthe boat\n", "line 2.*format='lines'"),
+        ("u1|Dr. X|doctor x\n", "line 1: 3 columns.*word="),
+        ("u1\tanna\tred fox\n", "line 1: 3 columns.*word="),
         ("u1,a\nu2,b\nu3,yes, please\n", "line 3: 3 columns.*quote"),
-        ('// mine\n{"text": "a"}\n', "line 1: this is not JSON"),
+        ('{"text": "a"}\n// mine\n', "line 2: this is not JSON"),
         ('{"text": "a"}\n{"pred_text": "b"}\n', 'line 2: no "text"'),
+        ("1\n00:00:00,000 --> 00:00:01,000\nyes\n", "subtitles"),
+        ("r A 0 0.2 yes\nr A * * <ALT_BEGIN>\n", "line 2: a CTM's <ALT> is not read"),
         ("a (u1)\nb\nc (u3)\n", "line 2: no id"),
         ("a { b (u1)\n", "line 1: a brace has no partner"),
         ("a } b (u1)\n", "line 1: a brace has no partner"),
@@ -143,7 +151,7 @@ def test_predictions_beside_references_are_what_is_scored(text, command, write):
 )
 def test_predictions_under_any_other_name_are_named(text, command, write):
     path = write("output", text)
-    assert "'mine', name that with --word" in command("wer", path, path).stderr
+    assert "'mine', name that with --word" in command("wer", path, path, status=1).stderr
     assert command.json("wer", path, path, "--word", "mine", "--label", "text")["wer"] == 1
 
 
@@ -213,9 +221,14 @@ def test_references_may_have_an_encoding_of_their_own(command, write):
     )
 
 
-def test_a_table_with_its_text_first_names_the_option(write, caplog):
+def test_a_table_with_its_text_first_names_the_option(write):
     path = write("ref.csv", "red fox,u1\nboat,u2\n")
     assert asr.read_transcripts(path, id=1) == {"u1": "red fox", "u2": "boat"}
-    assert not caplog.text
-    asr.read_transcripts(path)
-    assert "--id" in caplog.text
+    with pytest.raises(InputError, match="id="):
+        asr.read_transcripts(path)
+
+
+def test_manifests_that_share_no_audio_are_paired_only_if_asked(command, write):
+    ref, hyp = (manifest({"path": name, "text": "a"}) for name in ("a.wav", "a_16k.wav"))
+    assert "--id line" in command("wer", path := write("r", ref), stdin=hyp, status=1).stderr
+    assert command.json("wer", path, "--id", "line", stdin=hyp)["wer"] == 0

@@ -1,279 +1,193 @@
 """Options and steps that `rescore`, `wer` and `confidence` share."""
 
 import contextlib
+import io
 import os
+import re
 import signal
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import trfkit
 from trfkit._cli import options, output, table_options
 from trfkit._core.errors import InputError, ParameterError
-from trfkit._io.text import name_of
 
-if TYPE_CHECKING:
-    from trfkit.asr import NBestLists, Word
-    from trfkit.asr._rescorer import Decoded
+_DECODED = "native jsonl kaldi espnet srilm nemo vosk mlm hyporadise moses slf kaldi-lattice"
+_READING = "format beam_size acoustic_scale lm_scale drop_fillers frame_shift encoding"
+_TABLE = "separator header word id"
+# Options that are not named as the library's arguments are.
+_FLAGS = {"word_maps": "word_map", "lm_columns": "lm_column", "non_words": "non_word"}
+_WEIGHT = re.compile(r"`weights=\{'(.*?)': (\w+)\}`")
 
-LIST_FORMATS = ("native", "kaldi", "espnet", "srilm", "nemo", "mlm", "hyporadise", "moses")
-LATTICE_FORMATS = ("slf", "kaldi-lattice")
-_LATTICE_OPTIONS = ("acoustic_scale", "lm_scale", "drop_fillers", "frame_shift")
 TRANSCRIPT_FORMATS = click.Choice(["kaldi", "trn", "manifest", "lines", "table", "stm", "ctm"])
 
-decoded_format = click.option(
-    "--format",
-    type=click.Choice([*LIST_FORMATS, *LATTICE_FORMATS]),
-    help="Format of the lists or lattices [default: recognised, where that is certain].",
-)
-lattices = options.together(
-    click.option(
-        "--acoustic-scale",
-        type=float,
-        metavar="X",
-        help="Of a lattice's acoustic scores [default: its own].",
-    ),
-    click.option("--lm-scale", type=float, metavar="X", help="Of its LM scores [default: 1]."),
-    click.option("--first-pass", metavar="FILE", help="The decoder's own output for the lattices."),
-    click.option(
-        "--drop-fillers", is_flag=True, default=None, help="Take a lattice's [noise] for no word."
-    ),
-    click.option("--frame-shift", type=float, metavar="SECONDS", help="Kaldi's [default: 0.01]."),
-)
-beam_size = click.option(
-    "--beam-size", type=click.IntRange(1), metavar="N", help="Hypotheses in each NeMo list."
-)
-references = options.together(
-    click.option(
-        "--ref-format", type=TRANSCRIPT_FORMATS, help="Layout of references [default: recognised]."
-    ),
-    click.option("--ref-encoding", metavar="NAME", help="Their encoding [default: --encoding]."),
-    table_options.column("label", "the references' text", "as --word"),
-)
 tables = options.together(
     table_options.layout,
     table_options.column("word", "the text", "by the header"),
     table_options.column("id", "the utterance's id", "by the header"),
+    options.encoding,
 )
-best_format = click.option(
-    "--output-format",
-    type=click.Choice(["kaldi", "trn", "ctm"]),
-    help="Layout of the transcripts written [default: as the name ends, otherwise kaldi].",
+decoded = options.together(
+    click.option("--format", type=click.Choice(_DECODED.split()), help="[default: recognised]"),
+    click.option("--beam-size", type=int, metavar="N", help="Hypotheses in each NeMo list."),
+    click.option("--acoustic-scale", type=float, help="Of a lattice's `am` [default: its own]."),
+    click.option("--lm-scale", type=float, help="Of its LM scores [default: 1]."),
+    click.option("--first-pass", metavar="FILE", help="The decoder's own output for the lattices."),
+    click.option("--drop-fillers", is_flag=True, default=None, help="Take [noise] for no word."),
+    click.option("--non-word", multiple=True, metavar="WORD", help="Likewise for this word."),
+    click.option("--frame-shift", type=float, metavar="SECONDS", help="Kaldi's [default: 0.01]."),
+    tables,
 )
-fold_case = click.option(
-    "--fold-case", is_flag=True, help="Ignore case in errors, and give each model its own case."
+references = options.together(
+    click.option("--ref-format", type=TRANSCRIPT_FORMATS, help="[default: recognised]"),
+    click.option("--ref-encoding", metavar="NAME", help="Their encoding [default: --encoding]."),
+    table_options.column("label", "the references' text", "as --word"),
 )
-unit = click.option(
-    "--unit",
-    type=click.Choice(["word", "char", "nonspace"]),
-    help="Count errors in words, characters, or characters but not spaces [default: word].",
+counting = options.together(
+    click.option("--fold-case/--no-fold-case", default=None, help="Whether to ignore case."),
+    click.option(
+        "--strip-punctuation/--no-strip-punctuation", default=None, help="Likewise punctuation."
+    ),
 )
-alignments = click.option(
-    "--alignments", is_flag=True, help="Show each utterance beside its reference."
+report = options.together(
+    click.option(
+        "--unit",
+        type=click.Choice(["word", "char", "nonspace"]),
+        help="Count errors in words, characters, or characters but not spaces [default: word].",
+    ),
+    click.option("--alignments", is_flag=True, help="Show each utterance beside its reference."),
+    click.option("--confusions", type=click.IntRange(0), help="Show so many commonest errors."),
+    options.seed,
+    options.as_json,
 )
-confusions = click.option(
-    "--confusions", type=click.IntRange(0), default=0, metavar="N", help="Show N commonest errors."
+best = options.together(
+    click.option("-o", "--output", metavar="BEST", help="Write the transcripts here."),
+    click.option(
+        "--output-format",
+        type=click.Choice(["kaldi", "trn", "ctm"]),
+        help="Their layout [default: as the name ends, otherwise kaldi].",
+    ),
+    click.option("--weight", multiple=True, metavar="NAME=X", help="Set a weight by hand."),
 )
-models = click.option(
-    "--lm",
-    "lms",
-    multiple=True,
-    metavar="[NAME=]MODEL",
-    help="A trfkit model, an ARPA file, or hf:NAME for a Hugging Face model. May be repeated.",
+models = options.together(
+    click.option(
+        "--lm",
+        "lms",
+        multiple=True,
+        metavar="[NAME=]MODEL",
+        help="A trfkit model, an ARPA file, or hf:NAME for a Hugging Face model. May be repeated.",
+    ),
+    click.option(
+        "--word-map",
+        multiple=True,
+        metavar="[NAME=]FILE",
+        help="Lines of `word replacement`, applied for the model NAME or for all.",
+    ),
+    click.option("--bfloat16", is_flag=True, help="Run neural models faster and less exactly."),
 )
-word_maps = click.option(
-    "--word-map",
-    "word_maps",
-    multiple=True,
-    metavar="[NAME=]FILE",
-    help="Lines of `word replacement`, applied for the model NAME or for all.",
-)
-bfloat16 = click.option(
-    "--bfloat16", is_flag=True, help="Run neural models in half precision: faster, less exact."
-)
+
+
+def pick(given: Any, names: str) -> dict[str, Any]:
+    """Those of these options that were given, as keywords for the library."""
+    return {name: x for name in names.split() if (x := getattr(given, name)) is not None}
 
 
 def split_name(argument: str) -> tuple[str | None, str]:
     """`NAME=VALUE` as its parts. A file whose own name holds `=` is left whole."""
     name, equals, value = argument.partition("=")
-    if not equals or not name or os.path.exists(argument):
-        return None, argument
-    return name, value
+    return (name, value) if equals and name and not os.path.exists(argument) else (None, argument)
 
 
-def paths(*arguments: str) -> list[str]:
-    return [split_name(argument)[1] for argument in arguments]
+def check_files(given: SimpleNamespace, outputs: Iterable[str | None], *inputs: str | None) -> None:
+    paths = [split_name(each)[1] for each in (*inputs, given.first_pass) if each]
+    options.check_one_stdin(*paths)
+    given.outputs = list(outputs)
+    trfkit.check_outputs(given.outputs, paths)
 
 
-def beside(given: SimpleNamespace, *sources: str | None) -> list[str]:
-    """The other files that Kaldi's readers open."""
-    if given.format != "kaldi":
-        tables = (
-            Path(source).parent / "words.txt"
-            for source in sources
-            if source and _has_lattices(source, given)
-        )
-        return [str(table) for table in tables if table.exists()]
-    from trfkit.asr._formats.folders import kaldi_inputs
+def read_decoded(path: str, first_pass: str | None, given: SimpleNamespace) -> Any:
+    """Lists or lattices. Kaldi's have other files beside them, which no output may replace."""
+    from trfkit import asr
 
-    files = (source for source in sources if source and os.path.isfile(source))
-    return [str(file) for words in files for file in kaldi_inputs(Path(words), given.encoding)]
-
-
-def open_models(arguments: Sequence[str], threads: int | None, half: bool) -> dict[str, Any]:
-    """Each `--lm`, under the name given or else its file's."""
-    from trfkit.asr._scorers import open_model
-
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    opened = {}
-    for given, source in map(split_name, arguments):
-        name = given or os.path.basename(source.removeprefix("hf:").rstrip("/"))
-        if name in opened:
-            raise ParameterError(f"two models are called {name}; name them with --lm NAME=MODEL")
-        opened[name] = open_model(source, bfloat16=half)
-    limit_threads(opened.values(), threads)
-    return opened
-
-
-def limit_threads(opened: Iterable[Any], threads: int | None) -> None:
-    from trfkit.asr import NeuralLanguageModel
-
-    for model in opened:
-        if not isinstance(model, NeuralLanguageModel):
-            model.threads = threads
-        elif threads:
-            import torch
-
-            torch.set_num_threads(threads)
-
-
-def read_word_maps(
-    arguments: Sequence[str], names: Iterable[str], encoding: str
-) -> dict[str, dict[str, str]] | None:
-    from trfkit.asr import read_transcripts
-
-    maps: dict[str, dict[str, str]] = {}
-    for given, path in map(split_name, arguments):
-        table = read_transcripts(path, format="kaldi", encoding=encoding)
-        for name in [given] if given else names:
-            maps.setdefault(name, {}).update(table)
-    return maps or None
-
-
-def table_of(given: SimpleNamespace) -> dict[str, Any]:
-    return {name: getattr(given, name) for name in ("separator", "header", "word", "id")}
-
-
-def read_lists(path: str, given: SimpleNamespace) -> "NBestLists":
-    from trfkit.asr import read_nbest
-
-    how = {"format": given.format, "beam_size": given.beam_size, "encoding": given.encoding}
-    return read_nbest(path, **how, **table_of(given))
-
-
-def _has_lattices(path: str, given: SimpleNamespace) -> bool:
-    from trfkit.asr._lattices.files import looks_like_lattices
-
-    return given.format in LATTICE_FORMATS or (
-        given.format is None and looks_like_lattices(path, given.encoding)
-    )
-
-
-def read_decoded(path: str, first_pass: str | None, given: SimpleNamespace) -> "Decoded":
-    from trfkit.asr import read_lattices
-
-    how = {name: x for name in _LATTICE_OPTIONS if (x := getattr(given, name)) is not None}
-    if _has_lattices(path, given):
-        return read_lattices(
-            path, encoding=given.encoding, format=given.format, first_pass=first_pass, **how
-        )
-    for name in [*how, *["first_pass"] * bool(first_pass)]:
-        raise ParameterError(
-            f"--{name.replace('_', '-')} is for lattices, and {name_of(path)} has lists"
-        )
-    return read_lists(path, given)
-
-
-def utterances_of(decoded: "Decoded") -> list[str]:
-    return (
-        list(decoded.utterances)
-        if hasattr(decoded, "utterances")
-        else [x.utterance for x in decoded]
-    )
-
-
-def wants_ctm(given: SimpleNamespace) -> bool:
-    from trfkit.asr._confidence.words import is_ctm
-
-    return given.output_format == "ctm" or (not given.output_format and is_ctm(given.output or "-"))
-
-
-def write_words(
-    path: str | None, words: Mapping[str, Sequence["Word"]], layout: str | None
-) -> None:
-    from trfkit.asr._confidence import words as files
-
-    if path in (None, "-"):
-        output.write(b"".join(files.format_words(words, layout or "json")))
-    else:
-        files.write_words(path, words, format=layout)
-
-
-def read_references(path: str, given: SimpleNamespace) -> dict[str, str]:
-    from trfkit.asr import read_transcripts
-
-    table = table_of(given) | ({} if given.label is None else {"word": given.label})
-    encoding = given.ref_encoding or given.encoding
-    try:
-        return read_transcripts(path, format=given.ref_format, encoding=encoding, **table)
-    except InputError as error:
-        if "`encoding=`" not in str(error):
-            raise
-        raise InputError(f"{error}; --ref-encoding sets it for the references alone") from None
-
-
-def references_for(
-    utterances: Iterable[str], source: str, path: str, given: SimpleNamespace
-) -> dict[str, str]:
-    """The references in `path`, which must be just those of the utterances in `source`."""
-    from trfkit.asr._pairing import check_references
-
-    found = read_references(path, given)
-    with naming(path, source):
-        check_references(found, list(utterances))
+    how = pick(given, f"{_READING} {_TABLE}")
+    found = asr.read_decoded(path, first_pass=first_pass, non_words=given.non_word or None, **how)
+    folder = os.path.dirname(path) or "."
+    if isinstance(found, list):
+        trfkit.check_outputs(given.outputs, [os.path.join(folder, "words.txt")])
+    elif os.path.isfile(path) and (given.format == "kaldi" or "words_text" in path):
+        trfkit.check_outputs(given.outputs, [folder])
     return found
 
 
+def read_references(path: str | None, given: SimpleNamespace, decoded: Any = None) -> Any:
+    """Those in the file, which must be for what was decoded, or else any that the lists hold."""
+    from trfkit import asr
+
+    if path is None:
+        return getattr(decoded, "references", None)
+    how = pick(given, _TABLE) | ({} if given.label is None else {"word": given.label})
+    how |= {"format": given.ref_format, "encoding": given.ref_encoding or given.encoding}
+    ids = decoded and (getattr(decoded, "utterances", None) or [x.utterance for x in decoded])
+    with flags(format="ref_format", encoding="ref_encoding", word="label"):
+        return asr.read_transcripts(path, utterances=ids, **how)
+
+
+def open_models(given: SimpleNamespace) -> tuple[dict[str, Any], dict[str, dict[str, str]] | None]:
+    """Each `--lm`, under the name given or else its file's, and their word maps."""
+    from trfkit import asr
+
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    opened, maps = {}, dict[str, dict[str, str]]()
+    for own, source in map(split_name, given.lms):
+        if (name := own or os.path.basename(source.removeprefix("hf:").rstrip("/"))) in opened:
+            raise ParameterError(f"two models are called {name}; name them with --lm NAME=MODEL")
+        opened[name] = asr.open_model(source, bfloat16=given.bfloat16)
+        opened[name].threads = given.threads
+    for own, path in map(split_name, given.word_map):
+        table = asr.read_transcripts(path, format="kaldi", encoding=given.encoding)
+        for name in [own] if own else opened:
+            maps.setdefault(name, {}).update(table)
+    return opened, maps or None
+
+
+def weights(arguments: Sequence[str]) -> dict[str, float]:
+    try:
+        return {name: float(x) for name, x in (each.rsplit("=", 1) for each in arguments)}
+    except ValueError:
+        raise ParameterError("--weight takes NAME=NUMBER") from None
+
+
+def write(writer: Callable[..., None], results: Any, given: SimpleNamespace) -> None:
+    """Write to the file of -o, or else to standard output."""
+    target = io.BytesIO() if given.output in (None, "-") else given.output
+    writer(target, results, format=given.output_format)
+    if isinstance(target, io.BytesIO):
+        output.write(target.getvalue())
+
+
 @contextlib.contextmanager
-def naming(*sources: str) -> Iterator[None]:
-    """Put files' names in front of an error about what they hold."""
+def flags(**renamed: str) -> Iterator[None]:
+    """Make an error's remedies name the options that stand for the library's arguments here."""
     try:
         yield
-    except InputError as error:
-        raise InputError(f"{' and '.join(map(name_of, sources))}: {error}") from None
+    except (InputError, ParameterError) as error:
+        text = _WEIGHT.sub(r"--weight \1=\2", str(error))
+        for argument, option in (_FLAGS | renamed).items():
+            text = text.replace(f"`{argument}=", f"`{option}=")
+        raise type(error)(text) from None
 
 
 @contextlib.contextmanager
 def interruptible() -> Iterator[None]:
     """Let Ctrl-C end the process while it writes no file. Python would wait for an alignment."""
-    is_ours = threading.current_thread() is threading.main_thread()
-    if not is_ours or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+    with contextlib.ExitStack() as stack:
+        is_ours = threading.current_thread() is threading.main_thread()
+        if is_ours and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            stack.callback(
+                signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_DFL)
+            )
         yield
-        return
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-def write_best(path: str | None, best: Mapping[str, str], layout: str | None) -> None:
-    from trfkit.asr._formats.transcripts import format_transcripts, write_transcripts
-
-    if path in (None, "-"):
-        output.write(format_transcripts(best, layout or "kaldi"))
-    else:
-        write_transcripts(path, best, format=layout)

@@ -1,34 +1,25 @@
 """`trfkit confidence`."""
 
-import json
-from collections.abc import Iterable, Mapping
+from collections import ChainMap
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import trfkit
 from trfkit._cli import asr_options, options, output
-from trfkit._core.errors import ParameterError
 
-if TYPE_CHECKING:
-    from trfkit.asr import ConfidenceModel, Word
-    from trfkit.asr._rescorer import Decoded
-
-_hypothesis = click.option(
-    "--hypothesis",
-    type=click.Choice(["first-pass", "consensus", "crf"]),
-    default="first-pass",
-    help="Whose words: the decoder's, or each slice's likeliest by posterior or by the model "
-    "[default: first-pass].",
-)
-
-_input_options = options.together(
-    asr_options.decoded_format,
-    asr_options.lattices,
-    asr_options.beam_size,
-    asr_options.tables,
-    options.encoding,
+_predicting = options.together(
+    click.option(
+        "--hypothesis",
+        type=click.Choice(["first-pass", "consensus", "crf"]),
+        default="first-pass",
+        help="Whose words: the decoder's, or each bin's likeliest by posterior or by the model "
+        "[default: first-pass].",
+    ),
+    asr_options.decoded,
+    options.threads,
+    options.quiet,
 )
 
 
@@ -45,38 +36,31 @@ def confidence() -> None:
 @click.option("--l1", type=float, metavar="X", help="Penalty on the weights' sizes [default: 0].")
 @click.option("--l2", type=float, metavar="X", help="Penalty on their squares [default: 2].")
 @click.option("--max-iterations", type=click.IntRange(1), metavar="N", help="Limit for L-BFGS.")
-@asr_options.fold_case
-@asr_options.word_maps
-@asr_options.bfloat16
-@_input_options
+@asr_options.counting
+@asr_options.decoded
 @asr_options.references
 @options.threads
 @options.quiet
 @options.as_json
+@asr_options.flags()
 def train(**arguments: Any) -> None:
     """Learn from a decoder's output and its references."""
-    from trfkit.asr import ConfidenceModel
+    from trfkit import asr
 
-    given = SimpleNamespace(**arguments, hypothesis="first-pass")
-    used = asr_options.paths(*given.lms, *given.word_maps)
-    _check_files(given, [given.output], given.ref, *used)
-    decoded = _read(given)
-    references = _references(decoded, given)
-    models = asr_options.open_models(given.lms, given.threads, given.bfloat16)
-    model = ConfidenceModel(
-        models,
-        fold_case=given.fold_case,
-        word_maps=asr_options.read_word_maps(given.word_maps, models, given.encoding),
-        **{
-            key: arguments[key]
-            for key in ("l1", "l2", "max_iterations")
-            if arguments[key] is not None
-        },
+    given = SimpleNamespace(**arguments)
+    asr_options.check_files(
+        given, [given.output], given.source, given.ref, *given.lms, *given.word_map
     )
+    trfkit.check_outputs(models=[given.output])
+    decoded = asr_options.read_decoded(given.source, given.first_pass, given)
+    references = asr_options.read_references(given.ref, given, decoded)
+    models, maps = asr_options.open_models(given)
+    how = asr_options.pick(given, "l1 l2 max_iterations fold_case strip_punctuation")
+    model = asr.ConfidenceModel(models, word_maps=maps, **how)
     with output.progress(given.quiet) as callback:
         model.fit(decoded, references, callback=callback)
     model.save(given.output)
-    output.show(model._describe(), given.as_json)
+    output.show(trfkit.describe(model), given.as_json)
 
 
 @confidence.command()
@@ -88,16 +72,17 @@ def train(**arguments: Any) -> None:
     type=click.Choice(["json", "ctm"]),
     help="One JSON object a line, or CTM [default: ctm for a .ctm file, otherwise json].",
 )
-@_hypothesis
-@_input_options
-@options.threads
-@options.quiet
+@_predicting
+@asr_options.flags()
 def apply(**arguments: Any) -> None:
     """Write each word with the probability that it is right."""
+    from trfkit import asr
+
     given = SimpleNamespace(**arguments)
-    _check_files(given, [given.output], given.model)
-    words = _predict(_open(given), _read(given), given)
-    asr_options.write_words(given.output, words, given.output_format)
+    asr_options.check_files(given, [given.output], given.source, given.model)
+    model = trfkit.load(given.model, expect="confidence")
+    decoded = asr_options.read_decoded(given.source, given.first_pass, given)
+    asr_options.write(asr.write_words, _predict(model, decoded, given), given)
 
 
 @confidence.command("eval")
@@ -106,31 +91,29 @@ def apply(**arguments: Any) -> None:
 @click.argument("ref", required=False)
 @click.option("--det", metavar="PICTURE", help="Draw the detection error trade-off.")
 @click.option("--calibration", metavar="PICTURE", help="Draw accuracy against confidence.")
-@_hypothesis
-@_input_options
+@_predicting
+@asr_options.counting
 @asr_options.references
-@options.threads
-@options.quiet
 @options.as_json
+@asr_options.flags()
 def evaluate(**arguments: Any) -> None:
     """Measure the confidences, beside the decoder's own posteriors."""
-    from trfkit._plots.canvas import check_picture
-    from trfkit.asr import ConfidenceQuality, build_sausages, plot_calibration, plot_det
+    from trfkit import asr
 
     given = SimpleNamespace(**arguments)
-    pictures = {plot_det: given.det, plot_calibration: given.calibration}
+    pictures = {asr.plot_det: given.det, asr.plot_calibration: given.calibration}
     for path in filter(None, pictures.values()):
-        check_picture(path)
-    _check_files(given, pictures.values(), given.model, given.ref)
-    model, decoded = _open(given), _read(given)
-    references = _references(decoded, given)
-    raw = build_sausages(decoded).words(
-        hypothesis="first-pass" if given.hypothesis == "first-pass" else "consensus"
+        trfkit.check_picture(path)
+    asr_options.check_files(given, pictures.values(), given.source, given.model, given.ref)
+    model = trfkit.load(given.model, expect="confidence")
+    decoded = asr_options.read_decoded(given.source, given.first_pass, given)
+    references = asr_options.read_references(given.ref, given, decoded)
+    words = _predict(model, decoded, given)
+    raw = model.sausages(decoded).words(hypothesis=given.hypothesis.replace("crf", "consensus"))
+    how = ChainMap(
+        *(asr_options.pick(each, "fold_case strip_punctuation") for each in (given, model))
     )
-    ours, theirs = (
-        ConfidenceQuality(references, words, fold_case=model.fold_case)
-        for words in (_predict(model, decoded, given), raw)
-    )
+    ours, theirs = (asr.ConfidenceQuality(references, each, **how) for each in (words, raw))
     for plot, path in pictures.items():
         if path:
             plot({"CRF": ours, "posterior": theirs}, path)
@@ -148,66 +131,28 @@ def evaluate(**arguments: Any) -> None:
 
 @confidence.command()
 @click.argument("source", metavar="[INPUT]", default="-")
-@click.option("-o", "--output", metavar="BEST", help="Write the transcripts here.")
-@asr_options.best_format
+@asr_options.best
 @options.output_file("--sausages", "Write the sausages too, one JSON object a line.")
 @click.option("--scale", default=1.0, metavar="X", help="Multiplies paths' scores [default: 1].")
-@_input_options
+@asr_options.decoded
+@asr_options.flags()
 def consensus(**arguments: Any) -> None:
-    """Take each slice's likeliest word. This needs no model."""
-    from trfkit._io.output import replacing_compressed
-    from trfkit.asr import build_sausages
+    """Take each bin's likeliest word. This needs no model."""
+    from trfkit import asr
 
     given = SimpleNamespace(**arguments)
-    _check_files(given, [given.output, given.sausages])
-    sausages = build_sausages(_read(given), scale=given.scale)
-    if given.sausages:
-        with replacing_compressed(given.sausages) as file:
-            for utterance, slices in sausages.items():
-                line = json.dumps({"utt": utterance, "slices": slices}, ensure_ascii=False)
-                file.write(line.encode() + b"\n")
-    if asr_options.wants_ctm(given):
-        asr_options.write_words(given.output, sausages.words(hypothesis="consensus"), "ctm")
-    else:
-        asr_options.write_best(given.output, sausages.consensus(), given.output_format)
-
-
-def _check_files(
-    given: SimpleNamespace, outputs: Iterable[str | None], *others: str | None
-) -> None:
-    others = *others, given.first_pass
-    options.check_one_stdin(given.source, *others)
-    trfkit.check_outputs(outputs, [given.source, *asr_options.beside(given, given.source), *others])
-
-
-def _read(given: SimpleNamespace) -> "Decoded":
-    from trfkit.asr._lattices.files import warn_if_first_pass_is_unknown
-
+    asr_options.check_files(given, [given.output, given.sausages], given.source)
     decoded = asr_options.read_decoded(given.source, given.first_pass, given)
-    if isinstance(decoded, list) and getattr(given, "hypothesis", None) == "first-pass":
-        warn_if_first_pass_is_unknown(decoded)
-    return decoded
+    sausages = asr.build_sausages(
+        decoded, scale=given.scale, weights=asr_options.weights(given.weight)
+    )
+    if given.sausages:
+        sausages.save(given.sausages)
+    asr_options.write(asr.write_transcripts, sausages.consensus(), given)
 
 
-def _references(decoded: "Decoded", given: SimpleNamespace) -> Mapping[str, str]:
-    utterances, own = asr_options.utterances_of(decoded), getattr(decoded, "references", None)
-    if given.ref:
-        return asr_options.references_for(utterances, given.source, given.ref, given)
-    if own is None:
-        raise ParameterError(f"{given.source} holds no references; give REF after it")
-    return own
-
-
-def _open(given: SimpleNamespace) -> "ConfidenceModel":
-    from trfkit._load import load
-
-    model = load(given.model, expect="confidence")
-    asr_options.limit_threads(model.models.values(), given.threads)
-    return model
-
-
-def _predict(
-    model: "ConfidenceModel", decoded: "Decoded", given: SimpleNamespace
-) -> dict[str, list["Word"]]:
+def _predict(model: Any, decoded: Any, given: SimpleNamespace) -> Any:
+    for each in model.models.values():
+        each.threads = given.threads
     with output.progress(given.quiet) as callback:
         return model.predict(decoded, hypothesis=given.hypothesis, callback=callback)

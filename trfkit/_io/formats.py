@@ -42,6 +42,10 @@ def _named(pattern: str) -> Sign:
     return lambda name, _: re.search(rf"\.({pattern})$", plain_name(name.lower()))
 
 
+def _called(pattern: str) -> Sign:
+    return lambda name, _: re.search(rf"(^|/){pattern}$", plain_name(name))
+
+
 def _every_line(pattern: bytes) -> Sign:
     def sign(_: str, head: bytes) -> bool:
         lines = filter(bytes.strip, head.split(b"\n", _SAMPLE_LINES)[:-1])
@@ -100,6 +104,38 @@ def _has_ids(_: str, head: bytes) -> bool:
     return False
 
 
+def _statements(head: bytes) -> list[bytes]:
+    """The lines that are neither blank nor NIST's comments, with single spaces."""
+    lines = (b" ".join(line.split()) for line in head.split(b"\n"))
+    return [line for line in lines if line and not line.startswith(b";;")]
+
+
+def _timed(suffix: str, row: bytes) -> Sign:
+    """STM or CTM. Lines of `utt words` can hold numbers too, but no id twice."""
+
+    def sign(name: str, head: bytes) -> bool:
+        lines = _statements(head)
+        if _named(suffix)(name, head):
+            return not lines or bool(re.fullmatch(row, lines[0]))
+        repeats = len({line.partition(b" ")[0] for line in lines}) < len(lines)
+        return repeats and all(re.fullmatch(row, line) for line in lines)
+
+    return sign
+
+
+def _ends_in_ids(_: str, head: bytes) -> bool:
+    """sclite's `words (id)`. Lines of `utt words` can end in (laughs) or (1990) too."""
+    lines = _statements(head)
+    ends = (re.search(rb"\( ?((?:[^ ()]|\([^ ()]*\))+)[-+.e\d ]*\)$", x[-200:]) for x in lines)
+    ids = [match[1] for match in ends if match]
+    mixed = re.compile(rb"(?=\S*\d)\S*[^\d\s.,]").match  # As u1 and 12-7 are, and no number.
+    if 2 * sum(bool(mixed(each)) for each in ids) > len(lines):
+        return True
+    numbered = sum(bool(re.search(rb"\d", each)) for each in ids)
+    return (2 * numbered > len(lines) or len(set(ids)) == len(lines)) and not all(map(mixed, lines))
+
+
+_RESCORE = "give it to `rescore`"
 _ORDER = "check the order of the files"
 _UNPACK = "unpack it, and give its files or their folder"
 _TEXT_ALONE = "take the text out of it first"
@@ -173,6 +209,8 @@ TEXT = {
     "mlm": Format(
         "mlm-scoring's n-best JSON", _starts(rb'\s*\{\s*"[^"]*"\s*:\s*\{\s*"(hyp_[0-9]+|ref)"')
     ),
+    "vosk": Format("Vosk's n-best JSON", _starts(rb'(?s)\s*[\[{].*"alternatives"\s*:\s*\[')),
+    "hyporadise": Format("HyPoradise's JSON", _starts(rb'(?s)\s*[\[{].*"input"\s*:\s*\[')),
     "jsonl": Format(
         "JSON",
         _either(
@@ -212,10 +250,27 @@ TEXT = {
         "in svmlight's format",
         _every_line(rb"#.*|\S+(\s+qid:\d+)?(\s+\d+:%b)+(\s*#.*)?" % _NUMBER),
     ),
-    "moses": Format("a Moses n-best list", _starts(rb"\s*[0-9]+ ?\|\|\|"), "give it to `rescore`"),
-    "srilm": Format(
-        "an SRILM n-best list", _starts(rb"\s*NBestList[12]\.0"), "give it to `rescore`"
+    "moses": Format("a Moses n-best list", _starts(rb"\s*[0-9]+ ?\|\|\|"), _RESCORE),
+    "srilm": Format("an SRILM n-best list", _starts(rb"\s*NBestList[12]\.0"), _RESCORE),
+    "kaldi": Format("Kaldi's n-best lists", _called("words_text")),
+    "espnet": Format("ESPnet's n-best lists", _called("[0-9]+best_recog/text")),
+    "slf": Format(
+        "a lattice in HTK's format",
+        _either(
+            _named("slf"),
+            _starts(rb"\s*(#.*\n\s*)*(VERSION|UTTERANCE|NODES|[VUN]|base|lmscale|start)="),
+        ),
     ),
+    "kaldi-lattice": Format(
+        "an archive of Kaldi's lattices",
+        _starts(  # Any empty lattices, a key, any arcs without weights, and a weight.
+            rb"\s*(\S+[ \t]*\n\n+)*\S+[ \t]*\n(\d+[ \t]+\d+([ \t]+\S+){1,2}[ \t]*\n){0,99}"
+            rb"\d+[ \t]+(\d+([ \t]+\S+){1,2}[ \t]+)?[-+.e\d]+,[-+.e\d]+(,[\d_]*)?[ \t]*\n"
+        ),
+    ),
+    "ctm": Format("NIST's CTM", _timed("ctm", rb"(\S+ ){2}(-?[\d.]+ [\d.]+|\* \*)( \S+){1,4}")),
+    "stm": Format("NIST's STM", _timed("stm", rb"(\S+ ){3}-?[\d.]+ [\d.]+( .*)?")),
+    "trn": Format("in sclite's trn format", _either(_named("trn"), _ends_in_ids)),
     "token-columns": Format("one token a line, with its label", _is_token_columns),
     "table": Format("a table of several columns", _is_table),
     "lines-with-ids": Format("lines with an id on each", _has_ids),

@@ -57,6 +57,7 @@ class TextFile:
         """
         self.source, self.name, self._enough = source, name_of(source), enough
         self._encoding, self._skip_bad = encoding, skip_bad
+        self.encoding = encoding
         self.blocks = read_blocks(source, encoding, spoil=skip_bad)
 
     def reopened(self) -> "TextFile":

@@ -20,7 +20,13 @@ class Graph:
     def closest_path(self, words: np.ndarray, scores: np.ndarray, target: np.ndarray) -> np.ndarray:
         """The links of the best of the paths that have the fewest edits from `target`."""
     def expand(
-        self, words: np.ndarray, scores: np.ndarray, models: Models, beam: float, limit: int
+        self,
+        words: np.ndarray,
+        scores: np.ndarray,
+        models: Models,
+        beam: float,
+        max_states: int,
+        limit: int,
     ) -> np.ndarray | None:
         """Records of start, end, link and score, from node 0 to node 1; None past `limit`."""
     def place(
@@ -31,7 +37,7 @@ class Graph:
         least: float,
         pivot: np.ndarray,
     ) -> tuple[np.ndarray, int]:
-        """Each link's slice or -1, and the number of slices."""
+        """Each link's bin or -1, and the number of bins."""
 
 class Models:
     """A weighted sum of language models, over the words of one lattice.

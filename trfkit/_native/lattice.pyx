@@ -56,7 +56,7 @@ cdef extern from "lattice/expand.h":
     ctypedef trf_status (*trf_model_step)(void *, int32_t, int32_t, int32_t *, double *) noexcept
     trf_status trf_graph_expand(
         const trf_graph *, const int32_t *, const double *, trf_model_step, void *, double, size_t,
-        trf_expansion *,
+        size_t, trf_expansion *,
     )
 
 cdef extern from "lattice/place.h" nogil:
@@ -241,11 +241,13 @@ cdef class Graph:
         check(status)
         return paths[0]
 
-    def expand(self, words, scores, Models models not None, double beam, size_t limit):
+    def expand(
+        self, words, scores, Models models not None, double beam, size_t max_states, size_t limit
+    ):
         cdef trf_expansion found = trf_expansion(NULL, 0, 0)
         cdef trf_status status = trf_graph_expand(
             &self.c, integers(words, self.c.links), reals(scores, self.c.links),
-            step, <void *>models, beam, limit, &found,
+            step, <void *>models, beam, max_states, limit, &found,
         )
         try:
             if models.error is not None:
@@ -259,21 +261,21 @@ cdef class Graph:
 
     def place(self, words, times, posteriors, double least, pivot):
         require(least > 0)
-        slices = np.empty(self.c.links, np.int32)
+        bins = np.empty(self.c.links, np.int32)
         cdef const int32_t *labels = integers(words, self.c.links)
         cdef const double *seconds = NULL if times is None else reals(times, self.c.nodes)
         cdef const double *chances = reals(posteriors, self.c.links)
         cdef size_t length = len(pivot)
         cdef const int32_t *path = integers(pivot, length)
-        cdef int32_t *slice_of = integers(slices, self.c.links)
+        cdef int32_t *bin_of = integers(bins, self.c.links)
         cdef int32_t count
         cdef trf_status status
         with nogil:
             status = trf_graph_place(
-                &self.c, labels, seconds, chances, least, path, length, slice_of, &count
+                &self.c, labels, seconds, chances, least, path, length, bin_of, &count
             )
         check(status)
-        return slices, count
+        return bins, count
 
 
 cdef list taken(trf_paths found):

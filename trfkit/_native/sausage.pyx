@@ -29,17 +29,17 @@ def align(const int32_t[::1] words, const int64_t[::1] offsets, const int64_t[::
         check(TRF_INVALID)
     # One spare item each, so that there is a first one to point at.
     cdef const int32_t[::1] padded = np.append(words, np.int32(0))
-    cdef int32_t[::1] slice_of = np.zeros(len(words) + 1, np.int32)
+    cdef int32_t[::1] bin_of = np.zeros(len(words) + 1, np.int32)
     cdef int32_t[::1] counts = np.zeros(len(lists), np.int32)
     cdef trf_status status
     with nogil:
         status = trf_sausage_align(
-            &padded[0], &offsets[0], &lists[0], lists.shape[0] - 1, &slice_of[0], &counts[0],
+            &padded[0], &offsets[0], &lists[0], lists.shape[0] - 1, &bin_of[0], &counts[0],
             is_interrupted,
         )
     pending_exception()
     check(status)
-    return np.asarray(slice_of)[: len(words)], np.asarray(counts)[: len(lists) - 1]
+    return np.asarray(bin_of)[: len(words)], np.asarray(counts)[: len(lists) - 1]
 
 
 def _covers(bounds, count):

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from trfkit._core.errors import InputError
 from trfkit._io.text import split_tokens
+from trfkit.asr._transcripts import Transcript, tidy, words_of
 
 MAX_HYPOTHESES = 100_000  # In one list.
 MAX_COLUMNS = 1_000
@@ -20,8 +21,6 @@ IMPOSSIBLE = -1e10  # Stands for -inf, and leaves room to add the other scores.
 TOTAL = "total"
 WORD_COUNT, CHARACTER_COUNT = "word_count", "character_count"
 RESERVED = ("utt", "rank", "text")
-
-Span = tuple[float, float]
 
 
 class NBestLists:
@@ -40,7 +39,10 @@ class NBestLists:
 
     _origin = "the lists"  # For messages: the file, and how it was read.
     _spare: Mapping[str, np.ndarray] = MappingProxyType({})  # Columns left out of `scores`.
-    _own_weights: Mapping[str, float] = MappingProxyType({})  # The decoder's, if they are known.
+    _doubts: Mapping[str, str] = MappingProxyType({})  # Why a column may be no log probability.
+    # The decoder's weights, if they are known. Of lattices, one for each hypothesis.
+    _own_weights: Mapping[str, Any] = MappingProxyType({})
+    _lattices: Sequence[Any] = ()  # Those whose paths these are.
 
     def __init__(
         self, lists: Mapping[str, Sequence[str]], scores: Mapping[str, ArrayLike] | None = None
@@ -54,7 +56,7 @@ class NBestLists:
         self.offsets = np.cumsum([0, *map(len, lists.values())])
         self.scores = self._checked(scores or {})
         self.references: dict[str, str] | None = None
-        self._times: list[Any] | None = None  # Each word's `Span`, in seconds.
+        self._times: list[Any] | None = None  # Each word's start and end, in seconds.
         self._scored_by: object = None  # The mark of a rescorer that has added its columns.
 
     def __len__(self) -> int:
@@ -80,7 +82,20 @@ class NBestLists:
         )
 
     def _transcripts(self, rows: np.ndarray) -> dict[str, str]:
-        return dict(zip(self.utterances, (self.texts[row] for row in rows.tolist()), strict=True))
+        return dict(zip(self.utterances, map(self._transcript, rows.tolist()), strict=True))
+
+    def _transcript(self, row: int) -> str:
+        if self._times is None:
+            return self.texts[row]
+        pairs = zip(words_of(self.texts[row]), self._times[row], strict=True)
+        return Transcript.of_timed([(word, *map(float, span)) for word, span in pairs])
+
+    def _word_counts(self) -> np.ndarray:
+        return np.fromiter((text.count(" ") + 1 if text else 0 for text in self.texts), np.int64)
+
+    def _ranks(self) -> np.ndarray:
+        """Each hypothesis's place in its list, from 0."""
+        return np.arange(len(self.texts)) - spread(self.offsets[:-1], self.offsets)
 
     def _subset(self, some: slice) -> "NBestLists":
         """Consecutive lists, without their references."""
@@ -120,31 +135,25 @@ class NBestLists:
         return column
 
 
-def tidy(text: str) -> str:
-    """The words with one space between them."""
-    if text.isprintable() and "  " not in text:
-        return text.strip(" ")
-    return " ".join(split_tokens(text))
-
-
-def words_of(tidy_text: str) -> list[str]:
-    return tidy_text.split(" ") if tidy_text else []
-
-
 def spread(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Each list's value, once for each of its rows."""
     return np.repeat(values, np.diff(offsets), axis=0)
 
 
+def gaps(scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """How far each score lies below the highest of its list."""
+    return spread(np.maximum.reduceat(scores, offsets[:-1]), offsets) - scores
+
+
 def best_rows(scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """The first row in each list that has the list's highest score."""
-    winners = np.flatnonzero(scores == spread(np.maximum.reduceat(scores, offsets[:-1]), offsets))
+    winners = np.flatnonzero(gaps(scores, offsets) == 0)
     return winners[np.searchsorted(winners, offsets[:-1])]
 
 
 def softmax(scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Probabilities in proportion to exp(score) within each list."""
-    weights = np.exp(scores - spread(np.maximum.reduceat(scores, offsets[:-1]), offsets))
+    weights = np.exp(-gaps(scores, offsets))
     return weights / spread(np.add.reduceat(weights, offsets[:-1]), offsets)
 
 

@@ -3,21 +3,21 @@
 import json
 import logging
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from trfkit import _migrations
 from trfkit._core import checks
 from trfkit._core.errors import InputError, NotFittedError, ParameterError
 from trfkit._core.progress import Callback, report
 from trfkit._io.output import replacing_compressed
-from trfkit._io.text import Source, name_of, read_lines
-from trfkit.asr._error_rates import ErrorRate, hypothesis_errors
-from trfkit.asr._formats.json_lists import parse_json
-from trfkit.asr._lattices.lattice import Lattice, checked_lattices
-from trfkit.asr._lattices.search import Search, lists_of, own_weights
-from trfkit.asr._lattices.tuning import MAX_ROUNDS, tune_on_lattices
+from trfkit._io.records import read_records
+from trfkit._io.text import Source, name_of, read_blocks
+from trfkit.asr._error_rates import MIN_UTTERANCES, ErrorRate, Units, hypothesis_errors, oracle
+from trfkit.asr._lattice import Lattice, checked_lattices, lists_of
 from trfkit.asr._lists import (
     CHARACTER_COUNT,
     IMPOSSIBLE,
@@ -27,13 +27,11 @@ from trfkit.asr._lists import (
     WORD_COUNT,
     NBestLists,
     best_rows,
-    spread,
 )
-from trfkit.asr._pairing import check_references
-from trfkit.asr._plausibility import review_lists
 from trfkit.asr._scorers import Models, WordMap, named_models, scorers, unknown_column
-from trfkit.asr._tuning import mix, tune
-from trfkit.asr._units import UNITS
+from trfkit.asr._search import Search
+from trfkit.asr._transcripts import check_references
+from trfkit.asr._tuning import mix, reveals_errors, tune
 
 Decoded = NBestLists | Sequence[Lattice]
 
@@ -41,10 +39,14 @@ LOG_RANK = "log_rank"  # Stands in for the decoder's scores in lists that have n
 MIXTURE = "mixture"
 
 _FILE_FORMAT = {"format": "trfkit-weights", "format_version": 1}
-_SAVED_OPTIONS = ("combine", "lm_columns", "fold_case", "word_maps", "unit")
+_SAVED_OPTIONS = ("combine", "lm_columns", "fold_case", "strip_punctuation", "word_maps", "unit")
 # Before tuning: the language models' weights together. A model's <unk> stands for some e^10 words.
 _UNTUNED_LM_WEIGHT = 0.3
 _UNKNOWN_WORD_SCORE = -10.0
+_HOPELESS_RATE = 0.9
+_MAX_ROUNDS = 9  # Of searching lattices and tuning.
+_SETTLED = 0.01
+_CLEARLY = 0.03  # Later weights were tuned on more paths, so earlier ones must do this much better.
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +64,7 @@ class Rescorer:
         lm_columns: Score columns that are language models' log probabilities, to treat as models.
         fold_case: Put text into each model's case, and ignore case when counting errors.
         word_maps: For a model's name, words to replace before it scores them.
-        unit: What `fit` counts errors in: word, char or nonspace.
+        unit, strip_punctuation: How errors are counted, as for `ErrorRate`.
         weights: Weights by name, to use without `fit`. Others keep rough defaults.
         beam: How far below the best, in nats of the language models, a lattice is searched.
             With `math.inf`, the search is exact for n-gram models.
@@ -73,7 +75,8 @@ class Rescorer:
         mixture_: Each model's share, if `combine` is linear.
     """
 
-    beam, nbest = 17.0, 100  # For pickles that lack them.
+    beam, nbest = 17.0, 100
+    strip_punctuation: bool | None = None
 
     def __init__(
         self,
@@ -81,21 +84,23 @@ class Rescorer:
         *,
         combine: str = "log-linear",
         lm_columns: Sequence[str] = (),
-        fold_case: bool = False,
+        fold_case: bool | None = None,
+        strip_punctuation: bool | None = None,
         word_maps: Mapping[str, WordMap] | None = None,
-        unit: str = "word",
+        unit: str | None = None,
         weights: Mapping[str, float] | None = None,
-        beam: float = 17.0,
-        nbest: int = 100,
+        beam: float = beam,
+        nbest: int = nbest,
     ) -> None:
         self.models = named_models(models)
         self.combine = checks.choice("combine", combine, ("log-linear", "linear"))
         self.lm_columns = list(lm_columns)
-        self.fold_case = bool(fold_case)
+        self.unit = Units(unit).unit
+        self.fold_case, self.strip_punctuation = fold_case, strip_punctuation
         self.word_maps = word_maps
-        self.unit = checks.choice("unit", unit, UNITS)
         self.weights = _checked_weights(weights or {})
-        self.beam, self.nbest = checked_search(beam, nbest)
+        self.beam = beam if beam == math.inf else checks.number("beam", beam)
+        self.nbest = checks.integer("nbest", nbest, 1, MAX_HYPOTHESES // (_MAX_ROUNDS + 1))
         self._scorers = scorers(self.models, self.fold_case, word_maps)
         self._mark = object()  # On lists that this rescorer's models have scored.
         if self.combine == "linear" and not self._lms():
@@ -109,32 +114,14 @@ class Rescorer:
         callback: Callback | None = None,
     ) -> "Rescorer":
         """Tune every weight to make the fewest errors on these lists."""
-        if not isinstance(lists, NBestLists):
-            tune_on_lattices(self, checked_lattices(lists), references, callback)
-            return self
-        references = references_of(lists, references)
-        check_references(references, lists.utterances)
-        review_lists(lists, references, self.unit, self.fold_case)
-        self._tune(lists, references, callback)
-        return self
-
-    def _tune(
-        self, lists: NBestLists, references: Mapping[str, str], callback: Callback | None
-    ) -> None:
-        errors = hypothesis_errors(lists, references, self.unit, self.fold_case)
-        features = self._features(self.add_scores(lists, callback=callback))
-        mixed = self._lms() if self.combine == "linear" else []
-        parts = np.array([features.pop(name) for name in mixed])
-        found, shares = tune(np.array(list(features.values())), errors, lists.offsets, parts)
-        report(callback, "tuning", 1, 1)
-        names = [*features, MIXTURE][: len(found)]
-        if found.any():
-            found /= abs(found[np.flatnonzero(found)[0]])
-            self.weights_ = dict(zip(names, found.tolist(), strict=True))
+        for name in "weights_", "mixture_":
+            vars(self).pop(name, None)
+        if isinstance(lists, NBestLists):
+            self._tune(lists, *self._review(lists, references), callback)
         else:
-            logger.warning("no weight changes the errors on the tuning lists, so none was tuned")
-            self.weights_ = self._untuned(names, lists)
-        self.mixture_ = dict(zip(mixed, shares.tolist(), strict=True))
+            first_pass = lists_of(checked_lattices(lists), [[]] * len(lists))
+            self._tune_on_lattices(lists, *self._review(first_pass, references), callback)
+        return self
 
     def add_scores(self, lists: Decoded, *, callback: Callback | None = None) -> NBestLists:
         """The lists with the models' columns. No method scores the result again."""
@@ -146,7 +133,7 @@ class Rescorer:
             if name in {*lists.scores, TOTAL, WORD_COUNT, CHARACTER_COUNT, LOG_RANK, MIXTURE}:
                 raise ParameterError(
                     f"{name} names both a model and a score column; leave the model out, or "
-                    "rename it (--lm NAME=MODEL)"
+                    "give it another name"
                 )
         for scorer in self._scorers:
             lists = lists.with_scores(scorer.columns(lists.texts, callback))
@@ -173,11 +160,35 @@ class Rescorer:
     def rescore_lattices(self, lattices: Sequence[Lattice]) -> list[Lattice]:
         """Lattices whose links have the new scores, as far as those belong to single words."""
         search = self._search(checked_lattices(lattices))
-        if whole := [scorer.name for scorer in self._scorers if not scorer.stepper()]:
-            logger.warning(
-                f"{whole[0]} scores only whole sentences, so the lattices lack its scores"
-            )
+        for name in self.models.keys() - search.steppers.keys():
+            logger.warning(f"{name} scores only whole sentences, so the lattices lack its scores")
         return list(map(search.rescored, lattices))
+
+    def weights_for(self, lists: Decoded) -> dict[str, float]:
+        """The weights in force, tuned or not. One that differs between lattices is NaN."""
+        weights = self._terms(self.add_scores(lists))[0]
+        return {key: math.nan if np.ptp(x) else float(np.max(x)) for key, x in weights.items()}
+
+    def evaluate(
+        self, lists: Decoded, references: Mapping[str, str] | None = None
+    ) -> dict[str, ErrorRate]:
+        """The errors of the "first pass", of the "rescored" lists, and of the "oracle"."""
+        scored = self.add_scores(lists)
+        references, units = self._counting(scored, references)
+        if any(lattice._lacks_first_pass for lattice in scored._lattices):
+            raise InputError(
+                "Sphinx's lattices lack the scores by which it chose, so their likeliest path is "
+                "not the first pass; give the decoder's own output with `first_pass=`"
+            )
+        outputs = {x.utterance: x._output for x in scored._lattices if x._output is not None}
+        searched = (units.unit == "word" and scored._lattices) or scored
+        how = {key: x for key, x in asdict(units).items() if key != "keep_markers"}
+        choices = {
+            "first pass": scored.first_pass() | outputs,
+            "rescored": self.predict(scored),
+            "oracle": oracle(searched, references, **how),
+        }
+        return {name: ErrorRate(references, chosen, **how) for name, chosen in choices.items()}
 
     def error_curve(
         self, lists: Decoded, references: Mapping[str, str] | None = None
@@ -186,21 +197,19 @@ class Rescorer:
 
         Several models move together, and the weight is their sum. Other weights stay as they are.
         """
-        scored = lists = self.add_scores(lists)
-        references = references_of(lists, references)
+        scored = self.add_scores(lists)
+        references, units = self._counting(scored, references)
         if not self._lms():
-            raise ParameterError("there is no LM weight to vary; give --lm or --lm-column")
+            raise ParameterError("there is no LM weight to vary; give a model or `lm_columns=`")
         weights, terms = self._terms(scored)
         moving = {MIXTURE, *self._lms(), *map(unknown_column, self.models)} & terms.keys()
         lm_part = sum(weights[name] * terms[name] for name in moving)
         rest = self._totals(scored) - lm_part
-        errors = hypothesis_errors(lists, references, self.unit, self.fold_case)
-        length = ErrorRate(
-            references, lists.first_pass(), unit=self.unit, fold_case=self.fold_case
-        ).length
+        errors = hypothesis_errors(scored, references, units)
+        length = ErrorRate(references, scored.first_pass(), **asdict(units)).length
         factors = np.linspace(0, 3, 61)
-        counts = [errors[best_rows(rest + f * lm_part, lists.offsets)].sum() for f in factors]
-        lm_weight = sum(weights.get(name, 0.0) for name in (MIXTURE, *self._lms()))
+        counts = [errors[best_rows(rest + f * lm_part, scored.offsets)].sum() for f in factors]
+        lm_weight = sum(np.mean(weights.get(name, 0.0)) for name in (MIXTURE, *self._lms()))
         return factors * lm_weight, np.array(counts) / max(length, 1)
 
     def save(self, path: Source) -> None:
@@ -209,16 +218,16 @@ class Rescorer:
             file.write(json.dumps(self._settings(), ensure_ascii=False, indent=2).encode() + b"\n")
 
     @classmethod
-    def load(cls, path: Source, models: Models = ()) -> "Rescorer":
-        """What `save` wrote, with the same models under the same names."""
+    def load(cls, path: Source, models: Models = (), **options: Any) -> "Rescorer":
+        """What `save` wrote, with the same models under the same names, and any other arguments."""
         name, opened = name_of(path), named_models(models)
-        settings = parse_json(name, "\n".join(line for _, line in read_lines(path)))
+        settings = next((record.value for record in read_records(read_blocks(path), name)), None)
         if not isinstance(settings, dict) or settings.get("format") != _FILE_FORMAT["format"]:
-            raise InputError(f"{name} holds no weights; give a file that --save-weights wrote")
+            raise InputError(f"{name} holds no weights; give a file that a rescorer saved")
         if settings.get("format_version") != _FILE_FORMAT["format_version"]:
             raise InputError(f"{name} is in a newer format than this release's; upgrade trfkit")
         try:
-            return cls._from_settings(settings, opened)
+            return cls._from_settings(settings, opened, **options)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"cannot use the weights in {name}: {error}") from None
 
@@ -230,13 +239,16 @@ class Rescorer:
         return {**_FILE_FORMAT, "models": list(self.models), **tuned, **options}
 
     @classmethod
-    def _from_settings(cls, settings: Mapping[str, Any], models: dict[str, Any]) -> "Rescorer":
+    def _from_settings(
+        cls, settings: Mapping[str, Any], models: dict[str, Any], **options: Any
+    ) -> "Rescorer":
+        settings = _migrations.upgraded_weights(settings)
         if sorted(settings["models"]) != sorted(models):
             raise InputError(
                 f"they are for the models {settings['models']}, not {list(models)}; give the "
-                "same ones, under the same names (--lm NAME=MODEL)"
+                "same ones, under the same names"
             )
-        rescorer = cls(models, **{name: settings[name] for name in _SAVED_OPTIONS})
+        rescorer = cls(models, **{name: settings[name] for name in _SAVED_OPTIONS} | options)
         rescorer.weights_ = _checked_weights(settings["weights"])
         rescorer.mixture_ = {
             name: checks.number(f"the share of {name}", settings["mixture"][name], 0, 1)
@@ -244,112 +256,192 @@ class Rescorer:
         }
         return rescorer
 
+    def _counting(
+        self, lists: NBestLists, references: Mapping[str, str] | None
+    ) -> tuple[Mapping[str, str], Units]:
+        """The references, given or the lists' own, and the units in which to count errors."""
+        if (references := lists.references if references is None else references) is None:
+            raise ParameterError(f"{lists._origin}: there are no references; give them too")
+        check_references(references, lists.utterances)
+        units = Units(self.unit, self.fold_case, self.strip_punctuation)
+        return references, units.settled(references, lists.first_pass())
+
+    def _review(
+        self, lists: NBestLists, references: Mapping[str, str] | None
+    ) -> tuple[Mapping[str, str], Units]:
+        """As `_counting`, after saying what was read, and refusing what no weights could mend."""
+        references, units = self._counting(lists, references)
+        first = ErrorRate(references, lists.first_pass(), **asdict(units))
+        logger.info(
+            f"{lists._origin}: {len(lists):,} lists, {len(lists.texts):,} hypotheses, the scores "
+            f"{', '.join(lists.scores) or 'none':.200}; {first.rate:.2%} errors at first"
+        )
+        if len(lists) >= MIN_UTTERANCES and first.rate >= _HOPELESS_RATE:
+            best = oracle(lists._lattices or lists, references, fold_case=bool(units.fold_case))
+            if ErrorRate(references, best, **asdict(units)).rate >= _HOPELESS_RATE:
+                raise InputError(
+                    f"the first pass has {first.rate:.0%} errors, and no other is much better; "
+                    "give the references of this speech, and check `id=`, `word=` and `label=`"
+                )
+        return references, units
+
+    def _tune(
+        self,
+        lists: NBestLists,
+        references: Mapping[str, str],
+        units: Units,
+        callback: Callback | None,
+    ) -> None:
+        errors = hypothesis_errors(lists, references, units)
+        scored = self.add_scores(lists, callback=callback)
+        names, mixed = self._names(scored.scores), list(self._shares())
+        features = {name: _column(scored, name) for name in names if name != MIXTURE}
+        for name in lists._doubts.keys() - set(self.lm_columns):
+            if "cost" not in name.lower() and reveals_errors(features[name], errors, lists.offsets):
+                logger.warning(f"{name} follows the errors, so it is taken for no score")
+                features[name] = 0 * errors
+        parts = np.array([scored.scores[name] for name in mixed])
+        found, shares = tune(np.array(list(features.values())), errors, lists.offsets, parts)
+        report(callback, "tuning", 1, 1)
+        if found.any():
+            found /= abs(found[np.flatnonzero(found)[0]])
+            self.weights_ = dict(zip(names, found.tolist(), strict=True))
+        else:
+            logger.warning("no weight changes the errors on the tuning lists, so none was tuned")
+            own = dict.fromkeys(lists._doubts, 0.0) | dict(lists._own_weights)
+            self.weights_ = {key: float(np.mean(x)) for key, x in self._untuned(names, own).items()}
+        self.mixture_ = dict(zip(mixed, shares.tolist(), strict=True))
+
+    def _tune_on_lattices(
+        self,
+        lattices: Sequence[Lattice],
+        references: Mapping[str, str],
+        units: Units,
+        callback: Callback | None,
+    ) -> None:
+        """Search and tune in turn, until a search has about as many errors as the tuner foresaw.
+
+        New weights find paths whose errors the tuner had not seen, so it gets those of every round.
+        """
+
+        def errors_of(scored: NBestLists) -> float:
+            best = NBestLists({key: [text] for key, text in self.predict(scored).items()})
+            return float(hypothesis_errors(best, references, units).sum())
+
+        paths: list[list[np.ndarray]] = [[] for _ in lattices]
+        tried, foreseen = [], math.inf
+        for done in range(_MAX_ROUNDS + 1):
+            found = self._best_paths(lattices, callback)
+            errors = errors_of(scored := self.add_scores(lists_of(lattices, found)))
+            if not any(map(math.isnan, (weights := self.weights_for(scored)).values())):
+                tried.append((errors, weights, self._shares()))
+            if done == _MAX_ROUNDS or abs(errors - foreseen) <= _SETTLED * errors:
+                break
+            paths = [own + more for own, more in zip(paths, found, strict=True)]
+            pooled = self.add_scores(lists_of(lattices, paths))
+            self._tune(pooled, references, units, callback)
+            foreseen = errors_of(pooled)
+        enough = (1 + _CLEARLY) * min(errors for errors, *_ in tried)
+        self.weights_, self.mixture_ = [each[1:] for each in tried if each[0] <= enough][-1]
+
     def _search(self, lattices: Sequence[Lattice]) -> Search:
-        """Under the weights in force. A mixture is searched as the product of its parts."""
-        columns = {name: [0.0] for name in own_weights(lattices) if name != WORD_COUNT}
-        sample = NBestLists({"-": [""]}, columns)
-        sample._own_weights = own_weights(lattices)
-        weights = dict(self._terms(self.add_scores(sample))[0])
-        weights |= {name: share * weights[MIXTURE] for name, share in self._shares().items()}
+        """A search under the weights in force, with a mixture as the product of its parts."""
+        columns = {name: 0.0 for lattice in lattices for name in lattice._links.columns}
+
+        def weights(lattice: Lattice) -> dict[str, float]:
+            found = self._weights(columns, columns | lattice._own_weights)
+            return found | {name: x * found[MIXTURE] for name, x in self._shares().items()}
+
         return Search(self._scorers, weights, self.beam)
 
     def _best_paths(
         self, lattices: Sequence[Lattice], callback: Callback | None
     ) -> list[list[np.ndarray]]:
         search, paths = self._search(lattices), []
-        own = {(*each._held.scales.items(), each._held.penalty) for each in lattices}
-        if len(own) > 1 and not hasattr(self, "weights_"):
-            logger.warning(
-                f"the lattices' scales differ, and those of {lattices[0].utterance} serve for all "
-                "until they are tuned"
-            )
         for lattice in lattices:
             paths.append(search.best_paths(lattice, self.nbest))
             report(callback, "searching lattices", len(paths), len(lattices))
         return paths
 
     def _shares(self) -> dict[str, float]:
-        """Of the mixture, if there is one."""
+        """Each model's share of the mixture, if there is one."""
         lms = self._lms() if self.combine == "linear" else []
         return getattr(self, "mixture_", {name: 1 / len(lms) for name in lms})
 
     def _lms(self) -> list[str]:
         return [*self.models, *self.lm_columns]
 
-    def _features(self, scored: NBestLists, named: Container[str] = ()) -> dict[str, np.ndarray]:
+    def _names(self, columns: Iterable[str]) -> list[str]:
+        """The terms of the sum, for lists that have these columns."""
+        added = [name for scorer in self._scorers for name in scorer.names]
+        names = dict.fromkeys([*columns, *added])
         for name in self.lm_columns:
-            if name not in scored.scores or name in self.models:
-                raise ParameterError(f"the lists have no column {name}; check --lm-column")
-        features = dict(scored.scores) | {
-            name: column
-            for name, column in scored._spare.items()
-            if name in named and name not in scored.scores
-        }
-        if not features.keys() - {*self._lms(), *map(unknown_column, self.models)}:
-            ranks = np.arange(len(scored.texts)) - spread(scored.offsets[:-1], scored.offsets)
-            features = {LOG_RANK: -np.log1p(ranks), **features}
-        counts = (text.count(" ") + 1 if text else 0 for text in scored.texts)
-        features.setdefault(WORD_COUNT, np.fromiter(counts, np.float64))
-        features.setdefault(CHARACTER_COUNT, np.fromiter(map(len, scored.texts), np.float64))
-        return features
+            if name not in names or name in self.models:
+                raise ParameterError(f"the lists have no column {name}; check `lm_columns=`")
+        ranks = [] if names.keys() - {*added, *self.lm_columns} else [LOG_RANK]
+        terms = dict.fromkeys([*ranks, *names, WORD_COUNT, CHARACTER_COUNT])
+        mixed = self._shares()
+        return [name for name in terms if name not in mixed] + [MIXTURE] * bool(mixed)
 
-    def _terms(self, scored: NBestLists) -> tuple[dict[str, float], dict[str, np.ndarray]]:
-        """The weights in force, and what each one multiplies."""
-        terms = self._features(scored, getattr(self, "weights_", self.weights))
-        if self.combine == "linear":
-            shares = self._shares()
-            parts = np.array([terms.pop(name) for name in shares])
-            terms[MIXTURE] = mix(parts, np.array(list(shares.values())))
-        given = _respelt(self.weights, terms)
-        if stray := [name for name in given if name not in terms]:
-            raise ParameterError(f"nothing is called {stray[0]}; give weights for {list(terms)}")
-        weights = (
-            _respelt(getattr(self, "weights_", {}), terms)
-            or self._untuned(list(terms), scored) | given
-        )
-        if weights.keys() != terms.keys():
+    def _weights(self, columns: Iterable[str], own: Mapping[str, Any]) -> dict[str, Any]:
+        """The weights in force for lists with these columns, whose decoder's are `own`."""
+        names = self._names(columns)
+        if stray := [name for name in self.weights if name not in names]:
+            raise ParameterError(f"nothing is called {stray[0]}; give weights for {names}")
+        if not hasattr(self, "weights_"):
+            return self._untuned(names, {**own, **self.weights})
+        weights = {name: x for name, x in self.weights_.items() if x or name in names}
+        if weights.keys() != set(names):
             raise InputError(
-                f"the weights are for {list(weights)}, and these lists give {list(terms)}; "
+                f"the weights are for {list(weights)}, and these lists give {names}; "
                 "use the same score columns throughout"
             )
+        return weights
+
+    def _untuned(self, names: list[str], known: Mapping[str, Any]) -> dict[str, Any]:
+        """The weights that are `known`, and rough defaults for the rest."""
+        lms = [MIXTURE] if self.combine == "linear" else self._lms()
+        weights = {name: float(name == TOTAL or TOTAL not in names) for name in names}
+        weights |= {WORD_COUNT: 0.0, CHARACTER_COUNT: 0.0}
+        weights |= {name: known.get(name, _UNTUNED_LM_WEIGHT / len(lms)) for name in lms}
+        for name in self.models:
+            weight = weights[name] if name in weights else weights[MIXTURE] / len(self._lms())
+            weights[unknown_column(name)] = _UNKNOWN_WORD_SCORE * weight
+        return {name: known.get(name, weights[name]) for name in names}
+
+    def _terms(self, scored: NBestLists) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The weights in force, and what each one multiplies."""
+        named = getattr(self, "weights_", self.weights)
+        spare = [name for name in scored._spare if name in named]
+        weights = self._weights([*scored.scores, *spare], scored._own_weights)
+        for name, doubt in scored._doubts.items():
+            if name not in named and name not in self.lm_columns and weights[name]:
+                raise InputError(
+                    f"{scored._origin}: the column {name} {doubt}; tune the weights, or give "
+                    f"`weights={{{name!r}: X}}`: 0 to leave it out, -1 for a cost, 1 for a score"
+                )
+        terms = {name: _column(scored, name) for name in weights if name != MIXTURE}
+        if shares := self._shares():
+            parts = np.array([scored.scores[name] for name in shares])
+            terms[MIXTURE] = mix(parts, np.array(list(shares.values())))
         return weights, terms
 
     def _totals(self, scored: NBestLists) -> np.ndarray:
         weights, terms = self._terms(scored)
         return np.sum([_weighted(terms[name], weight) for name, weight in weights.items()], 0)
 
-    def _untuned(self, names: list[str], lists: NBestLists) -> dict[str, float]:
-        lms = [MIXTURE] if self.combine == "linear" else self._lms()
-        weights = {name: float(name == TOTAL or TOTAL not in names) for name in names}
-        weights |= {name: _UNTUNED_LM_WEIGHT / len(lms) for name in lms}
-        for name in set(map(unknown_column, self.models)).intersection(names):
-            weights[name] = _UNKNOWN_WORD_SCORE * _UNTUNED_LM_WEIGHT / len(self._lms())
-        own = {name: weight for name, weight in lists._own_weights.items() if name in names}
-        return weights | {WORD_COUNT: 0.0, CHARACTER_COUNT: 0.0} | own
+
+def _column(lists: NBestLists, name: str) -> np.ndarray:
+    """A column of the lists, or one of the terms that any lists have."""
+    if name in lists.scores or name in lists._spare:
+        return {**lists._spare, **lists.scores}[name]
+    if name == LOG_RANK:
+        return -np.log1p(lists._ranks())
+    return lists._word_counts() if name == WORD_COUNT else np.array(list(map(len, lists.texts)))
 
 
-def checked_search(beam: float, nbest: int) -> tuple[float, int]:
-    beam = beam if beam == math.inf else checks.number("beam", beam)
-    return beam, checks.integer("nbest", nbest, 1, MAX_HYPOTHESES // (MAX_ROUNDS + 1))
-
-
-def references_of(lists: NBestLists, references: Mapping[str, str] | None) -> Mapping[str, str]:
-    own = lists.references
-    if (references := own if references is None else references) is None:
-        raise ParameterError("these lists hold no references; give them too")
-    return references
-
-
-def _respelt(weights: Mapping[str, float], terms: Mapping[str, object]) -> dict[str, float]:
-    """A table's `Total` is read as `total`, and its weight may have either name."""
-    return {
-        TOTAL if name not in terms and name.lower() == TOTAL else name: weight
-        for name, weight in weights.items()
-    }
-
-
-def _weighted(scores: np.ndarray, weight: float) -> np.ndarray:
-    """An impossible hypothesis loses under a negative weight too."""
+def _weighted(scores: np.ndarray, weight: Any) -> np.ndarray:
+    """The product, in which an impossible hypothesis loses under a negative weight too."""
     return scores * np.where(scores == IMPOSSIBLE, abs(weight), weight)
 
 

@@ -1,6 +1,5 @@
 """Language models as rescoring sees them: named, and given text in their own conventions."""
 
-import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,20 +12,18 @@ from trfkit._core.progress import Callback, report
 from trfkit._io.text import Source
 from trfkit._lm.base import LanguageModel
 from trfkit._load import load
-from trfkit.asr._lists import tidy, words_of
-from trfkit.asr._neural import NeuralLanguageModel
+from trfkit.asr._huggingface import NeuralLanguageModel
+from trfkit.asr._transcripts import tidy, words_of
 
 Models = Mapping[str, Any] | Sequence[Any]
 WordMap = Mapping[str, str]
 
 HUB_PREFIX = "hf:"
-_SUSPECT_UNKNOWN_RATE = 0.2
-
-logger = logging.getLogger(__name__)
+_MIN_TO_JUDGE = 5  # Words.
 
 
 def open_model(source: Source, *, bfloat16: bool = False) -> Any:
-    """A saved model, an ARPA file, a Hugging Face folder, or `hf:NAME` from the hub."""
+    """The language model in a saved file, an ARPA file, a Hugging Face folder or `hf:NAME`."""
     name = os.fspath(source)
     if name.startswith(HUB_PREFIX) or os.path.isdir(name):
         return NeuralLanguageModel(name.removeprefix(HUB_PREFIX), bfloat16=bfloat16)
@@ -53,8 +50,13 @@ class Scorer:
 
     name: str
     model: Any
-    fold_case: bool
+    fold_case: bool | None
     word_map: WordMap
+
+    @property
+    def names(self) -> list[str]:
+        """Those of its `columns`."""
+        return [self.name, *[unknown_column(self.name)] * hasattr(self.model, "count_unknown")]
 
     def scores(self, texts: Iterable[str], callback: Callback | None = None) -> np.ndarray:
         return self._score(self.rewrite(texts), callback)
@@ -66,8 +68,8 @@ class Scorer:
     def columns(self, texts: Sequence[str], callback: Callback | None) -> dict[str, np.ndarray]:
         """The scores and, for a model with a vocabulary, the counts of unknown words."""
         rewritten = self.rewrite(texts)
-        unknown = self._count_unknown(rewritten)
-        self._warn_of_mismatch(rewritten, unknown)
+        if (unknown := self._count_unknown(rewritten)) is not None:
+            self._check_known(rewritten, unknown)
         columns = {self.name: self._score(rewritten, callback)}
         report(callback, f"scoring with {self.name}", len(texts), len(texts))
         return columns if unknown is None else {**columns, unknown_column(self.name): unknown}
@@ -79,6 +81,8 @@ class Scorer:
 
     def _score(self, texts: list[str], callback: Callback | None) -> np.ndarray:
         if isinstance(self.model, NeuralLanguageModel):
+            if all(text.isupper() for text in texts if text):  # It will seldom have seen such.
+                texts = [text.lower() for text in texts]
             return self.model.score_batch(texts, callback=callback)
         return np.asarray(self.model.score_batch(texts), np.float64)
 
@@ -98,28 +102,19 @@ class Scorer:
         is_upper = sum(map(str.isupper, words)) > sum(map(str.islower, words))
         return str.upper if is_upper else str.lower
 
-    def _warn_of_mismatch(self, texts: list[str], unknown: np.ndarray | None) -> None:
-        if unknown is None:
-            if all(text.isupper() for text in texts if text) and any(texts):
-                logger.warning(
-                    f"the hypotheses are in upper case, which {self.name} will seldom have seen; "
-                    "give --fold-case (fold_case=True in Python)"
-                )
-            return
-        if isinstance(self.model, LanguageModel) and self.model._vocabulary.characters:
-            tokens = sum(map(len, texts))
-        else:
-            tokens = sum(text.count(" ") + 1 for text in texts if text)
-        if unknown.sum() > _SUSPECT_UNKNOWN_RATE * tokens:
-            remedy = "--word-map" if self.fold_case else "--fold-case, or --word-map"
-            logger.warning(
-                f"{unknown.sum() / tokens:.1%} of the hypotheses' words are unknown to "
-                f"{self.name}; if it spells them otherwise, give {remedy}"
+    def _check_known(self, texts: list[str], unknown: np.ndarray) -> None:
+        """Its scores of words that it mostly lacks would be worse than none."""
+        is_spelt = isinstance(self.model, LanguageModel) and self.model._vocabulary.characters
+        tokens = sum(len(text) if is_spelt else text.count(" ") + 1 for text in texts if text)
+        if 2 * unknown.sum() > tokens >= _MIN_TO_JUDGE:
+            raise InputError(
+                f"{unknown.sum() / tokens:.0%} of the words are unknown to {self.name}; "
+                "give a model of such text, or respell them with `fold_case=True` or `word_maps=`"
             )
 
 
 def scorers(
-    models: Mapping[str, Any], fold_case: bool, word_maps: Mapping[str, WordMap] | None
+    models: Mapping[str, Any], fold_case: bool | None, word_maps: Mapping[str, WordMap] | None
 ) -> list[Scorer]:
     maps = word_maps or {}
     for name, table in maps.items():

@@ -12,13 +12,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from trfkit._optim.batch import minimize
-from trfkit.asr._lists import best_rows, softmax, spread
+from trfkit.asr._lists import best_rows, gaps, softmax, spread
 
 # In cross-validation over speakers, the first is best for 45 lists and near the best for thousands.
 _PENALTIES = (0.5, 0.05, 5e-3, 5e-4, 5e-5)
 _CLEAR_GAIN = 3.0  # In standard errors.
 # Decoders write scores like -1e10 for "impossible", which would set a feature's whole scale.
 _OUTLIER = 100.0
+# Within lists, a language model's correlation with the errors is about 0.3.
+_MAX_HONEST_CORRELATION = 0.8
 
 
 def mix(parts: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -70,14 +72,23 @@ def tune(
     centred = np.array([_centred(row, offsets) for row in features])
     scales = np.sqrt(np.mean(centred**2, 1))
     scales[scales == 0] = 1.0
-    fewest = spread(np.minimum.reduceat(errors, offsets[:-1]), offsets)
-    risk = _Risk(centred / scales[:, None], errors - fewest, offsets, parts, scales[-1])
+    risk = _Risk(centred / scales[:, None], gaps(-errors, offsets), offsets, parts, scales[-1])
     first_pass = risk.errors[offsets[:-1]].sum()
     best, *rivals = _candidates(risk, len(features) + len(parts))
     for rival in rivals:
         if _is_better(risk.chosen_errors(rival), risk.chosen_errors(best), first_pass):
             best = rival
     return best[: len(features)] / scales, _shares(best[len(features) :])
+
+
+def reveals_errors(column: np.ndarray, errors: np.ndarray, offsets: np.ndarray) -> bool:
+    """Whether a column follows the errors as only one that was made from the references could."""
+    sizes = np.diff(offsets)
+    x, y = (
+        each - spread(np.add.reduceat(each, offsets[:-1]) / sizes, offsets)
+        for each in (column, errors)
+    )
+    return bool(abs(x @ y) > _MAX_HONEST_CORRELATION * np.linalg.norm(x) * np.linalg.norm(y))
 
 
 def _candidates(risk: _Risk, size: int) -> Iterator[np.ndarray]:
@@ -99,8 +110,8 @@ def _is_better(errors: np.ndarray, present: np.ndarray, first_pass: float) -> bo
 
 def _centred(feature: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Each value less its list's highest, with outliers drawn in."""
-    gaps = feature - spread(np.maximum.reduceat(feature, offsets[:-1]), offsets)
-    return np.maximum(gaps, _OUTLIER * np.median(gaps[gaps < 0])) if gaps.any() else gaps
+    below = gaps(feature, offsets)
+    return -np.minimum(below, _OUTLIER * np.median(below[below > 0])) if below.any() else below
 
 
 def _shares(logits: np.ndarray) -> np.ndarray:

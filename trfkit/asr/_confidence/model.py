@@ -1,5 +1,6 @@
 """The estimator that gives each recognised word the probability that it is right."""
 
+import logging
 import pkgutil
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,24 +15,28 @@ from trfkit._estimator import Estimator, State
 from trfkit._io.text import Source
 from trfkit._lm.base import KINDS, LanguageModel
 from trfkit._optim.batch import minimize
-from trfkit.asr._confidence.crf import SausageChains, SausageLikelihood, weight_count
-from trfkit.asr._confidence.encoding import Encoder
-from trfkit.asr._confidence.familiarity import WordCounts
-from trfkit.asr._confidence.features import Evidence, gather
-from trfkit.asr._confidence.sausages import Sausages
-from trfkit.asr._confidence.states import NONE, right_states, state_entries
-from trfkit.asr._confidence.views import LatticeViews, ListViews
-from trfkit.asr._confidence.words import Word
-from trfkit.asr._formats.timed import ignores_case
-from trfkit.asr._lattices.lattice import checked_lattices
+from trfkit.asr._confidence.crf import (
+    NONE,
+    RampEncoder,
+    SausageChains,
+    SausageLikelihood,
+    right_states,
+    weight_count,
+)
+from trfkit.asr._confidence.features import LatticeViews, ListViews, WordCounts, gather
+from trfkit.asr._confidence.sausages import Sausages, build_sausages
+from trfkit.asr._error_rates import MIN_UTTERANCES, hypothesis_errors
+from trfkit.asr._huggingface import NeuralLanguageModel
+from trfkit.asr._lattice import checked_lattices, lists_of
 from trfkit.asr._lists import NBestLists, best_rows
-from trfkit.asr._neural import NeuralLanguageModel
-from trfkit.asr._pairing import check_references
-from trfkit.asr._rescorer import Decoded, Rescorer, references_of
+from trfkit.asr._rescorer import Decoded, Rescorer
 from trfkit.asr._scorers import Models, WordMap
+from trfkit.asr._transcripts import Word
 
 HYPOTHESES = ("first-pass", "consensus", "crf")
 _BATCH = 1_000  # Utterances whose features are held at once, when predicting.
+
+logger = logging.getLogger(__name__)
 
 
 class ConfidenceModel(Estimator):
@@ -43,7 +48,7 @@ class ConfidenceModel(Estimator):
         models: Language models, as for `Rescorer`. A saved file holds a copy of each, or a neural
             model's name.
         l1, l2: Penalties on the weights' sizes and on their squares. With l1, OWL-QN trains it.
-        fold_case, word_maps: As for `Rescorer`.
+        fold_case, strip_punctuation, word_maps: As for `Rescorer`.
         max_iterations: A limit for L-BFGS.
 
     Attributes:
@@ -51,6 +56,7 @@ class ConfidenceModel(Estimator):
     """
 
     _kind = "confidence"
+    _views: Any  # ListViews or LatticeViews.
 
     def __init__(
         self,
@@ -58,7 +64,8 @@ class ConfidenceModel(Estimator):
         *,
         l1: float = 0.0,
         l2: float = 2.0,
-        fold_case: bool = False,
+        fold_case: bool | None = None,
+        strip_punctuation: bool | None = None,
         word_maps: Mapping[str, WordMap] | None = None,
         max_iterations: int = 1000,
     ) -> None:
@@ -66,6 +73,7 @@ class ConfidenceModel(Estimator):
         self.l1 = l1
         self.l2 = l2
         self.fold_case = fold_case
+        self.strip_punctuation = strip_punctuation
         self.word_maps = word_maps
         self.max_iterations = max_iterations
 
@@ -79,28 +87,39 @@ class ConfidenceModel(Estimator):
         """Train on a decoder's output for speech that neither it nor the models were trained on."""
         l1, l2 = checks.number("l1", self.l1), checks.number("l2", self.l2)
         limit = checks.integer("max_iterations", self.max_iterations, 1)
-        rescorer = Rescorer(self.models, fold_case=self.fold_case, word_maps=self.word_maps)
-        views: ListViews | LatticeViews
+        how = {
+            name: getattr(self, name) for name in ("fold_case", "strip_punctuation", "word_maps")
+        }
+        rescorer = Rescorer(self.models, unit="word", **how)
         if isinstance(decoded, NBestLists):
-            references = references_of(decoded, references)
-            check_references(references, decoded.utterances)
-            decoded = rescorer.add_scores(decoded, callback=callback)
-            views = ListViews.fit(rescorer, decoded, references)
+            decoded = lists = rescorer.add_scores(decoded, callback=callback)
         else:
-            rescorer.fit(decoded, references := references or {}, callback=callback)
-            views = LatticeViews(rescorer, dict(decoded[0]._held.scales))
-        counts = WordCounts.fit(references)
-        sausages, evidence = _observe(decoded, rescorer, views, counts, references, callback)
+            lists = lists_of(checked_lattices(decoded), [[]] * len(decoded))
+        references, units = rescorer._counting(lists, references)
+        errors = hypothesis_errors(lists, references, units)
+        if len(lists) >= MIN_UTTERANCES and not errors[lists.offsets[:-1]].any():
+            raise InputError(
+                "the first pass has no errors to learn from; give references that are not the "
+                "decoder's own output"
+            )
+        rescorer.fit(decoded, references, callback=callback)
+        if isinstance(decoded, NBestLists):
+            views: Any = ListViews.fit(rescorer, decoded, errors)
+        else:
+            scales = [dict(lattice._links.scales) for lattice in decoded]
+            views = LatticeViews(rescorer, scales[0] if all(x == scales[0] for x in scales) else {})
+        counts, observed = WordCounts.fit(references), views(decoded, callback)
+        frequencies = counts.of_entries(observed.sausages, references)
+        evidence = gather(observed, frequencies, rescorer._scorers, callback)
         if not len(evidence.table):
             raise InputError("the hypotheses hold no words, so there is nothing to learn from")
         encoders = (
-            Encoder.fit(evidence.slice_numbers, evidence.slice_words),
-            Encoder.fit(evidence.rival_numbers, evidence.rival_words),
+            RampEncoder.fit(evidence.bin_numbers, evidence.bin_words),
+            RampEncoder.fit(evidence.rival_numbers, evidence.rival_words),
         )
-        fold_case = ignores_case(references, rescorer.fold_case)
-        states = right_states(sausages, evidence.table, references, fold_case)
+        states = right_states(observed.sausages, evidence.table, references, units)
         result = minimize(
-            SausageLikelihood(_chains(evidence, *encoders), states),
+            SausageLikelihood(SausageChains.of(evidence, *encoders), states),
             np.zeros(weight_count(*(encoder.width for encoder in encoders))),
             l1=l1,
             l2=l2,
@@ -120,8 +139,8 @@ class ConfidenceModel(Estimator):
     ) -> dict[str, list[Word]]:
         """Each utterance's words with their confidences.
 
-        `hypothesis` says which words: the decoder's (first-pass), each slice's likeliest by
-        posterior (consensus), or each slice's likeliest by this model (crf).
+        `hypothesis` says which words: the decoder's (first-pass), each bin's likeliest by
+        posterior (consensus), or each bin's likeliest by this model (crf).
         """
         checks.choice("hypothesis", hypothesis, HYPOTHESES)
         words = {}
@@ -132,7 +151,7 @@ class ConfidenceModel(Estimator):
         return words
 
     def predict_marginals(self, decoded: Decoded) -> dict[str, list[dict[str | None, float]]]:
-        """For each slice, the probability of each word, of no word (""), and of another (None)."""
+        """For each bin, the probability of each word, of no word (""), and of another (None)."""
         marginals: dict[str, list[dict[str | None, float]]] = {}
         for sausages, chances, none in self._infer(decoded, None):
             for utterance, part in sausages._parts():
@@ -141,6 +160,14 @@ class ConfidenceModel(Estimator):
                     for at in range(part.start, part.stop)
                 ]
         return marginals
+
+    def sausages(self, decoded: Decoded) -> Sausages:
+        """Those of the decoder's own scores, taken as in training: the baseline for this model."""
+        self._require_fitted()
+        if not isinstance(decoded, NBestLists):
+            return build_sausages(self._views.rescaled(checked_lattices(decoded)))
+        tuned = self._rescorer.weights_  # For a column of unknown meaning there is no other.
+        return build_sausages(decoded, weights={x: tuned.get(x, 0.0) for x in decoded._doubts})
 
     def save(self, path: Source) -> None:
         self._require_fitted()
@@ -152,17 +179,25 @@ class ConfidenceModel(Estimator):
     def _infer(
         self, decoded: Decoded, callback: Callback | None
     ) -> Iterator[tuple[Sausages, np.ndarray, np.ndarray]]:
-        """Batches of sausages, with each entry's marginal and each slice's of "none of these"."""
+        """Batches of sausages, with each entry's marginal and each bin's of "none of these"."""
         self._require_fitted()
-        if not isinstance(decoded, NBestLists):
-            checked_lattices(decoded)
+        lattices = () if isinstance(decoded, NBestLists) else checked_lattices(decoded)
+        if any(lattice._lacks_first_pass for lattice in lattices):
+            logger.warning(
+                "Sphinx's lattices lack the scores by which it chose, so their first pass is their "
+                "likeliest path; for the decoder's own words, give those with `first_pass=`"
+            )
         if isinstance(decoded, NBestLists) != isinstance(self._views, ListViews):
             raise InputError(f"this model was trained on {self._describe()['input']}; give those")
         for start in range(0, len(decoded), _BATCH):
             some = slice(start, start + _BATCH)
             batch = decoded._subset(some) if isinstance(decoded, NBestLists) else decoded[some]
-            sausages, evidence = _observe(batch, self._rescorer, self._views, self._counts)
-            marginals = _chains(evidence, *self._encoders).marginals(self._weights).clip(0, 1)
+            sausages = (observed := self._views(batch, None)).sausages
+            counts = self._counts.of_entries(sausages, None)
+            evidence = gather(observed, counts, self._rescorer._scorers, None)
+            marginals = (
+                SausageChains.of(evidence, *self._encoders).marginals(self._weights).clip(0, 1)
+            )
             chances = np.zeros(len(sausages._words))
             chances[evidence.table[evidence.table >= 0]] = marginals[evidence.table >= 0]
             report(callback, "confidence", start + len(batch), len(decoded))
@@ -181,7 +216,7 @@ class ConfidenceModel(Estimator):
         for number, (name, model) in enumerate(self._rescorer.models.items()):
             models[name], own = _pack(model)
             arrays |= {f"{number}.{key}": array for key, array in own.items()}
-        meta = {"models": models, "fold_case": self._rescorer.fold_case}
+        meta: dict[str, Any] = {"models": models, "fold_case": self._rescorer.fold_case}
         meta |= {"objective": self.objective_, "iterations": self.n_iter_}
         meta["word_maps"] = self._rescorer.word_maps
         if isinstance(self._views, ListViews):
@@ -208,7 +243,7 @@ class ConfidenceModel(Estimator):
         else:
             options = {name: meta[name] for name in ("fold_case", "word_maps")}
             self._rescorer = Rescorer(models, **options)
-        self._encoders = Encoder.restore(arrays, "slice"), Encoder.restore(arrays, "rival")
+        self._encoders = RampEncoder.restore(arrays, "slice"), RampEncoder.restore(arrays, "rival")
         self._counts, self._weights = WordCounts.restore(arrays), arrays["weights"]
         if self._weights.shape != (weight_count(*(encoder.width for encoder in self._encoders)),):
             raise ValueError("the weights do not fit the features")
@@ -223,32 +258,9 @@ class ConfidenceModel(Estimator):
         }
 
 
-def _observe(
-    decoded: Decoded,
-    rescorer: Rescorer,
-    views: Any,
-    counts: WordCounts,
-    training_references: Mapping[str, str] | None = None,
-    callback: Callback | None = None,
-) -> tuple[Sausages, Evidence]:
-    sausages, facts, word_facts = views(decoded, callback)
-    table, frequencies = state_entries(sausages), counts.of_entries(sausages, training_references)
-    scorers = rescorer._scorers
-    return sausages, gather(sausages, table, facts, word_facts, frequencies, scorers, callback)
-
-
-def _chains(evidence: Evidence, slices: Encoder, rivals: Encoder) -> SausageChains:
-    return SausageChains.of(
-        evidence.starts,
-        evidence.table,
-        slices.encode(evidence.slice_numbers, evidence.slice_words),
-        rivals.encode(evidence.rival_numbers, evidence.rival_words),
-    )
-
-
 def _pack(model: Any) -> State:
     if isinstance(model, NeuralLanguageModel):
-        return {"kind": "neural", "name": model.name, "bfloat16": model.bfloat16}, {}
+        return {"kind": "neural", "name": model.source, "bfloat16": model.bfloat16}, {}
     if not isinstance(model, LanguageModel):
         return {"kind": "object", "object": model}, {}  # It pickles, but `save` refuses it.
     meta, arrays = model._state()

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import asdict
 
 import numpy as np
 
 from trfkit._core import checks
 from trfkit._core.errors import InputError
-from trfkit.asr._confidence.words import Words
-from trfkit.asr._error_rates import ErrorRate
-from trfkit.asr._units import has_markers
+from trfkit.asr._error_rates import ErrorRate, Units, has_markers
+from trfkit.asr._transcripts import Words, check_references, words_of
 
 _SUREST = 1e-7  # A confidence of exactly 0 or 1 would make one mistake cost without limit.
 
@@ -26,13 +26,20 @@ class ConfidenceQuality:
     """
 
     def __init__(
-        self, references: Mapping[str, str], words: Words, *, fold_case: bool = False
+        self,
+        references: Mapping[str, str],
+        words: Words,
+        *,
+        fold_case: bool | None = None,
+        strip_punctuation: bool | None = None,
     ) -> None:
+        check_references(references, words)
         texts = {key: " ".join(word.word for word in some) for key, some in words.items()}
         # A marker that has a confidence is judged like any word.
-        self.error_rate = ErrorRate(
-            references, texts, fold_case=fold_case, keep_markers=has_markers(texts.values())
-        )
+        units = Units("word", fold_case, strip_punctuation, has_markers(texts.values()))
+        units = units.settled(references, texts)
+        texts = {key: " ".join(map(units.key, words_of(text))) for key, text in texts.items()}
+        self.error_rate = ErrorRate(references, texts, **asdict(units))
         pairs = (pair for _, some in self.error_rate.alignments() for pair in some)
         self.correct = np.array([said == word for said, word in pairs if word is not None], bool)
         self.confidences = np.array([word.confidence for key in references for word in words[key]])

@@ -1,92 +1,112 @@
-"""Kaldi's and ESPnet's lists, which are folders of parallel `KEY value` tables."""
+"""Lists that are folders: Kaldi's and ESPnet's of `KEY value` tables, and SRILM's of utterances."""
 
+import math
 import re
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
-from trfkit._core.errors import InputError, at_line
-from trfkit._io.text import Source, name_of, read_lines, split_tokens
-from trfkit.asr._formats.rows import (
-    Rows,
-    brief,
-    filled,
-    plain_name,
-    read_keyed,
-    score,
-    visible_files,
-)
-from trfkit.asr._formats.srilm import read_score_folder
-from trfkit.asr._lists import NBestLists
+from trfkit._core.errors import InputError, ParameterError, at_line
+from trfkit._io.folders import files_of, is_folder
+from trfkit._io.text import Source, TextFile, split_tokens
+from trfkit.asr._formats.rows import Rows, base_name, brief, filled, keyed, located, score
+from trfkit.asr._lists import IMPOSSIBLE, TOTAL, NBestLists
+from trfkit.asr._transcripts import tidy
+
+KALDI_ACOUSTIC_SCALE = 0.1
+SYMBOLS = "words.txt"
 
 _KALDI_KEY = re.compile(r"(.+)-([0-9]{1,9})")
 _KALDI_WORDS = ("words_text", "text", "words")
 _KALDI_PARTS = {"lmwt.nolm", "lmwt.lmonly"}
-_ESPNET_FOLDER = re.compile(r"([0-9]{1,9})best_recog")
+_KALDI_ACOUSTIC = ("ac", "am")
+_ESPNET_TEXT = re.compile(r"(?:^|/)([0-9]{1,9})best_recog/text$")
 _TENSOR = re.compile(r"tensor\(([^,)]*).*\)")
+_SRILM_COLUMNS = {"": ["am", "lm"], "NBestList1.0": [TOTAL], "NBestList2.0": [TOTAL, "am", "lm"]}
+_BYTELOG = 1024 * math.log(1.0001)  # In nats.
+_NOT_WORDS = ("<s>", "</s>", "-pau-")
+_ENTRY_LAYOUT = ["(", "st:", "et:", "g:", "a:", ")"]
+_ENTRY_TOKENS = 11
+_FRAME_SECONDS = 0.01  # `et:` is where a word's last frame starts.
 
 
-def kaldi_jobs(folder: Path) -> list[Path]:
-    """The files of hypotheses in the folder, or else in the folders of its jobs."""
-    if words := _kaldi_words(folder):
-        return [words]
-    jobs = sorted((job for job in folder.iterdir() if job.is_dir()), key=_in_numeric_order)
-    return [words for job in jobs if (words := _kaldi_words(job))]
-
-
-def read_kaldi(path: Path, encoding: str) -> NBestLists:
-    """`path` is a folder, or the file of hypotheses in one. Costs become scores by their sign."""
-    jobs = kaldi_jobs(path) if path.is_dir() else [path]
-    if not jobs:
-        raise InputError(f"{path} has no words_text; give the file of hypotheses, beside its costs")
-    rows = None
-    for words in jobs:
-        texts = _kaldi_texts(words, encoding)
-        files = _kaldi_costs(words, texts, encoding)
-        rows = rows or Rows(str(path), list(files))
+def read_kaldi(source: TextFile) -> NBestLists:
+    """The lists in a folder or its jobs' folders, or in a file of hypotheses beside its costs."""
+    paths, rows = _files(source), None
+    names = {base_name(path) for path in paths}
+    wanted = next((name for name in _KALDI_WORDS if name in names), None)
+    jobs = [path for path in paths if base_name(path) == wanted or not is_folder(source.source)]
+    for path in jobs:
+        texts = keyed(words := TextFile(path, source.encoding))
+        tokens = (token for _, text in texts.values() for token in split_tokens(text))
+        spelling = spelling_of(set(tokens), words) if base_name(path) == "words" else {}
+        files = _kaldi_costs(words, texts)
+        rows = rows or Rows(source.name, list(files))
         if list(files) != rows.columns:
-            raise InputError(f"{words.parent} and {jobs[0].parent} must have the same cost files")
-        scores = [read_score_table(file, texts, encoding, -1.0) for file in files.values()]
-        for key, (number, text) in texts.items():
-            try:
+            raise InputError(f"{path} and {jobs[0]} must have the same cost files beside them")
+        costs = [_score_table(TextFile(x, source.encoding), texts, -1.0) for x in files.values()]
+        with located(path, ((line, (key, text)) for key, (line, text) in texts.items())) as lines:
+            for key, text in lines:
                 if not (match := _KALDI_KEY.fullmatch(key)):
                     raise InputError(f"the key {brief(key)} has no rank; Kaldi's are UTT-1, UTT-2")
-                rows.add(match[1], int(match[2]), text, [table[key] for table in scores])
-            except InputError as error:
-                raise at_line(str(words), number, str(error)) from None
-    assert rows is not None
-    # The rescoring scripts leave their own weighted sums beside the parts.
-    has_parts = set(rows.columns) >= _KALDI_PARTS
-    return rows.finish(
-        spare=[it for it in rows.columns if has_parts and it.startswith("lmwt.interp")]
-    )
+                text = " ".join(map(spelling.__getitem__, text.split())) if spelling else text
+                rows.add(match[1], int(match[2]), text, [table[key] for table in costs])
+    if rows is None:
+        raise InputError(f"{source.name} has no words_text; give the file of hypotheses")
+    lists = rows.finish()
+    if lists.scores.keys() >= _KALDI_PARTS:  # The scripts leave their own sums beside the parts.
+        lists._spare = {x: lists.scores.pop(x) for x in rows.columns if x.startswith("lmwt.interp")}
+    acoustic = (name for name in lists.scores if name.startswith(_KALDI_ACOUSTIC))
+    lists._own_weights = dict.fromkeys(acoustic, KALDI_ACOUSTIC_SCALE)
+    return lists
 
 
-def kaldi_inputs(words: Path, encoding: str) -> list[Path]:
-    """The other files that are read with a file of hypotheses."""
-    costs = _kaldi_costs(words, read_keyed(words, encoding), encoding)
-    return [*costs.values(), words.with_name("words.txt")]
+def spelling_of(tokens: set[str], file: TextFile) -> dict[str, str]:
+    """The word of each number, if a file of Kaldi's has numbers for words. Otherwise none."""
+    if not tokens or not all(map(str.isdigit, tokens)):
+        return {}
+    if not (symbols := Path(file.source).with_name(SYMBOLS)).exists():
+        raise InputError(f"{file.name} holds word numbers; put the decoder's {SYMBOLS} beside it")
+    table = keyed(TextFile(symbols, file.encoding))
+    spelling = {number: word for word, (_, number) in table.items()} | {"0": ""}
+    if unknown := tokens - spelling.keys():
+        raise InputError(f"{symbols} has no word {min(unknown)}; give the decoder's own table")
+    return spelling
 
 
-def espnet_folders(folder: Path) -> list[Path]:
-    """Every `<n>best_recog`, from a decoding folder, its `logdir` or one job's output."""
-    found = (path for depth in range(3) for path in folder.glob("*/" * depth + "*best_recog"))
-    ranked = (path for path in found if _ESPNET_FOLDER.fullmatch(path.name))
-    return sorted(ranked, key=_in_numeric_order)
+def read_espnet(source: TextFile) -> NBestLists:
+    """The lists in every `<n>best_recog` of a decoding folder, its `logdir` or one job's output."""
+    rows = Rows(source.name, ["score"])
+    for path in _files(source):
+        if match := _ESPNET_TEXT.search(path):
+            texts = keyed(TextFile(path, source.encoding))
+            scores = _score_table(TextFile(Path(path).with_name("score"), source.encoding), texts)
+            with located(path, ((line, key) for key, (line, _) in texts.items())) as utterances:
+                for key in utterances:
+                    rows.add(key, int(match[1]), texts[key][1], [scores[key]])
+    return rows.finish()
 
 
-def read_espnet(path: Path, encoding: str) -> NBestLists:
-    if not (folders := espnet_folders(path)):
-        raise InputError(f"{path} has no 1best_recog folder; give ESPnet's decoding folder")
-    rows = Rows(str(path), ["score"])
-    for folder in folders:
-        rank = int(folder.name.partition("best")[0])
-        texts = read_keyed(folder / "text", encoding)
-        scores = read_score_table(folder / "score", texts, encoding)
-        for utterance, (number, text) in texts.items():
-            try:
-                rows.add(utterance, rank, text, [scores[utterance]])
-            except InputError as error:
-                raise at_line(str(folder / "text"), number, str(error)) from None
+def read_srilm(source: TextFile) -> NBestLists:
+    """The list in one utterance's file, or those in a folder of them."""
+    rows, silent = None, []
+    for utterance, file in _files_by_utterance(source).items():
+        lines = list(filled(file))
+        layout = tidy(lines.pop(0)[1]) if lines and tidy(lines[0][1]) in _SRILM_COLUMNS else ""
+        if not lines:
+            silent.append(utterance)
+            continue
+        rows = rows or Rows(source.name, _SRILM_COLUMNS[layout])
+        if rows.columns != _SRILM_COLUMNS[layout]:
+            raise at_line(file.name, 1, "its header differs from the other files'; use one layout")
+        with located(file.name, lines) as texts:
+            for text in texts:
+                _add_srilm(rows, utterance, layout, split_tokens(text))
+    if rows is None:
+        raise InputError(f"{source.name} holds no hypotheses; check the folder and its format")
+    for utterance in silent:  # The decoder heard nothing.
+        rows.add(utterance, None, "", [0.0] * len(rows.columns))
+        rows.times.append([])
     return rows.finish()
 
 
@@ -96,77 +116,114 @@ def read_scores(source: Source, lists: NBestLists, *, encoding: str = "utf-8") -
     `source` may instead be a folder as SRILM has them: a file of scores for each utterance.
     The numbers are taken as they stand, in whatever base they were written.
     """
-    if source != "-" and Path(source).is_dir():
-        return read_score_folder(Path(source), lists, encoding)
-    keys = [
-        f"{utterance}-{rank + 1}"
-        for utterance, rows in lists._rows()
-        for rank in range(rows.stop - rows.start)
-    ]
-    scores = read_score_table(source, keys, encoding)
-    return [scores[key] for key in keys]
+    whole = TextFile(source, encoding)
+    sizes = {utterance: rows.stop - rows.start for utterance, rows in lists._rows()}
+    if not is_folder(source):
+        keys = [f"{key}-{rank + 1}" for key, size in sizes.items() for rank in range(size)]
+        return list(map(_score_table(whole, keys).__getitem__, keys))
+    files, column = _files_by_utterance(whole), list[float]()
+    for utterance, size in sizes.items():
+        if not (file := files.get(utterance)):
+            raise InputError(
+                f"{whole.name} has no file for {utterance}; it needs one for each list"
+            )
+        with located(file.name, filled(file)) as lines:
+            scores = [score(line, "the score", utterance) for line in lines]
+        if not scores and not lists.texts[len(column)]:
+            scores = [0.0]  # The decoder heard nothing.
+        if len(scores) != size:
+            raise InputError(f"{file.name} has {len(scores):,} scores for {size:,} hypotheses")
+        column += scores
+    return column
 
 
-def read_score_table(
-    source: Source, keys: Collection[str], encoding: str, factor: float = 1.0
-) -> dict[str, float]:
+def _files(source: TextFile) -> list[str]:
+    """A folder's files, with job 2 before job 10."""
+    return sorted(
+        files_of([source.source]), key=lambda x: re.sub("[0-9]+", lambda n: n[0].zfill(12), x)
+    )
+
+
+def _files_by_utterance(source: TextFile) -> dict[str, TextFile]:
+    if source.source == "-":
+        raise ParameterError("SRILM's lists are named by their files; give a file or a folder")
+    files: dict[str, TextFile] = {}
+    for path in files_of([source.source]):
+        if (utterance := re.sub(r"\.(score|nbest|txt)$", "", base_name(path))) in files:
+            raise InputError(f"{source.name} has two files for {utterance}; remove one")
+        files[utterance] = TextFile(path, source.encoding)
+    return files
+
+
+def _score_table(file: TextFile, keys: Collection[str], factor: float = 1.0) -> dict[str, float]:
     """The number of each of `keys`, which must be just those of the file."""
-    name, scores, wanted = name_of(source), {}, set(keys)
-    for key, (number, value) in read_keyed(source, encoding).items():
-        try:
+    table, scores, wanted = keyed(file), {}, set(keys)
+    with located(file.name, ((line, (key, x)) for key, (line, x) in table.items())) as lines:
+        for key, value in lines:
             if key not in wanted:
                 raise InputError(f"{brief(key)} has a score but no hypothesis; match the files")
             tensor = _TENSOR.fullmatch(value)
             scores[key] = score(tensor[1] if tensor else value, "the score", key, factor)
-        except InputError as error:
-            raise at_line(name, number, str(error)) from None
     if missing := next((key for key in keys if key not in scores), None):
-        raise InputError(f"{name} has no score for {missing}; it needs one for each hypothesis")
+        raise InputError(
+            f"{file.name} has no score for {missing}; it needs one for each hypothesis"
+        )
     return scores
 
 
-def _kaldi_words(folder: Path) -> Path | None:
-    files = {plain_name(file): file for file in visible_files(folder)}
-    return next((files[name] for name in _KALDI_WORDS if name in files), None)
-
-
-def _kaldi_texts(words: Path, encoding: str) -> dict[str, tuple[int, str]]:
-    texts = read_keyed(words, encoding)
-    numbers = {token for _, text in texts.values() for token in split_tokens(text)}
-    if plain_name(words) != "words" or not all(map(str.isdigit, numbers)):
-        return texts
-    symbols = words.with_name("words.txt")
-    if not symbols.exists():
-        raise InputError(f"{words} holds word numbers; put the decoder's words.txt beside it")
-    spelling = {number: word for word, (_, number) in read_keyed(symbols, encoding).items()}
-    if unknown := numbers - spelling.keys():
-        raise InputError(f"{symbols} has no word {min(unknown)}; give the decoder's own table")
-    return {
-        key: (line, " ".join(spelling[token] for token in split_tokens(text)))
-        for key, (line, text) in texts.items()
-    }
-
-
-def _kaldi_costs(words: Path, keys: Collection[str], encoding: str) -> dict[str, Path]:
+def _kaldi_costs(words: TextFile, keys: Collection[str]) -> dict[str, Path]:
     """The files beside `words` that give its keys one value each, the acoustic one first."""
-    files = {}
-    for file in visible_files(words.parent):
-        name = plain_name(file)
-        if file == words or name in _KALDI_WORDS or name.startswith("ali"):
+    files, own = {}, Path(words.source)
+    for path in sorted(filter(Path.is_file, own.parent.glob("[!.]*"))):
+        name = base_name(path)
+        if path == own or name in _KALDI_WORDS or name.startswith("ali"):
             continue
         try:
-            first = split_tokens(next(filled(read_lines(file, encoding)), (0, ""))[1])
+            first = split_tokens(next(filled(TextFile(path, words.encoding)), (0, ""))[1])
         except InputError:
             first = []  # Lattices and archives lie here too.
         is_named_as_cost = name.startswith(("acwt", "lmwt")) or name.endswith("_cost")
         if is_named_as_cost or (len(first) == 2 and first[0] in keys):
-            files[name] = file
+            files[name] = path
     if files.keys() >= _KALDI_PARTS:
         files = {name: file for name, file in files.items() if not name.startswith("lmwt.withlm")}
     # A file that has a .sum holds a cost for each word.
     files = {name: file for name, file in files.items() if f"{name}.sum" not in files}
-    return dict(sorted(files.items(), key=lambda item: not item[0].startswith(("ac", "am"))))
+    return dict(sorted(files.items(), key=lambda item: not item[0].startswith(_KALDI_ACOUSTIC)))
 
 
-def _in_numeric_order(path: Path) -> str:
-    return re.sub("[0-9]+", lambda digits: digits[0].zfill(12), str(path))
+def _add_srilm(rows: Rows, utterance: str, layout: str, tokens: list[str]) -> None:
+    if not layout:
+        if len(tokens) < 3 or not tokens[2].isdigit():
+            raise InputError("expected an acoustic score, an LM score, a word count and the words")
+        values = zip(tokens, rows.columns, strict=False)
+        scores = [score(value, column, utterance, math.log(10)) for value, column in values]
+        words = tokens[3:]
+    else:
+        if tokens[0][0] + tokens[0][-1] != "()":
+            raise InputError(f"expected a score in parentheses first, as {layout} has")
+        scores, words = [score(tokens[0][1:-1], "the score", utterance)], tokens[1:]
+        if "am" in rows.columns:
+            words, spans, am, lm = _backtrace(words, utterance)
+            scores += [am, lm]
+            rows.times.append(spans)
+        scores = [IMPOSSIBLE if value <= IMPOSSIBLE else _BYTELOG * value for value in scores]
+    rows.add(utterance, None, " ".join(word for word in words if word not in _NOT_WORDS), scores)
+
+
+def _backtrace(tokens: list[str], utterance: str) -> tuple[list[str], list[Any], float, float]:
+    """The words, their times, and the sums of their acoustic and LM scores."""
+    words, spans, am, lm = [], [], 0.0, 0.0
+    last = (math.inf, -math.inf)
+    for at in range(0, len(tokens), _ENTRY_TOKENS):
+        word, *entry = tokens[at : at + _ENTRY_TOKENS]
+        if entry[:1] + entry[1::2] != _ENTRY_LAYOUT:
+            raise InputError("expected each word as WORD ( st: T et: T g: LM a: AC )")
+        start, end, word_lm, word_am = (score(value, word, utterance) for value in entry[2::2])
+        if last[0] <= start and end <= last[1]:
+            continue  # A phone or a state of the word before.
+        last, am, lm = (start, end), am + word_am, lm + word_lm
+        if word not in _NOT_WORDS:
+            words.append(word)
+            spans.append((start, round(end + _FRAME_SECONDS, 6)))
+    return words, spans, am, lm

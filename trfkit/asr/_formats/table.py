@@ -1,129 +1,195 @@
-"""The native table: a header with `utt`, `text`, perhaps `rank`, and score columns."""
+"""The native table, as text or as JSON rows: `utt`, `text`, perhaps `rank`, and score columns."""
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice, pairwise
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
-from trfkit._core.errors import InputError, at_line
-from trfkit._io.layout import Layout, Roles, name_key
-from trfkit._io.output import replacing_compressed
+from trfkit._core.errors import InputError
+from trfkit._io.layout import Roles, TableOptions, name_key
 from trfkit._io.sniffing import HEAD_LINES
-from trfkit._io.text import Source
-from trfkit.asr._formats.rows import ID_NAMES, Lines, Rows, brief, score
-from trfkit.asr._lists import TOTAL, NBestLists
-from trfkit.asr._plausibility import warn_of_costs
+from trfkit._io.tables import Table
+from trfkit._io.text import Source, TextFile
+from trfkit.asr._error_rates import MIN_UTTERANCES
+from trfkit.asr._formats.rows import (
+    FILE_NAMES,
+    ID_NAMES,
+    Rows,
+    brief,
+    located,
+    score,
+    values_of,
+    write_lines,
+)
+from trfkit.asr._lists import TOTAL, NBestLists, gaps, spread
 
-KIND = Roles(
+_ROLES = Roles(
     {"id": ID_NAMES, "word": ("text", "hypothesis", "hyp", "transcript", "sentence")},
+    {"id": None, "word": None},
     free_text=True,
     needs_header=True,
 )
-
 # Numbers that say where a row stands, or how it compares with the reference.
-_NO_SCORE = re.compile(r"(\w+_)?(id|idx|index|rank)|#|row|line|no\.?|level_0|[wc]er|errors")
-_ROWS_TO_TELL_A_COUNT = 20
+_NO_SCORE = re.compile(
+    r"(\w+_)?(id|idx|index|rank|[wc]er|errors?|errs|edits?|edit_dist\w*|levenshtein)(_\w+)?|(unnamed:.*)?"
+    r"|#|row|line|no\.?|level_0|(n_|num_)?(sub|del|ins)(s|stitutions|etions|ertions)?"
+)
+_LOG_PROBABILITY = re.compile(
+    r"(\w+_)?(am|lm|ac|acoustic|score|total|log_?(p|prob|lik)[a-z]*)(_?\d)?"
+)
+_AVERAGE = re.compile(r"avg|average|mean|norm|per_|conf")
+_COST = re.compile(r"cost|loss|nll|neg")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
 _DATE = re.compile(r"\d+([-/.:])\d+\1\d+([ T].*)?")
 _TOTALS = re.compile("(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 # However badly it is spelt, a number must be refused rather than left out as a remark.
 _NUMBER_LIKE = re.compile(r"\W*(tensor\(.*|nan|inf\w*|\d[\W\de]*\w{0,4}\W*)", re.IGNORECASE)
 _FORMULA_MARKS = ("=", "+", "-", "@")
+_NEARLY_ALL = 0.9
 
 logger = logging.getLogger(__name__)
 
 
-def read_table(layout: Layout, lines: Lines) -> NBestLists:
-    name, filled = layout.source, (row for row in layout.rows(lines) if row[1])
-    head = list(islice(filled, HEAD_LINES))
-    names = layout.names or [f"column_{at}" for at in range(layout.width)]
-    utt_at, text_at = layout.column("id"), layout.column("word")
-    if utt_at is None or text_at is None:
-        problem = (
-            "no header with the columns utt and text; add one, or say which they are with --id "
-            "and --word (id= and word= in Python)"
-        )
-        raise at_line(name, 1, problem)
-    others = {at: names[at] for at in range(len(names)) if at not in (utt_at, text_at)}
-    rank_at = next((at for at, column in others.items() if name_key(column) == "rank"), None)
-    others = {at: column for at, column in others.items() if at != rank_at}
-    columns, spare = _score_columns(layout, others, [cells for _, cells in head])
-    rows = Rows(name, list(columns.values()))
-    for number, cells in chain(head, filled):
-        try:
-            if not (utterance := cells[utt_at]):
-                raise InputError("utt is empty; give every row its utterance's id")
-            if not cells[text_at] and _TOTALS.fullmatch(utterance):
-                raise InputError("this row holds totals, not a hypothesis; delete it")
-            rank = None if rank_at is None else _rank(cells[rank_at])
-            scores = [score(cells[at], column, utterance) for at, column in columns.items()]
-            rows.add(utterance, rank, cells[text_at], scores)
-        except InputError as error:
-            raise at_line(name, number, str(error)) from None
-    if rank_at is None:
-        summed = [column for column in rows.columns if column not in spare]
-        return rows.finish(rank_by=[TOTAL] if TOTAL in summed else summed, spare=spare)
-    warn_of_costs(name, lists := rows.finish(spare=spare))
-    return lists
+def read_table(file: TextFile, options: TableOptions) -> NBestLists:
+    table = Table.of(file, _ROLES, options)
+    names = table.layout.names or [f"column_{at}" for at in range(table.layout.width)]
+    return _read(file.name, names, table.columns, table.rows(file.blocks))
+
+
+def read_json_rows(file: TextFile, options: TableOptions) -> NBestLists:
+    """An object for each hypothesis. The first one's keys are the columns."""
+    first = list(islice(values := values_of(file), 1))
+    names = [key for _, row in first if isinstance(row, dict) for key in row]
+    keys, columns = list(map(name_key, names)), {}
+    for role, usual in {"id": (*ID_NAMES, *FILE_NAMES), "word": _ROLES.names["word"]}.items():
+        wanted = [name_key(str(options.columns[role]))] if role in options.columns else usual
+        if found := [keys.index(name) for name in wanted if name in keys]:
+            columns[role] = found[0]
+
+    def cells(row: Any) -> list[str]:
+        found = (row.get(name) if isinstance(row, dict) else None for name in names)
+        return ["" if x is None or isinstance(x, list | dict) else str(x) for x in found]
+
+    return _read(file.name, names, columns, ((line, cells(x)) for line, x in chain(first, values)))
 
 
 def write_nbest(path: Source, lists: NBestLists) -> None:
     """Write lists as the native table. If they have a `total` column, it sets the ranks."""
-    with replacing_compressed(path) as file:
-        file.write("\t".join(["utt", "rank", *map(_cell, lists.scores), "text\n"]).encode())
-        file.writelines(line.encode() for line in _table_rows(lists))
+    header = "\t".join(["utt", "rank", *map(_cell, lists.scores), "text"])
+    write_lines(path, chain([header], _table_rows(lists)))
 
 
-def _score_columns(
-    layout: Layout, others: dict[int, str], head: Sequence[list[str]]
-) -> tuple[dict[int, str], list[str]]:
-    """The columns of numbers, and those of them that are no scores. What is left out is named."""
-    columns, spare, left_out = {}, [], []
+def _read(
+    source: str,
+    names: Sequence[str],
+    roles: Mapping[str, int],
+    numbered: Iterator[tuple[int, list[str]]],
+) -> NBestLists:
+    if len(roles) < 2:
+        raise InputError(
+            f"{source} has no columns called utt and text; say which they are with `id=` and "
+            "`word=`, or give `format=` if it is a decoder's own, since its sign depends on that"
+        )
+    head = list(islice(numbered, HEAD_LINES))
+    others = {at: name for at, name in enumerate(names) if name and at not in roles.values()}
+    columns = _number_columns(others, [cells for _, cells in head])
+    rank_at = next((at for at, name in others.items() if name_key(name) == "rank"), None)
+    columns = {at: name for at, name in columns.items() if at != rank_at}
+    rows = Rows(source, list(columns.values()))
+    with located(source, chain(head, numbered)) as lines:
+        for cells in lines:
+            utterance, text = cells[roles["id"]], cells[roles["word"]]
+            if not utterance:
+                raise InputError("utt is empty; give every row its utterance's id")
+            if not text and _TOTALS.fullmatch(utterance):
+                raise InputError("this row holds totals, not a hypothesis; delete it")
+            scores = [score(cells[at], name, utterance) for at, name in columns.items()]
+            rows.add(utterance, None if rank_at is None else _rank(cells[rank_at]), text, scores)
+    lists = rows.finish()
+    places = [name for name, column in lists.scores.items() if _counts_up(name, column, lists)]
+    spare = [name for name in lists.scores if name in places or _NO_SCORE.fullmatch(name_key(name))]
+    lists._spare = {name: lists.scores.pop(name) for name in spare}
+    lists._doubts = {x: why for x in lists.scores if (why := _doubt(x, lists, rank_at is not None))}
+    if left_out := spare + [x for at, x in others.items() if at not in columns and at != rank_at]:
+        logger.warning(f"{source}: left out {', '.join(map(brief, left_out)):.200}, as no scores")
+    if rank_at is not None:
+        return lists
+    trusted = [x for name, x in lists.scores.items() if name not in lists._doubts]
+    return _sorted(
+        lists, lists.scores.get(TOTAL, sum(trusted)) if TOTAL not in lists._doubts else 0
+    )
+
+
+def _number_columns(others: Mapping[int, str], head: Sequence[list[str]]) -> dict[int, str]:
+    """Those that hold numbers, and not remarks or dates."""
+    columns = {}
     for at, name in others.items():
         cells = [row[at] for row in head if row[at]]
-        numbers = sum(bool(_NUMBER_LIKE.fullmatch(it)) and not _DATE.fullmatch(it) for it in cells)
-        if at in layout.unused or _NO_SCORE.fullmatch(name_key(name)) or _counts(cells):
-            if name and all(_NUMBER.fullmatch(row[at]) for row in head):
-                columns[at] = name
-                spare.append(name)
-        elif 2 * numbers > len(cells) or not head:
-            is_total = name_key(name) == TOTAL and TOTAL not in others.values()
-            columns[at] = TOTAL if is_total else name
-            continue
-        if name:
-            left_out.append(brief(name))
-    if left_out:
-        unless = ", but numbers still count if --weight or --weights names them" if spare else ""
-        logger.warning(
-            f"{layout.source}, line {max(layout.first_line - 1, 1)}: left out "
-            f"{', '.join(left_out):.200}; a score column needs numbers, and a name of its own"
-            f"{unless}"
-        )
-    return columns, spare
+        if _NO_SCORE.fullmatch(name_key(name)):
+            has_numbers = all(_NUMBER.fullmatch(row[at]) for row in head)
+        else:
+            count = sum(bool(_NUMBER_LIKE.fullmatch(x)) and not _DATE.fullmatch(x) for x in cells)
+            has_numbers = 2 * count > len(cells)
+        if has_numbers:
+            columns[at] = (
+                TOTAL if name_key(name) == TOTAL and TOTAL not in others.values() else name
+            )
+    return columns
 
 
-def _counts(cells: Sequence[str]) -> bool:
-    """Whether the cells number the rows, through the file or afresh in each list."""
-    if len(cells) < _ROWS_TO_TELL_A_COUNT or not all(
-        it.isdecimal() and len(it) < 10 for it in cells
-    ):
+def _counts_up(name: str, column: np.ndarray, lists: NBestLists) -> bool:
+    """Whether the column numbers the rows from 0 or 1, through the file or afresh in each list."""
+    if _LOG_PROBABILITY.fullmatch(name_key(name)) or _COST.search(name.lower()):
         return False
-    steps = list(pairwise(numbers := list(map(int, cells))))
-    rises = sum(after == before + 1 for before, after in steps)
-    restarts = sum(after == numbers[0] for _, after in steps)
-    return numbers[0] <= 1 and rises + restarts == len(steps) and rises >= restarts
+    counted = (lists._ranks(), np.arange(len(column)))
+    return column[0] in (0, 1) and any(np.array_equal(column - column[0], x) for x in counted)
+
+
+def _doubt(name: str, lists: NBestLists, is_ranked: bool) -> str | None:
+    """Why the column should not be added up as a log probability, if there is a reason."""
+    column, key, starts = lists.scores[name], name_key(name), lists.offsets[:-1]
+    varies = np.add.reduceat(gaps(column, lists.offsets), starts) > 0
+    if not varies.any():
+        return None
+
+    def rises(values: Any) -> bool:
+        is_lowest = gaps(-values, lists.offsets)[starts] == 0
+        return bool(is_lowest[varies].mean() > _NEARLY_ALL)
+
+    is_shown = is_ranked and varies.sum() >= MIN_UTTERANCES and rises(sum(lists.scores.values()))
+    if _COST.search(key) or (rises(column) and (column.min() >= 0 or is_shown)):
+        return "seems to hold costs, but higher must be better"
+    if _AVERAGE.search(key) or 0 <= column.min() <= column.max() <= 1:
+        return "seems to hold averages or probabilities, not a sentence's log probability"
+    return None if column.max() < 0 or _LOG_PROBABILITY.fullmatch(key) else "is no known score"
+
+
+def _sorted(lists: NBestLists, totals: Any) -> NBestLists:
+    """The same lists, each with the highest of the totals first."""
+    order = _order(lists, totals)
+    lists.texts = [lists.texts[row] for row in order.tolist()]
+    lists.scores, lists._spare = (
+        {name: column[order] for name, column in each.items()}
+        for each in (lists.scores, lists._spare)
+    )
+    return lists
+
+
+def _order(lists: NBestLists, totals: Any) -> np.ndarray:
+    owners = spread(np.arange(len(lists)), lists.offsets)
+    return np.lexsort((np.broadcast_to(-totals, owners.shape), owners))
 
 
 def _table_rows(lists: NBestLists) -> Iterator[str]:
-    totals = lists.scores.get(TOTAL, np.zeros(len(lists.texts)))
+    order = _order(lists, lists.scores.get(TOTAL, 0))
     for utterance, rows in lists._rows():
-        order = rows.start + np.argsort(-totals[rows], kind="stable")
-        columns = (map(repr, column[order].tolist()) for column in lists.scores.values())
-        texts = (_cell(lists.texts[row]) for row in order)
+        columns = (map(repr, column[order[rows]].tolist()) for column in lists.scores.values())
+        texts = (_cell(lists.texts[row]) for row in order[rows])
         for rank, cells in enumerate(zip(*columns, texts, strict=True), 1):
-            yield "\t".join([_cell(utterance), str(rank), *cells]) + "\n"
+            yield "\t".join([_cell(utterance), str(rank), *cells])
 
 
 def _cell(text: str) -> str:

@@ -1,10 +1,17 @@
-"""A Hugging Face causal model as a scorer of sentences. Only this file imports torch."""
+"""A Hugging Face causal model as a scorer of sentences. Only this file imports torch.
+
+The hypotheses of a list differ in a word or two. In a tree of their prefixes, a token that attends
+to its ancestors alone, at the position of its depth, sees just what it would in its own sentence.
+So the network reads each shared beginning once.
+"""
 
 import importlib.util
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,26 +19,79 @@ import numpy as np
 from trfkit._core.errors import InputError, TrfkitError
 from trfkit._core.progress import Callback, report
 from trfkit._io.text import Source
-from trfkit.asr._prefix_tree import PrefixTree, Tokens, pack
+
+Tokens = tuple[int, ...]
 
 # Enough rows for fast matrix products, and few enough that attention stays a small part.
 _TREE_NODES = 256
 _LOGIT_ROWS = 4  # Normalised at a time, so that they stay in cache.
+# A chat model's own start and end mark a turn. It was pretrained on documents that end in these.
+_DOCUMENT_ENDS = ("<|endoftext|>", "<|end_of_text|>")
+
+
+@dataclass
+class PrefixTree:
+    tokens: list[int] = field(default_factory=list)  # [nodes]
+    depths: list[int] = field(default_factory=list)  # [nodes]
+    # For each sentence, the nodes that hold all its tokens but the last, which is only predicted.
+    paths: dict[Tokens, list[int]] = field(default_factory=dict)
+
+    def add(self, sentence: Tokens, shared: list[int]) -> list[int]:
+        """Add a sentence that begins with the nodes `shared`, and return its path."""
+        own = range(len(shared), len(sentence) - 1)
+        path = [*shared, *range(len(self.tokens), len(self.tokens) + len(own))]
+        self.tokens += sentence[own.start : own.stop]
+        self.depths += own
+        self.paths[sentence] = path
+        return path
+
+    def visibility(self) -> np.ndarray:
+        """[nodes, nodes]: whether the column is the row's node or one of its ancestors."""
+        visible = np.zeros((len(self.tokens),) * 2, bool)
+        for path in self.paths.values():
+            visible[np.ix_(path, path)] = True
+        return np.tril(visible)
+
+
+def pack(sentences: Iterable[Tokens], size: int) -> Iterator[PrefixTree]:
+    """Trees of at most `size` nodes, except where one sentence alone needs more."""
+    tree = PrefixTree()
+    path: list[int] = []
+    for sentence in sorted(set(sentences)):
+        shared = []
+        for node, token in zip(path, sentence[:-1], strict=False):
+            if tree.tokens[node] != token:
+                break
+            shared.append(node)
+        if tree.paths and len(tree.tokens) + len(sentence) - 1 - len(shared) > size:
+            yield tree
+            tree, shared = PrefixTree(), []
+        path = tree.add(sentence, shared)
+    if tree.paths:
+        yield tree
 
 
 class NeuralLanguageModel:
     """A causal language model from the Hugging Face hub or a folder. Needs the `neural` extra.
 
-    With `bfloat16`, processors that have it are several times faster, and scores move by about a
-    tenth of a nat. Only safetensors weights are opened, and a repository's own code never runs.
+    `NAME@REVISION` takes a branch, tag or commit. With `bfloat16`, processors that have it are
+    several times faster, and scores move by about a tenth of a nat. Only safetensors weights are
+    opened, and a repository's own code never runs.
+
+    Attributes:
+        source: What opens it again: its name with the commit that was read, or its folder's name.
+        threads: If it is set, a limit for torch, which holds for the whole process.
     """
+
+    threads: int | None = None
 
     def __init__(self, name: Source, *, bfloat16: bool = False) -> None:
         if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
             raise TrfkitError(f"{name} needs torch and transformers; install trfkit[neural]")
         self.name = os.fspath(name)
         self.bfloat16 = bfloat16
-        self._tokenizer, self._network = _load(self.name)
+        self._tokenizer, self._network, self.source = _load(self.name)
+        self._start, self._end = _document_marks(self._tokenizer)
         self._tokenizer_lock = threading.Lock()
         if self._looks_ahead():
             raise _not_causal(self.name, "is a masked model, which sees the word that it predicts")
@@ -43,12 +103,18 @@ class NeuralLanguageModel:
         return f"NeuralLanguageModel({self.name!r}, bfloat16={self.bfloat16})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(NeuralLanguageModel, bfloat16=self.bfloat16), (self.name,)
+        return partial(NeuralLanguageModel, bfloat16=self.bfloat16), (self.source,)
+
+    def __deepcopy__(self, _: object) -> "NeuralLanguageModel":
+        return self
 
     def score_batch(
         self, sentences: Sequence[str], *, callback: Callback | None = None
     ) -> np.ndarray:
         """The natural-log probability of each sentence, its end included."""
+        import torch
+
+        torch.set_num_threads(self.threads or torch.get_num_threads())
         encoded = self._encode(sentences)
         scores: dict[Tokens, float] = {}
         total = len(set(encoded))
@@ -73,8 +139,7 @@ class NeuralLanguageModel:
                     f"{self.name} reads {limit - 1:,} tokens at most, and the sentence that begins "
                     f"{sentence[:40]!r} has {len(tokens):,}; split the utterance"
                 )
-        start, end = self._tokenizer.bos_token_id, self._tokenizer.eos_token_id
-        return [(end if start is None else start, *tokens, end) for tokens in pieces]
+        return [(self._start, *tokens, self._end) for tokens in pieces]
 
     def _score_tree(self, tree: PrefixTree) -> dict[Tokens, float]:
         import torch
@@ -121,26 +186,30 @@ class NeuralLanguageModel:
         return all(abs(together[sentence] - score) < 1e-3 for sentence, score in alone)
 
 
-def _reopen(name: str, bfloat16: bool) -> NeuralLanguageModel:
-    """Older pickles call this."""
-    return NeuralLanguageModel(name, bfloat16=bfloat16)
-
-
-def _load(name: str) -> tuple[Any, Any]:
+def _load(name: str) -> tuple[Any, Any, str]:
     import torch
     import transformers
 
+    # The dot keeps the hub from being asked for a model that has a folder's name.
+    path, source = name, f"./{Path(name).absolute().name}"
+    how: dict[str, Any] = {"trust_remote_code": False}
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if not os.path.isdir(name):  # The hub's cache has a folder for each commit.
+            path, _, revision = name.partition("@")
+            found = transformers.utils.cached_file(path, "config.json", revision=revision or None)
+            source = f"{path}@{(commit := Path(found).parent.name)}"
+            how |= {"revision": commit}
+        tokenizer = transformers.AutoTokenizer.from_pretrained(path, **how)
+        config = transformers.AutoConfig.from_pretrained(path, **how)
+        # A configuration may name a kernel on the hub for its attention, which would be run.
         network, loading = transformers.AutoModelForCausalLM.from_pretrained(
-            name, trust_remote_code=False, use_safetensors=True, output_loading_info=True
+            path, use_safetensors=True, output_loading_info=True, attn_implementation=None, **how
         )
     except (OSError, ValueError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(
             f"cannot open {name} as a causal model ({cause}); give its name on the Hugging Face "
-            "hub, or its folder"
+            "hub, or its folder; a saved model looks for the folder in the working one"
         ) from None
     if config.is_encoder_decoder:
         raise _not_causal(name, "predicts text only from an encoder's input")
@@ -148,7 +217,15 @@ def _load(name: str) -> tuple[Any, Any]:
         raise _not_causal(name, f"lacks weights of a language model, such as {missing[0]}")
     if tokenizer.eos_token_id is None:
         raise _not_causal(name, "has no end-of-text token")
-    return tokenizer, network.to(torch.float32).eval()
+    return tokenizer, network.to(torch.float32).eval(), source
+
+
+def _document_marks(tokenizer: Any) -> tuple[int, int]:
+    """The tokens before and after a document."""
+    special = tokenizer.get_added_vocab()
+    end = next((special[x] for x in _DOCUMENT_ENDS if x in special), tokenizer.eos_token_id)
+    has_start = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
+    return tokenizer.bos_token_id if has_start else end, end
 
 
 def _not_causal(name: str, reason: str) -> InputError:

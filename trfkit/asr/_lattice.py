@@ -1,5 +1,6 @@
 """Word lattices. Their arithmetic is in src_c/lattice/."""
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,11 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trfkit import _migrations
 from trfkit._core import checks
 from trfkit._core.errors import InputError
 from trfkit._native.lattice import Graph
+from trfkit.asr._lists import IMPOSSIBLE, WORD_COUNT, NBestLists, spread
 
 Link = tuple[int, int, str, float]
+Paths = Sequence[Sequence[np.ndarray]]  # For each lattice, some paths as their links.
 
 ACOUSTIC, LANGUAGE = "am", "lm"
 MAX_LINKS = 5_000_000
@@ -34,13 +38,18 @@ class Links(NamedTuple):
 
     @classmethod
     def spelt(cls, starts: Any, ends: Any, words: Sequence[str], *rest: Any) -> "Links":
+        """The links with these words, which are given as strings."""
         numbers = {word: n for n, word in enumerate(dict.fromkeys(["", *words]))}
         coded = np.fromiter(map(numbers.__getitem__, words), np.int32, len(words))
         nodes = (np.ascontiguousarray(part, np.int32) for part in (starts, ends))
         return cls(next(nodes), next(nodes), coded, list(numbers), *rest)
 
+    def column(self, name: str) -> np.ndarray:
+        """Its scores made finite, or zeros if the links lack it."""
+        return np.maximum(self.columns.get(name, 0 * self.words), IMPOSSIBLE)
+
     def weighted(self, weights: Mapping[str, float]) -> np.ndarray:
-        """A link that a column rules out stays so under a negative weight."""
+        """The weighted sum of the columns. A link that one rules out stays so under any sign."""
         total = np.zeros(len(self.words))
         for name, column in self.columns.items():
             if weight := weights.get(name, 0):
@@ -56,10 +65,11 @@ class Lattice:
     node's time in seconds. Rescoring takes such scores for the column `am`.
 
     Attributes:
-        starts, ends, words, scores: The parts of each link, in the order given.
+        starts, ends, words, scores: The parts of each link, in the order given, as tuples.
     """
 
     _first_pass: np.ndarray | None = None  # The links of the decoder's own choice, if it is known.
+    _output: str | None = None  # That choice's words, which pruning may have cut from the lattice.
     _lacks_first_pass = False  # Whether the scores are known not to be those by which it chose.
 
     def __init__(
@@ -87,7 +97,7 @@ class Lattice:
     def _hold(
         self, utterance: str, links: Links, start: int | None, end: int | None, times: Any
     ) -> None:
-        self.utterance, self.times, self._held = utterance, times, links
+        self.utterance, self.times, self._links = utterance, times, links
         if not len(links.words):
             raise InputError(f"the lattice of {utterance} has no links")
         self._node_count = int(max(links.starts.max(), links.ends.max())) + 1
@@ -104,58 +114,48 @@ class Lattice:
             raise InputError(f"no path leads from start to end in the lattice of {utterance}")
 
     def __repr__(self) -> str:
-        return f"<Lattice of {self.utterance}: {len(self._held.words)} links>"
+        return f"<Lattice of {self.utterance}: {len(self._links.words)} links>"
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_graph"}
-        return state | {"_held": tuple(self._held)}
+        state = {key: x for key, x in vars(self).items() if key not in ("_graph", "_links")}
+        return state | {"_held": tuple(self._links)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_held" in state:
-            vars(self).update(state, _held=Links(*state["_held"]))
-            return
-        links = zip(*(state[name] for name in ("starts", "ends", "words", "scores")), strict=True)
-        options = {name: state[name] for name in ("start", "end", "times")}
-        Lattice.__init__(self, state["utterance"], links, **options)
+        vars(self).update(_migrations.upgraded_lattice(state))
+        self._links = Links(*vars(self).pop("_held"))
 
     @cached_property
-    def starts(self) -> list[int]:
-        return self._held.starts.tolist()
+    def starts(self) -> tuple[int, ...]:
+        return tuple(self._links.starts.tolist())
 
     @cached_property
-    def ends(self) -> list[int]:
-        return self._held.ends.tolist()
+    def ends(self) -> tuple[int, ...]:
+        return tuple(self._links.ends.tolist())
 
     @cached_property
-    def words(self) -> list[str]:
-        return [self._held.vocabulary[word] for word in self._held.words.tolist()]
+    def words(self) -> tuple[str, ...]:
+        return tuple(self._links.vocabulary[word] for word in self._links.words.tolist())
 
     @cached_property
-    def scores(self) -> list[float]:
-        return _totals(self._held).tolist()
+    def scores(self) -> tuple[float, ...]:
+        return tuple(self._scores.tolist())
 
     def posteriors(self, *, scale: float = 1.0) -> np.ndarray:
         """The probability of each link, when a path's goes with exp(`scale` · its score)."""
-        return self._posteriors(self._scores, checks.number("scale", scale, 0, 1e6))
+        scores, scale = self._scores, checks.number("scale", scale, 0, 1e6)
+        through, total = self._graph.through(
+            np.multiply(scale, scores, scores, where=scores > -np.inf)
+        )
+        return np.exp(through - total)
 
     def best_path(self) -> str:
         """The words of the path with the highest score."""
         return self._spell(self._best_paths(self._scores, 1))[0]
 
     @property
-    def _links(self) -> Links:
-        """With any change that was made to the lists `words` and `scores`."""
-        links, lists = self._held, vars(self)
-        if "words" in lists:
-            links = Links.spelt(links.starts, links.ends, self.words, *links[4:])
-        if "scores" in lists and not np.array_equal(self.scores, _totals(links)):
-            columns = {ACOUSTIC: np.array(self.scores, np.float64)}
-            links = links._replace(columns=columns, scales={ACOUSTIC: 1.0}, penalty=0.0)
-        return links
-
-    @property
     def _scores(self) -> np.ndarray:
-        return _totals(self._links)
+        links = self._links
+        return links.weighted(links.scales) + links.penalty * (links.words > 0)
 
     @property
     def _times(self) -> np.ndarray | None:
@@ -165,16 +165,28 @@ class Lattice:
     def _graph(self) -> Graph:
         return self._sorted(self.start, self.end)
 
-    def _posteriors(self, scores: np.ndarray, scale: float = 1.0) -> np.ndarray:
-        scaled = np.multiply(scale, scores, out=scores.copy(), where=scores > -np.inf)
-        through, total = self._graph.through(scaled)
-        return np.exp(through - total)
+    @property
+    def _own_weights(self) -> dict[str, float]:
+        """Those by which it scores a path, as a rescorer names them."""
+        links = self._links
+        return {name: links.scales[name] for name in links.columns} | {WORD_COUNT: links.penalty}
+
+    def _rescaled(self, acoustic: float | None, lm: float | None) -> "Lattice":
+        """The lattice under other scales. Its penalty and other terms follow the acoustic one."""
+        links, lattice = self._links, copy.copy(self)
+        own = links.scales.get(ACOUSTIC)
+        factor = acoustic / own if own and acoustic is not None else 1.0
+        scales = {key: x if key == LANGUAGE else factor * x for key, x in links.scales.items()}
+        scales |= {key: x for key, x in ((ACOUSTIC, acoustic), (LANGUAGE, lm)) if x is not None}
+        lattice._links = links._replace(scales=scales, penalty=factor * links.penalty)
+        vars(lattice).pop("scores", None)
+        return lattice
 
     def _best_paths(self, scores: np.ndarray, count: int) -> list[np.ndarray]:
         """The links of the best paths that differ in words."""
         paths = self._graph.best_paths(self._links.words, scores, count, MAX_PARTIAL_PATHS)
         if paths is None:
-            raise InputError(f"the lattice of {self.utterance} has too many paths; lower --nbest")
+            raise InputError(f"the lattice of {self.utterance} has too many paths; lower `nbest=`")
         return paths
 
     def _first_links(self) -> np.ndarray:
@@ -199,7 +211,7 @@ class Lattice:
 
     def _sorted(self, start: int, end: int) -> Graph:
         try:
-            return Graph(self._held.starts, self._held.ends, self._node_count, start, end)
+            return Graph(self._links.starts, self._links.ends, self._node_count, start, end)
         except CycleError as error:
             raise InputError(
                 f"the lattice of {self.utterance} has a cycle through node {error.args[0]}; "
@@ -220,19 +232,36 @@ class Lattice:
 
 
 def checked_lattices(decoded: object) -> Sequence[Lattice]:
-    is_list = isinstance(decoded, Sequence) and all(isinstance(it, Lattice) for it in decoded)
-    if not is_list or not decoded:
+    if not (
+        isinstance(decoded, Sequence) and decoded and all(isinstance(x, Lattice) for x in decoded)
+    ):
         raise InputError("expected NBestLists or a list of lattices; see read_nbest, read_lattices")
-    assert isinstance(decoded, Sequence)
     names = Counter(lattice.utterance for lattice in decoded)
     if len(names) < len(decoded):
         raise InputError(f"two lattices are for {names.most_common(1)[0][0]}; rename or remove one")
     return decoded
 
 
-def first_pass_of(lattices: Sequence[Lattice]) -> dict[str, str]:
-    return {each.utterance: each._spell([each._first_links()])[0] for each in lattices}
-
-
-def _totals(links: Links) -> np.ndarray:
-    return links.weighted(links.scales) + links.penalty * (links.words > 0)
+def lists_of(lattices: Sequence[Lattice], paths: Paths) -> NBestLists:
+    """Each lattice's first pass and then its paths, with the sums of their links' columns."""
+    texts, times = {}, []
+    columns: dict[str, list[np.ndarray]] = {name: [] for x in lattices for name in x._links.columns}
+    for lattice, given in zip(lattices, paths, strict=True):
+        links, seconds = lattice._links, lattice._times
+        own = list({path.tobytes(): path for path in [lattice._first_links(), *given]}.values())
+        texts[lattice.utterance], joined = lattice._spell(own), np.concatenate(own)
+        owners = np.repeat(np.arange(len(own)), list(map(len, own)))
+        for name, sums in columns.items():
+            totals = np.bincount(owners, links.column(name)[joined], len(own))
+            sums.append(np.maximum(totals, IMPOSSIBLE))
+        if seconds is not None:
+            spans = np.column_stack([seconds[links.starts], seconds[links.ends]])
+            times += [spans[path[links.words[path] > 0]] for path in own]
+    lists = NBestLists(texts, {name: np.concatenate(sums) for name, sums in columns.items()})
+    lists._origin, lists._lattices = "paths of the lattices", lattices
+    lists._times = times if len(times) == len(lists.texts) else None
+    lists._own_weights = {
+        name: spread(np.array([x._own_weights.get(name, 0.0) for x in lattices]), lists.offsets)
+        for name in (*columns, WORD_COUNT)
+    }
+    return lists

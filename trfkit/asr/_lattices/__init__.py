@@ -1,1 +1,0 @@
-"""Word lattices: their files, and searching them with language models."""

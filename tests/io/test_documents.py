@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from trfkit import InputError, ParameterError
+from trfkit import InputError
 from trfkit._data.answering import answer_documents
 from trfkit._io import documents
 from trfkit._io.text import TextFile
@@ -95,5 +95,5 @@ def test_a_bad_line_stops_the_run_or_is_counted(tmp_path, caplog, bad):
 
 def test_only_documents_can_be_skipped(tmp_path):
     (tmp_path / "d").write_bytes(b"caf\xe9\n")
-    with pytest.raises(ParameterError, match="not documents"):
-        opened(tmp_path / "d", skip_bad=True)
+    with pytest.raises(InputError, match="line 1: this is not utf-8 text, and only documents"):
+        list(opened(tmp_path / "d", skip_bad=True)[1].blocks)

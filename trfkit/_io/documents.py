@@ -11,7 +11,7 @@ import numpy as np
 
 from trfkit._core.errors import InputError
 from trfkit._io.records import Record, RecordBlock, clash, record_blocks
-from trfkit._io.text import TextFile, as_damage, is_stream
+from trfkit._io.text import TextFile, as_damage, is_stream, lines_of
 
 Item = TypeVar("Item")
 Columns = Mapping[str, np.ndarray]  # A value for each document. NaN stands for none.
@@ -51,6 +51,16 @@ class ParquetBlock(NamedTuple):
         return (_Row(row, "", self.source, n) for n, row in enumerate(rows, self.first_row))
 
 
+class _LineBlock(RecordBlock):
+    """Plain lines, each of which is a document with only a text."""
+
+    __slots__ = ()
+
+    def parse(self, skip: object = None) -> Iterator[Record]:
+        lines = lines_of(self.block)
+        return (Record({"text": line}, line, self.source, n) for n, line in lines if line.strip())
+
+
 class Parsed(NamedTuple):
     """A block's good documents, what was read from each, and the faults of the others."""
 
@@ -61,6 +71,8 @@ class Parsed(NamedTuple):
 
     def written(self, added: Columns) -> Written:
         """The good documents as they came, with these fields after their own."""
+        if isinstance(self.block, _LineBlock):
+            return np.array([f"{line.text}\n".encode() for line in self.records], object)
         if isinstance(self.block, RecordBlock):
             values = [np.where(own == own, own, np.array(None)).tolist() for own in added.values()]
             lines = (
@@ -99,7 +111,7 @@ class Faults:
 class DocumentReader(Generic[Item]):
     """`read` takes what a job needs from a record's `fields`, or raises its `fault`.
 
-    Open the file with the same `skip_bad`, and give it with its format, one of `FORMATS`.
+    Open the file with the same `skip_bad`, and give it with its format, one of `FORMATS` or "text".
     """
 
     read: Callable[[Record], Item]
@@ -121,6 +133,8 @@ class DocumentReader(Generic[Item]):
         """They are not parsed yet, so that a thread or a worker can do that."""
         if format == "parquet":
             return _parquet_blocks(file, self.fields, all_fields)
+        if format == "text":
+            return (_LineBlock(block, file.name, True) for block in file.blocks)
         return record_blocks(file.blocks, file.name)
 
     def parse(self, block: RecordBlock | ParquetBlock) -> Parsed:
@@ -138,10 +152,12 @@ class DocumentReader(Generic[Item]):
 
 
 def joined(parts: Sequence[Written]) -> Written:
-    """Documents of one format as one part, which shares no memory with those."""
+    """Documents of one format as one part."""
     if isinstance(parts[0], np.ndarray):
         return np.concatenate(parts)
-    return _arrow().concat_tables(parts).combine_chunks()
+    if any(part.schema != parts[0].schema for part in parts):
+        raise InputError("the Parquet files differ in their columns; give those that are alike")
+    return _arrow().concat_tables(parts)
 
 
 def file_bytes(parts: Iterable[Written], format: str) -> Iterator[bytes]:

@@ -92,13 +92,20 @@ class TextFile:
             return "parquet"
         head = b"" if given else self.head.data
         found = formats.choose(self.name, head, reads, default, given, argument)
-        if self._skip_bad and found not in ("jsonl", "parquet") and self.head.data:
-            raise ParameterError(f"{self.name} is not documents, so leave out `skip_bad=True`")
+        if self._skip_bad and found not in ("jsonl", "parquet"):
+            self.blocks = map(self._unspoilt, self.blocks)
         return found
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each line's number, from 1, and its text without the line end."""
         return itertools.chain.from_iterable(map(lines_of, self.blocks))
+
+    def _unspoilt(self, block: Block) -> Block:
+        if (at := block.data.find(_SPOILER.encode())) >= 0:
+            line = block.first_line + block.data.count(b"\n", 0, at)
+            problem = f"this is not {self._encoding} text, and only documents can be skipped"
+            raise at_line(self.name, line, f"{problem}; {_ENCODING_REMEDY} latin-1")
+        return block
 
 
 def lines_of(block: Block) -> Iterator[tuple[int, str]]:

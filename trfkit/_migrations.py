@@ -32,6 +32,15 @@ def _maxent(params: Params, state: State | None) -> None:
     state[0].update({"layout": None, "columns": [], "format": format} | state[0])
 
 
+def _confidence(_: Params, state: State | None) -> None:
+    """Its weights were fitted to its language models' scores as they were then."""
+    if state is not None:
+        state[0]["models"] = {
+            name: saved | {"params": {"as_is": True} | saved.get("params", {})}
+            for name, saved in dict(state[0]["models"]).items()
+        }
+
+
 # For a kind of model: brings its arguments and its state, if it is fitted, up to date in place.
 # A pickle has no version number, so each goes by what the state lacks.
 _UPGRADES: dict[str, Callable[[Params, State | None], None]] = {
@@ -39,6 +48,7 @@ _UPGRADES: dict[str, Callable[[Params, State | None], None]] = {
     "memm": _tagger,
     "hmm": _tagger,
     "maxent": _maxent,
+    "confidence": _confidence,
 }
 
 

@@ -2,15 +2,21 @@
 
 #include <strings.h>
 
+#include "core/memory.h"
+
 typedef struct {
     const char *start, *end;
 } span;
 
 typedef struct {
-    trf_lexicon *lexicon;
-    int32_t unknown;
+    trf_encoder how;
+    trf_encoded *out;
     int32_t *next;     /* Where the next number goes. */
     const char *limit; /* The end of the whole text. */
+    span line;
+    int is_prose; /* Of the line; -1 until that matters. */
+    char *room;   /* For a word in the model's form. */
+    size_t capacity;
 } encoder;
 
 static span trimmed(span text) {
@@ -44,24 +50,61 @@ static inline const char *word_end(const char *at, const char *limit) {
     return at;
 }
 
+static void start_line(encoder *self, const char *start, const char *end) {
+    self->line = without_markers((span){start, end});
+    self->is_prose = self->how.is_prose ? 1 : -1;
+}
+
+/* Write the word in the model's form, and give its size. */
+static size_t reform(encoder *self, const char *word, size_t length, char *out) {
+    const size_t size = trf_form_word(self->how.form, self->how.lexicon, word, length, out);
+    if (size) return size;
+    if (self->is_prose < 0) {
+        const size_t line_length = (size_t)(self->line.end - self->line.start);
+        self->is_prose = trf_form_is_prose(self->how.form, self->line.start, line_length);
+    }
+    memcpy(out, word, length);
+    return self->is_prose ? 0 : length;
+}
+
 static inline trf_status emit(encoder *self, const char *word, size_t length) {
-    if (self->unknown < 0) return trf_lexicon_add(self->lexicon, word, length, self->next++);
-    int32_t number = trf_lexicon_find(self->lexicon, word, length);
-    *self->next++ = number < 0 ? self->unknown : number;
+    const trf_encoder *how = &self->how;
+    if (how->unknown < 0) return trf_lexicon_add(how->lexicon, word, length, self->next++);
+    const int32_t number = trf_lexicon_find(how->lexicon, word, length);
+    if (number < 0) {
+        trf_encoded *out = self->out;
+        out->places[out->lacking] = (int32_t)(self->next - out->words);
+        out->spellings[out->lacking++] =
+            how->spelling ? (float)trf_spelling_score(how->spelling, word, length) : 0;
+    }
+    *self->next++ = number < 0 ? how->unknown : number;
+    return TRF_OK;
+}
+
+static trf_status emit_lacking(encoder *self, const char *word, size_t length) {
+    if (!self->how.form) return emit(self, word, length);
+    TRF_TRY(TRF_RESERVE(self->room, self->capacity, TRF_FORM_GROWTH * length));
+    const char *stop = self->room + reform(self, word, length, self->room);
+    for (const char *at = self->room, *end; at < stop; at = end + (end < stop)) {
+        for (end = at; end < stop && *end != ' ';) end++;
+        if (end > at) TRF_TRY(emit(self, at, (size_t)(end - at)));
+    }
     return TRF_OK;
 }
 
 static trf_status encode_words(encoder *self, span line) {
+    const trf_lexicon *lexicon = self->how.lexicon;
     for (const char *at = line.start; at < line.end;) {
         const char *end = word_end(at, self->limit);
         end = end < line.end ? end : line.end;
         const size_t length = (size_t)(end - at);
         const int is_short = length <= 8 && self->limit - at >= 8;
-        const int32_t number = is_short ? trf_lexicon_find_short(self->lexicon, at, length) : -1;
+        const int32_t number = is_short ? trf_lexicon_find_short(lexicon, at, length)
+                                        : trf_lexicon_find(lexicon, at, length);
         if (number >= 0)
             *self->next++ = number;
         else
-            TRF_TRY(emit(self, at, length));
+            TRF_TRY(emit_lacking(self, at, length));
         for (at = end + 1; at < line.end && trf_is_space(*at);) at++;
     }
     return TRF_OK;
@@ -88,17 +131,38 @@ size_t trf_sentences_count(const char *text, size_t size) {
     return lines;
 }
 
-trf_status trf_sentences_encode(trf_lexicon *lexicon, int32_t unknown, int characters,
-                                const char *text, size_t size, int32_t *words, int64_t *offsets) {
+trf_status trf_sentences_encode(const trf_encoder *how, const char *text, size_t size,
+                                trf_encoded *out) {
     if (size && text[size - 1] != '\n') return TRF_INVALID;
-    encoder self = {lexicon, unknown, words, text + size};
-    *offsets = 0;
-    while (text < self.limit) {
-        const char *end = memchr(text, '\n', (size_t)(self.limit - text));
-        span line = without_markers((span){text, end});
-        TRF_TRY(characters ? encode_characters(&self, line) : encode_words(&self, line));
-        *++offsets = self.next - words;
-        text = end + 1;
+    if (size > INT32_MAX) return TRF_TOO_LARGE;
+    encoder self = {.how = *how, .out = out, .next = out->words, .limit = text + size};
+    int64_t *offsets = out->offsets;
+    trf_status status = TRF_OK;
+    *offsets = 0, out->lacking = 0;
+    for (const char *end; text < self.limit && status == TRF_OK; text = end + 1) {
+        start_line(&self, text, end = memchr(text, '\n', (size_t)(self.limit - text)));
+        status = (how->characters ? encode_characters : encode_words)(&self, self.line);
+        *++offsets = self.next - out->words;
     }
-    return TRF_OK;
+    free(self.room);
+    return status;
+}
+
+size_t trf_sentences_reform(const trf_encoder *how, const char *text, size_t size, char *out) {
+    encoder self = {.how = *how, .limit = text + size};
+    char *next = out;
+    for (const char *stop; (stop = memchr(text, '\n', (size_t)(self.limit - text))); text = stop + 1) {
+        start_line(&self, text, stop);
+        for (const char *at = self.line.start, *end; at < self.line.end; at = end + 1) {
+            for (end = at; end < self.line.end && !trf_is_space(*end);) end++;
+            const size_t length = (size_t)(end - at);
+            if (length == 5 && !memcmp(at, "<unk>", 5))
+                next = (char *)memcpy(next, at, length) + length;
+            else if (length)
+                next += reform(&self, at, length, next);
+            if (end < self.line.end) *next++ = ' ';
+        }
+        *next++ = '\n';
+    }
+    return (size_t)(next - out);
 }

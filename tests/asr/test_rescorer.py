@@ -105,7 +105,9 @@ def test_lists_without_scores_fall_back_on_their_order(trigram, dev):
 def test_case_is_folded(trigram, dev):
     shouted = retexted(dev[0], str.upper)
     with pytest.raises(InputError, match="100% of the words are unknown"):
-        asr.Rescorer([trigram]).add_scores(shouted)
+        asr.Rescorer([pickle.loads(pickle.dumps(trigram)).set_params(as_is=True)]).add_scores(
+            shouted
+        )
     folded = asr.Rescorer([trigram], fold_case=True).fit(shouted, dev[1]).predict(shouted)
     plain = asr.Rescorer([trigram]).fit(*dev).predict(dev[0])
     assert folded == {utt: text.upper() for utt, text in plain.items()}

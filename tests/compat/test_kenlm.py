@@ -41,7 +41,7 @@ def pair(request, tmp_path_factory, real):
     if kind == "pruned":
         model.prune_to(0.2)
     if kind == "compact":
-        model.compact().save(arpa.with_suffix(".bin"))
+        model.compact().set_params(as_is=True).save(arpa.with_suffix(".bin"))
     model.save(arpa)
     opened = ours.Model(arpa.with_suffix(".bin") if kind == "compact" else arpa)
     return opened, real.Model(str(arpa)), TRAIN.read_text().split()[:300]

@@ -57,7 +57,7 @@ def opened(tmp_path_factory):
 
 
 def assert_is_the_example(model):
-    scores = model.score_batch(LOG10_SCORES) / math.log(10)
+    scores = model.set_params(as_is=True).score_batch(LOG10_SCORES) / math.log(10)
     assert scores == pytest.approx(list(LOG10_SCORES.values()))
 
 
@@ -173,7 +173,7 @@ def test_a_backoff_on_the_top_order_is_named(opened, caplog):
 
 def test_unigrams_only_and_no_unk(opened, caplog):
     model = opened("\\data\\\nngram 1=3\n\\1-grams:\n-99 <s> -1\n-1 </s>\n-.5 a -1\n\\end\\\n")
-    assert model.score("a a new") / math.log(10) == pytest.approx(-102)
+    assert model.set_params(as_is=True).score("a a new") / math.log(10) == pytest.approx(-102)
     assert "lacks <unk>" in caplog.text
 
 

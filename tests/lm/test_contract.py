@@ -1,5 +1,6 @@
 """What holds for every language model, in Python and on the command line."""
 
+import copy
 import math
 import pickle
 import random
@@ -96,7 +97,10 @@ def test_threads_change_nothing(saved):
 
 
 def test_unknown_words(model):
-    assert model.score("the zebra") == model.score("the <unk>")
+    as_is = copy.copy(model).set_params(as_is=True)
+    assert as_is.score("the zebra") == as_is.score("the Cat.") == as_is.score("the <unk>")
+    assert model.score("the zzqxzzqx") < model.score("the cats") < model.score("the <unk>")
+    assert model.score("“The CAT, sat!”") == model.score("the cat sat")
     assert [word for word, _ in model.score_words("the zebra")] == ["the", "<unk>", "</s>"]
     assert model.count_unknown(["zebra the <unk>", "", "cat"]).tolist() == [2, 0, 0]
     assert [word in model for word in ("cat", "zebra", "<unk>")] == [True, False, False]
@@ -134,10 +138,10 @@ def test_samples_depend_on_the_seed_alone(model):
 def test_saving_and_pickling_change_nothing(model, saved):
     text = HELD_OUT + AWKWARD
     loaded = trfkit.load(saved)
-    for copy in (loaded, pickle.loads(pickle.dumps(model)), pickle.loads(pickle.dumps(loaded))):
-        assert type(copy) is type(model)
-        np.testing.assert_array_equal(copy.score_batch(text), model.score_batch(text))
-        assert copy.sample(5) == model.sample(5)
+    for again in (loaded, pickle.loads(pickle.dumps(model)), pickle.loads(pickle.dumps(loaded))):
+        assert type(again) is type(model)
+        np.testing.assert_array_equal(again.score_batch(text), model.score_batch(text))
+        assert again.sample(5) == model.sample(5)
 
 
 def test_misuse_is_named(model):

@@ -40,7 +40,7 @@ def test_figures_are_those_of_evaluate(model, command, tmp_path):
         for key in ("log_probability", "perplexity", "tokens", "oov"):
             assert found[n][key] == pytest.approx(wanted[key])
     assert [(each["perplexity"], each["tokens"]) for each in found[1:3]] == [(None, 0)] * 2
-    assert (found[4]["tokens"], found[4]["oov"]) == (4, 2)
+    assert (found[4]["tokens"], found[4]["oov"]) == (3, 1)
 
 
 def test_the_threshold_keeps_order_over_many_blocks(model, command):

@@ -89,7 +89,7 @@ def test_documents_and_markers_give_the_plain_texts_result(model, tmp_path, cont
     (path := tmp_path / "text").write_text(content)
     expected = trfkit.load(model).evaluate(SENTENCES)
     assert trfkit.load(model).evaluate(path, **reading) == pytest.approx(expected)
-    trained = NgramLanguageModel(2).fit(path, **reading)
+    trained = NgramLanguageModel(2, tokenizer="spaces").fit(path, **reading)
     assert trained.evaluate(SENTENCES) == pytest.approx(expected)
 
 

@@ -64,9 +64,10 @@ def test_vocab_size_keeps_the_commonest_words_besides_unk():
         spelt(["a"], vocab_size=0)
 
 
-def test_by_default_unk_gets_one_example_where_a_word_can_be_spared():
+def test_by_default_unk_learns_from_rare_words_which_stay_known():
     words = [f"w{number}" for number in range(2000)]
-    assert spelt([words]) == [[*words[:-1], "<unk>"]]
+    assert spelt([words]) == [[word if n % 4 else "<unk>" for n, word in enumerate(words)]]
+    assert set(read_training_text([words])[0].words) == {*words, "<unk>"}
     for whole in (["<unk>", *words], words * 2, words[:20]):
         assert spelt([whole]) == [whole]
 

@@ -124,7 +124,7 @@ def tags(X):
 
 
 def scores(model):
-    return [model.score_batch(PROBES), model.vocabulary_]
+    return [model.set_params(as_is=True).score_batch(PROBES), model.vocabulary_]
 
 
 def trf_answers(model):

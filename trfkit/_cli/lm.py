@@ -21,20 +21,29 @@ def lm() -> None:
 @lm.command("eval")
 @click.argument("model")
 @click.argument("text", default="-")
+@lm_options.as_is
 @options.threads
 @options.scheduler
 @lm_options.reading
 @options.quiet
 @options.as_json
 def evaluate(
-    model: str, text: str, threads: int | None, quiet: bool, as_json: bool, **reading: Any
+    model: str,
+    text: str,
+    as_is: bool,
+    threads: int | None,
+    quiet: bool,
+    as_json: bool,
+    **reading: Any,
 ) -> None:
     """Measure perplexity and the unknown-word rate.
 
     Perplexity counts the words plus one end for each sentence. Blank lines are passed over.
     """
     options.check_one_stdin(model, text)
-    output.show(_open(model, threads).evaluate(Path(text), **reading), as_json)
+    loaded = _open(model, threads)
+    loaded.set_params(as_is=as_is or loaded.as_is)
+    output.show(loaded.evaluate(Path(text), **reading), as_json)
 
 
 @lm.command()
@@ -60,6 +69,7 @@ def sample(
 @click.option("--classes", type=int, default=200, metavar="N", help="How many [default: 200].")
 @click.option("--vocab-size", type=int, metavar="N", help="Keep the N commonest words, and <unk>.")
 @click.option("--characters", is_flag=True, help="Cluster characters instead of words.")
+@lm_options.tokenizer
 @options.seed
 @options.threads
 @lm_options.reading
@@ -102,12 +112,13 @@ def export(model: str, target: str, quiet: bool) -> None:
 @lm.command("import")
 @click.argument("arpa")
 @options.model_output
+@lm_options.tokenizer
 @click.option("--encoding", metavar="NAME", help="Encoding of the ARPA file [default: utf-8].")
 @options.quiet
-def import_arpa(arpa: str, output: str, encoding: str | None, quiet: bool) -> None:
+def import_arpa(arpa: str, output: str, quiet: bool, **settings: Any) -> None:
     """Turn an ARPA file into a model that opens at once."""
-    trfkit.check_outputs(inputs=[arpa], models=[output])
-    trfkit.NgramLanguageModel.from_arpa(arpa, encoding=encoding).save(output)
+    trfkit.check_outputs(inputs=[arpa, settings["tokenizer"]], models=[output])
+    trfkit.NgramLanguageModel.from_arpa(arpa, **settings).save(output)
 
 
 @lm.command()
@@ -121,6 +132,7 @@ def import_arpa(arpa: str, output: str, encoding: str | None, quiet: bool) -> No
     default="linear",
     help="Log-linear scores rank sentences, but are not probabilities [default: linear].",
 )
+@lm_options.as_is
 @options.seed
 @options.threads
 @lm_options.reading

@@ -16,6 +16,16 @@ reading = options.together(
     options.skip_bad,
     options.encoding,
 )
+as_is = click.option(
+    "--as-is",
+    is_flag=True,
+    help="As KenLM does: keep case and punctuation, and do not spell unknown words.",
+)
+tokenizer = click.option(
+    "--tokenizer",
+    metavar="NAME",
+    help="spaces, words, pieces:N, FILE.model or hf:NAME [default: pieces for documents].",
+)
 
 
 def pop_reading(settings: dict[str, Any]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from trfkit._cli import lm_options, options, output
 @click.option(
     "--keep", type=float, metavar="FRACTION", help="Keep the documents of lowest perplexity."
 )
+@lm_options.as_is
 @options.prefix
 @options.output_folder
 @options.threads
@@ -36,6 +37,7 @@ def score(
     options.check_one_stdin(model, text)
     target = output.destination(text, folder)
     loaded = trfkit.load(model, expect="language model").set_params(threads=threads)
+    loaded.set_params(as_is=params.pop("as_is") or loaded.as_is)
     with output.progress(quiet or not folder) as callback:
         counts = loaded.score_files(text, target, callback=callback, **params)
     if any(params[name] for name in ("min_perplexity", "max_perplexity", "keep")) and not quiet:

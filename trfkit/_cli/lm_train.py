@@ -58,6 +58,7 @@ _memory_limit = click.option(
 @click.option("--vocab-size", type=int, metavar="N", help="Keep the N commonest words, and <unk>.")
 @click.option("--vocab", metavar="FILE", help="Keep the words of this list, and <unk>.")
 @click.option("--characters", is_flag=True, help="Model characters instead of words.")
+@lm_options.tokenizer
 @click.option(
     "--init",
     type=click.Choice(["local", "zero"]),
@@ -97,7 +98,7 @@ def train(
         raise ParameterError(f"--{misplaced[0].replace('_', '-')} applies only to --model {other}")
     valid, checkpoint = given.pop("valid", None), given.pop("checkpoint", None)
     text = text or ("-",)
-    inputs = *text, valid, given.get("features"), given.get("classes"), given.get("vocab")
+    inputs = *text, valid, *map(given.get, ("features", "classes", "vocab", "tokenizer"))
     options.check_one_stdin(*inputs)
     trfkit.check_outputs([checkpoint], inputs, models=[output])
     model: Any

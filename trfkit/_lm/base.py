@@ -3,8 +3,9 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from trfkit._io.text import Source
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.score_files import FileScorer
 from trfkit._lm.text import Sentence, Text, TextSource, sentence_blocks
-from trfkit._lm.vocabulary import END, Vocabulary
+from trfkit._lm.vocabulary import END, Encoded, Vocabulary
 from trfkit._native.sentences import Scorer
 
 Item = TypeVar("Item")
@@ -29,6 +30,14 @@ MAX_SAMPLES = 1_000_000
 _FILE_PARAMS = ("vocab", "features", "classes", "tokenizer")
 
 
+class LineScores(NamedTuple):
+    """For each line of a block. A blank line has the score of the empty sentence."""
+
+    log_probabilities: np.ndarray
+    lengths: np.ndarray  # In the model's own words.
+    unknown: np.ndarray
+
+
 class LanguageModel(Estimator):
     """A distribution over sentences. Every score is a natural logarithm.
 
@@ -36,13 +45,19 @@ class LanguageModel(Estimator):
     `pathlib.Path`s of files or folders, with one sentence a line or with documents. Methods
     that take a text take `encoding`, `format`, `field` and `skip_bad` for its files.
 
-    A subclass has a `threads` parameter, sets `_vocabulary` when it is fitted or restored, and
-    gives `_word_scores` and `_sample`. The scoring hooks are called from several threads at once.
+    Unless `as_is` is set, text is brought to the model's own case and punctuation for scoring, and
+    an unknown word has the probability of `<unk>` times that of its spelling.
+
+    A subclass has the parameters `as_is` and `threads`, sets `_vocabulary` when it is fitted or
+    restored, and gives `_word_scores` and `_sample`, which know only word numbers. The scoring
+    hooks are called from several threads at once.
     """
 
+    as_is: bool
     threads: int | None
     _vocabulary: Vocabulary
     _kept_scorer: Scorer | None = None
+    _score_short: Callable[[Sentence], float | None] | None = None
 
     @property
     def vocabulary_(self) -> tuple[str, ...]:
@@ -52,30 +67,36 @@ class LanguageModel(Estimator):
 
     def __contains__(self, word: str) -> bool:
         self._require_fitted()
-        return self._vocabulary.lexicon.find(word) not in (-1, self._vocabulary.unknown)
+        vocabulary = self._vocabulary
+        if (number := vocabulary.lexicon.find(word)) >= 0 or not vocabulary.segmenter:
+            return number not in (-1, vocabulary.unknown)
+        return vocabulary.unknown not in vocabulary.encoder(True).tokens(word, False)[0]
 
     def __setattr__(self, name: str, value: object) -> None:
         """Any change may outdate the scorer that `score` keeps."""
         super().__setattr__(name, value)
-        super().__setattr__("_kept_scorer", None)
+        vars(self).update(_kept_scorer=None, _score_short=None)
 
     def score(self, sentence: Sentence, *, unnormalized: bool = False) -> float:
         """The log probability of one sentence, its end included.
 
         With `unnormalized`, a random field gives its weight λ·f(x) instead.
         """
-        score = None if unnormalized else (self._kept_scorer or self._keep_scorer()).score(sentence)
-        return self._score_as_batch(sentence, unnormalized) if score is None else score
+        if not unnormalized:
+            score = (self._score_short or self._keep_short_scorer())(sentence)
+            if score is not None:
+                return score
+        return float(self.score_batch([sentence], unnormalized=unnormalized)[0])
 
     def score_batch(self, text: Text, *, unnormalized: bool = False, **reading: Any) -> np.ndarray:
         """The `score` of every sentence, computed on threads."""
-        return np.concatenate([[], *self._map(self._scorer(unnormalized), text, **reading)])
+        return np.concatenate([[], *self._score_blocks(text, unnormalized, reading)])
 
     def score_stream(
         self, text: Text, *, unnormalized: bool = False, **reading: Any
     ) -> Iterator[float]:
         """Like `score_batch`, in constant memory: the text is read a little ahead of the scores."""
-        blocks = self._map(self._scorer(unnormalized), text, **reading)
+        blocks = self._score_blocks(text, unnormalized, reading)
         return (score for block in blocks for score in block.tolist())
 
     def score_files(
@@ -105,11 +126,11 @@ class LanguageModel(Estimator):
 
     def score_words(self, sentence: Sentence) -> list[tuple[str, float]]:
         """Each word as the model sees it, then `</s>`, with contributions that sum to `score`."""
-        return self._contributions(self._encode(sentence))[0]
+        return self._contributions(self._encode_text([sentence]))[0]
 
     def count_unknown(self, text: Text, **reading: Any) -> np.ndarray:
         """The number of words in each sentence that are scored as `<unk>`."""
-        counts = self._map(lambda corpus: corpus.count(self._vocabulary.unknown), text, **reading)
+        counts = self._map(self._count_unknown, TextSource.of(text, **reading))
         return np.concatenate([np.zeros(0, np.int64), *counts])
 
     def evaluate(self, text: Text, **reading: Any) -> dict[str, Any]:
@@ -155,8 +176,11 @@ class LanguageModel(Estimator):
             params.pop("vocab", None)
         return _without_folders(params)
 
-    def _score_as_batch(self, sentence: Sentence, unnormalized: bool) -> float:
-        return float(self._scorer(unnormalized)(self._encode(sentence))[0])
+    def _keep_short_scorer(self) -> Callable[[Sentence], float | None]:
+        scorer = self._keep_scorer()
+        score = partial(self._vocabulary.encoder(self.as_is).score, scorer)
+        super().__setattr__("_score_short", score)
+        return score
 
     def _keep_scorer(self) -> Scorer:
         self._require_fitted()
@@ -175,14 +199,20 @@ class LanguageModel(Estimator):
         """
         return None
 
-    def _map(
-        self, work: Callable[[Corpus], Result], text: Text, **reading: Any
-    ) -> Iterator[Result]:
-        """`work` on the text, a block at a time, on threads and in order."""
+    def _score_blocks(
+        self, text: Text, unnormalized: bool, reading: dict[str, Any]
+    ) -> Iterator[np.ndarray]:
+        source = TextSource.of(text, **reading)
+        return self._map(lambda lines: self._score_lines(lines, unnormalized)[0], source)
+
+    def _map(self, work: Callable[[bytes], Result], source: TextSource) -> Iterator[Result]:
+        """`work` on the text, a block of lines at a time, on threads and in order."""
         self._require_fitted()
-        vocabulary = self._vocabulary
-        blocks = TextSource.of(text, **reading).blocks(vocabulary.characters)
-        return self._map_blocks(lambda block: work(vocabulary.encode_block(block)), blocks, len)
+        return self._map_blocks(work, source.blocks(self._has_characters), len)
+
+    @property
+    def _has_characters(self) -> bool:
+        return self._vocabulary.characters
 
     def _map_blocks(
         self, work: Callable[[Item], Result], blocks: Iterator[Item], size: Callable[[Item], int]
@@ -190,26 +220,38 @@ class LanguageModel(Estimator):
         threads = parallel.thread_count(self.threads)
         return spread(work, blocks, threads, lambda block: size(block) < SMALL_BLOCK_BYTES)
 
-    def _encode(self, sentence: Sentence) -> Corpus:
+    def _encode_text(self, sentences: Iterable[Sentence]) -> Encoded:
         self._require_fitted()
-        [line] = sentence_blocks([sentence], self._vocabulary.characters)
-        return self._vocabulary.encode_block(line)
+        return self._read(b"".join(sentence_blocks(sentences, self._vocabulary.characters)))
 
-    def _scorer(self, unnormalized: bool) -> Callable[[Corpus], np.ndarray]:
-        return self._unnormalized_scores if unnormalized else self._sentence_scores
+    def _encode(self, sentence: Sentence) -> Corpus:
+        return self._encode_text([sentence]).corpus
 
-    def _contributions(self, corpus: Corpus) -> list[list[tuple[str, float]]]:
-        scores = iter(self._word_scores(corpus).tolist())
-        sentences = self._vocabulary.spell(corpus)
+    def _read(self, lines: bytes) -> Encoded:
+        return self._vocabulary.read(lines, self.as_is)
+
+    def _score_lines(self, lines: bytes, unnormalized: bool = False) -> LineScores:
+        """Every score of a batch of text comes from here."""
+        corpus = (read := self._read(lines)).corpus
+        if unnormalized:
+            scores = self._unnormalized_scores(corpus)
+        else:
+            scores = self._sentence_scores(corpus) + read.spelling if len(corpus) else np.zeros(0)
+        return LineScores(scores, corpus.lengths, corpus.count(self._vocabulary.unknown))
+
+    def _count_unknown(self, lines: bytes) -> np.ndarray:
+        return self._read(lines).corpus.count(self._vocabulary.unknown)
+
+    def _contributions(self, read: Encoded) -> list[list[tuple[str, float]]]:
+        scores = iter(read.with_spellings(self._word_scores(read.corpus)).tolist())
+        sentences = self._vocabulary.spell(read.corpus)
         return [[(word, next(scores)) for word in (*words, END)] for words in sentences]
 
-    def _totals(self, corpus: Corpus) -> np.ndarray:
-        corpus = corpus.without_empty()
-        score = self._sentence_scores(corpus).sum() if len(corpus) else 0.0
-        return np.array([score, len(corpus), len(corpus.words), self._unknown_in(corpus)], float)
-
-    def _unknown_in(self, corpus: Corpus) -> int:
-        return int(np.count_nonzero(corpus.words == self._vocabulary.unknown))
+    def _totals(self, lines: bytes) -> np.ndarray:
+        """The log probability, and the numbers of sentences, words and unknown words."""
+        scores, lengths, unknown = self._score_lines(lines)
+        filled = lengths > 0
+        return np.array([scores[filled].sum(), filled.sum(), lengths.sum(), unknown.sum()], float)
 
     def _is_fitted(self) -> bool:
         return hasattr(self, "_vocabulary")
@@ -240,7 +282,12 @@ class LanguageModel(Estimator):
 def _without_folders(params: dict[str, Any]) -> dict[str, Any]:
     """A fitted model keeps the names of the files that it was given, but not where they were."""
     files = (key for key in _FILE_PARAMS if isinstance(params.get(key), str | os.PathLike))
-    return params | {key: os.path.basename(params[key]) for key in files}
+    return params | {key: _name_alone(os.fspath(params[key])) for key in files}
+
+
+def _name_alone(name: str) -> str:
+    is_on_hub = name.startswith("hf:") and not os.path.isdir(name.removeprefix("hf:"))
+    return name if is_on_hub else os.path.basename(name)
 
 
 class ThroughBatches:

@@ -37,6 +37,7 @@ def cluster_words(
     *,
     vocab_size: int | None = None,
     characters: bool = False,
+    tokenizer: Source | None = None,
     seed: int = 0,
     threads: int | None = None,
     callback: Callback | None = None,
@@ -46,7 +47,11 @@ def cluster_words(
     checks.integer("classes", classes, 1, MAX_CLASSES)
     source, workspace = TextSource.of(text, **reading), Workspace.of(None, threads)
     vocabulary, shards = read_training_text(
-        source, characters=characters, vocab_size=vocab_size, workspace=workspace
+        source,
+        characters=characters,
+        tokenizer=tokenizer,
+        vocab_size=vocab_size,
+        workspace=workspace,
     )
     class_of = exchange_classes(
         shards, len(vocabulary), classes, workspace, seed=seed, callback=callback

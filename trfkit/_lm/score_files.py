@@ -135,9 +135,8 @@ class FileScorer:
 
     def _sentences(self, model: Any, file: TextFile) -> Iterator[bytes]:
         def render(lines: bytes) -> bytes:
-            corpus = model._vocabulary.encode_block(lines)
-            scores = model._scorer(self.unnormalized)(corpus).tolist()
-            words = model._contributions(corpus) if self.per_word else None
+            scores = model._score_lines(lines, self.unnormalized).log_probabilities.tolist()
+            words = model._contributions(model._read(lines)) if self.per_word else None
             return (_json_items if self.as_json else _lines)(scores, words).encode()
 
         printed = model._map_blocks(render, (block.data for block in file.blocks), len)
@@ -146,12 +145,11 @@ class FileScorer:
 
 def figures_of(model: Any, texts: list[str]) -> Columns:
     """Each line of a text is a sentence, and as in `evaluate`, blank ones are not."""
-    corpus = model._vocabulary.encode_block(lines_of_texts(texts))
-    owners = np.arange(len(texts)).repeat([text.count("\n") + 1 for text in texts])
-    owners, corpus = owners[corpus.lengths > 0], corpus.without_empty()
-    scores = model._sentence_scores(corpus) if len(corpus) else np.zeros(0)
-    each_line = scores, corpus.lengths + 1, corpus.count(model._vocabulary.unknown)
-    total, tokens, unknown = (np.bincount(owners, each, len(texts)) for each in each_line)
+    scores, lengths, oov = model._score_lines(lines_of_texts(texts))
+    owners, filled = np.arange(len(texts)).repeat([t.count("\n") + 1 for t in texts]), lengths > 0
+    total, tokens, unknown = (
+        np.bincount(owners[filled], each[filled], len(texts)) for each in (scores, lengths + 1, oov)
+    )
     entropy = -total / np.where(tokens > 0, tokens, np.nan)
     return {
         "log_probability": total.astype(np.float64),

@@ -51,12 +51,18 @@ class TextSource:
         """The files of a text that is given as paths, with those in any folder. Otherwise none."""
         return files_of(self._paths)
 
+    @property
+    def has_documents(self) -> bool:
+        """Going by the first file."""
+        return bool(self.files) and self._first[1] != "text"
+
     def blocks(self, characters: bool) -> Iterator[bytes]:
         """Whole lines as they arrive: one for each sentence, or for each line of a document."""
         if self.files:
             for file in self.files[1:]:
                 is_stream(file)  # A missing file is named at once, and not after hours of reading.
-            opened = map(self.open, self.files)
+            first = vars(self).pop("_first", None)  # It can be read only once.
+            opened = (first if first and not n else self.open(x) for n, x in enumerate(self.files))
             return (block for file, format in opened for block in self._lines(file, format))
         if isinstance(self.text, str | bytes) or not isinstance(self.text, Iterable):
             raise InputError(
@@ -85,6 +91,10 @@ class TextSource:
 
     def empty(self) -> InputError:
         return InputError(f"{self.name} holds no words; give text with one sentence a line")
+
+    @cached_property
+    def _first(self) -> tuple[TextFile, str]:
+        return self.open(self.files[0])
 
     def _lines(self, file: TextFile, format: str) -> Iterator[bytes]:
         if format == "text":

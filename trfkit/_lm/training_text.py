@@ -1,10 +1,11 @@
-"""Reading a training text once, and the rule that decides which of its words become `<unk>`."""
+"""Reading a training text once, and the rules that decide which of its words become `<unk>`."""
 
 import logging
 import os
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
+from itertools import islice
 
 import numpy as np
 
@@ -13,17 +14,19 @@ from trfkit._core.errors import InputError, ParameterError
 from trfkit._io.text import Source, TextFile, split_tokens
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.shards import BYTES_PER_WORD, ShardedText, read_divided
-from trfkit._lm.text import Text, TextSource
+from trfkit._lm.text import Text, TextSource, sentence_blocks
+from trfkit._lm.tokenizers import Segmenter, learner_for
 from trfkit._lm.vocabulary import BEGIN, END, GAP, UNKNOWN, Vocabulary, WordList
 from trfkit._lm.workspace import Workspace
-from trfkit._native import sentences
 from trfkit._native.core import Lexicon
+from trfkit._native.sentences import Encoder
 
 _RESERVED = UNKNOWN, BEGIN, END
 
 _NOT_WORDS = (UNKNOWN, "<UNK>", BEGIN, END, "<eps>", "#0")  # The last two are in Kaldi's words.txt.
 _BETWEEN_SENTENCES = re.compile(rb"</s>[ \t]*<s>")
 _SMALL_VOCABULARY = 1000  # Each word of one this small is worth more than an example of <unk>.
+_STAND_IN_STEP = 4  # One in so many of the words that are seen once teaches <unk> its context.
 
 logger = logging.getLogger(__name__)
 
@@ -48,18 +51,30 @@ def read_training_text(
         checks.integer("vocab_size", vocab_size, 1)
     if vocab is not None and vocab_size is not None:
         raise ParameterError("give either a list of words or a vocabulary size, not both")
+    if tokenizer is not None and characters:
+        raise ParameterError("give either `tokenizer=` or `characters=True`, not both")
+    is_raw = tokenizer is None and vocab is None and not characters and source.has_documents
+    learn = learner_for("pieces" if is_raw else "spaces" if tokenizer is None else tokenizer)
+    workspace = workspace or Workspace.of()
     listed = None if vocab is None else _listed_words(vocab, source.encoding, characters)
-    how = replace(source, text=[])  # Workers get their own files, and need no list of them all.
+    reading = asdict(replace(source, text=[]))  # How workers read the files that they are given.
+    del reading["text"]
     seen, shards = read_divided(
-        lambda part, room: _read_words(replace(how, text=part), characters, room),
-        source.text,
+        lambda part, room: _read_words(TextSource.of(part, **reading), characters, room),
+        source,
         source.files if on_workers else [],
-        workspace or Workspace.of(),
+        workspace,
     )
     if not len(shards):
         raise source.empty()
+    segmenter = None
+    if learn:
+        reserved = len(_RESERVED)
+        segmenter = learn(islice(seen, reserved, None), shards.word_counts(len(seen))[reserved:])
+        seen, shards = _cut_words(seen, shards, segmenter, workspace)
     kept = _kept_words(seen, shards, vocab_size, listed)
     counts, units = shards.word_counts(len(seen)), "characters" if characters else "words"
+    units = "tokens" if segmenter else units
     if not (covered := counts[kept].sum()) and listed:
         raise InputError(
             f"the vocabulary has none of the words in {source.name}; "
@@ -75,7 +90,9 @@ def read_training_text(
     order = np.insert(kept, unknown, 0)
     numbers = np.full(len(seen), unknown, np.int32)
     numbers[order] = np.arange(len(order))
-    return Vocabulary(seen, characters).reordered(order), shards.renumbered(numbers)
+    if vocab_size is None and listed is None and not counts[0]:
+        numbers[_stand_ins(kept, counts)] = unknown
+    return Vocabulary(seen, characters, segmenter).reordered(order), shards.renumbered(numbers)
 
 
 def _read_words(
@@ -83,14 +100,33 @@ def _read_words(
 ) -> tuple[Lexicon, ShardedText]:
     """Every word in order of first sight, after the reserved ones, and the text as numbers."""
     seen = Lexicon(_RESERVED)
+    encoder = Encoder(seen, -1, characters)
 
     def parts() -> Iterator[Corpus]:
         for block in source.blocks(characters):
             lines = _BETWEEN_SENTENCES.sub(b"\n", block)
-            yield Corpus(*sentences.encode(lines, seen, -1, characters)).without_empty()
+            yield Corpus(*encoder.encode(lines)[:2]).without_empty()
             workspace.less(BYTES_PER_WORD * len(seen))
 
     return seen, ShardedText(parts(), workspace.allowance)
+
+
+def _cut_words(
+    seen: Lexicon, text: ShardedText, segmenter: Segmenter, workspace: Workspace
+) -> tuple[Lexicon, ShardedText]:
+    """The same, in the segmenter's tokens. Each distinct word is cut once."""
+    tokens = Lexicon(_RESERVED)
+    words = (UNKNOWN if word in _RESERVED else word for word in seen)
+    encoder = Encoder(tokens, -1, False, segmenter.cut_lines)
+    cut = Corpus.concatenate(
+        [Corpus(*encoder.encode(block)[:2]) for block in sentence_blocks(words, False)]
+    )
+
+    def in_tokens(shard: Corpus) -> Corpus:
+        by_word = cut.take(shard.words)
+        return Corpus(by_word.words, by_word.offsets[shard.offsets]).without_empty()
+
+    return tokens, ShardedText(map(in_tokens, text), workspace.allowance)
 
 
 def _kept_words(
@@ -102,7 +138,16 @@ def _kept_words(
     ranked = reserved + np.argsort(-counts[reserved:], kind="stable")
     if chosen is not None:
         return ranked[np.isin(ranked, chosen)]
-    return ranked[: _default_size(counts[reserved:]) if size is None and not counts[0] else size]
+    return ranked[:size]
+
+
+def _stand_ins(words: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The words whose one occurrence is read as `<unk>`, so that it learns where rare words stand.
+
+    They stay in the vocabulary. Smoothing gives them nearly what their one count would have.
+    """
+    once = words[counts[words] == 1]
+    return once[::_STAND_IN_STEP] if len(words) > _SMALL_VOCABULARY else once[:0]
 
 
 def _listed_words(vocab: WordList, encoding: str, characters: bool) -> list[str]:
@@ -129,11 +174,3 @@ def _listed_words(vocab: WordList, encoding: str, characters: bool) -> list[str]
 
 def _is_word(word: object) -> bool:
     return isinstance(word, str) and split_tokens(word) == [word]
-
-
-def _default_size(counts: np.ndarray) -> int:
-    """All the words but one, so that an unknown word scores like the rarest known one.
-
-    With more examples `<unk>` becomes a common word, and rescoring then favours misspellings.
-    """
-    return len(counts) - int(len(counts) > _SMALL_VOCABULARY and counts.min() == 1)

@@ -1,18 +1,21 @@
-"""A language model's words."""
+"""A language model's words, and how it reads text into their numbers."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from trfkit._data.cluster import Portable
 from trfkit._estimator import State
 from trfkit._io.text import Source
 from trfkit._lm.corpus import Corpus
+from trfkit._lm.form import form_of
 from trfkit._lm.text import Text, TextSource
-from trfkit._native import sentences
+from trfkit._lm.tokenizers import SEGMENTERS, Segmenter
 from trfkit._native.core import Lexicon
+from trfkit._native.sentences import Encoder
 
 UNKNOWN = "<unk>"
 BEGIN = "<s>"
@@ -21,14 +24,52 @@ GAP = "▁"  # At the character level, the white space between two words.
 
 WordList = Source | Collection[str]
 
+_SEGMENTER_PREFIX = "tokenizer_"  # Of its arrays in a model's state.
 
-class Vocabulary:
-    """Words numbered from 0. `<unk>` is among them, and the sentence markers are not."""
 
-    def __init__(self, words: Lexicon | Iterable[str], characters: bool = False) -> None:
+class Encoded(NamedTuple):
+    """Sentences as a model sees them, and what their unknown words pay for their spelling."""
+
+    corpus: Corpus
+    places: np.ndarray  # Of those words, in `corpus.words`. A literal <unk> is not among them.
+    spellings: np.ndarray  # ln p of each one's spelling.
+
+    @property
+    def spelling(self) -> np.ndarray:
+        """For each sentence, the sum of its `spellings`."""
+        return np.bincount(self._owners, self.spellings, len(self.corpus)).astype(np.float64)
+
+    def with_spellings(self, scores: np.ndarray) -> np.ndarray:
+        """Scores of each sentence's words and end, with the `spellings` added."""
+        scores = scores.astype(np.float64)
+        scores[self.places + self._owners] += self.spellings
+        return scores
+
+    @property
+    def _owners(self) -> np.ndarray:
+        return np.searchsorted(self.corpus.offsets, self.places, "right") - 1
+
+
+class Vocabulary(Portable):
+    """Words numbered from 0. `<unk>` is among them, and the sentence markers are not.
+
+    With `characters` or a `segmenter`, the model's words are parts of the text's.
+    """
+
+    def __init__(
+        self,
+        words: Lexicon | Iterable[str],
+        characters: bool = False,
+        segmenter: Segmenter | None = None,
+    ) -> None:
         self.lexicon = words if isinstance(words, Lexicon) else Lexicon(words)
         self.unknown = self.lexicon.add(UNKNOWN)
-        self.characters = characters
+        self.characters, self.segmenter = characters, segmenter
+
+    @property
+    def is_word_level(self) -> bool:
+        """Whether a sentence's numbers are those of its words, each encoded alone."""
+        return not self.characters
 
     def __len__(self) -> int:
         return len(self.lexicon)
@@ -43,14 +84,27 @@ class Vocabulary:
         found[found < 0] = self.unknown
         return found
 
-    def encode_block(self, lines: bytes) -> Corpus:
-        """One sentence for each line, empty ones included. Releases the GIL."""
-        return Corpus(*sentences.encode(lines, self.lexicon, self.unknown, self.characters))
+    def encoder(self, as_is: bool) -> Encoder:
+        """Unless `as_is`, it brings text to the model's form, and spells unknown words."""
+        return self._encoders[bool(as_is)]
 
-    def encode(self, text: Text) -> Corpus:
+    def read(self, lines: bytes, as_is: bool) -> Encoded:
+        """One sentence for each line, empty ones included. Releases the GIL."""
+        words, offsets, places, spellings = self.encoder(as_is).encode(lines)
+        return Encoded(Corpus(words, offsets), places, spellings)
+
+    def spellings(self, words: Iterable[str]) -> np.ndarray:
+        """ln p of the spelling of each of these words, which the vocabulary lacks."""
+        line = " ".join([UNKNOWN, *words, UNKNOWN, "\n"]).encode()
+        return Encoder(self.lexicon, self.unknown, False, find_form=lambda: None).encode(line)[3]
+
+    def encode_block(self, lines: bytes, as_is: bool = True) -> Corpus:
+        return self.read(lines, as_is).corpus
+
+    def encode(self, text: Text, as_is: bool = True) -> Corpus:
         """A whole file or list of sentences, empty ones included."""
         blocks = TextSource.of(text).blocks(self.characters)
-        return Corpus.concatenate([self.encode_block(block) for block in blocks])
+        return Corpus.concatenate([self.encode_block(block, as_is) for block in blocks])
 
     def spell(self, corpus: Corpus) -> Iterator[list[str]]:
         """Each sentence as a list of words."""
@@ -61,21 +115,40 @@ class Vocabulary:
         """Each sentence as a line of text."""
         if self.characters:
             return ["".join(sentence).replace(GAP, " ") for sentence in self.spell(corpus)]
-        return [" ".join(sentence) for sentence in self.spell(corpus)]
+        return list(map(self.segmenter.join if self.segmenter else " ".join, self.spell(corpus)))
+
+    def with_words(self, words: Lexicon | Iterable[str]) -> "Vocabulary":
+        """A vocabulary that cuts text as this one does."""
+        return Vocabulary(words, self.characters, self.segmenter)
 
     def reordered(self, order: np.ndarray) -> "Vocabulary":
         """The vocabulary whose word `new` is this one's word `order[new]`."""
-        return Vocabulary((self.lexicon[old] for old in order.tolist()), self.characters)
+        return self.with_words(self.lexicon[old] for old in order.tolist())
 
     def state(self) -> State:
         """Entries to merge into a model's own state."""
         text, offsets = self.lexicon.to_arrays()
         arrays = {"vocabulary_text": text, "vocabulary_offsets": offsets}
-        return {"characters": self.characters}, arrays
+        meta: dict[str, Any] = {"characters": self.characters}
+        if self.segmenter:
+            meta["tokenizer"] = self.segmenter.kind
+            arrays |= {_SEGMENTER_PREFIX + key: a for key, a in self.segmenter.arrays.items()}
+        return meta, arrays
 
     @classmethod
     def restore(cls, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Vocabulary":
         lexicon = Lexicon.from_arrays(arrays["vocabulary_text"], arrays["vocabulary_offsets"])
         if lexicon.find(UNKNOWN) < 0:
             raise ValueError(f"the vocabulary lacks {UNKNOWN}")
-        return cls(lexicon, bool(meta["characters"]))
+        keys = (key for key in arrays if key.startswith(_SEGMENTER_PREFIX))
+        own = {key.removeprefix(_SEGMENTER_PREFIX): arrays[key] for key in keys}
+        segmenter = SEGMENTERS[meta["tokenizer"]](own) if "tokenizer" in meta else None
+        return cls(lexicon, bool(meta["characters"]), segmenter)
+
+    @cached_property
+    def _encoders(self) -> tuple[Encoder, Encoder]:
+        segmenter = self.segmenter
+        is_subword = segmenter.is_subword if segmenter else self.characters
+        cut = segmenter.cut_lines if segmenter else None
+        make = partial(Encoder, self.lexicon, self.unknown, self.characters, cut)
+        return make(partial(form_of, self.lexicon, segmenter, is_subword), is_subword), make()

@@ -21,8 +21,8 @@ _MAX_STEPS, _TOLERANCE = 1000, 1e-7
 class Part:
     """A model as a distribution over a larger vocabulary.
 
-    The words that it lacks share its probability for `<unk>` equally with `<unk>` itself.
-    Otherwise each would get all of it, and the model that knows least would look best.
+    The words that it lacks share its probability for `<unk>`. Otherwise each would get all of it,
+    and the model that knows least would look best. Their shares are equal, or see `spelling`.
     """
 
     def __init__(self, model: LanguageModel, vocabulary: Vocabulary) -> None:
@@ -34,22 +34,34 @@ class Part:
         self._inward = np.append(own.numbers(vocabulary.words), len(own) + markers)
         self._outward = np.append(vocabulary.numbers(own.words), len(vocabulary) + markers)
         self._lacking = np.flatnonzero(self._inward == own.unknown)
-        self._share = -math.log(len(self._lacking))
+        self._vocabulary = vocabulary
+        self._shares = np.zeros(len(self._inward))  # ln of each word's.
+        self._shares[self._lacking] = -math.log(len(self._lacking))
+
+    def spelling(self) -> "Part":
+        """The same model, which gives each word that it lacks what it would alone: the probability
+        of its spelling. `<unk>` keeps the rest, for the words that no model knows."""
+        part, vocabulary = copy.copy(self), self._vocabulary
+        words = self._lacking[self._lacking != vocabulary.unknown]
+        spellings = self.model._vocabulary.spellings(vocabulary.words[w] for w in words.tolist())
+        part._shares = np.zeros(len(self._inward))
+        part._shares[words] = spellings
+        part._shares[vocabulary.unknown] = np.log1p(-np.exp(spellings, dtype=np.float64).sum())
+        return part
 
     def word_scores(self, corpus: Corpus) -> np.ndarray:
-        own = corpus.renumbered(self._inward)
-        unknown = np.insert(own.words == self._unknown, own.offsets[1:], False)
-        return self.model._word_scores(own) + self._share * unknown
+        shares = np.insert(self._shares[corpus.words], corpus.offsets[1:], 0)
+        return self.model._word_scores(corpus.renumbered(self._inward)) + shares
 
     def last_word_score(self, words: np.ndarray) -> float:
         """After the others, which start with the end symbol if the sentence has its beginning."""
         own = self._inward[words]
         scorer = self.model._kept_scorer or self.model._keep_scorer()
-        return scorer.last_word_score(own) + self._share * (own[-1] == self._unknown)
+        return scorer.last_word_score(own) + self._shares[words[-1]]
 
     def sentence_scores(self, corpus: Corpus) -> np.ndarray:
-        own = corpus.renumbered(self._inward)
-        return self.model._sentence_scores(own) + self._share * own.count(self._unknown)
+        shares = np.diff(np.append(0, self._shares[corpus.words].cumsum())[corpus.offsets])
+        return self.model._sentence_scores(corpus.renumbered(self._inward)) + shares
 
     def listed(self) -> tuple[BackoffTables, np.ndarray]:
         """An n-gram model's tables, and the larger vocabulary's number for each of its words."""
@@ -59,7 +71,7 @@ class Part:
         """An n-gram model's ln p for each row's last word after its others."""
         tables = self.model._tables.unpacked
         own = self._inward[ngrams[:, -tables.order :]]
-        return tables.log_probabilities(own) + self._share * (own[:, -1] == self._unknown)
+        return tables.log_probabilities(own) + self._shares[ngrams[:, -1]]
 
     def sample(self, count: int, rng: "np.random.Generator") -> Corpus:
         own = self.model._sample(count, int(rng.integers(2**63)))
@@ -70,7 +82,10 @@ class Part:
 
     def _widen(self, own: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
         words, unknown = np.where(own < 0, own, self._outward[own]), own == self._unknown
-        words[unknown] = rng.choice(self._lacking, np.count_nonzero(unknown))
+        shares = np.exp(self._shares[self._lacking])
+        words[unknown] = rng.choice(
+            self._lacking, np.count_nonzero(unknown), p=shares / shares.sum()
+        )
         return words
 
 
@@ -84,10 +99,12 @@ def unite(models: Sequence[LanguageModel]) -> tuple[Vocabulary, list[Part]]:
                 "and in place of an interpolated model, those that it was made from"
             )
         model._require_fitted()
-    levels = {model._vocabulary.characters for model in models}
-    if len(levels) > 1:
+    first, *others = (model._vocabulary for model in models)
+    if any(other.characters != first.characters for other in others):
         raise ParameterError("models of words and of characters cannot be mixed; use one kind")
-    vocabulary = Vocabulary((word for model in models for word in model.vocabulary_), *levels)
+    if any(other.segmenter != first.segmenter for other in others):
+        raise ParameterError("models that cut text differently cannot be mixed; use one tokeniser")
+    vocabulary = first.with_words(word for model in models for word in model.vocabulary_)
     return vocabulary, [Part(model, vocabulary) for model in models]
 
 

@@ -42,6 +42,7 @@ class InterpolatedLanguageModel(BackoffModel):
         models: Two or more fitted TRF or n-gram models.
         method: "linear" or "log-linear".
         weights: One for each model, scaled to sum to 1. By default `fit` chooses them.
+        as_is: Score words as they are written, and an unknown one as `<unk>` alone, like KenLM.
         seed: For the samples from which log-linear weights are fitted.
         threads: For scoring; all cores by default.
 
@@ -57,12 +58,14 @@ class InterpolatedLanguageModel(BackoffModel):
         *,
         method: str = "linear",
         weights: Sequence[float] | None = None,
+        as_is: bool = False,
         seed: int = 0,
         threads: int | None = None,
     ) -> None:
         self.models = models
         self.method = method
         self.weights = weights
+        self.as_is = as_is
         self.seed = seed
         self.threads = threads
 
@@ -76,9 +79,10 @@ class InterpolatedLanguageModel(BackoffModel):
         weights: Any = self.weights
         if text is not None:
             source = TextSource.of(text, **reading)
-            if not len(held_out := vocabulary.encode(source).without_empty()):
+            if not len(held_out := vocabulary.encode(source, self.as_is).without_empty()):
                 raise source.empty()
-            weights = mixing.fitted_weights(parts, held_out, log_linear, checks.seed(self.seed))
+            used = parts if self.as_is else [part.spelling() for part in parts]
+            weights = mixing.fitted_weights(used, held_out, log_linear, checks.seed(self.seed))
         self._adopt(vocabulary, parts, weights, log_linear)
         return self
 
@@ -101,11 +105,16 @@ class InterpolatedLanguageModel(BackoffModel):
     def _stepper(self) -> tuple[Scorer, bool, float] | None:
         return (self._word_scorer(), False, 0.0) if self._by_word else None
 
+    @property
+    def _parts(self) -> list[Part]:
+        return self._both_parts[bool(self.as_is)]
+
     def _adopt(
         self, vocabulary: Vocabulary, parts: list[Part], weights: Any, log_linear: bool
     ) -> None:
         self.weights_ = mixing.checked_weights(weights, len(parts))
-        self._parts, self._log_linear = parts, log_linear
+        self._both_parts = [part.spelling() for part in parts], parts
+        self._log_linear = log_linear
         self._by_word = not log_linear and mixing.all_ngram(parts)
         self._vocabulary = vocabulary
 

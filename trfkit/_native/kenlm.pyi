@@ -1,6 +1,6 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from trfkit._native.sentences import Scorer, State
+from trfkit._native.sentences import Encoder, Scorer, State
 
 class FullScoreReturn:
     log_prob: float
@@ -9,7 +9,14 @@ class FullScoreReturn:
     def __init__(self, log_prob: float, ngram_length: int, oov: bool) -> None: ...
 
 class Model:
-    def __init__(self, scorer: Scorer) -> None: ...
+    def __init__(
+        self,
+        scorer: Scorer,
+        encoder: Encoder | None,
+        score_sentence: Callable[[str], float | None],
+        has_whole_words: bool,
+        gap: int,
+    ) -> None: ...
     @property
     def order(self) -> int: ...
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float: ...

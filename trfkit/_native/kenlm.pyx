@@ -1,13 +1,16 @@
 # cython: binding=False, auto_pickle=False
 """The calls of the `kenlm` module, on any scorer. Its logarithms are to base 10."""
 
+import re
+
 cimport cython
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyTypeObject
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
-from libc.math cimport M_LOG10E
+from libc.math cimport M_LOG10E, pow
 from libc.stdint cimport int32_t
+from libc.string cimport memchr
 
+from trfkit._native.arrays cimport require
 from trfkit._native.sentences cimport Scorer, State
 
 from trfkit._core.errors import InputError
@@ -15,6 +18,9 @@ from trfkit._core.errors import InputError
 
 cdef extern from "core/lexicon.h" nogil:
     bint trf_is_space(char)
+
+# KenLM scores these as words, where trfkit's own reading of a line drops them.
+_MARKER = re.compile(b"</?[sS]>")
 
 
 cdef inline const char *utf8(text, Py_ssize_t *size) except NULL:
@@ -42,66 +48,78 @@ cdef class FullScoreReturn:
 (<PyTypeObject *>FullScoreReturn).tp_name = "trfkit.compat.kenlm.FullScoreReturn"  # For pickles.
 
 
-@cython.final
-@cython.freelist(8)
-cdef class Words:
-    """A sentence's word numbers, with room for its end."""
-
-    cdef int32_t *numbers
-    cdef size_t count
-    cdef bint has_marker
-
-    def __dealloc__(self):
-        PyMem_Free(self.numbers)
-
-
-cdef Words split(Scorer scorer, sentence):
-    cdef Py_ssize_t size, start, at = 0
-    cdef const char *text = utf8(sentence, &size)
-    cdef Words words = Words.__new__(Words)
-    words.numbers = <int32_t *>PyMem_Malloc((size // 2 + 2) * sizeof(int32_t))
-    if words.numbers == NULL:
-        raise MemoryError("not enough memory")
-    while at < size:
-        start = at
-        while at < size and not trf_is_space(text[at]):
-            at += 1
-        if at > start:
-            words.numbers[words.count] = scorer.number(text + start, at - start)
-            words.has_marker |= words.numbers[words.count] >= scorer.end
-            words.count += 1
+cdef inline bint next_word(const char *text, Py_ssize_t size, Py_ssize_t *start, Py_ssize_t *end):
+    """Whether a word follows `end`. If so, the two become its bounds."""
+    cdef Py_ssize_t at = end[0]
+    while at < size and trf_is_space(text[at]):
         at += 1
-    words.numbers[words.count] = scorer.end
-    return words
+    start[0] = at
+    while at < size and not trf_is_space(text[at]):
+        at += 1
+    end[0] = at
+    return at > start[0]
 
 
-cdef double total(Scorer scorer, Words words, bint bos, bint eos) except? 1:
-    if bos and eos and not words.has_marker:
-        return M_LOG10E * scorer.sentence_score(words.numbers, words.count)
-    cdef State state = State.__new__(State)
-    cdef double score = 0
-    cdef int matched
-    cdef size_t i
-    scorer.start(state, bos)
-    for i in range(words.count + eos):
-        score += scorer.step(state, words.numbers[i], &matched)
-    return M_LOG10E * score
-
-
-cdef inline double step(Scorer scorer, State before, int32_t word, State after, int *matched) except? 1:
-    if before.size and before.owner != scorer.signature:
-        raise InputError("this state comes from another model; start one with BeginSentenceWrite")
-    after.assign(before)
-    if not after.size:
-        scorer.start(after, False)
-    return M_LOG10E * scorer.step(after, word, matched)
+cdef struct Step:
+    double score
+    int matched
+    bint is_unknown
 
 
 cdef class Model:
-    cdef Scorer _scorer
+    """`encoder` reads whatever is not one of the model's words as it stands. Without one, that is
+    simply unknown. `gap` is the token between two words, or -1."""
 
-    def __init__(self, Scorer scorer not None):
-        self._scorer = scorer
+    cdef Scorer _scorer
+    cdef object _encoder, _score_sentence
+    cdef bint _has_whole_words
+    cdef int32_t _gap
+    cdef State _beginning
+
+    def __init__(self, Scorer scorer not None, encoder, score_sentence, has_whole_words, gap):
+        require(-1 <= gap < scorer.end)
+        self._scorer, self._encoder, self._score_sentence = scorer, encoder, score_sentence
+        self._has_whole_words, self._gap, self._beginning = has_whole_words, gap, State()
+        scorer.start(self._beginning, True)
+
+    cdef inline int32_t number(self, const char *word, Py_ssize_t size) noexcept:
+        """The word's number, or -1 if the encoder must read it."""
+        cdef int32_t number = self._scorer.number(word, size)
+        if self._encoder is None or number >= self._scorer.end:
+            return number
+        return number if self._has_whole_words and number != self._scorer.unknown else -1
+
+    cdef inline int step(self, State state, const char *word, Py_ssize_t size, Step *out) except -1:
+        """Score a word, and move the state past it."""
+        cdef Scorer scorer = self._scorer
+        cdef int32_t number = self.number(word, size)
+        if number > scorer.end and self._encoder is not None:
+            out[0] = Step(0, 1, False)
+            return scorer.start(state, True)
+        if number >= 0:
+            out.score = M_LOG10E * scorer.step(state, number, &out.matched)
+            out.is_unknown = number == scorer.unknown
+            return 0
+        cdef bint follows = state.size and state != self._beginning
+        numbers, spelling = self._encoder.tokens(word[:size].decode(errors="replace"), True)
+        out[0] = Step(spelling, 0, scorer.unknown in numbers)
+        if numbers and follows and self._gap >= 0:
+            numbers.insert(0, self._gap)
+        for number in numbers:
+            out.score += scorer.step(state, number, &out.matched)
+        out.score *= M_LOG10E
+        return 0
+
+    cdef inline int advance(self, State before, str word, State after, Step *out) except -1:
+        cdef Scorer scorer = self.scorer()
+        cdef Py_ssize_t size
+        cdef const char *text = PyUnicode_AsUTF8AndSize(word, &size)
+        if before.size and before.owner != scorer.signature:
+            raise InputError("this state comes from another model; start one with BeginSentenceWrite")
+        after.assign(before)
+        if not after.size:
+            scorer.start(after, False)
+        return self.step(after, text, size, out)
 
     cdef inline Scorer scorer(self):
         if self._scorer is None:
@@ -116,26 +134,45 @@ cdef class Model:
     def score(self, sentence, bint bos=True, bint eos=True):
         """log10 p of the words, after <s> if `bos` and with </s> if `eos`."""
         cdef Scorer scorer = self.scorer()
-        return total(scorer, split(scorer, sentence), bos, eos)
+        cdef Py_ssize_t size, start, end = 0
+        cdef const char *text = utf8(sentence, &size)
+        if bos and eos and not (memchr(text, c"<", size) != NULL and _MARKER.search(text[:size])):
+            line = sentence if isinstance(sentence, str) else sentence.decode(errors="replace")
+            if (score := self._score_sentence(line)) is not None:
+                return M_LOG10E * <double>score
+        cdef State state = State.__new__(State)
+        cdef double total = 0
+        cdef Step step
+        scorer.start(state, bos)
+        while next_word(text, size, &start, &end):
+            self.step(state, text + start, end - start, &step)
+            total += step.score
+        if eos:
+            self.step(state, b"</s>", 4, &step)
+            total += step.score
+        return total
 
     def perplexity(self, sentence):
         """Of one whole sentence, over its words and its end."""
-        cdef Scorer scorer = self.scorer()
-        cdef Words words = split(scorer, sentence)
-        return 10.0 ** (-total(scorer, words, True, True) / (words.count + 1))
+        cdef Py_ssize_t size, start, end = 0, count = 1
+        cdef const char *text = utf8(sentence, &size)
+        while next_word(text, size, &start, &end):
+            count += 1
+        return pow(10.0, -<double>self.score(sentence) / count)
 
     def full_scores(self, sentence, bint bos=True, bint eos=True):
         """For each word: log10 p, the length of the n-gram that matched, and whether it is unknown."""
-        cdef Scorer scorer = self.scorer()
-        cdef Words words = split(scorer, sentence)
+        cdef Py_ssize_t size, start, end = 0
+        cdef const char *text = utf8(sentence, &size)
         cdef State state = State.__new__(State)
-        cdef double score
-        cdef int matched
-        cdef size_t i
-        scorer.start(state, bos)
-        for i in range(words.count + eos):
-            score = M_LOG10E * scorer.step(state, words.numbers[i], &matched)
-            yield score, matched, words.numbers[i] == scorer.unknown
+        cdef Step step
+        self.scorer().start(state, bos)
+        while next_word(text, size, &start, &end):
+            self.step(state, text + start, end - start, &step)
+            yield step.score, step.matched, step.is_unknown
+        if eos:
+            self.step(state, b"</s>", 4, &step)
+            yield step.score, step.matched, False
 
     def BeginSentenceWrite(self, State state not None):
         """Make `state` that of a sentence's beginning."""
@@ -147,25 +184,24 @@ cdef class Model:
 
     def BaseScore(self, State in_state not None, str word not None, State out_state not None):
         """log10 p(word | in_state). `out_state` becomes the state after the word."""
-        cdef Scorer scorer = self.scorer()
-        cdef Py_ssize_t size
-        cdef const char *text = PyUnicode_AsUTF8AndSize(word, &size)
-        cdef int matched
-        return step(scorer, in_state, scorer.number(text, size), out_state, &matched)
+        cdef Step step
+        self.advance(in_state, word, out_state, &step)
+        return step.score
 
     def BaseFullScore(self, State in_state not None, str word not None, State out_state not None):
         """Like `BaseScore`, with `log_prob`, `ngram_length` and `oov`."""
-        cdef Scorer scorer = self.scorer()
-        cdef Py_ssize_t size
-        cdef const char *text = PyUnicode_AsUTF8AndSize(word, &size)
-        cdef int32_t number = scorer.number(text, size)
+        cdef Step step
+        self.advance(in_state, word, out_state, &step)
         cdef FullScoreReturn result = FullScoreReturn.__new__(FullScoreReturn)
-        result.log_prob = step(scorer, in_state, number, out_state, &result.ngram_length)
-        result.oov = number == scorer.unknown
+        result.log_prob, result.ngram_length, result.oov = step.score, step.matched, step.is_unknown
         return result
 
     def __contains__(self, word):
-        cdef Scorer scorer = self.scorer()
+        cdef int32_t unknown = self.scorer().unknown
         cdef Py_ssize_t size
         cdef const char *text = utf8(word, &size)
-        return scorer.number(text, size) != scorer.unknown
+        cdef int32_t number = self.number(text, size)
+        if number >= 0:
+            return number != unknown
+        numbers, _ = self._encoder.tokens(text[:size].decode(errors="replace"), False)
+        return bool(numbers) and unknown not in numbers

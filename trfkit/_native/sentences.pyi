@@ -1,11 +1,40 @@
+from collections.abc import Callable
+
 import numpy as np
 
 from trfkit._native.core import Lexicon
 
-def encode(
-    lines: bytes, lexicon: Lexicon, unknown: int, characters: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Word numbers, and the offsets between lines. A negative `unknown` lets the lexicon grow."""
+FORM_CODES: int
+FORM_MARK: int
+FORM_SPLITS: int
+
+class Encoder:
+    """Text to word numbers. See src_c/sentences/encode.h."""
+
+    def __init__(
+        self,
+        lexicon: Lexicon,
+        unknown: int,
+        characters: bool,
+        cut: Callable[[bytes], bytes] | None = None,
+        find_form: Callable[[], np.ndarray | None] | None = None,
+        is_subword: bool = False,
+    ) -> None:
+        """A negative `unknown` lets the lexicon grow. `cut` puts spaces between lines' tokens.
+
+        Without `find_form`, words stay as they are written, and pay nothing for their spelling.
+        """
+
+    def encode(
+        self, lines: bytes, is_prose: bool = False
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Word numbers, the offsets between lines, and unknown words' places and spellings."""
+
+    def score(self, scorer: Scorer, sentence: object) -> float | None:
+        """A short sentence's log probability. None leaves anything else to the batch code."""
+
+    def tokens(self, text: str, is_prose: bool) -> tuple[list[int], float]:
+        """The numbers of a word or a line, and what its unknown words pay for their spelling."""
 
 class State: ...
 
@@ -13,4 +42,3 @@ class Scorer:
     order: int
     def __init__(self, vocabulary: object, order: int, model: object = None) -> None: ...
     def last_word_score(self, words: np.ndarray) -> float: ...
-    def score(self, sentence: object) -> float | None: ...

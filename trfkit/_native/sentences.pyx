@@ -4,10 +4,12 @@
 import numpy as np
 
 cimport cython
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, PyTypeObject
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdlib cimport free
 from libc.string cimport memcmp, memcpy
 
 from trfkit._native.arrays cimport copied, require
@@ -18,26 +20,165 @@ cdef extern from "core/hash.h" nogil:
     uint64_t trf_hash_bytes(const char *, size_t)
 
 cdef extern from "sentences/encode.h" nogil:
+    enum: TRF_FORM_CODES, TRF_FORM_MARK, TRF_FORM_SPLITS, TRF_FORM_GROWTH
+    ctypedef struct trf_spelling:
+        void *entries
+    ctypedef struct trf_encoder:
+        trf_lexicon *lexicon
+        int32_t unknown
+        int characters
+        const uint32_t *form
+        const trf_spelling *spelling
+        int is_prose
+    ctypedef struct trf_encoded:
+        int32_t *words
+        int64_t *offsets
+        int32_t *places
+        float *spellings
+        size_t lacking
+    trf_status trf_spelling_learn(trf_spelling *, const trf_lexicon *)
     size_t trf_sentences_count(const char *, size_t)
-    trf_status trf_sentences_encode(
-        trf_lexicon *, int32_t, int, const char *, size_t, int32_t *, int64_t *
-    )
+    trf_status trf_sentences_encode(const trf_encoder *, const char *, size_t, trf_encoded *)
+    size_t trf_sentences_reform(const trf_encoder *, const char *, size_t, char *)
+
+FORM_CODES, FORM_MARK, FORM_SPLITS = TRF_FORM_CODES, TRF_FORM_MARK, TRF_FORM_SPLITS
 
 
-def encode(bytes lines not None, Lexicon lexicon not None, int32_t unknown, bint characters):
-    cdef const char *text = lines
-    cdef size_t size = len(lines)
-    cdef trf_status status
-    words = np.empty((size if characters else size // 2) + 1, np.int32)
-    offsets = np.empty(trf_sentences_count(text, size) + 1, np.int64)
-    cdef int32_t[::1] word_view = words
-    cdef int64_t[::1] offset_view = offsets
-    with nogil:
-        status = trf_sentences_encode(
-            &lexicon.table, unknown, characters, text, size, &word_view[0], &offset_view[0]
+cdef struct ShortSentence:
+    int32_t words[SHORT_BYTES + 1]
+    int64_t count
+    double spelling
+
+
+@cython.final
+cdef class Encoder:
+    cdef trf_encoder c
+    cdef trf_spelling spelling
+    cdef const uint32_t[::1] form
+    cdef Lexicon lexicon
+    cdef object cut, find_form
+    cdef bint is_subword, is_ready
+
+    def __init__(
+        self, Lexicon lexicon not None, unknown, characters, cut=None, find_form=None, is_subword=False
+    ):
+        self.c = trf_encoder(&lexicon.table, unknown, characters, NULL, NULL, False)
+        self.lexicon, self.cut, self.find_form = lexicon, cut, find_form
+        self.is_subword, self.is_ready = is_subword, find_form is None
+        if cut is not None and not self.is_ready:
+            self.get_ready()
+
+    def __dealloc__(self):
+        free(self.spelling.entries)
+
+    cdef int get_ready(self) except -1:
+        """Find the form and learn to spell, which a text with no unknown word never needs."""
+        form = self.find_form()
+        if self.is_ready:  # Another thread did it meanwhile.
+            return 0
+        check(trf_spelling_learn(&self.spelling, &self.lexicon.table))
+        if form is not None:
+            require(len(form) == TRF_FORM_CODES)
+            self.form = form
+            self.c.form = &self.form[0]
+        self.c.spelling, self.is_ready = &self.spelling, True
+        return 0
+
+    cdef bytes rewritten(self, trf_encoder *c, bytes lines):
+        """Whole words must have their form before they are cut into parts."""
+        cdef const char *text = lines
+        cdef size_t size = len(lines)
+        cdef char *out
+        if self.is_subword and c.form:
+            room = PyBytes_FromStringAndSize(NULL, TRF_FORM_GROWTH * size)
+            out = room
+            with nogil:
+                size = trf_sentences_reform(c, text, size, out)
+            lines, c.form = out[:size], NULL
+        return lines if self.cut is None else self.cut(lines)
+
+    def encode(self, bytes lines not None, bint is_prose=False):
+        cdef trf_encoder c = self.c
+        cdef bint was_ready = self.is_ready
+        c.is_prose = is_prose
+        cdef bytes rewritten = self.rewritten(&c, lines)
+        cdef const char *text = rewritten
+        cdef size_t size = len(rewritten), room = (size if c.characters else size // 2) + 1
+        cdef size_t count = trf_sentences_count(text, size)
+        words, offsets = np.empty(room, np.int32), np.empty(count + 1, np.int64)
+        places, spellings = np.empty(room, np.int32), np.empty(room, np.float32)
+        cdef int32_t[::1] word_view = words, place_view = places
+        cdef int64_t[::1] offset_view = offsets
+        cdef float[::1] spelling_view = spellings
+        cdef trf_encoded out = trf_encoded(
+            &word_view[0], &offset_view[0], &place_view[0], &spelling_view[0], 0
         )
-    check(status)
-    return words[: offset_view[offset_view.shape[0] - 1]].copy(), offsets
+        cdef trf_status status
+        with nogil:
+            status = trf_sentences_encode(&c, text, size, &out)
+        check(status)
+        if out.lacking and not was_ready:
+            self.get_ready()
+            return self.encode(lines, is_prose)
+        lacking = places[: out.lacking].copy(), spellings[: out.lacking].copy()
+        return words[: offset_view[count]].copy(), offsets, *lacking
+
+    cdef int encode_short(self, sentence, bint is_prose, ShortSentence *result) except -1:
+        """Whether the sentence is sound, and short enough to be encoded with no array."""
+        cdef char line[SHORT_BYTES + 1]
+        cdef int32_t places[SHORT_BYTES + 1]
+        cdef float spellings[SHORT_BYTES + 1]
+        cdef int64_t offsets[2]
+        cdef Py_ssize_t size, i
+        cdef const char *text
+        try:
+            if type(sentence) is list or type(sentence) is tuple:
+                sentence = ("" if self.c.characters else " ").join(sentence)
+            if not isinstance(sentence, str) or len(sentence) > SHORT_BYTES:
+                return False
+            text = PyUnicode_AsUTF8AndSize(sentence, &size)
+        except (TypeError, UnicodeError):
+            return False
+        if size > SHORT_BYTES:
+            return False
+        memcpy(line, text, size)
+        if "\n" in <str>sentence:
+            for i in range(size):
+                line[i] = c" " if line[i] == c"\n" else line[i]
+        line[size] = c"\n"
+        text, size = line, size + 1
+        cdef trf_encoder c = self.c
+        c.is_prose = is_prose
+        if self.is_subword or self.cut is not None:
+            rewritten = self.rewritten(&c, line[:size])
+            text, size = rewritten, len(rewritten)
+            if size > (SHORT_BYTES if c.characters else 2 * SHORT_BYTES):
+                return False
+        cdef trf_encoded out = trf_encoded(
+            &result.words[0], &offsets[0], &places[0], &spellings[0], 0
+        )
+        check(trf_sentences_encode(&c, text, size, &out))
+        if out.lacking and not self.is_ready:
+            self.get_ready()
+            return self.encode_short(sentence, is_prose, result)
+        result.count, result.spelling = offsets[1], 0
+        for i in range(<Py_ssize_t>out.lacking):
+            result.spelling += spellings[i]
+        return True
+
+    def score(self, Scorer scorer not None, sentence):
+        cdef ShortSentence encoded
+        require(<size_t>scorer.end == self.lexicon.table.count)
+        if self.encode_short(sentence, False, &encoded):
+            return scorer.sentence_score(encoded.words, encoded.count) + encoded.spelling
+
+    def tokens(self, str text not None, bint is_prose):
+        cdef ShortSentence encoded
+        if self.encode_short(text, is_prose, &encoded):
+            return [encoded.words[i] for i in range(encoded.count)], encoded.spelling
+        line = text.replace("\n", " ").encode() + b"\n"
+        words, _, _, spellings = self.encode(line, is_prose)
+        return words.tolist(), float(spellings.sum(dtype=np.float64))
 
 
 @cython.freelist(64)
@@ -156,30 +297,3 @@ cdef class Scorer:
             require(0 <= words[i] <= self.end)
         require(words.shape[0] > 0)
         return self.word_score(&words[0], words.shape[0])
-
-    def score(self, sentence):
-        """A short sentence's log probability. None leaves anything else to the batch code."""
-        cdef char line[SHORT_BYTES + 1]
-        cdef int32_t words[SHORT_BYTES + 1]
-        cdef int64_t offsets[2]
-        cdef Py_ssize_t size, i
-        cdef const char *text
-        try:
-            if type(sentence) is list or type(sentence) is tuple:
-                sentence = ("" if self.characters else " ").join(sentence)
-            if not isinstance(sentence, str) or len(sentence) > SHORT_BYTES:
-                return None
-            text = PyUnicode_AsUTF8AndSize(sentence, &size)
-        except (TypeError, UnicodeError):
-            return None
-        if size > SHORT_BYTES:
-            return None
-        memcpy(line, text, size)
-        if "\n" in <str>sentence:
-            for i in range(size):
-                line[i] = c" " if line[i] == c"\n" else line[i]
-        line[size] = c"\n"
-        check(trf_sentences_encode(
-            &self.lexicon.table, self.unknown, self.characters, line, size + 1, words, offsets
-        ))
-        return self.sentence_score(words, offsets[1])

@@ -10,13 +10,15 @@ import numpy as np
 
 from trfkit._core.errors import InputError, ModelFileError, at_line
 from trfkit._io.text import Block, Source, is_stream, name_of, read_blocks
+from trfkit._lm.tokenizers import open_segmenter
 from trfkit._lm.vocabulary import BEGIN, END, UNKNOWN, Vocabulary
 from trfkit._native.core import Lexicon
 from trfkit._native.ngram import MAX_ORDER, format_arpa, parse_arpa
 from trfkit._ngram.tables import BackoffTables, Listing
 
-# ARPA has no field for this, and other readers pass over comments.
+# ARPA has no field for these, and other readers pass over comments.
 _CHARACTER_LEVEL = b"# trfkit: character-level model"
+_TOKENIZED = b"# trfkit: a model of tokens, cut by "
 _ROWS_AT_ONCE = 1 << 15
 _HEADING = re.compile(rb"^[ \t]*(\\\S*)[ \t]*\n", re.MULTILINE)
 _COUNT = re.compile(rb"\s*ngram\s+(\d{1,9})\s*=\s*(\d{1,18})\s*")
@@ -33,9 +35,11 @@ _REMEDY = "correct the line, or export the model again"
 logger = logging.getLogger(__name__)
 
 
-def read_arpa(path: Source, *, encoding: str | None = None) -> tuple[Vocabulary, BackoffTables]:
+def read_arpa(
+    path: Source, encoding: str | None, tokenizer: Source | None
+) -> tuple[Vocabulary, BackoffTables]:
     """Read an ARPA file, which is UTF-8 unless `encoding` says otherwise."""
-    reader = _ArpaReader(name_of(path))
+    reader = _ArpaReader(name_of(path), tokenizer)
     for block in _blocks(path, encoding):
         for heading, piece in _pieces(block):
             if heading is None:
@@ -79,8 +83,8 @@ class _Section(NamedTuple):
 class _ArpaReader:
     """Takes the file in order: a preamble, the counts after \\data\\, then each order's rows."""
 
-    def __init__(self, name: str) -> None:
-        self._name, self._line = name, 1
+    def __init__(self, name: str, tokenizer: Source | None) -> None:
+        self._name, self._line, self._tokenizer = name, 1, tokenizer
         self._order = -1  # Of the section being read; 0 for the counts.
         self._characters = False
         self._intermediate = False  # IRSTLM's iARPA, which leaves the lower orders to be mixed in.
@@ -125,6 +129,13 @@ class _ArpaReader:
 
     def _take_preamble(self, block: Block) -> None:
         self._characters |= _CHARACTER_LEVEL in block.data
+        if _TOKENIZED + b"words\n" in block.data:
+            self._tokenizer = self._tokenizer or "words"
+        if _TOKENIZED in block.data and not self._tokenizer:
+            remedy = "give it to `trfkit lm import` or `from_arpa`, with `tokenizer=`"
+            raise self.error(
+                "this model is of pieces, and ARPA cannot hold their tokeniser", remedy
+            )
         variant = block.data.split(maxsplit=1)[:1] if block.first_line == 1 else []
         self._intermediate |= variant == [b"iARPA"]
         if variant == [b"qARPA"]:
@@ -213,7 +224,9 @@ class _ArpaReader:
             listed.add(UNKNOWN)
             words.append(UNKNOWN)
         spelt = (UNKNOWN if word == unknown else word for word in words)
-        self.vocabulary = Vocabulary(spelt, self._characters)
+        self.vocabulary = Vocabulary(
+            spelt, self._characters, open_segmenter(self._tokenizer or "spaces")
+        )
         self._lexicon = Lexicon([*words, END, BEGIN])
         numbers = np.arange(len(self._lexicon), dtype=np.int32)
         in_order = weights[[listed.find(word) for word in self._lexicon]]
@@ -226,6 +239,8 @@ def arpa_text(vocabulary: Vocabulary, tables: BackoffTables) -> Iterator[bytes]:
     counts = tables.counts if tables.order > 1 else [*tables.counts, 0]
     if vocabulary.characters:
         yield _CHARACTER_LEVEL + b"\n"
+    if vocabulary.segmenter:
+        yield b"%b%b\n" % (_TOKENIZED, vocabulary.segmenter.kind.encode())
     yield b"\\data\\\n"
     yield from (b"ngram %d=%d\n" % pair for pair in enumerate(counts, 1))
     listings: list[Listing] = []

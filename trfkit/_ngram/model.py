@@ -17,6 +17,7 @@ from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.shards import BYTES_PER_WORD
 from trfkit._lm.text import Sentence, Text, TextSource
+from trfkit._lm.tokenizers import LearntPieces
 from trfkit._lm.training_text import read_training_text
 from trfkit._lm.vocabulary import END, Vocabulary, WordList
 from trfkit._lm.workspace import Workspace
@@ -47,6 +48,11 @@ class BackoffModel(LanguageModel):
     def to_arpa(self) -> Iterator[bytes]:
         """The text of an ARPA file, in pieces."""
         self._require_fitted()
+        if isinstance(self._vocabulary.segmenter, LearntPieces):
+            raise ParameterError(
+                "ARPA cannot hold the pieces that this model learnt; save it under another name, "
+                "or train with `tokenizer='spaces'` or a SentencePiece file"
+            )
         return arpa.arpa_text(self._vocabulary, self._backoff_tables())
 
     def _backoff_tables(self) -> BackoffTables:
@@ -92,13 +98,15 @@ class NgramLanguageModel(BackoffModel):
 
     Args:
         order: The longest n-gram.
-        vocab_size: Keep this many of the commonest words, besides `<unk>`. By default only the
-            rarest word becomes `<unk>`, as it does for a TRF.
+        vocab_size: Keep this many of the commonest words, besides `<unk>`. By default, all.
         vocab: The model's words, as a list or a file. Any others become `<unk>`.
         prune: For each order, drop the n-grams seen this many times or fewer. It starts with 0 and
             never falls, and its last value serves the remaining orders: (0, 0, 1) drops the
             trigrams and longer n-grams seen once.
         characters: Model characters instead of words.
+        tokenizer: "spaces", "words", "pieces:N", a SentencePiece file, or "hf:NAME". The model
+            keeps it. By default, pieces for documents, and spaces for other text.
+        as_is: Score words as they are written, and an unknown one as `<unk>` alone, like KenLM.
         memory_limit: In GB. What does not fit waits in temporary files, and the model is the same.
             By default, most of the machine's.
         threads: All cores by default.
@@ -118,6 +126,8 @@ class NgramLanguageModel(BackoffModel):
         vocab: WordList | None = None,
         prune: Sequence[int] = (0,),
         characters: bool = False,
+        tokenizer: Source | None = None,
+        as_is: bool = False,
         memory_limit: float | None = None,
         threads: int | None = None,
     ) -> None:
@@ -126,6 +136,8 @@ class NgramLanguageModel(BackoffModel):
         self.vocab = vocab
         self.prune = prune
         self.characters = characters
+        self.tokenizer = tokenizer
+        self.as_is = as_is
         self.memory_limit = memory_limit
         self.threads = threads
 
@@ -137,6 +149,7 @@ class NgramLanguageModel(BackoffModel):
         vocabulary, shards = read_training_text(
             TextSource.of(text, **reading),
             characters=self.characters,
+            tokenizer=self.tokenizer,
             vocab_size=self.vocab_size,
             vocab=self.vocab,
             workspace=workspace,
@@ -150,10 +163,17 @@ class NgramLanguageModel(BackoffModel):
         return self
 
     @classmethod
-    def from_arpa(cls, path: Source, *, encoding: str | None = None) -> "NgramLanguageModel":
-        """Open an ARPA file, as `trfkit.load` does, in an encoding that need not be UTF-8."""
-        vocabulary, tables = arpa.read_arpa(path, encoding=encoding)
-        model = NgramLanguageModel(tables.order, characters=vocabulary.characters)
+    def from_arpa(
+        cls, path: Source, *, encoding: str | None = None, tokenizer: Source | None = None
+    ) -> "NgramLanguageModel":
+        """Open an ARPA file, as `trfkit.load` does, in an encoding that need not be UTF-8.
+
+        `tokenizer` is the one that cut the model's text, so that it takes ordinary text.
+        """
+        vocabulary, tables = arpa.read_arpa(path, encoding, tokenizer)
+        model = NgramLanguageModel(
+            tables.order, characters=vocabulary.characters, tokenizer=tokenizer
+        )
         model._adopt(vocabulary, tables, ())
         return model
 
@@ -164,11 +184,14 @@ class NgramLanguageModel(BackoffModel):
 
         Without `bos` the first word has no context, and without `eos` no `</s>` follows the last.
         """
-        corpus = self._encode(sentence)
+        read = self._encode_text([sentence])
+        corpus = read.corpus
         matched = np.empty(corpus.tokens, np.uint8)
         scores = self._tables.native.score(corpus.words, corpus.offsets, bos, matched)
         [words] = self._vocabulary.spell(corpus)
-        rows = list(zip([*words, END], scores.tolist(), matched.tolist(), strict=True))
+        rows = list(
+            zip([*words, END], read.with_spellings(scores).tolist(), matched.tolist(), strict=True)
+        )
         return rows if eos else rows[:-1]
 
     def prune_to(self, size: float) -> "NgramLanguageModel":
@@ -271,6 +294,7 @@ class NgramLanguageModel(BackoffModel):
             "order": self._tables.order,
             "vocabulary": len(self._vocabulary),
             "characters": self._vocabulary.characters,
+            **({"tokenizer": each.kind} if (each := self._vocabulary.segmenter) else {}),
             "ngrams": list(self.ngram_counts_),
             **({"compact": True} if isinstance(self._tables, PackedTables) else {}),
         }

@@ -93,11 +93,9 @@ class Search:
             if scorer.name not in self.steppers:
                 continue
             stepper, has_states, per_word = self.steppers[scorer.name]
-            corpus, weight = (
-                scorer.model._vocabulary.encode(scorer.rewrite(words)),
-                weights[scorer.name],
-            )
-            own = own + weight * per_word * corpus.lengths
+            encoded, weight = scorer.model._encode_text(scorer.rewrite(words)), weights[scorer.name]
+            corpus = encoded.corpus
+            own = own + weight * (per_word * corpus.lengths + encoded.spelling)
             if weight:
                 parts.append((stepper, has_states, weight, corpus.words, corpus.offsets))
         own = np.array(own, float)

@@ -6,12 +6,18 @@ As there, and unlike the rest of trfkit, logarithms are to base 10. See docs/fro
 import os as _os
 import typing as _typing
 from dataclasses import dataclass as _dataclass
+from functools import partial as _partial
 
 from trfkit import _load
 from trfkit._core import errors
+from trfkit._io import formats as _formats
+from trfkit._io import store as _store
+from trfkit._io import text as _text
+from trfkit._lm import vocabulary as _vocabulary
 from trfkit._native import kenlm as _native
 from trfkit._native.kenlm import FullScoreReturn
 from trfkit._native.sentences import State
+from trfkit._ngram import model as _ngram
 
 __all__ = [
     "ARPALoadComplain",
@@ -42,7 +48,10 @@ class Config:
 
 
 class Model(_native.Model):
-    """A language model, with the methods of `kenlm.Model`."""
+    """A language model, with the methods of `kenlm.Model`.
+
+    An ARPA file gives KenLM's own numbers. A trfkit model gives those of its `score`.
+    """
 
     __slots__ = ("path",)
 
@@ -50,10 +59,21 @@ class Model(_native.Model):
         self.path = _os.path.abspath(_os.fsencode(path))
         name = _os.fsdecode(path)
         try:
-            model = _load.load(name, expect="language model")
-            super().__init__(model._word_scorer(short_states=True))
+            is_arpa = not _store.is_model_file(name)
+            if is_arpa and _formats.recognise("", _text.start_of(name), ["arpa"]):
+                model = _ngram.NgramLanguageModel.from_arpa(name, tokenizer="spaces")
+            else:
+                model = _load.load(name, expect="language model")
         except (OSError, errors.InputError) as error:
             raise OSError(f"Cannot read model '{name}' ({error})") from error
+        words = model._vocabulary
+        words = _vocabulary.Vocabulary(words.lexicon) if is_arpa else words
+        as_is, is_whole = is_arpa or model.as_is, not (words.characters or words.segmenter)
+        # A model of characters tells a sentence's first word from the others by the state.
+        scorer, encoder = model._word_scorer(not words.characters), words.encoder(as_is)
+        gap = int(words.numbers([_vocabulary.GAP])[0]) if words.characters else -1
+        reader = None if as_is and is_whole else encoder
+        super().__init__(scorer, reader, _partial(encoder.score, scorer), is_whole, gap)
 
     def __repr__(self) -> str:
         return f"<Model from {_os.path.basename(self.path)!r}>"

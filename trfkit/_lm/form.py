@@ -1,0 +1,59 @@
+"""A model's own form of text, as its vocabulary shows it. See src_c/sentences/form.h."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from trfkit._lm.tokenizers import Segmenter
+from trfkit._native.core import Lexicon
+from trfkit._native.sentences import FORM_CODES, FORM_MARK, FORM_SPLITS
+
+_STOPS = tuple(".,?!。，、？！،।")
+# What punctuates prose. Other symbols, such as # and /, are read as parts of words.
+_MARKS = (*_STOPS, *";:'\"()[]-¡¿«»‐‑‒–—―‘’‚“”„…‹›「」『』（）；：؛؟")
+_CASED_CODES = 0x2000  # The alphabets that have case lie below this.
+_MAX_OTHER_CASE = 0.05  # Of the words of a model of one case, which may have a few such as I or N.
+_MIN_STOPPED = 0.02  # More words than are abbreviations end in a stop, if the text had any.
+_MIN_INNER = 0.001  # Of the words. A mark that so many hold belongs inside words.
+_SAMPLED_WORDS = 4000
+
+
+def form_of(words: Lexicon, segmenter: Segmenter | None, is_subword: bool) -> np.ndarray | None:
+    """The form of a model of these words, or None if it has both cases and punctuation.
+
+    A model of characters or pieces keeps every character that it knows.
+    """
+    step = 1 if is_subword else len(words) // _SAMPLED_WORDS + 1
+    sample = [word for n in range(0, len(words), step) if (word := words[n]) != "<unk>"]
+    if segmenter and is_subword:
+        sample = [segmenter.join([piece]) for piece in sample]
+    spelt = "".join(sample)
+    form = identity = np.arange(FORM_CODES, dtype=np.uint32)
+    upper, lower = (sum(fold(word) != word for word in sample) for fold in (str.lower, str.upper))
+    if min(upper, lower) < _MAX_OTHER_CASE * max(upper, lower):
+        form = _folded(identity, to_upper=upper > lower)
+    if not _has_punctuation(words, sample):
+        form, least = form.copy(), 1 if is_subword else _MIN_INNER * len(sample)
+        for mark in _MARKS:
+            form[ord(mark)] |= FORM_MARK | FORM_SPLITS * (spelt.count(mark) < least)
+        if "’" not in spelt:
+            form[ord("’")] = ord("'") if is_subword and "'" in spelt else form[ord("'")]
+    if is_subword:
+        known = [code for code in map(ord, set(spelt)) if code < FORM_CODES]
+        form[known] = known
+    return None if form is identity else form
+
+
+def _folded(identity: np.ndarray, to_upper: bool) -> np.ndarray:
+    form, characters = identity.copy(), map(chr, range(_CASED_CODES))
+    for code, folded in enumerate(map(str.upper if to_upper else str.lower, characters)):
+        if len(folded) == 1 or not to_upper:  # ß has no capital, and İ gives i and a dot.
+            form[code] = ord(folded[0])
+    return form
+
+
+def _has_punctuation(words: Lexicon, sample: Sequence[str]) -> bool:
+    """Whether stops are words of their own, or stay on the ends of many words."""
+    stopped = sum(len(word) > 1 and word.endswith(_STOPS) for word in sample)
+    alone = sum(words.find(stop) >= 0 for stop in _STOPS)
+    return stopped > _MIN_STOPPED * len(sample) or alone > 1

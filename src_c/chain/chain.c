@@ -22,8 +22,7 @@ static void close_links(trf_links *list) {
     free(list->links);
 }
 
-trf_status trf_chain_open(trf_chain *chain, trf_simd level, size_t labels) {
-    const size_t stride = trf_padded(labels);
+trf_status trf_chain_open(trf_chain *chain, trf_simd level, size_t labels, size_t stride) {
     *chain = (trf_chain){
         .level = level,
         .labels = labels,

@@ -2,7 +2,7 @@
  *
  *     p(y) = exp( Σ_t score[t][y_t] + Σ_{t>0} transition[y_{t-1}][y_t] ) / Z
  *
- * Every row over labels has `stride` floats, the labels padded to a multiple of TRF_PAD. Padding is
+ * Every row over labels has `stride` floats, the labels padded to some multiple of TRF_PAD. Padding is
  * -inf in scores and 0 in transitions. A state or transition that is ruled out scores -inf.
  */
 #ifndef TRF_CHAIN_H
@@ -67,7 +67,7 @@ typedef struct {
 } trf_chain;
 
 /* Close a chain even if opening it failed. */
-trf_status trf_chain_open(trf_chain *chain, trf_simd level, size_t labels);
+trf_status trf_chain_open(trf_chain *chain, trf_simd level, size_t labels, size_t stride);
 void trf_chain_close(trf_chain *chain);
 
 /* Let `*cells` hold `count` floats, from the start of a cache line. Its contents are lost. */

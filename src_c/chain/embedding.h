@@ -93,10 +93,10 @@ TRF_INLINE void embedding_pass(const trf_linear *layout, const trf_plan *plan, f
                                float *scores, const int spreads, int keeps_zeros) {
     const size_t stride = layout->stride;
     table += plan->embedding.first * stride;
-    for (size_t j = 0; j < layout->labels; j += TILE_VECTORS * TRF_LANES) {
-        if (layout->labels - j > 2 * TRF_LANES)
+    for (size_t j = 0; j < layout->columns; j += TILE_VECTORS * TRF_LANES) {
+        if (layout->columns - j > 2 * TRF_LANES)
             embedding_strip(plan, table + j, stride, scale, scores + j, 3, spreads, keeps_zeros);
-        else if (layout->labels - j > TRF_LANES)
+        else if (layout->columns - j > TRF_LANES)
             embedding_strip(plan, table + j, stride, scale, scores + j, 2, spreads, keeps_zeros);
         else
             embedding_strip(plan, table + j, stride, scale, scores + j, 1, spreads, keeps_zeros);

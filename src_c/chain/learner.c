@@ -32,9 +32,9 @@ trf_status trf_learner_open(trf_learner *learner, const trf_examples *data) {
         .bias = trf_memory_zeros(layout->stride, sizeof(float)),
     };
     if (!learner->transitions || !learner->bias) return TRF_NO_MEMORY;
-    for (size_t j = layout->labels; j < layout->stride; j++) learner->bias[j] = -INFINITY;
+    for (size_t j = layout->columns; j < layout->stride; j++) learner->bias[j] = -INFINITY;
     TRF_TRY(list_linked(learner));
-    TRF_TRY(trf_chain_open(&learner->chain, data->level, layout->labels));
+    TRF_TRY(trf_chain_open(&learner->chain, data->level, layout->labels, layout->stride));
     return trf_learner_prepare(learner);
 }
 

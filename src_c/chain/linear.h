@@ -6,16 +6,24 @@
  *     0 .. dense              weights for many labels, also kept as whole vectors
  *     dense .. first_edge     weights for a few labels
  *     first_edge .. count     weights for pairs of labels, whose targets are from·stride + to
+ *
+ * Labels may share parts, as "NOUN Case=Nom" and "PRON Case=Nom" do. Each part has a column after the
+ * labels', and its score counts for every label that has it. To the chain, those columns are padding.
  */
 #ifndef TRF_LINEAR_H
 #define TRF_LINEAR_H
 
 #include "chain/chain.h"
 
+#define TRF_MAX_PARTS 512
+
 typedef struct {
     size_t labels, stride, dense, first_edge, count;
     const int32_t *offsets; /* [count + 2] */
     const int32_t *targets; /* [weights] Rising within each row. */
+    size_t columns;         /* The labels and their parts. */
+    const int32_t *part_offsets; /* [stride + 1] Label j's parts are listed from here, */
+    const int32_t *parts;        /* by their numbers from 0. */
 } trf_linear;
 
 static inline int trf_linear_has_edges(const trf_linear *layout) {
@@ -88,7 +96,7 @@ void trf_plan_square(trf_plan *plan);
 void trf_plan_free(trf_plan *plan);
 
 /* Set the sequence's scores to bias + scale·(the attributes' weights). If it has transitions of its
- * own, set them to `shared` plus the same for the attributes of pairs. */
+ * own, set them to `shared` plus the same for the attributes of pairs. A part's bias must be 0. */
 TRF_SIMD_DECLARE(void, trf_linear_score, const trf_linear *, const trf_plan *, const trf_table *,
                  float scale, const float *bias, const float *shared, trf_sequence *);
 

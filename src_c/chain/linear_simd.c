@@ -4,6 +4,7 @@
  * ones have a weight or two each, and cost what it takes to fetch them.
  */
 #include "chain/embedding.h"
+#include "chain/transpose.h"
 
 enum { SCORE, SPREAD, SPREAD_KEEPING_ZEROS }; /* What `spread` may be. */
 
@@ -47,11 +48,11 @@ TRF_INLINE void dense_pass(const trf_linear *layout, const trf_plan *plan, const
                            float *table, float scale, const float *bias, float *rows, const int spread) {
     const size_t stride = layout->stride;
     size_t j = 0;
-    while (j < layout->labels) {
+    while (j < layout->columns) {
 #define STRIP(width)                                                                        \
     dense_strip(plan, values, table + j, stride, scale, bias + j, rows + j, width, spread), \
         j += width * TRF_LANES
-        const size_t left = (layout->labels - j + TRF_LANES - 1) / TRF_LANES;
+        const size_t left = (layout->columns - j + TRF_LANES - 1) / TRF_LANES;
         if (left >= MOST_VECTORS) STRIP(MOST_VECTORS);
         else if (left >= 4) STRIP(4);
         else if (left == 3) STRIP(3);
@@ -73,12 +74,18 @@ TRF_INLINE void flat_pass(const trf_plan *plan, const float *values, float *weig
     }
 }
 
+TRF_INLINE void add_run(float *sums, const float *terms, float factor, int32_t count) {
+    for (; count > 0; count -= TRF_LANES, sums += TRF_LANES, terms += TRF_LANES)
+        trf_store_first(sums, trf_load_first(sums, count) + factor * trf_load_first(terms, count), count);
+}
+
 TRF_INLINE void rare_pass(const trf_linear *layout, const trf_plan *plan, const float *values,
                           float *weights, float scale, const trf_sequence *sequence,
                           const int spread) {
     enum { AHEAD = 6 };
     const int32_t *offsets = layout->offsets, *targets = layout->targets;
     const size_t stride = layout->stride;
+    const int32_t parts = (int32_t)(layout->columns - layout->labels);
     for (size_t k = 0; k < plan->rare_count; k++) {
         __builtin_prefetch(offsets + plan->rare[k + 3 * AHEAD].attribute);
         const int32_t *later = offsets + plan->rare[k + AHEAD].attribute;
@@ -90,7 +97,14 @@ TRF_INLINE void rare_pass(const trf_linear *layout, const trf_plan *plan, const 
         float *row = rare.attribute < layout->first_edge
                          ? sequence->scores + rare.token * stride
                          : sequence->transitions + rare.token * layout->labels * stride;
-        for (int32_t at = offsets[rare.attribute], end = offsets[rare.attribute + 1]; at < end; at++) {
+        int32_t at = offsets[rare.attribute], end = offsets[rare.attribute + 1];
+        /* A row that ends in a weight for every part needs no look-ups there. */
+        if (parts && end - at >= parts && targets[end - parts] == (int32_t)layout->labels &&
+            rare.attribute < layout->first_edge) {
+            float *own = weights + (end -= parts), *shared = row + layout->labels;
+            add_run(spread ? own : shared, spread ? shared : own, value, parts);
+        }
+        for (; at < end; at++) {
             if (spread) weights[at] += value * row[targets[at]];
             else row[targets[at]] += value * weights[at];
         }
@@ -115,6 +129,42 @@ TRF_INLINE void all_passes(const trf_linear *layout, const trf_plan *plan, const
     }
 }
 
+/* Add the parts' scores to their labels', or set the parts' residuals to the sums of their labels'.
+ * It takes up to TRF_LANES tokens, and gives each a lane, so that one addition serves them all. */
+TRF_INLINE void share_parts(const trf_linear *layout, float *rows, size_t tokens, const int spread) {
+    const size_t labels = layout->labels, stride = layout->stride, count = layout->columns - labels;
+    trf_vec parts[TRF_MAX_PARTS], square[TRF_LANES];
+    memset(parts, 0, count * sizeof *parts);
+    for (size_t t = 0; t < tokens && !spread; t++)
+        for (float *cell = rows + t * stride + labels, *first = cell; cell < first + count; cell++)
+            parts[cell - first][t] = *cell, *cell = -INFINITY;
+    for (size_t j = 0; j < labels; j += TRF_LANES) {
+        for (size_t i = 0; i < TRF_LANES; i++)
+            square[i] = spread && i < tokens ? trf_load(rows + i * stride + j) : (trf_vec){0};
+        if (spread) transpose(square);
+        for (size_t i = 0; i < TRF_LANES; i++) {
+            trf_vec own = square[i];
+            for (int32_t at = layout->part_offsets[j + i]; at < layout->part_offsets[j + i + 1]; at++) {
+                if (spread) parts[layout->parts[at]] += own;
+                else own += parts[layout->parts[at]];
+            }
+            square[i] = own;
+        }
+        if (spread) continue;
+        transpose(square);
+        for (size_t t = 0; t < tokens; t++)
+            trf_store(rows + t * stride + j, trf_load(rows + t * stride + j) + square[t]);
+    }
+    for (size_t t = 0; t < tokens && spread; t++)
+        for (size_t k = 0; k < count; k++) rows[t * stride + labels + k] = parts[k][t];
+}
+
+TRF_INLINE void parts_pass(const trf_linear *layout, size_t length, float *scores, const int spread) {
+    for (size_t t = 0; t < length && layout->columns > layout->labels; t += TRF_LANES)
+        share_parts(layout, scores + t * layout->stride, length - t < TRF_LANES ? length - t : TRF_LANES,
+                    spread);
+}
+
 void TRF_SIMD(trf_linear_score)(const trf_linear *layout, const trf_plan *plan,
                                 const trf_table *weights, float scale, const float *bias,
                                 const float *shared, trf_sequence *sequence) {
@@ -122,6 +172,7 @@ void TRF_SIMD(trf_linear_score)(const trf_linear *layout, const trf_plan *plan,
     for (size_t t = 0; sequence->transitions && t < plan->length; t++)
         memcpy(sequence->transitions + t * cells, shared, cells * sizeof(float));
     all_passes(layout, plan, weights, scale, bias, sequence, SCORE);
+    parts_pass(layout, plan->length, sequence->scores, SCORE);
 }
 
 void TRF_SIMD(trf_linear_spread)(const trf_linear *layout, const trf_plan *plan, trf_table *gradient,
@@ -129,6 +180,7 @@ void TRF_SIMD(trf_linear_spread)(const trf_linear *layout, const trf_plan *plan,
     /* No transition leads into the first position. */
     if (sequence->transitions)
         memset(sequence->transitions, 0, layout->labels * layout->stride * sizeof(float));
+    parts_pass(layout, plan->length, sequence->scores, SPREAD);
     if (gradient->keeps_zeros)
         all_passes(layout, plan, gradient, scale, sequence->scores, sequence, SPREAD_KEEPING_ZEROS);
     else all_passes(layout, plan, gradient, scale, sequence->scores, sequence, SPREAD);

@@ -1,7 +1,7 @@
 """How predicted labels compare with the right ones: by token, by sequence and by span."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 from trfkit._core.errors import InputError
 from trfkit._core.public import public
 from trfkit._io.text import Source
+from trfkit._metrics.parts import features_of
 from trfkit._metrics.spans import Scheme, Spans
 from trfkit._plots.confusion import plot_confusion
 
@@ -42,6 +43,9 @@ class Evaluation:
 
     Where a model found spans, `mean_confidence` is that of those spans. `calibration_error` is the
     mean gap between confidence and precision, over ten equal bins of confidence weighed by size.
+
+    `by_feature` scores the values of each feature in labels such as "Case=Nom|Number=Plur", and
+    each field of a treebank whose labels join several.
     """
 
     tokens: int
@@ -55,8 +59,12 @@ class Evaluation:
     calibration_error: float | None = None
     by_span_type: dict[str, Scores] = field(repr=False)
     by_label: dict[Any, Scores] = field(repr=False)
+    by_feature: dict[str, Scores] = field(repr=False, default_factory=dict)
     labels: list[Any] = field(repr=False)
     confusion: np.ndarray = field(repr=False, compare=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"by_feature": {}} | state)
 
     def plot_confusion(self, path: Source) -> None:
         """Draw the confusion matrix in a .png, .svg or .pdf file."""
@@ -123,7 +131,8 @@ class Tally:
             sums = None, chances, is_right[given.found_in(whole)]
             self._bins += [np.bincount(bins, each, CONFIDENCE_BINS) for each in sums]
 
-    def result(self) -> Evaluation:
+    def result(self, fields: Sequence[str] = ()) -> Evaluation:
+        """`fields` names the treebank's fields that each label joins."""
         confusion, labels = self._confusion, list(self._labels)[: len(self._confusion)]
         counts = zip(confusion.diagonal(), confusion.sum(0), confusion.sum(1), strict=True)
         spans, kinds = self._spans, ("correct", "predicted", "gold")
@@ -150,6 +159,7 @@ class Tally:
             calibration_error=np.abs(confidence - right).sum().item() / found if found else None,
             by_span_type={name: Scores._of(*row) for name, row in by_type.items()},
             by_label={label: Scores._of(*row) for label, row in zip(labels, counts, strict=True)},
+            by_feature=_by_feature([features_of(label, fields) for label in labels], confusion),
             labels=labels,
             confusion=confusion,
         )
@@ -176,6 +186,17 @@ class Tally:
                 )
         self._dropped += int(np.count_nonzero(~is_sound))
         return spans.chosen(is_sound)
+
+
+def _by_feature(features: list[dict[str, str]], confusion: np.ndarray) -> dict[str, Scores]:
+    """From each label's features. A token counts for one if its label has a value for it."""
+    counts: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0, 0])
+    for i, j in np.argwhere(confusion).tolist() if any(features) else ():
+        for name in features[i] | features[j]:
+            right, given = features[i].get(name), features[j].get(name)
+            for k, is_counted in enumerate([right == given, given is not None, right is not None]):
+                counts[name][k] += is_counted * int(confusion[i, j])
+    return {name: Scores._of(*counts[name]) for name in sorted(counts)}
 
 
 def _ratio(part: Any, whole: Any) -> float:

@@ -17,7 +17,7 @@ cdef extern from "chain/train.h" nogil:
         size_t labels, stride
         const float *transitions
         double *pairs
-    trf_status trf_chain_open(trf_chain *, trf_simd, size_t)
+    trf_status trf_chain_open(trf_chain *, trf_simd, size_t, size_t)
     void trf_chain_close(trf_chain *)
     trf_status trf_chain_prepare(trf_chain *, const float *, const int32_t *, size_t)
     trf_status trf_chain_posteriors(trf_chain *, trf_sequence *, size_t, float **)
@@ -30,6 +30,10 @@ cdef extern from "chain/train.h" nogil:
         size_t labels, stride, dense, first_edge, count
         const int32_t *offsets
         const int32_t *targets
+        size_t columns
+        const int32_t *part_offsets
+        const int32_t *parts
+    enum: TRF_MAX_PARTS
     ctypedef struct trf_table:
         float *sparse
         float *dense

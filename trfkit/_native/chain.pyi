@@ -10,6 +10,7 @@ _Rows = tuple[np.ndarray, np.ndarray, np.ndarray | None]
 RULES: tuple[str, ...]
 
 GROUP: int
+MAX_PARTS: int
 
 def padded(labels: int) -> int:
     """The length of a row over this many labels."""
@@ -31,10 +32,18 @@ class Chains:
     def normalize_steps(self) -> None: ...
 
 class Layout:
-    """Which weights exist; see src_c/chain/linear.h. The caller has checked the arrays' values."""
+    """Which weights exist; see src_c/chain/linear.h. The caller has checked the arrays' values.
+
+    `members` is bool [labels, parts].
+    """
 
     def __init__(
-        self, labels: int, dense: int, first_edge: int, offsets: np.ndarray, targets: np.ndarray
+        self,
+        members: np.ndarray,
+        dense: int,
+        first_edge: int,
+        offsets: np.ndarray,
+        targets: np.ndarray,
     ) -> None: ...
 
 class Scorer:

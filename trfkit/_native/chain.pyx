@@ -14,6 +14,7 @@ from trfkit._native.rows cimport RowStore
 RULES = ("sgd", "perceptron", "pa", "arow", "max-margin")
 STATISTICS = ("gradient", "observed", "curvature")
 GROUP = TRF_GROUP
+MAX_PARTS = TRF_MAX_PARTS
 
 cdef enum:
     SHORT = 256  # Tokens that are tagged sooner than arrays are made for them.
@@ -51,12 +52,12 @@ cdef class Chains:
 
     def __init__(self, scores, starts, transitions):
         *_, labels, stride = transitions.shape
-        require(labels > 0 and stride == trf_padded(labels) and scores.shape[1] == stride)
+        require(0 < labels <= stride == trf_padded(stride) and scores.shape[1] == stride)
         require(starts[0] == 0 and starts[len(starts) - 1] == len(scores))
         require((np.diff(starts) >= 0).all() and scores.flags.writeable)
         self.arrays, self.starts = (scores, transitions), starts
         self.scores = <float *>address(scores, np.float32)
-        check(trf_chain_open(&self.chain, simd_level(), labels))
+        check(trf_chain_open(&self.chain, simd_level(), labels, stride))
         self.chain.transitions = <float *>address(transitions, np.float32)
         if transitions.ndim == 3:
             require(len(transitions) == len(scores) and transitions.flags.writeable)
@@ -148,13 +149,19 @@ cdef class Layout:
     cdef trf_linear layout
     cdef object arrays
 
-    def __init__(self, size_t labels, size_t dense, Py_ssize_t first_edge, offsets, targets):
+    def __init__(self, members, size_t dense, Py_ssize_t first_edge, offsets, targets):
+        labels, count = members.shape
+        require(count <= TRF_MAX_PARTS)
+        stride, (owners, parts) = trf_padded(labels + count), np.nonzero(members)
+        part_offsets = np.searchsorted(owners, np.arange(stride + 1)).astype(np.int32)
+        parts = parts.astype(np.int32)
         require(0 <= <Py_ssize_t>dense <= first_edge <= len(offsets) - 2)
         require(offsets[len(offsets) - 1] == len(targets))
-        self.arrays = offsets, targets
+        self.arrays = offsets, targets, part_offsets, parts
         self.layout = trf_linear(
-            labels, trf_padded(labels), dense, first_edge, len(offsets) - 2,
+            labels, stride, dense, first_edge, len(offsets) - 2,
             <int32_t *>address(offsets, np.int32), <int32_t *>address(targets, np.int32),
+            labels + count, <int32_t *>address(part_offsets, np.int32), <int32_t *>address(parts, np.int32),
         )
 
     cdef float *weights_of(self, weights) except? NULL:

@@ -217,6 +217,7 @@ class _BaumWelch:
             np.vstack([steps, log_graph(self._graph[LAST])], dtype=np.float32),
             dense=len(table) if 2 * len(labels) > table.size else 0,
             first_edge=len(table),
+            members=np.zeros((len(bias), 0), bool),
         )
         return weights, penalty - self._smoothing * float(steps[allowed].sum())
 

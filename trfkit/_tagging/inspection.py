@@ -18,7 +18,10 @@ from trfkit._tagging.inputs.labels import Label
 
 @public
 class Weight(NamedTuple):
-    """A plain transition has no `attribute`, and a state's weight no `previous` label."""
+    """A plain transition has no `attribute`, and a state's weight no `previous` label.
+
+    `label` may be a part of labels, such as "Case=Nom", whose weight counts for them all.
+    """
 
     attribute: str | None
     previous: Label | None
@@ -45,11 +48,13 @@ class Explanation:
 
 def named_weights(chain: Chain, count: int | None, label: Label | None) -> list[Weight]:
     """The weights that are not zero, the largest in size first."""
-    weights, labels = chain.weights, chain.labels
+    weights, labels = chain.weights, [*chain.labels, *chain.parts]
     before, after = divmod(weights.targets, padded(len(labels)))
     wanted = weights.values != 0
     if label is not None:
-        wanted &= after == _number(label, labels, "label")
+        number = _number(label, labels, "label")
+        parts = np.flatnonzero(weights.members[number : number + 1])  # A part itself has none.
+        wanted &= np.isin(after, [number, *weights.labels + parts])
     places = np.flatnonzero(wanted)
     places = places[np.argsort(-np.abs(weights.values[places]), kind="stable")][:count]
     columns = weights.owners()[places], before[places], after[places], weights.values[places]

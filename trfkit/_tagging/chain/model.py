@@ -4,7 +4,7 @@ The weights are laid out as src_c/chain/linear.h describes. While a layout is be
 is known by its key, attribute·2³² + target. The attribute after the last is the plain transitions.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -16,8 +16,9 @@ from trfkit._core.errors import InputError
 from trfkit._estimator import State
 from trfkit._io.features import Rows
 from trfkit._metrics.calibration import Calibration
+from trfkit._metrics.parts import membership
 from trfkit._metrics.spans import SCHEMES, Scheme
-from trfkit._native.chain import Layout, Scorer, padded
+from trfkit._native.chain import MAX_PARTS, Layout, Scorer, padded
 from trfkit._native.core import Lexicon
 from trfkit._native.rows import read_plain
 from trfkit._tagging.chain.trellis import FIRST, LAST, Trellis, pad, pieces
@@ -35,16 +36,22 @@ _ARRAYS |= {"bias": "float32", "graph": "float32"}
 @dataclass(frozen=True)
 class ChainWeights:
     offsets: np.ndarray  # [attributes + 2]
-    targets: np.ndarray  # [weights]: a label, or from·stride + to
+    targets: np.ndarray  # [weights]: a label, a part after the labels, or from·stride + to
     values: np.ndarray  # [weights]
     bias: np.ndarray  # [labels]
     graph: np.ndarray  # [labels + 2, labels]: fixed scores, in the rows that trellis.py describes
     dense: int
     first_edge: int
+    members: np.ndarray  # bool [labels, parts]: which of the parts with weights each label has
 
     @property
     def labels(self) -> int:
         return len(self.bias)
+
+    @property
+    def columns(self) -> int:
+        """The labels and their parts."""
+        return sum(self.members.shape)
 
     @property
     def attributes(self) -> int:
@@ -56,7 +63,7 @@ class ChainWeights:
 
     def layout(self, *, dense_rows: bool = True) -> Layout:
         dense = self.dense if dense_rows else 0
-        return Layout(self.labels, dense, self.first_edge, self.offsets, self.targets)
+        return Layout(self.members, dense, self.first_edge, self.offsets, self.targets)
 
     def with_values(self, values: np.ndarray) -> "ChainWeights":
         return replace(self, values=values.astype(np.float32))
@@ -66,19 +73,24 @@ class ChainWeights:
         return np.repeat(np.arange(self.attributes + 1), np.diff(self.offsets))
 
     def row(self, attribute: int) -> np.ndarray:
-        """An attribute's weights as [labels], or [labels, labels] if they are for pairs."""
+        """An attribute's weights as [labels], or [labels, labels] if they are for pairs.
+
+        A label's includes those of its parts.
+        """
         places = slice(self.offsets[attribute], self.offsets[attribute + 1])
-        shape = (self.labels,) * (attribute >= self.first_edge) + (padded(self.labels),)
+        shape = (self.labels,) * (attribute >= self.first_edge) + (padded(self.columns),)
         row = np.zeros(shape, np.float32)
         row.flat[self.targets[places]] = self.values[places]
-        return row[..., : self.labels]
+        own, shared = row[..., : self.labels], row[..., self.labels : self.columns]
+        return own + self.members @ shared if row.ndim == 1 else own
 
     def transitions(self) -> np.ndarray:
         return self.row(self.attributes) + self.graph[:FIRST]
 
     def scorer(self, *, local: bool) -> Scorer:
-        tables = pad(self.bias, -np.inf), pad(self.transitions()), pad(self.graph[FIRST:])
-        return Scorer(self.layout(), self.values, *tables, local)
+        bias = pad(np.pad(self.bias, (0, self.columns - self.labels)), -np.inf)
+        steps, ends = (pad(x, 0, self.columns) for x in (self.transitions(), self.graph[FIRST:]))
+        return Scorer(self.layout(), self.values, bias, steps, ends, local)
 
     def state(self) -> State:
         meta = {"dense": self.dense, "first_edge": self.first_edge}
@@ -86,8 +98,9 @@ class ChainWeights:
 
     @classmethod
     def restore(
-        cls, meta: dict[str, Any], arrays: dict[str, np.ndarray], labels: int
+        cls, meta: dict[str, Any], arrays: dict[str, np.ndarray], members: np.ndarray
     ) -> "ChainWeights":
+        labels, columns = len(members), sum(members.shape)
         if any(arrays[name].dtype != dtype for name, dtype in _ARRAYS.items()):
             raise ValueError("an array has the wrong type")
         offsets, targets, values, bias, graph = (arrays[name] for name in _ARRAYS)
@@ -102,24 +115,25 @@ class ChainWeights:
         ):
             raise ValueError("the weights' arrays do not fit together")
         states, pairs = np.split(targets.view(np.uint32), [offsets[first_edge]])
-        if max(part.max(initial=0) for part in (states, *divmod(pairs, padded(labels)))) >= labels:
+        sides = np.concatenate(divmod(pairs, padded(columns)))
+        if states.max(initial=0) >= columns or sides.max(initial=0) >= labels:
             raise ValueError("a weight is for no label")
         if not (np.isfinite(values).all() and np.isfinite(bias).all() and (graph < np.inf).all()):
             raise ValueError("a weight is not finite")
-        return cls(offsets, targets, values, bias, graph, dense, first_edge)
+        return cls(offsets, targets, values, bias, graph, dense, first_edge, members)
 
 
 def make_keys(attributes: Any, targets: Any) -> np.ndarray:
     return np.left_shift(attributes, 32, dtype=np.int64) | targets
 
 
-def pair_targets(before: Any, after: Any, labels: int) -> np.ndarray:
-    return before * padded(labels) + after
+def pair_targets(before: Any, after: Any, columns: int) -> np.ndarray:
+    return before * padded(columns) + after
 
 
-def is_common(sizes: np.ndarray, frequencies: np.ndarray, labels: int) -> np.ndarray:
+def is_common(sizes: np.ndarray, frequencies: np.ndarray, columns: int) -> np.ndarray:
     """Which attributes are faster as whole vectors, given how many weights and uses each has."""
-    stride = padded(labels)
+    stride = padded(columns)
     is_wide = 8 * (sizes + 3) >= stride
     return (4 * sizes >= stride) | (is_wide & (frequencies * (sizes + 3) >= 4 * stride))
 
@@ -129,6 +143,7 @@ def arrange(
     is_edge: np.ndarray,
     frequencies: np.ndarray,
     graph: np.ndarray,
+    members: np.ndarray | None = None,
 ) -> tuple[ChainWeights, np.ndarray, np.ndarray]:
     """Weights of zero for these rising keys, each attribute's old number, and each weight's key's.
 
@@ -136,9 +151,11 @@ def arrange(
     keep their order, which is that of the data; both keep the cache warm.
     """
     labels, count = graph.shape[1], len(is_edge)
+    members = np.zeros((labels, 0), bool) if members is None else members
     sizes = np.bincount(keys >> 32, minlength=count + 1)
     is_state = (sizes[:count] > 0) & ~is_edge
-    is_dense = is_state & is_common(sizes[:count], frequencies, labels)
+    scattered = (sizes[:count] - members.shape[1]).clip(min=0)  # Parts' weights go in one run.
+    is_dense = is_state & is_common(scattered, frequencies, sum(members.shape))
     dense = np.flatnonzero(is_dense)
     dense = dense[np.argsort(-frequencies[dense], kind="stable")]
     edges = np.flatnonzero((sizes[:count] > 0) & is_edge)
@@ -156,6 +173,7 @@ def arrange(
         graph,
         len(dense),
         int(is_state.sum()),
+        members,
     )
     return weights, order[:-1], places
 
@@ -177,6 +195,7 @@ class Chain:
     binary: bool = False  # Whether attributes are only present or absent, as in an HMM.
     scheme: str | None = None  # How the training data marked its spans.
     calibration: Calibration | None = None  # Of the spans' probabilities.
+    parts: Sequence[str] = ()  # The labels' parts that have weights of their own.
 
     def span_scheme(self, given: str | None = None) -> Scheme:
         """How the labels mark spans: as `given`, or else as they did in training."""
@@ -240,20 +259,23 @@ class Chain:
         meta = {"labels": self.labels, "features": features, "weights": weights}
         line = self.calibration and list(self.calibration)
         more = {"binary": self.binary, "scheme": self.scheme, "calibration": line}
-        return meta | more, names | arrays
+        return meta | more | {"parts": list(self.parts)}, names | arrays
 
     @classmethod
     def restore(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray], local: bool) -> "Chain":
         labels = list(meta["labels"])
         if not 0 < len(set(labels)) == len(labels) <= MAX_LABELS:
             raise ValueError("the labels are not a list of different names")
-        weights = ChainWeights.restore(meta["weights"], arrays, len(labels))
+        parts = list(meta.get("parts", ()))
+        checks.integer("the number of parts", len(parts), 0, MAX_PARTS)
+        weights = ChainWeights.restore(meta["weights"], arrays, membership(labels, parts))
         features = FeatureSet.restore(meta["features"], arrays, weights.attributes)
         if (scheme := meta.get("scheme")) is not None:
             checks.choice("scheme", scheme, SCHEMES)
         line = meta.get("calibration")
         calibration = line and Calibration(*(checks.number("calibration", x, -1e3) for x in line))
-        return cls(features, weights, labels, local, bool(meta["binary"]), scheme, calibration)
+        binary = bool(meta["binary"])
+        return cls(features, weights, labels, local, binary, scheme, calibration, parts)
 
 
 @dataclass(frozen=True)

@@ -158,11 +158,14 @@ class Trellis:
     def constrained(self, graph: np.ndarray) -> "Trellis":
         """With the graph's scores added. It shares this one's scores, and changes them."""
         self.add_at_ends(first=graph[FIRST], last=graph[LAST])
-        return replace(self, transitions=self.transitions + pad(graph[:FIRST]))
+        return replace(
+            self, transitions=self.transitions + pad(graph[:FIRST], columns=self.scores.shape[1])
+        )
 
     def restricted(self, allowed: np.ndarray) -> "Trellis":
         """With only the labels that `allowed` [tokens, labels] marks."""
-        return replace(self, scores=np.where(pad(allowed) > 0, self.scores, np.float32(-np.inf)))
+        marks = pad(allowed, columns=self.scores.shape[1])
+        return replace(self, scores=np.where(marks > 0, self.scores, np.float32(-np.inf)))
 
     def path_scores(self, paths: np.ndarray, first: int) -> np.ndarray:
         """The score of each row of `paths`, for the sequence that starts at token `first`."""
@@ -181,9 +184,12 @@ def pieces(starts: np.ndarray, cells_per_token: int) -> Iterator[tuple[int, int]
         first = last
 
 
-def pad(rows: np.ndarray, filler: float = 0.0) -> np.ndarray:
-    """A float32 copy whose last axis, over labels, has the length that the kernels want."""
+def pad(rows: np.ndarray, filler: float = 0.0, columns: int = 0) -> np.ndarray:
+    """A float32 copy whose last axis, over labels, has the length that the kernels want.
+
+    A model whose labels have parts needs room for more `columns`.
+    """
     labels = rows.shape[-1]
-    result = np.full((*rows.shape[:-1], padded(labels)), filler, np.float32)
+    result = np.full((*rows.shape[:-1], padded(max(labels, columns))), filler, np.float32)
     result[..., :labels] = rows
     return result

@@ -1,5 +1,6 @@
 """Laying out a log-linear chain: which (attribute, label) and (label, label) pairs get a weight."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +11,8 @@ import numpy as np
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._data.shards import Shard, add_by_key
 from trfkit._io.features import seen_pairs
-from trfkit._native.chain import padded
+from trfkit._metrics.parts import membership, shared_parts
+from trfkit._native.chain import MAX_PARTS, padded
 from trfkit._tagging.chain.model import (
     MAX_WEIGHTS,
     Chain,
@@ -27,6 +29,7 @@ from trfkit._tagging.training.dataset import Dataset, previous_labels, token_wei
 from trfkit._tagging.training.recipe import PairChoice
 
 FEW_LABELS = 100  # With more, most transitions never occur, and weighing them all is slow.
+UNSEEN_PART_WEIGHTS = 4_000_000  # The commonest attributes get one for every part, up to this.
 
 
 @dataclass(frozen=True)
@@ -59,28 +62,38 @@ def lay_out(
     data.check_graph(graph := allowed_graph(allowed_transitions, data.coder.labels))
     is_edge, labels = features.is_edge(), list(data.coder.labels)
     frequencies = data.frequencies(len(is_edge))
-    keys = choose_keys(data, is_edge, frequencies, choice)
+    new_parts = shared_parts(labels) if choice.states == "parts" else ()
+    parts = list(dict.fromkeys([*(earlier.parts if earlier else ()), *new_parts]))[:MAX_PARTS]
+    keys = choose_keys(data, is_edge, frequencies, choice, members := membership(labels, parts))
     if earlier is not None:
-        keys = _union(keys, old_keys := _keys_of(earlier.weights, len(is_edge), len(labels)))
-    weights, order, places = arrange(keys, is_edge, frequencies, log_graph(graph))
+        keys = _union(keys, old_keys := _keys_of(earlier.weights, len(is_edge), members))
+    weights, order, places = arrange(keys, is_edge, frequencies, log_graph(graph), members)
     move = Move(places[:0], len(keys))
     if earlier is not None:
         move = Move(np.argsort(places)[np.searchsorted(keys, old_keys)], len(keys))
         weights = weights.with_values(move(earlier.weights.values))
     scheme = earlier.scheme if earlier and earlier.labels == labels else data.span_scheme().name
-    chain = Chain(features.select(order), weights, labels, local, scheme=scheme or None)
+    chain = Chain(
+        features.select(order), weights, labels, local, scheme=scheme or None, parts=parts
+    )
     return chain, data.renumbered(order, len(is_edge), len(keys)), move
 
 
 def choose_keys(
-    data: Dataset, is_edge: np.ndarray, frequencies: np.ndarray, choice: PairChoice
+    data: Dataset,
+    is_edge: np.ndarray,
+    frequencies: np.ndarray,
+    choice: PairChoice,
+    members: np.ndarray,
 ) -> np.ndarray:
-    """The rising keys of the weights to train."""
-    labels, count = len(data.coder.labels), len(is_edge)
+    """The rising keys of the weights to train. `members` says which parts each label has."""
+    labels, columns, count = len(members), sum(members.shape), len(is_edge)
     # A cut-off is for rare pairs, so a frequent one must not fall below it by negative values.
     is_cut = choice.min_count is not None and choice.min_count > 0
     shards = data.shards.viewed(_with_absolute_values) if is_cut else data.shards
-    keys, sums = shards.total(partial(_seen_keys, is_edge, data.coder.candidates()), add_by_key)
+    keys, sums = shards.total(
+        partial(_seen_keys, is_edge, data.coder.candidates(), members), add_by_key
+    )
     if choice.transitions == "none":
         keys, sums = keys[keys >> 32 < count], sums[keys >> 32 < count]
     dropped = keys[:0] if choice.min_count is None else keys[sums < choice.min_count]
@@ -89,7 +102,7 @@ def choose_keys(
     if is_cut:  # As in CRFsuite, a pair that never occurs has the sum 0.
         return keys
 
-    unseen, every_label = [], np.arange(labels)
+    unseen, every_label = [], np.arange(columns)
     if choice.states == "all":
         if (total := int(np.where(is_edge, labels**2, labels).sum())) > MAX_WEIGHTS:
             raise ParameterError(
@@ -97,8 +110,13 @@ def choose_keys(
                 "give `pairs='common'`"
             )
         unseen.append(make_keys(np.flatnonzero(~is_edge)[:, None], every_label))
-        unseen.append(make_keys(np.flatnonzero(is_edge)[:, None], _every_pair(labels)))
-    if choice.states == "common":
+        unseen.append(make_keys(np.flatnonzero(is_edge)[:, None], _every_pair(labels, columns)))
+    if choice.states == "parts" and columns > labels:
+        repeated = np.flatnonzero((frequencies > 1) & ~is_edge)
+        repeated = repeated[np.argsort(-frequencies[repeated], kind="stable")]
+        common = np.sort(repeated[: UNSEEN_PART_WEIGHTS // (columns - labels)])
+        unseen.append(make_keys(common[:, None], every_label[labels:]))
+    elif choice.states in ("common", "parts"):
         sizes = np.bincount(keys >> 32, minlength=count + 1)[:count]
         common = np.flatnonzero(is_common(sizes, frequencies, labels) & ~is_edge)
         unseen.append(make_keys(common[:, None], every_label))
@@ -107,7 +125,7 @@ def choose_keys(
         choice.transitions == "seen" and not data.is_complete
     )
     if choice.transitions == "all" or (wanted and labels <= FEW_LABELS):
-        unseen.append(make_keys(count, _every_pair(labels)))
+        unseen.append(make_keys(count, _every_pair(labels, columns)))
     if unseen:
         keys = _union(keys, *unseen)
     if unseen and len(dropped):
@@ -126,7 +144,7 @@ def without_zeros(chain: Chain) -> Chain:
     # Dense rows are in order of frequency, which is all that is still known of it.
     frequencies = np.where(numbers < weights.dense, 2 * weights.attributes + 8 - numbers, 0)
     smaller, order, places = arrange(
-        keys, numbers >= weights.first_edge, frequencies, weights.graph
+        keys, numbers >= weights.first_edge, frequencies, weights.graph, weights.members
     )
     smaller = smaller.with_values(weights.values[active][places])
     return replace(chain, features=chain.features.select(order), weights=smaller)
@@ -137,17 +155,20 @@ def _union(*parts: np.ndarray) -> np.ndarray:
     return keys[np.diff(keys, prepend=-1) > 0]
 
 
-def _keys_of(weights: ChainWeights, attributes: int, labels: int) -> np.ndarray:
-    """The keys of trained weights, once there are this many attributes and labels."""
+def _keys_of(weights: ChainWeights, attributes: int, members: np.ndarray) -> np.ndarray:
+    """The keys of trained weights, once there are this many attributes, labels and parts."""
     owners, targets = weights.owners(), weights.targets.copy()
     pairs = owners >= weights.first_edge
-    targets[pairs] = pair_targets(*divmod(targets[pairs], padded(weights.labels)), labels)
+    targets[pairs] = pair_targets(
+        *divmod(targets[pairs], padded(weights.columns)), sum(members.shape)
+    )
+    targets[~pairs & (targets >= weights.labels)] += len(members) - weights.labels
     owners[owners == weights.attributes] = attributes
     return make_keys(owners, targets)
 
 
-def _every_pair(labels: int) -> np.ndarray:
-    return pair_targets(np.arange(labels)[:, None], np.arange(labels), labels).ravel()
+def _every_pair(labels: int, columns: int) -> np.ndarray:
+    return pair_targets(np.arange(labels)[:, None], np.arange(labels), columns).ravel()
 
 
 def _with_absolute_values(shard: Shard) -> Shard:
@@ -155,27 +176,26 @@ def _with_absolute_values(shard: Shard) -> Shard:
 
 
 def _seen_keys(
-    is_edge: np.ndarray, sets: np.ndarray, shard: Shard
+    is_edge: np.ndarray, sets: np.ndarray, members: np.ndarray, shard: Shard
 ) -> tuple[np.ndarray, np.ndarray]:
     """The keys that occur, rising, and the sum of each one's values. `sets` are the candidates."""
     weights, count = token_weights(shard), len(is_edge)
     gold, before = np.where(weights > 0, shard.gold, MISSING), previous_labels(shard)
     joined = (before >= 0) & (gold >= 0)
-    pairs = np.where(joined, pair_targets(before, gold, sets.shape[1]), -1)
+    pairs = np.where(joined, pair_targets(before, gold, sum(members.shape)), -1)
     states = seen_pairs(shard.rows, count, gold, weights, (is_edge, pairs))
-    for members in _members(gold, sets):
-        more = seen_pairs(shard.rows, count, members, weights, (is_edge, np.full(len(gold), -1)))
+    in_sets = _each_member(sets[1:], np.where(gold < MISSING, MISSING - 1 - gold, -1))
+    for targets in itertools.chain(in_sets, _each_member(members, gold, len(members))):
+        more = seen_pairs(shard.rows, count, targets, weights, (is_edge, np.full(len(gold), -1)))
         states = add_by_key(states, more)
     cells = np.flatnonzero(np.bincount(pairs[joined]))
     sums = np.bincount(pairs[joined], weights[joined])[cells]
     return np.append(states[0], make_keys(count, cells)), np.append(states[1], sums)
 
 
-def _members(gold: np.ndarray, sets: np.ndarray) -> Iterator[np.ndarray]:
-    """The first, second, ... member of each token's candidate set, or -1."""
-    sets = sets.copy()
-    sets[0] = False
-    while sets.any():
-        members = np.where(sets.any(1), sets.argmax(1), -1)
-        sets[np.arange(len(sets)), members] = False
-        yield np.where(gold < 0, members[np.maximum(-1 - gold, 0)], -1)
+def _each_member(sets: np.ndarray, chosen: np.ndarray, first: int = 0) -> Iterator[np.ndarray]:
+    """The first, second, ... member of each token's chosen set, numbered from `first`; or -1."""
+    ranks = sets.cumsum(1) * sets
+    for rank in range(1, ranks.max(initial=0) + 1):
+        members = np.where((ranks == rank).any(1), first + (ranks == rank).argmax(1), -1)
+        yield np.where(chosen >= 0, members[np.maximum(chosen, 0)], -1)

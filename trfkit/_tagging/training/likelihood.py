@@ -88,9 +88,9 @@ class ChainLikelihood(Portable):
             self.shard.starts,
             self.shard.weights,
             self.shard.gold,
-            pad(np.where(self.candidates, 0, -np.inf)),
+            pad(np.where(self.candidates, 0, -np.inf), 0, self.weights.columns),
             self.margins.astype(np.float32),
-            pad(self.weights.graph),
+            pad(self.weights.graph, 0, self.weights.columns),
             self.local,
         )
 

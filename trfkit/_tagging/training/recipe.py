@@ -30,6 +30,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
 UNPENALIZED = ("perceptron", "pa", "arow")
 BY_MARGIN = (*UNPENALIZED, "max-margin")
 
+NO_PARTS = (*BY_MARGIN, "gis", "iis")  # These count the weights of whole labels.
 _PAIRS = ("seen", "common", "all")
 _RANGES = {"variant": (0, 2), "sgd_passes": (0, 10_000), "memory": (1, MAX_PAIRS)}
 
@@ -37,8 +38,8 @@ _RANGES = {"variant": (0, 2), "sgd_passes": (0, 10_000), "memory": (1, MAX_PAIRS
 class PairChoice(NamedTuple):
     """Which (attribute, label) and (label, label) pairs get a weight."""
 
-    states: str  # "seen", "common" or "all"
-    transitions: str  # the same, or "none"
+    states: str  # "seen", "common", "parts" or "all"
+    transitions: str  # "seen", "common", "all" or "none"
     min_count: float | None  # The least sum of values that a pair needs.
 
     @classmethod
@@ -46,10 +47,12 @@ class PairChoice(NamedTuple):
         states, transitions = params["pairs"], params["transitions"]
         if states is None:
             states = "seen" if templates is None else templates.settings.get("pairs", "seen")
+            states = "common" if states == "parts" and params["algorithm"] in NO_PARTS else states
         if transitions is None:
-            transitions = states if templates is None or templates.has_transitions else "none"
+            usual = "common" if states == "parts" else states
+            transitions = usual if templates is None or templates.has_transitions else "none"
         return cls(
-            checks.choice("pairs", states, _PAIRS),
+            checks.choice("pairs", states, (*_PAIRS, "parts")),
             checks.choice("transitions", transitions, (*_PAIRS, "none")),
             _optional(params, "min_count", checks.number, -np.inf),
         )

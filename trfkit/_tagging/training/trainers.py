@@ -22,7 +22,7 @@ from trfkit._optim import batch
 from trfkit._tagging.chain.model import Chain, Outcome
 from trfkit._tagging.training.dataset import Dataset, useful_sequences
 from trfkit._tagging.training.likelihood import ChainLikelihood, descend, stages_of
-from trfkit._tagging.training.recipe import BY_MARGIN, UNPENALIZED, Recipe
+from trfkit._tagging.training.recipe import BY_MARGIN, NO_PARTS, UNPENALIZED, Recipe
 
 # Sees each iteration and its scores on dev. A true result stops training.
 Observer = Callable[[dict[str, float], Evaluation | None], object]
@@ -58,6 +58,9 @@ def train(
     If the data `is_partial`, an online trainer makes one pass, and a batch trainer's penalties pull
     towards the present weights and not towards zero.
     """
+    if chain.parts and recipe.algorithm in NO_PARTS:
+        problem = f"{recipe.algorithm} cannot train the weights of labels' parts"
+        raise ParameterError(f"{problem}; leave `algorithm=` out")
     parts = ChainLikelihood.of(chain, data, margins, recipe.threads)
     if recipe.algorithm in batch.ALGORITHMS:
         values, outcome = _minimize(parts, chain.weights.values, data, recipe, watcher, is_partial)

@@ -145,7 +145,7 @@ def split(
     for pick in held:
         training, held_out = data.viewed(partial(_without, pick)), data.viewed(partial(_only, pick))
         own = frequencies - held_out.frequencies(whole.attributes)
-        keys = choose_keys(training, is_edge, own, choice)
+        keys = choose_keys(training, is_edge, own, choice, whole.members)
         offsets = np.searchsorted(keys >> 32, np.arange(whole.attributes + 2)).astype(np.int32)
         weights = replace(whole, offsets=offsets, targets=keys.astype(np.int32))
         weights = weights.with_values(np.zeros(len(keys)))

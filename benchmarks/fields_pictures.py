@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.fields_data import COUNTS, METHODS, digits, recovery_error
-from trfkit._plots.canvas import picture
+from trfkit._plots import picture
 from trfkit.fields import DBN, Ising, MarkovNetwork, Tree, TreeCRF
 
 

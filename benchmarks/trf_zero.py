@@ -8,7 +8,7 @@ import numpy as np
 import trfkit
 from benchmarks import harness
 from benchmarks.trf_models import Trained, Workshop, main, ptb, words_of
-from trfkit._plots.canvas import picture
+from trfkit._plots import picture
 
 ZERO = "--init", "zero"
 

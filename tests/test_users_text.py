@@ -10,7 +10,7 @@ import xml.etree.ElementTree as ET
 import numpy as np
 import pytest
 
-from trfkit._plots.confusion import plot_confusion
+from trfkit._plots import plot_confusion
 
 WORD = "[red]$a^$\x1b[2J\x9b1m"
 SPELT = r"[red]$a^$\x1b[2J\x9b1m"

@@ -21,7 +21,7 @@ from trfkit._io.text import Source
 from trfkit._maxent.likelihood import MaxEntLikelihood, pairs_of, starts_of, stored, to_scipy
 from trfkit._native.maxent import Pairs, Sparse
 from trfkit._optim.batch import ALGORITHMS, Iteration, Result, check_algorithm, minimize
-from trfkit._plots.convergence import plot_convergence
+from trfkit._plots import plot_convergence
 
 # The passes needed fall as the shrinkage rises: the share of a weight that each takes off.
 # L-BFGS's iterations go as √(examples / shrinkage), and unlike the steps they use every thread. So

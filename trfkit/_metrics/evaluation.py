@@ -13,7 +13,7 @@ from trfkit._core.public import public
 from trfkit._io.text import Source
 from trfkit._metrics.parts import features_of
 from trfkit._metrics.spans import Scheme, Spans
-from trfkit._plots.confusion import plot_confusion
+from trfkit._plots import plot_confusion
 
 CONFIDENCE_BINS = 10
 

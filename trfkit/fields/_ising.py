@@ -13,8 +13,7 @@ from trfkit._core.errors import InputError, ParameterError
 from trfkit._estimator import State
 from trfkit._io.text import Source
 from trfkit._native.fields import Spins
-from trfkit._plots import fields as pictures
-from trfkit._plots.canvas import check_picture
+from trfkit._plots import check_picture, plot_spins
 from trfkit.fields import _sampling
 from trfkit.fields._field import DiscreteField, Sampler
 from trfkit.fields._graph import (
@@ -132,7 +131,7 @@ class Ising(DiscreteField):
             self._at(beta).sample(1, burn_in=sweeps, seed=seed).reshape(self._sides)
             for beta in values
         ]
-        pictures.spins(path, samples, [f"β = {beta:g}" for beta in values], self._pairs)
+        plot_spins(path, samples, [f"β = {beta:g}" for beta in values], self._pairs)
 
     def _at(self, beta: float) -> "Ising":
         return self._build(self.get_params() | {"beta": beta}, self._state())

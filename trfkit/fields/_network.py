@@ -13,7 +13,7 @@ from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.progress import Callback, report
 from trfkit._estimator import State
 from trfkit._io.text import Source
-from trfkit._plots import fields as pictures
+from trfkit._plots import plot_graph
 from trfkit.fields import _structure
 from trfkit.fields._field import DiscreteField
 from trfkit.fields._graph import (
@@ -173,7 +173,7 @@ class MarkovNetwork(DiscreteField):
 
     def plot(self, path: Source) -> None:
         """Draw the graph, with the variables on a circle."""
-        pictures.graph(path, [str(name) for name in self.variables], self._pairs())
+        plot_graph(path, [str(name) for name in self.variables], self._pairs())
 
     def __sklearn_clone__(self) -> "MarkovNetwork":
         """A copy with the factors, which the constructor's arguments alone would lose."""

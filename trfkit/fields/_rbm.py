@@ -14,8 +14,7 @@ from trfkit._core.progress import Callback, Progress, report
 from trfkit._estimator import Estimator, State
 from trfkit._io.text import Source
 from trfkit._native.fields import Machine, update_weights
-from trfkit._plots import fields as pictures
-from trfkit._plots.canvas import check_picture
+from trfkit._plots import check_picture, plot_tiles
 from trfkit.fields import _sampling
 from trfkit.fields._graph import finite_array, real_array, refuse
 from trfkit.fields._sampling import Estimate, generator
@@ -59,7 +58,7 @@ class _LayeredModel(Estimator):
     ) -> None:
         """Draw samples, as images of `shape` or square."""
         check_picture(path)
-        pictures.tiles(path, self.sample(count, seed=seed), shape)
+        plot_tiles(path, self.sample(count, seed=seed), shape)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import TransformerTags
@@ -187,7 +186,7 @@ class RBM(_LayeredModel):
         """Draw the weights of the first `count` hidden units, as images of `shape` or square."""
         self._require_fitted()
         filters = self.weights_.T[: checks.integer("count", count, 1)]
-        pictures.tiles(path, filters, shape, signed=True)
+        plot_tiles(path, filters, shape, signed=True)
 
     def _machine(self, *, upside_down: bool = False) -> Machine:
         self._require_fitted()

@@ -21,7 +21,7 @@ from trfkit._native.core import Lexicon
 from trfkit._native.maxent import Pairs, Sparse, collect, score
 from trfkit._native.tree import Forest
 from trfkit._optim.batch import check_algorithm, minimize
-from trfkit._plots import fields as pictures
+from trfkit._plots import plot_tree
 from trfkit.fields._graph import finite_array
 from trfkit.fields._trees import ROOT, Tree, TreeBatch, batches, label_numbers, sentences
 
@@ -141,7 +141,7 @@ class TreeCRF(Estimator):
         names = range(len(labels)) if tree.names is None else tree.names
         if len(names) != len(labels):
             raise InputError(f"the tree has {len(names)} names for {len(labels)} vertices")
-        pictures.tree(path, tree.parents, list(map(str, names)), list(map(str, labels)))
+        plot_tree(path, tree.parents, list(map(str, names)), list(map(str, labels)))
 
     @property
     def vertex_weights_(self) -> dict[tuple[str, Any], float]:

@@ -29,9 +29,9 @@ _KINDS = {
 # For other programs' models, by their names in the registry of formats.
 _READERS = {
     "arpa": "trfkit._ngram.model:NgramLanguageModel.from_arpa",
-    "crfsuite-model": "trfkit._tagging.crfsuite_model:read_model",
-    "wapiti": "trfkit._tagging.text_models:read_wapiti",
-    "crfpp": "trfkit._tagging.text_models:read_crfpp",
+    "crfsuite-model": "trfkit._tagging.imported:read_crfsuite",
+    "wapiti": "trfkit._tagging.imported:read_wapiti",
+    "crfpp": "trfkit._tagging.imported:read_crfpp",
 }
 _FAMILIES = {"tagger": ("crf", "memm", "hmm"), "language model": ("trf", "ngram", "interpolated")}
 

@@ -21,6 +21,18 @@ def _tagger(_: Params, state: State | None) -> None:
     features = state[0]["features"] = dict(state[0]["features"])
     by_name = any(line.replace(" ", "").startswith("@keys") for line in features["templates"])
     features.setdefault("keys", "names" if by_name else "legacy")
+    if "spaced_tokens" not in features["schema"]:
+        return
+    # A letter for each column of the training file: w for input, l for the label and i for the id.
+    schema = features["schema"] = dict(features["schema"], is_text="word_break_ends" in state[1])
+    usual = "w" * min(schema["label"], 1 << 16) + "l"
+    roles = schema.pop("roles", None) or usual.ljust(min(schema["columns"], 1 << 16) + 1, "w")
+    schema["layout"] = {
+        "separator": "\t" if schema.pop("spaced_tokens") else " ",
+        "header": [],
+        "columns": {x: roles.index(x[0]) for x in ("word", "label", "id") if x[0] in roles},
+        "width": len(roles),
+    }
 
 
 def _maxent(params: Params, state: State | None) -> None:

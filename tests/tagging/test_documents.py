@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trfkit
-from trfkit._tagging.inputs.tokenizer import Tokenizer
+from trfkit._tagging.inputs.tagged_file import open_input
+from trfkit._words import Tokenizer
 
 TEXT = "😀 Ada Lovelace saw 東京."
 TRIPLES = [[2, 14, "PER"], [19, 21, "LOC"]]
@@ -208,9 +209,114 @@ def test_no_list_of_spans_hides_another(document, model, tmp_path):
     assert model.evaluate(write(tmp_path / "in.jsonl", [document])).f1 == 1
 
 
-def test_a_misspelt_key_is_counted(model, caplog):
-    model.evaluate([{"text": TEXT, "spans": SPANS}, {"text": TEXT, "span": SPANS}])
-    assert "are taken to have no span: 1" in caplog.text
+def test_a_document_with_no_list_of_spans_is_ambiguous(model, tmp_path):
+    path = write(tmp_path / "in", [{"text": TEXT, "spans": SPANS}, {"text": f"{TEXT} "}])
+    with pytest.raises(trfkit.InputError, match=r"line 2.*unannotated='skip'"):
+        model.evaluate(path)
+    for treatment, precision in ("skip", 1), ("empty", 0.5):
+        assert model.evaluate(trfkit.TaggedFile(path, unannotated=treatment)).precision == precision
+    accepted = [{"text": TEXT, "spans": SPANS}, {"text": f"{TEXT} ", "answer": "accept"}]
+    assert model.evaluate(accepted).precision == 0.5
+
+
+def spans_read(documents, file=None):
+    """The texts and labels of the spans that training would get."""
+    source = open_input(file or documents)
+    return [
+        [(each.text[span.start : span.end], span.label) for span in each.spans]
+        for batch in source._corpus.batches(merge=True)
+        for each in batch
+    ]
+
+
+LINES = "Hé 😀\r\nall\r\nsee Mira Sen in Oslo."
+
+
+@pytest.mark.parametrize("quoted", [False, True])
+@pytest.mark.parametrize(("before", "after"), [(0, 0), (0, -1), (1, 1), (1, 0)])
+@pytest.mark.parametrize(
+    "length",
+    [
+        len,
+        lambda text: len(text.encode()),
+        lambda text: len(text.encode("utf-16-le")) // 2,
+        lambda text: len(text.replace("\r", "")),
+    ],
+)
+def test_offsets_are_settled_by_the_spans(length, before, after, quoted):
+    documents = []
+    for text in LINES, "Then Mira Sen left Oslo for good":
+        spans = []
+        for name in "Mira Sen", "Oslo":
+            start = length(text[: text.index(name)])
+            span = {"start": start + before, "end": start + len(name) + after, "label": "X"}
+            spans.append(span | {"text": name} if quoted else span)
+        documents.append({"text": text, "spans": spans})
+    assert spans_read(documents) == [[("Mira Sen", "X"), ("Oslo", "X")]] * 2
+
+
+def studio(data, **value):
+    return {"data": data, "annotations": [{"result": [{"value": value | {"labels": ["PER"]}}]}]}
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"text": "I saw Mira Sen", "tokens": ["I", "saw", "Mira", "Sen"], "ents": [[2, 4, "PER"]]},
+        studio(
+            {"source": "Mira Sen's page", "ner": "I, Mira Sen"}, start=3, end=11, text="Mira Sen"
+        ),
+        {"text": "Mira Sen left", "label": [[0, 4, "B-PER"], [5, 8, "I-PER"], [9, 13, "O"]]},
+        {"text": "Mira Sen", "spans": [], "entities": [[0, 8, "PER"]]},
+        {"text": "Mira Sen", "entities": [{"start": 0, "end": 8, "entity": "PER", "value": "M"}]},
+        {"text": "Mira Sen", "entities": [{"start": 0, "end": 8, "entity_group": "PER"}]},
+        {"classes": ["PER"], "annotations": [["Mira Sen", {"entities": [[0, 8, "PER"]]}], None]},
+    ],
+)
+def test_other_layouts(document, tmp_path):
+    assert spans_read(None, write(tmp_path / "in", [document])) == [[("Mira Sen", "PER")]]
+
+
+@pytest.mark.parametrize(
+    ("document", "cause", "option"),
+    [
+        (studio({"text": "/data/upload/1/note.txt"}, start=1, end=5), "path or URL", None),
+        (
+            {"text": "Miranda left", "spans": [[2, 5, "X"]]},
+            "inside a word",
+            {"offsets": "characters"},
+        ),
+        ({"text": "😀在東京的人", "label": [[3, 5, "X"]]}, "UTF-16", {"offsets": "utf-16"}),
+        (
+            {"text": "a b", "spans": [[0, 1, "X"]], "ents": [[2, 3, "X"]]},
+            "differ",
+            {"label": "ents"},
+        ),
+    ],
+)
+def test_what_the_spans_leave_open_is_refused(document, cause, option, tmp_path):
+    with pytest.raises(trfkit.InputError, match=cause):
+        spans_read(None, path := write(tmp_path / "in", [document]))
+    assert not option or spans_read(None, trfkit.TaggedFile(path, **option))[0]
+
+
+def test_copies_of_a_text_share_their_spans(tmp_path):
+    for k, spans in enumerate([TRIPLES[:1], [], TRIPLES[1:]]):
+        write(tmp_path / f"user{k}", [{"text": TEXT, "entities": spans}])
+    model = trfkit.CRF().fit(tmp_path)
+    assert found(model, TEXT) == TRIPLES
+    rivals = model.log_probability([{"text": TEXT, "spans": spans} for spans in (SPANS, [])])
+    assert rivals[0] > rivals[1]
+
+
+def test_a_model_of_raw_text_reads_plain_lines_and_keeps_a_users_bytes(model, command, tmp_path):
+    model.save(saved := tmp_path / "model")
+    assert (
+        json.loads(command("tagger", "tag", saved, stdin=TEXT).stdout) == model.annotate([TEXT])[0]
+    )
+    own = '"x":1e400, "n": 0.12345678901234567890123, "text": "\\u00e9"'
+    tagged = command("tagger", "tag", saved, stdin=f'{{"spans": [1], {own}}}').stdout
+    assert tagged.startswith(f'{{{own}, "spans": [')
 
 
 @pytest.mark.parametrize("labels", ["I-P I-P O I-P", "I-P E-P O E-P", "B-P E-P O S-P"])

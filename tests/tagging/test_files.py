@@ -1,11 +1,15 @@
 """Column files and treebanks as people bring them: the clean result, or a named cause."""
 
+import json
 import logging
 
+import numpy as np
 import pytest
 
 import trfkit
 from trfkit import CRF, TaggedFile
+from trfkit._tagging.inputs.batch import ColumnSpec, Schema
+from trfkit._tagging.inputs.tagged_file import open_input
 
 SEQUENCES = [[("Ida", "B-PER"), ("Lund", "I-PER"), ("sang", "O")], [("#", "O"), ("Oslo", "B-LOC")]]
 WORDS = "Ida\nLund\nsang\n\n#\nOslo\n"
@@ -86,11 +90,9 @@ def test_the_model_remembers_the_columns(train, command):
     assert command("tagger", "tag", model, stdin="R2 O\nOslo O\n").stdout.endswith("\tB-LOC\n")
 
 
-def test_a_sentence_with_no_spaces_is_named(train, command):
+def test_a_sentence_with_no_spaces_is_refused(train, command):
     model, _ = train(CLEAN)
-    assert (
-        "line 2: a whole line" in command("tagger", "tag", model, stdin="他\n他们在上海。\n").stderr
-    )
+    assert "line 2" in command("tagger", "tag", model, stdin="他\n他们在上海。\n", status=1).stderr
     assert not command("tagger", "tag", model, stdin="他们在上海\n。\n").stderr
 
 
@@ -112,16 +114,30 @@ def test_any_preset_takes_the_label_first(train, template):
         (written("s{s} {w} {l}", ""), "", ["--id"]),
         ("Ida/N sang/V\nBo/N ran/V\n", "", ["line 1", "word/label pairs"]),
         (written("'{w}','{l}'"), "", ["line 1", "single quotes"]),
+        ("Report\nA\tf\nB\tg\n", "--format crfsuite", ["line 1", "no attribute"]),
+        ("A\tf\nB f g\n", "--format crfsuite", ["line 2", "put tabs"]),
+        ("B:x\tf\nO\tg\n", "--format crfsuite", ["line 1", "'B:x' at its colon"]),
+        ("Ida sang too\tB-PER O O\nin Oslo\tO B-LOC\n", "", ["line 1", "a whole sentence"]),
+        ("T1\tPER 0 4\tMira\nT2\tLOC 9 13\tOslo\n", "", ["brat"]),
+    ],
+)
+def test_columns_that_cannot_be_meant_are_refused(command, tmp_path, text, options, parts):
+    start = "tagger", "train", "-o", tmp_path / "model", *options.split()
+    error = command(*start, stdin=text, status=1).stderr
+    assert all(part in error for part in parts), error
+    if "if this is meant" in error:
+        command(*start, "--word", 0, "--label", -1, stdin=text)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "parts"),
+    [
         (CLEAN + "Sund\tB-\n", "", ["line 7", "'B-' is outside"]),
         ("Names in a novel\n\n" + CLEAN, "", ["line 1", "title"]),
         (CLEAN + "too\to\n", "", ["line 7", "'o' is outside the IOB2"]),
         (CLEAN + "too\t0\n", "", ["line 7", "'0' is outside"]),
         (CLEAN + "Per\tPER-B\n", "", ["line 7", "'PER-B' is outside"]),
         (CLEAN + "Sund\tE-LOC\n", "", ["line 7", "'E-LOC' is outside"]),
-        ("Report\nA\tf\nB\tg\n", "--format crfsuite", ["line 1", "no attribute"]),
-        (written("{l},N,{w}", above="label,pos,word\n"), "", ["column 1 stands before the word"]),
-        ("Ida sang too\tB-PER O O\nin Oslo\tO B-LOC\n", "", ["line 1", "a whole sentence"]),
-        ("B:x\tf\nO\tg\n", "--format crfsuite", ["line 1", "'B:x' ends at its colon"]),
     ],
 )
 def test_what_is_implausible_is_named(train, text, options, parts):
@@ -133,9 +149,9 @@ def test_training_says_what_it_understood(command, tmp_path):
     text = written("{s},{w},N,{l}", "", "sentence,word,pos,ner\n")
     said = command("tagger", "train", "-o", tmp_path / "m", "--template", "ner", stdin=text).stderr
     assert "commas, under the header sentence, word, pos, ner" in said
-    assert "word: column 1; label: column 3; more input: column 2; id: column 0" in said
+    assert "label: column 'ner'; word: column 'word'; id: column 'sentence'; more input" in said
     assert "sequences: 2; tokens: 5; labels: 4 (B-PER, I-PER, O, B-LOC); spans in IOB2" in said
-    assert "the preset ner never reads column 2" in said
+    assert "the preset ner never reads column 1 of the input" in said
 
 
 @pytest.mark.parametrize("second", ["NOUN", [0.5, 1.0]])
@@ -159,11 +175,11 @@ def test_a_treebank_is_known_by_its_lines(train, command, tmp_path, above):
     assert tagged == above + GOLD_TREE
 
 
-def test_ones_own_template_still_numbers_ten_bare_columns(train, tmp_path):
+def test_a_treebank_may_be_read_as_plain_columns(train, tmp_path):
     (template := tmp_path / "template").write_text("U:%x[0,1]\n")
-    model, warnings = train(GOLD_TREE, "--template", template, "--label", 3)
+    model, warnings = train(GOLD_TREE, "--template", template, "--label", 3, "--format", "columns")
     assert {weight.attribute for weight in weights(model)} == {"U:Dogs", "U:bark"}
-    assert "never reads columns 0, 2, 4" in warnings
+    assert not warnings
 
 
 @pytest.mark.parametrize(
@@ -194,9 +210,62 @@ def test_a_label_with_bars_stays_whole(train, text, options, label):
     assert trfkit.load(train(text, *options, "--missing", "?")[0]).classes_ == [label, "_"]
 
 
-def test_crfsuite_cuts_a_label_at_its_colon(train):
-    model, _ = train("B:x\tf\nB\\:y\tg\n:\th\n", "--format", "crfsuite")
-    assert trfkit.load(model).classes_ == ["B", "B:y", ":"]
+def test_crfsuites_labels_may_hold_colons(train):
+    model, _ = train("B\\:y\tg\n:\th\n", "--format", "crfsuite")
+    assert trfkit.load(model).classes_ == ["B:y", ":"]
+
+
+def test_several_fields_are_one_label(train, command, tmp_path):
+    model, _ = train(GOLD_TREE, "--label", "FEATS", "--label", "upos")
+    assert trfkit.load(model).classes_ == ["NOUN Case=Nom|Number=Plur", "VERB _"]
+    blank = TREE.format("_", "_").replace("Case=Nom|Number=Plur", "_")
+    assert command("tagger", "tag", model, stdin=blank).stdout == GOLD_TREE
+
+
+def test_predictions_are_scored_in_the_field_that_was_tagged(command, tmp_path):
+    (gold := tmp_path / "gold").write_text(GOLD_TREE)
+    start = "tagger", "eval", gold, "--predictions", "-", "--json"
+    result = command(*start, stdin=GOLD_TREE.replace("Nom", "Acc"))
+    assert ('"accuracy": 0.5' in result.stdout, result.stderr) == (
+        True,
+        "the field scored: FEATS\n",
+    )
+
+
+def test_a_model_of_words_passes_over_other_columns(train, command):
+    model, _ = train(CLEAN)
+    wider = written("{w} NNP {l}")
+    assert command("tagger", "tag", model, stdin=wider).stdout == written("{w} NNP {l}\t{l}")
+    for options in [], ["--word", 0, "--label", 2]:
+        assert command.json("tagger", "eval", model, *options, stdin=wider)["f1"] == 1
+    for row in "{n} {w} {l}", "{w} {l}\tO":  # The words are not first; the labels are not last.
+        assert "--word" in command("tagger", "eval", model, stdin=written(row) * 2, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"id": "7", "tokens": ["Ida", "sang"], "pos_tags": [1, 2], "ner_tags": ["B-PER", "O"]},
+        {"toks": ["Ida", "sang"], "bio": ["B-PER", "O"]},
+        {"text": "Ida sang", "tags": ["B-PER", "O"], "words": ["Ida", "sang"]},
+    ],
+)
+def test_json_lists_of_tokens_and_tags(train, command, record):
+    model, _ = train(line := json.dumps(record) + "\n")
+    assert weights(model) == CRF().fit([["Ida", "sang"]], [["B-PER", "O"]]).strongest_weights(None)
+    assert command.json("tagger", "eval", model, stdin=line)["f1"] == 1
+    tagged = command("tagger", "tag", model, stdin=line).stdout
+    assert json.loads(tagged) == record | {"predicted": ["B-PER", "O"]}
+
+
+@pytest.mark.parametrize("mark", ["-DOCSTART- O\n", "-DOCSTART- O\n\n"])
+def test_batches_may_hold_whole_documents(tmp_path, monkeypatch, mark):
+    monkeypatch.setattr("trfkit._io.text._BLOCK_BYTES", 50)
+    (path := tmp_path / "data").write_text(f"{mark}{CLEAN}\n{CLEAN}\n" * 5)
+    spec = ColumnSpec(Schema(1, 1), 1, False, by_document=True)
+    batches = [job(spec) for job in open_input(path).jobs(spec, None, grow=False)]
+    sizes = [np.diff(x.document_starts, append=len(x.starts) - 1) for x in batches]
+    assert np.concatenate(sizes).tolist() == [4] * 5
 
 
 def test_figures_in_misc_keep_conllu_valid(train, command):
@@ -220,19 +289,14 @@ def test_figures_in_misc_keep_conllu_valid(train, command):
         ("Ida Lund sang in Oslo\n", "each token on a line"),
         ("Ida sang, once\nLund sang, too\n", "each token on a line"),
         ("Ida sang\n", "each token on a line"),
-        ('{"tokens": ["Ida"]}\n', 'no string under "text"'),
+        ('{"body": "Ida"}\n', 'no string under "text"'),
     ],
 )
-def test_tag_names_sentences_and_json(train, tmp_path, caplog, row, text, cause):
+def test_tag_names_sentences_and_json(train, tmp_path, row, text, cause):
     model = trfkit.load(train(written(row))[0])
     (tmp_path / "input").write_text(text)
-    try:
+    with pytest.raises(trfkit.InputError, match=f"line 1.*{cause}"):
         list(model.tag_file(tmp_path / "input"))
-        said = caplog.text
-    except trfkit.InputError as error:
-        said = str(error)
-    assert "line 1" in said
-    assert cause in said
 
 
 @pytest.mark.parametrize("text", ["1,000\n", "a|b\nc|d\n", '"\n', "[\n", ",\n", ";\n;\n", "|\n"])
@@ -267,7 +331,11 @@ def test_predictions_in_any_columns(command):
     text = "a B-X B-X 0.9\nb O B-X 0.8\n"
     assert '"precision": 0.5' in scored(text, "--predicted", 2).stdout
     assert '"recall": 0.5' in scored(text, "--predicted", 1, "--label", 2).stdout
-    assert "--predicted" in scored(text).stderr
+    sure = text.replace("\n", " 0.9\n")  # As with --confidence, where two figures may be equal.
+    assert (
+        "--predicted"
+        in command("tagger", "eval", "--predictions", "-", stdin=sure, status=1).stderr
+    )
     assert '"recall": 0.5' in scored("token,prediction,tag\na,B-X,B-X\nb,O,B-X\n").stdout
 
 
@@ -284,9 +352,8 @@ def test_predictions_in_a_file_of_their_own(command, tmp_path):
 def test_strict_scoring_names_the_gold_spans_that_it_drops(command):
     text = "".join(f"w {label} {label}\n" for label in ["I-PER", "I-PER", "O", "I-LOC", "B-LOC"])
     start = "tagger", "eval", "--predictions", "-", "--strict"
-    assert "--scheme iob1" in command(*start, stdin=text, status=1).stderr
     assert "2 such, of 3" in command(*start, "--scheme", "iob2", stdin=text).stderr
-    figures = command.json(*start, "--scheme", "IOB1", stdin=text)
+    figures = command.json(*start, stdin=text)
     assert sum(scores["support"] for scores in figures["by_span_type"].values()) == 3
 
 
@@ -308,11 +375,11 @@ def test_a_template_has_an_encoding_of_its_own(command, tmp_path):
 
 
 def test_one_sentence_among_tokens_is_named(train, command):
-    text = WORDS * 30_000 + "Ida sang twice\n"
-    assert "line 180001" in command("tagger", "tag", train(CLEAN)[0], stdin=text).stderr
+    text = WORDS * 30_000 + "Ida sang twice in Oslo\n"
+    assert "line 180001" in command("tagger", "tag", train(CLEAN)[0], stdin=text, status=1).stderr
 
 
 def test_a_title_that_could_be_a_token_is_refused(command, tmp_path):
     text = "Corpus\n" + CLEAN
     error = command("tagger", "train", "-o", tmp_path / "model", stdin=text, status=1).stderr
-    assert "line 1: 1 column, where most lines have 2" in error
+    assert "line 1: 1 column, where other lines have 2" in error

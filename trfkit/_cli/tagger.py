@@ -2,24 +2,44 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
 
 import click
 
 import trfkit
+from trfkit import ModelFileError, ParameterError
 from trfkit._cli import options, output, table_options
-from trfkit._core.errors import ModelFileError, ParameterError, at_line
-
-if TYPE_CHECKING:
-    from trfkit._metrics.evaluation import Evaluation
-    from trfkit._tagging.inputs.tagged_file import TaggedFile
-    from trfkit._tagging.tagger import Tagger
 
 _KINDS = ["crf", "memm", "hmm"]
 _ONLINE_ALGORITHMS = ["sgd", "perceptron", "pa", "arow", "max-margin"]
 _ALGORITHMS = ["lbfgs", "owlqn", "cg-prp", "cg-fr", "steepest", "iis", "gis", *_ONLINE_ALGORITHMS]
 _PAIRS = ["seen", "common", "all"]
+_FIGURES = (
+    *("accuracy", "tokens", "sequence_accuracy", "sequences", "precision", "recall", "f1"),
+    *("mean_confidence", "calibration_error"),
+)
+
+
+def _labels(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> int | str | None:
+    text = ",".join(given)
+    return int(text) if text.removeprefix("-").isdecimal() else text or None
+
+
+def _transitions(_: click.Context, __: click.Parameter, given: str | None) -> str | Path | None:
+    return given if given in (None, "bio", "bioes") else Path(given)
+
+
+def _numbers(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Any:
+    if given == ("balanced",):
+        return "balanced"
+    try:
+        pairs = (assignment.rpartition("=")[::2] for assignment in given)
+        return {name: int(x) if x.isdecimal() else float(x) for name, x in pairs} or None
+    except ValueError:
+        raise click.BadParameter("write it as NAME=NUMBER") from None
+
 
 _file_options = options.together(
     click.option(
@@ -29,19 +49,40 @@ _file_options = options.together(
         "[default: recognised, or as the model needs].",
     ),
     table_options.layout,
-    table_options.column("word", "words", "the first"),
-    table_options.column("label", "labels, or a CoNLL-U field", "the last, or UPOS"),
+    table_options.column("word", "words, or the JSON key of a text", "the first"),
+    click.option(
+        "--label",
+        multiple=True,
+        callback=_labels,
+        metavar="COLUMN",
+        help="The column of labels: a number from 0, a name, or CoNLL-U fields such as UPOS,FEATS "
+        "[default: the last, or UPOS].",
+    ),
     table_options.column("id", "sequences' ids", "none; an empty line ends each"),
     click.option("--missing", metavar="MARK", help="The mark of an unknown label; A|B is either."),
+    click.option(
+        "--offsets",
+        metavar="UNIT",
+        help="What spans' offsets count: characters, utf-16, bytes, lf, crlf or tokens, perhaps "
+        "with ,from-1 or ,inclusive [default: recognised].",
+    ),
+    click.option(
+        "--unannotated",
+        type=click.Choice(["skip", "empty"]),
+        help="How to take a document that has no list of spans.",
+    ),
     options.encoding,
 )
 _allowed = click.option(
     "--allowed-transitions",
+    callback=_transitions,
     metavar="bio|bioes|FILE",
     help="Rule out other transitions. A file has a label and its successor on each line.",
 )
 _moved_encoder = click.option(
-    "--encoder", metavar="hf:NAME|FOLDER", help="Where the model's encoder is, if it has moved."
+    "--encoder",
+    metavar="hf:NAME[@REVISION]|FOLDER",
+    help="Where the model's encoder is, if it has moved.",
 )
 
 
@@ -72,7 +113,9 @@ def tagger() -> None:
 )
 @click.option("--classes", metavar="FILE", help="Word classes, as `lm cluster` prints them.")
 @click.option("--vectors", metavar="FILE", help="Word vectors, in word2vec's or GloVe's text.")
-@click.option("--encoder", metavar="hf:NAME|FOLDER", help="A frozen Hugging Face network.")
+@click.option(
+    "--encoder", metavar="hf:NAME[@REVISION]|FOLDER", help="A frozen Hugging Face network."
+)
 @click.option(
     "--tune/--no-tune",
     default=None,
@@ -92,6 +135,7 @@ def tagger() -> None:
 @click.option(
     "--class-weight",
     multiple=True,
+    callback=_numbers,
     metavar="LABEL=X|balanced",
     help="How many times an error on the label counts; may be repeated.",
 )
@@ -99,6 +143,7 @@ def tagger() -> None:
     "--algorithm-option",
     "algorithm_options",
     multiple=True,
+    callback=_numbers,
     metavar="NAME=X",
     help="One of the trainer's own settings; may be repeated.",
 )
@@ -126,19 +171,16 @@ def train(
     options.check_one_stdin(*inputs)
     trfkit.check_outputs([checkpoint], inputs, models=[path])
     model = _new_model(params)
-    if dev is not None and model._kind == "hmm":
-        raise ParameterError("--dev does not apply to --model hmm; use `tagger eval`")
-    if checkpoint is not None and model._kind == "hmm":
-        raise ParameterError("--checkpoint does not apply to --model hmm; leave it out")
-    if model._kind == "hmm" or model.algorithm in _ONLINE_ALGORITHMS:
+    more = {"X_dev": dev and open_file(dev), "checkpoint": checkpoint}
+    if isinstance(model, trfkit.HMM) and any(more.values()):
+        raise ParameterError("--dev and --checkpoint do not apply to --model hmm; leave them out")
+    if isinstance(model, trfkit.HMM) or model.algorithm in _ONLINE_ALGORITHMS:
         options.refuse_scheduler("an HMM's or an online trainer's training")
-    more: dict[str, Any] = {} if dev is None else {"X_dev": open_file(dev)}
-    if checkpoint is not None:
-        more["checkpoint"] = checkpoint
+    more = {name: value for name, value in more.items() if value}
     with output.progress(quiet) as callback:
         model.fit(list(map(open_file, data)), callback=callback, **more)
     model.save(path)
-    output.show(model._describe(), as_json)
+    output.show(trfkit.describe(model), as_json)
 
 
 @tagger.command()
@@ -183,16 +225,17 @@ def tag(
         trfkit.check_outputs([str(html)], [model, data])
     if params["pinned"]:
         options.refuse_scheduler("--pinned")
-    open_file = _opener(params)
-    params["allowed_transitions"] = _graph(params["allowed_transitions"])
+    open_file, encoder = _opener(params), params.pop("encoder")
     # Once it has freed this much, glibc keeps each batch's memory for the next, which saves faults.
     bytes(12 << 20)
     # Threads read ahead, which would hold back the answers to a program that waits for them.
-    loaded = _load(model, threads or (1 if data == "-" else None), params.pop("encoder"))
-    params["html"] = html == "-" or html or False
-    output.answer(
-        loaded, lambda m, path: m.tag_file(open_file(path), **params), data, folder, quiet
-    )
+    loaded = _load(model, threads or (1 if data == "-" else None), encoder)
+
+    def answer(own: Any, path: str) -> Iterator[bytes]:
+        own = own.set_params(encoder=encoder) if encoder else own  # A worker's copy has no path.
+        return own.tag_file(open_file(path), html=html == "-" or html or False, **params)
+
+    output.answer(loaded, answer, data, folder, quiet)
 
 
 @tagger.command("eval")
@@ -223,13 +266,12 @@ def evaluate(model: str | None, data: str | None, plot: str | None, **params: An
     label, as `tag` prints them; or TEST has the right labels, for the same tokens.
     """
     if plot is not None:
-        from trfkit._plots.canvas import check_picture
-
         trfkit.check_outputs([plot], [model, data or "-", params["predictions"]])
-        check_picture(plot)
+        trfkit.check_picture(plot)
     scoring = {name: params[name] for name in ("strict", "scheme")}
     if params["predictions"] is not None:
-        result = _score_predictions(model, data, params, scoring)
+        with output.progress(params["quiet"]):
+            result = _score_predictions(model, data, params, scoring)
     elif model is None or params["predicted"] is not None:
         raise ParameterError("give a MODEL, or a file of labels with --predictions")
     else:
@@ -238,7 +280,7 @@ def evaluate(model: str | None, data: str | None, plot: str | None, **params: An
         except ModelFileError as error:
             hint = "; to score a file of labels, give it as --predictions" * (data is None)
             raise ModelFileError(f"{error}{hint}") from None
-        graph = _graph(params["allowed_transitions"])
+        graph = params["allowed_transitions"]
         result = loaded.evaluate(_opener(params)(data or "-"), allowed_transitions=graph, **scoring)
     if plot is not None:
         result.plot_confusion(plot)
@@ -273,14 +315,7 @@ def explain(
 
     Where a token has several columns or features, quote them together: 'The DT' 'can NN'.
     """
-    from trfkit._io.text import split_tokens
-    from trfkit._tagging.inputs.batch import ColumnSpec
-
-    loaded = _load(model, None)
-    spec = loaded._fitted.features.spec
-    is_word = isinstance(spec, ColumnSpec) and spec.schema.columns == 1
-    sequence = list(tokens) if is_word else list(map(split_tokens, tokens))
-    figures = dict(vars(loaded.explain(sequence, position, rival=rival)))
+    figures = dict(vars(_load(model, None).explain(list(tokens), position, rival=rival)))
     if as_json:
         output.show(figures, as_json)
         return
@@ -292,7 +327,7 @@ def explain(
 
 def _score_predictions(
     test: str | None, extra: str | None, params: dict[str, Any], scoring: dict[str, Any]
-) -> "Evaluation":
+) -> Any:
     if extra is not None or params["allowed_transitions"] is not None:
         raise ParameterError("--predictions takes no MODEL and no --allowed-transitions")
     options.refuse_scheduler("--predictions")
@@ -306,18 +341,8 @@ def _score_predictions(
     return open_file(test).evaluate(file, **scoring)
 
 
-def _show_evaluation(result: "Evaluation", as_json: bool, by_label: bool, confusion: bool) -> None:
-    names: tuple[str, ...] = (
-        "accuracy",
-        "tokens",
-        "sequence_accuracy",
-        "sequences",
-        "precision",
-        "recall",
-        "f1",
-    )
-    names += ("mean_confidence", "calibration_error")
-    figures = {name: value for name in names if (value := getattr(result, name)) is not None}
+def _show_evaluation(result: Any, as_json: bool, by_label: bool, confusion: bool) -> None:
+    figures = {name: value for name in _FIGURES if (value := getattr(result, name)) is not None}
     tables: dict[str, Any] = {"span_type": result.by_span_type, "label": result.by_label}
     if as_json:
         for name, table in tables.items():
@@ -341,71 +366,36 @@ def _show_evaluation(result: "Evaluation", as_json: bool, by_label: bool, confus
         output.show_table(["right \\ predicted", *result.labels], rows)
 
 
-def _opener(params: dict[str, Any]) -> Callable[[str], "TaggedFile"]:
+def _opener(params: dict[str, Any]) -> Callable[[str], "trfkit.TaggedFile"]:
     """Takes the options that describe files out of `params`."""
-    from trfkit._tagging.inputs.tagged_file import TaggedFile
-
-    given = {name: params.pop(name) for name in ("format", "missing", "encoding")}
-    given |= table_options.take(params)
-    return lambda path: TaggedFile(path, **given)
+    names = [field.name for field in dataclasses.fields(trfkit.TaggedFile) if field.kw_only]
+    given = {name: params.pop(name) for name in names}
+    return lambda path: trfkit.TaggedFile(path, **given)
 
 
 def _new_model(params: dict[str, Any]) -> Any:
-    import trfkit
-    from trfkit._tagging.features.template_file import read_template
-
     if (encoding := params.pop("template_encoding")) and os.path.isfile(params["template"] or ""):
-        params["template"] = read_template(params["template"], encoding)
+        try:
+            text = Path(params["template"]).read_text(encoding)
+        except (LookupError, UnicodeError) as error:
+            raise ParameterError(f"--template-encoding does not fit: {error}") from None
+        params["template"] = text.removeprefix("\ufeff").split("\n")
     kind, earlier = params.pop("kind"), params.pop("warm_start")
     model = getattr(trfkit, (kind or "crf").upper())() if earlier is None else _load(earlier, None)
-    params["gazetteer"] = list(params["gazetteer"]) or None
+    own_kind, params["gazetteer"] = type(model).__name__.lower(), list(params["gazetteer"]) or None
     if earlier is not None:
-        if params["template"] is not None or kind not in (None, model._kind):
-            raise ParameterError("--warm-start keeps that model's kind and template; give neither")
-        for name in filter(params.get, ("gazetteer", "classes", "vectors", "encoder")):
-            raise ParameterError(f"--warm-start keeps that model's features; leave out --{name}")
+        kept = "template", "gazetteer", "classes", "vectors"
+        if kind not in (None, own_kind) or any(map(params.get, kept)):
+            raise ParameterError("--warm-start keeps that model's kind and features; give neither")
         params["warm_start"] = True
-    params["allowed_transitions"] = _graph(params["allowed_transitions"])
-    balanced = params["class_weight"] == ("balanced",)
-    params["class_weight"] = "balanced" if balanced else _numbers(params["class_weight"])
-    params["algorithm_options"] = _numbers(params["algorithm_options"])
     given = {name: value for name, value in params.items() if value is not None}
     for name in sorted(given.keys() - model.get_params().keys()):
-        raise ParameterError(f"--{name.replace('_', '-')} does not apply to --model {model._kind}")
+        raise ParameterError(f"--{name.replace('_', '-')} does not apply to --model {own_kind}")
     return model.set_params(**given)
 
 
-def _numbers(assignments: tuple[str, ...]) -> dict[str, float] | None:
-    result = {}
-    for assignment in assignments:
-        name, _, value = assignment.rpartition("=")
-        try:
-            result[name] = int(value) if value.isdecimal() else float(value)
-        except ValueError:
-            raise ParameterError(f"write {assignment!r:.40} as NAME=NUMBER") from None
-    return result or None
-
-
-def _graph(allowed: str | None) -> Any:
-    """A scheme's name, or a file's pairs of labels, in which <s> and </s> are the ends."""
-    from trfkit._io.text import read_lines, split_tokens
-
-    if allowed in (None, "bio", "bioes"):
-        return allowed
-    pairs = []
-    for number, line in read_lines(allowed):
-        labels = line.strip(" \t").split("\t") if "\t" in line.strip(" \t") else split_tokens(line)
-        if len(labels) == 2:
-            pairs.append([None if label in ("<s>", "</s>") else label for label in labels])
-        elif labels:
-            raise at_line(allowed, number, "give a label and one that may follow it")
-    return pairs
-
-
-def _load(path: str, threads: int | None, encoder: str | None = None) -> "Tagger":
-    from trfkit._load import load
-
-    model = load(path, expect="tagger").set_params(threads=threads)
-    if encoder is not None and "encoder" not in model._fitted.features.others:
+def _load(path: str, threads: int | None, encoder: str | None = None) -> Any:
+    model = trfkit.load(path, expect="tagger").set_params(threads=threads)
+    if encoder is not None and "encoder" not in trfkit.describe(model).get("knowledge", ()):
         raise ParameterError(f"{path} was trained with no encoder; leave out --encoder")
     return model if encoder is None else model.set_params(encoder=encoder)

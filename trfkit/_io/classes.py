@@ -1,38 +1,39 @@
-"""Files with a word and its class on each line."""
+"""Files with a word and its class on each line, and the paths of Brown clusters."""
 
-from collections.abc import Iterator
+import logging
+import re
 
 from trfkit._core.errors import at_line
 from trfkit._io.layout import Roles, TableOptions
-from trfkit._io.sniffing import find_layout
-from trfkit._io.text import Source, name_of, read_lines, split_tokens
+from trfkit._io.tables import Table
+from trfkit._io.text import Source, TextFile, split_tokens
 
-_CLASS_FILE = Roles({"word": ("word", "token"), "label": ("class", "cluster", "label")})
+_CLASS_FILE = Roles(
+    {"word": ("word", "token"), "label": ("class", "cluster", "label")}, {"word": 0, "label": 0}
+)
+_BROWN_PATHS = re.compile(rb"([01]+\t[^\t\n]*\t[0-9]+\s+)+")  # The class, the word and its count.
 
 
 def read_word_classes(source: Source, encoding: str = "utf-8") -> dict[str, str]:
-    labels: dict[str, str] = {}
-    for number, fields in _class_rows(source, encoding):
-        if labels.setdefault(*fields) != fields[1]:
-            problem = f"{fields[0]!r} has a class already; keep one line for it"
-            raise at_line(name_of(source), number, problem)
-    return labels
-
-
-def _class_rows(source: Source, encoding: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line, and its word and class."""
-    lines = list(read_lines(source, encoding))
-    layout = find_layout(source, lines, _CLASS_FILE, TableOptions())
-    layout.check()
-    named = [layout.column("word"), layout.column("label")] if layout.names else []
-    for number, line in lines[layout.first_line - 1 :]:
-        cells = layout.splitter.filled_cells(line)
-        if named and len(cells) == layout.width:
-            cells = [cells[column] for column in named if column is not None]
-        if len(fields := split_tokens(" ".join(cells))) == 2:
-            yield number, fields
-        elif fields:
+    file, labels, blank = TextFile(source, encoding), dict[str, str](), []
+    is_brown = _BROWN_PATHS.fullmatch(file.head.data)
+    options = TableOptions("tab", False, word=1, label=0) if is_brown else TableOptions()
+    layout, columns = (table := Table.of(file, _CLASS_FILE, options)).layout, table.columns
+    for number, line in file.lines():
+        if number < layout.first_line or not (cells := layout.splitter.filled_cells(line)):
+            continue
+        if (is_brown or layout.names) and len(cells) == layout.width:
+            cells = [cells[columns[role]] for role in ("word", "label") if role in columns]
+        fields = split_tokens(" ".join(cells))
+        if len(fields) == 1 and (not cells[0] or line[0] == " "):
+            blank.append(number)
+        elif len(fields) != 2:
             problem = f"expected a word and its class, but found {len(fields)} column(s)"
-            raise at_line(
-                layout.source, number, f"{problem}; `trfkit lm cluster` writes such a file"
-            )
+            raise at_line(file.name, number, f"{problem}; `trfkit lm cluster` writes such a file")
+        elif labels.setdefault(*fields) != fields[1]:
+            problem = f"{fields[0]!r} has a class already; keep one line for it"
+            raise at_line(file.name, number, problem)
+    if blank:
+        problem = f"rows left out for a blank word: {len(blank):,}"
+        logging.getLogger("trfkit").warning(f"{file.name}, line {blank[0]}: {problem}")
+    return labels

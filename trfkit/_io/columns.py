@@ -1,6 +1,5 @@
 """Files with a token on each line, split in C: columns, CoNLL-U and CRFsuite's text format."""
 
-import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -15,9 +14,9 @@ from trfkit._native.core import Lexicon
 
 CONLLU_FIELDS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 MAX_SEQUENCE_BYTES = 256 << 20
+DOCUMENT_MARK = re.compile(rb'(?m)^(?:"?-DOCSTART-|# newdoc\b)')
 
-_SAMPLE_LINES = 1000
-_TOKEN_LINE = re.compile(rb"^[ \t\v\f]*(?!-DOCSTART-\s)(\S.*)", re.MULTILINE)
+_MAX_DOCUMENT_BYTES = 4 << 20  # A longer one is taken in parts.
 
 
 class TokenTable(NamedTuple):
@@ -47,6 +46,14 @@ class TokenTable(NamedTuple):
         numbers = self.numbers(column, lexicon)
         return np.array(list(lexicon), object)[numbers].tolist()
 
+    def document_starts(self, block: Block) -> np.ndarray:
+        """The sequences that begin a document, in the block that this was parsed from."""
+        places = [mark.start() for mark in DOCUMENT_MARK.finditer(block.data)]
+        feeds = np.flatnonzero(np.frombuffer(block.data, np.uint8) == ord("\n"))
+        marks = block.first_line + np.searchsorted(feeds, places)
+        firsts = np.union1d(0, np.searchsorted(self.lines[self.starts[:-1]], marks))
+        return firsts[firsts < len(self.starts) - 1].astype(np.int64)
+
     def select(self, columns: Sequence[int]) -> "TokenTable":
         if list(columns) == list(range(self.fields.shape[1])):
             return self
@@ -69,7 +76,7 @@ class Dialect(NamedTuple):
             fields, starts, lines = native.parse(block.data, *self)
         except native.BadLine as error:
             line, found = error.args
-            rule = "CoNLL-U has" if self.name == "conllu" else "the lines before it have"
+            rule = "CoNLL-U has" if self.name == "conllu" else "other lines have"
             between = "white space" if self.name == "spaces" else "tabs"
             problem = (
                 f"{found} column{'s' * (found != 1)}, where {rule} {self.columns}; "
@@ -82,25 +89,21 @@ class Dialect(NamedTuple):
 CONLLU = Dialect("conllu", len(CONLLU_FIELDS))
 
 
-def detect_dialect(data: bytes, *, spaced_tokens: bool = False) -> Dialect | None:
-    """How the first lines split; None if there is no token.
+def conllu_fields(head: bytes) -> tuple[str, ...]:
+    """The usual ten, or those that a CoNLL-U Plus file lists on its first line."""
+    declared = re.match(rb"\s*# *global\.columns *=(.*)", head)
+    return (tuple(declared[1].decode().upper().split()) if declared else ()) or CONLLU_FIELDS
 
-    Tabs alone separate columns if there are any, so that a token may hold a space. The exception
-    is a file whose lines all split alike at white space, as `tag` writes one. `spaced_tokens` says
-    that lines without a tab may be single tokens too.
-    """
-    matches = itertools.islice(_TOKEN_LINE.finditer(data), _SAMPLE_LINES)
-    lines = [match[1].rstrip() for match in matches]
-    if not lines:
-        return None
-    by_space = [len(line.split()) for line in lines]
-    by_tab = [sum(bool(field.strip()) for field in line.split(b"\t")) for line in lines]
-    has_tabs, regular = max(by_tab) > 1, len(set(by_space)) == 1
-    if has_tabs:
-        tabs = by_tab == by_space or not regular or len(lines) == 1
-    else:
-        tabs = spaced_tokens and not (regular and by_space[0] == 2)
-    return Dialect("tabs", by_tab[0]) if tabs else Dialect("spaces", by_space[0])
+
+def parse_conllu(block: Block, source: Source, fields: Sequence[str]) -> TokenTable:
+    masked = block.data
+    if fields[0] != "ID":  # The parser tells words from other lines by an ID's first mark.
+        masked = re.sub(rb"(?m)^(?:[0-9]|#(?=.*\t))", b"x", masked)
+        if "ID" in fields:
+            no_word = rb"(?m)^(?=(?:[^\t\n]*\t){%d}\d+[-.]\d)." % fields.index("ID")
+            masked = re.sub(no_word, b"#", masked)
+    table = Dialect("conllu", len(fields)).parse(Block(masked, block.first_line), source)
+    return table._replace(text=block.data)
 
 
 def whole_sequences(
@@ -126,6 +129,19 @@ def whole_sequences(
         yield Block(b"".join(held), line)
 
 
+def whole_documents(sequences: Iterable[Block]) -> Iterator[Block]:
+    """Blocks of whole sequences, joined and cut again so that they end where a document does."""
+    held, line = b"", 1
+    for block in sequences:
+        marks = [len(held) + mark.start() for mark in DOCUMENT_MARK.finditer(block.data)]
+        held += block.data
+        if end := marks[-1] if marks else len(held) * (len(held) > _MAX_DOCUMENT_BYTES):
+            yield Block(held[:end], line)
+            held, line = held[end:], line + count_lines(held[:end])
+    if held:
+        yield Block(held, line)
+
+
 def parse_crfsuite(
     block: Block, source: Source, attributes: Lexicon, *, grow: bool
 ) -> tuple[TokenTable, Rows, np.ndarray]:
@@ -140,11 +156,3 @@ def parse_crfsuite(
         )
         raise at_line(name_of(source), block.first_line + line, problem) from None
     return TokenTable(block.data, fields, starts, lines + block.first_line), Rows(*rows), weights
-
-
-def crfsuite_label(field: str) -> tuple[str, str]:
-    """The label as CRFsuite reads it, which is up to a colon that is not escaped, and whole."""
-    name = re.match(r"(?:\\[:\\]|[^:])*", field)
-    assert name is not None
-    cut, whole = (re.sub(r"\\([:\\])", r"\1", text) for text in (name[0], field))
-    return cut or whole, whole  # A colon alone is a part of speech.

@@ -254,7 +254,7 @@ def _as_arrays(data: bytes) -> Arrays:
 
 
 def _words() -> Any:
-    return importlib.import_module("trfkit._tagging.inputs.tokenizer")
+    return importlib.import_module("trfkit._words")
 
 
 def _library(name: str) -> Any:

@@ -20,7 +20,7 @@ from trfkit._optim import batch
 from trfkit._tagging.chain.model import Chain
 from trfkit._tagging.features.combined import KINDS, FeatureSet
 from trfkit._tagging.features.encoder import Encoder
-from trfkit._tagging.features.template_file import TemplateLike
+from trfkit._tagging.features.templates import TemplateLike
 from trfkit._tagging.inputs.batch import Input
 from trfkit._tagging.inputs.documents import DocumentInput
 from trfkit._tagging.inputs.labels import LabelCoder
@@ -29,7 +29,6 @@ from trfkit._tagging.tagger import Tagger
 from trfkit._tagging.training.dataset import Dataset, Reading
 from trfkit._tagging.training.layout import Move, lay_out, without_zeros
 from trfkit._tagging.training.recipe import BY_MARGIN, PairChoice, Recipe, label_margins
-from trfkit._tagging.training.survey import survey_columns
 from trfkit._tagging.training.trainers import Observer, OnlineState, Watcher, train
 from trfkit._tagging.training.tuning import Tuned, Tuner, calibration, with_bias
 
@@ -177,15 +176,13 @@ class LogLinearTagger(Tagger):
         is_online = recipe.algorithm not in batch.ALGORITHMS
 
         with one_machine() if is_online else nullcontext():
-            if survey:
-                survey_columns(source, features)
             coder = LabelCoder(earlier.labels if earlier else ())
             reading = Reading(source, features, coder, files, sample_weight, callback)
             data = reading.dataset(
                 whole=recipe.algorithm == "iis"
             )  # Its terms are of all the data.
             if survey:
-                data.survey(source, features)
+                data.survey(source, reading.features)
             chain, data, move = lay_out(
                 reading.features, data, self.allowed_transitions, choice, earlier, local=self._local
             )
@@ -214,11 +211,11 @@ class LogLinearTagger(Tagger):
                 chain, data, margins, recipe, watcher, state, is_partial=is_partial
             )
 
-        chain = chain if is_partial else without_zeros(chain)
         if tuned is not None:
             chain = with_bias(chain, tuned.bias)
             outcome = replace(outcome, tuned=tuned._replace(l2=recipe.l2)._asdict())
         chain = replace(chain, calibration=calibration([(chain, dev)]) if dev else line)
+        chain = chain if is_partial else without_zeros(chain)  # This renumbers the attributes.
         self._chain, self._online, self._outcome = chain, state if is_partial else None, outcome
 
     def _kept_features(self) -> FeatureSet:
@@ -273,12 +270,7 @@ class LogLinearTagger(Tagger):
         for name in "class_weight", "algorithm_options":
             if isinstance(params[name], Mapping):
                 params[name] = {str(key): value for key, value in params[name].items()}
-        for kind in KINDS:
-            if isinstance(params[kind], Mapping):  # Only what came of it is in the model's arrays.
-                params[kind] = "(a dict, which was not saved)"
-        # The first release refuses arguments that it does not know.
-        unsaved = {name for name in (*KINDS, "tune") if params[name] is None}
-        return {name: value for name, value in params.items() if name not in unsaved}
+        return params
 
     def _describe(self) -> dict[str, Any]:
         figures = {"algorithm": self.algorithm} | super()._describe()

@@ -12,12 +12,11 @@ from trfkit._tagging.chain.decoding import Decoder
 from trfkit._tagging.chain.model import Chain, ChainWeights, Outcome, presence
 from trfkit._tagging.chain.trellis import LAST, allowed_graph, log_graph
 from trfkit._tagging.features.combined import FeatureSet
-from trfkit._tagging.features.template_file import TemplateLike
+from trfkit._tagging.features.templates import TemplateLike
 from trfkit._tagging.inputs.labels import MAX_LABELS, LabelCoder
 from trfkit._tagging.inputs.tagged_file import open_input
 from trfkit._tagging.tagger import Tagger
 from trfkit._tagging.training.dataset import Dataset, Reading, previous_labels, token_weights
-from trfkit._tagging.training.survey import survey_columns
 
 _WORD = ["U:%x[0,0]"]
 
@@ -75,7 +74,6 @@ class HMM(Tagger):
         source = open_input(X, y)
         features = FeatureSet.new(source, vars(self), _WORD)
         binary = self._is_bernoulli(features)
-        survey_columns(source, features)
         data = Reading(source, features, LabelCoder(), (), sample_weight, callback).dataset()
         data.survey(source, features)
         self._name_states(data)

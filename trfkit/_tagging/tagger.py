@@ -1,5 +1,6 @@
 """What CRF, MEMM and HMM share: everything but training."""
 
+import copy
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,17 +18,16 @@ from trfkit._io.text import Source, split_tokens
 from trfkit._metrics.evaluation import Evaluation, Tally
 from trfkit._metrics.plausibility import LabelsRead
 from trfkit._tagging import inspection
-from trfkit._tagging.chain.annotating import annotated, highlighted, json_lines, writing_page
 from trfkit._tagging.chain.decoding import Decoder, Prediction
 from trfkit._tagging.chain.model import Chain, Outcome
 from trfkit._tagging.chain.trellis import MAX_NBEST, allowed_graph, listed_pairs
-from trfkit._tagging.chain.writing import tagged_text
-from trfkit._tagging.features.combined import FeatureBatch
-from trfkit._tagging.inputs.batch import Input, TokenBatch
+from trfkit._tagging.features.combined import KINDS, FeatureBatch
+from trfkit._tagging.inputs.batch import ColumnSpec, Input, TokenBatch
 from trfkit._tagging.inputs.documents import DocumentInput
 from trfkit._tagging.inputs.labels import Label, LabelCoder
-from trfkit._tagging.inputs.sequences import Sequences
-from trfkit._tagging.inputs.tagged_file import TaggedFile, open_input
+from trfkit._tagging.inputs.sequences import Sequences, TokenRecords
+from trfkit._tagging.inputs.tagged_file import TaggedFile, open_file, open_input
+from trfkit._tagging.writing import annotated, json_lines, tagged_text, with_page
 
 Result = TypeVar("Result")
 
@@ -96,13 +96,13 @@ class Tagger(Estimator):
         labels mark no spans, as with parts of speech, each token is one.
         """
         if isinstance(texts, TaggedFile | os.PathLike):
-            source = open_input(texts)
+            source = self._open(texts)
         elif isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
             raise InputError(f"texts must be a list of texts or documents, not {texts!r:.40}")
         else:
             source = DocumentInput.of_objects("texts", texts)
         if not isinstance(source, DocumentInput):
-            raise InputError(f'{source.name} is not JSON; for plain lines, give format="raw"')
+            raise InputError(f'{source.name} is not JSON; for plain lines, give `format="raw"`')
         work = partial(annotated, self._decoder(allowed_transitions))
         return list(itertools.chain.from_iterable(self._map(work, source, None)))
 
@@ -138,17 +138,14 @@ class Tagger(Estimator):
             checks.integer("nbest", nbest, 1, MAX_NBEST)
         if self._fitted.features.segments and (confidence or nbest or pinned):
             raise ParameterError("a segmenter prints only words; use predict_confidence in Python")
-        file = file if isinstance(file, TaggedFile) else TaggedFile(file)
-        source = open_input(file, known=self._fitted.labels)
-        if isinstance(source, DocumentInput):
+        source = self._open(file)
+        if html and not isinstance(source, DocumentInput):
+            raise ParameterError("`html=` needs JSON documents, or plain lines with `format='raw'`")
+        if isinstance(source, DocumentInput | TokenRecords):
             if nbest or misc or pinned:
-                raise ParameterError("--nbest, --misc and --pinned are for tokens, not raw text")
-            lines = self._each_batch(json_lines, source, None, allowed_transitions)
-            if isinstance(html, bool):
-                return highlighted(lines) if html else lines
-            return writing_page(lines, html)
-        if html:
-            raise ParameterError("--html needs JSON documents, or plain lines with --format raw")
+                raise ParameterError("`nbest=`, `misc=True` and `pinned=True` are for columns")
+            lines = partial(json_lines, page=bool(html))
+            return with_page(self._each_batch(lines, source, None, allowed_transitions), html)
         work = partial(tagged_text, confidence=confidence, nbest=nbest, misc=misc)
         return self._each_batch(work, source, True if pinned else None, allowed_transitions)
 
@@ -182,8 +179,17 @@ class Tagger(Estimator):
     def explain(
         self, sequence: Any, position: int, *, rival: Label | None = None
     ) -> inspection.Explanation:
-        """Why one token got its label and not `rival`, by default the next likeliest."""
+        """Why one token got its label and not `rival`, by default the next likeliest.
+
+        A token of several columns or features may be one string, with spaces between them.
+        """
         features = self._fitted.features
+        if not isinstance(features.spec, ColumnSpec) or features.spec.schema.columns > 1:
+            sequence = (
+                [split_tokens(x) if isinstance(x, str) else x for x in sequence]
+                if isinstance(sequence, list)
+                else sequence
+            )
         [job] = Sequences([sequence]).jobs(features.spec, None, grow=False)
         return inspection.explain(self._chain, features.encode(job(features.spec)), position, rival)
 
@@ -224,6 +230,10 @@ class Tagger(Estimator):
     def _trained(self) -> Outcome:
         self._require_fitted()
         return self._outcome
+
+    def _open(self, file: TaggedFile | Source) -> Input:
+        file = file if isinstance(file, TaggedFile) else TaggedFile(file)
+        return open_file(file, self._fitted.labels, self._fitted.features.spec)
 
     def _evaluate(
         self,
@@ -322,14 +332,27 @@ class Tagger(Estimator):
     def _is_fitted(self) -> bool:
         return hasattr(self, "_chain")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        build, (kind, params, state) = super().__reduce__()
+        return build, (kind, params if state is None else _without_sources(params), state)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Tagger":
+        """Unlike a pickle, a copy stays with its author, and can be fitted again."""
+        state = self._chain.state() if self._is_fitted() else None
+        state = state and (state[0] | {"training": self._outcome.state()}, state[1])
+        return self._build(*copy.deepcopy((self.get_params(), state), memo))
+
     def _saved_params(self) -> dict[str, Any]:
-        params = super()._saved_params()
-        if not isinstance(self.allowed_transitions, str | None):
+        params = _without_sources(super()._saved_params())
+        if not isinstance(self.allowed_transitions, str | os.PathLike | None):
             params["allowed_transitions"] = listed_pairs(self.allowed_transitions)
         return params
 
     def _state(self) -> State:
         meta, arrays = self._chain.state()
+        for kind, source in meta["features"].get("sources", ()):
+            if kind == "encoder":  # Until now it had its whole path, for a cluster's workers.
+                source["name"] = _file_name(source["name"])
         return meta | {"training": self._outcome.state()}, arrays
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -349,6 +372,24 @@ class Tagger(Estimator):
             "iterations": outcome.iterations,
             "stop_reason": outcome.reason,
         }
+
+
+def _without_sources(params: dict[str, Any]) -> dict[str, Any]:
+    """A fitted model holds what came of its files and dicts, and not their paths or contents."""
+    for name in params.keys() & {"template", "allowed_transitions", *KINDS}:
+        if isinstance(given := params[name], Mapping):
+            params[name] = "(a dict, which was not saved)"
+        elif isinstance(given, str | os.PathLike):
+            params[name] = _file_name(given)
+        elif name == "gazetteer" and given is not None:
+            params[name] = list(map(_file_name, given))
+    return params
+
+
+def _file_name(path: Source) -> str:
+    name = os.fspath(path)
+    is_on_hub = name.startswith("hf:") and not os.path.isdir(name[3:])
+    return name if is_on_hub else os.path.basename(os.path.abspath(name))
 
 
 def _place(name: str, lines: np.ndarray | None, starts: np.ndarray, done: int, token: int) -> str:

@@ -4,6 +4,7 @@ A graph says which label may follow which. It is bool [labels + 2, labels]: a ro
 successors, then the labels that may come first, then those that may come last.
 """
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import numpy as np
 from trfkit._core.errors import ParameterError
 from trfkit._metrics.spans import BEGIN, END, INSIDE, Scheme
 from trfkit._native.chain import Chains, padded
-from trfkit._tagging.inputs.labels import Label
+from trfkit._tagging.inputs.labels import Label, read_label_pairs
 
 FIRST, LAST = -2, -1
 MAX_NBEST = 10_000
@@ -32,6 +33,7 @@ def allowed_graph(allowed: Any, labels: Sequence[Label]) -> np.ndarray:
 
 
 def listed_pairs(allowed: Any) -> list[list[Any]]:
+    allowed = read_label_pairs(allowed) if isinstance(allowed, os.PathLike) else allowed
     pairs = list(allowed) if isinstance(allowed, Iterable) else [allowed]
     if not pairs or not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
         raise ParameterError(f"{_EXPECTED}, not {allowed!r:.60}")

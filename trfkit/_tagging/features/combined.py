@@ -1,6 +1,7 @@
 """A model's feature sources side by side, with one numbering of all their attributes."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,12 +11,9 @@ from trfkit._core.errors import ParameterError
 from trfkit._estimator import State
 from trfkit._io.features import Rows, side_by_side
 from trfkit._tagging.features.encoder import Encoder
-from trfkit._tagging.features.gazetteers import Gazetteers
-from trfkit._tagging.features.named import NamedSource
-from trfkit._tagging.features.source import FeatureSource
-from trfkit._tagging.features.template_file import Templates
-from trfkit._tagging.features.templates import TemplateSource
-from trfkit._tagging.features.words import WordClasses, WordVectors
+from trfkit._tagging.features.knowledge import Gazetteers, WordClasses, WordVectors
+from trfkit._tagging.features.source import FeatureSource, NamedSource
+from trfkit._tagging.features.templates import Templates, TemplateSource
 from trfkit._tagging.inputs.batch import ColumnSpec, Input, Spec, TokenBatch
 
 # The sources that can stand beside templates, by the estimators' argument that asks for each.
@@ -25,6 +23,8 @@ KINDS: dict[str, type[FeatureSource]] = {
     "vectors": WordVectors,
     "encoder": Encoder,
 }
+
+_log = logging.getLogger("trfkit")
 
 
 class FeatureBatch(NamedTuple):
@@ -67,20 +67,30 @@ class FeatureSet:
         for_words = "documents" if tokenizer and for_words == "default" else for_words
         templates = Templates.open(for_words if params["template"] is None else params["template"])
         schema = data.schema(words_only=templates.is_preset, characters=templates.segments)
-        templates.is_built_in |= params["template"] is None
-        templates.is_preset |= templates.is_built_in and schema.label == 0  # Column 0 is the word.
+        templates.is_preset |= params["template"] is None and schema.label == 0  # 0 is the word.
         return cls(TemplateSource(templates, schema, tokenizer), others)
 
     @property
     def segments(self) -> bool:
         return isinstance(self.spec, ColumnSpec) and self.spec.characters
 
-    def unread_columns(self) -> list[int]:
-        """Those of the tokens' columns that no source reads. A treebank has many by design."""
-        if not isinstance(self.spec, ColumnSpec) or self.spec.schema.field is not None:
-            return []
-        read = {column for source in self._sources for column in source.columns}
-        return sorted(set(range(self.spec.schema.columns)) - read)
+    def review(self, data: Input, frequencies: Callable[[int], np.ndarray], tokens: int) -> None:
+        """Say how the training data was read, and let each source judge what it found there."""
+        _log.info(f"{data.name}: {data.describe(self.spec)}")
+        if self.templates and isinstance(self.spec, ColumnSpec) and not self.spec.schema.field:
+            read = {column for source in self._sources for column in source.columns}
+            # A file may have columns to spare, but a program has built its tuples on purpose.
+            if unread := sorted({*range(self.spec.schema.columns)} - read):
+                _log.log(
+                    logging.INFO if data.files else logging.WARNING,
+                    f"{data.name}: {self.templates.name} never reads column "
+                    f"{', '.join(map(str, unread)):.40} of the input, where the word is 0; the "
+                    "preset default reads every column, and a template of your own can read any",
+                )
+        if self.others:
+            counts = np.append(frequencies(len(self)), 0)  # The last is for the number -1.
+            for source, numbers in zip(self._sources, self._numbers, strict=True):
+                source.review(counts[numbers], tokens)
 
     def __len__(self) -> int:
         if not self.others:

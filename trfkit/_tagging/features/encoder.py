@@ -1,21 +1,28 @@
 """What a frozen Hugging Face network makes of each token, in its context."""
 
+import contextlib
+import importlib.util
 import itertools
 import os
 import threading
-from typing import Any
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trfkit._core import checks
-from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.errors import InputError, ParameterError, TrfkitError
 from trfkit._estimator import State
 from trfkit._io.features import Rows
-from trfkit._tagging import settings
-from trfkit._tagging.features.network import Network
 from trfkit._tagging.features.source import FeatureSource
 from trfkit._tagging.inputs.batch import TokenBatch
 
+_LENGTH = 4.0  # Of a vector, which sets how lightly its weights are penalised.
+_DEPTHS = 0.25, 0.75  # Lower layers know little context, and higher ones serve pretraining.
+_WINDOW = 512  # Pieces. Attention costs their square, and entities need no more context.
+_MARGIN = 0.125  # The share of a window, at each side, that is there only as context.
+_PIECES = 1024  # At a time: enough for fast matrix products, and few enough for the cache.
 _PROBE = "Ada Lovelace wrote 26 notes in 1843."
 _PROBE_TOLERANCE = 0.02  # Far above rounding, and far below what any further training changes.
 
@@ -33,13 +40,13 @@ class Encoder(FeatureSource):
     ) -> None:
         self._name, self._layers, self._probe = name, layers, probe
         self._moments = moments  # [2, width]: what to subtract, and then to multiply by
-        self._network: Network | None = None
+        self._network: Transformer | None = None
         self._lock = threading.Lock()  # The network has threads of its own.
 
     @classmethod
     def open(cls, argument: Any) -> "Encoder":
-        network = Network(name := network_name(argument))
-        encoder = cls(name, network.layers, _probed(network), None)
+        network = Transformer(network_name(argument))
+        encoder = cls(network.name, network.layers, _probed(network), None)
         encoder._network = network
         return encoder
 
@@ -82,26 +89,205 @@ class Encoder(FeatureSource):
             raise ValueError("the encoder's arrays do not fit together")
         return cls(name, range(first, last + 1), probe, moments)
 
-    def _opened(self) -> Network:
+    def _opened(self) -> "Transformer":
         if self._network is None:
             if not self._name.startswith("hf:") and not os.path.isdir(self._name):
                 raise InputError(
-                    f"the model's encoder was in {self._name}; name its folder with --encoder "
-                    "(set_params(encoder=) in Python)"
+                    f"the model's encoder was a folder called {self._name}; say where that is "
+                    "with `encoder=`"
                 )
-            probe = _probed(network := Network(self._name, self._layers))
+            probe = _probed(network := Transformer(self._name, self._layers))
             limit = _PROBE_TOLERANCE * self._probe.std()
             if probe.shape != self._probe.shape or not (probe - self._probe).std() <= limit:
                 raise InputError(
                     f"{self._name} is not the encoder that this model was trained with; name that "
-                    "one with --encoder (set_params(encoder=) in Python), or train again"
+                    "one with `encoder=`, or train again"
                 )
             self._network = network
         return self._network
 
 
+class _Window(NamedTuple):
+    """The pieces from `first` up to `end`. Those in `kept` take their vectors from this window."""
+
+    first: int
+    end: int
+    kept: slice
+
+
+class Transformer:
+    """Only safetensors weights are opened, and a repository's own code never runs."""
+
+    def __init__(self, name: str, layers: range | None = None) -> None:
+        if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+            raise TrfkitError(f"{name} needs torch and transformers; install trfkit[neural]")
+        self.name, self._tokenizer, self._network = _load(name)
+        config = self._network.config
+        first, last = (max(round(config.num_hidden_layers * x), 1) for x in _DEPTHS)
+        self.layers = layers or range(first, last + 1)
+        if self.layers[-1] > config.num_hidden_layers:
+            raise InputError(f"{name} has too few layers for this model; give training's encoder")
+        _drop_layers_after(self._network, self.layers[-1])
+
+        marked = self._tokenizer("a", return_special_tokens_mask=True)
+        own = np.flatnonzero(np.equal(marked["special_tokens_mask"], 0))
+        ids = marked["input_ids"]
+        self._before, self._after = ids[: own[0]], ids[own[-1] + 1 :]
+        positions = getattr(config, "max_position_embeddings", None) or 0
+        # RoBERTa's first two positions are not for use, which only its tokeniser's limit shows.
+        limits = self._tokenizer.model_max_length, positions - 2, _WINDOW
+        self._room = min(x for x in limits if x > 0) - len(self._before) - len(self._after)
+
+    def encode(
+        self, texts: Sequence[str], offsets: np.ndarray, starts: np.ndarray, *, exact: bool = False
+    ) -> np.ndarray:
+        """[tokens, width]. Text k has the tokens from `starts[k]`, at `offsets` in code points.
+
+        Unless `exact`, matrix products are in bfloat16 where the processor has it.
+        """
+        pieces: list[int] = []
+        windows: list[_Window] = []
+        owned = np.zeros((len(offsets), 2), np.int64)  # Each token's first piece, and its end.
+        for k in np.flatnonzero(np.diff(starts)).tolist():
+            tokens = slice(starts[k], starts[k + 1])
+            first, end = offsets[tokens.start, 0], offsets[tokens.stop - 1, 1]
+            ids, places = self._pieces(texts[k][first:end])
+            owned[tokens, 0] = np.searchsorted(places[:, 1], offsets[tokens, 0] - first, "right")
+            owned[tokens, 1] = np.searchsorted(places[:, 0], offsets[tokens, 1] - first)
+            owned[tokens] += len(pieces)
+            windows += _windows(len(pieces), len(pieces) + len(ids), self._room)
+            pieces += ids
+
+        states = np.empty((len(pieces), self._network.config.hidden_size), np.float32)
+        is_rounded = not exact and _has_bfloat16()
+        for group in _groups(windows):
+            rows = [[*self._before, *pieces[a:b], *self._after] for a, b, _ in group]
+            for (first, _, kept), output in zip(group, self._run(rows, is_rounded), strict=True):
+                shift = len(self._before) - first
+                states[kept] = output[kept.start + shift : kept.stop + shift]
+        # A token that the network's tokeniser drops, as it may a control character, gets zeros.
+        vectors = np.zeros((len(offsets), states.shape[1]), np.float32)
+        for vector, (first, end) in zip(vectors, owned.tolist(), strict=True):
+            if first < end:
+                vector[:] = states[first] if first + 1 == end else states[first:end].mean(0)
+        return vectors
+
+    def _pieces(self, text: str) -> tuple[list[int], np.ndarray]:
+        """With a space in front, the first word gets the pieces that it would have later on."""
+        found = self._tokenizer(
+            " " + text.encode(errors="replace").decode(),
+            add_special_tokens=False,
+            split_special_tokens=True,
+            return_offsets_mapping=True,
+            verbose=False,
+        )
+        return found["input_ids"], np.array(found["offset_mapping"], np.int64).reshape(-1, 2) - 1
+
+    def _run(self, rows: list[list[int]], is_rounded: bool) -> np.ndarray:
+        """[rows, the longest, width]"""
+        import torch
+
+        ids = torch.full((len(rows), max(map(len, rows))), self._tokenizer.pad_token_id or 0)
+        mask = torch.zeros_like(ids)
+        for k, row in enumerate(rows):
+            ids[k, : len(row)], mask[k, : len(row)] = torch.tensor(row), 1
+        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, is_rounded):
+            output = self._network(input_ids=ids, attention_mask=mask, output_hidden_states=True)
+        return torch.stack([output.hidden_states[k].float() for k in self.layers]).mean(0).numpy()
+
+
+def _has_bfloat16() -> bool:
+    """Its products are three times as fast in hardware, and far slower when emulated."""
+    import torch
+
+    is_uncapped = os.environ.get("TRFKIT_SIMD", "avx512") == "avx512"
+    return is_uncapped and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def _windows(first: int, end: int, room: int) -> Iterator[_Window]:
+    """They overlap, so that every piece has context on both sides."""
+    margin, done = int(room * _MARGIN), first
+    while done < end:
+        start = max(min(done - margin, end - room), first)
+        stop = min(start + room, end)
+        yield _Window(start, stop, slice(done, done := stop if stop == end else stop - margin))
+
+
+def _groups(windows: list[_Window]) -> Iterator[list[_Window]]:
+    """Windows of like lengths, to be run together with little padding."""
+    group: list[_Window] = []
+    for window in sorted(windows, key=lambda window: window.end - window.first):
+        if group and (len(group) + 1) * (window.end - window.first) > _PIECES:
+            yield group
+            group = []
+        group.append(window)
+    if group:
+        yield group
+
+
+def _load(name: str) -> tuple[str, Any, Any]:
+    """The name, which for the hub's networks gains its commit; the tokeniser; the network."""
+    import torch
+    import transformers
+
+    path, _, revision = name[3:].partition("@") if name.startswith("hf:") else (name, "", "")
+    try:
+        with _silenced(transformers.utils.logging):
+            if path != name:  # The hub's cache has a folder for each commit.
+                config = transformers.utils.cached_file(
+                    path, "config.json", revision=revision or None
+                )
+                name = f"hf:{path}@{(revision := Path(config).parent.name)}"
+            options = {"revision": revision or None, "trust_remote_code": False}
+            tokenizer = transformers.AutoTokenizer.from_pretrained(path, **options)
+            network, loading = transformers.AutoModel.from_pretrained(
+                path, use_safetensors=True, output_loading_info=True, **options
+            )
+    except (OSError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"cannot open {name} as an encoder ({cause}); give hf: and its name on the Hugging "
+            "Face hub, or its folder"
+        ) from None
+    if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
+        raise InputError(f"{name} lacks weights such as {missing[0]}; give a whole encoder")
+    if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise InputError(
+            f"{name} has no tokeniser that gives offsets; save a tokenizer.json with it"
+        )
+    if network.config.is_encoder_decoder:
+        network = network.get_encoder()
+    return name, tokenizer, network.to(torch.float32).eval()
+
+
+@contextlib.contextmanager
+def _silenced(log: Any) -> Iterator[None]:
+    """Loading would list the unused head of every pretrained network as a fault."""
+    level, had_bars = log.get_verbosity(), log.is_progress_bar_enabled()
+    log.set_verbosity_error()
+    log.disable_progress_bar()
+    try:
+        yield
+    finally:
+        log.set_verbosity(level)
+        if had_bars:
+            log.enable_progress_bar()
+
+
+def _drop_layers_after(network: Any, count: int) -> None:
+    import torch
+
+    for module in network.modules():
+        if (
+            isinstance(module, torch.nn.ModuleList)
+            and len(module) == network.config.num_hidden_layers
+        ):
+            del module[count:]
+            return
+
+
 def network_name(argument: Any) -> str:
-    """hf:NAME, or a folder's whole path."""
+    """hf:NAME, hf:NAME@REVISION, or a folder's whole path."""
     name = os.fspath(argument) if isinstance(argument, str | os.PathLike) else ""
     if os.path.isdir(folder := name.removeprefix("hf:")):
         return os.path.abspath(folder)
@@ -110,7 +296,7 @@ def network_name(argument: Any) -> str:
     raise ParameterError(f"encoder must be hf:NAME or a model's folder, not {argument!r:.80}")
 
 
-def _probed(network: Network) -> np.ndarray:
+def _probed(network: Transformer) -> np.ndarray:
     return network.encode([_PROBE], np.array([[0, len(_PROBE)]]), np.arange(2), exact=True)[0]
 
 
@@ -118,7 +304,7 @@ def _moments(vectors: np.ndarray) -> np.ndarray:
     variances = vectors.var(0, np.float64)
     # A few tokens say little about each dimension's spread, so the usual one counts as ten more.
     variances += (np.median(variances) or 1) * 10 / len(vectors)
-    scales = settings.ENCODER_LENGTH / np.sqrt(variances * len(variances))
+    scales = _LENGTH / np.sqrt(variances * len(variances))
     return np.stack([vectors.mean(0, np.float64), scales]).astype(np.float32)
 
 

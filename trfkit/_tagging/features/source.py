@@ -5,19 +5,20 @@ decoders see only those rows. To add a kind, subclass `FeatureSource`, list it i
 and give the estimators an argument of that name.
 """
 
+import contextlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from trfkit._core.errors import InputError
 from trfkit._estimator import State
 from trfkit._io.features import Rows
-from trfkit._tagging.inputs.batch import TokenBatch
-
-Item = TypeVar("Item")
+from trfkit._native.core import Lexicon
+from trfkit._native.templates import select_names
+from trfkit._tagging.inputs.batch import AttributeSpec, TokenBatch
 
 
 class FeatureSource(ABC):
@@ -51,6 +52,9 @@ class FeatureSource(ABC):
     def restore(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> "FeatureSource":
         """A file may be damaged or forged: raise ValueError where the state does not fit."""
 
+    def review(self, counts: np.ndarray, tokens: int) -> None:  # noqa: B027
+        """Given how often training met each attribute, refuse a source that was of no use."""
+
     def is_edge(self) -> np.ndarray:
         """Which attributes go with a pair of labels, and not with one."""
         return np.zeros(len(self), bool)
@@ -73,9 +77,43 @@ def stored_names(arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]
     return text, offsets
 
 
-def as_utf8(read: Iterator[Item], remedy: str = "save it as UTF-8") -> Iterator[Item]:
-    """What a reader gives. A source's file is UTF-8, for --encoding is that of the data."""
+@contextlib.contextmanager
+def utf8_only(remedy: str = "save it as UTF-8") -> Iterator[None]:
+    """For reading a source's file, to which the `encoding` of the data does not apply."""
     try:
-        yield from read
+        yield
     except InputError as error:
         raise InputError(re.sub("give the file's encoding with.*", remedy, str(error))) from None
+
+
+class NamedSource(FeatureSource):
+    """Attributes that come named, in dicts, lists, matrices or CRFsuite's text format.
+
+    The input numbers them as it reads, so that no token's dict has to be kept.
+    """
+
+    def __init__(self, lexicon: Lexicon, width: int | None = None) -> None:
+        self.spec = AttributeSpec(lexicon, width)
+
+    def __len__(self) -> int:
+        return len(self.spec.lexicon)
+
+    def rows(self, batch: TokenBatch, *, grow: bool) -> Rows:
+        return batch.tokens
+
+    def name(self, attribute: int) -> str:
+        return self.spec.lexicon[attribute]
+
+    def select(self, attributes: np.ndarray | None = None) -> "NamedSource":
+        names = self.spec.lexicon.to_arrays()
+        if attributes is not None:
+            names = select_names(*names, attributes)
+        return NamedSource(Lexicon.from_arrays(*names), self.spec.width)
+
+    def state(self) -> State:
+        text, offsets = self.spec.lexicon.to_arrays()
+        return {"width": self.spec.width}, {"names": text, "name_offsets": offsets}
+
+    @classmethod
+    def restore(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> "NamedSource":
+        return cls(Lexicon.from_arrays(*stored_names(arrays)), meta["width"])

@@ -1,17 +1,22 @@
-"""What every input gives, and how a model tells it what to give."""
+"""The batch of tokens that every input gives, and the specs by which a model asks for it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trfkit._io.columns import TokenTable
+from trfkit._io.records import Record
+from trfkit._io.tables import TrainingLayout
+from trfkit._io.text import ASCII_SPACE
 from trfkit._metrics.evaluation import Misfits
 from trfkit._native.core import Lexicon
-from trfkit._tagging.inputs.characters import Characters
 from trfkit._tagging.inputs.labels import LabelCoder
-from trfkit._tagging.inputs.tokenizer import Tokenizer
+from trfkit._words import Tokenizer
+
+# By 2·(whether a word starts at the character) + (whether one ends there).
+_CHARACTER_LABELS = ("I", "E", "B", "S")
 
 
 class Schema(NamedTuple):
@@ -19,11 +24,9 @@ class Schema(NamedTuple):
 
     columns: int  # How many there are besides the label.
     label: int  # Where the label stood among them.
-    field: str | None = None  # The label's field, if the file was CoNLL-U.
-    spaced_tokens: bool = False  # Whether only tabs separated the columns.
-    # If the file had columns that are not read, a letter for each of its columns: "w" for the word
-    # and those after it, "l" for the label, "i" for the id, and "-" for the rest.
-    roles: str | None = None
+    field: str | None = None  # If the file was CoNLL-U, the label's fields, with commas between.
+    layout: TrainingLayout | None = None  # If it was a table.
+    is_text: bool = False  # Whether it was raw text.
     is_open: bool = False  # Whether there may have been more columns. Other programs do not say.
 
 
@@ -33,7 +36,8 @@ class ColumnSpec(NamedTuple):
     schema: Schema
     needed: int
     characters: bool  # Whether the tokens are characters, whose labels mark the ends of words.
-    tokenizer: Tokenizer | None = None  # How training cut raw text, if it read any.
+    tokenizer: Tokenizer | None = None  # How to cut raw text.
+    by_document: bool = False  # Whether a batch must hold whole documents, and mark them.
 
 
 @dataclass
@@ -47,54 +51,105 @@ class AttributeSpec:
 Spec = ColumnSpec | AttributeSpec
 
 
-class Documents(NamedTuple):
+class Texts(NamedTuple):
     """The raw texts that a batch's sequences were cut from."""
 
-    records: Sequence[Mapping[str, Any]]  # Their objects, for writing back.
     texts: Sequence[str]
     offsets: np.ndarray  # [tokens, 2]: the code points of each within its text
     misfits: Misfits | None = None
 
 
+class Characters(NamedTuple):
+    """Lines as sequences of characters, to segment. White space is no token; it marks a break."""
+
+    table: TokenTable
+    breaks: np.ndarray  # bool [tokens + 1]: whether white space comes before the character
+
+    @classmethod
+    def of(cls, text: bytes, first_line: int = 1) -> "Characters":
+        data = np.frombuffer(text, np.uint8)
+        bounds = np.append(np.flatnonzero(data & 0xC0 != 0x80), len(data))
+        leads = data[bounds[:-1]]
+        is_space = np.isin(leads, list(ASCII_SPACE.encode()))
+        kept = np.flatnonzero(~is_space)
+        fields = np.stack([bounds[kept], bounds[kept + 1]], 1).astype(np.uint32)[:, None]
+        starts = np.append(0, np.searchsorted(kept, np.flatnonzero(leads == ord("\n"))))
+        lines = first_line + np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        breaks = np.append(np.append(True, is_space)[kept], True)
+        return cls(TokenTable(text, fields, starts, lines), breaks)
+
+    @classmethod
+    def of_lines(cls, lines: Iterable[str]) -> "Characters":
+        return cls.of("".join(line.replace("\n", " ") + "\n" for line in lines).encode())
+
+    def batch(self, coder: LabelCoder | None, _: object = None) -> "TokenBatch":
+        """With a coder, labelled by the breaks."""
+        gold = None
+        if coder is not None:
+            codes = np.array([coder.code(x, "a label") for x in _CHARACTER_LABELS], np.int32)
+            gold = codes[2 * self.breaks[:-1] + self.breaks[1:]]
+        return TokenBatch(self.table, self.table.starts, gold, characters=self)
+
+    def spaced(self, path: np.ndarray) -> bytes:
+        """Each line with one space between the words that the labels on `path` mark."""
+        table, breaks = self.table, self.breaks[1:].copy()
+        breaks[:-1] |= (path[1:] >= 2) | (path[:-1] % 2 == 1)
+        breaks[table.starts[table.starts > 0] - 1] = False
+        data = np.frombuffer(table.text, np.uint8)
+        ends = table.fields[breaks, 0, 1].astype(np.intp)
+        text = np.insert(data, ends, 0xFF).tobytes()  # Never in UTF-8.
+        return text.translate(None, ASCII_SPACE.replace("\n", "").encode()).replace(b"\xff", b" ")
+
+
 class TokenBatch(NamedTuple):
-    """Whole sequences. A file's also come with their text, for writing back."""
+    """Whole sequences, with what they were read from, for writing the answers back."""
 
     tokens: Any  # A TokenTable or Rows, as the spec asks.
     starts: np.ndarray
     gold: np.ndarray | None = None
     weights: np.ndarray | None = None
-    text: TokenTable | None = None
-    plan: Any = None  # The file's `Plan`, if it has columns.
-    characters: Characters | None = None
+    text: TokenTable | None = None  # A file's lines, with all their columns.
+    plan: Any = None  # That file's `ColumnPlan`.
     is_first: bool = False  # Whether the file starts here.
-    documents: Documents | None = None
+    characters: Characters | None = None
+    documents: Texts | None = None
+    records: Sequence[Record] = ()  # Each sequence's JSON.
+    # The sequences that begin a document, if the spec asks for them and the input marks any.
+    document_starts: np.ndarray | None = None
 
-    @classmethod
-    def of_characters(cls, characters: Characters, coder: LabelCoder | None) -> "TokenBatch":
-        gold = None if coder is None else characters.gold(coder)
-        return cls(characters.table, characters.table.starts, gold, characters=characters)
+    def ready(self, _: Spec) -> "TokenBatch":
+        """The job of a batch that is made already."""
+        return self
 
 
 # Makes a batch. It is given the spec, so that it can travel to a worker without a lexicon.
 Job = Callable[[Any], TokenBatch]
 
 
-class Input(Protocol):
+class Input:
     """Python's sequences or a file. Either can be read only once."""
 
     name: str
+    file: Any = None  # The first `TaggedFile`, if it has tokens.
+    files = 0  # How many such there are.
+    marks_documents = False
 
     def describe(self, spec: Spec) -> str:
         """How labelled input is understood."""
+        return "Python's sequences"
 
     def own_attributes(self) -> Lexicon | None:
         """A lexicon for the attributes that the tokens name. None if the tokens are words."""
+        return None
 
     def schema(self, *, words_only: bool, characters: bool) -> Schema:
         """The tokens as columns. With `words_only`, a treebank's other fields are not offered."""
+        return Schema(1, 1)
 
     def tokenizer(self) -> Tokenizer | None:
         """One that suits the annotations, if the input is raw text."""
+        return None
 
     def jobs(self, spec: Spec, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
         """The work of making each batch. With no coder and no growth, threads may share it."""
+        raise NotImplementedError

@@ -1,11 +1,10 @@
-"""A file as batches of tokens: its format is recognised, and it is read a block at a time."""
+"""Files with a token on each line, as batches: tables, CoNLL-U and CRFsuite's text format."""
 
-import itertools
-import logging
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import replace
-from functools import cached_property, partial
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -13,66 +12,113 @@ import numpy as np
 from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._io import columns
-from trfkit._io.layout import TableOptions, lines_of
-from trfkit._io.sniffing import find_layout
-from trfkit._io.text import Block, name_of, read_blocks
+from trfkit._io.columns import Dialect, TokenTable
+from trfkit._io.layout import Roles, TableOptions
+from trfkit._io.tables import Table, TrainingLayout
+from trfkit._io.text import Block, TextFile, lines_of
+from trfkit._metrics.spans import Scheme
 from trfkit._native.core import Lexicon
-from trfkit._tagging.inputs import doubts, plans
-from trfkit._tagging.inputs.annotations import STARTS_AS_JSON
-from trfkit._tagging.inputs.batch import AttributeSpec, ColumnSpec, Job, Schema, Spec, TokenBatch
-from trfkit._tagging.inputs.cells import candidates, code_column, label_codes
-from trfkit._tagging.inputs.characters import Characters
-from trfkit._tagging.inputs.documents import DocumentInput
-from trfkit._tagging.inputs.labels import Label, LabelCoder
-from trfkit._tagging.inputs.plans import Plan
-from trfkit._tagging.settings import HEAD_BYTES
+from trfkit._tagging.inputs.batch import (
+    AttributeSpec,
+    Characters,
+    Input,
+    Job,
+    Schema,
+    Spec,
+    TokenBatch,
+)
+from trfkit._tagging.inputs.labels import Label, LabelCoder, candidates
 
-FORMATS = ("columns", "conllu", "crfsuite", "jsonl", "raw")
+MAX_COLUMNS = 10_000
+ROLES = Roles(
+    {
+        "word": ("word", "words", "token", "tokens", "form", "text"),
+        "label": (
+            *("label", "labels", "gold", "true", "ner", "ner_tag", "ner_tags", "entity", "chunk"),
+            *("tag", "tags"),
+        ),
+        "id": ("sentence_id", "sent_id", "sentence_#", "sentence", "sent", "doc_id", "id"),
+        "predicted": ("predicted", "prediction", "pred", "guess"),
+        "part of speech": ("upos", "pos", "pos_tag", "xpos"),  # As often an input as the label.
+    },
+    {"label": -1, "word": 0, "id": None},
+)
 
-_CONLLU_NAME = re.compile(r"\.conllup?(\.\w+)?$", re.IGNORECASE)
-_JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
-_OPENS_JSON = re.compile(rb'\A\s*([{["]|\Z)|\n\{"')
-_ENDED_SEQUENCE = re.compile(rb"\S[ \t]*\n[ \t]*\n")
+_ONE_A_LINE = "put each token on a line of its own, and an empty line after each sequence"
+_NOT_TOKENS = (
+    f"this is text, or has columns that the model does not know; {_ONE_A_LINE}, or give "
+    "`format='raw'` for text, `word=0` for columns, or `separator='tab'` for tokens with spaces"
+)
+_NEVER_EMPTY = ("UPOS", "XPOS", "DEPREL")  # In other fields, _ is a value like any other.
+# Five words, or four characters and the full stop of a script that has no spaces.
+_SENTENCE = re.compile(rb"(?m)^(?!# ) *(\S+ +){4}\S|\xe3\x80\x82(?<=\S{15})")
+_JOINED_PAIRS = re.compile(r" *(\S+/[^\s/]+ +)+\S+/[^\s/]+ *")  # As in "Ida/B-PER sang/O".
+_NUMBERED = re.compile(r"[A-Za-z_#(]*[0-9]{1,18}(?:[-_.:][0-9]{1,18})*[.):]?")  # 7, 7., 2-7, s7
 
-_log = logging.getLogger("trfkit")
 
+@dataclass(frozen=True)
+class ColumnPlan:
+    """How to split a file's lines, and what its columns are. It may travel to a worker."""
 
-class FileInput:
-    """Reads a `TaggedFile`. `known` are the labels of the model that will take it."""
+    source: str
+    dialect: Dialect
+    inputs: Sequence[int]  # The word's column and those that follow it.
+    labels: Sequence[int]  # Several fields of CoNLL-U make one label, with spaces between them.
+    missing: str | None
+    fields: tuple[str, ...] = ()  # CoNLL-U's.
+    table: Table | None = None  # Any other file's.
+    id: int | None = None
 
-    def __init__(self, file: Any, known: Collection[Label] = ()) -> None:
-        self.name, self._missing, self._known = name_of(file.path), file.missing, {*map(str, known)}
-        self.options = TableOptions(file.separator, file.header, file.word, file.label, file.id)
-        self.format = "conllu" if _CONLLU_NAME.search(self.name) else None
-        if file.format is not None:
-            self.format = checks.choice("format", file.format, FORMATS)
-        self._blocks = read_blocks(file.path, file.encoding)
-        self._plan: Plan | None = None
+    def parse(self, block: Block) -> TokenTable:
+        if self.table is None:
+            return columns.parse_conllu(block, self.source, self.fields)
+        plain, numbers = self.table.layout.plain(block, self.missing)
+        tokens = self.dialect.parse(plain, self.source)
+        if numbers is not None:
+            tokens = tokens._replace(lines=np.array(numbers, int)[tokens.lines - block.first_line])
+        if self.id is None:
+            return tokens
+        # An empty cell, which has become a mark, goes on with the id above it.
+        blanks = Lexicon(dict.fromkeys(["_", self.missing or "_"]))
+        first_id, ids = len(blanks), tokens.numbers(self.id, blanks)
+        filled = np.flatnonzero(ids >= first_id)
+        changes = filled[1:][np.diff(ids[filled]) != 0]
+        return tokens._replace(starts=np.union1d(tokens.starts, changes))
 
-    def documents(self) -> DocumentInput | None:
-        """The file as raw text, if it is that and not tokens."""
-        if self.format is None and self.options == TableOptions():
-            first = self._first_block()
-            is_named = _JSON_NAME.search(self.name) and _OPENS_JSON.search(first)
-            self.format = "jsonl" if is_named or STARTS_AS_JSON.match(first) else None
-        if self.format not in ("jsonl", "raw"):
+    def gold(self, tokens: TokenTable, coder: LabelCoder) -> np.ndarray:
+        return _coded(tokens, self.labels, self.source, coder, self._meaning)
+
+    def _meaning(self, cell: str, _: str) -> str | set[str] | None:
+        field = self.fields and self.fields[self.labels[0]]
+        if (cell == "_" and field in _NEVER_EMPTY) or (field == "UPOS" and cell[:2] == "_ "):
             return None
-        if self.options != TableOptions() or self._missing is not None:
-            raise ParameterError(f"{self.name} is raw text; give no option that is for columns")
-        read = DocumentInput.of_json if self.format == "jsonl" else DocumentInput.of_lines
-        return read(self.name, self._blocks)
+        has_own_bars = len(self.labels) > 1 or field in ("FEATS", "DEPS", "MISC")
+        return cell if has_own_bars and cell != self.missing else candidates(cell, self.missing)
 
-    def tokenizer(self) -> None:
-        return None
+
+class FileInput(Input):
+    """A `TaggedFile` in one of those formats. `known` are the labels of the model that takes it."""
+
+    files = 1
+
+    def __init__(self, file: Any, text: TextFile, format: str, known: Collection[Label]) -> None:
+        self.file, self.text, self.name, self.format = file, text, text.name, format
+        self.options = TableOptions(file.separator, file.header, file.word, file.label, file.id)
+        self._known = {*map(str, known)}
+        self._plan: ColumnPlan | None = None  # Training's, once `schema` has made it.
+
+    @property
+    def marks_documents(self) -> bool:  # type: ignore[override]
+        return bool(columns.DOCUMENT_MARK.search(self.text.head.data))
 
     def describe(self, spec: Spec) -> str:
-        if isinstance(spec, AttributeSpec):
-            return "CRFsuite's text format"
-        return "words, as characters" if spec.characters else self.plan_for(spec).describe()
-
-    def plan_for(self, spec: ColumnSpec, *, labelled: bool = True) -> Plan:
-        self._plan = self._plan or self.plan(spec.schema, spec.needed, labelled=labelled)
-        return self._plan
+        if (plan := self._plan) is None:
+            return "CRFsuite's text format" if self.format == "crfsuite" else "words, as characters"
+        if plan.table is None:
+            return f"CoNLL-U; label: {', '.join(plan.fields[at] for at in plan.labels)}"
+        rest = {"more input": plan.inputs[1:], "left out": {*plan.table.others} - {*plan.inputs}}
+        parts = (f"{k}: column {', '.join(map(str, sorted(x))):.40}" for k, x in rest.items() if x)
+        return "; ".join([plan.table.describe(), *parts])
 
     def own_attributes(self) -> Lexicon | None:
         return Lexicon() if self.format == "crfsuite" else None
@@ -82,164 +128,262 @@ class FileInput:
             raise ParameterError("CRFsuite's format holds its own features; give no template")
         if characters:
             return Schema(1, 1)
-        self._plan = self.plan(None, words_only=words_only)
-        return self._plan.schema(words_only)
+        plan = self._plan = self.plan()
+        count, place = len(plan.inputs), sum(at < plan.labels[0] for at in plan.inputs)
+        if plan.table is not None:
+            return Schema(count, place, layout=plan.table.remembered())
+        field = ",".join(plan.fields[at] for at in plan.labels)
+        return Schema(1, 1, field) if words_only else Schema(count, place, field)
 
     def jobs(self, spec: Spec, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
-        if isinstance(spec, AttributeSpec) != (self.format == "crfsuite") and self.format:
-            kind = "templates" if self.format == "crfsuite" else "named features"
+        is_named = isinstance(spec, AttributeSpec)
+        if is_named != (self.format == "crfsuite") and (self.file.format or not is_named):
+            kind = "named features" if is_named else "templates"
             raise InputError(f"{self.name} is in the {self.format} format; the model uses {kind}")
         if isinstance(spec, AttributeSpec):
-            blocks = self.sequences(None)
-            return (partial(_named_batch, self.name, b, self._missing, coder, grow) for b in blocks)
+            blocks = columns.whole_sequences(self.text.blocks, self.name)
+            missing = self.file.missing
+            return (partial(_named_batch, self.name, b, missing, coder, grow) for b in blocks)
         if spec.characters:
-            texts = self._characters(keep_breaks=coder is not None)
-            return (partial(_character_batch, text, coder) for text in texts)
-        plan = self.plan_for(spec, labelled=coder is not None)
-        blocks = self.sequences(plan)
+            texts = self._characters(" " if coder else "")
+            return (partial(text.batch, coder) for text in texts)
+        plan = self._plan or self.plan(spec.schema, spec.needed, labelled=coder is not None)
+        by_document = spec.by_document and self.marks_documents
+        blocks = self.sequences(plan, by_document)
         if plan.dialect == ("tabs", 1) and self.options.separator is None:
-            blocks = doubts.watching_for_sentences(blocks, self.name)
-        return (partial(_column_batch, block, plan, coder) for block in blocks)
+            blocks = map(self._without_sentences, blocks)
+        return (partial(_column_batch, block, plan, coder, by_document) for block in blocks)
 
-    @cached_property
-    def head(self) -> Block:
-        """The first lines. A program that waits for an answer need send only one sequence."""
-        read, data = [], b""
-        for block in self._blocks:
-            read.append(block)
-            data += block.data if data or block.data.strip() else b""
-            if len(data) >= HEAD_BYTES or _ENDED_SEQUENCE.search(data):
-                break
-        self._blocks = itertools.chain(read, self._blocks)
-        first_line = next((block.first_line for block in read if block.data.strip()), 1)
-        end = data.find(b"\n", len(data) - len(data.lstrip()) + HEAD_BYTES)
-        return Block(data[: end + 1 or None], first_line)
-
-    def sequences(self, plan: Plan | None) -> Iterator[Block]:
-        separator = plan.layout.separator if plan and plan.layout else ""
-        return columns.whole_sequences(self._blocks, self.name, separator)
+    def sequences(self, plan: ColumnPlan, by_document: bool = False) -> Iterator[Block]:
+        separator = plan.table.layout.separator if plan.table else ""
+        blocks = columns.whole_sequences(self.text.blocks, self.name, separator)
+        return columns.whole_documents(blocks) if by_document else blocks
 
     def plan(
-        self,
-        trained: Schema | None,
-        needed: int = 1,
-        *,
-        labelled: bool = True,
-        words_only: bool = True,
-    ) -> Plan:
-        """For a file to train on, or one to give a model that was `trained` so."""
-        # Ten bare columns stay columns for a template of one's own, which numbers them so.
-        surely = trained.columns == 9 if trained else not words_only and self._has_bare_label()
-        if self.is_conllu(surely):
-            field = trained and trained.field
-            plan = plans.conllu_plan(self.name, self.head.data, self.options.columns, field)
-            if trained and needed > 1 and (not field or len(plan.inputs) != trained.columns):
+        self, trained: Schema | None = None, needed: int = 1, *, labelled: bool = True
+    ) -> ColumnPlan:
+        """For a file to train on, or for one to give a model that was `trained` so."""
+        if self.format == "conllu" and (needed == 1 or (trained and trained.field)):
+            plan = self.conllu_plan(trained and trained.field)
+            if trained and needed > 1 and len(plan.inputs) != trained.columns:
                 raise InputError(f"{self.name} is CoNLL-U; the model reads {needed} other columns")
-            return replace(plan, missing=self._missing)
-        if trained and trained.is_open:
-            columns = max(self.column_plan(self.options, None, False).dialect.columns - 1, needed)
-            trained = Schema(columns, columns)
-        plan = self.column_plan(self.options, trained, labelled)
-        if trained is None and not plan.parse(self.head).lines.size:
-            raise InputError(f"{self.name} has no tokens; give a token and its label on each line")
-        if trained and trained.columns == 1 and not labelled:
-            plan = self._plan_for_words(plan, trained)
-        plans.check_width(plan, trained, needed, labelled)
-        assert plan.layout is not None
-        plan.layout.check()
-        return plan
-
-    def is_conllu(self, surely: bool = False) -> bool:
-        if self.format is None and self.options.separator is None and not self.options.header:
-            return plans.looks_like_conllu(self.head.data, surely=surely)
-        return self.format == "conllu"
-
-    def column_plan(self, options: TableOptions, trained: Schema | None, labelled: bool) -> Plan:
-        doubts.refuse_json(self.name, self.head)
-        if labelled and options == TableOptions():
-            doubts.name_joined_pairs(self.name, self.head)
-        layout = find_layout(self.name, lines_of(self.head), plans.TOKENS, options)
-        return plans.column_plan(layout, self.head, trained, labelled, self._missing)
-
-    def _has_bare_label(self) -> bool:
-        """Whether the label's number is given, or the last column is nothing like MISC."""
-        like_misc = re.search(rb"\t(_|\S+=\S+)\n", self.head.data)
-        return isinstance(self.options.label, int) or not like_misc
-
-    def _plan_for_words(self, plan: Plan, trained: Schema) -> Plan:
-        """Any line can pass for a word, or a word and a label, so look at what the lines hold."""
-        assert plan.layout is not None
-        if self.options != TableOptions() or plan.layout.names:
             return plan
-        remedy = doubts.ONE_A_LINE
-        as_words = replace(self.options, separator="tab", header=False)
-        is_trained_layout = trained.roles and len(plan.inputs) == 1 and plan.dialect.columns > 2
-        if not is_trained_layout and (line := doubts.sentence_line(self.head)):
-            if not trained.spaced_tokens:
-                problem = "this is a sentence, or has more columns than the training file"
-                raise at_line(self.name, line, f"{problem}; {remedy}, or give --word")
-            return self.column_plan(as_words, trained, False)
-        if len(plan.inputs) == 1 and doubts.has_no_label(
-            plan, table := plan.parse(self.head), self._known
-        ):
-            if plan.layout.separator not in " \t":  # A token such as 1,000.
-                return self.column_plan(replace(as_words, separator="space"), trained, False)
-            _log.warning(
-                f"{self.name}, line {table.lines[0]}: column {plan.label} is passed over as the "
-                f"labels, but has none of the model's; if it holds words, {remedy}"
+        if trained:
+            return self._plan_for_model(trained, needed, labelled)
+        plan = self.table_plan(Table.of(self.text, ROLES, self.options))
+        if not (head := plan.parse(self.text.head)).lines.size:
+            raise InputError(f"{self.name} has no tokens; give a token and its label on each line")
+        if not plan.inputs or not plan.labels:
+            raise InputError(
+                f"{self.name} has one column for the word and the label; give both on each line, "
+                "and `separator=` if they are not separated by white space"
             )
+        self._check_columns(plan, head)
         return plan
 
-    def _first_block(self) -> bytes:
-        """Text is answered line by line, so only a block that has come is looked at."""
-        first = list(itertools.islice(self._blocks, 1))
-        self._blocks = itertools.chain(first, self._blocks)
-        return first[0].data if first else b""
+    def conllu_plan(self, field: str | None) -> ColumnPlan:
+        """`field` is the label's, unless the user names others."""
+        fields, given = columns.conllu_fields(self.text.head.data), self.options.columns
+        if "id" in given:
+            raise ParameterError(f"{self.name} is CoNLL-U, which ends its sentences; give no `id=`")
 
-    def _characters(self, *, keep_breaks: bool) -> Iterator[Characters]:
-        head = self._first_block()
-        if self.format != "conllu" and (
-            self.format or not plans.looks_like_conllu(head, surely=False)
-        ):
-            yield from itertools.starmap(Characters.of, self._blocks)
+        def find(role: str, wanted: int | str, first: int) -> int:
+            if isinstance(wanted, int):
+                return checks.integer(role, wanted, first, len(fields) - 1)
+            return fields.index(checks.choice(role, wanted.strip().upper(), fields[first:]))
+
+        word = find("word", given.get("word", "FORM"), 0)
+        label = given.get("label", field or ("UPOS" if "UPOS" in fields else fields[-1]))
+        wanted: Sequence[int | str] = label.split(",") if isinstance(label, str) else [label]
+        labels = sorted({find("label", each, word + 1) for each in wanted})
+        inputs = [at for at in range(word, len(fields)) if at not in labels]
+        dialect = Dialect("conllu", len(fields))
+        return ColumnPlan(self.name, dialect, inputs, labels, self.file.missing, fields)
+
+    def table_plan(self, table: Table, *, labelled: bool = True) -> ColumnPlan:
+        layout, roles = table.layout, table.columns
+        if layout.width > MAX_COLUMNS:
+            raise InputError(f"{self.name} has over {MAX_COLUMNS:,} columns; put a token on a line")
+        word, id_ = roles.get("word"), roles.get("id")
+        inputs = [] if word is None else [word, *(at for at in table.others if at > word)]
+        labels = [roles["label"]] if "label" in roles else []
+        # These cells may be empty: an id that only a sentence's first row has, or a label to fill.
+        optional = {at for at in (id_, None if labelled else roles.get("label")) if at is not None}
+        table = replace(table, layout=replace(layout, unused=layout.unused | optional))
+        is_spaced = layout.is_plain and layout.separator == " "
+        dialect = Dialect("spaces" if is_spaced else "tabs", max(layout.width, 1))
+        plan = ColumnPlan(self.name, dialect, inputs, labels, self.file.missing, (), table, id_)
+        if id_ is not None and len(starts := plan.parse(self.text.head).starts) - 1 == starts[-1]:
+            return replace(plan, id=None) if starts[-1] > 2 else plan  # It numbers the tokens.
+        return plan
+
+    def _plan_for_model(self, trained: Schema, needed: int, labelled: bool) -> ColumnPlan:
+        count, roles = trained.columns, {"word": int(trained.label == 0), "label": trained.label}
+        usual = trained.layout or TrainingLayout(None, [], {**roles}, width=count + 1)
+        if usual.separator == "\t":  # `tag` puts a tab in every line, whatever separates the rest.
+            usual = usual._replace(separator=None)
+
+        def read(known: TrainingLayout | None, options: TableOptions, has_label: Any) -> Any:
+            table = Table.of(self.text, ROLES, options, known, labelled=has_label)
+            return self.table_plan(table, labelled=labelled), table.layout
+
+        plan, layout = read(usual, self.options, labelled or None)
+        if not layout.width:  # There is no token.
+            return replace(plan, dialect=Dialect("tabs", needed), inputs=range(needed), labels=[0])
+        is_told = bool(layout.names or self.options != TableOptions())
+        last = max({*range(layout.width)} - layout.unused, default=0)
+        is_last_label = layout.width > 1 and self._holds_labels(layout, last)
+        if not plan.labels and (is_last_label or len(plan.inputs) > count):
+            labelled_plan = read(None, self.options, True)[0]
+            plan = labelled_plan if len(labelled_plan.inputs) >= count else plan
+        is_remembered = layout.width > 1 and (plan.inputs[:1] != [0] or layout.separator == "\t")
+        if count == 1 and not (labelled or is_told or is_last_label or is_remembered):
+            # Any line can pass for a word and its label, so the labels had to show.
+            if line := self._first_of_most(re.compile(r"\S +\S").search):
+                raise at_line(self.name, line, _NOT_TOKENS)
+            mark = "space" if usual.separator == " " else "tab"
+            return read(None, replace(self.options, separator=mark, header=False), False)[0]
+
+        if len(plan.inputs) > count and not (is_told or trained.is_open):
+            if count == 1 and is_last_label and not self._holds_labels(layout, plan.inputs[-1]):
+                self._check_columns(plan, plan.parse(self.text.head))
+            else:
+                needed = MAX_COLUMNS + 1  # Nothing shows which of the columns are the model's.
+        if len(plan.inputs) < needed or (labelled and not plan.labels):
+            problem = (
+                f"{layout.width} column{'s' * (layout.width != 1)}, where the model was trained on "
+                f"{count} and a label; put one token on each line with the columns of the "
+                "training file, or name them with `word=` and `label=`"
+            )
+            raise at_line(self.name, layout.first_line, problem)
+        return plan
+
+    def _holds_labels(self, layout: Any, column: int) -> bool:
+        """Whether most of a column is the model's labels, or marks that wait for them."""
+        rows = (line for line in lines_of(self.text.head) if line[0] >= layout.first_line)
+        cells = [x for _, text in rows for x in layout.splitter.filled_cells(text)[column:][:1]]
+        marks = self._known | {"_", "?", self.file.missing}
+        found = [x for x in cells if x in marks or not marks.isdisjoint(x.split("|"))]
+        # Sentences end in full stops, which are parts of speech too.
+        return 2 * len(found) >= len(cells) and bool({*found} - {".", "!"})
+
+    def _without_sentences(self, block: Block) -> Block:
+        """For a file of single tokens, each of which may hold a space or two."""
+        data = block.data
+        if (b" " in data or b"\xe3" in data) and (found := _SENTENCE.search(data)):
+            raise at_line(
+                self.name, block.first_line + data.count(b"\n", 0, found.start()), _NOT_TOKENS
+            )
+        return block
+
+    def _first_of_most(self, is_such: Callable[[str], object]) -> int | None:
+        """The first line of some kind, if most of the head's are."""
+        lines = [x for x in lines_of(self.text.head) if x[1].strip() and x[1][:2] != "# "]
+        found = [number for number, text in lines if is_such(text)]
+        return found[0] if 2 * len(found) > len(lines) else None
+
+    def _check_columns(self, plan: ColumnPlan, head: TokenTable) -> None:
+        """Refuse a table whose first rows show that its columns are not what they are taken for."""
+        words, labels = head.column(first := plan.inputs[0]), head.column(plan.labels[0])
+        if self.options.columns.keys() - {"id"} or len(words) < 2:
             return
-        plan = plans.conllu_plan(self.name, head, {}, None)
-        for table in map(plan.parse, self.sequences(plan)):
-            words, between = table.column(plan.inputs[0]), " " if keep_breaks else ""
-            bounds = itertools.pairwise(table.starts.tolist())
+        pairs = zip(words, labels, strict=True)
+        if not self.options.separator and self._first_of_most(_JOINED_PAIRS.fullmatch):
+            problem = f"a sentence of word/label pairs; {_ONE_A_LINE}, and give `separator='/'`"
+        elif len(plan.inputs) > 1 and _counts_up(words):
+            problem = (
+                f"the words in column {first} count {', '.join(words[:3]):.30}; name the words' "
+                f"column with `word={first + 1}`, and a sentence's number with `id=`"
+            )
+        elif 2 * sum(a.count(" ") == b.count(" ") > 0 for a, b in pairs) > len(words):
+            problem = f"a whole sentence is taken for one token; {_ONE_A_LINE}"
+        elif all(len(label) > 2 and label[0] == label[-1] == "'" for label in labels):
+            problem = f"single quotes would stay in the label {labels[0]:.30}; use double ones"
+        elif _are_swapped(words, labels):
+            problem = (
+                f"column {first} is taken for the words, but looks like labels; give "
+                f"`label={first}`, and `format='crfsuite'` in its place if attributes follow"
+            )
+        else:
+            return
+        problem += f", or give `word={first}` if this is meant"
+        raise at_line(self.name, head.lines[0], problem)
+
+    def _characters(self, between: str) -> Iterator[Characters]:
+        if self.format != "conllu":
+            yield from starmap(Characters.of, self.text.blocks)
+            return
+        plan = self.conllu_plan(None)
+        for tokens in map(plan.parse, self.sequences(plan)):
+            words, bounds = tokens.column(plan.inputs[0]), pairwise(tokens.starts.tolist())
             yield Characters.of_lines(between.join(words[a:b]) for a, b in bounds)
 
 
-def _column_batch(block: Block, plan: Plan, coder: LabelCoder | None, spec: Any) -> TokenBatch:
-    table = plan.parse(block)
-    gold = None if coder is None else label_codes(table, plan, plan.label or 0, coder)
-    tokens = table.select(plan.inputs[: spec.needed])
-    return TokenBatch(tokens, table.starts, gold, None, table, plan, None, block.first_line == 1)
+def _counts_up(words: list[str]) -> bool:
+    """Whether they are numbers that nearly always rise, as those of tokens or sentences do."""
+    if not all(map(_NUMBERED.fullmatch, words)):
+        return False
+    numbers = [[*map(int, re.findall("[0-9]+", word))] for word in words]
+    rising = sum(a <= b or b == numbers[0] for a, b in pairwise(numbers))
+    return any(a < b for a, b in pairwise(numbers)) and rising >= 0.9 * (len(words) - 1)
+
+
+def _are_swapped(words: list[str], labels: list[str]) -> bool:
+    """Whether only the words mark spans, or the labels are far the more varied."""
+    schemes = (Scheme.of(list(dict.fromkeys(cells))) for cells in (words, labels))
+    if [each.describes_spans and any(each.type_names) for each in schemes] == [True, False]:
+        return True
+    return len({*labels}) > max(2 * len({*words}), 0.15 * len(words), 10)
+
+
+def _coded(
+    tokens: TokenTable,
+    places: Sequence[int],
+    source: str,
+    coder: LabelCoder,
+    meaning: Callable[[str, str], Any],
+) -> np.ndarray:
+    """The codes of the labels in those columns. `meaning` is asked once for each spelling."""
+    names = Lexicon()
+    if len(places) == 1:
+        numbers = tokens.numbers(places[0], names)
+    else:
+        cells = map(" ".join, zip(*map(tokens.column, places), strict=True))
+        numbers = np.fromiter(map(names.add, cells), np.int32)
+    # Numbers rise by first sight, so their running maximum finds where each is first.
+    firsts = np.searchsorted(np.maximum.accumulate(numbers), np.arange(len(names)))
+    known, codes = {str(label): label for label in coder.labels}, []
+    for name, line in zip(names, tokens.lines[firsts].tolist(), strict=True):
+        place = f"{source}, line {line}"
+        label = name if name in known else meaning(name, place)
+        codes.append(coder.code(known.get(label, label) if type(label) is str else label, place))
+    return np.array(codes, np.int32)[numbers]
+
+
+def _column_batch(
+    block: Block, plan: ColumnPlan, coder: LabelCoder | None, by_document: bool, spec: Any
+) -> TokenBatch:
+    text = plan.parse(block)
+    tokens, gold = (
+        text.select(plan.inputs[: spec.needed]),
+        plan.gold(text, coder) if coder else None,
+    )
+    batch = TokenBatch(tokens, text.starts, gold, None, text, plan, block.first_line == 1)
+    return batch._replace(document_starts=text.document_starts(block)) if by_document else batch
 
 
 def _named_batch(
     source: str, block: Block, missing: str | None, coder: LabelCoder | None, grow: bool, spec: Any
 ) -> TokenBatch:
     def meaning(field: str, place: str) -> Any:
-        cut, whole = columns.crfsuite_label(field)
-        if coder is None or whole in coder.labels:
-            return whole
-        if cut != whole and cut not in coder.labels:
-            _log.warning(
-                f"{place}: the label {whole!r:.40} ends at its colon, as in CRFsuite; "
-                r"to keep it whole, write the colon as \:"
-            )
-        return candidates(cut, missing)
+        if re.search(r".:|:.", re.sub(r"\\[:\\]", "-", field)):
+            raise InputError(rf"{place}: CRFsuite would end {field!r:.40} at its colon; write \:")
+        return candidates(re.sub(r"\\([:\\])", r"\1", field), missing)
 
-    table, rows, weights = columns.parse_crfsuite(block, source, spec.lexicon, grow=grow)
-    if grow and len(bare := table.lines[np.diff(rows.offsets) == 0]):
-        _log.warning(
-            f"{source}, line {bare[0]}: this is read as a label with no attribute; put tabs "
-            "between the fields, and remove any title or comment"
-        )
-    gold = None if coder is None else code_column(table, 0, source, coder, meaning)
-    return TokenBatch(rows, table.starts, gold, weights, table)
-
-
-def _character_batch(characters: Characters, coder: LabelCoder | None, _: Spec) -> TokenBatch:
-    return TokenBatch.of_characters(characters, coder)
+    tokens, rows, weights = columns.parse_crfsuite(block, source, spec.lexicon, grow=grow)
+    for at in np.flatnonzero(np.diff(rows.offsets) == 0) if grow else ():
+        if tokens.lines[at] == 1 or b" " in tokens.text[slice(*tokens.fields[at, 0])]:
+            problem = "this would be a label with no attribute; put tabs between the fields"
+            raise at_line(source, tokens.lines[at], f"{problem}, and remove any title")
+    gold = _coded(tokens, [0], source, coder, meaning) if coder else None
+    return TokenBatch(rows, tokens.starts, gold, weights, tokens)

@@ -1,13 +1,15 @@
 """Labels as numbers, those that are missing or uncertain included."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence, Set
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from trfkit._core.errors import InputError
+from trfkit._core.errors import InputError, at_line
+from trfkit._io.text import Source, name_of, read_lines, split_tokens
 from trfkit._metrics.spans import Scheme
 
 Label = str | int
@@ -28,7 +30,7 @@ class LabelCoder:
     def __init__(self, labels: Sequence[Label] = (), *, grow: bool = True) -> None:
         self.labels = list(labels)
         self.places: dict[Label, str] = {}  # Where each new label was first met.
-        self._grow = grow
+        self.grows = grow
         self._codes: dict[Any, int] = {label: code for code, label in enumerate(labels)}
         self._codes[None] = MISSING
         self._sets: dict[frozenset[int], int] = {}
@@ -65,6 +67,11 @@ class LabelCoder:
             self._add(str(label) if isinstance(label, str) else int(label), place)
         return self._codes[label]
 
+    def decode(self, codes: np.ndarray) -> list[Any]:
+        """The labels, sets and Nones that have those codes."""
+        sets = [{self.labels[code] for code in members} for members in self._sets]
+        return list(map([*self.labels, *sets[::-1], None].__getitem__, codes.tolist()))
+
     def candidates(self) -> np.ndarray:
         """bool [sets, labels]"""
         allowed = np.zeros((1 + len(self._sets), len(self.labels)), bool)
@@ -93,7 +100,7 @@ class LabelCoder:
             _log.warning(f"{len(more):,} more labels are outside that scheme")
 
     def _add(self, label: Label, place: str) -> None:
-        if not self._grow:
+        if not self.grows:
             raise InputError(f"{place} is {label!r:.40}, which is not among the model's classes_")
         if self.labels and type(label) is not type(self.labels[0]):
             raise InputError(f"{place} is {label!r:.40}; make the labels all strings or all ints")
@@ -104,3 +111,23 @@ class LabelCoder:
             )
         self._codes[label], self.places[label] = len(self.labels), place
         self.labels.append(label)
+
+
+def candidates(cell: str, missing: str | None) -> str | set[str] | None:
+    """What a file's cell means where labels may be `missing`: one, a choice, or none."""
+    if missing is None or cell == missing:
+        return cell if missing is None else None
+    members = [member.replace(r"\|", "|") for member in re.split(r"(?<!\\)\|", cell)]
+    if len(members) == 1 or not all(members) or all("=" in member for member in members):
+        return "|".join(members)  # As in Case=Nom|Number=Plur.
+    return set(members)
+
+
+def read_label_pairs(path: Source) -> Iterator[list[str | None]]:
+    """A label and one that may follow it on each line. <s> and </s> are the sequence's ends."""
+    for number, line in read_lines(path):
+        labels = line.strip(" \t").split("\t") if "\t" in line.strip(" \t") else split_tokens(line)
+        if len(labels) == 2:
+            yield [None if label in ("<s>", "</s>") else label for label in labels]
+        elif labels:
+            raise at_line(name_of(path), number, "give a label and one that may follow it")

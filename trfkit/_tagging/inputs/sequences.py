@@ -1,25 +1,36 @@
-"""Sequences from Python, read once and turned into arrays a batch at a time."""
+"""Sequences from Python or from JSON, read once and turned into arrays a batch at a time."""
 
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from trfkit._core.errors import InputError
 from trfkit._io.columns import TokenTable
 from trfkit._io.features import RowReader
+from trfkit._io.records import Record
 from trfkit._native.core import Lexicon
-from trfkit._tagging.inputs.batch import AttributeSpec, ColumnSpec, Job, Schema, Spec, TokenBatch
-from trfkit._tagging.inputs.characters import Characters
+from trfkit._tagging.inputs.batch import (
+    AttributeSpec,
+    Characters,
+    ColumnSpec,
+    Input,
+    Job,
+    Schema,
+    Spec,
+    TokenBatch,
+)
+from trfkit._tagging.inputs.files import ROLES
 from trfkit._tagging.inputs.labels import LabelCoder
-from trfkit._tagging.settings import BATCH_TOKENS
+
+BATCH_TOKENS = 20_000  # Enough to hide Python's cost for each batch.
 
 _ABSENT = object()
 
 
-class Sequences:
+class Sequences(Input):
     """X, and y or None, in any of the shapes that `fit` takes."""
 
     name = "X"
@@ -29,19 +40,13 @@ class Sequences:
         self._sequences = _each_sequence(X, "X")
         self._labels = itertools.repeat(None) if y is None else _each_sequence(y, labels_name)
 
-    def describe(self, spec: Spec) -> str:
-        return "Python's sequences"
-
     def own_attributes(self) -> Lexicon | None:
         return None if isinstance(self._first_token(), str) else Lexicon()
 
     def schema(self, *, words_only: bool, characters: bool) -> Schema:
         token = self._first_token()
         columns = len(token) if isinstance(token, list | tuple | np.ndarray) else 1
-        return Schema(columns, columns, spaced_tokens=columns == 1)
-
-    def tokenizer(self) -> None:
-        return None
+        return Schema(columns, columns)
 
     def documents(self) -> Iterator[Any] | None:
         """X's items, if they are objects with a text, or pairs of a text and such an object."""
@@ -57,17 +62,17 @@ class Sequences:
 
     def jobs(self, spec: Spec, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
         if isinstance(spec, AttributeSpec):
-            collector: _Collector = _AttributeCollector(spec, grow)
+            collector: Any = _AttributeCollector(spec, grow)
         else:
             collector = _CharacterCollector() if spec.characters else _ColumnCollector(spec)
 
         def job() -> Job:
             batch = collector.take(starts)
             if coder is not None and batch.characters is not None and not self._has_labels:
-                batch = batch._replace(gold=batch.characters.gold(coder))  # The words give them.
+                batch = batch.characters.batch(coder)  # The words give them.
             elif coder is not None:
                 batch = batch._replace(gold=np.array(gold, np.int32))
-            return lambda _: batch
+            return batch.ready
 
         starts, gold = [0], []
         for index, sequence, labels in self.pairs():
@@ -108,6 +113,64 @@ class Sequences:
         return token
 
 
+class TokenRecords(Input):
+    """JSON objects with a list of tokens and a list of their tags, as Hugging Face's data sets."""
+
+    files = 1
+
+    def __init__(self, file: Any, first: Record, runs: Iterable[list[Record]], word: str) -> None:
+        self.file, self.name, self._runs, self._word = file, first.source, runs, word
+        self._tag_keys = [
+            key
+            for key, tags in first.value.items()
+            if key != word and isinstance(tags, list) and all(type(x) in (str, int) for x in tags)
+            if len(tags) == len(first.value[word])
+        ]
+
+    @classmethod
+    def of(cls, file: Any, head: list[Record], runs: Iterable[list[Record]]) -> Input | None:
+        """None if the first records are rather documents, which have a text and no such tags."""
+        for record in (each for each in head[:10] if isinstance(each.value, dict)):
+            lists = [
+                k for k, x in record.value.items() if type(x) is list and {*map(type, x)} == {str}
+            ]
+            usual = [key for key in ROLES.names["word"] if key in lists]
+            if word := next((x for x in usual + lists if file.word in (None, x)), None):
+                found = cls(file, record, runs, word)
+                is_document = not {"text", "data", "annotations"}.isdisjoint(
+                    record.value.keys() - lists
+                )
+                if (found._tag_keys and (usual or file.word)) or not is_document:
+                    return found
+        return None
+
+    def describe(self, spec: Spec) -> str:
+        return f"JSON; word: {self._word!r:.40}; label: {self._label_key()!r:.40}"
+
+    def jobs(self, spec: Spec, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
+        if not isinstance(spec, ColumnSpec) or spec.characters:
+            raise InputError(f"{self.name} has lists of words, which this model does not read")
+        label = "" if coder is None else self._label_key()
+        for records in self._runs:
+            collector, starts, gold = _ColumnCollector(spec), [0], list[int]()
+            for record in records:
+                length = collector.add(record.get(self._word), f"{record.place}: {self._word}")
+                starts.append(starts[-1] + length)
+                if coder is not None:
+                    tags = record.get(label) or []
+                    gold += coder.encode(tags, length, f"{record.place}: {label}")
+            codes = np.array(gold, np.int32) if coder else None
+            yield collector.take(starts)._replace(gold=codes, records=records).ready
+
+    def _label_key(self) -> str:
+        keys = [self.file.label] if self.file.label is not None else self._tag_keys
+        keys = [key for key in ROLES.names["label"] if key in keys][:1] or keys
+        if len(keys) != 1:
+            problem = f"could be {' or '.join(keys):.80}" if keys else "are not there"
+            raise InputError(f"{self.name}: the tokens' tags {problem}; name them with `label=`")
+        return str(keys[0])
+
+
 def _each_sequence(sequences: Any, name: str) -> Iterator[Any]:
     if isinstance(sequences, str | bytes | Mapping) or not isinstance(sequences, Iterable):
         raise InputError(
@@ -117,13 +180,6 @@ def _each_sequence(sequences: Any, name: str) -> Iterator[Any]:
     if hasattr(sequences, "tocsr"):
         raise InputError(f"{name} must be a list of sequences, with one matrix for each")
     return iter(sequences)
-
-
-class _Collector(Protocol):
-    def add(self, sequence: Any, place: str) -> int:
-        """Take in a sequence, and give its length."""
-
-    def take(self, starts: list[int]) -> TokenBatch: ...
 
 
 class _AttributeCollector:
@@ -197,4 +253,4 @@ class _CharacterCollector:
 
     def take(self, starts: list[int]) -> TokenBatch:
         characters, self._lines = Characters.of_lines(self._lines), []
-        return TokenBatch.of_characters(characters, None)
+        return characters.batch(None)

@@ -24,9 +24,7 @@ from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.inputs.batch import ColumnSpec, Input
 from trfkit._tagging.inputs.documents import DocumentInput
 from trfkit._tagging.inputs.labels import MISSING, LabelCoder
-from trfkit._tagging.inputs.series import open_series
-from trfkit._tagging.inputs.tagged_file import TaggedFile
-from trfkit._tagging.training.survey import table_options
+from trfkit._tagging.inputs.tagged_file import TaggedFile, open_series
 
 WHOLE_BYTES = 48 << 20  # Data up to this size stays in memory.
 # Each use of a shard costs a few passes over the weights, so shards grow with the model. At this
@@ -108,6 +106,7 @@ class Dataset:
     def survey(self, source: Input, features: FeatureSet) -> None:
         """Say what was read, and refuse labels that a file's author can hardly have meant."""
         labels, census, scheme = self.coder.labels, self.census, self.span_scheme()
+        features.review(source, self.frequencies, census.tokens)
         shown = ", ".join(f"{label!s:.20}" for label in labels[:8]) + ", ..." * (len(labels) > 8)
         _log.info(
             f"sequences: {census.sequences:,}; tokens: {census.tokens:,}; "
@@ -120,7 +119,7 @@ class Dataset:
             if words == np.count_nonzero(np.diff(starts)) < len(gold) / 4:
                 problem = "every line is one word; put ASCII spaces between the words"
                 raise InputError(f"{self.name}: {problem}")
-        elif (given := table_options(source)) is not None:
+        elif (given := source.file) is not None:
             found = LabelsRead(self.name, labels, census.labels, self.coder.places)
             found.check_candidates()
             if isinstance(spec := features.spec, ColumnSpec):

@@ -10,7 +10,7 @@ from trfkit._core import checks
 from trfkit._core.errors import ParameterError
 from trfkit._core.parallel import thread_count
 from trfkit._optim.batch import MAX_PAIRS
-from trfkit._tagging.features.template_file import Templates
+from trfkit._tagging.features.templates import Templates
 
 # Each trainer's `algorithm_options`, with their defaults. A plateau of None depends on the data.
 _QUASI_NEWTON = {"memory": 10, "plateau": None, "period": 10, "sgd_passes": 20}

@@ -10,7 +10,7 @@ import numpy as np
 from trfkit._core.errors import InputError
 from trfkit._io.features import RowReader, Rows, join_rows
 from trfkit._native.core import Lexicon
-from trfkit._tagging.inputs.batch import AttributeSpec, Job, Schema, Spec, TokenBatch
+from trfkit._tagging.inputs.batch import AttributeSpec, Input, Job, Spec, TokenBatch
 from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit.compat.pycrfsuite._items import plain_items, plain_labels
 
@@ -59,7 +59,7 @@ class Instances:
 
 
 @dataclass
-class Subset:
+class Subset(Input):
     """Some of the sequences, as the `Input` that a `CRF` reads."""
 
     name: str
@@ -67,17 +67,8 @@ class Subset:
     rows: Rows
     labels: list[list[str]]
 
-    def describe(self, spec: Spec) -> str:
-        return "sequences of features"
-
     def own_attributes(self) -> Lexicon:
         return self.lexicon
-
-    def schema(self, *, words_only: bool, characters: bool) -> Schema:
-        raise InputError(f"{self.name} holds its own features, so it takes no template")
-
-    def tokenizer(self) -> None:
-        return None
 
     def jobs(self, spec: Spec, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
         assert coder is not None

@@ -20,7 +20,7 @@ from trfkit._io.text import Source
 from trfkit._native.rows import RowStore, read_plain
 from trfkit._tagging.chain.model import NO_PATH, best_paths
 from trfkit._tagging.chain.trellis import Posteriors, Trellis
-from trfkit._tagging.crfsuite_model import from_crfsuite
+from trfkit._tagging.imported import from_crfsuite
 from trfkit._tagging.inputs.batch import AttributeSpec
 from trfkit.compat.pycrfsuite._items import plain_items, plain_label, plain_labels
 

@@ -12,7 +12,7 @@ from trfkit._io.output import check_writable, replacing
 from trfkit._io.text import Source
 from trfkit._metrics.evaluation import Evaluation
 from trfkit._tagging.crf import CRF
-from trfkit._tagging.crfsuite_model import to_crfsuite
+from trfkit._tagging.imported import to_crfsuite
 from trfkit.compat.pycrfsuite import _parameters
 from trfkit.compat.pycrfsuite._instances import Instances
 

@@ -1,7 +1,7 @@
-"""The text models of Wapiti and of CRF++, as taggers.
+"""The models of CRFsuite, Wapiti and CRF++, as taggers.
 
-Both list their templates and then their attributes by whole name. An attribute has a run of
-weights: one for each label, or for each pair of labels, or in Wapiti both in turn.
+The last two list their templates and then their attributes by whole name. An attribute has a run
+of weights: one for each label, or for each pair of labels, or in Wapiti both in turn.
 """
 
 import contextlib
@@ -15,17 +15,17 @@ from typing import NamedTuple
 import numpy as np
 
 from trfkit._core.errors import InputError, ModelFileError
+from trfkit._io import crfsuite
 from trfkit._io.text import Source
 from trfkit._native.core import Lexicon
 from trfkit._tagging.chain.model import Chain, Outcome, arrange, make_keys, pair_targets
 from trfkit._tagging.crf import CRF, MEMM
 from trfkit._tagging.features.combined import FeatureSet
-from trfkit._tagging.features.named import NamedSource
-from trfkit._tagging.features.template_file import Templates
-from trfkit._tagging.features.templates import TemplateSource
-from trfkit._tagging.inputs.batch import Schema
+from trfkit._tagging.features.source import NamedSource
+from trfkit._tagging.features.templates import Templates, TemplateSource
+from trfkit._tagging.inputs.batch import AttributeSpec, Schema
+from trfkit._tagging.inputs.files import MAX_COLUMNS
 from trfkit._tagging.inputs.labels import MAX_LABELS
-from trfkit._tagging.inputs.plans import MAX_COLUMNS
 
 _WAPITI_MEMM = 1
 _MATCHING = re.compile(rb"%[mM]\[")
@@ -38,6 +38,52 @@ class _Listing(NamedTuple):
     firsts: np.ndarray  # Where each one's weights start, rising.
     places: np.ndarray  # Of the weights that are not 0, rising.
     values: np.ndarray
+
+
+def read_crfsuite(path: Source) -> CRF:
+    """The CRFsuite model in that file, with its weights rounded to single precision."""
+    name = os.fspath(path)
+    with open(path, "rb") as file:
+        return from_crfsuite(crfsuite.parse(file.read(), name), name)
+
+
+def from_crfsuite(stored: crfsuite.StoredModel, name: str) -> CRF:
+    labels = len(stored.labels)
+    if labels > MAX_LABELS:
+        raise ModelFileError(
+            f"{name} has {labels:,} labels, and trfkit takes {MAX_LABELS:,} at most; "
+            "train it again with fewer"
+        )
+    count, states, steps = len(stored.attributes), stored.states, stored.transitions
+    is_used = steps.weights != 0
+    pairs = pair_targets(steps.sources, steps.labels, labels)[is_used]
+    keys = np.concatenate([make_keys(states.sources, states.labels), make_keys(count, pairs)])
+    values = np.concatenate([states.weights, steps.weights[is_used]])
+    graph = np.zeros((labels + 2, labels), np.float32)
+    weights, order, places = arrange(keys, np.zeros(count, bool), np.zeros(count, int), graph)
+    features, model = FeatureSet(NamedSource(stored.attributes).select(order)), CRF()
+    model._chain = Chain(features, weights.with_values(values[places]), list(stored.labels))
+    model._outcome = Outcome(len(keys))
+    return model
+
+
+def to_crfsuite(model: CRF) -> crfsuite.StoredModel:
+    """A CRF over named features, less its zeros and its attributes that have no other weight."""
+    features, weights = model._chain.features, model._chain.weights
+    places = np.flatnonzero(weights.values[: weights.offsets[weights.attributes]])
+    owners = weights.owners()[places]
+    is_first = np.diff(owners, prepend=-1) > 0
+    if is_first.sum() < weights.attributes:
+        features = features.select(owners[is_first])
+    assert isinstance(features.spec, AttributeSpec)
+    transitions = model.transitions_
+    pairs = np.nonzero(transitions)
+    return crfsuite.StoredModel(
+        list(map(str, model.classes_)),
+        features.spec.lexicon,
+        crfsuite.Features(is_first.cumsum() - 1, weights.targets[places], weights.values[places]),
+        crfsuite.Features(pairs[0], pairs[1], transitions[pairs]),
+    )
 
 
 def read_wapiti(path: Source) -> CRF | MEMM:

@@ -1,26 +1,34 @@
-"""Maximum entropy beside scikit-learn and NLTK, and the comparison of trainers.
+"""Maximum entropy beside scikit-learn, NLTK and fastText, and the comparison of trainers.
 
-python -m benchmarks.maxent optimum|scikit-learn|nltk
+python -m benchmarks.maxent optimum|scikit-learn|nltk|fasttext
 python -m benchmarks.maxent compare [FOLDER FOR THE PICTURES]
 """
 
 import json
 import logging
+import math
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import harness
-from benchmarks.maxent_data import ppattach, trec_qc, write_task
+from benchmarks.maxent_data import ppattach, questions, short_sentences, trec_qc, write_task
 from trfkit import MaxEnt
 
 HELD_OUT = {"ppattach": "dev", "trec_qc": "test", "conll2000": "test"}
 REPEATS = 3
 MAX_SECONDS = 30
 PLAINLY = "--threads", 1, "--quiet", "--json"
+PREDICTIONS = 30_000
+# The first are known to suit the corpus. The others were the best of eight on the dev files.
+FASTTEXT_FLAGS = {
+    questions: {"wordNgrams": 2, "epoch": 25, "lr": 0.5, "dim": 16},
+    short_sentences: {"minn": 2, "maxn": 5, "epoch": 25, "lr": 0.5, "dim": 16},
+}
 ROW = (
     "| `{algorithm}`{mark} | {divergence:.4f} | {objective:.2f} | {iterations:,} | {evaluations:,} "
     "| {seconds:.2f} | {accuracy:.2%} |"
@@ -118,6 +126,51 @@ def nltk() -> None:
     harness.figure("times faster", peer / own, at_least=300)
 
 
+def fasttext() -> None:
+    """Both train on one file of fastText's and answer one list, on one thread, in turns."""
+    from fasttext import train_supervised
+
+    corpora = harness.corpus("")
+    for task, flags in FASTTEXT_FLAGS.items():
+        harness.heading(f"{task.__name__}: no option, beside fastText with {flags}")
+        labels, texts = map(list, zip(*task(corpora, "test"), strict=True))
+        many = texts * (PREDICTIONS // len(texts))
+        with tempfile.TemporaryDirectory() as name:
+            data, saved = Path(name, "train.txt"), [Path(name, "theirs"), Path(name, "ours")]
+            lines = (f"__label__{label} {text}\n" for label, text in task(corpora, "train"))
+            data.write_text("".join(lines), "utf-8")
+            models, training = _in_turns(
+                partial(train_supervised, str(data), thread=1, verbose=0, **flags),
+                partial(MaxEnt(threads=1).fit, data),
+            )
+            models[0].save_model(str(saved[0]))
+            models[1].save(saved[1])
+            sizes = [path.stat().st_size / 1e6 for path in saved]
+        _, prediction = _in_turns(*(partial(model.predict, many) for model in models))
+        theirs = [best.removeprefix("__label__") for [best] in models[0].predict(texts)[0]]
+        peer = 100 * np.mean(np.array(theirs) == labels)
+        harness.figure("fastText: accuracy", peer)
+        harness.figure(
+            "trfkit: accuracy", 100 * models[1].score(texts, labels), at_least=peer - 0.5
+        )
+        harness.figure("fastText: processor seconds to train", training[0])
+        harness.figure("times faster to train", training[0] / training[1], at_least=1)
+        harness.figure("fastText: texts a second", len(many) / prediction[0])
+        harness.figure("times faster to predict", prediction[0] / prediction[1], at_least=1.5)
+        harness.figure("fastText: file's MB", sizes[0])
+        harness.figure("trfkit: file's MB", sizes[1], at_most=sizes[0])
+
+
+def _in_turns(*jobs):
+    """Each job's last result, and its least processor time."""
+    results, seconds = [None] * len(jobs), [math.inf] * len(jobs)
+    for at, job in [*enumerate(jobs)] * REPEATS:
+        start = time.process_time()
+        results[at] = job()
+        seconds[at] = min(seconds[at], time.process_time() - start)
+    return results, seconds
+
+
 def compare(pictures: str = ".") -> None:
     """The tables of docs/benchmarks.md, and their pictures."""
     for task, held_out in HELD_OUT.items():
@@ -139,6 +192,7 @@ def compare(pictures: str = ".") -> None:
 
 if __name__ == "__main__":
     parts = {"optimum": optimum, "scikit-learn": scikit_learn, "nltk": nltk, "compare": compare}
+    parts["fasttext"] = fasttext
     if len(sys.argv) < 2 or sys.argv[1] not in [*parts, "fit"]:
         sys.exit(__doc__)
     (parts | {"fit": fit})[sys.argv[1]](*sys.argv[2:])

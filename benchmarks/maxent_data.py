@@ -1,5 +1,6 @@
-"""The three tasks of the comparison, written in the format of `trfkit maxent`."""
+"""The three tasks of the comparison, in the format of `trfkit maxent`, and two of raw texts."""
 
+import random
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -51,3 +52,36 @@ def write_task(corpus: Path, split: str, folder: Path) -> Path:
     with open(target, "w", encoding="utf-8") as file:
         file.writelines(" ".join(example) + "\n" for example in examples)
     return target
+
+
+LANGUAGES = {
+    "en": "ud_en_ewt/{}.conllu.xz",
+    "es": "conll2002/esp.{}.txt.xz",
+    "hu": "ud_hu_szeged/{}.conllu.xz",
+    "nl": "conll2002/ned.{}.txt.xz",
+    "tr": "ud_tr_imst/{}.conllu.xz",
+    "zh": "ud_zh_gsd/{}.conllu.xz",
+}
+SENTENCES_PER_LANGUAGE, SHORT_WORDS = 900, 5
+
+
+def questions(corpora: Path, split: str) -> list[tuple[str, str]]:
+    """The coarse labels and the texts of `trec_qc`."""
+    found = filter(None, rows(corpora / "trec_qc" / f"{split}.txt.xz", "latin-1"))
+    return [(label.partition(":")[0], " ".join(words)) for label, *words in found]
+
+
+def short_sentences(corpora: Path, split: str) -> list[tuple[str, str]]:
+    """The first five words of sentences, with their languages, shuffled."""
+    found, shuffler = [], random.Random(0)
+    for language, name in LANGUAGES.items():
+        is_conllu, texts = "conllu" in name, []
+        for filled, lines in groupby(rows(corpora / name.format(split)), bool):
+            tokens = (x for x in lines if filled and x[0] != "-DOCSTART-")
+            words = [x[is_conllu] for x in tokens if x[0].isdigit() or not is_conllu]
+            texts.append(("" if language == "zh" else " ").join(words[:SHORT_WORDS]))
+        texts = [text for text in texts if any(map(str.isalpha, text))]
+        shuffler.shuffle(texts)
+        found += [(language, text) for text in texts[:SENTENCES_PER_LANGUAGE]]
+    shuffler.shuffle(found)
+    return found

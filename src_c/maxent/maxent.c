@@ -64,3 +64,13 @@ trf_status trf_maxent_descend(const trf_maxent *model, const trf_maxent_steps *s
     free(odds);
     return status;
 }
+
+trf_status trf_maxent_ascend(const trf_maxent *model, trf_maxent_dual *dual, trf_simd level) {
+    float *scores = trf_memory_zeros(dual->width, sizeof *scores);
+    double *room = trf_memory_zeros(3 * dual->width, sizeof *room);
+    const trf_status status = scores && room ? TRF_OK : TRF_NO_MEMORY;
+    if (status == TRF_OK) TRF_SIMD_PICK(level, trf_maxent_ascend_through)(model, dual, scores, room);
+    free(scores);
+    free(room);
+    return status;
+}

@@ -71,6 +71,26 @@ trf_status trf_maxent_descend(const trf_maxent *model, const trf_maxent_steps *s
 TRF_SIMD_DECLARE(void, trf_maxent_step_through, const trf_maxent *model,
                  const trf_maxent_steps *steps, float *scores, double *odds);
 
+enum { TRF_DUAL_BLOCK = 8 };
+
+/* Steps of dual coordinate ascent for a classifier with a weight for every pair. */
+typedef struct {
+    size_t count;
+    const int64_t *order; /* [count] Rows. */
+    double l2;
+    size_t width;         /* The labels, rounded up to whole TRF_DUAL_BLOCKs. */
+    float *weights;       /* [attributes][width] Changed in place, */
+    float *distributions; /* [count][labels] as are these. */
+    double loss, gap;     /* Each row adds its own, as they were before its step. */
+} trf_maxent_dual;
+
+/* Of the model, only the matrix, the targets and the number of labels are read. */
+trf_status trf_maxent_ascend(const trf_maxent *model, trf_maxent_dual *dual, trf_simd level);
+
+/* The same, given zeroed room for `width` scores and three times as many doubles. */
+TRF_SIMD_DECLARE(void, trf_maxent_ascend_through, const trf_maxent *model, trf_maxent_dual *dual,
+                 float *scores, double *room);
+
 /* One thread's lines, or groups for TRF_MAXENT_EXPECT. */
 TRF_SIMD_DECLARE(double, trf_maxent_range, const trf_maxent *model, trf_maxent_step step,
                  size_t begin, size_t end);

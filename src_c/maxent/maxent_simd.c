@@ -37,16 +37,21 @@ TRF_INLINE void combine(const trf_sparse *x, size_t line, const double *table, s
     }
 }
 
-/* With one or two labels the sums stay in registers, if the compiler knows the width. */
+TRF_INLINE void multiply_lines(trf_sparse x, size_t begin, size_t end, const double *table,
+                               size_t width, double *out) {
+    for (size_t line = begin; line < end; line++) combine(&x, line, table, width, out + width * line);
+}
+
+/* With few labels the sums stay in registers, if the compiler knows how many there are. */
 static void multiply(trf_sparse x, size_t begin, size_t end, const double *table, size_t width,
                      double *out) {
-    if (width == 1)
-        for (size_t line = begin; line < end; line++) combine(&x, line, table, 1, out + line);
-    else if (width == 2)
-        for (size_t line = begin; line < end; line++) combine(&x, line, table, 2, out + 2 * line);
-    else
-        for (size_t line = begin; line < end; line++)
-            combine(&x, line, table, width, out + width * line);
+#define KNOWN(n) case n: multiply_lines(x, begin, end, table, n, out); break;
+    switch (width) {
+        KNOWN(1) KNOWN(2) KNOWN(3) KNOWN(4) KNOWN(5) KNOWN(6) KNOWN(7) KNOWN(8)
+        KNOWN(9) KNOWN(10) KNOWN(11) KNOWN(12) KNOWN(13) KNOWN(14) KNOWN(15) KNOWN(16)
+        default: multiply_lines(x, begin, end, table, width, out);
+    }
+#undef KNOWN
 }
 
 static void score(const trf_maxent *m, size_t begin, size_t end) {

@@ -199,8 +199,6 @@ def test_quoted_cells_may_hold_line_breaks(tmp_path, monkeypatch, block_bytes):
 @pytest.mark.parametrize(
     ("data", "message", "remedy"),
     [
-        (each('{{"label": "{y}", "text": "{text}"}}'), "is JSON", "--format text"),
-        (each("__label__{y} __label__x {text}"), "fastText", "--format text"),
         (each("pos {text}"), "1 label(s) for 12 examples", "--label 0"),
         (
             CLEAN + "Pos. good\n",
@@ -218,14 +216,13 @@ def test_quoted_cells_may_hold_line_breaks(tmp_path, monkeypatch, block_bytes):
         ("out\ta\tb\nback\tb\ta\n", "the same token in two columns", "--no-header"),
         ("rare one\n" + CLEAN, "may be a header or a title", "--no-header"),
     ],
-    ids=range(10),
+    ids=range(8),
 )
 def test_a_doubtful_training_file_is_refused_with_a_remedy(run, data, message, remedy):
     said = run("train", data, status=1).stderr
     assert message in said
     assert remedy in said
-    if "JSON" not in message:  # As plain lines, that has one label.
-        assert not run("train", data, *remedy.split()).stderr
+    assert not run("train", data, *remedy.split()).stderr
 
 
 @pytest.mark.parametrize(
@@ -243,21 +240,11 @@ def test_a_doubtful_later_file_is_refused_with_a_remedy(run, job, data, message,
     assert not run(job, data, *remedy.split()).stderr
 
 
-def test_subfolders_of_examples_are_told_from_those_of_classes(tmp_path):
-    for number, (label, line) in enumerate(ROWS):
-        for path, data in (f"classes/{label}/{number}", line), (f"parts/{number % 2}/a", CLEAN):
-            (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / path).write_text(data)
-    assert MaxEnt().fit(tmp_path / "parts").classes_.tolist() == ["neg", "pos"]
-    with pytest.raises(trfkit.InputError, match="such as neg and pos"):
-        MaxEnt().fit(tmp_path / "classes")
-
-
 def test_training_says_what_it_understood(command, tmp_path):
     said = command("maxent", "train", "-o", tmp_path / "m", stdin="a x y\nb y\na z\n").stderr
     assert said.startswith(
         "standard input: 3 examples (text in columns separated by spaces; label: column 0); "
-        "3 attributes; 2 labels: 'a' 2, 'b' 1\n"
+        "2 labels: 'a' 2, 'b' 1\n"
     )
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import trfkit
 from trfkit import InputError, MaxEnt
-from trfkit._maxent import model as maxent
+from trfkit._maxent import prediction as maxent
 
 Y = ["out", "back", "out", "back"]
 FRAMES = {

@@ -225,7 +225,7 @@ def test_grid_search_in_a_pipeline():
         (([["a"]], [0, 1]), "X has 1 examples but y has 2"),
         (([["a"]], None), "requires y"),
         (([], []), "no examples"),
-        ((["a b"], [0]), r"X\[0\]"),
+        (([7], [0]), r"X\[0\]"),
         (([{"f": np.nan}], [0]), "feature 'f'"),
         (([["a"], ["b"]], [0, "x"]), r"y\[1\]"),
         (([["a"], ["b"]], [0, np.nan]), r"y\[1\]"),

@@ -1,5 +1,6 @@
 """`trfkit maxent`."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +9,37 @@ import click
 import trfkit
 from trfkit._cli import options, output, table_options
 
-_ALGORITHMS = click.Choice(["lbfgs", "owlqn", "cg-prp", "cg-fr", "steepest", "iis", "gis"])
+_ALGORITHMS = ["lbfgs", "owlqn", "cg-prp", "cg-fr", "steepest", "iis", "gis"]
+_FORMATS = ["text", "values", "svmlight", "jsonl", "parquet", "fasttext", "folders", "lines"]
+
+
+def _lengths(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,9})(?::([0-9]{1,9}))?", text)):
+        raise click.BadParameter("give the shortest and the longest, as in 2:5, or 0 for none")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _label_and_probability(
+    _: click.Context, __: click.Parameter, text: str | None
+) -> tuple[str, float] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(.+):([0-9]*\.?[0-9]+(?:e-?[0-9]+)?)", text)):
+        raise click.BadParameter("give a label and a probability, as in good:0.9")
+    return match[1], float(match[2])
+
 
 _format = options.together(
     click.option(
         "--format",
         "file_format",
-        type=click.Choice(["text", "values", "svmlight"]),
-        help="Names, NAME:NUMBER or INDEX:NUMBER [default: recognised, or as trained].",
+        type=click.Choice(_FORMATS),
+        help="How the input is read [default: recognised, or as trained].",
     ),
+    click.option("--field", metavar="KEY", help="Where documents have their text [default: text]."),
+    options.skip_bad,
     table_options.layout,
     table_options.column("label", "labels", "by the header, or the first"),
     table_options.column("word", "text", "by the header, or all the others"),
@@ -24,7 +47,21 @@ _format = options.together(
 )
 _model_options = options.together(
     click.option("--l1", type=float, metavar="X", help="Penalty on Σ|w| [default: 0]."),
-    click.option("--l2", type=float, metavar="X", help="Penalty on Σw² [default: 1]."),
+    click.option(
+        "--l2", type=float, metavar="X", help="Penalty on Σw² [default: 1; chosen for texts]."
+    ),
+    click.option(
+        "--ngrams",
+        type=int,
+        metavar="N",
+        help="Read raw text, in word n-grams up to N [default: 2].",
+    ),
+    click.option(
+        "--char-ngrams",
+        metavar="A:B",
+        callback=_lengths,
+        help="Read raw text, in character n-grams so long too; 0 for none [default: 1:4].",
+    ),
     click.option("--intercept", is_flag=True, help="Give each label an unpenalised weight."),
     click.option(
         "--pairs",
@@ -36,7 +73,7 @@ _model_options = options.together(
         "--tolerance",
         type=float,
         metavar="X",
-        help="Stop within this fraction of the optimum [default: 1e-6].",
+        help="Stop within this fraction of the optimum [default: 1e-6; 0.01 for texts].",
     ),
     click.option("--max-iterations", type=int, metavar="N", help="[default: 100000]"),
     _format,
@@ -53,13 +90,20 @@ def maxent() -> None:
 
     A file has one example a line: the label, then its features, split at white space. It may also
     be a table, such as a CSV file with a header. Later files are read as training's was.
+
+    Raw texts come as documents (JSON lines or Parquet, with "text" and "label"), as fastText's
+    __label__ lines, or as a folder with a subfolder for each class.
     """
 
 
 @maxent.command()
 @click.argument("data", metavar="[TRAIN]...", nargs=-1)
 @options.model_output
-@click.option("--algorithm", type=_ALGORITHMS, help="The trainer [default: lbfgs].")
+@click.option(
+    "--algorithm",
+    type=click.Choice([*_ALGORITHMS, "sdca"]),
+    help="The trainer [default: lbfgs; sdca for texts].",
+)
 @options.checkpoint
 @options.temp_dir
 @_model_options
@@ -89,16 +133,29 @@ def train(data: tuple[str, ...], encoding: str, quiet: bool, as_json: bool, **pa
     metavar="N",
     help="Print the N likeliest labels, each followed by its probability.",
 )
+@click.option(
+    "--keep",
+    metavar="LABEL:PROBABILITY",
+    callback=_label_and_probability,
+    help="Print only the documents that have this label with at least this probability.",
+)
+@options.prefix
+@options.output_folder
 @_format
 @options.threads
 @options.encoding
+@options.quiet
+@options.scheduler
 def predict(
-    model: str, data: str, no_label: bool, top: int | None, encoding: str, **params: Any
+    model: str, data: str, no_label: bool, folder: str | None, quiet: bool, **params: Any
 ) -> None:
-    """Print a label for each example. A line's first field is ignored, unless --no-label."""
+    """Print a label for each example. A line's first field is ignored, unless --no-label.
+
+    Documents come back with "predicted" and "probability". INPUT may be a folder, with -o.
+    """
+    given = {name: params.pop(name) for name in ("top", "keep", "prefix", "encoding")}
     loaded = _load(model, data, params | ({"label": False} if no_label else {}))
-    for piece in loaded.predict_file(data, top=top, encoding=encoding):
-        output.write(piece)
+    output.answer(loaded, lambda own, path: own.predict_file(path, **given), data, folder, quiet)
 
 
 @maxent.command("eval")
@@ -108,8 +165,9 @@ def predict(
 @options.threads
 @options.encoding
 @options.as_json
+@options.scheduler
 def evaluate(model: str, data: str, encoding: str, as_json: bool, **params: Any) -> None:
-    """Print the model's accuracy on TEST."""
+    """Print the model's accuracy on TEST: a file or a folder."""
     output.show(_load(model, data, params).evaluate(data, encoding=encoding), as_json)
 
 
@@ -119,7 +177,7 @@ def evaluate(model: str, data: str, encoding: str, as_json: bool, **params: Any)
 @click.option(
     "--algorithm",
     "algorithms",
-    type=_ALGORITHMS,
+    type=click.Choice(_ALGORITHMS),
     multiple=True,
     help="A trainer to compare; may be repeated [default: all that can work].",
 )

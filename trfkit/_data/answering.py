@@ -68,13 +68,15 @@ def answer_documents(
     """The file in its own format, with the fields that `answer` gives for each block's items.
 
     `answer` runs as in `map_documents`. `keep` runs here, in order, and marks the documents to
-    write. This returns the counts `documents`, `kept` and `skipped`.
+    write; a column whose name starts with `_` is for it alone.
+
+    This returns the counts `documents`, `kept` and `skipped`.
     """
     counts = Counter[str]()
 
     def work(parsed: Parsed) -> tuple[Written, Columns, int]:
         columns = answer(parsed.items)
-        added = {prefix + key: column for key, column in columns.items()}
+        added = {prefix + key: column for key, column in columns.items() if key[0] != "_"}
         return parsed.written(added), columns, len(parsed.faults)
 
     def parts() -> Iterator[Written]:

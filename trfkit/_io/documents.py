@@ -151,6 +151,18 @@ class DocumentReader(Generic[Item]):
         return parsed
 
 
+def text_of(field: str, document: Record) -> str:
+    if isinstance(text := document.get(field), str):
+        return text
+    if not isinstance(document.value, dict):
+        raise document.fault("this is not a JSON object; give one on each line")
+    keys = [key for key, value in document.value.items() if isinstance(value, str)]
+    raise document.fault(
+        f"this document has no string under {field!r}; name its text with `field=` (it has "
+        f"strings under {keys!r:.200})"
+    )
+
+
 def joined(parts: Sequence[Written]) -> Written:
     """Documents of one format as one part."""
     if isinstance(parts[0], np.ndarray):

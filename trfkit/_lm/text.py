@@ -9,9 +9,8 @@ from typing import Any, Union, cast
 
 from trfkit._core.errors import InputError
 from trfkit._io import documents, formats
-from trfkit._io.documents import DocumentReader
+from trfkit._io.documents import DocumentReader, text_of
 from trfkit._io.folders import files_of
-from trfkit._io.records import Record
 from trfkit._io.text import MAX_LINE_BYTES, TextFile, is_stream, name_of
 
 Sentence = str | Sequence[str]
@@ -87,7 +86,7 @@ class TextSource:
     def documents(self) -> DocumentReader[str]:
         """The reader of the documents' texts."""
         field = self.field or "text"
-        return DocumentReader(partial(_text_of, field), [field], self.skip_bad)
+        return DocumentReader(partial(text_of, field), [field], self.skip_bad)
 
     def empty(self) -> InputError:
         return InputError(f"{self.name} holds no words; give text with one sentence a line")
@@ -106,18 +105,6 @@ class TextSource:
         text = [self.text] if isinstance(self.text, os.PathLike) else self.text
         are_paths = isinstance(text, list | tuple) and all(isinstance(x, os.PathLike) for x in text)
         return cast(Sequence[Any], text) if are_paths else []
-
-
-def _text_of(field: str, document: Record) -> str:
-    if isinstance(text := document.get(field), str):
-        return text
-    if not isinstance(document.value, dict):
-        raise document.fault("this is not a JSON object; give one on each line")
-    keys = [key for key, value in document.value.items() if isinstance(value, str)]
-    raise document.fault(
-        f"this document has no string under {field!r}; name its text with `field=` (it has "
-        f"strings under {keys!r:.200})"
-    )
 
 
 def lines_of_texts(texts: list[str]) -> bytes:

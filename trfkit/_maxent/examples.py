@@ -7,8 +7,8 @@ outcome.
 import logging
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice, repeat
 from numbers import Integral
@@ -20,7 +20,9 @@ from trfkit._core.errors import InputError
 from trfkit._data.shards import Shard
 from trfkit._io.features import RowReader, Rows
 from trfkit._io.layout import name_key
+from trfkit._io.records import Record
 from trfkit._io.tables import TrainingLayout
+from trfkit._maxent.texts import NgramHasher
 from trfkit._native.core import Lexicon
 
 MIN_TO_JUDGE = 10  # Among fewer examples, every label or feature may well be new.
@@ -35,11 +37,13 @@ logger = logging.getLogger(__name__)
 class Schema:
     """A model's attributes, and what else it needs to read later examples as it did training's."""
 
-    lexicon: Lexicon
+    lexicon: Lexicon = field(default_factory=Lexicon)
     width: int | None = None  # Of a matrix, whose attributes are its columns' numbers.
     names: tuple[str, ...] = ()  # The columns of a data frame, or of a file with a header.
     layout: TrainingLayout | None = None
     format: str | None = None  # Of the training file.
+    ngrams: NgramHasher | None = None  # Of a classifier of raw texts, which has no lexicon.
+    fields: tuple[str, str] = ("text", "label")  # Of documents.
 
     def __post_init__(self) -> None:
         if self.names and self.width not in (None, len(self.names)):
@@ -80,6 +84,44 @@ class Schema:
             logger.warning("X has no feature that the model knows, so all its answers are the same")
         return examples
 
+    @property
+    def size(self) -> int:
+        """The number of attributes."""
+        return self.ngrams.size if self.ngrams else len(self.lexicon)
+
+    def keeping(
+        self, kept: np.ndarray, counts: np.ndarray
+    ) -> tuple["Schema", Callable[[Rows], Rows]]:
+        """The schema with only these attributes, which occur so often, and its change to rows."""
+        if self.ngrams:
+            ngrams = self.ngrams.keeping(kept, counts)
+            return replace(self, ngrams=ngrams), ngrams.restricted
+        if len(kept) == (size := self.size):
+            return self, lambda rows: rows
+        lexicon = Lexicon(self.lexicon[attribute] for attribute in kept)
+        return replace(self, lexicon=lexicon), lambda rows: rows.restricted(kept, size)
+
+    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """As a model file holds it."""
+        meta: dict[str, Any] = {"width": self.width, "columns": self.names, "format": self.format}
+        meta["layout"] = self.layout and tuple(self.layout)
+        if (own := self.ngrams) and own.buckets is not None:
+            meta |= {"ngrams": (own.words, own.shortest, own.longest), "fields": self.fields}
+            return meta, {"buckets": own.buckets, "idf": own.idf}
+        text, offsets = self.lexicon.to_arrays()
+        return meta, {"attribute_text": text, "attribute_offsets": offsets}
+
+    @classmethod
+    def restored(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Schema":
+        layout = TrainingLayout(*meta["layout"]) if meta["layout"] else None
+        schema = cls(Lexicon(), meta["width"], tuple(meta["columns"]), layout, meta["format"])
+        if "ngrams" in meta:
+            (words, shortest, longest), (text, label) = meta["ngrams"], meta["fields"]
+            ngrams = NgramHasher(words, shortest, longest, arrays["buckets"], arrays["idf"])
+            return replace(schema, ngrams=ngrams, fields=(text, label))
+        lexicon = Lexicon.from_arrays(arrays["attribute_text"], arrays["attribute_offsets"])
+        return replace(schema, lexicon=lexicon)
+
     @cached_property
     def named_lexicon(self) -> Lexicon:
         """The attributes, with a matrix's numbers replaced by its columns' names."""
@@ -105,6 +147,40 @@ class Schema:
         words = () if self.names else (cell for cell in cells.flat if isinstance(cell, str))
         are_lists = any(self.lexicon.find(word) >= 0 for word in words)
         return cells if are_lists else _as_dicts(cells, self.names or own)
+
+
+def sorted_out(X: Any, y: Any, fields: tuple[str, str]) -> tuple[Any, bool]:
+    """X, whole though its start has been looked at, and whether it is raw texts or documents.
+
+    Dicts with a text are features, unless they bring their own labels or have nothing else.
+    """
+    if _is_frame(X):
+        return X, y is None and fields[0] in _header(X)
+    if _is_matrix(X) or not _is_rows(X) or getattr(X, "ndim", 1) != 1:
+        return X, False
+    first = next(items := iter(X), None)
+    X = chain([first], items) if items is X and first is not None else X
+    if isinstance(first, dict) and isinstance(Record(first, "", "X", 0).get(fields[0]), str):
+        return X, y is None or first.keys() <= {*fields}
+    return X, isinstance(first, str)
+
+
+def texts_of(X: Any, y: Any, fields: tuple[str, str]) -> tuple[list[str], Any]:
+    """The texts of strings or documents. Where y is None, documents give their labels for it."""
+    if _is_frame(X):
+        X = _as_dicts(np.asarray(X, object), list(map(str, _header(X))))
+    if not _is_rows(X):
+        raise InputError(f"X must be a list of texts or of documents, not {X!r:.40}")
+    if {*map(type, items := list(X))} <= {str}:
+        return items, y
+    records = [Record(item, "", "X", index) for index, item in enumerate(items)]
+    texts = [x.value if isinstance(x.value, str) else x.get(fields[0]) for x in records]
+    for index, text in enumerate(texts):
+        if not isinstance(text, str):
+            expected = f"a string, or a dict with one under {fields[0]!r}"
+            raise InputError(f"X[{index}] is {items[index]!r:.40}; expected {expected}")
+    has_labels = y is None and records[0].get(fields[1]) is not None
+    return texts, [record.get(fields[1]) for record in records] if has_labels else y
 
 
 def unlabelled(rows: Rows) -> Shard:

@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trfkit._core.errors import InputError, ParameterError, at_line
-from trfkit._data.shards import Shard
 from trfkit._io.cells import Quoting
 from trfkit._io.features import Rows
-from trfkit._io.folders import files_of, name_of_all
+from trfkit._io.folders import name_of_all
 from trfkit._io.layout import Line, Roles, TableOptions
 from trfkit._io.tables import Table
 from trfkit._io.text import Block, Source, TextFile, count_lines, lines_of, split_tokens
-from trfkit._maxent.examples import MIN_TO_JUDGE, Schema, unlabelled
+from trfkit._maxent.examples import MIN_TO_JUDGE, Schema
+from trfkit._maxent.texts import NgramHasher
 from trfkit._native.core import Lexicon
-from trfkit._native.maxent import FORMATS, BadField, ExampleReader
+from trfkit._native.maxent import BadField, ExampleReader
 
 ROLES = Roles(
     {
@@ -49,14 +49,34 @@ class FileSettings(NamedTuple):
     format: str | None
     encoding: str
     options: TableOptions
-    labelled: bool
+    labelled: bool | None  # None if any labels are passed over.
+    ngrams: NgramHasher  # For raw texts.
+    wants_texts: bool  # Even plain lines and tables are raw texts.
+    field: str | None
+    skip_bad: bool
+
+    @property
+    def has_no_columns(self) -> bool:
+        return self.options in (TableOptions(), TableOptions(label=0))
+
+    def fields(self, trained: Schema | None) -> tuple[str, str]:
+        """The keys of a document's text and of its label."""
+        text, label = trained.fields if trained else Schema.fields
+        given = self.options.label
+        return self.field or text, given if isinstance(given, str) else label
+
+
+class Text(NamedTuple):
+    label: Any
+    text: str
+    line: int
 
 
 class LabelledRows(NamedTuple):
     """Some of a file's examples."""
 
     rows: Rows
-    labels: list[str]  # Those that occur,
+    labels: list[Any]  # Those that occur,
     gold: np.ndarray  # and each example's place among them.
     source: str
     lines: np.ndarray
@@ -76,34 +96,40 @@ class ExampleFile:
     With several named columns of features, each feature starts with its column's name and a colon.
     """
 
-    def __init__(self, source: Source, settings: FileSettings, trained: Schema | None = None):
-        self._file, self.settings = TextFile(source, settings.encoding), settings
-        self.name, options, known = self._file.name, settings.options, trained and trained.format
-        is_fixed = options in (TableOptions(), TableOptions(label=0))
-        reads = FORMATS if is_fixed or settings.format else ("text",)
-        found = self._file.format(reads, "text", settings.format, "file_format")
-        self.format = settings.format or known or found
+    def __init__(self, file: TextFile, format: str, settings: FileSettings, trained: Schema | None):
+        self._file, self.name, self.settings = file, file.name, settings
+        self._labelled = settings.labelled is not False
+        self._is_raw = bool(trained.ngrams if trained else settings.wants_texts)
+        known = "text" if self._is_raw else trained and trained.format
+        self.format = settings.format or known or format
         self.table: Table | None = None
         self.names: tuple[str, ...] = ()
         if self.format != "svmlight":
             self._find_columns(trained)
-        elif not is_fixed:
+        elif not settings.has_no_columns:
             raise ParameterError("svmlight has a fixed layout; leave out the options for columns")
         self._lines: Iterator[_Lines] = (x for x in self._plain_lines() if x.block.data.strip())
         self.first_labels, self.first_rows = self._peek()
+        self.is_empty = not self.first_rows
         if self.format == "text" and not (settings.format or known):
             self.format = self._format_of_numbers(trained)
 
-    def schema(self, lexicon: Lexicon) -> Schema:
+    @property
+    def schema(self) -> Schema:
+        """How it is read, with no attributes yet."""
         layout = self.table.remembered() if self.table else None
-        return Schema(lexicon, None, self.names, layout, self.format)
+        ngrams = self.settings.ngrams if self._is_raw else None
+        return Schema(names=self.names, layout=layout, format=self.format, ngrams=ngrams)
 
     def describe(self) -> str:
         return f"{self.format} in {self.table.describe()}" if self.table else self.format
 
-    def batches(self, lexicon: Lexicon, *, grow: bool) -> Iterator[LabelledRows]:
-        """The examples as they arrive. Unless `grow`, attributes not in `lexicon` are left out."""
-        reader = ExampleReader(self.format, lexicon, grow=grow)
+    def batches(self, schema: Schema, *, grow: bool) -> Iterator[LabelledRows]:
+        """The examples as they arrive. Unless `grow`, attributes not in `schema` are left out."""
+        if self._is_raw:
+            yield from (hashed(self._texts(plain), schema, self.name) for plain in self._lines)
+            return
+        reader = ExampleReader(self.format, self._lexicon(schema), grow=grow)
         for plain in self._lines:
             labels, gold, rows, lines = self._parsed(reader, plain)
             lines = lines + plain.block.first_line
@@ -116,8 +142,9 @@ class ExampleFile:
             if len(lines):
                 yield LabelledRows(Rows(*rows), labels, gold, self.name, lines)
 
-    def check_for_prediction(self, classes: Collection[str], lexicon: Lexicon) -> None:
+    def check_for_prediction(self, classes: Collection[str], schema: Schema) -> None:
         """Refuse a later file whose first rows do not suit the model, unless an option says so."""
+        lexicon = self._lexicon(schema)
         features = [x for x in self.first_labels if x not in classes and lexicon.find(x) >= 0]
         if self.settings.options.label is None and 2 * len(features) > len(self.first_labels):
             raise InputError(
@@ -133,12 +160,27 @@ class ExampleFile:
                 "and the spelling that training had, or `file_format='text'` to go on"
             )
 
+    def _lexicon(self, schema: Schema) -> Lexicon:
+        return schema.named_lexicon if self.names else schema.lexicon
+
+    def _texts(self, plain: _Lines) -> list[Text]:
+        texts = []
+        for number, line in (each for each in lines_of(plain.block) if each[1].strip()):
+            label, *text = line.split("\t" if plain.tabbed and "\t" in line else None, 1)
+            if not label.strip() and plain.labelled:
+                raise at_line(self.name, number, self._fault(""))
+            own = (label.strip(), "".join(text)) if plain.labelled else ("?", line)
+            texts.append(Text(*own, number))
+        return texts
+
     def _find_columns(self, trained: Schema | None) -> None:
-        options, labelled = self.settings.options, self.settings.labelled
+        options, labelled = self.settings.options, self._labelled
         layout = trained.layout if trained else None
         self.table = table = Table.of(self._file, ROLES, options, layout, labelled=labelled)
         if labelled and table.layout.width and "label" not in table.columns:
             raise InputError(f"{self.name} has no column of labels; add one, or give `label=False`")
+        if self._is_raw:
+            return
         if table.layout.names and trained and (trained.names or trained.format):
             self.names = trained.names
         elif table.layout.names and "word" not in table.columns and len(table.others) > 1:
@@ -152,7 +194,7 @@ class ExampleFile:
         reader = ExampleReader("text", tokens := Lexicon(), grow=True)
         labels, gold, (offsets, entries, _), _ = self._parsed(reader, first)
         rows = np.split(entries, offsets[1 : _SAMPLE_ROWS + 1])[:-1]
-        first_labels = [labels[at] for at in gold[:_SAMPLE_ROWS] if self.settings.labelled]
+        first_labels = [labels[at] for at in gold[:_SAMPLE_ROWS] if self._labelled]
         return first_labels, [[tokens[entry] for entry in row.tolist()] for row in rows]
 
     def _format_of_numbers(self, trained: Schema | None) -> str:
@@ -186,7 +228,7 @@ class ExampleFile:
             raise at_line(self.name, lines.block.first_line + line, self._fault(text)) from None
 
     def _plain_lines(self) -> Iterator[_Lines]:
-        table, labelled = self.table, self.settings.labelled
+        table, labelled = self.table, self._labelled
         if table is None:
             yield from (_Lines(block, labelled, False) for block in self._file.blocks)
             return
@@ -212,7 +254,7 @@ class ExampleFile:
             if len(cells) < needed:
                 problem = f"{len(cells)} column(s), where {needed} are needed; add the others"
                 raise at_line(self.name, number, problem)
-            if not (label := cells[columns["label"]] if self.settings.labelled else "?"):
+            if not (label := cells[columns["label"]] if self._labelled else "?"):
                 raise at_line(self.name, number, self._fault(label))
             if named:
                 cells = [f"{name}:{x}" for at, name in named for x in split_tokens(cells[at])]
@@ -253,46 +295,26 @@ class ExampleFile:
         return f"{text!r:.40} has no finite value; write it as in 1234.5, or leave it out"
 
 
-def sources_of(X: Any, general: bool, *, labelled: bool = True, y: Any = None) -> list[Source]:
+def sources_of(
+    X: Any, general: bool, *, labelled: bool | None = None, y: Any = None
+) -> list[Source]:
     """The files and folders that X names. In a list, strings are not names of files."""
     is_list = isinstance(X, list | tuple) and all(isinstance(each, os.PathLike) for each in X)
     sources = list(X) if is_list else [X] if isinstance(X, str | os.PathLike) else []
     if sources and general:
         raise InputError("a general-form model takes lists of outcomes in Python, not a file")
-    if sources and (y is not None or not labelled):
+    if sources and (y is not None or labelled is False):
         problem = "must hold its own labels; leave out y and `label=False`"
         raise InputError(f"{name_of_all(sources)} {problem}")
     return sources
 
 
-def read_later(
-    sources: list[Source], settings: FileSettings, schema: Schema, classes: list[str]
-) -> Iterator[Shard]:
-    """A trained model's batches of examples, with each label's place in `classes`, or -1."""
-    places = {label: at for at, label in enumerate(classes)}
-    for path in files_of(sources):
-        file = ExampleFile(path, settings, schema)
-        lexicon = schema.named_lexicon if file.names else schema.lexicon
-        file.check_for_prediction(places, lexicon)
-        for batch in file.batches(lexicon, grow=False):
-            shard = unlabelled(batch.rows)
-            gold = np.array([places.get(label, -1) for label in batch.labels], np.int32)
-            yield shard._replace(gold=gold[batch.gold]) if settings.labelled else shard
-
-
-def checked_tests(batches: Iterator[Shard], name: str, is_judged: bool) -> Iterator[Shard]:
-    """A test file's batches, of which there must be some, with mostly labels that training saw."""
-    count = unseen = 0
-    for batch in batches:
-        count, unseen = count + len(batch.gold), unseen + int((batch.gold < 0).sum())
-        yield batch
-    if not count:
-        raise InputError(f"{name} has no examples; give at least one")
-    if is_judged and 2 * unseen > count:
-        raise InputError(
-            f"training never saw the labels of {unseen / count:.0%} of {name}; check their "
-            "spelling and `separator=`, or name their column with `label=` to count them as errors"
-        )
+def hashed(texts: list[Text], schema: Schema, source: str) -> LabelledRows:
+    assert schema.ngrams is not None
+    places: dict[Any, int] = {}
+    gold = np.array([places.setdefault(each.label, len(places)) for each in texts], np.int32)
+    rows = schema.ngrams.rows([each.text for each in texts])
+    return LabelledRows(rows, list(places), gold, source, np.array([each.line for each in texts]))
 
 
 def spelt(label: object) -> str:

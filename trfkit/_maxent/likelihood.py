@@ -7,7 +7,6 @@ tagger's twenty labels these take three times as long as those.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from operator import add
@@ -21,7 +20,6 @@ from trfkit._data.shards import Arrays, Shard, Shards, Whole, add_by_key, label_
 from trfkit._io.features import Rows, seen_pairs, spans
 from trfkit._maxent.examples import Schema
 from trfkit._native import maxent as native
-from trfkit._native.core import Lexicon
 from trfkit._native.maxent import Pairs, Sparse, Targets
 from trfkit._optim.problem import Counts, Terms
 
@@ -185,7 +183,7 @@ class MaxEntLikelihood:
         return native.score(self.rows, self.pairs, np.ones(self.pairs.size), self.threads).max(1)
 
 
-def stored(parts: Shards[MaxEntLikelihood]) -> Shards[MaxEntLikelihood]:
+def stored(parts: Shards[MaxEntLikelihood], *, transposed: bool = True) -> Shards[MaxEntLikelihood]:
     """The same data, with the work of making and transposing each shard done once and for all."""
     if isinstance(parts, Whole):
         return parts
@@ -194,12 +192,15 @@ def stored(parts: Shards[MaxEntLikelihood]) -> Shards[MaxEntLikelihood]:
 
     def pack(run: Iterator[MaxEntLikelihood]) -> Arrays:
         shard = Shard.joined(part.shard for part in run)
+        if not transposed:
+            return shard
         columns = MaxEntLikelihood.of(shard, pairs, threads)._columns
         return *shard, columns.offsets, columns.indices, columns.values
 
     def unpack(arrays: Arrays) -> MaxEntLikelihood:
         made = MaxEntLikelihood.of(Shard(*arrays[:6]), pairs, threads)
-        made._columns = Sparse(arrays[6], arrays[7], arrays[8], len(made.rows))
+        if transposed:
+            made._columns = Sparse(arrays[6], arrays[7], arrays[8], len(made.rows))
         shared[:] = shared or [made._table]
         made._table = shared[0]
         return made
@@ -247,11 +248,16 @@ def likelihoods(
     threads: int,
 ) -> tuple[Shards[MaxEntLikelihood], Schema, Pairs]:
     """Each shard's likelihood, with the attributes that keep a weight, and their pairs."""
-    attributes = len(schema.lexicon)
+    if not (attributes := schema.size) and not intercept:
+        raise InputError(
+            "the examples have no features; in a file, white space must separate the label and "
+            "each feature, or else give `separator=`"
+        )
     if seen:
         keys, counts = data.total(lambda shard: _seen_pairs(shard, attributes), add_by_key)
         owners, label_of = np.divmod(keys[counts >= min_count], 1 << 32)
         kept, sizes = np.unique(owners, return_counts=True)
+        counts = np.bincount(keys >> 32, counts, attributes)
         if intercept:
             sizes, label_of = np.r_[sizes, labels], np.r_[label_of, :labels]
         pairs = Pairs(len(sizes), labels, np.r_[0, np.cumsum(sizes)], label_of)
@@ -267,11 +273,10 @@ def likelihoods(
             f"{labels:,} labels are too many for {sum(rows):,} examples and "
             f"{pairs.size:,} weights; check that the labels are right, or raise `min_count=`"
         )
-    if len(kept) < attributes:
-        schema = replace(schema, lexicon=Lexicon(schema.lexicon[a] for a in kept))
+    schema, restricted = schema.keeping(kept, counts[kept])
 
     def likelihood(shard: Shard) -> MaxEntLikelihood:
-        rows = shard.rows.restricted(kept, attributes) if len(kept) < attributes else shard.rows
+        rows = restricted(shard.rows)
         rows = with_intercept(rows, len(kept)) if intercept else rows
         return MaxEntLikelihood.of(Shard.of(rows, *shard[3:]), pairs, threads)
 

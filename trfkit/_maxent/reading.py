@@ -2,27 +2,26 @@
 
 import logging
 import os
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, takewhile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from trfkit._core.errors import InputError
 from trfkit._data.reading import read_shards
-from trfkit._data.shards import Shard, Shards
-from trfkit._io import formats
-from trfkit._io.folders import files_of, is_folder, name_of_all
-from trfkit._io.layout import TableOptions, name_key
-from trfkit._io.text import Source, TextFile
+from trfkit._data.shards import Shard, Shards, Whole
+from trfkit._io.folders import files_of, name_of_all
+from trfkit._io.layout import name_key
+from trfkit._io.text import Source
+from trfkit._maxent import examples
+from trfkit._maxent.documents import TextSource, folder_labels, opened
 from trfkit._maxent.examples import MIN_TO_JUDGE, Schema, are_too_many, unlabelled, weights_of
-from trfkit._maxent.files import ROLES, ExampleFile, FileSettings, LabelledRows
+from trfkit._maxent.files import ROLES, ExampleFile, FileSettings, LabelledRows, sources_of
 from trfkit._native.core import Lexicon
 
 WHOLE_BYTES = 24 << 20  # Data up to this size stays in memory, where training needs ten times it.
@@ -36,21 +35,21 @@ logger = logging.getLogger(__name__)
 class ExampleCounter:
     """Reads files for `read_shards`. Labels are numbered in the order of `counts`."""
 
-    sources: Iterable[ExampleFile]
+    sources: Iterable[ExampleFile | TextSource]
+    schema: Schema
     files: list[str] = field(default_factory=list)
     on_worker: Any = None
-    lexicon: Lexicon = field(default_factory=Lexicon)
     counts: Counter[str] = field(default_factory=Counter)
     places: dict[str, str] = field(default_factory=dict)  # Where each label first stands.
     entries: Counter[str] = field(default_factory=Counter)  # The features of each label's examples.
 
     @property
     def attributes(self) -> int:
-        return len(self.lexicon)
+        return len(self.schema.lexicon)
 
     def batches(self) -> Iterator[Shard]:
         numbers: dict[str, int] = {}
-        for batch in (x for file in self.sources for x in file.batches(self.lexicon, grow=True)):
+        for batch in (x for file in self.sources for x in file.batches(self.schema, grow=True)):
             self._count(batch)
             own = np.array([numbers.setdefault(x, len(numbers)) for x in batch.labels], np.int32)
             yield Shard.of(batch.rows, None, own[batch.gold], None)
@@ -60,16 +59,17 @@ class ExampleCounter:
         return self.on_worker
 
     def findings(self) -> Any:
-        return self.lexicon, self.counts, self.places, self.entries
+        return self.schema.lexicon, self.counts, self.places, self.entries
 
-    def merge(self, findings: Any) -> tuple[np.ndarray, np.ndarray]:
+    def merge(self, findings: Any) -> tuple[np.ndarray | None, np.ndarray]:
         lexicon, counts, places, entries = findings
         self.counts.update(counts)
         self.entries.update(entries)
         self.places = places | self.places
         numbers = {label: number for number, label in enumerate(self.counts)}
         labels = np.array([numbers[label] for label in counts], np.int32)
-        return np.fromiter(map(self.lexicon.add, lexicon), np.int32), labels
+        attributes = np.fromiter(map(self.schema.lexicon.add, lexicon), np.int32)
+        return None if self.schema.ngrams else attributes, labels
 
     def _count(self, batch: LabelledRows) -> None:
         _, firsts, counts = np.unique(batch.gold, return_index=True, return_counts=True)
@@ -80,66 +80,68 @@ class ExampleCounter:
             self.places.setdefault(label, f"{batch.source}, line {batch.lines[firsts[at]]}")
 
 
-def read_files(
-    sources: list[Source], settings: FileSettings, sample_weight: Any, *, whole: bool
-) -> tuple[Shards[Shard], Schema, list[str]]:
+def read_training(
+    X: Any, y: Any, sample_weight: Any, settings: FileSettings, general: bool, whole: bool
+) -> tuple[Shards[Shard], Schema, list[Any]]:
     """The examples, how they were read, and the labels in sorted order.
 
-    Later files are read as a model trained on the first reads them.
+    Unless it must be `whole`, the data of large files waits on disk.
     """
+    if sources := sources_of(X, general, labelled=settings.labelled, y=y):
+        return _read_files(sources, settings, sample_weight, whole)
+    X, are_texts = examples.sorted_out(X, y, fields := settings.fields(None))
+    if (are_texts or settings.wants_texts) and not general:
+        texts, y = examples.texts_of(X, y, fields)
+        schema = Schema(ngrams=settings.ngrams, fields=fields)
+        shard = unlabelled(settings.ngrams.rows(texts))
+    else:
+        schema, shard = Schema.learn(X, general)
+    shard, labels = examples.with_answers(shard, y, sample_weight, general)
+    return Whole(shard), schema, labels
+
+
+def _read_files(
+    sources: list[Source], settings: FileSettings, sample_weight: Any, whole: bool
+) -> tuple[Shards[Shard], Schema, list[Any]]:
+    """Later files are read as a model trained on the first reads them."""
     name, paths = name_of_all(sources), files_of(sources)
     is_series = paths != [os.fspath(sources[0])]
-    for folder in filter(is_folder, sources):
-        _check_subfolders(folder, settings)
-    while not (first := ExampleFile(paths[0], settings)).first_rows:
-        if not (paths := paths[1:]):
-            raise InputError(f"{name} has no examples; give at least one")
-    trained = first.schema(Lexicon())
+    labels = folder_labels(sources, settings)
+    # Files above the first example are dropped, so that a worker starts from the same one.
+    while paths and (first := next(opened(paths[:1], settings, None, labels))).is_empty:
+        del paths[0]
+    if not paths:
+        raise InputError(f"{name} has no examples; give at least one")
+    trained = first.schema
 
-    def opened(start: int, paths: list[str]) -> Iterator[ExampleFile]:
-        for number, path in enumerate(paths, start):
-            yield ExampleFile(path, settings, trained if number else None)
+    def on_worker(start: int, paths: list[str]) -> ExampleCounter:
+        own = opened(paths[: not start], settings, None, labels)
+        later = opened(paths[not start :], settings, trained, labels)
+        return ExampleCounter(chain(own, later), replace(trained, lexicon=Lexicon()))
 
-    reader = ExampleCounter(chain([first], opened(1, paths[1:])), paths if is_series else [])
-    reader.on_worker = lambda start, paths: ExampleCounter(opened(start, paths))
+    files = chain([first], opened(paths[1:], settings, trained, labels))
+    schema = replace(trained, lexicon=Lexicon())
+    reader = ExampleCounter(files, schema, paths if is_series else [], on_worker)
     shards = read_shards(reader, WHOLE_BYTES, may_split=not whole and sample_weight is None)
     counts = reader.counts
     commonest = ", ".join(f"{y!r:.24} {n:,}" for y, n in counts.most_common(_LABELS_SHOWN))
     logger.info(
-        f"{name}: {counts.total():,} examples ({first.describe()}); {reader.attributes:,} "
-        f"attributes; {len(counts):,} labels: {commonest}{', ...' * (len(counts) > _LABELS_SHOWN)}"
+        f"{name}: {counts.total():,} examples ({first.describe()}); "
+        f"{len(counts):,} labels: {commonest}{', ...' * (len(counts) > _LABELS_SHOWN)}"
     )
-    if problem := next(_misreadings(first, reader), None):
+    if isinstance(first, ExampleFile) and (problem := next(_misreadings(first, reader), None)):
         raise InputError(problem)
+    if len({isinstance(label, str) for label in counts}) > 1:
+        raise InputError(f"{name} has both strings and numbers as labels; give all of one kind")
     places = {label: place for place, label in enumerate(sorted(counts))}
     numbers = np.array([places[label] for label in counts], np.int32)
     data = shards.viewed(partial(_completed, numbers, sample_weight))
-    return data, first.schema(reader.lexicon), list(places)
+    return data, schema, list(places)
 
 
 def _completed(numbers: np.ndarray, sample_weight: Any, shard: Shard) -> Shard:
     weights = weights_of(sample_weight, len(shard.gold))
     return unlabelled(shard.rows)._replace(gold=numbers[shard.gold], weights=weights)
-
-
-def _check_subfolders(folder: Source, settings: FileSettings) -> None:
-    """Refuse subfolders that may each hold the texts of one class, and not files of examples."""
-    parts = (Path(file).relative_to(folder).parts for file in files_of([folder])[::-1])
-    firsts = {own[0]: str(Path(folder, *own)) for own in parts if len(own) > 1}
-    if len(firsts) < 2 or settings.format or settings.options != TableOptions():
-        return
-    if any(formats.plain_name(file).endswith((".csv", ".tsv")) for file in firsts.values()):
-        return
-    heads = (TextFile(file, settings.encoding).head.data for file in firsts.values())
-    starts = [own for head in heads if (own := re.findall(rb"(?m)^[ \t]*([^\s,;|]+)", head))]
-    # Files of examples have several lines, which start with one label or with the others' labels.
-    files_with = Counter(word for own in starts for word in set(own))
-    fitting = sum(files_with[x] > 1 or own.count(x) == len(own) for own in starts for x in own)
-    if starts and (max(map(len, starts)) == 1 or fitting < 0.9 * sum(map(len, starts))):
-        raise InputError(
-            f"the folders in {folder}, such as {min(firsts)} and {max(firsts)}, may each hold the "
-            "texts of one class; give `file_format='text'` if each line starts with its label"
-        )
 
 
 def _misreadings(file: ExampleFile, found: ExampleCounter) -> Iterator[str]:
@@ -169,9 +171,14 @@ def _misreadings(file: ExampleFile, found: ExampleCounter) -> Iterator[str]:
     if is_judged and 0 < found.attributes == found.entries.total():
         yield (
             f"no feature occurs twice in {file.name}; put white space between an example's "
-            "features, or give `file_format='text'` if they are right"
+            "features, or give `ngrams=2` for raw text, or `file_format='text'` if they are right"
         )
-    if file.format == "text" and options.header is None and _mixes_columns(file):
+    if (
+        file.format == "text"
+        and found.attributes
+        and options.header is None
+        and _mixes_columns(file)
+    ):
         yield (
             f"{file.name} has the same token in two columns; name them in a first row and give "
             "`header=True`, or give `header=False` to make it one feature"

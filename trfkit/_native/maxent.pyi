@@ -79,6 +79,30 @@ def descend(
 ) -> None:
     """A classifier's stochastic steps, which change `moves`; see maxent/maxent.h."""
 
+BUCKETS: int
+MAX_NGRAM: int
+DUAL_BLOCK: int
+
+def ascend(
+    rows: Sparse,
+    targets: Targets,
+    order: np.ndarray,
+    l2: float,
+    weights: np.ndarray,
+    distributions: np.ndarray,
+) -> tuple[float, float]:
+    """Dual steps, which change the last two. Gives the loss and the gap; see maxent/maxent.h."""
+
+def hash_ngrams(
+    texts: bytes, words: int, shortest: int, longest: int, numbers: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets and attributes of texts that each end in a NUL; see maxent/ngrams.h."""
+
+def weigh_ngrams(
+    offsets: np.ndarray, attributes: np.ndarray, idf: np.ndarray, split: int
+) -> np.ndarray:
+    """The values of those entries, where the attributes below `split` are words."""
+
 class BadField(Exception):
     """Its arguments are the line, from 0, and the field, which is empty for a missing label."""
 

@@ -5,7 +5,7 @@ import numpy as np
 from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport free
 
-from trfkit._native.arrays cimport require
+from trfkit._native.arrays cimport copied, require
 from trfkit._native.core cimport (
     TRF_INVALID, Lexicon, check, simd_level, trf_lexicon, trf_simd, trf_status
 )
@@ -44,6 +44,24 @@ cdef extern from "maxent/maxent.h" nogil:
         const float *drifts
         const float *decays
     trf_status trf_maxent_descend(const trf_maxent *, const trf_maxent_steps *, trf_simd)
+    enum: TRF_DUAL_BLOCK
+    ctypedef struct trf_maxent_dual:
+        size_t count
+        const int64_t *order
+        double l2
+        size_t width
+        float *weights
+        float *distributions
+        double loss, gap
+    trf_status trf_maxent_ascend(const trf_maxent *, trf_maxent_dual *, trf_simd)
+
+cdef extern from "maxent/ngrams.h" nogil:
+    enum: TRF_NGRAM_BUCKETS, TRF_NGRAM_MAX_ORDER
+    ctypedef struct trf_ngrams:
+        int words, shortest, longest
+        const int32_t *numbers
+    trf_status trf_ngrams_hash(const trf_ngrams *, const char *, size_t, int64_t *, int32_t **)
+    void trf_ngrams_weigh(size_t, const int64_t *, const int32_t *, const float *, int32_t, double *)
 
 cdef extern from "maxent/examples.h" nogil:
     ctypedef enum trf_example_format:
@@ -66,6 +84,7 @@ cdef extern from "maxent/examples.h" nogil:
     trf_status trf_examples_read(trf_example_reader *, const char *, size_t, trf_example_block *)
 
 FORMATS = ("text", "values", "svmlight")
+BUCKETS, MAX_NGRAM, DUAL_BLOCK = TRF_NGRAM_BUCKETS, TRF_NGRAM_MAX_ORDER, TRF_DUAL_BLOCK
 
 
 class BadField(Exception):
@@ -207,6 +226,58 @@ def descend(Sparse rows not None, Pairs pairs not None, Targets targets not None
     with nogil:
         status = trf_maxent_descend(&model, &steps, level)
     check(status)
+
+
+def ascend(Sparse rows not None, Targets targets not None, const int64_t[::1] order, double l2,
+           float[:, ::1] weights, float[:, ::1] distributions):
+    cdef size_t width = weights.shape[1]
+    require(len(rows) == len(targets.gold) and rows.width == <size_t>len(weights) > 0 and l2 > 0)
+    require(width % TRF_DUAL_BLOCK == 0 and width >= targets.labels)
+    require(len(distributions) == len(order) and <size_t>distributions.shape[1] == targets.labels)
+    if not len(order):
+        return 0.0, 0.0
+    require(0 <= np.min(order) and np.max(order) < len(rows))
+    cdef trf_pairs pairs = trf_pairs(targets.labels, NULL, NULL)
+    cdef trf_maxent model = trf_maxent(rows.c, pairs, targets.c, False, NULL, NULL)
+    cdef trf_maxent_dual dual = trf_maxent_dual(
+        len(order), &order[0], l2, width, &weights[0, 0], &distributions[0, 0], 0, 0
+    )
+    cdef trf_simd level = simd_level()
+    with nogil:
+        status = trf_maxent_ascend(&model, &dual, level)
+    check(status)
+    return dual.loss, dual.gap
+
+
+def hash_ngrams(bytes texts not None, int words, int shortest, int longest,
+                const int32_t[::1] numbers):
+    require(1 <= words <= TRF_NGRAM_MAX_ORDER and 0 <= longest <= TRF_NGRAM_MAX_ORDER)
+    require(numbers is None or len(numbers) == TRF_NGRAM_BUCKETS)
+    cdef trf_ngrams ngrams = trf_ngrams(words, shortest, longest, NULL)
+    if numbers is not None:
+        ngrams.numbers = &numbers[0]
+    cdef const char *data = texts
+    cdef size_t count = texts.count(0)
+    cdef int64_t[::1] offsets = np.empty(count + 1, np.int64)
+    cdef int32_t *attributes = NULL
+    try:
+        with nogil:
+            status = trf_ngrams_hash(&ngrams, data, count, &offsets[0], &attributes)
+        check(status)
+        return np.asarray(offsets), copied(attributes, offsets[count], np.int32)
+    finally:
+        free(attributes)
+
+
+def weigh_ngrams(offsets, const int32_t[::1] attributes, const float[::1] idf, int32_t split):
+    cdef const int64_t[::1] starts = checked_offsets(offsets, len(attributes))
+    cdef double[::1] values = np.empty(len(attributes))
+    cdef size_t count = len(starts) - 1
+    if len(attributes):
+        checked_indices(attributes, len(idf))
+        with nogil:
+            trf_ngrams_weigh(count, &starts[0], &attributes[0], &idf[0], split, &values[0])
+    return np.asarray(values)
 
 
 cdef class ExampleReader:

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from trfkit import InputError, ParameterError
 from trfkit._cli import table_options
-from trfkit._io.sniffing import Roles, TableOptions, find_layout
+from trfkit._io.sniffing import Roles, TableOptions
 from trfkit._io.tables import Table
 from trfkit._io.text import Block, TextFile
 
@@ -17,11 +17,14 @@ TEXTS = Roles({"word": ("text",), "label": ("label",)}, {"label": 0, "word": Non
 SEQUENCES = [["Ida", "B-PER"], ['"', "O"], [",", "O"], [], ["#", "O"], ["a\xa0b", "O"]]
 
 
-def read(text, kind=TOKENS, name="data", **options):
-    lines = list(enumerate(text.splitlines(), 1))
-    layout = find_layout(name, lines, kind, TableOptions(**options))
-    layout.check()
-    return layout, [cells for _, cells in layout.rows(lines)]
+def table(text, kind=TOKENS, name="data", **options):
+    (file := TextFile(name)).head = Block(text.encode(), 1)
+    return Table.of(file, kind, TableOptions(**options))
+
+
+def read(text, *arguments, **options):
+    layout = table(text, *arguments, **options).layout
+    return layout, [cells for _, cells in layout.rows(enumerate(text.splitlines(), 1))]
 
 
 def saved(rows, **dialect):
@@ -189,17 +192,15 @@ def test_an_ambiguous_separator_names_the_option_that_settles_it(text, option, f
 
 def test_columns_by_number_by_name_and_by_the_header():
     text = "Unnamed: 0,Tag,Token,Gold Class\n0,X,a,Y\n"
-    layout = read(text)[0]
-    assert (layout.column("word"), layout.column("label"), layout.column("id")) == (2, 1, None)
-    assert layout.unused == {0}
-    assert read(text, label="gold_class")[0].column("label") == 3
-    assert read(text, label=-1)[0].column("label") == 3
+    assert (table(text).columns, table(text).others) == ({"word": 2, "label": 1}, [3])
+    assert table(text, label="gold_class").columns["label"] == 3
+    assert table(text, label=-1).columns["label"] == 3
     assert read(text, header=False)[1][0][1] == "Tag"
     assert read("Form,Class\na,X\n", header=True)[1] == [["a", "X"]]
     with pytest.raises(ParameterError, match=r"no column called 'ner'.*Gold Class.*label="):
-        read(text, label="ner")[0].column("label")
+        read(text, label="ner")
     with pytest.raises(ParameterError, match="word must be a whole number from -4 to 3"):
-        read(text, word=4)[0].column("word")
+        read(text, word=4)
     with pytest.raises(ParameterError, match="separator must be"):
         TableOptions(separator="tabs and commas")
 

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from trfkit._core import checks
 from trfkit._core.errors import ParameterError, at_line
 from trfkit._io.cells import Quoting, Splitter
 from trfkit._io.text import Block, lines_of
@@ -72,6 +71,7 @@ class Layout:
     names: tuple[str, ...] = ()
     header_line: str | None = None
     unused: frozenset[int] = frozenset()  # A data frame's index, or a spreadsheet's empty edge.
+    text: int | None = None  # The column of running text, which may be empty or hold spaces.
     has_comments: bool = False
     markup: frozenset[str] = frozenset()  # Whole lines that only frame the rows.
     title: Line | None = None  # A line that is left out, since it cannot be a row.
@@ -111,30 +111,6 @@ class Layout:
         if self.title:
             number, text = self.title
             logger.warning(f"{self.source}, line {number}: the title {text!r:.60} is left out")
-
-    def column(self, role: str, default: int | None = None) -> int | None:
-        """The column of the word, label or id: by its option, by the header, or else `default`.
-
-        A negative number counts from the end, and stays negative where rows differ in width.
-        """
-        given, keys = self.options.columns.get(role), list(map(name_key, self.names))
-        if given is None:
-            taken = {self.column(other) for other in self.options.columns}
-            usual = (keys.index(name) for name in self.roles.names.get(role, ()) if name in keys)
-            return next((at for at in usual if at not in taken), default)
-        if not isinstance(given, str):
-            if self.is_ragged:
-                return checks.integer(role, given, -(2**31))
-            return checks.integer(role, given, -self.width, self.width - 1) % self.width
-        if given in self.names:
-            return self.names.index(given)
-        if name_key(given) in keys:
-            return keys.index(name_key(given))
-        found = f"its header has {', '.join(self.names):.200}" if keys else "it has no header"
-        raise ParameterError(
-            f"{self.source} has no column called {given!r}: {found}; "
-            f"give `{role}=` a name in the header, or a number from 0"
-        )
 
     def rows(self, lines: Iterable[Line]) -> Iterator[tuple[int, list[str]]]:
         """Each row's line and cells. An empty row has none; title, header and comments are no rows.
@@ -210,10 +186,9 @@ class Layout:
 
     def _fit(self, number: int, cells: list[str]) -> list[str]:
         """Allow for separators that an editor added to the end of a row, or took from it."""
-        width, count = self.width, len(cells)
+        width, count, text = self.width, len(cells), self.text
         if cells[0] == "-DOCSTART-" and not self.roles.free_text:
             return []
-        text = self.column("word") if self.roles.free_text else None
         if count > width and self.separator == " " and text == width - 1:
             return [*cells[:text], " ".join(cells[text:])]
         if not any(cells[width:]) and set(range(count, width)) <= self.unused | {text}:

@@ -121,7 +121,7 @@ class _Reading:
         return sum(fitting) / len(fitting) if fitting and self.width > 1 else 0.0
 
     def named_header(self) -> int | None:
-        """The first line that holds the names given, two of the usual ones, or one over numbers."""
+        """The first line with the names given, two usual ones, or one usual one over numbers."""
         given = self.blank.options.columns
         wanted = {name_key(name) for name in given.values() if isinstance(name, str)}
         # Any sentence may hold a word that is a column's name.

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import NamedTuple
 
+from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._io.layout import Layout, Line, Roles, TableOptions, name_key
 from trfkit._io.sniffing import HEAD_LINES, find_layout
@@ -68,7 +69,8 @@ class Table:
             names = tuple(trained.header)
             layout = replace(layout, names=names, width=len(names), unused=unused)
         places = {role: at for role, at in roles.places.items() if labelled or role != "label"}
-        return cls(layout, _assign(layout, places, trained) if layout.width else {})
+        columns = _assign(layout, places, trained) if layout.width else {}
+        return cls(replace(layout, text=columns.get("word") if roles.free_text else None), columns)
 
     @property
     def others(self) -> list[int]:
@@ -76,9 +78,13 @@ class Table:
         taken = self.layout.unused | {*self.columns.values()}
         return [at for at in range(self.layout.width) if at not in taken]
 
-    def named(self, names: Iterable[str]) -> list[int]:
+    def named(self, names: Sequence[str]) -> list[int]:
         """The columns that have these names in the header."""
-        return [_column_called(self.layout, name, "give those that training had") for name in names]
+        found = {name_key(name): at for at, name in enumerate(self.layout.names)}
+        if missing := [name for name in names if name_key(name) not in found]:
+            problem = f"has no column {missing[0]!r}; give those that training had"
+            raise InputError(f"{self.layout.source} {problem}")
+        return [found[name_key(name)] for name in names]
 
     def rows(self, blocks: Iterable[Block]) -> Iterator[tuple[int, list[str]]]:
         """Each row's line and cells, without the empty rows."""
@@ -136,7 +142,7 @@ def _as_trained(
 
 def _fits(layout: Layout, head: list[Line]) -> bool:
     """Whether rows of words have the header's width, or end in a text."""
-    if layout.roles.needs_header or layout.column("word") == layout.width - 1 > 0:
+    if layout.roles.needs_header or _assign(layout, {}, None).get("word") == layout.width - 1 > 0:
         return True
     rows = (line for number, line in head if number >= layout.first_line)
     fitting = [len(split_tokens(line)) == layout.width for line in rows]
@@ -157,10 +163,9 @@ def _assign(
     layout: Layout, places: Mapping[str, int | None], trained: TrainingLayout | None
 ) -> dict[str, int]:
     columns: dict[str, int] = {}
-    for role in layout.options.columns:
-        if (at := layout.column(role)) in columns.values():
+    for role, given in layout.options.columns.items():
+        if (at := _column_given(layout, role, given)) in columns.values():
             raise ParameterError(f"column {at} cannot hold the {role} and something else too")
-        assert at is not None
         columns[role] = at
 
     def offer(role: str, candidates: Sequence[int | None]) -> None:
@@ -186,8 +191,17 @@ def _assign(
     return columns
 
 
-def _column_called(layout: Layout, name: str, remedy: str) -> int:
+def _column_given(layout: Layout, role: str, given: int | str) -> int:
+    """A negative number counts from the end, and stays negative where rows differ in width."""
+    if not isinstance(given, str):
+        if layout.is_ragged:
+            return checks.integer(role, given, -(2**31))
+        return checks.integer(role, given, -layout.width, layout.width - 1) % layout.width
     keys = list(map(name_key, layout.names))
-    if name_key(name) not in keys:
-        raise InputError(f"{layout.source} has no column {name!r}; {remedy}")
-    return layout.names.index(name) if name in layout.names else keys.index(name_key(name))
+    if name_key(given) in keys:
+        return layout.names.index(given) if given in layout.names else keys.index(name_key(given))
+    found = f"its header has {', '.join(layout.names):.200}" if keys else "it has no header"
+    raise ParameterError(
+        f"{layout.source} has no column called {given!r}: {found}; "
+        f"give `{role}=` a name in the header, or a number from 0"
+    )

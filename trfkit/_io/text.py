@@ -56,13 +56,12 @@ class TextFile:
         `skip_bad` is for documents: bytes that are not text then spoil only their line's JSON.
         """
         self.source, self.name, self._enough = source, name_of(source), enough
-        self._encoding, self._skip_bad = encoding, skip_bad
-        self.encoding = encoding
+        self.encoding, self._skip_bad = encoding, skip_bad
         self.blocks = read_blocks(source, encoding, spoil=skip_bad)
 
     def reopened(self) -> "TextFile":
         """The same file from its start. It must not be a stream."""
-        return TextFile(self.source, self._encoding, self._enough, skip_bad=self._skip_bad)
+        return TextFile(self.source, self.encoding, self._enough, skip_bad=self._skip_bad)
 
     @cached_property
     def head(self) -> Block:
@@ -103,7 +102,7 @@ class TextFile:
     def _unspoilt(self, block: Block) -> Block:
         if (at := block.data.find(_SPOILER.encode())) >= 0:
             line = block.first_line + block.data.count(b"\n", 0, at)
-            problem = f"this is not {self._encoding} text, and only documents can be skipped"
+            problem = f"this is not {self.encoding} text, and only documents can be skipped"
             raise at_line(self.name, line, f"{problem}; {_ENCODING_REMEDY} latin-1")
         return block
 

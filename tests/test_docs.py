@@ -8,6 +8,7 @@ import ast
 import contextlib
 import doctest
 import io
+import json
 import os
 import re
 import shutil
@@ -64,6 +65,16 @@ def examples():
         Path(f"{name}.txt").write_text("V verb=join prep=as\nN verb=is prep=of\nN prep=as\n")
 
 
+def documents():
+    Path("crawl").mkdir()
+    for name, part in ("trusted", "train"), ("crawl/a", "valid"), ("crawl/b", "test"):
+        lines = head(f"text.{part}.txt", 20).splitlines()
+        Path(f"{name}.jsonl").write_text("".join(f'{{"text": "{line}"}}\n' for line in lines))
+    labelled = ({"text": line, "label": "prose"} for line in lines)
+    junk = ({"text": line[::-1], "label": "junk"} for line in lines)
+    Path("labelled.jsonl").write_text("\n".join(map(json.dumps, [*labelled, *junk])))
+
+
 def features():
     Path("features.txt").write_text("B-LOC\tword\\:Lima\nO\tword\\:sleeps\n")
 
@@ -71,6 +82,7 @@ def features():
 # The files that each page takes the reader to have.
 FILES = {
     "confidence": lists,
+    "curating": documents,
     "from-crfsuite": features,
     "from-kenlm": texts,
     "language-models": texts,

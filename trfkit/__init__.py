@@ -23,6 +23,7 @@ if _typing.TYPE_CHECKING:
     from trfkit._data.cluster import use_cluster
     from trfkit._io.folders import check_outputs
     from trfkit._lm.cluster import cluster_words
+    from trfkit._lm.selection import select_text
     from trfkit._load import describe, load
     from trfkit._maxent.model import MaxEnt
     from trfkit._mixture.model import InterpolatedLanguageModel
@@ -58,6 +59,7 @@ __all__ = [
     "cluster_words",
     "describe",
     "load",
+    "select_text",
     "use_cluster",
 ]
 

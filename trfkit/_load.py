@@ -5,7 +5,7 @@ import pkgutil
 from collections.abc import Collection
 from typing import Any
 
-from trfkit._core.errors import ModelFileError
+from trfkit._core.errors import ModelFileError, ParameterError
 from trfkit._estimator import Estimator
 from trfkit._io import formats, store
 from trfkit._io.text import Source, is_stream, name_of, start_of
@@ -29,20 +29,26 @@ _KINDS = {
 # For other programs' models, by their names in the registry of formats.
 _READERS = {
     "arpa": "trfkit._ngram.model:NgramLanguageModel.from_arpa",
+    "kenlm": "trfkit._ngram.kenlm:KenLMModel",
     "crfsuite-model": "trfkit._tagging.imported:read_crfsuite",
     "wapiti": "trfkit._tagging.imported:read_wapiti",
     "crfpp": "trfkit._tagging.imported:read_crfpp",
 }
-_FAMILIES = {"tagger": ("crf", "memm", "hmm"), "language model": ("trf", "ngram", "interpolated")}
+_FAMILIES = {
+    "tagger": ("crf", "memm", "hmm"),
+    "language model": ("trf", "ngram", "interpolated", "kenlm"),
+}
 
 
-def load(path: Source, *, expect: str | Collection[str] = ()) -> Any:
-    """Open a model that trfkit saved, an ARPA file, or a model of CRFsuite, Wapiti or CRF++.
+def load(
+    path: Source, *, expect: str | Collection[str] = (), tokenizer: Source | None = None
+) -> Any:
+    """Open a model that trfkit saved, an ARPA file, or a model of KenLM, CRFsuite, Wapiti or CRF++.
 
     With `expect`, any other model is refused. It is "tagger", "language model", or one or more of
-    the kinds that `describe` gives.
+    the kinds that `describe` gives. `tokenizer` is the one that cut an ARPA or KenLM model's text.
     """
-    model, wanted = _open(path), [expect] if isinstance(expect, str) else expect
+    model, wanted = _open(path, tokenizer), [expect] if isinstance(expect, str) else expect
     if wanted and not any(model._kind in _FAMILIES.get(each, [each]) for each in wanted):
         names = (each if each in _FAMILIES else f"model of the kind {each}" for each in wanted)
         found = f"{name_of(path)} holds a model of the kind {model._kind}"
@@ -62,8 +68,12 @@ def describe(path: Source | Estimator) -> dict[str, Any]:
     return {"kind": model._kind, "format_version": version, "bytes": size} | model._describe()
 
 
-def _open(path: Source) -> Any:
+def _open(path: Source, tokenizer: Source | None) -> Any:
     found = "arpa" if is_stream(path) else formats.recognise("", start_of(path), formats.MODELS)
+    if found in ("arpa", "kenlm"):
+        return pkgutil.resolve_name(_READERS[found])(path, tokenizer=tokenizer)
+    if tokenizer is not None:
+        raise ParameterError(f"`tokenizer=` is for an ARPA or KenLM file, which {path} is not")
     if found in _READERS:
         return pkgutil.resolve_name(_READERS[found])(path)
     if found not in (None, "trfkit"):

@@ -208,7 +208,6 @@ def test_faults_have_a_line_and_a_remedy(opened, old, new, message):
 @pytest.mark.parametrize(
     ("start", "message"),
     [
-        (b"mmap lm http://kheafield.com/code format", "KenLM's binary format; give the ARPA"),
         (b"blmt 3   5860", "IRSTLM's binary format; .*compile-lm"),
         (b"Trie Language Model\3", "Sphinx's binary format; .*sphinx_lm_convert"),
     ],

@@ -87,6 +87,12 @@ models = options.together(
         metavar="[NAME=]FILE",
         help="Lines of `word replacement`, applied for the model NAME or for all.",
     ),
+    click.option(
+        "--tokenizer",
+        multiple=True,
+        metavar="[NAME=]FILE",
+        help="The SentencePiece file of an ARPA or binary KenLM model.",
+    ),
     click.option("--bfloat16", is_flag=True, help="Run neural models faster and less exactly."),
 )
 
@@ -142,11 +148,16 @@ def open_models(given: SimpleNamespace) -> tuple[dict[str, Any], dict[str, dict[
 
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     opened, maps = {}, dict[str, dict[str, str]]()
+    tokenizers = {own or "": path for own, path in map(split_name, given.tokenizer)}
+    everyones = tokenizers.pop("", None)
     for own, source in map(split_name, given.lms):
         if (name := own or os.path.basename(source.removeprefix("hf:").rstrip("/"))) in opened:
             raise ParameterError(f"two models are called {name}; name them with --lm NAME=MODEL")
-        opened[name] = asr.open_model(source, bfloat16=given.bfloat16)
+        tokenizer = tokenizers.pop(name, everyones)
+        opened[name] = asr.open_model(source, bfloat16=given.bfloat16, tokenizer=tokenizer)
         opened[name].threads = given.threads
+    if tokenizers:
+        raise ParameterError(f"--tokenizer is for {min(tokenizers)}, and no --lm has that name")
     for own, path in map(split_name, given.word_map):
         table = asr.read_transcripts(path, format="kaldi", encoding=given.encoding)
         for name in [own] if own else opened:

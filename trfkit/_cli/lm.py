@@ -7,10 +7,10 @@ import click
 
 import trfkit
 from trfkit._cli import lm_options, lm_train, options, output
-from trfkit._cli.lm_score import score
+from trfkit._cli.lm_score import score, select
 
 
-@click.group(commands=[score, *lm_train.COMMANDS])
+@click.group(commands=[score, select, *lm_train.COMMANDS])
 def lm() -> None:
     """Train language models, and score sentences with them.
 
@@ -22,6 +22,7 @@ def lm() -> None:
 @click.argument("model")
 @click.argument("text", default="-")
 @lm_options.as_is
+@lm_options.models_tokenizer
 @options.threads
 @options.scheduler
 @lm_options.reading
@@ -31,6 +32,7 @@ def evaluate(
     model: str,
     text: str,
     as_is: bool,
+    tokenizer: str | None,
     threads: int | None,
     quiet: bool,
     as_json: bool,
@@ -41,8 +43,8 @@ def evaluate(
     Perplexity counts the words plus one end for each sentence. Blank lines are passed over.
     """
     options.check_one_stdin(model, text)
-    loaded = _open(model, threads)
-    loaded.set_params(as_is=as_is or loaded.as_is)
+    loaded = trfkit.load(model, expect="language model", tokenizer=tokenizer)
+    loaded.set_params(threads=threads, as_is=as_is or loaded.as_is)
     output.show(loaded.evaluate(Path(text), **reading), as_json)
 
 

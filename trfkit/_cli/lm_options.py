@@ -26,6 +26,9 @@ tokenizer = click.option(
     metavar="NAME",
     help="spaces, words, pieces:N, FILE.model or hf:NAME [default: pieces for documents].",
 )
+models_tokenizer = click.option(
+    "--tokenizer", metavar="FILE", help="The SentencePiece file of an ARPA or binary KenLM model."
+)
 
 
 def pop_reading(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
-"""`trfkit lm score`, on sentences or on documents."""
+"""`trfkit lm score`, on sentences or on documents, and `lm select`."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -19,6 +20,7 @@ from trfkit._cli import lm_options, options, output
     "--keep", type=float, metavar="FRACTION", help="Keep the documents of lowest perplexity."
 )
 @lm_options.as_is
+@lm_options.models_tokenizer
 @options.prefix
 @options.output_folder
 @options.threads
@@ -36,9 +38,30 @@ def score(
     """
     options.check_one_stdin(model, text)
     target = output.destination(text, folder)
-    loaded = trfkit.load(model, expect="language model").set_params(threads=threads)
-    loaded.set_params(as_is=params.pop("as_is") or loaded.as_is)
+    loaded = trfkit.load(model, expect="language model", tokenizer=params.pop("tokenizer"))
+    loaded.set_params(threads=threads, as_is=params.pop("as_is") or loaded.as_is)
     with output.progress(quiet or not folder) as callback:
         counts = loaded.score_files(text, target, callback=callback, **params)
     if any(params[name] for name in ("min_perplexity", "max_perplexity", "keep")) and not quiet:
         click.echo(f"Kept {counts['kept']:,} of {counts['documents']:,} documents", err=True)
+
+
+def _amount(text: str) -> float:
+    return int(text) if text.isdecimal() else float(text)
+
+
+@click.command()
+@click.argument("pool", default="-")
+@click.option("--like", required=True, metavar="TEXT", help="A sample of the text that is wanted.")
+@click.option(
+    "--keep", required=True, type=_amount, metavar="N|FRACTION", help="How much to print."
+)
+@options.threads
+@lm_options.reading
+@options.quiet
+def select(pool: str, like: str, quiet: bool, **params: Any) -> None:
+    """Print the lines or documents of POOL that are most like a sample, best first."""
+    options.check_one_stdin(pool, like)
+    counts = trfkit.select_text(pool, output.STANDARD, like=Path(like), **params)
+    if not quiet:
+        click.echo(f"Kept {counts['kept']:,} of {counts['documents']:,}", err=True)

@@ -50,6 +50,9 @@ def write(data: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
+STANDARD: Any = SimpleNamespace(write=write)  # For a method that writes to a binary file.
+
+
 def answer(
     model: Any,
     work: Callable[[Any, str], Iterable[bytes]],
@@ -77,7 +80,7 @@ def destination(source: str, folder: str | None) -> Any:
             raise ParameterError(f"{source} is a folder; name another for the results with -o")
     elif folder is not None:
         raise ParameterError(f"-o is for a folder of inputs; redirect the result for {source}")
-    return folder or SimpleNamespace(write=write)
+    return folder or STANDARD
 
 
 def write_text(text: str) -> None:

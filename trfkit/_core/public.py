@@ -24,10 +24,12 @@ HOMES = {
     "cluster_words": "trfkit._lm.cluster",
     "describe": "trfkit._load",
     "load": "trfkit._load",
+    "select_text": "trfkit._lm.selection",
     "use_cluster": "trfkit._data.cluster",
     # Only pickles call these by name, so they are not in `__all__`.
     "Evaluation": "trfkit._metrics.evaluation",
     "Explanation": "trfkit._tagging.inspection",
+    "KenLMModel": "trfkit._ngram.kenlm",
     "Prediction": "trfkit._tagging.chain.decoding",
     "Scores": "trfkit._metrics.evaluation",
     "Span": "trfkit._tagging.chain.decoding",

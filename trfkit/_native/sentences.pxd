@@ -13,6 +13,7 @@ cdef class State:
     cdef int64_t owner
     cdef double total
     cdef int32_t room[INLINE_ITEMS]
+    cdef public object foreign  # KenLM's own state, where its module does the scoring.
 
     cdef int reserve(self, size_t size) except -1
     cdef int assign(self, State other) except -1

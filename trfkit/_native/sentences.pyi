@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,8 @@ class Encoder:
     def tokens(self, text: str, is_prose: bool) -> tuple[list[int], float]:
         """The numbers of a word or a line, and what its unknown words pay for their spelling."""
 
-class State: ...
+class State:
+    foreign: Any
 
 class Scorer:
     order: int

@@ -6,7 +6,7 @@ import numpy as np
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, PyTypeObject
+from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, PyObject_RichCompare, PyTypeObject
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free
@@ -181,6 +181,7 @@ cdef class Encoder:
         return words.tolist(), float(spellings.sum(dtype=np.float64))
 
 
+@cython.no_gc
 @cython.freelist(64)
 cdef class State:
     """What a model keeps of a history. Equal states give every continuation the same score."""
@@ -209,12 +210,15 @@ cdef class State:
             self.reserve(other.size)
             memcpy(self.items, other.items, other.size * sizeof(int32_t))
             self.size, self.owner, self.total = other.size, other.owner, other.total
+            self.foreign = other.foreign
         return 0
 
     def __richcmp__(self, other, int operation):
         if not isinstance(other, State):
             return NotImplemented
         cdef State that = <State>other
+        if self.foreign is not None and that.foreign is not None:
+            return PyObject_RichCompare(self.foreign, that.foreign, operation)
         cdef int order = -1 if self.size < that.size else 1
         if self.size == that.size:
             order = memcmp(self.items, that.items, self.size * sizeof(int32_t))
@@ -225,6 +229,8 @@ cdef class State:
         return operation not in (Py_EQ, Py_LT, Py_LE)
 
     def __hash__(self):
+        if self.foreign is not None:
+            return hash(self.foreign)
         return <Py_ssize_t>(trf_hash_bytes(<char *>self.items, self.size * sizeof(int32_t)) >> 1)
 
     def __copy__(self):

@@ -10,7 +10,7 @@ import numpy as np
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.progress import Callback, report
 from trfkit._io.text import Source
-from trfkit._lm.base import LanguageModel
+from trfkit._lm.base import KINDS, LanguageModel
 from trfkit._load import load
 from trfkit.asr._huggingface import NeuralLanguageModel
 from trfkit.asr._transcripts import tidy, words_of
@@ -22,12 +22,12 @@ HUB_PREFIX = "hf:"
 _MIN_TO_JUDGE = 5  # Words.
 
 
-def open_model(source: Source, *, bfloat16: bool = False) -> Any:
-    """The language model in a saved file, an ARPA file, a Hugging Face folder or `hf:NAME`."""
+def open_model(source: Source, *, bfloat16: bool = False, tokenizer: Source | None = None) -> Any:
+    """The language model in a file that `trfkit.load` opens, a Hugging Face folder or `hf:NAME`."""
     name = os.fspath(source)
     if name.startswith(HUB_PREFIX) or os.path.isdir(name):
         return NeuralLanguageModel(name.removeprefix(HUB_PREFIX), bfloat16=bfloat16)
-    return load(source, expect="language model")
+    return load(source, expect="language model", tokenizer=tokenizer)
 
 
 def named_models(models: Models) -> dict[str, Any]:
@@ -98,7 +98,7 @@ class Scorer:
 
     def _case(self) -> Callable[[str], str]:
         """Upper case for a model most of whose words have it, and lower case for any other."""
-        words = self.model.vocabulary_ if isinstance(self.model, LanguageModel) else ()
+        words = self.model.vocabulary_ if getattr(self.model, "_kind", "") in KINDS else ()
         is_upper = sum(map(str.isupper, words)) > sum(map(str.islower, words))
         return str.upper if is_upper else str.lower
 

@@ -1,4 +1,4 @@
-"""The `kenlm` module's interface, for any trfkit language model or ARPA file.
+"""The `kenlm` module's interface, for a trfkit language model, an ARPA file or a binary one.
 
 As there, and unlike the rest of trfkit, logarithms are to base 10. See docs/from-kenlm.md.
 """
@@ -17,6 +17,7 @@ from trfkit._lm import vocabulary as _vocabulary
 from trfkit._native import kenlm as _native
 from trfkit._native.kenlm import FullScoreReturn
 from trfkit._native.sentences import State
+from trfkit._ngram import kenlm as _binary
 from trfkit._ngram import model as _ngram
 
 __all__ = [
@@ -40,7 +41,7 @@ class ARPALoadComplain:
 
 @_dataclass
 class Config:
-    """Taken for the sake of programs that pass one. It has no effect."""
+    """For programs that pass one. Only `load_method`, of a binary file, has an effect."""
 
     load_method: int = LoadMethod.POPULATE_OR_READ
     show_progress: bool = True
@@ -54,6 +55,12 @@ class Model(_native.Model):
     """
 
     __slots__ = ("path",)
+
+    def __new__(cls, path: _typing.Any = "", *_: object, **__: object) -> "Model":
+        is_binary = _os.path.isfile(path) and _formats.recognise(
+            "", _text.start_of(path), ["kenlm"]
+        )
+        return super().__new__(_Binary if is_binary and issubclass(_Binary, cls) else cls)
 
     def __init__(self, path: str | bytes | _os.PathLike[str], config: Config | None = None) -> None:
         self.path = _os.path.abspath(_os.fsencode(path))
@@ -84,3 +91,40 @@ class Model(_native.Model):
 
 class LanguageModel(Model):
     """The older name of `Model`."""
+
+
+class _Binary(LanguageModel):
+    """One of KenLM's binary files, to which its own module answers. A `State` carries KenLM's."""
+
+    def __init__(self, path: str | bytes | _os.PathLike[str], config: Config | None = None) -> None:
+        try:
+            real = _binary.open_binary(_os.fsdecode(path), config.load_method if config else None)
+        except errors.InputError as error:
+            raise OSError(f"Cannot read model '{_os.fsdecode(path)}' ({error})") from error
+        self.path, self._real, self._state = real.path, real, _binary.real_module().State
+        calls = "score", "perplexity", "full_scores"
+        vars(self).update({name: getattr(real, name) for name in calls})
+
+    @property
+    def order(self) -> int:
+        return self._real.order
+
+    def __contains__(self, word: str | bytes) -> bool:
+        return word in self._real
+
+    def BeginSentenceWrite(self, state: State) -> None:
+        state.foreign = self._state()
+        self._real.BeginSentenceWrite(state.foreign)
+
+    def NullContextWrite(self, state: State) -> None:
+        state.foreign = self._state()
+        self._real.NullContextWrite(state.foreign)
+
+    def BaseScore(self, in_state: State, word: str, out_state: State) -> float:
+        return self.BaseFullScore(in_state, word, out_state).log_prob
+
+    def BaseFullScore(self, in_state: State, word: str, out_state: State) -> FullScoreReturn:
+        # Copies of a state share KenLM's, so that is never written to twice.
+        before, out_state.foreign = in_state.foreign or self._state(), self._state()
+        found = self._real.BaseFullScore(before, word, out_state.foreign)
+        return FullScoreReturn(found.log_prob, found.ngram_length, found.oov)

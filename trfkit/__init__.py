@@ -26,6 +26,7 @@ if _typing.TYPE_CHECKING:
     from trfkit._lm.selection import select_text
     from trfkit._load import describe, load
     from trfkit._maxent.model import MaxEnt
+    from trfkit._mixture.adapting import adapt
     from trfkit._mixture.model import InterpolatedLanguageModel
     from trfkit._ngram.model import NgramLanguageModel
     from trfkit._plots.canvas import check_picture
@@ -54,6 +55,7 @@ __all__ = [
     "TRFLanguageModel",
     "TaggedFile",
     "TrfkitError",
+    "adapt",
     "check_outputs",
     "check_picture",
     "cluster_words",

@@ -156,7 +156,7 @@ size_t trf_sentences_reform(const trf_encoder *how, const char *text, size_t siz
         for (const char *at = self.line.start, *end; at < self.line.end; at = end + 1) {
             for (end = at; end < self.line.end && !trf_is_space(*end);) end++;
             const size_t length = (size_t)(end - at);
-            if (length == 5 && !memcmp(at, "<unk>", 5))
+            if (trf_lexicon_find(how->lexicon, at, length) >= 0)
                 next = (char *)memcpy(next, at, length) + length;
             else if (length)
                 next += reform(&self, at, length, next);

@@ -36,7 +36,7 @@ size_t trf_sentences_count(const char *text, size_t size);
 trf_status trf_sentences_encode(const trf_encoder *encoder, const char *text, size_t size,
                                 trf_encoded *out);
 
-/* Write the whole text in the encoder's form, for a model of parts of words, and give its size.
+/* Write the whole text in the encoder's form, and give its size.
  * `out` has room for TRF_FORM_GROWTH * size bytes. */
 size_t trf_sentences_reform(const trf_encoder *encoder, const char *text, size_t size, char *out);
 

@@ -126,6 +126,11 @@ def train(
 @click.argument("text", default="-")
 @options.model_output
 @_valid
+@click.option(
+    "--keep-vocabulary",
+    is_flag=True,
+    help="Go on training a TRF itself. It learns no new word, and can be compacted.",
+)
 @_max_iterations
 @_memory_limit
 @options.temp_dir
@@ -141,19 +146,26 @@ def adapt(
     text: str,
     output: str,
     valid: str | None,
+    keep_vocabulary: bool,
     checkpoint: str | None,
+    threads: int | None,
     quiet: bool,
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Go on training a TRF on text from a new domain."""
-    options.check_one_stdin(text, valid)
+    """Teach a model the words and phrases of a new domain."""
+    options.check_one_stdin(model, text, valid)
     trfkit.check_outputs([checkpoint], [text, valid], models=[output])
     reading = lm_options.pop_reading(settings)
-    loaded = _open(model).set_params(**settings)
+    loaded = trfkit.load(model, expect="trf" if keep_vocabulary else "language model")
+    loaded.set_params(threads=threads)
+    held = Path(valid) if valid else None
     with screen.progress(quiet) as callback:
-        held = Path(valid) if valid else None
-        loaded.adapt(Path(text), held, checkpoint=checkpoint, callback=callback, **reading)
+        more: dict[str, Any] = {"checkpoint": checkpoint, "callback": callback, **reading}
+        if keep_vocabulary:
+            loaded.set_params(**settings).adapt(Path(text), held, **more)
+        else:
+            loaded = trfkit.adapt(loaded, Path(text), held, **settings, **more)
     _save_and_show(loaded, output, valid, reading, as_json)
 
 

@@ -19,6 +19,7 @@ HOMES = {
     "NgramLanguageModel": "trfkit._ngram.model",
     "TRFLanguageModel": "trfkit._trf.model",
     "TaggedFile": "trfkit._tagging.inputs.tagged_file",
+    "adapt": "trfkit._mixture.adapting",
     "check_outputs": "trfkit._io.folders",
     "check_picture": "trfkit._plots.canvas",
     "cluster_words": "trfkit._lm.cluster",

@@ -20,6 +20,7 @@ from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._data.cluster import Portable
 from trfkit._io.text import ASCII_SPACE, Source
+from trfkit._words import Tokenizer
 
 Arrays = Mapping[str, np.ndarray]
 # Given a text's distinct words and their counts.
@@ -89,7 +90,7 @@ class UnicodeWords(Segmenter):
 
     @cached_property
     def _tokenizer(self) -> Any:
-        return _words().Tokenizer.restore(dict(self.arrays))
+        return Tokenizer.restore(dict(self.arrays))
 
 
 class SentencePieces(Segmenter):
@@ -186,12 +187,12 @@ SEGMENTERS = {
 }
 
 
-def learner_for(tokenizer: Source) -> Learner | None:
+def learner_for(tokenizer: Source | Segmenter) -> Learner | None:
     """From a user's argument, which is checked, and opened if it is a file, before any text is."""
     if isinstance(tokenizer, str) and (pieces := re.fullmatch(r"pieces(?::(\d{1,9}))?", tokenizer)):
         size = pieces[1] and checks.integer("the number of pieces", int(pieces[1]), 1, 1_000_000)
         return partial(LearntPieces.learn, size or None)
-    segmenter = open_segmenter(tokenizer)
+    segmenter = tokenizer if isinstance(tokenizer, Segmenter) else open_segmenter(tokenizer)
     return None if segmenter is None else lambda *_: segmenter
 
 
@@ -202,7 +203,7 @@ def open_segmenter(tokenizer: Source) -> Segmenter | None:
     if name == "spaces":
         return None
     if name == "words":
-        segmenter = UnicodeWords(_words().Tokenizer.standard().state())
+        segmenter = UnicodeWords(Tokenizer.standard().state())
     elif name.startswith("hf:"):
         segmenter = HuggingFacePieces(_as_arrays(_from_hub(name.removeprefix("hf:"))))
     elif os.path.isfile(name) and name.endswith(".json"):
@@ -251,10 +252,6 @@ def _from_hub(name: str) -> bytes:
 
 def _as_arrays(data: bytes) -> Arrays:
     return {"data": np.frombuffer(data, np.uint8)}
-
-
-def _words() -> Any:
-    return importlib.import_module("trfkit._words")
 
 
 def _library(name: str) -> Any:

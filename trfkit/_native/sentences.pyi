@@ -31,6 +31,9 @@ class Encoder:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Word numbers, the offsets between lines, and unknown words' places and spellings."""
 
+    def reform(self, lines: bytes) -> bytes:
+        """The lines in the model's form, without any lone marks, as text to learn from."""
+
     def score(self, scorer: Scorer, sentence: object) -> float | None:
         """A short sentence's log probability. None leaves anything else to the batch code."""
 

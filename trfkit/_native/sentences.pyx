@@ -84,18 +84,28 @@ cdef class Encoder:
         self.c.spelling, self.is_ready = &self.spelling, True
         return 0
 
-    cdef bytes rewritten(self, trf_encoder *c, bytes lines):
-        """Whole words must have their form before they are cut into parts."""
+    cdef bytes reformed(self, const trf_encoder *c, bytes lines):
         cdef const char *text = lines
         cdef size_t size = len(lines)
-        cdef char *out
+        room = PyBytes_FromStringAndSize(NULL, TRF_FORM_GROWTH * size)
+        cdef char *out = room
+        with nogil:
+            size = trf_sentences_reform(c, text, size, out)
+        return out[:size]
+
+    cdef bytes rewritten(self, trf_encoder *c, bytes lines):
+        """Whole words must have their form before they are cut into parts."""
         if self.is_subword and c.form:
-            room = PyBytes_FromStringAndSize(NULL, TRF_FORM_GROWTH * size)
-            out = room
-            with nogil:
-                size = trf_sentences_reform(c, text, size, out)
-            lines, c.form = out[:size], NULL
+            lines = self.reformed(c, lines)
+            c.form = NULL
         return lines if self.cut is None else self.cut(lines)
+
+    def reform(self, bytes lines not None):
+        if not self.is_ready:
+            self.get_ready()
+        cdef trf_encoder c = self.c
+        c.is_prose = True
+        return self.reformed(&c, lines) if c.form else lines
 
     def encode(self, bytes lines not None, bint is_prose=False):
         cdef trf_encoder c = self.c

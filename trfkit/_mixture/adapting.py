@@ -1,0 +1,106 @@
+"""Adapting a language model to new text, by mixing it with a model of that text."""
+
+import tempfile
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trfkit._core.errors import ParameterError
+from trfkit._core.progress import Callback
+from trfkit._io.text import Source, count_lines
+from trfkit._lm.base import LanguageModel
+from trfkit._lm.text import Text, TextSource
+from trfkit._mixture.model import InterpolatedLanguageModel
+from trfkit._ngram.model import NgramLanguageModel
+
+_HELD_OUT_SHARE, _MAX_HELD_OUT_LINES = 0.1, 2000
+_PASSAGES = 20  # Single lines would share their topics with the lines around them.
+_MIN_WEIGHT = 0.02  # So that a few held-out lines cannot silence a model, and its words with it.
+
+
+def adapt(
+    model: LanguageModel,
+    text: Text,
+    valid: Text | None = None,
+    *,
+    max_iterations: int | None = None,
+    memory_limit: float | None = None,
+    seed: int = 0,
+    checkpoint: Source | None = None,
+    callback: Callback | None = None,
+    **reading: Any,
+) -> InterpolatedLanguageModel:
+    """A new model that also knows the words and phrases of `text`. The given one is not changed.
+
+    It is a linear mixture of `model` with one of the same kind, trained on the text in the form and
+    tokens of `model`. The weights are fitted to `valid`, or else to some passages of the text.
+    """
+    if not isinstance(model, LanguageModel) or not model.vocabulary_:
+        raise ParameterError(f"only a language model can be adapted, not a {type(model).__name__}")
+    old: list[Any] = [model]
+    if isinstance(model, InterpolatedLanguageModel):
+        old = [part.model for part in model._parts]
+    source, vocabulary = TextSource.of(text, **reading), model._vocabulary
+    held_out = None if valid is None else TextSource.of(valid, **reading)
+    settings: dict[str, Any] = {
+        "characters": vocabulary.characters,
+        "tokenizer": vocabulary.segmenter,
+        "memory_limit": memory_limit,
+        "threads": model.threads,
+    }
+
+    def trained(path: Path, checkpoint: Source | None = None) -> LanguageModel:
+        lines = TextSource(path, format="text")
+        new: LanguageModel
+        if all(isinstance(each, NgramLanguageModel) for each in old):
+            order = max(len(each.ngram_counts_) for each in old)
+            new = NgramLanguageModel(order, **settings).fit(lines, callback=callback)
+        else:
+            from trfkit._trf.model import TRFLanguageModel
+
+            trf = TRFLanguageModel(max_iterations=max_iterations, seed=seed, **settings)
+            new = trf.fit(lines, checkpoint=checkpoint, callback=callback)
+        return new.set_params(tokenizer=old[0].tokenizer)  # A file holds its name.
+
+    def mixture(new: LanguageModel, weights: Any = None) -> InterpolatedLanguageModel:
+        return InterpolatedLanguageModel(
+            [*old, new], weights=weights, as_is=model.as_is, threads=model.threads
+        )
+
+    with tempfile.TemporaryDirectory() as folder:
+        whole, rest = Path(folder, "the text"), Path(folder, "most of the text")
+        if not (count := _write_in_form(model, source, whole)):
+            raise source.empty()
+        new = trained(whole, checkpoint)
+        if held_out is not None:
+            weights = mixture(new).fit(held_out).weights_
+        elif passages := _hold_out(whole, count, rest):
+            weights = mixture(trained(rest)).fit(passages).weights_
+        else:
+            weights = np.ones(len(old) + 1)
+    return mixture(new, weights.clip(_MIN_WEIGHT).tolist()).fit()
+
+
+def _write_in_form(model: LanguageModel, source: TextSource, path: Path) -> int:
+    """Write the lines that have words, as the model would read them, and count them."""
+    encoder, count = model._vocabulary.encoder(model.as_is), 0
+    with open(path, "wb") as file:
+        for block in source.blocks(model._vocabulary.characters):
+            lines = filter(bytes.strip, encoder.reform(block).split(b"\n"))
+            file.write(block := b"\n".join([*lines, b""]))
+            count += count_lines(block)
+    return count
+
+
+def _hold_out(whole: Path, count: int, rest: Path) -> list[str]:
+    """Some evenly spaced passages of a file's lines. The others are written to `rest`."""
+    wanted = min(int(_HELD_OUT_SHARE * count), _MAX_HELD_OUT_LINES)
+    is_held = np.zeros(count, bool)
+    for number, passage in enumerate(np.array_split(np.arange(wanted), _PASSAGES)):
+        is_held[number * count // _PASSAGES :][: len(passage)] = True
+    with open(whole, "rb") as lines, open(rest, "wb") as file:
+        file.writelines(compress(lines, ~is_held))
+        lines.seek(0)
+        return [line.decode() for line in compress(lines, is_held)]

@@ -61,8 +61,11 @@ def test_what_is_not_sentences_is_refused(command, model, tmp_path, job, content
         " ".join(SENTENCES * 3),
         "B12 is a vitamin\nMP3 is a format\n",
         "BZh is a word\n",
+        each("2024-01-01T10:00:{n:02}Z INFO {text} in {n}ms"),
+        each("10:00:{n:02},5{n} INFO {text}"),
+        each("[ 0.{n}] {text}"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_ordinary_text_trains_without_a_warning(command, tmp_path, content):
     arguments = "--model", "kn", "--order", 2, "-o", tmp_path / "m", "--quiet"

@@ -18,6 +18,7 @@ _SAMPLE_LINES = 50
 _MIN_ROWS = 5  # Fewer may have a separator or a number in common by chance.
 _NEARLY_ALL = 0.9
 _ID = re.compile(rb"(?=.*\d)[!-~]+")
+_TIME = re.compile(rb"\b\d{4}[-/]\d\d[-/]\d\d(T|\b)|\d\d:\d\d:\d+([.,]\d+)?|^\[ *\d+\.\d+\]")
 _PACKED = re.compile(r"\.(gz|bz2|xz|zst)$")
 
 
@@ -64,9 +65,9 @@ def _both(*signs: Sign) -> Sign:
 
 
 def _rows(head: bytes) -> list[bytes]:
-    """The first lines, without blank ones and comments."""
+    """The first lines, without blank ones and comments. A log's times would pass for ids."""
     lines = map(bytes.strip, head.split(b"\n", _SAMPLE_LINES)[:-1])
-    return [line for line in lines if line and not line.startswith(b"#")]
+    return [_TIME.sub(b"x", line) for line in lines if line and not line.startswith(b"#")]
 
 
 def _shared(values: list[int]) -> int:
@@ -91,11 +92,11 @@ def _is_token_columns(_: str, head: bytes) -> bool:
 
 
 def _has_ids(_: str, head: bytes) -> bool:
-    """Words with a digit that differ on every row, at one end of rows that hold other words."""
+    """Words with a digit that differ on every row: before its other words, or after in brackets."""
     rows = [row.split() for row in _rows(head)]
     worded = [row for row in rows if not all(map(_ID.fullmatch, row))]
-    for place in (0, -1):
-        ids = {row[place] for row in worded if _ID.fullmatch(row[place])}
+    for words in [row[0] for row in worded], [row[-1] for row in worded if row[-1][:1] == b"("]:
+        ids = set(filter(_ID.fullmatch, words))
         # Among a few rows, only ids of one pattern, such as u1 and u2, are sure enough.
         patterns = {re.sub(rb"\d", b"", each) for each in ids}
         is_sure = len(patterns) == 1 and re.search(rb"[A-Za-z]", min(patterns))

@@ -40,7 +40,11 @@ class Record(NamedTuple):
         text, clashing = self.text, self.value.keys() & added.keys()
         if own := sorted(clashing.difference(replacing)):
             raise self.fault(clash(own[0]))
-        if clashing:
+        if len(clashing) == 1 and text.count(name := _ENCODER.encode(min(clashing))) == 1:
+            at = text.index(name)  # The other values need not be parsed again.
+            end = _next(text, _DECODER.raw_decode(text, _next(text, at + len(name)))[1])
+            text = text[:at].rstrip(", \t\n") + "}" if text[end] == "}" else text[:at] + text[end:]
+        elif clashing:
             text = "{" + ", ".join(part for key, part in _members(text) if key not in added) + "}"
         start = text[:-1].rstrip()
         more = _ENCODER.encode(added)[1:]

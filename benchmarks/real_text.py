@@ -44,17 +44,13 @@ def tokenised(name: str) -> list[str]:
     return [" ".join(row.split()[0] for row in run) for run in runs]
 
 
-def in_fives(sentences: list[str]) -> list[list[str]]:
-    return [sentences[start : start + 5] for start in range(0, len(sentences) - 4, 5)]
-
-
-def junk(count: int = 500) -> dict[str, list[list[str]]]:
+def junk(count: int = 500) -> dict[str, list[str]]:
     rng = random.Random(0)
 
     def letters() -> str:
         return "".join(rng.choices(string.ascii_lowercase, k=rng.randint(2, 9)))
 
-    kinds = {
+    return {
         "random strings": [" ".join(letters() for _ in range(12)) for _ in range(count)],
         "base64": [base64.b64encode(rng.randbytes(57)).decode() for _ in range(count)],
         "hashes": [rng.randbytes(20).hex() for _ in range(count)],
@@ -65,20 +61,24 @@ def junk(count: int = 500) -> dict[str, list[list[str]]]:
         **{name: tokenised(f"conll2002/{name}.dev.txt.xz")[:count] for name in ("esp", "ned")},
         **{name: treebank(f"{name}/dev")[:count] for name in LANGUAGES},
     }
-    return {kind: in_fives(sentences) for kind, sentences in kinds.items()}
 
 
 def filtering(name: str, model: Any) -> None:
-    """Documents of five lines, ranked by perplexity."""
+    """Documents of one, five and twenty lines, ranked by perplexity."""
 
-    def entropies(documents: list[list[str]]) -> list[float]:
-        results = map(model.evaluate, documents)
-        return [-result["log_probability"] / result["tokens"] for result in results]
+    def entropies(text: list[str], size: int) -> np.ndarray:
+        scores, lengths, _ = model._score_lines("\n".join([*text, ""]).encode())
+        starts = np.arange(0, len(text), size)
+        return -np.add.reduceat(scores, starts) / np.add.reduceat(lengths + 1, starts)
 
-    web = entropies(in_fives(treebank("ud_en_ewt/test")))
-    for kind, documents in junk().items():
-        area = mannwhitneyu(entropies(documents), web).statistic / len(web) / len(documents)
-        harness.figure(f"{name}: AUC against {kind}", area, at_least=0.98)
+    web, kinds = treebank("ud_en_ewt/test"), junk()
+    for size in 1, 5, 20:
+        good, areas = entropies(web, size), {}
+        for kind, text in kinds.items():
+            bad = entropies(text, size)
+            areas[kind] = mannwhitneyu(bad, good).statistic / len(good) / len(bad)
+        worst = min(areas, key=areas.__getitem__)
+        harness.figure(f"{name}, {size} lines: least AUC ({worst})", areas[worst], at_least=0.98)
 
 
 def garbage_wins(model: Any, sentences: list[str], is_chosen: Callable[[str], bool]) -> float:

@@ -1,15 +1,15 @@
 """Adapting a language model to new text, by mixing it with a model of that text."""
 
 import tempfile
+from collections.abc import Iterable, Iterator
 from itertools import compress
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from trfkit._core.errors import ParameterError
 from trfkit._core.progress import Callback
-from trfkit._io.text import Source, count_lines
+from trfkit._io.text import Source
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.text import Text, TextSource
 from trfkit._mixture.model import InterpolatedLanguageModel
@@ -51,8 +51,7 @@ def adapt(
         "threads": model.threads,
     }
 
-    def trained(path: Path, checkpoint: Source | None = None) -> LanguageModel:
-        lines = TextSource(path, format="text")
+    def trained(lines: Iterable[str], checkpoint: Source | None = None) -> LanguageModel:
         new: LanguageModel
         if all(isinstance(each, NgramLanguageModel) for each in old):
             order = max(len(each.ngram_counts_) for each in old)
@@ -69,38 +68,37 @@ def adapt(
             [*old, new], weights=weights, as_is=model.as_is, threads=model.threads
         )
 
-    with tempfile.TemporaryDirectory() as folder:
-        whole, rest = Path(folder, "the text"), Path(folder, "most of the text")
-        if not (count := _write_in_form(model, source, whole)):
+    with tempfile.TemporaryFile() as file:
+        if not (count := _write_in_form(model, source, file)):
             raise source.empty()
-        new = trained(whole, checkpoint)
+        new, is_held = trained(_lines(file), checkpoint), _passages(count)
+        weights = np.ones(len(old) + 1)
         if held_out is not None:
             weights = mixture(new).fit(held_out).weights_
-        elif passages := _hold_out(whole, count, rest):
-            weights = mixture(trained(rest)).fit(passages).weights_
-        else:
-            weights = np.ones(len(old) + 1)
+        elif is_held.any():
+            trial = mixture(trained(compress(_lines(file), ~is_held)))
+            weights = trial.fit(compress(_lines(file), is_held)).weights_
     return mixture(new, weights.clip(_MIN_WEIGHT).tolist()).fit()
 
 
-def _write_in_form(model: LanguageModel, source: TextSource, path: Path) -> int:
+def _write_in_form(model: LanguageModel, source: TextSource, file: IO[bytes]) -> int:
     """Write the lines that have words, as the model would read them, and count them."""
     encoder, count = model._vocabulary.encoder(model.as_is), 0
-    with open(path, "wb") as file:
-        for block in source.blocks(model._vocabulary.characters):
-            lines = filter(bytes.strip, encoder.reform(block).split(b"\n"))
-            file.write(block := b"\n".join([*lines, b""]))
-            count += count_lines(block)
+    for block in source.blocks(model._vocabulary.characters):
+        lines = list(filter(bytes.strip, encoder.reform(block).split(b"\n")))
+        file.write(b"\n".join([*lines, b""]))
+        count += len(lines)
     return count
 
 
-def _hold_out(whole: Path, count: int, rest: Path) -> list[str]:
-    """Some evenly spaced passages of a file's lines. The others are written to `rest`."""
-    wanted = min(int(_HELD_OUT_SHARE * count), _MAX_HELD_OUT_LINES)
-    is_held = np.zeros(count, bool)
+def _lines(file: IO[bytes]) -> Iterator[str]:
+    file.seek(0)
+    return map(bytes.decode, file)
+
+
+def _passages(count: int) -> np.ndarray:
+    """For each of so many lines, whether it is in one of some evenly spaced passages."""
+    wanted, is_held = min(int(_HELD_OUT_SHARE * count), _MAX_HELD_OUT_LINES), np.zeros(count, bool)
     for number, passage in enumerate(np.array_split(np.arange(wanted), _PASSAGES)):
         is_held[number * count // _PASSAGES :][: len(passage)] = True
-    with open(whole, "rb") as lines, open(rest, "wb") as file:
-        file.writelines(compress(lines, ~is_held))
-        lines.seek(0)
-        return [line.decode() for line in compress(lines, is_held)]
+    return is_held

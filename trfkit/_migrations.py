@@ -85,7 +85,16 @@ def upgraded_weights(settings: Mapping[str, Any]) -> dict[str, Any]:
     weights = dict(settings["weights"])
     for name in [name for name in weights if name.lower() == "total" and "total" not in weights]:
         weights["total"] = weights.pop(name)
-    return {"strip_punctuation": None, **settings, "weights": weights}
+    # They were tuned before models read text in their own form and spelt unknown words.
+    return {"strip_punctuation": None, "as_is": settings["models"], **settings, "weights": weights}
+
+
+def upgraded_rescorer(state: dict[str, Any]) -> dict[str, Any]:
+    """A pickled rescorer's attributes. Its models keep the scores that it was tuned on."""
+    if "_hotwords" not in state and "weights_" in state:
+        for model in (each for each in state["models"].values() if hasattr(each, "as_is")):
+            model.as_is = True
+    return {"beam": 17.0, "nbest": 100, "strip_punctuation": None, "_hotwords": None} | state
 
 
 def upgraded_lattice(state: dict[str, Any]) -> dict[str, Any]:

@@ -1,3 +1,4 @@
+import copy
 import json
 import pickle
 import subprocess
@@ -79,8 +80,8 @@ def test_saved_weights_make_the_same_better_choices(combine, trigram, dev, held_
     assert errors(rescorer, *held_out) < 0.8 * asr.ErrorRate(references, lists.first_pass()).errors
     rescorer.save(tmp_path / "weights.json")
     copies = asr.Rescorer.load(tmp_path / "weights.json", models), pickle.dumps(rescorer)
-    for copy in copies[0], pickle.loads(copies[1]):
-        assert copy.predict(lists) == rescorer.predict(lists)
+    for each in copies[0], pickle.loads(copies[1]):
+        assert each.predict(lists) == rescorer.predict(lists)
     with pytest.raises(InputError, match="are for the models"):
         asr.Rescorer.load(tmp_path / "weights.json", [trigram])
 
@@ -102,15 +103,36 @@ def test_lists_without_scores_fall_back_on_their_order(trigram, dev):
     assert errors(rescorer, bare, dev[1]) < asr.ErrorRate(dev[1], bare.first_pass()).errors
 
 
-def test_case_is_folded(trigram, dev):
-    shouted = retexted(dev[0], str.upper)
-    with pytest.raises(InputError, match="100% of the words are unknown"):
-        asr.Rescorer([pickle.loads(pickle.dumps(trigram)).set_params(as_is=True)]).add_scores(
-            shouted
-        )
-    folded = asr.Rescorer([trigram], fold_case=True).fit(shouted, dev[1]).predict(shouted)
-    plain = asr.Rescorer([trigram]).fit(*dev).predict(dev[0])
-    assert folded == {utt: text.upper() for utt, text in plain.items()}
+@pytest.mark.parametrize("dress", [str.upper, lambda text: f'"{text.capitalize()}."'])
+def test_a_model_sees_its_own_form_and_the_text_stays(dress, trigram, dev):
+    dressed = retexted(dev[0], dress)
+    rescorer = asr.Rescorer([trigram], fold_case=True, strip_punctuation=True).fit(dressed, dev[1])
+    for plain, other in (
+        (asr.Rescorer([trigram]).fit(*dev), rescorer),
+        [asr.Rescorer([trigram])] * 2,
+    ):
+        assert other.predict(dressed) == {x: dress(y) for x, y in plain.predict(dev[0]).items()}
+    words = ["The", "boat", "sails", "."] if dress is not str.upper else ["THE", "BOAT", "ZZQX"]
+    lattice = asr.Lattice("u", [(at, at + 1, word, 0.0) for at, word in enumerate(words)])
+    [new] = asr.Rescorer([trigram], weights={"lm1": 1}).rescore_lattices([lattice])
+    assert sum(new.scores) == pytest.approx(trigram.score(" ".join(words)), abs=1e-4)
+
+
+def test_a_model_that_lacks_most_words_is_refused(command, trigram_file):
+    lists = "utt am text\nu -1 THE SAILOR BOAT LOADS THE\nu -1.1 THE SAILOR LOADS THE BOAT\n"
+    job = "rescore", "--lm", trigram_file
+    assert command(*job, stdin=lists).stdout == "u THE SAILOR LOADS THE BOAT\n"
+    assert "100% of the words" in command(*job, "--as-is", stdin=lists, status=1).stderr
+    assert "unknown" in command(*job, stdin="utt text\nu он был не злой человек\n", status=1).stderr
+
+
+def test_saved_weights_keep_the_scores_that_they_were_tuned_on(trigram, dev, tmp_path):
+    tuned = asr.Rescorer([copy.copy(trigram).set_params(as_is=True)]).fit(*dev)
+    tuned.save(tmp_path / "w")
+    lists = retexted(dev[0], lambda text: f"{text} zzqx")
+    again = asr.Rescorer.load(tmp_path / "w", [trigram]).rescore(lists)
+    assert again.scores["total"] == pytest.approx(tuned.rescore(lists).scores["total"])
+    assert not trigram.as_is
 
 
 def test_each_model_gets_its_own_case_and_spelling():

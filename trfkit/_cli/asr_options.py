@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 import trfkit
-from trfkit._cli import options, output, table_options
+from trfkit._cli import lm_options, options, output, table_options
 from trfkit._core.errors import InputError, ParameterError
 
 _DECODED = "native jsonl kaldi espnet srilm nemo vosk mlm hyporadise moses slf kaldi-lattice"
@@ -94,6 +94,7 @@ models = options.together(
         help="The SentencePiece file of an ARPA or binary KenLM model.",
     ),
     click.option("--bfloat16", is_flag=True, help="Run neural models faster and less exactly."),
+    lm_options.as_is,
 )
 
 
@@ -129,6 +130,10 @@ def read_decoded(path: str, first_pass: str | None, given: SimpleNamespace) -> A
     return found
 
 
+def ids_of(decoded: Any) -> Sequence[str]:
+    return getattr(decoded, "utterances", None) or [lattice.utterance for lattice in decoded]
+
+
 def read_references(path: str | None, given: SimpleNamespace, decoded: Any = None) -> Any:
     """Those in the file, which must be for what was decoded, or else any that the lists hold."""
     from trfkit import asr
@@ -137,9 +142,8 @@ def read_references(path: str | None, given: SimpleNamespace, decoded: Any = Non
         return getattr(decoded, "references", None)
     how = pick(given, _TABLE) | ({} if given.label is None else {"word": given.label})
     how |= {"format": given.ref_format, "encoding": given.ref_encoding or given.encoding}
-    ids = decoded and (getattr(decoded, "utterances", None) or [x.utterance for x in decoded])
     with flags(format="ref_format", encoding="ref_encoding", word="label"):
-        return asr.read_transcripts(path, utterances=ids, **how)
+        return asr.read_transcripts(path, utterances=decoded and ids_of(decoded), **how)
 
 
 def open_models(given: SimpleNamespace) -> tuple[dict[str, Any], dict[str, dict[str, str]] | None]:
@@ -156,6 +160,8 @@ def open_models(given: SimpleNamespace) -> tuple[dict[str, Any], dict[str, dict[
         tokenizer = tokenizers.pop(name, everyones)
         opened[name] = asr.open_model(source, bfloat16=given.bfloat16, tokenizer=tokenizer)
         opened[name].threads = given.threads
+        if given.as_is and hasattr(opened[name], "as_is"):
+            opened[name].set_params(as_is=True)
     if tokenizers:
         raise ParameterError(f"--tokenizer is for {min(tokenizers)}, and no --lm has that name")
     for own, path in map(split_name, given.word_map):

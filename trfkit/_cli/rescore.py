@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("source", metavar="[NBEST]", default="-")
 @asr_options.models
+@click.option("--hotwords", metavar="FILE", help="Phrases to favour, alone or after `utt<TAB>`.")
 @click.option("--tune-on", metavar="NBEST", help="Lists or lattices to tune the weights on.")
 @click.option("--tune-ref", metavar="REF", help="Their references.")
 @click.option("--ref", metavar="REF", help="References of NBEST: report its error rates.")
@@ -67,6 +68,11 @@ def rescore(**arguments: Any) -> None:
         if dev_references is None:
             raise ParameterError("--tune-on needs --tune-ref, the references of those lists")
     rescorer = _rescorer(given)
+    if given.hotwords:
+        ids = {*asr_options.ids_of(decoded), *(asr_options.ids_of(dev) if given.tune_on else ())}
+        rescorer.set_hotwords(
+            asr.read_hotwords(given.hotwords, encoding=given.encoding, utterances=ids)
+        )
     with output.progress(given.quiet) as callback:
         if given.tune_on:
             dev = dev if isinstance(dev, list) else rescorer.add_scores(dev, callback=callback)
@@ -119,7 +125,7 @@ def _check(given: SimpleNamespace) -> None:
             raise ParameterError("--plot needs a language model, and --ref or --tune-on")
         trfkit.check_picture(given.plot)
     outputs = asr_options.pick(given, "output output_lists output_lattices save_weights plot")
-    inputs = asr_options.pick(given, "source tune_on tune_ref ref weights")
+    inputs = asr_options.pick(given, "source tune_on tune_ref ref weights hotwords")
     named = *given.lms, *given.scores, *given.tune_scores, *given.word_map
     asr_options.check_files(given, outputs.values(), *inputs.values(), *named)
 

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -43,10 +43,15 @@ class Models:
     """A weighted sum of language models, over the words of one lattice.
 
     A part is a scorer; whether to use its own states, or else its last `order - 1` words; its
-    weight; and its word numbers for each of the lattice's words, with their offsets.
+    weight; and its word numbers for each of the lattice's words, with their offsets. `phrases`
+    takes a state of its own, at first 0, and a word, and gives the next state and a further score.
     """
 
-    def __init__(self, parts: Sequence[tuple[Scorer, bool, float, np.ndarray, np.ndarray]]): ...
+    def __init__(
+        self,
+        parts: Sequence[tuple[Scorer, bool, float, np.ndarray, np.ndarray]],
+        phrases: Callable[[int, int], tuple[int, float]] | None = None,
+    ): ...
 
 def split_slf(text: bytes) -> tuple[np.ndarray, list[str], list[str], int | None]:
     """Records of line, name, text and number; the names; the texts; and where a fault is."""

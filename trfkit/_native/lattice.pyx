@@ -123,18 +123,26 @@ cdef class Part:
 @cython.final
 cdef class Models:
     cdef list parts
-    cdef Lexicon states  # Each is every part's state in turn, after its size.
+    cdef Lexicon states  # Each is every part's state after its size, and then the phrases'.
     cdef State own, joint
-    cdef object error
+    cdef object phrases, error
 
-    def __init__(self, parts):
+    def __init__(self, parts, phrases=None):
         cdef Part part
         self.parts = [Part(*each) for each in parts]
         self.states, self.own, self.joint = Lexicon(), State(), State()
         for part in self.parts:
             part.begin(self.own)
             self.append_own()
+        self.phrases = phrases
+        self.append_number(0)
         self.number_joint()
+
+    cdef int append_number(self, int32_t number) except -1:
+        self.joint.reserve(self.joint.size + 1)
+        self.joint.items[self.joint.size] = number
+        self.joint.size += 1
+        return 0
 
     cdef int append_own(self) except -1:
         cdef State own = self.own, joint = self.joint
@@ -156,6 +164,8 @@ cdef class Models:
         cdef const int32_t *items = <int32_t *>trf_lexicon_text(&self.states.table, state, &size)
         cdef Part part
         cdef int64_t at
+        cdef int32_t number
+        cdef double gain
         PyErr_CheckSignals()
         score[0] = 0
         for part in self.parts:
@@ -169,6 +179,9 @@ cdef class Models:
             if word == 0:
                 score[0] += part.weight * part.step(self.own, part.scorer.end)
             self.append_own()
+        number, gain = (0, 0) if self.phrases is None else self.phrases(items[0], word)
+        score[0] += gain
+        self.append_number(number)
         return self.number_joint()
 
 

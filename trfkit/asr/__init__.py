@@ -11,6 +11,7 @@ from trfkit.asr._formats.lattices import read_lattices
 from trfkit.asr._formats.slf import write_lattices
 from trfkit.asr._formats.table import write_nbest
 from trfkit.asr._formats.transcripts import read_transcripts, write_transcripts, write_words
+from trfkit.asr._hotwords import read_hotwords
 from trfkit.asr._huggingface import NeuralLanguageModel
 from trfkit.asr._lattice import Lattice
 from trfkit.asr._lists import NBestLists
@@ -41,6 +42,7 @@ __all__ = [
     "plot_det",
     "plot_error_curves",
     "read_decoded",
+    "read_hotwords",
     "read_lattices",
     "read_nbest",
     "read_scores",

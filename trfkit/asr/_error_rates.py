@@ -95,12 +95,16 @@ class Units:
 
     def of(self, text: str) -> Sequence[str]:
         """The text's words or characters."""
-        normal = self.normalise(text)
+        return self.split(self.normalise(text))
+
+    def split(self, normal: str) -> Sequence[str]:
         units: Sequence[str] = normal.replace(" ", "") if self.unit == "nonspace" else normal
         if self.unit in (None, "word"):
             units = words_of(normal)
         if len(units) > MAX_UNITS:
-            raise InputError(f"{text[:40]!r} has over {MAX_UNITS:,} words or characters; split it")
+            raise InputError(
+                f"{normal[:40]!r} has over {MAX_UNITS:,} words or characters; split it"
+            )
         return units
 
     def pair(self, reference: str, hypothesis: str) -> tuple[Sequence[str], Sequence[str], int]:
@@ -285,8 +289,9 @@ def hypothesis_errors(lists: NBestLists, references: Mapping[str, str], units: U
         if isinstance(reference, Alternatives):
             errors += [Levenshtein.distance(*units.pair(reference, text)[:2]) for text in texts]
         else:
-            said = units.of(reference)
-            errors += [Levenshtein.distance(said, units.of(text)) for text in texts]
+            said, joined = units.of(reference), " ".join(texts)
+            normal = texts if units.normalise(joined) == joined else map(units.normalise, texts)
+            errors += [Levenshtein.distance(said, units.split(text)) for text in normal]
     return np.array(errors, np.float64)
 
 

@@ -1,5 +1,6 @@
 """Choosing among hypotheses by a weighted sum of the decoder's scores and language models'."""
 
+import copy
 import json
 import logging
 import math
@@ -17,7 +18,8 @@ from trfkit._io.output import replacing_compressed
 from trfkit._io.records import read_records
 from trfkit._io.text import Source, name_of, read_blocks
 from trfkit.asr._error_rates import MIN_UTTERANCES, ErrorRate, Units, hypothesis_errors, oracle
-from trfkit.asr._lattice import Lattice, checked_lattices, lists_of
+from trfkit.asr._hotwords import HOTWORDS, HotWords, Phrases
+from trfkit.asr._lattice import LANGUAGE, Lattice, checked_lattices, lists_of
 from trfkit.asr._lists import (
     CHARACTER_COUNT,
     IMPOSSIBLE,
@@ -43,6 +45,8 @@ _SAVED_OPTIONS = ("combine", "lm_columns", "fold_case", "strip_punctuation", "wo
 # Before tuning: the language models' weights together. A model's <unk> stands for some e^10 words.
 _UNTUNED_LM_WEIGHT = 0.3
 _UNKNOWN_WORD_SCORE = -10.0
+# A hot word's default is the larger of these: in the decoder's nats, and in the language models'.
+_MIN_HOT_WEIGHT, _HOT_LM_SCORE = 4.0, 6.0
 _HOPELESS_RATE = 0.9
 _MAX_ROUNDS = 9  # Of searching lattices and tuning.
 _SETTLED = 0.01
@@ -65,6 +69,8 @@ class Rescorer:
         fold_case: Put text into each model's case, and ignore case when counting errors.
         word_maps: For a model's name, words to replace before it scores them.
         unit, strip_punctuation: How errors are counted, as for `ErrorRate`.
+        hotwords: Phrases to favour: a list for all utterances, a dict of lists by utterance (None
+            for all), or a file. `set_hotwords` changes them, and keeps the weights.
         weights: Weights by name, to use without `fit`. Others keep rough defaults.
         beam: How far below the best, in nats of the language models, a lattice is searched.
             With `math.inf`, the search is exact for n-gram models.
@@ -74,9 +80,6 @@ class Rescorer:
         weights_: The tuned weights, scaled so that the first score column's is 1.
         mixture_: Each model's share, if `combine` is linear.
     """
-
-    beam, nbest = 17.0, 100
-    strip_punctuation: bool | None = None
 
     def __init__(
         self,
@@ -88,9 +91,10 @@ class Rescorer:
         strip_punctuation: bool | None = None,
         word_maps: Mapping[str, WordMap] | None = None,
         unit: str | None = None,
+        hotwords: Phrases | None = None,
         weights: Mapping[str, float] | None = None,
-        beam: float = beam,
-        nbest: int = nbest,
+        beam: float = 17.0,
+        nbest: int = 100,
     ) -> None:
         self.models = named_models(models)
         self.combine = checks.choice("combine", combine, ("log-linear", "linear"))
@@ -102,9 +106,18 @@ class Rescorer:
         self.beam = beam if beam == math.inf else checks.number("beam", beam)
         self.nbest = checks.integer("nbest", nbest, 1, MAX_HYPOTHESES // (_MAX_ROUNDS + 1))
         self._scorers = scorers(self.models, self.fold_case, word_maps)
-        self._mark = object()  # On lists that this rescorer's models have scored.
+        self.set_hotwords(hotwords)
         if self.combine == "linear" and not self._lms():
             raise ParameterError("a linear combination needs language models; give some")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(_migrations.upgraded_rescorer(state))
+
+    def set_hotwords(self, hotwords: Phrases | None) -> "Rescorer":
+        """Favour these phrases from now on, in place of any others."""
+        self._hotwords = None if hotwords is None else HotWords(hotwords)
+        self._mark = object()  # On lists that have this rescorer's columns.
+        return self
 
     def fit(
         self,
@@ -130,14 +143,26 @@ class Rescorer:
         if lists._scored_by is self._mark:
             return lists
         for name in self.models:
-            if name in {*lists.scores, TOTAL, WORD_COUNT, CHARACTER_COUNT, LOG_RANK, MIXTURE}:
+            if name in {
+                *lists.scores,
+                TOTAL,
+                WORD_COUNT,
+                CHARACTER_COUNT,
+                LOG_RANK,
+                MIXTURE,
+                HOTWORDS,
+            }:
                 raise ParameterError(
                     f"{name} names both a model and a score column; leave the model out, or "
                     "give it another name"
                 )
+        # A model that suited the tuning lists may yet lack the few words of one utterance.
+        check = len(lists) >= MIN_UTTERANCES or not hasattr(self, "weights_")
         for scorer in self._scorers:
-            lists = lists.with_scores(scorer.columns(lists.texts, callback))
-        lists = lists.with_scores({})
+            lists = lists.with_scores(scorer.columns(lists.texts, callback, check))
+        lists = lists.with_scores(
+            {HOTWORDS: self._hotwords.counts(lists)} if self._hotwords else {}
+        )
         lists._scored_by = self._mark
         return lists
 
@@ -235,6 +260,7 @@ class Rescorer:
         if not hasattr(self, "weights_"):
             raise NotFittedError("this Rescorer is not fitted yet; call fit, or load saved weights")
         options = {name: getattr(self, name) for name in _SAVED_OPTIONS}
+        options["as_is"] = [name for name, x in self.models.items() if getattr(x, "as_is", False)]
         tuned = {"weights": self.weights_, "mixture": self.mixture_}
         return {**_FILE_FORMAT, "models": list(self.models), **tuned, **options}
 
@@ -248,6 +274,9 @@ class Rescorer:
                 f"they are for the models {settings['models']}, not {list(models)}; give the "
                 "same ones, under the same names"
             )
+        for name in settings["as_is"]:  # The weights hold for the scores that they were tuned on.
+            if not getattr(models[name], "as_is", True):
+                models = models | {name: copy.copy(models[name]).set_params(as_is=True)}
         rescorer = cls(models, **{name: settings[name] for name in _SAVED_OPTIONS} | options)
         rescorer.weights_ = _checked_weights(settings["weights"])
         rescorer.mixture_ = {
@@ -306,6 +335,8 @@ class Rescorer:
         if found.any():
             found /= abs(found[np.flatnonzero(found)[0]])
             self.weights_ = dict(zip(names, found.tolist(), strict=True))
+            if not self.weights_.get(HOTWORDS, 1):  # None was heard, so the default will serve.
+                del self.weights_[HOTWORDS]
         else:
             logger.warning("no weight changes the errors on the tuning lists, so none was tuned")
             own = dict.fromkeys(lists._doubts, 0.0) | dict(lists._own_weights)
@@ -352,7 +383,7 @@ class Rescorer:
             found = self._weights(columns, columns | lattice._own_weights)
             return found | {name: x * found[MIXTURE] for name, x in self._shares().items()}
 
-        return Search(self._scorers, weights, self.beam)
+        return Search(self._scorers, self._hotwords, weights, self.beam)
 
     def _best_paths(
         self, lattices: Sequence[Lattice], callback: Callback | None
@@ -374,6 +405,7 @@ class Rescorer:
     def _names(self, columns: Iterable[str]) -> list[str]:
         """The terms of the sum, for lists that have these columns."""
         added = [name for scorer in self._scorers for name in scorer.names]
+        added += [HOTWORDS] if self._hotwords else []
         names = dict.fromkeys([*columns, *added])
         for name in self.lm_columns:
             if name not in names or name in self.models:
@@ -390,7 +422,11 @@ class Rescorer:
             raise ParameterError(f"nothing is called {stray[0]}; give weights for {names}")
         if not hasattr(self, "weights_"):
             return self._untuned(names, {**own, **self.weights})
-        weights = {name: x for name, x in self.weights_.items() if x or name in names}
+        weights = {
+            key: x for key, x in self.weights_.items() if key in names or (x and key != HOTWORDS)
+        }
+        if HOTWORDS in names:
+            weights.setdefault(HOTWORDS, self._hot_weight(weights))
         if weights.keys() != set(names):
             raise InputError(
                 f"the weights are for {list(weights)}, and these lists give {names}; "
@@ -404,10 +440,18 @@ class Rescorer:
         weights = {name: float(name == TOTAL or TOTAL not in names) for name in names}
         weights |= {WORD_COUNT: 0.0, CHARACTER_COUNT: 0.0}
         weights |= {name: known.get(name, _UNTUNED_LM_WEIGHT / len(lms)) for name in lms}
-        for name in self.models:
-            weight = weights[name] if name in weights else weights[MIXTURE] / len(self._lms())
-            weights[unknown_column(name)] = _UNKNOWN_WORD_SCORE * weight
+        for each in self._scorers:
+            weight = weights.get(each.name) or weights.get(MIXTURE, 0) / len(self._lms())
+            weights[unknown_column(each.name)] = (
+                0.0 if each.spells else _UNKNOWN_WORD_SCORE * weight
+            )
+        weights[HOTWORDS] = self._hot_weight({**weights, **known})
         return {name: known.get(name, weights[name]) for name in names}
+
+    def _hot_weight(self, weights: Mapping[str, Any]) -> Any:
+        """The default, which offsets what the language models, or the decoder's own, charge."""
+        lms = sum(weights.get(name, 0.0) for name in {MIXTURE, LANGUAGE, *self._lms()})
+        return np.maximum(_HOT_LM_SCORE * lms, _MIN_HOT_WEIGHT)
 
     def _terms(self, scored: NBestLists) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The weights in force, and what each one multiplies."""

@@ -1,7 +1,7 @@
 """Language models as rescoring sees them: named, and given text in their own conventions."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,8 @@ from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.progress import Callback, report
 from trfkit._io.text import Source
 from trfkit._lm.base import KINDS, LanguageModel
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.vocabulary import Encoded
 from trfkit._load import load
 from trfkit.asr._huggingface import NeuralLanguageModel
 from trfkit.asr._transcripts import tidy, words_of
@@ -20,6 +22,7 @@ WordMap = Mapping[str, str]
 
 HUB_PREFIX = "hf:"
 _MIN_TO_JUDGE = 5  # Words.
+_SAMPLE = 2_000  # Hypotheses, which show how many words a model knows.
 
 
 def open_model(source: Source, *, bfloat16: bool = False, tokenizer: Source | None = None) -> Any:
@@ -58,59 +61,72 @@ class Scorer:
         """Those of its `columns`."""
         return [self.name, *[unknown_column(self.name)] * hasattr(self.model, "count_unknown")]
 
+    @property
+    def spells(self) -> bool:
+        """Whether the model reads text in its own form, and charges for unknown words' spelling."""
+        return not getattr(self.model, "as_is", True)
+
     def scores(self, texts: Iterable[str], callback: Callback | None = None) -> np.ndarray:
-        return self._score(self.rewrite(texts), callback)
+        how = {"callback": callback} if isinstance(self.model, NeuralLanguageModel) else {}
+        return np.asarray(self.model.score_batch(self._rewritten(texts), **how), np.float64)
 
     def unknown(self, texts: Iterable[str]) -> np.ndarray | None:
-        """The number of unknown words in each text, or None if the model can spell any word."""
-        return self._count_unknown(self.rewrite(texts))
+        """The number of unknown words in each text, or None if the model has no vocabulary."""
+        counts = getattr(self.model, "count_unknown", None)
+        return counts(self._rewritten(texts)) if counts else None
 
-    def columns(self, texts: Sequence[str], callback: Callback | None) -> dict[str, np.ndarray]:
-        """The scores and, for a model with a vocabulary, the counts of unknown words."""
-        rewritten = self.rewrite(texts)
-        if (unknown := self._count_unknown(rewritten)) is not None:
-            self._check_known(rewritten, unknown)
-        columns = {self.name: self._score(rewritten, callback)}
+    def columns(
+        self, texts: Sequence[str], callback: Callback | None, check: bool
+    ) -> dict[str, np.ndarray]:
+        """The scores and any counts of unknown words. With `check`, half must be known."""
+        unknown = self.unknown(texts)
+        if check and unknown is not None:
+            some = slice(None, None, len(texts) // _SAMPLE + 1)
+            self._check_known(self._rewritten(texts[some]), unknown[some].sum())
+        columns: list[Any] = [self.scores(texts, callback), unknown]
         report(callback, f"scoring with {self.name}", len(texts), len(texts))
-        return columns if unknown is None else {**columns, unknown_column(self.name): unknown}
+        return dict(zip(self.names, columns, strict=False))
 
     def stepper(self) -> tuple[Any, bool, float] | None:
         """As `LanguageModel._stepper`, which other models lack."""
-        is_ours = isinstance(self.model, LanguageModel) and not self.model._vocabulary.characters
+        is_ours = isinstance(self.model, LanguageModel) and self.model._vocabulary.is_word_level
         return self.model._stepper() if is_ours else None
 
-    def _score(self, texts: list[str], callback: Callback | None) -> np.ndarray:
-        if isinstance(self.model, NeuralLanguageModel):
-            if all(text.isupper() for text in texts if text):  # It will seldom have seen such.
-                texts = [text.lower() for text in texts]
-            return self.model.score_batch(texts, callback=callback)
-        return np.asarray(self.model.score_batch(texts), np.float64)
+    def encode_words(self, words: Sequence[str]) -> Encoded:
+        """Each of a lattice's words as a trfkit model reads it within a sentence."""
+        lines = "".join(f"{text}\n" for text in self._rewritten(words)).encode()
+        tokens, offsets, *spelt = self.model._vocabulary.encoder(self.model.as_is).encode(
+            lines, True
+        )
+        return Encoded(Corpus(tokens, offsets), *spelt)
 
-    def _count_unknown(self, texts: list[str]) -> np.ndarray | None:
-        return self.model.count_unknown(texts) if hasattr(self.model, "count_unknown") else None
+    def _check_known(self, texts: list[str], unknown: int) -> None:
+        """Its scores of words that it mostly lacks would be worse than none."""
+        tokens = sum(len(words_of(text)) for text in texts)
+        if isinstance(self.model, LanguageModel):  # Its words may be pieces or characters.
+            tokens = len(self.model._encode_text(texts).corpus.words)
+        if 2 * unknown > tokens >= _MIN_TO_JUDGE:
+            remedy = "`word_maps=`" if self.spells else "`word_maps=` or `fold_case=True`"
+            raise InputError(
+                f"{unknown / tokens:.0%} of the words are unknown to {self.name}; give a model of "
+                f"such text, or respell them with {remedy}"
+            )
 
-    def rewrite(self, texts: Iterable[str]) -> list[str]:
+    def _rewritten(self, texts: Iterable[str]) -> list[str]:
         if self.word_map:
             key = str.lower if self.fold_case else str
             table = {key(word): phrase for word, phrase in self.word_map.items()}
             texts = (tidy(" ".join(table.get(key(w), w) for w in words_of(t))) for t in texts)
-        return list(map(self._case(), texts) if self.fold_case else texts)
-
-    def _case(self) -> Callable[[str], str]:
-        """Upper case for a model most of whose words have it, and lower case for any other."""
-        words = self.model.vocabulary_ if getattr(self.model, "_kind", "") in KINDS else ()
-        is_upper = sum(map(str.isupper, words)) > sum(map(str.islower, words))
-        return str.upper if is_upper else str.lower
-
-    def _check_known(self, texts: list[str], unknown: np.ndarray) -> None:
-        """Its scores of words that it mostly lacks would be worse than none."""
-        is_spelt = isinstance(self.model, LanguageModel) and self.model._vocabulary.characters
-        tokens = sum(len(text) if is_spelt else text.count(" ") + 1 for text in texts if text)
-        if 2 * unknown.sum() > tokens >= _MIN_TO_JUDGE:
-            raise InputError(
-                f"{unknown.sum() / tokens:.0%} of the words are unknown to {self.name}; "
-                "give a model of such text, or respell them with `fold_case=True` or `word_maps=`"
-            )
+        texts = list(texts)
+        if self.fold_case and not self.spells:
+            words = self.model.vocabulary_ if getattr(self.model, "_kind", "") in KINDS else ()
+            is_upper = sum(map(str.isupper, words)) > sum(map(str.islower, words))
+            return list(map(str.upper if is_upper else str.lower, texts))
+        # A model of both cases has seldom seen whole texts in capitals.
+        is_shouted = 2 * sum(map(str.isupper, texts)) > sum(map(bool, texts))
+        if is_shouted and (self.spells or isinstance(self.model, NeuralLanguageModel)):
+            return list(map(str.lower, texts))
+        return texts
 
 
 def scorers(

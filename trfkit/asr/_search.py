@@ -7,6 +7,7 @@ import numpy as np
 
 from trfkit._core.errors import InputError
 from trfkit._native.lattice import Models
+from trfkit.asr._hotwords import HOTWORDS, HotWords
 from trfkit.asr._lattice import ACOUSTIC, LANGUAGE, MAX_LINKS, Lattice, Links
 from trfkit.asr._lists import CHARACTER_COUNT, WORD_COUNT
 from trfkit.asr._scorers import Scorer, unknown_column
@@ -19,9 +20,13 @@ class Search:
     """`weights` gives a rescorer's for each lattice. The beam is in nats of the language models."""
 
     def __init__(
-        self, scorers: Sequence[Scorer], weights: Callable[[Lattice], dict[str, float]], beam: float
+        self,
+        scorers: Sequence[Scorer],
+        hotwords: HotWords | None,
+        weights: Callable[[Lattice], dict[str, float]],
+        beam: float,
     ) -> None:
-        self.scorers, self.weights, self.beam = scorers, weights, beam
+        self.scorers, self.hotwords, self.weights, self.beam = scorers, hotwords, weights, beam
         self.steppers = {each.name: found for each in scorers if (found := each.stepper())}
 
     def best_paths(self, lattice: Lattice, count: int) -> list[np.ndarray]:
@@ -44,7 +49,10 @@ class Search:
         if lattice.start == lattice.end:
             raise InputError(f"the lattice of {lattice.utterance} ends where it starts")
         states = MAX_STATES if self.beam < np.inf else 4 * MAX_LINKS
-        models = Models(parts)
+        hot, words = self.hotwords, links.vocabulary
+        models = Models(
+            parts, hot.stepper(lattice.utterance, words, weights[HOTWORDS]) if hot else None
+        )
         arcs = lattice._graph.expand(links.words, scores, models, self.beam, states, 4 * MAX_LINKS)
         if arcs is None:
             raise InputError(f"the lattice of {lattice.utterance} grows too large; lower `beam=`")
@@ -88,14 +96,15 @@ class Search:
         sizes = np.array([len(word) + 1 for word in words])  # With a space.
         own, parts = weights.get(WORD_COUNT, 0) + weights.get(CHARACTER_COUNT, 0) * sizes, []
         for scorer in self.scorers:
-            if (unknown := scorer.unknown(words)) is not None:
-                own = own + weights[unknown_column(scorer.name)] * unknown
+            unknown, weight = unknown_column(scorer.name), weights.get(scorer.name, 0)
             if scorer.name not in self.steppers:
+                counts = scorer.unknown(words)
+                own = own if counts is None else own + weights[unknown] * counts
                 continue
             stepper, has_states, per_word = self.steppers[scorer.name]
-            encoded, weight = scorer.model._encode_text(scorer.rewrite(words)), weights[scorer.name]
-            corpus = encoded.corpus
+            corpus = (encoded := scorer.encode_words(words)).corpus
             own = own + weight * (per_word * corpus.lengths + encoded.spelling)
+            own = own + weights[unknown] * corpus.count(scorer.model._vocabulary.unknown)
             if weight:
                 parts.append((stepper, has_states, weight, corpus.words, corpus.offsets))
         own = np.array(own, float)

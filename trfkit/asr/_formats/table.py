@@ -34,8 +34,8 @@ _ROLES = Roles(
 )
 # Numbers that say where a row stands, or how it compares with the reference.
 _NO_SCORE = re.compile(
-    r"(\w+_)?(id|idx|index|rank|[wc]er|errors?|errs|edits?|edit_dist\w*|levenshtein)(_\w+)?|(unnamed:.*)?"
-    r"|#|row|line|no\.?|level_0|(n_|num_)?(sub|del|ins)(s|stitutions|etions|ertions)?"
+    r"(\w+_)?(id|idx|index|rank|[wc]er|errors?|errs|edits?|edit_dist\w*|levenshtein)(_rate|_pct|_count)?"
+    r"|unnamed:.*|#|row|line|no\.?|level_0|(n_|num_)?(sub|del|ins)(s|stitutions|etions|ertions)?"
 )
 _LOG_PROBABILITY = re.compile(
     r"(\w+_)?(am|lm|ac|acoustic|score|total|log_?(p|prob|lik)[a-z]*)(_?\d)?"
@@ -159,12 +159,14 @@ def _doubt(name: str, lists: NBestLists, is_ranked: bool) -> str | None:
         is_lowest = gaps(-values, lists.offsets)[starts] == 0
         return bool(is_lowest[varies].mean() > _NEARLY_ALL)
 
+    if not (column.max() < 0 or _LOG_PROBABILITY.fullmatch(key) or _COST.search(key)):
+        return "is no known score"
     is_shown = is_ranked and varies.sum() >= MIN_UTTERANCES and rises(sum(lists.scores.values()))
     if _COST.search(key) or (rises(column) and (column.min() >= 0 or is_shown)):
         return "seems to hold costs, but higher must be better"
     if _AVERAGE.search(key) or 0 <= column.min() <= column.max() <= 1:
         return "seems to hold averages or probabilities, not a sentence's log probability"
-    return None if column.max() < 0 or _LOG_PROBABILITY.fullmatch(key) else "is no known score"
+    return None
 
 
 def _sorted(lists: NBestLists, totals: Any) -> NBestLists:

@@ -214,9 +214,15 @@ def test_quoted_cells_may_hold_line_breaks(tmp_path, monkeypatch, block_bytes):
             "--format text",
         ),
         ("out\ta\tb\nback\tb\ta\n", "the same token in two columns", "--no-header"),
+        ("a good film pos\na dull film neg\nfine pos\npoor neg\n", "last column", "--label 0"),
+        (
+            "".join(f"w{n} w{n + 1} x\nthe the w{n}\n" for n in range(12)),
+            "13 label(s)",
+            "--label 0",
+        ),
         ("rare one\n" + CLEAN, "may be a header or a title", "--no-header"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_doubtful_training_file_is_refused_with_a_remedy(run, data, message, remedy):
     said = run("train", data, status=1).stderr
@@ -238,6 +244,14 @@ def test_a_doubtful_later_file_is_refused_with_a_remedy(run, job, data, message,
     run("train", CLEAN)
     assert re.search(f"{message}.*{remedy[:7]}", run(job, data, status=1).stderr)
     assert not run(job, data, *remedy.split()).stderr
+
+
+@pytest.mark.parametrize(
+    ("data", "name"),
+    [("1 |f good:1\n-1 'b |f bad\n", "Vowpal"), ("% Iris\n@RELATION iris\n@data\n1,a\n", "ARFF")],
+)
+def test_other_programs_formats_are_named(run, data, name):
+    assert name in run("train", data, status=1).stderr
 
 
 def test_training_says_what_it_understood(command, tmp_path):

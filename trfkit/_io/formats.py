@@ -245,7 +245,17 @@ TEXT = {
     ),
     "markup": Format("XML or HTML", _starts(rb"(?i)\s*(<\?xml |<!doctype html)"), _TEXT_ALONE),
     "fasttext": Format(
-        "in fastText's format", _every_line(rb"__label__\S+(\s.*)?"), "take the labels off first"
+        "in fastText's format",
+        _every_line(rb"(.*\s)?__label__\S+(\s.*)?"),
+        "take the labels off first",
+    ),
+    "vowpal": Format(
+        "in Vowpal Wabbit's format",
+        _every_line(rb"%b( [^\s|]+){0,3} \|[^\s|]+ .*" % _NUMBER),
+        "write each line as its label and then NAME:NUMBER features, without the namespaces",
+    ),
+    "arff": Format(
+        "in Weka's ARFF format", _starts(rb"(?i)(\s|%.*\n)*@relation\s"), "save it as CSV"
     ),
     "svmlight": Format(
         "in svmlight's format",

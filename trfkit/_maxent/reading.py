@@ -160,7 +160,7 @@ def _misreadings(file: ExampleFile, found: ExampleCounter) -> Iterator[str]:
         if _ends_with_label(file):
             problem = "the last column looks more like the label than the first"
             yield f"{file.name}: {problem}; give `label=-1`, or {remedy}"
-        if len(counts) == 1 < total or are_too_many(len(counts), total):
+        if len(counts) == 1 < total or are_too_many(len(counts), total) or _are_words(file):
             yield (
                 f"{file.name} has {len(counts):,} label(s) for {total:,} examples; choose their "
                 f"column with `label=` and the separator with `separator=`, or {remedy}"
@@ -197,11 +197,20 @@ def _ends_with_label(file: ExampleFile) -> bool:
     """Whether the rows end in one of a few plain words that occur nowhere else."""
     rows = list(filter(None, file.first_rows))
     last = {row[-1] for row in rows}
-    are_few = len(rows) >= _MIN_ROWS and 2 <= len(last) <= len(set(file.first_labels)) / 2
+    firsts = Counter(file.first_labels)
+    are_fewer = len(last) < len(firsts) if 1 in firsts.values() else 2 * len(last) <= len(firsts)
     are_plain = all("=" not in token and token.strip(".?!\"')") for token in last)
-    return (
-        are_few and are_plain and 10 * sum(not last.isdisjoint(x[:-1]) for x in rows) <= len(rows)
-    )
+    elsewhere = sum(not last.isdisjoint(row[:-1]) for row in rows)
+    are_few = 2 <= len(last) <= len(rows) / 2
+    return are_few and are_fewer and are_plain and 10 * elsewhere <= len(rows)
+
+
+def _are_words(file: ExampleFile) -> bool:
+    """Whether the labels are just first words: they are features too, and many occur only once."""
+    firsts, words = Counter(file.first_labels), {x.lower() for row in file.first_rows for x in row}
+    singles = sum(count == 1 for count in firsts.values())
+    featured = sum(count for label, count in firsts.items() if label.lower() in words)
+    return singles >= max(MIN_TO_JUDGE, len(firsts) / 2) and 2 * featured > firsts.total()
 
 
 def _stray_labels(found: ExampleCounter) -> Iterator[tuple[str, str]]:

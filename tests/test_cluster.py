@@ -13,6 +13,7 @@ import pytest
 
 import trfkit
 from benchmarks.loopback import Loopback
+from tests.maxent.test_texts import noisy, write_lines
 from tests.test_shards import DOCUMENTS, EXACT, assert_alike, cut, examples
 from trfkit._data.cluster import Cluster, current_cluster, installed_code
 
@@ -153,6 +154,26 @@ def test_maxents_workers_read_their_own_files_though_one_dies(cluster, tmp_path,
     assert len(cluster.workers) == 1
     assert model.attributes_ == local[0]
     np.testing.assert_allclose(model.coef_, local[1], atol=1e-9)
+
+
+def test_a_text_classifier_trains_and_answers_on_workers(cluster, command, tmp_path):
+    for number, (text, label) in enumerate(zip(*noisy(240), strict=True)):
+        (folder := tmp_path / "classes" / str(label)).mkdir(parents=True, exist_ok=True)
+        (folder / str(number)).write_text(text)
+    for name in "ab":
+        write_lines(
+            tmp_path / "in" / name, [{"text": "k1", "label": 1}, {"text": "k2", "label": 0}]
+        )
+    model, path = trfkit.MaxEnt(l2=1, tolerance=1e-4), tmp_path / "model"
+    local = model.fit(tmp_path / "classes").objective_
+    with trfkit.use_cluster(cluster.address):
+        assert model.fit(tmp_path / "classes").objective_ == pytest.approx(local, rel=1e-4)
+        assert model.score(tmp_path / "in") == 0.5
+    model.save(path)
+    options = "-o", tmp_path / "out", "--keep", "2:0.5", "--scheduler", cluster.address
+    command("maxent", "predict", path, tmp_path / "in", *options)
+    [kept] = (tmp_path / "out" / "b").read_text().splitlines()
+    assert kept.startswith('{"text": "k2", "label": 0, "predicted": "2"')
 
 
 def test_a_file_that_changes_under_the_workers_is_refused(cluster, parts):

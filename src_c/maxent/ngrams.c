@@ -97,8 +97,10 @@ static int32_t *put_text(int32_t *out, const char *text, const char *end, const 
 /* Turn the buckets into attributes, each once, and count those. `seen` is left clear. */
 static size_t number(int32_t *row, size_t size, const int32_t *numbers, uint8_t *seen) {
     size_t known = numbers ? 0 : size, kept = 0;
+    /* A loop of its own, so that its cache misses overlap. */
+    for (size_t k = 0; numbers && k < size; k++) row[k] = numbers[row[k]];
     for (size_t k = 0; numbers && k < size; k++) {
-        const int32_t attribute = row[known] = numbers[row[k]];
+        const int32_t attribute = row[known] = row[k];
         known += attribute >= 0;
     }
     for (size_t k = 0; k < known; k++) {

@@ -150,6 +150,7 @@ def test_every_source_gives_one_model(tmp_path):
     write_lines(tmp_path / "parts" / "b" / "0.jsonl", [])
     (tmp_path / "packed").write_bytes(gzip.compress(lines))
     forms = {"fasttext": "__label__{label} {text}\n", "plain": "{label} {text}\n"}
+    forms["last"] = "{text} __label__{label}\n"
     for name, form in (forms | {"table.csv": '"{text}",{label}\n'}).items():
         rows = "".join(form.format(**each) for each in DOCUMENTS)
         (tmp_path / name).write_text("text,label\n" * ("." in name) + rows)
@@ -164,7 +165,7 @@ def test_every_source_gives_one_model(tmp_path):
         ({}, pd.Series(TEXTS), LABELS),
         ({}, pd.DataFrame(DOCUMENTS)),
         ({}, DOCUMENTS),
-        *(({}, tmp_path / name) for name in ("parts", "packed", "fasttext", "classes")),
+        *(({}, tmp_path / name) for name in ("parts", "packed", "fasttext", "last", "classes")),
         *(({"ngrams": 2}, tmp_path / name) for name in ("plain", "table.csv")),
         ({"field": "body.raw", "label": "meta.class"}, tmp_path / "nested"),
     ]:

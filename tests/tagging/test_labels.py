@@ -127,3 +127,10 @@ def test_held_out_spans_make_confidence_a_probability(tmp_path, held_out):
     ]
     gaps = [sum(p - right for p, right in spans if int(10 * p) == k) for k in range(10)]
     assert result.calibration_error == pytest.approx(np.abs(gaps).sum() / len(spans))
+
+
+def test_a_sparse_model_is_calibrated_on_dev_too():
+    X_dev, y_dev = names(2, 300)
+    model = CRF(l1=0.5, patience=None).fit(*names(0, 300), X_dev=X_dev, y_dev=y_dev)
+    result = model.evaluate(X_dev, y_dev)
+    assert result.mean_confidence == pytest.approx(result.precision, abs=0.02)

@@ -75,7 +75,9 @@ def test_a_bad_line_is_named(samples, tmp_path, line, message):
 
 
 def test_an_unknown_preset_lists_the_known():
-    with pytest.raises(ParameterError, match="conll2000, default, documents, ner, pos, segment"):
+    with pytest.raises(
+        ParameterError, match="conll2000, default, documents, morphology, ner, pos, segment"
+    ):
         CRF(template="nouns").fit([["a"]], [["A"]])
 
 

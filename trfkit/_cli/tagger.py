@@ -243,6 +243,7 @@ def tag(
 @click.argument("data", metavar="[TEST]", required=False)
 @click.option("--predictions", metavar="FILE", help="Score this file's labels, and use no model.")
 @table_options.column("predicted", "predicted labels in that file", "the last")
+@click.option("--folds", type=int, metavar="N", help="Cross-validate a default CRF, with no MODEL.")
 @click.option("--strict", is_flag=True, help="Count only well-formed spans, unlike conlleval.")
 @click.option(
     "--scheme",
@@ -264,12 +265,23 @@ def evaluate(model: str | None, data: str | None, plot: str | None, **params: An
 
     With --predictions, give no MODEL. That file's last two columns are the right and the predicted
     label, as `tag` prints them; or TEST has the right labels, for the same tokens.
+
+    With --folds, give only the data. Each part of it is tagged by a model of the rest.
     """
     if plot is not None:
         trfkit.check_outputs([plot], [model, data or "-", params["predictions"]])
         trfkit.check_picture(plot)
     scoring = {name: params[name] for name in ("strict", "scheme")}
-    if params["predictions"] is not None:
+    if params["folds"] is not None:
+        if model is None or data or params["predictions"] or params["encoder"]:
+            raise ParameterError("--folds takes one file or folder, and no MODEL or --predictions")
+        crf = trfkit.CRF(
+            allowed_transitions=params["allowed_transitions"], threads=params["threads"]
+        )
+        with output.progress(params["quiet"]) as callback:
+            file = _opener(params)(model)
+            result = crf.cross_validate(file, folds=params["folds"], callback=callback, **scoring)
+    elif params["predictions"] is not None:
         with output.progress(params["quiet"]):
             result = _score_predictions(model, data, params, scoring)
     elif model is None or params["predicted"] is not None:
@@ -285,6 +297,27 @@ def evaluate(model: str | None, data: str | None, plot: str | None, **params: An
     if plot is not None:
         result.plot_confusion(plot)
     _show_evaluation(result, params["as_json"], params["by_label"], params["confusion"])
+
+
+@tagger.command()
+@click.argument("data")
+@click.option("-n", "count", type=int, default=100, metavar="N", help="How many [default: 100].")
+@_file_options
+@options.threads
+@options.quiet
+@options.as_json
+def check(data: str, count: int, quiet: bool, as_json: bool, **params: Any) -> None:
+    """List the sequences of DATA whose labels are likeliest to be wrong, the worst first."""
+    if os.path.isdir(data):
+        raise ParameterError(f"{data} is a folder; give one file, so that lines can be named")
+    crf = trfkit.CRF(threads=params["threads"], tune=False)
+    with output.progress(quiet) as callback:
+        found = crf.check(_opener(params)(data), n=count, callback=callback)
+    if as_json:
+        output.show({"suspects": [suspect._asdict() for suspect in found]}, as_json)
+    else:
+        header = ["line", "token", "word", "label", "probability", "suggestion"]
+        output.show_table(header, ([getattr(x, name) for name in header] for x in found))
 
 
 @tagger.command()
@@ -344,6 +377,7 @@ def _score_predictions(
 def _show_evaluation(result: Any, as_json: bool, by_label: bool, confusion: bool) -> None:
     figures = {name: value for name in _FIGURES if (value := getattr(result, name)) is not None}
     tables: dict[str, Any] = {"span_type": result.by_span_type, "label": result.by_label}
+    tables |= {"feature": result.by_feature} if result.by_feature else {}
     if as_json:
         for name, table in tables.items():
             figures[f"by_{name}"] = {key: scores._asdict() for key, scores in table.items()}

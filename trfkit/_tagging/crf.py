@@ -168,25 +168,27 @@ class LogLinearTagger(Tagger):
         `survey` checks the data; a small part of a stream may rightly look odd. `on_layout` is told
         the number of weights before they are trained. `files` are the source's, if it has several.
         """
-        params = vars(self)
         earlier = self._chain if self._is_fitted() and (is_partial or self.warm_start) else None
-        features = self._kept_features() if earlier else FeatureSet.new(source, params, "default")
-        recipe = Recipe.of(params, features.templates, self._local)
-        choice = PairChoice.of(params, features.templates)
-        is_online = recipe.algorithm not in batch.ALGORITHMS
-
+        is_online = self.algorithm not in batch.ALGORITHMS
         with one_machine() if is_online else nullcontext():
-            coder = LabelCoder(earlier.labels if earlier else ())
-            reading = Reading(source, features, coder, files, sample_weight, callback)
-            data = reading.dataset(
-                whole=recipe.algorithm == "iis"
-            )  # Its terms are of all the data.
+            reading = self._reading(source, earlier, files, sample_weight, callback)
+            data = reading.dataset(whole=self.algorithm == "iis")  # Its terms are of all the data.
             if survey:
                 data.survey(source, reading.features)
+
+            recipe = Recipe.of(vars(self), reading.features.templates, self._local)
+            choice = PairChoice.of(vars(self), reading.features.templates)
+            may_split = reading.picks_preset and not (is_partial or self._local)
             chain, data, move = lay_out(
-                reading.features, data, self.allowed_transitions, choice, earlier, local=self._local
+                reading.features,
+                data,
+                self.allowed_transitions,
+                choice,
+                earlier,
+                self._local,
+                may_split,
             )
-            del features, reading  # The chain has its own features, and training needs the room.
+            del reading  # The chain has its own features, and training needs the room.
             if on_layout is not None:
                 on_layout(len(chain.weights.values))
             dev = None if dev_source is None else _read_dev(dev_source, chain, survey)
@@ -218,14 +220,21 @@ class LogLinearTagger(Tagger):
         chain = chain if is_partial else without_zeros(chain)  # This renumbers the attributes.
         self._chain, self._online, self._outcome = chain, state if is_partial else None, outcome
 
-    def _kept_features(self) -> FeatureSet:
-        """A copy of the model's features, for training on to add attributes to."""
-        for kind in KINDS.keys() - self._chain.features.others.keys():
-            if getattr(self, kind) is not None:
-                raise ParameterError(
-                    f"a model that trains on keeps its features; leave out `{kind}=`"
-                )
-        return self._chain.features.select()
+    def _reading(self, source: Input, earlier: Chain | None, *how: Any) -> Reading:
+        """The source as a new model reads it, or as an earlier one does that trains on."""
+        if earlier is None:
+            features = FeatureSet.new(source, vars(self), "default")
+        else:
+            features = earlier.features.select()
+            for kind in KINDS.keys() - features.others.keys():
+                if getattr(self, kind) is not None:
+                    problem = "a model that trains on keeps its features"
+                    raise ParameterError(f"{problem}; leave out `{kind}=`")
+        Recipe.of(vars(self), features.templates, self._local)  # Refuses bad arguments at once.
+        is_default = features.templates is not None and self.template is None
+        reading = Reading(source, features, LabelCoder(earlier.labels if earlier else ()), *how)
+        reading.picks_preset = is_default and not earlier and not features.others
+        return reading
 
     def _inherited_tuning(self, recipe: Recipe) -> tuple[Tuned | None, Calibration | None]:
         """A model's tuning holds when it trains on, if its trainer is of the same sort."""
@@ -284,8 +293,8 @@ class CRF(LogLinearTagger):
 
     Training minimises Σ −ln p(y | x) + l1·Σ|w| + l2·Σw².
 
-    template: a preset's name, a CRF++ or Wapiti file, or its lines. Words and files get "default".
-        Other tokens are taken as features, so tuples of columns need a template.
+    template: a preset's name, a CRF++ or Wapiti file, or its lines. Words and files get the preset
+        that suits their labels. Other tokens are taken as features, so tuples need a template.
     gazetteer: a file of phrases or of spaCy's patterns, a list of such files, or {name: phrases}.
     classes: a file of words and their classes, or such a dict, as `cluster_words` gives.
     vectors: a file of word vectors in word2vec's or GloVe's text format, or {word: vector}.
@@ -296,7 +305,8 @@ class CRF(LogLinearTagger):
         "sgd", "perceptron", "pa", "arow" or "max-margin".
     l2: by default the preset's, or 1.
     pairs: the (attribute, label) pairs that get weights: those "seen" in training, "all", or all
-        for "common" attributes and the seen for the rest. By default the preset's, or "seen".
+        for "common" attributes and the seen for the rest. With "parts", labels such as
+        "NOUN Case=Nom" also share the weights of their parts. By default the preset's, or "seen".
     transitions: the same for pairs of labels, or "none". By default as `pairs`.
     min_count: leave out pairs whose values add up to less.
     allowed_transitions: "bio", "bioes" or (label, next label) pairs, with None for either end of

@@ -21,6 +21,7 @@ class Weight(NamedTuple):
     """A plain transition has no `attribute`, and a state's weight no `previous` label.
 
     `label` may be a part of labels, such as "Case=Nom", whose weight counts for them all.
+    Where a model splits spans, `attribute` ends in "(span goes on)" if the weight is for that.
     """
 
     attribute: str | None
@@ -48,19 +49,29 @@ class Explanation:
 
 def named_weights(chain: Chain, count: int | None, label: Label | None) -> list[Weight]:
     """The weights that are not zero, the largest in size first."""
-    weights, labels = chain.weights, [*chain.labels, *chain.parts]
+    weights, labels = chain.weights, [*(chain.labels[k] for k in chain.states.labels), *chain.parts]
     before, after = divmod(weights.targets, padded(len(labels)))
     wanted = weights.values != 0
+    if chain.splits_spans:  # Decoding rules some transitions out.
+        steps = slice(weights.offsets[weights.first_edge], None)
+        wanted[steps] &= chain.states.consistent()[before[steps], after[steps]]
     if label is not None:
-        number = _number(label, labels, "label")
-        parts = np.flatnonzero(weights.members[number : number + 1])  # A part itself has none.
-        wanted &= np.isin(after, [number, *weights.labels + parts])
+        number, count_labels = (
+            _number(label, [*chain.labels, *chain.parts], "label"),
+            len(chain.labels),
+        )
+        states = np.flatnonzero(chain.states.labels == number)
+        parts = np.nonzero(weights.members[states])[1] if len(states) else number - count_labels
+        wanted &= np.isin(after, np.append(states, weights.labels + parts))
     places = np.flatnonzero(wanted)
     places = places[np.argsort(-np.abs(weights.values[places]), kind="stable")][:count]
     columns = weights.owners()[places], before[places], after[places], weights.values[places]
+    marks = [" (span goes on)" * x for x in chain.states.goes_on.tolist()] + [""] * len(chain.parts)
     return [
         Weight(
-            chain.features.name(owner) if owner < weights.attributes else None,
+            chain.features.name(owner) + marks[j]
+            if owner < weights.attributes
+            else marks[j][1:] or None,
             labels[i] if owner >= weights.first_edge else None,
             labels[j],
             value,
@@ -82,8 +93,9 @@ def explain(chain: Chain, batch: FeatureBatch, position: int, rival: Label | Non
     else:
         paths[1, t] = _number(rival, labels, "rival")
     [(_, trellis)] = chain.trellises(batch.rows, batch.read.starts)
-    margin = float(np.subtract(*trellis.path_scores(paths, 0)))
-    reasons = _reasons(chain, batch, paths, t)
+    states = np.stack([chain.states.of_labels(each, batch.read.starts) for each in paths])
+    margin = float(np.subtract(*trellis.path_scores(states, 0)))
+    reasons = _reasons(chain, batch, states, t)
     if chain.local and np.isfinite(margin):
         reasons["(the next step's normaliser)"] = margin - sum(reasons.values())
     return Explanation(
@@ -97,27 +109,32 @@ def explain(chain: Chain, batch: FeatureBatch, position: int, rival: Label | Non
 
 
 def _reasons(chain: Chain, batch: FeatureBatch, paths: np.ndarray, t: int) -> dict[str, float]:
-    """What each term of the score gives the first path over the second. They differ only at t."""
-    weights, labels, length = chain.weights, chain.labels, paths.shape[1]
+    """What each term of the score gives the first path of states over the second.
+
+    They differ at t, and at t - 1 if the label at t decides whether a span goes on from there.
+    """
+    weights, length = chain.weights, paths.shape[1]
+    labels = [chain.labels[number] for number in chain.states.labels[paths[0]]]
     rows = presence(batch.rows) if chain.binary else batch.rows
     reasons: dict[str, float] = {}
 
     def add(name: str, scores: np.ndarray) -> None:
         reasons[name] = reasons.get(name, 0.0) + float(scores[0]) - float(scores[1])
 
-    add("(bias)", weights.bias[paths[:, t]])
+    add("(bias)", weights.bias[paths].sum(1))
     if t == 0:
         add("(first token)", weights.graph[FIRST][paths[:, t]])
     if t == length - 1:
         add("(last token)", weights.graph[LAST][paths[:, t]])
-    for token in range(t, min(t + 2, length)):
+    for token in range(max(t - 1, 0), min(t + 2, length)):
         pairs = paths[:, token - 1], paths[:, token]
         if token > 0:
-            side = f"after {labels[pairs[0][0]]}" if token == t else f"before {labels[pairs[1][0]]}"
+            side = f"after {labels[t - 1]}" if token <= t else f"before {labels[token]}"
             add(f"({side})", weights.transitions()[pairs])
         own = rows.between(token, token + 1)
         for attribute, value in zip(own.attributes.tolist(), own.explicit_values(), strict=True):
             name, row = chain.features.name(attribute), value * weights.row(attribute)
+            name += " (of the token before)" * (token < t)
             if row.ndim == 1:
                 add(name, row[paths[:, token]])
             elif token > 0:

@@ -12,21 +12,21 @@ import numpy as np
 from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.parallel import thread_count
+from trfkit._core.progress import Callback
 from trfkit._data.cluster import spread
 from trfkit._estimator import Estimator, State
-from trfkit._io.text import Source, split_tokens
-from trfkit._metrics.evaluation import Evaluation, Tally
-from trfkit._metrics.plausibility import LabelsRead
-from trfkit._tagging import inspection
+from trfkit._io.text import Source, is_stream, split_tokens
+from trfkit._metrics.evaluation import Evaluation
+from trfkit._tagging import inspection, scoring
 from trfkit._tagging.chain.decoding import Decoder, Prediction
 from trfkit._tagging.chain.model import Chain, Outcome
 from trfkit._tagging.chain.trellis import MAX_NBEST, allowed_graph, listed_pairs
-from trfkit._tagging.features.combined import KINDS, FeatureBatch
+from trfkit._tagging.features.combined import KINDS, FeatureBatch, FeatureSet
 from trfkit._tagging.inputs.batch import ColumnSpec, Input, TokenBatch
 from trfkit._tagging.inputs.documents import DocumentInput
 from trfkit._tagging.inputs.labels import Label, LabelCoder
 from trfkit._tagging.inputs.sequences import Sequences, TokenRecords
-from trfkit._tagging.inputs.tagged_file import TaggedFile, open_file, open_input
+from trfkit._tagging.inputs.tagged_file import TaggedFile, open_file, open_input, several_files
 from trfkit._tagging.writing import annotated, json_lines, tagged_text, with_page
 
 Result = TypeVar("Result")
@@ -151,7 +151,9 @@ class Tagger(Estimator):
 
     def score(self, X: Any, y: Any = None) -> float:
         """The fraction of tokens that get the right label."""
-        return self._evaluate(X, y, self._decoder(None), with_confidence=False).accuracy
+        scores, source = scoring.Scoring(self._fitted), open_input(X, y, known=self.classes_)
+        scores.add(self._map, self._decoder(None), source, with_confidence=False)
+        return scores.result(source).accuracy
 
     def evaluate(
         self,
@@ -167,7 +169,52 @@ class Tagger(Estimator):
         scheme: "io", "iob1", "iob2", "ioe1", "ioe2" or "bioes", for what counts as well formed.
             By default that of the training data.
         """
-        return self._evaluate(X, y, self._decoder(allowed_transitions), strict, scheme)
+        scores = scoring.Scoring(self._fitted, scheme, strict)
+        source = open_input(X, y, known=self.classes_)
+        scores.add(self._map, self._decoder(allowed_transitions), source)
+        return scores.result(source)
+
+    def cross_validate(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        folds: int = 5,
+        strict: bool = False,
+        scheme: str | None = None,
+        callback: Callback | None = None,
+    ) -> Evaluation:
+        """`evaluate`'s scores, with each part of X tagged by a copy that is trained on the rest.
+
+        The parts are runs of sequences, so that few documents lie on both sides.
+        """
+        X, y = _rereadable(X, y)
+        spec = FeatureSet.new(
+            source := open_input(X, y), {"template": vars(self)["template"]}, "default"
+        ).spec
+        count = sum(len(job(spec).starts) - 1 for job in source.jobs(spec, LabelCoder(), grow=True))
+        cuts, scores = (
+            np.linspace(0, count, 1 + checks.integer("folds", folds, 2, max(count, 2))),
+            None,
+        )
+        for first, end in itertools.pairwise(cuts.round().astype(int).tolist()):
+            weights = np.repeat([1, 0, 1], [first, end - first, count - end])
+            model = self._unfitted().fit(X, y, weights, callback=callback)
+            scores = scores or scoring.Scoring(model._chain, scheme, strict)
+            scores.add(model._map, model._decoder(None), open_input(X, y), range(first, end))
+        assert scores is not None
+        return scores.result(source)
+
+    def check(
+        self, X: Any, y: Any = None, *, n: int = 100, callback: Callback | None = None
+    ) -> list[scoring.Suspect]:
+        """The `n` sequences whose labels are likeliest to be wrong, the worst first.
+
+        A copy is trained on X, and they have the labels to which it gives the least probability.
+        """
+        (X, y), count = _rereadable(X, y), checks.integer("n", n, 1)
+        model = self._unfitted().fit(X, y, callback=callback)
+        return scoring.suspects(model._map, model._chain, open_input(X, y), count)
 
     def strongest_weights(
         self, n: int | None = 20, *, label: Label | None = None
@@ -201,7 +248,7 @@ class Tagger(Estimator):
     @property
     def transitions_(self) -> np.ndarray:
         """The score of each label (row) being followed by each (column); -inf if not allowed."""
-        return self._fitted.weights.transitions()
+        return self._fitted.transitions()
 
     @property
     def history_(self) -> list[dict[str, float]]:
@@ -235,43 +282,8 @@ class Tagger(Estimator):
         file = file if isinstance(file, TaggedFile) else TaggedFile(file)
         return open_file(file, self._fitted.labels, self._fitted.features.spec)
 
-    def _evaluate(
-        self,
-        X: Any,
-        y: Any,
-        decoder: Decoder,
-        strict: bool = False,
-        scheme: str | None = None,
-        with_confidence: bool = True,
-    ) -> Evaluation:
-        chain, source = self._fitted, open_input(X, y, known=self._fitted.labels)
-        coder, spans = LabelCoder(chain.labels), chain.span_scheme(scheme)
-        tally, done = Tally(coder.labels, spans, strict=strict), 0
-        # Confidences are of the model's own spans, which another scheme may cut differently.
-        with_confidence &= spans.form is chain.span_scheme().form
-
-        def work(batch: FeatureBatch) -> tuple[Any, ...]:
-            read = batch.read
-            answers = decoder.answers(batch) if with_confidence else (decoder.viterbi(batch), None)
-            lines = read.text and read.text.lines
-            return (
-                read.gold,
-                *answers,
-                read.starts,
-                lines,
-                read.documents and read.documents.misfits,
-            )
-
-        for gold, predicted, chances, starts, lines, misfits in self._map(work, source, coder):
-            place = partial(_place, source.name, lines, starts, done)
-            tally.add(gold, predicted, starts, place, misfits, chances)
-            done += len(starts) - 1
-        if not (result := tally.result()).tokens:
-            raise InputError(f"{source.name} has no labelled token to score; give the right labels")
-        found = LabelsRead(source.name, result.labels, result.confusion.sum(1), coder.places)
-        found.check_known(len(chain.labels), is_named=getattr(X, "label", None) is not None)
-        coder.name_strays(spans)
-        return result
+    def _unfitted(self) -> Any:
+        return type(self)(**self.get_params())
 
     def _decoder(self, allowed_transitions: Any, pins: LabelCoder | None = None) -> Decoder:
         chain = self._fitted
@@ -392,9 +404,10 @@ def _file_name(path: Source) -> str:
     return name if is_on_hub else os.path.basename(os.path.abspath(name))
 
 
-def _place(name: str, lines: np.ndarray | None, starts: np.ndarray, done: int, token: int) -> str:
-    """Where a token stands, in a batch that comes after `done` sequences."""
-    if lines is not None:
-        return f"{name}, line {lines[token]}"
-    number = np.searchsorted(starts, token, "right") - 1
-    return f"y[{done + number}][{token - starts[number]}]"
+def _rereadable(X: Any, y: Any) -> tuple[Any, Any]:
+    """X and y, fit to be read several times."""
+    for file in several_files(X) or (X if isinstance(X, list) else [X])[:1]:
+        path = file.path if isinstance(file, TaggedFile) else file
+        if (path is not file or isinstance(path, os.PathLike)) and is_stream(path):
+            raise InputError("the data is read several times, so it cannot be a pipe; give a file")
+    return (list(X) if isinstance(X, Iterator) else X), (list(y) if isinstance(y, Iterator) else y)

@@ -172,7 +172,7 @@ def json_lines(decoder: Decoder, batch: FeatureBatch, *, page: bool) -> tuple[by
 def _spans(decoder: Decoder, batch: FeatureBatch) -> list[list[dict[str, Any]]]:
     """The spans found in each raw text."""
     assert batch.read.documents is not None
-    texts, offsets, _ = batch.read.documents
+    texts, offsets, *_ = batch.read.documents
     firsts, ends, labels, chances = decoder.spans(batch)
     owners = np.searchsorted(batch.read.starts, firsts, "right") - 1
     columns = owners, offsets[firsts, 0], offsets[ends - 1, 1], labels, chances.round(_DIGITS)

@@ -61,7 +61,7 @@ class Decoder:
     def viterbi(self, batch: FeatureBatch) -> np.ndarray:
         if self.graph is None and self.pins is None:
             return self.chain.viterbi(batch.rows, batch.read.starts)
-        return best_paths(self._trellises(batch))
+        return self.chain.states.labels[best_paths(self._trellises(batch))]
 
     def labels(self, batch: FeatureBatch) -> list[list[Label]]:
         names = self._names(self.viterbi(batch))
@@ -70,12 +70,12 @@ class Decoder:
     def marginals(self, batch: FeatureBatch) -> list[np.ndarray]:
         result = []
         for trellis in self._trellises(batch):
-            marginals = _posteriors(trellis)[1]
+            marginals = self.chain.states.summed(_posteriors(trellis)[1])
             result += [marginals[a:b] for a, b in pairwise(trellis.starts.tolist())]
         return result
 
     def nbest(self, batch: FeatureBatch, count: int) -> list[list[tuple[list[Label], float]]]:
-        labels = self.chain.labels
+        labels = self._names(self.chain.states.labels)
         return [
             [([labels[number] for number in path], chance) for path, chance in ranked]
             for trellis in self._trellises(batch)
@@ -84,22 +84,24 @@ class Decoder:
 
     def best(self, batch: FeatureBatch) -> Iterator[BestPath]:
         """If the labels mark no spans, each token is one, whose type is its label's number."""
-        scheme, calibration = self.chain.span_scheme(), self.chain.calibration
+        states, calibration = self.chain.states, self.chain.calibration
+        scheme, own = states.scheme, states.labels
+        by_state = scheme._replace(roles=scheme.roles[own], types=scheme.types[own])
         for trellis in self._trellises(batch):
             log_alpha = np.empty_like(trellis.scores) if scheme.describes_spans else None
-            (log_z, marginals), path = _posteriors(trellis, log_alpha), trellis.viterbi()
+            (log_z, marginals), path = _posteriors(trellis, log_alpha), own[trellis.viterbi()]
             tokens = np.arange(len(path))
             spans = Spans(tokens, tokens + 1, path)
-            chances = own = marginals[tokens, path]
+            chances = sureness = states.summed(marginals)[tokens, path]
             if log_alpha is not None:
                 spans, log_alpha = (
                     scheme.spans(path, trellis.starts),
                     log_alpha[:, : trellis.labels],
                 )
-                chances = _span_probabilities(trellis, marginals, log_alpha, spans, scheme)
+                chances = _span_probabilities(trellis, marginals, log_alpha, spans, by_state)
                 if calibration and self.pins is None:  # What is pinned stays certain.
                     chances = calibration.apply(chances)
-            yield BestPath(trellis, log_z, path, own, spans, chances)
+            yield BestPath(trellis, log_z, path, sureness, spans, chances)
 
     def predictions(self, batch: FeatureBatch) -> list[Prediction]:
         scheme, result = self.chain.span_scheme(), []
@@ -108,9 +110,10 @@ class Decoder:
                 self._names(path),
                 [*zip(*(x.tolist() for x in (*spans, chances)), strict=True)],
             )
+            states = self.chain.states.of_labels(path, trellis.starts)
             cuts = np.searchsorted(spans.starts, trellis.starts) * scheme.describes_spans
             for k, (a, b) in enumerate(pairwise(trellis.starts.tolist())):
-                log_p = min(float(trellis.path_scores(path[None, a:b], a)[0] - log_z[k]), 0.0)
+                log_p = min(float(trellis.path_scores(states[None, a:b], a)[0] - log_z[k]), 0.0)
                 prediction = Prediction(
                     labels=names[a:b],
                     probability=math.exp(log_p),
@@ -147,11 +150,13 @@ class Decoder:
         return np.concatenate([np.empty(0), *(each.log_z() for each in self._trellises(batch))])
 
     def _trellises(self, batch: FeatureBatch) -> Iterator[Trellis]:
+        states = self.chain.states
         for tokens, trellis in self.chain.trellises(batch.rows, batch.read.starts):
             if self.graph is not None:
-                trellis = trellis.constrained(log_graph(self.graph))
+                trellis = trellis.constrained(log_graph(states.graph(self.graph)))
             if self.pins is not None and batch.read.gold is not None:
-                trellis = trellis.restricted(self.pins.allowed(batch.read.gold[tokens]))
+                allowed = self.pins.allowed(batch.read.gold[tokens])
+                trellis = trellis.restricted(allowed[:, states.labels])
             yield trellis
 
     def _names(self, path: np.ndarray) -> list[Any]:

@@ -17,11 +17,11 @@ from trfkit._estimator import State
 from trfkit._io.features import Rows
 from trfkit._metrics.calibration import Calibration
 from trfkit._metrics.parts import membership
-from trfkit._metrics.spans import SCHEMES, Scheme
+from trfkit._metrics.spans import BEGIN, INSIDE, SCHEMES, Scheme
 from trfkit._native.chain import MAX_PARTS, Layout, Scorer, padded
 from trfkit._native.core import Lexicon
 from trfkit._native.rows import read_plain
-from trfkit._tagging.chain.trellis import FIRST, LAST, Trellis, pad, pieces
+from trfkit._tagging.chain.trellis import FIRST, LAST, Trellis, log_graph, pad, pieces
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.inputs.batch import AttributeSpec
 from trfkit._tagging.inputs.labels import MAX_LABELS, Label
@@ -35,6 +35,8 @@ _ARRAYS |= {"bias": "float32", "graph": "float32"}
 
 @dataclass(frozen=True)
 class ChainWeights:
+    """What are labels here, as to the kernels, are the `States` of a `Chain`."""
+
     offsets: np.ndarray  # [attributes + 2]
     targets: np.ndarray  # [weights]: a label, a part after the labels, or from·stride + to
     values: np.ndarray  # [weights]
@@ -184,6 +186,45 @@ NO_PATH = (
 )
 
 
+class States:
+    """The states of a chain. They are its labels, unless its spans are split.
+
+    Then a label of spans has two: the span ends at the token, or it goes on. That makes BIOES of
+    IOB2, and lets features tell of a span's end. Each labelling is still exactly one path.
+    """
+
+    def __init__(self, labels: Sequence[Label], scheme: str | None, is_split: bool) -> None:
+        usual = Scheme.of(labels, "io" if scheme == "io" else None)
+        self.scheme = usual._replace(name=scheme or usual.name, is_given=False)
+        self.is_split, counts = is_split, 1 + is_split * np.isin(usual.roles, (BEGIN, INSIDE))
+        self.labels = np.repeat(np.arange(len(labels), dtype=np.int32), counts)  # Each state's.
+        self._firsts = (counts.cumsum() - counts).astype(np.int32)
+        self.goes_on = np.arange(len(self.labels)) > self._firsts[self.labels]
+
+    def of_labels(self, path: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """The states on a path of labels."""
+        if not self.is_split:
+            return path
+        goes_on = self.scheme.continues(path, np.roll(path, -1))
+        goes_on[starts[starts > 0] - 1] = False
+        return self._firsts[path] + goes_on
+
+    def graph(self, of_labels: np.ndarray) -> np.ndarray:
+        """A graph between labels as one between their states."""
+        return of_labels[np.ix_(np.append(self.labels, [FIRST, LAST]), self.labels)]
+
+    def consistent(self) -> np.ndarray:
+        """The graph in which a span goes on exactly if the next label continues it."""
+        steps = self.scheme.continues(self.labels[:, None], self.labels) == self.goes_on[:, None]
+        return np.vstack([steps, np.ones(len(self.labels), bool), ~self.goes_on])
+
+    def summed(self, marginals: np.ndarray) -> np.ndarray:
+        """The labels' probabilities, from those of the states."""
+        return (
+            np.add.reduceat(marginals, self._firsts, 1).clip(max=1) if self.is_split else marginals
+        )
+
+
 @dataclass(frozen=True)
 class Chain:
     """A trained tagger: it turns rows of attributes into trellises."""
@@ -196,10 +237,11 @@ class Chain:
     scheme: str | None = None  # How the training data marked its spans.
     calibration: Calibration | None = None  # Of the spans' probabilities.
     parts: Sequence[str] = ()  # The labels' parts that have weights of their own.
+    splits_spans: bool = False  # See `States`.
 
     def span_scheme(self, given: str | None = None) -> Scheme:
         """How the labels mark spans: as `given`, or else as they did in training."""
-        return self._own_scheme if given is None else Scheme.of(self.labels, given)
+        return self.states.scheme if given is None else Scheme.of(self.labels, given)
 
     def trellises(self, rows: Rows, starts: np.ndarray) -> Iterator[tuple[slice, Trellis]]:
         """The trellis of each run of sequences, and the tokens that it covers."""
@@ -212,14 +254,24 @@ class Chain:
     def trellis(self, rows: Rows, starts: np.ndarray) -> Trellis:
         scores, transitions = self.scorer.scores(presence(rows) if self.binary else rows)
         trellis = Trellis(scores, starts, transitions)
-        trellis.add_at_ends(first=self.weights.graph[FIRST])
+        trellis.add_at_ends(first=self._for_decoding.graph[FIRST])
         if self.local:
             trellis.normalize_steps()
-        trellis.add_at_ends(last=self.weights.graph[LAST])
+        trellis.add_at_ends(last=self._for_decoding.graph[LAST])
         return trellis
 
     def viterbi(self, rows: Rows, starts: np.ndarray) -> np.ndarray:
-        return _possible(self.scorer.paths(presence(rows) if self.binary else rows, starts))
+        """The best labels."""
+        path = _possible(self.scorer.paths(presence(rows) if self.binary else rows, starts))
+        return self.states.labels[path] if self.splits_spans else path
+
+    def transitions(self) -> np.ndarray:
+        """The score of each label being followed by each: the best between their states."""
+        if not self.splits_spans:
+            return self.weights.transitions()
+        scores, own = np.full((len(self.labels),) * 2, -np.inf, np.float32), self.states.labels
+        np.maximum.at(scores, np.ix_(own, own), self._for_decoding.transitions())
+        return scores
 
     def label_plainly(self, sequences: Any) -> list[list[Label]] | None:
         """The labels of a few lists of feature dicts or lists, without the cost of making a batch.
@@ -238,44 +290,62 @@ class Chain:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return self.weights.scorer(local=self.local)
+        return self._for_decoding.scorer(local=self.local)
 
     @cached_property
-    def _own_scheme(self) -> Scheme:
-        scheme = Scheme.of(self.labels, "io" if self.scheme == "io" else None)
-        return scheme._replace(name=self.scheme or scheme.name, is_given=False)
+    def states(self) -> States:
+        return States(self.labels, self.scheme, self.splits_spans)
+
+    @cached_property
+    def _for_decoding(self) -> ChainWeights:
+        """Training leaves split states free, since the fast kernel takes no forbidden step."""
+        if not self.splits_spans:
+            return self.weights
+        return replace(self.weights, graph=self.weights.graph + log_graph(self.states.consistent()))
 
     @cached_property
     def _names(self) -> Lexicon | None:
         """The attributes, if the tokens' own names for them are all that scoring needs."""
         spec = self.features.spec
-        return spec.lexicon if isinstance(spec, AttributeSpec) and not self.binary else None
+        return (
+            spec.lexicon
+            if isinstance(spec, AttributeSpec) and not (self.binary or self.splits_spans)
+            else None
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.restore, (*self.state(), self.local)
 
     def state(self) -> State:
         (features, names), (weights, arrays) = self.features.state(), self.weights.state()
-        meta = {"labels": self.labels, "features": features, "weights": weights}
-        line = self.calibration and list(self.calibration)
-        more = {"binary": self.binary, "scheme": self.scheme, "calibration": line}
-        return meta | more | {"parts": list(self.parts)}, names | arrays
+        meta = {
+            "labels": self.labels,
+            "features": features,
+            "weights": weights,
+            "binary": self.binary,
+            "scheme": self.scheme,
+            "calibration": self.calibration and list(self.calibration),
+            "parts": list(self.parts),
+            "splits_spans": self.splits_spans,
+        }
+        return meta, names | arrays
 
     @classmethod
     def restore(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray], local: bool) -> "Chain":
         labels = list(meta["labels"])
         if not 0 < len(set(labels)) == len(labels) <= MAX_LABELS:
             raise ValueError("the labels are not a list of different names")
-        parts = list(meta.get("parts", ()))
-        checks.integer("the number of parts", len(parts), 0, MAX_PARTS)
-        weights = ChainWeights.restore(meta["weights"], arrays, membership(labels, parts))
-        features = FeatureSet.restore(meta["features"], arrays, weights.attributes)
         if (scheme := meta.get("scheme")) is not None:
             checks.choice("scheme", scheme, SCHEMES)
-        line = meta.get("calibration")
+        parts, is_split = list(meta.get("parts", ())), bool(meta.get("splits_spans"))
+        checks.integer("the number of parts", len(parts), 0, MAX_PARTS)
+        members = membership(labels, parts)
+        members = members[States(labels, scheme, True).labels] if is_split else members
+        weights = ChainWeights.restore(meta["weights"], arrays, members)
+        features = FeatureSet.restore(meta["features"], arrays, weights.attributes)
+        line, binary = meta.get("calibration"), bool(meta["binary"])
         calibration = line and Calibration(*(checks.number("calibration", x, -1e3) for x in line))
-        binary = bool(meta["binary"])
-        return cls(features, weights, labels, local, binary, scheme, calibration, parts)
+        return cls(features, weights, labels, local, binary, scheme, calibration, parts, is_split)
 
 
 @dataclass(frozen=True)
@@ -297,7 +367,7 @@ class Outcome:
 
 
 def best_paths(trellises: Iterable[Trellis]) -> np.ndarray:
-    """Viterbi's labels for the trellises, end to end. Their scores are overwritten."""
+    """Viterbi's states for the trellises, end to end. Their scores are overwritten."""
     paths = [np.empty(0, np.int32), *(x.viterbi(consume=True) for x in trellises)]
     return _possible(np.concatenate(paths))
 

@@ -9,7 +9,10 @@ import numpy as np
 
 from trfkit._core.errors import ParameterError
 from trfkit._estimator import State
-from trfkit._io.features import Rows, side_by_side
+from trfkit._io.features import Rows, join_offsets, side_by_side
+from trfkit._metrics.parts import shared_parts
+from trfkit._metrics.spans import Scheme
+from trfkit._tagging.features import context
 from trfkit._tagging.features.encoder import Encoder
 from trfkit._tagging.features.knowledge import Gazetteers, WordClasses, WordVectors
 from trfkit._tagging.features.source import FeatureSource, NamedSource
@@ -69,6 +72,23 @@ class FeatureSet:
         schema = data.schema(words_only=templates.is_preset, characters=templates.segments)
         templates.is_preset |= params["template"] is None and schema.label == 0  # 0 is the word.
         return cls(TemplateSource(templates, schema, tokenizer), others)
+
+    def suited_to(self, head: Sequence[TokenBatch], labels: Sequence[Any]) -> "FeatureSet":
+        """In place of the default, the preset that suits the labels of training's first batches."""
+        assert isinstance(self.spec, ColumnSpec)
+        gold = np.concatenate([batch.gold for batch in head if batch.gold is not None])
+        starts = join_offsets([batch.starts for batch in head])
+        marks_spans = Scheme.of_data(labels, np.maximum(gold, -1), starts).describes_spans
+        name = "documents" if self.spec.schema.is_text else "default"
+        if name == "default" and len(labels) > 1 and not marks_spans:
+            name = "morphology" if shared_parts(labels) else "pos"
+        templates = Templates.open(name)
+        documents = sum(len(x.document_starts) for x in head if x.document_starts is not None)
+        if marks_spans and 0 < documents * context.MIN_TOKENS <= len(gold):
+            lines = [*templates.source, *context.TEMPLATES]
+            templates = Templates(f"{templates.name}, with documents as context", lines, True)
+        _log.info(f"features: {templates.name}")
+        return FeatureSet(TemplateSource(templates, self.spec.schema, self.spec.tokenizer))
 
     @property
     def segments(self) -> bool:

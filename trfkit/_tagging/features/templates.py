@@ -18,6 +18,7 @@ from trfkit._io.tables import TrainingLayout
 from trfkit._io.text import ASCII_SPACE, Source, read_lines
 from trfkit._native.core import Lexicon
 from trfkit._native.templates import MAX_REACH, MAX_STEPS, Index, Program, name_keys, select_names
+from trfkit._tagging.features import context
 from trfkit._tagging.features.source import FeatureSource, stored_names, utf8_only
 from trfkit._tagging.inputs.batch import ColumnSpec, Schema, TokenBatch
 from trfkit._words import Tokenizer
@@ -47,7 +48,7 @@ _MACROS = {
     "beyond": (_BEYOND, _KEEP_CASE),
 }
 _MACRO = re.compile(
-    r"%(?P<name>\w+)\[(?P<absolute>@?) *(?P<offset>[-+]?\d{1,9}), *(?P<column>\d{1,9}|\*)"
+    r"%(?P<name>\w+)\[(?P<absolute>@?) *(?P<offset>[-+]?\d{1,9}), *(?P<column>\d{1,9}|\*|[a-z]+)"
     r'(?:, *(?:(?P<size>[1-9]\d{0,8})|"(?P<pattern>(?:[^"\\]|\\.)*)"))?\]'
 )
 _WAPITI_ONLY = re.compile(r"[ub*]|[UB][^#]*%(?:[XtTmM]\[|x\[@)")
@@ -120,6 +121,8 @@ class Templates:
     def compile(self, columns: int, label: int) -> tuple[Program, set[int]]:
         """The program for tokens of `columns` columns, and which of those it reads.
 
+        The columns of a document's context are negative there, and follow the others in a table.
+
         Templates number the columns as the file does, where the label is at `label`. A preset's
         column 0 is the word, even after a label.
         """
@@ -155,9 +158,10 @@ class Templates:
 class TemplateSource(FeatureSource):
     def __init__(self, templates: Templates, schema: Schema, tokenizer: Tokenizer | None) -> None:
         self.templates = templates
-        self._program, self.columns = templates.compile(schema.columns, schema.label)
-        needed = max(self.columns, default=0) + 1
-        self.spec = ColumnSpec(schema, needed, templates.segments, tokenizer)
+        self._program, read = templates.compile(schema.columns, schema.label)
+        self.columns = {max(column, 0) for column in read}  # Context comes from the words.
+        needed, by_document = max(self.columns, default=0) + 1, min(read, default=0) < 0
+        self.spec = ColumnSpec(schema, needed, templates.segments, tokenizer, by_document)
         self._hold(np.zeros(0, np.uint64), np.zeros(0, np.uint8), np.zeros(1, np.int64))
 
     @classmethod
@@ -172,6 +176,9 @@ class TemplateSource(FeatureSource):
 
     def rows(self, batch: TokenBatch, *, grow: bool) -> Rows:
         table = batch.tokens
+        if self.spec.by_document:
+            table = table.select(range(self.spec.needed))
+            table = context.with_context(table, batch.document_starts)
         found = self._program.expand(table.text, table.fields, table.starts, self._index, grow)
         return Rows(*found, None)
 
@@ -276,14 +283,15 @@ class _Builder:
         macros = np.array(self._macros, np.int32).reshape(-1, 4)
         views = np.array(list(self._views), np.int32).reshape(-1, len(_View._fields))
         steps = np.frombuffer(b"".join(self._steps), np.uint8)
-        program = Program(templates, macros, views, steps, self._texts, edges, keys)
-        return program, set(views[:, 0].tolist())
+        read = set(views[:, 0].tolist())
+        views[views[:, 0] < 0, 0] += max([0, *read]) + 1 + len(context.COLUMNS)
+        return Program(templates, macros, views, steps, self._texts, edges, keys), read
 
     def _view(self, macro: re.Match[str]) -> _View:
         if macro["name"] not in _MACROS:
             raise ValueError(f"there is no macro %{macro['name']}; there are {', '.join(_MACROS)}")
         kind, folding = _MACROS[macro["name"]]
-        column = self._column(int(macro["column"]))
+        column = self._column(macro["column"])
         if (kind in (_TEST, _MATCH)) != (macro["pattern"] is not None):
             raise ValueError('%t and %m, and no other macros, take a pattern: %t[0,0,"^\\u"]')
         if kind != _SHAPE and (kind in (_PREFIX, _SUFFIX)) != bool(macro["size"]):
@@ -292,7 +300,12 @@ class _Builder:
             return _View(column, kind, folding, *self._pattern(macro["pattern"]))
         return _View(column, kind, folding, int(macro["size"] or 1))
 
-    def _column(self, column: int) -> int:
+    def _column(self, name: str) -> int:
+        if name in context.COLUMNS:
+            return context.COLUMNS.index(name) - len(context.COLUMNS)
+        if not name.isdecimal():
+            raise ValueError(f"a column is a number, * or one of {', '.join(context.COLUMNS)}")
+        column = int(name)
         if column > self._columns or column == self._label == self._columns:
             count = f"{self._columns} column{'s' * (self._columns != 1)}"
             raise ValueError(

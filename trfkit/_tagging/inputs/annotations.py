@@ -47,6 +47,7 @@ class AnnotatedText(NamedTuple):
     place: str
     text: str
     spans: list[TextSpan]
+    line: int
 
 
 class Counting(NamedTuple):
@@ -116,7 +117,7 @@ class SpanReader:
                 spans = self._checked(record, text, spans, counting)
                 total += len(spans)
                 inside_words += (_place(record) for x in spans if not x.quote and _cuts(x, text))
-                yield AnnotatedText(_place(record), text, spans)
+                yield AnnotatedText(_place(record), text, spans, record.line)
         if 2 * len(inside_words) > total and not self._given:
             option = ", or give `offsets='characters'`" * bool(self._file)
             raise InputError(

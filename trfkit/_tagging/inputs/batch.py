@@ -57,6 +57,7 @@ class Texts(NamedTuple):
     texts: Sequence[str]
     offsets: np.ndarray  # [tokens, 2]: the code points of each within its text
     misfits: Misfits | None = None
+    lines: Sequence[int] = ()  # Where each stands in its file, if they have labels.
 
 
 class Characters(NamedTuple):

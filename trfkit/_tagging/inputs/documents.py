@@ -118,7 +118,8 @@ class DocumentInput(Input):
             tokens = tokenizer.cut(texts := [document.text for document in documents])
             gold, misfits = self._coded(documents, tokens, coder, faults)
             total += sum(len(document.spans) for document in documents)
-            yield _batch(tokens, texts, misfits)._replace(gold=gold).ready
+            lines = [document.line for document in documents]
+            yield _batch(tokens, texts, misfits, lines)._replace(gold=gold).ready
         self._corpus.close()
         for problem, names in faults.items():
             if names:
@@ -186,13 +187,13 @@ class _AnnotatedCorpus:
         """With `merge`, each copy of a text has the spans of all. A repeated span counts once."""
         merged: dict[str, dict[TextSpan, None]] = {}
         for batch in self.batches(merge=False) if merge and self._repeated else ():
-            for _, text, spans in (x for x in batch if hash(x.text) in self._repeated):
+            for _, text, spans, _ in (x for x in batch if hash(x.text) in self._repeated):
                 merged.setdefault(text, {}).update(dict.fromkeys(spans))
         gaining = 0
         for place in self._places:
             self._file.seek(place)
             batch = pickle.load(self._file)
-            for _, text, spans in batch:
+            for _, text, spans, _ in batch:
                 own = dict.fromkeys(self._joined(spans, text))
                 spans[:] = merged.get(text, own)
                 gaining += len(spans) > len(own)
@@ -233,8 +234,8 @@ def _plain_batch(read: list[tuple[Record, str]], spec: ColumnSpec) -> TokenBatch
     return _batch(tokens, texts)._replace(records=records)
 
 
-def _batch(tokens: Tokens, texts: Sequence[str], misfits: Misfits | None = None) -> TokenBatch:
-    table, own = tokens.table, Texts(texts, tokens.offsets, misfits)
+def _batch(tokens: Tokens, texts: Sequence[str], *of_labels: Any) -> TokenBatch:
+    table, own = tokens.table, Texts(texts, tokens.offsets, *of_labels)
     return TokenBatch(table, table.starts, documents=own, document_starts=np.arange(len(texts)))
 
 

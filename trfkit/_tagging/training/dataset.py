@@ -1,5 +1,6 @@
 """Training data: encoded once, and held in shards in memory, on disk or on workers."""
 
+import itertools
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +22,7 @@ from trfkit._native.core import Lexicon
 from trfkit._native.templates import select_names
 from trfkit._tagging.chain.trellis import Trellis, log_graph, pieces
 from trfkit._tagging.features.combined import FeatureSet
-from trfkit._tagging.inputs.batch import ColumnSpec, Input
+from trfkit._tagging.inputs.batch import ColumnSpec, Input, TokenBatch
 from trfkit._tagging.inputs.documents import DocumentInput
 from trfkit._tagging.inputs.labels import MISSING, LabelCoder
 from trfkit._tagging.inputs.tagged_file import TaggedFile, open_series
@@ -32,6 +33,7 @@ WHOLE_BYTES = 48 << 20  # Data up to this size stays in memory.
 SHARD_BYTES, SHARD_BYTES_PER_WEIGHT = 24 << 20, 32
 # Smaller data converges in no time anyway, and a stochastic pass over it has too few steps.
 LARGE_TOKENS, LARGE_SEQUENCES = 20_000, 500
+PRESET_TOKENS = 10_000  # Enough to show what kind of labels there are.
 
 _log = logging.getLogger("trfkit")
 
@@ -103,6 +105,12 @@ class Dataset:
         gold, starts = self.shards.at(0, attrgetter("gold", "starts"))
         return Scheme.of_data(self.coder.labels, np.maximum(gold, -1), starts)
 
+    def span_count(self, scheme: Scheme) -> int:
+        def count(shard: Shard) -> int:
+            return len(scheme.spans(np.maximum(shard.gold, -1), shard.starts).starts)
+
+        return self.shards.total(count, add)
+
     def survey(self, source: Input, features: FeatureSet) -> None:
         """Say what was read, and refuse labels that a file's author can hardly have meant."""
         labels, census, scheme = self.coder.labels, self.census, self.span_scheme()
@@ -135,6 +143,7 @@ class Reading:
     """Encodes an input for `read_shards`. With `grow`, `features` gains the input's attributes.
 
     `several` are the input's files, if it has more than one, for a cluster's workers to read.
+    If it `picks_preset`, the first batches' labels decide which `features` it goes on with.
     """
 
     source: Input
@@ -144,6 +153,7 @@ class Reading:
     sample_weight: Any = None
     callback: Callback | None = None
     grow: bool = True
+    picks_preset: bool = False
     _merger: "_FeatureMerger | None" = field(default=None, init=False)
 
     def dataset(self, *, whole: bool = True) -> Dataset:
@@ -171,8 +181,7 @@ class Reading:
 
     def batches(self) -> Iterator[Shard]:
         factors, sequences, tokens = _factors(self.sample_weight), 0, 0
-        for job in self.source.jobs(self.features.spec, self.coder, grow=self.grow):
-            batch = job(self.features.spec)
+        for batch in self._read():
             assert batch.gold is not None
             rows = self.features.encode(batch, grow=self.grow).rows
             weights = np.ones(len(batch.starts) - 1) if batch.weights is None else batch.weights
@@ -181,6 +190,20 @@ class Reading:
             report(self.callback, "reading tokens", tokens := tokens + len(batch.gold))
         if tokens and factors is not None and len(factors) != sequences:
             raise ParameterError(f"sample_weight must be {sequences} numbers, one a sequence")
+
+    def _read(self) -> Iterator[TokenBatch]:
+        spec = self.features.spec
+        if self.picks_preset and isinstance(spec, ColumnSpec):
+            spec = spec._replace(by_document=True)
+        batches = (job(spec) for job in self.source.jobs(spec, self.coder, grow=self.grow))
+        head: list[TokenBatch] = []
+        for batch in batches if self.picks_preset else ():
+            head.append(batch)
+            if sum(each.starts[-1] for each in head) >= PRESET_TOKENS:
+                break
+        if head:
+            self.features = self.features.suited_to(head, self.coder.labels)
+        return itertools.chain(head, batches)
 
     def delegate(self) -> Callable[[int, list[str]], "Reading"]:
         self._merger = _FeatureMerger(self.features)
@@ -286,7 +309,8 @@ def take(shard: Shard, numbers: np.ndarray) -> Shard:
 
 
 def frequencies(attributes: int, shard: Shard) -> np.ndarray:
-    """How often each of so many attributes occurs."""
+    """How often each of so many attributes occurs in the sequences that have a weight."""
+    shard = shard if shard.weights.all() else take(shard, useful_sequences(shard))
     result = np.zeros(attributes, np.int64)
     np.add.at(result, shard.attributes, 1)  # bincount would copy the entries, at 64 bits.
     return result

@@ -17,6 +17,7 @@ from trfkit._tagging.chain.model import (
     MAX_WEIGHTS,
     Chain,
     ChainWeights,
+    States,
     arrange,
     is_common,
     make_keys,
@@ -24,12 +25,13 @@ from trfkit._tagging.chain.model import (
 )
 from trfkit._tagging.chain.trellis import allowed_graph, log_graph
 from trfkit._tagging.features.combined import FeatureSet
-from trfkit._tagging.inputs.labels import MISSING
+from trfkit._tagging.inputs.labels import MISSING, LabelCoder
 from trfkit._tagging.training.dataset import Dataset, previous_labels, token_weights
 from trfkit._tagging.training.recipe import PairChoice
 
 FEW_LABELS = 100  # With more, most transitions never occur, and weighing them all is slow.
 UNSEEN_PART_WEIGHTS = 4_000_000  # The commonest attributes get one for every part, up to this.
+SPANS_TO_SPLIT = 1000  # With fewer, each label has too few examples to share among two states.
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,13 @@ def lay_out(
     allowed_transitions: Any,
     choice: PairChoice,
     earlier: Chain | None = None,
-    *,
     local: bool = False,
+    may_split: bool = False,
 ) -> tuple[Chain, Dataset, Move]:
-    """A chain with the earlier weights and zeros for the data's new pairs, and the data for it."""
+    """A chain with the earlier weights and zeros for the data's new pairs, and the data for it.
+
+    With `may_split`, a new chain tells the ends of spans apart if there are enough to learn from.
+    """
     if not data.coder.labels:
         raise InputError(f"{data.name} has no labels; give y, a list of labels for each sequence")
     if local and not data.is_complete:
@@ -62,21 +67,46 @@ def lay_out(
     data.check_graph(graph := allowed_graph(allowed_transitions, data.coder.labels))
     is_edge, labels = features.is_edge(), list(data.coder.labels)
     frequencies = data.frequencies(len(is_edge))
+    is_kept = earlier is not None and (earlier.splits_spans or earlier.labels == labels)
+    scheme = earlier.scheme if earlier and is_kept else data.span_scheme().name or None
+    is_split = earlier.splits_spans if earlier else may_split and _gains_by_splitting(data)
+    states = States(labels, scheme, is_split)
     new_parts = shared_parts(labels) if choice.states == "parts" else ()
     parts = list(dict.fromkeys([*(earlier.parts if earlier else ()), *new_parts]))[:MAX_PARTS]
-    keys = choose_keys(data, is_edge, frequencies, choice, members := membership(labels, parts))
+    members = membership(labels, parts)[states.labels]
+    keys = choose_keys(in_states(states, data), is_edge, frequencies, choice, members)
     if earlier is not None:
         keys = _union(keys, old_keys := _keys_of(earlier.weights, len(is_edge), members))
-    weights, order, places = arrange(keys, is_edge, frequencies, log_graph(graph), members)
+    weights, order, places = arrange(
+        keys, is_edge, frequencies, log_graph(states.graph(graph)), members
+    )
     move = Move(places[:0], len(keys))
     if earlier is not None:
         move = Move(np.argsort(places)[np.searchsorted(keys, old_keys)], len(keys))
         weights = weights.with_values(move(earlier.weights.values))
-    scheme = earlier.scheme if earlier and earlier.labels == labels else data.span_scheme().name
+    features = features.select(order)
     chain = Chain(
-        features.select(order), weights, labels, local, scheme=scheme or None, parts=parts
+        features, weights, labels, local, scheme=scheme, parts=parts, splits_spans=is_split
     )
     return chain, data.renumbered(order, len(is_edge), len(keys)), move
+
+
+def in_states(states: States, data: Dataset) -> Dataset:
+    """The data with states for its labels. Before a label that is not known, the state is not."""
+    if not states.is_split:
+        return data
+    coder, codes = LabelCoder(range(len(states.labels))), np.arange(len(data.coder.labels))
+    # Each code's states as a set. The negative codes, of sets of labels, count from the end.
+    sets = data.coder.allowed(np.append(codes, np.arange(-len(data.coder.candidates()), MISSING)))
+    loose = [coder.code({*np.flatnonzero(row[states.labels]).tolist()}, "a label") for row in sets]
+    table = np.array([*loose, MISSING], np.int32)
+
+    def recoded(shard: Shard) -> Shard:
+        exact = states.of_labels(np.maximum(shard.gold, 0), shard.starts)
+        is_known = (shard.gold >= 0) & (np.append(shard.gold[1:], 0) >= 0)
+        return shard._replace(gold=np.where(is_known, exact, table[shard.gold]))
+
+    return Dataset(data.shards.viewed(recoded), coder, data.name)
 
 
 def choose_keys(
@@ -148,6 +178,13 @@ def without_zeros(chain: Chain) -> Chain:
     )
     smaller = smaller.with_values(weights.values[active][places])
     return replace(chain, features=chain.features.select(order), weights=smaller)
+
+
+def _gains_by_splitting(data: Dataset) -> bool:
+    scheme, labels = data.span_scheme(), len(data.coder.labels)
+    if not scheme.describes_spans or scheme.marks_ends or not data.is_complete:
+        return False
+    return labels <= FEW_LABELS and data.span_count(scheme) >= SPANS_TO_SPLIT
 
 
 def _union(*parts: np.ndarray) -> np.ndarray:

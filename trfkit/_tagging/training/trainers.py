@@ -21,6 +21,7 @@ from trfkit._native.chain import Examples, online_epoch
 from trfkit._optim import batch
 from trfkit._tagging.chain.model import Chain, Outcome
 from trfkit._tagging.training.dataset import Dataset, useful_sequences
+from trfkit._tagging.training.layout import in_states
 from trfkit._tagging.training.likelihood import ChainLikelihood, descend, stages_of
 from trfkit._tagging.training.recipe import BY_MARGIN, NO_PARTS, UNPENALIZED, Recipe
 
@@ -61,7 +62,9 @@ def train(
     if chain.parts and recipe.algorithm in NO_PARTS:
         problem = f"{recipe.algorithm} cannot train the weights of labels' parts"
         raise ParameterError(f"{problem}; leave `algorithm=` out")
-    parts = ChainLikelihood.of(chain, data, margins, recipe.threads)
+    parts = ChainLikelihood.of(
+        chain, in_states(chain.states, data), margins[chain.states.labels], recipe.threads
+    )
     if recipe.algorithm in batch.ALGORITHMS:
         values, outcome = _minimize(parts, chain.weights.values, data, recipe, watcher, is_partial)
     else:

@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,13 +17,13 @@ from trfkit._core.progress import Callback, report
 from trfkit._data.shards import Shard
 from trfkit._metrics.calibration import Calibration
 from trfkit._metrics.evaluation import Tally
-from trfkit._metrics.spans import Scheme
 from trfkit._tagging.chain.decoding import Decoder
 from trfkit._tagging.chain.model import Chain, best_paths
+from trfkit._tagging.chain.trellis import pad
 from trfkit._tagging.features.combined import FeatureBatch
 from trfkit._tagging.inputs.batch import TokenBatch
 from trfkit._tagging.training.dataset import Dataset, take, useful_sequences
-from trfkit._tagging.training.layout import choose_keys
+from trfkit._tagging.training.layout import choose_keys, in_states
 from trfkit._tagging.training.recipe import PairChoice, Recipe
 from trfkit._tagging.training.trainers import Watcher, train
 
@@ -127,9 +126,7 @@ class Tuner:
     def _events(self, data: Dataset) -> int:
         """How many things are scored: spans, or else tokens."""
         scheme = self.chain.span_scheme().over(data.coder.labels)
-        if not scheme.describes_spans:
-            return int(data.census.labels.sum())
-        return data.shards.total(partial(_span_count, scheme), add)
+        return data.span_count(scheme) if scheme.describes_spans else int(data.census.labels.sum())
 
 
 def split(
@@ -140,12 +137,11 @@ def split(
     Folds share the data's rows. Their pairs are their own, or those would betray held-out labels.
     """
     whole = chain.weights
-    frequencies = data.frequencies(whole.attributes)
     is_edge = np.arange(whole.attributes) >= whole.first_edge
     for pick in held:
         training, held_out = data.viewed(partial(_without, pick)), data.viewed(partial(_only, pick))
-        own = frequencies - held_out.frequencies(whole.attributes)
-        keys = choose_keys(training, is_edge, own, choice, whole.members)
+        own = training.frequencies(whole.attributes)
+        keys = choose_keys(in_states(chain.states, training), is_edge, own, choice, whole.members)
         offsets = np.searchsorted(keys >> 32, np.arange(whole.attributes + 2)).astype(np.int32)
         weights = replace(whole, offsets=offsets, targets=keys.astype(np.int32))
         weights = weights.with_values(np.zeros(len(keys)))
@@ -165,7 +161,7 @@ def calibration(trials: Iterable[tuple[Chain, Dataset]]) -> Calibration | None:
 
 def with_bias(chain: Chain, bias: float) -> Chain:
     against = np.array([-bias * (label == OUTSIDE_LABEL) for label in chain.labels], np.float32)
-    return replace(chain, weights=replace(chain.weights, bias=against))
+    return replace(chain, weights=replace(chain.weights, bias=against[chain.states.labels]))
 
 
 def _drawn(seed: int, fold: int, shard: Shard) -> np.ndarray:
@@ -181,10 +177,6 @@ def _without(pick: Callable[[Shard], np.ndarray], shard: Shard) -> Shard:
 
 def _only(pick: Callable[[Shard], np.ndarray], shard: Shard) -> Shard:
     return take(shard, pick(shard))
-
-
-def _span_count(scheme: Scheme, shard: Shard) -> int:
-    return len(scheme.spans(np.maximum(shard.gold, -1), shard.starts).starts)
 
 
 def _judged_spans(chain: Chain, labels: list[Any], shard: Shard) -> tuple[np.ndarray, np.ndarray]:
@@ -209,7 +201,7 @@ def _paths(chain: Chain, shard: Shard, biases: np.ndarray) -> Iterator[np.ndarra
         yield from (with_bias(chain, bias).viterbi(shard.rows, shard.starts) for bias in biases)
         return
     trellises = [trellis for _, trellis in chain.trellises(shard.rows, shard.starts)]
-    is_outside = np.arange(trellises[0].scores.shape[1]) == chain.labels.index(OUTSIDE_LABEL)
     for bias in biases:
-        against = (bias * is_outside).astype(np.float32)
-        yield best_paths(replace(each, scores=each.scores - against) for each in trellises)
+        against = pad(with_bias(chain, bias).weights.bias, 0, chain.weights.columns)
+        path = best_paths(replace(each, scores=each.scores + against) for each in trellises)
+        yield chain.states.labels[path]

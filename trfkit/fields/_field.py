@@ -95,19 +95,12 @@ class DiscreteField(_learning.FitOptions, Estimator):
         [row] = self._variables.values(self._complete(self._variables.evidence(evidence), 1, None))
         return dict(zip(self.variables, row.tolist(), strict=True))
 
-    def mean_field(
-        self,
-        evidence: Evidence = None,
-        *,
-        max_sweeps: int = 1000,
-        tolerance: float = 1e-8,
-        seed: int | None = None,
-    ) -> MeanField:
-        """Fit independent beliefs, until a sweep moves none by more than `tolerance`.
+    def mean_field(self, evidence: Evidence = None, *, seed: int | None = None) -> MeanField:
+        """Fit independent beliefs, until a sweep no longer moves them, or for 1,000 sweeps.
 
         They start near uniform, and another seed may find another local optimum.
         """
-        tolerance, row = checks.number("tolerance", tolerance), self._variables.evidence(evidence)
+        row = self._variables.evidence(evidence)
         potentials, tables, states = self._potentials(), self._tables(), self._variables.states
         chains = GibbsChains(potentials, row[None], generator(seed, self.seed), 1)
         chains.avoid_zeros(tables)
@@ -116,10 +109,10 @@ class DiscreteField(_learning.FitOptions, Estimator):
             free = (row == UNOBSERVED).repeat(states)
             beliefs = np.where(free, 0.1 * beliefs + 0.9 / states.repeat(states), beliefs)
         history = []
-        for _ in range(checks.integer("max_sweeps", max_sweeps, 1)):
+        for _ in range(1000):
             before = beliefs.copy()
             history.append(potentials.graph.mean_field(tables, row, beliefs))
-            if abs(beliefs - before).max() <= tolerance:
+            if abs(beliefs - before).max() <= 1e-8:
                 break
         return MeanField(self._variables.split(beliefs), history[-1], history)
 
@@ -220,17 +213,10 @@ class DiscreteField(_learning.FitOptions, Estimator):
             raise ParameterError("strengths is empty; give at least one, or None")
         self._require_learnable()
         data = _learning.UniqueRows(self._rows(X))
-        path = _structure.l1_path(
-            self._potentials(),
-            data,
-            self._rows(held_out, "held_out"),
-            self._checked(),
-            chosen,
-            4 / data.size**0.5 if threshold is None else checks.number("threshold", threshold),
-            callback,
-        )
-        best = _structure.sparsest_good(path)
-        scores = {point.l1: point.score for point in path}
+        floor = 4 / data.size**0.5 if threshold is None else checks.number("threshold", threshold)
+        rows, settings = self._rows(held_out, "held_out"), self._checked()
+        path = _structure.l1_path(self._potentials(), data, rows, settings, chosen, floor, callback)
+        best, scores = _structure.sparsest_good(path), {point.l1: point.score for point in path}
         return Selection(self._pruned(best.kept, best.weights), best.l1, scores)
 
     def _fit(self, data: _learning.UniqueRows, warm: bool, callback: Callback | None) -> None:

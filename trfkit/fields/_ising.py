@@ -115,26 +115,14 @@ class Ising(DiscreteField):
         potentials = self._potentials()
         return -potentials.graph.score(potentials.tables(self._present()), rows)
 
-    def plot_samples(
-        self,
-        path: Source,
-        betas: Sequence[float] | None = None,
-        *,
-        sweeps: int = 1000,
-        seed: int | None = None,
-    ) -> None:
-        """Draw a sample at each of `betas`, or at the model's own, `sweeps` from a random start."""
+    def plot_samples(self, path: Source, betas: Sequence[float] | None = None) -> None:
+        """Draw a sample at each of `betas`, or at the model's own, after 1,000 sweeps."""
         check_picture(path)
         values = real_array("betas", [self.beta] if betas is None else betas).ravel().tolist()
         checks.integer("the number of betas", len(values), 1, 64)
-        samples = [
-            self._at(beta).sample(1, burn_in=sweeps, seed=seed).reshape(self._sides)
-            for beta in values
-        ]
+        models = (self._build(self.get_params() | {"beta": b}, self._state()) for b in values)
+        samples = [model.sample(1, burn_in=1000).reshape(self._sides) for model in models]
         plot_spins(path, samples, [f"β = {beta:g}" for beta in values], self._pairs)
-
-    def _at(self, beta: float) -> "Ising":
-        return self._build(self.get_params() | {"beta": beta}, self._state())
 
     def _present(self) -> np.ndarray:
         if self._learnt is not None:

@@ -48,17 +48,10 @@ class _LayeredModel(Estimator):
     def fit_transform(self: Any, X: Any, y: Any = None) -> np.ndarray:
         return self.fit(X).transform(X)
 
-    def plot_samples(
-        self: Any,
-        path: Source,
-        *,
-        shape: tuple[int, int] | None = None,
-        count: int = 40,
-        seed: int | None = None,
-    ) -> None:
-        """Draw samples, as images of `shape` or square."""
+    def plot_samples(self: Any, path: Source, *, shape: tuple[int, int] | None = None) -> None:
+        """Draw 40 samples, as images of `shape` or square."""
         check_picture(path)
-        plot_tiles(path, self.sample(count, seed=seed), shape)
+        plot_tiles(path, self.sample(40), shape)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import TransformerTags
@@ -188,11 +181,9 @@ class RBM(_LayeredModel):
         filters = self.weights_.T[: checks.integer("count", count, 1)]
         plot_tiles(path, filters, shape, signed=True)
 
-    def _machine(self, *, upside_down: bool = False) -> Machine:
+    def _machine(self) -> Machine:
         self._require_fitted()
         arrays = self.weights_, self.visible_bias_, self.hidden_bias_
-        if upside_down:
-            arrays = self.weights_.T, self.hidden_bias_, self.visible_bias_
         return Machine(*(np.ascontiguousarray(array, np.float32) for array in arrays))
 
     def _rows(self, X: Any) -> np.ndarray:
@@ -277,7 +268,7 @@ class DBN(_LayeredModel):
         rng = generator(seed, self.seed)
         rows = self.layers_[-1].sample(count, sweeps=sweeps, seed=int(rng.integers(2**63)))
         for layer in reversed(self.layers_[:-1]):
-            means = layer._machine(upside_down=True).activate(rows.astype(np.float32))
+            means = 0.5 + 0.5 * np.tanh((rows @ layer.weights_.T + layer.visible_bias_) / 2)  # σ
             rows = (rng.random(means.shape) < means).astype(np.int32)
         return rows
 

@@ -95,14 +95,13 @@ class TreeCRF(Estimator):
 
     def predict(self, X: Any, *, encoding: str = "utf-8") -> list[list[Any]]:
         """Each tree's most probable labels."""
-
-        def best(batch: TreeBatch) -> list[list[Any]]:
+        results = []
+        for batch in self._batches(X, encoding):
             numbers = np.zeros(0, int)
             if len(batch.parents):
                 numbers = Forest(batch.parents).max_product(*self._scores(batch), batch.kinds)
-            return [part.tolist() for part in batch.split(np.array(self.classes_, object)[numbers])]
-
-        return [labels for batch in self._batches(X, encoding) for labels in best(batch)]
+            results += [[self.classes_[y] for y in own.tolist()] for own in batch.split(numbers)]
+        return results
 
     def predict_proba(self, X: Any, *, encoding: str = "utf-8") -> list[np.ndarray]:
         """Each tree's marginals, with a row for each vertex and a column for each of `classes_`."""

@@ -23,13 +23,13 @@ if _typing.TYPE_CHECKING:
     from trfkit._data.cluster import use_cluster
     from trfkit._io.folders import check_outputs
     from trfkit._lm.cluster import cluster_words
-    from trfkit._lm.selection import select_text
     from trfkit._load import describe, load
     from trfkit._maxent.model import MaxEnt
     from trfkit._mixture.adapting import adapt
     from trfkit._mixture.model import InterpolatedLanguageModel
     from trfkit._ngram.model import NgramLanguageModel
     from trfkit._plots.canvas import check_picture
+    from trfkit._selection import select_text
     from trfkit._tagging.chain.emissions import LinearChain
     from trfkit._tagging.crf import CRF, MEMM
     from trfkit._tagging.hmm import HMM

@@ -12,6 +12,7 @@ import pytest
 
 import trfkit
 from trfkit._core.resources import DATA
+from trfkit._selection import HASHER
 
 LINES = (DATA / "samples/text.train.txt").read_text().splitlines()
 SAMPLE = [line for line in LINES[:400] if "sailor" in line]
@@ -31,21 +32,24 @@ def pool(tmp_path):
 
 def test_the_order_is_that_of_the_formula(pool, monkeypatch):
     monkeypatch.setattr("trfkit._io.text._BLOCK_BYTES", 500)
-    seen = Counter(" ".join(SAMPLE).split())
 
-    def tokens(line):
-        return [word if seen[word] > 1 else "<unk>" for word in line.split()] + ["</s>"]
+    def ngrams(line):
+        return HASHER.rows([line]).attributes.tolist()
 
-    ours, theirs = (Counter(t for line in text for t in tokens(line)) for text in (SAMPLE, POOL))
-    theirs.update(ours.keys() | {"<unk>"})
+    ours = Counter(x for line in SAMPLE for x in ngrams(line))
+    theirs = Counter(x if x in ours else None for line in POOL for x in ngrams(line))
+    scale = ours.total() / theirs.total()
+    ratios = {x: (ours[x] + 1) / (theirs[x] * scale + 1) for x in ours}
+    unknown = [*ours.values()].count(1) / (theirs[None] * scale + 1)
 
     def merit(line):
-        ratios = [ours[t] / ours.total() / (theirs[t] / theirs.total()) for t in tokens(line)]
-        return sum(math.log((1 + ratio) / 2) for ratio in ratios) / (len(ratios) + 10)
+        own = [math.log((1 + ratios.get(x, unknown)) / 2) for x in ngrams(line)]
+        return sum(own) / (len(own) + 250 * (sum(own) > 0))
 
     best = selected(pool, 20).decode().splitlines()
     assert [*map(merit, best)] == pytest.approx(sorted(map(merit, POOL), reverse=True)[:20])
     assert np.mean(["sailor" in line for line in best]) > 0.9
+    assert b"zz" not in selected(pool, 0.5)
     assert selected(pool, 0.1).count(b"\n") == 33
     assert sorted(selected(pool, 999).decode().splitlines()) == sorted(POOL)
     assert selected(pool, 0.0001) == b""
@@ -71,8 +75,8 @@ def test_refusals(pool, tmp_path):
     for keep in 0, 1.5, -1, "all":
         with pytest.raises(trfkit.ParameterError, match="keep"):
             selected(pool, keep)
-    with pytest.raises(trfkit.InputError, match="no word occurs twice"):
-        trfkit.select_text(pool, io.BytesIO(), like=["one line"], keep=1)
+    with pytest.raises(trfkit.InputError, match="holds no words"):
+        trfkit.select_text(pool, io.BytesIO(), like=[" "], keep=1)
     pool.write_text("\n")
     with pytest.raises(trfkit.InputError, match="holds no text"):
         selected(pool, 1)

@@ -25,7 +25,7 @@ HOMES = {
     "cluster_words": "trfkit._lm.cluster",
     "describe": "trfkit._load",
     "load": "trfkit._load",
-    "select_text": "trfkit._lm.selection",
+    "select_text": "trfkit._selection",
     "use_cluster": "trfkit._data.cluster",
     # Only pickles call these by name, so they are not in `__all__`.
     "Evaluation": "trfkit._metrics.evaluation",

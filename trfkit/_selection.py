@@ -1,13 +1,14 @@
 """Choosing the part of a pool that is most like a sample (Moore and Lewis, 2010).
 
 A text's merit is its cross-entropy under a model of the pool, less that under a model of the
-sample. Both models know just the words that the sample has twice, so that junk is `<unk>` to both.
-They are of single words: longer n-grams chose worse, and would take memory for the pool's.
+sample. Both are of bags of hashed n-grams, and know just the sample's, so that junk is unknown to
+both and the pool takes no memory. docs/curating.md has the formula.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from numbers import Integral
 from typing import Any, BinaryIO
 
@@ -19,14 +20,14 @@ from trfkit._data.answering import map_documents, twice
 from trfkit._io.documents import Parsed, Written, file_bytes, joined
 from trfkit._io.folders import files_of
 from trfkit._io.text import Source, TextFile, name_of
-from trfkit._lm.text import Text, TextSource, lines_of_texts
-from trfkit._lm.training_text import read_training_text
-from trfkit._lm.vocabulary import Vocabulary
+from trfkit._lm.text import Text, TextSource
+from trfkit._maxent.texts import NgramHasher
 
-# The sample's model is mixed with the pool's, so that one word that it lacks cannot sink a text.
+HASHER = NgramHasher(words=2, shortest=4, longest=5)
+# The sample's model is mixed with the pool's, so that one n-gram that it lacks cannot sink a text.
 POOL_SHARE = 0.5
-# A text's merit is averaged over so many more tokens, so that two lucky words cannot carry one.
-EXTRA_TOKENS = 10
+# A gain is averaged over the n-grams of two more sentences, so that lucky words cannot carry it.
+EXTRA_NGRAMS = 250
 
 Ranked = tuple[np.ndarray, Written]  # Some texts' merits, and those texts.
 
@@ -47,13 +48,19 @@ def select_text(
     """
     if not (isinstance(keep, Integral) or checks.number("keep", keep) <= 1) or keep <= 0:
         raise ParameterError(f"`keep=` takes a whole number or a fraction above 0, not {keep!r}")
-    vocabulary, in_sample = _sample_counts(TextSource.of(like, **reading))
-    source, in_pool, counts = TextSource([], **reading), np.ones(len(in_sample)), Counter[str]()
+    numbers, in_sample = _sample_counts(TextSource.of(like, **reading))
+    source, in_pool, counts = TextSource([], **reading), np.zeros(len(in_sample)), Counter[str]()
 
     def count(parsed: Parsed) -> tuple[np.ndarray, int]:
-        corpus = vocabulary.encode_block(lines_of_texts(parsed.items))
-        words = np.bincount(corpus.words, None, len(vocabulary))
-        return np.append(words, np.count_nonzero(corpus.lengths)), len(parsed.items)
+        ngrams, _ = _ngrams(parsed.items)
+        return np.bincount(numbers[ngrams], None, len(in_sample)), len(parsed.items)
+
+    def rank(parsed: Parsed) -> Ranked:
+        ngrams, sizes = _ngrams(parsed.items)
+        owners = np.arange(len(sizes)).repeat(sizes)
+        sums = np.bincount(owners, log_ratios[numbers[ngrams]], len(sizes))
+        merits = sums / np.where(sums > 0, sizes + EXTRA_NGRAMS, sizes.clip(min=1))
+        return np.where(sizes > 0, merits, -np.inf), parsed.written({})
 
     def mapped(file: TextFile, format: str, work: Any, report: bool) -> Iterator[Any]:
         reader = (replace(source, field=None) if format == "text" else source).documents
@@ -70,11 +77,9 @@ def select_text(
             formats.add(format)
         if len(formats) > 1:
             raise InputError(f"{file.name} is in another format than the files before it; move it")
-    if not counts["documents"]:
+    if not in_pool.any():
         raise InputError(f"{name_of(pool)} holds no text; give lines or documents to choose from")
-    [format] = formats
-    ratios = (in_sample / in_sample.sum()) / (in_pool / in_pool.sum())
-    rank = _ranker(vocabulary, np.log(POOL_SHARE + (1 - POOL_SHARE) * ratios))
+    [format], log_ratios = formats, _log_ratios(in_sample, in_pool)
     ranked = (part for file in files for part in mapped(file, format, rank, False))
     best = _best(ranked, keep if isinstance(keep, Integral) else round(keep * counts["documents"]))
     for piece in file_bytes([best], format):
@@ -83,28 +88,31 @@ def select_text(
     return counts
 
 
-def _sample_counts(sample: TextSource) -> tuple[Vocabulary, np.ndarray]:
-    """The words that are seen twice, and the counts of those, of `<unk>` and then of the ends."""
-    # A size keeps every word as itself. Without one, some rare words would stand in for <unk>.
-    seen, text = read_training_text(sample, tokenizer="words", vocab_size=2**31)
-    counts = text.word_counts(len(seen))
-    vocabulary = seen.reordered(np.flatnonzero(counts > 1))
-    if len(vocabulary) == 1:
-        raise InputError(f"no word occurs twice in {sample.name}; give a larger sample")
-    return vocabulary, np.append(np.bincount(vocabulary.numbers(seen.words), counts), len(text))
+def _ngrams(texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The buckets of each line's n-grams, end to end, and how many each text has."""
+    lines = [[line for line in text.split("\n") if line.strip()] for text in texts]
+    rows = HASHER.rows(list(chain.from_iterable(lines)))
+    return rows.attributes, np.diff(rows.offsets[np.cumsum([0, *map(len, lines)])])
 
 
-def _ranker(vocabulary: Vocabulary, log_ratios: np.ndarray) -> Callable[[Parsed], Ranked]:
-    def rank(parsed: Parsed) -> Ranked:
-        texts = parsed.items
-        corpus = vocabulary.encode_block(lines_of_texts(texts))
-        of_lines = np.arange(len(texts)).repeat([text.count("\n") + 1 for text in texts])
-        owners = np.append(of_lines.repeat(corpus.lengths), of_lines[corpus.lengths > 0])
-        tokens = np.append(corpus.words, np.full(len(owners) - len(corpus.words), len(vocabulary)))
-        sums, sizes = (np.bincount(owners, each, len(texts)) for each in (log_ratios[tokens], None))
-        return np.where(sizes > 0, sums / (sizes + EXTRA_TOKENS), -np.inf), parsed.written({})
+def _sample_counts(sample: TextSource) -> tuple[np.ndarray, np.ndarray]:
+    """A number for each bucket, and each number's count. Those that the sample lacks share 0."""
+    counts = np.zeros(HASHER.size, np.int64)
+    for block in sample.blocks(False):
+        np.add.at(counts, _ngrams([block.decode()])[0], 1)
+    if not counts.any():
+        raise sample.empty()
+    numbers, seen = np.zeros(HASHER.size, np.int32), np.flatnonzero(counts)
+    numbers[seen] = 1 + np.arange(len(seen))
+    return numbers, np.append(0, counts[seen])
 
-    return rank
+
+def _log_ratios(in_sample: np.ndarray, in_pool: np.ndarray) -> np.ndarray:
+    expected = in_pool * in_sample.sum() / in_pool.sum()
+    ratios = (in_sample + 1) / (expected + 1)
+    # Good and Turing: more such text would have as many new n-grams as this has single ones.
+    ratios[0] = min(np.count_nonzero(in_sample == 1) / (expected[0] + 1), 1)
+    return np.log(POOL_SHARE + (1 - POOL_SHARE) * ratios)
 
 
 def _best(parts: Iterable[Ranked], count: Any) -> Written:

@@ -12,7 +12,7 @@ from trfkit._core.errors import InputError
 from trfkit.fields._graph import UNOBSERVED, Potentials
 
 # Work is counted in multiplications or table look-ups.
-_WORTH_A_THREAD = 500_000
+_MIN_WORK_PER_THREAD = 500_000
 _BETWEEN_INTERRUPTS = 200_000_000
 _START_TABLE = 1 << 16
 _START_CHAINS = 32
@@ -51,7 +51,7 @@ def streams(rng: np.random.Generator, count: int) -> np.ndarray:
 
 def shares(count: int, cost: int, threads: int | None) -> list[slice]:
     """`count` items, of `cost` each, split between as many threads as are worth starting."""
-    parts = max(1, min(parallel.thread_count(threads), count, count * cost // _WORTH_A_THREAD))
+    parts = max(1, min(parallel.thread_count(threads), count, count * cost // _MIN_WORK_PER_THREAD))
     return [slice(*ends) for ends in pairwise(count * k // parts for k in range(parts + 1))]
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 from trfkit import InputError
-from trfkit._io.features import RowReader, join_rows, read_rows, read_sequences
+from trfkit._io.features import RowReader, join_rows, read_rows
 from trfkit._native.core import Lexicon
 
 
@@ -48,8 +48,8 @@ def test_vectors_mappings_and_repeats():
 
 def test_unknown_attributes_are_left_out():
     lexicon = Lexicon(["b"])
-    rows, starts = read_sequences(iter([[["a", "b"], ["c"]], []]), lexicon, grow=False)
-    assert (rows.offsets.tolist(), rows.values, starts.tolist()) == ([0, 1, 1], None, [0, 2, 2])
+    rows = read_rows(iter([["a", "b"], ["c"]]), lexicon, grow=False)
+    assert (rows.offsets.tolist(), rows.values) == ([0, 1, 1], None)
     assert len(lexicon) == 1
 
 
@@ -78,7 +78,7 @@ def test_rows_split_and_join():
 )
 def test_bad_features_are_named(sequence, message):
     with pytest.raises(InputError, match=message):
-        read_sequences([sequence], Lexicon(), grow=True)
+        RowReader(Lexicon(), grow=True).add(sequence, "X[0]")
 
 
 def test_matrices_must_agree_in_width():

@@ -175,17 +175,6 @@ def read_rows(items: Any, lexicon: Lexicon, *, grow: bool) -> Rows:
     return reader.take()
 
 
-def read_sequences(
-    sequences: Iterable[Any], lexicon: Lexicon, *, grow: bool
-) -> tuple[Rows, np.ndarray]:
-    """One row for each token, and the rows at which sequences start, then the number of rows."""
-    reader, starts = RowReader(lexicon, grow=grow), [0]
-    for index, sequence in enumerate(sequences):
-        reader.add(sequence, f"X[{index}]")
-        starts.append(len(reader))
-    return reader.take(), np.array(starts, np.int64)
-
-
 def join_offsets(parts: Sequence[np.ndarray]) -> np.ndarray:
     """The offsets of several runs of rows laid end to end."""
     return np.cumsum(np.concatenate([[0], *map(np.diff, parts)]), dtype=np.int64)

@@ -42,6 +42,7 @@ def _maxent(params: Params, state: State | None) -> None:
     format = params.pop("file_format", "text")
     params["file_format"] = None if format == "text" else format
     state[0].update({"layout": None, "columns": [], "format": format} | state[0])
+    state[0].update(algorithm=params["algorithm"], l2=params["l2"])
 
 
 def _confidence(_: Params, state: State | None) -> None:

@@ -96,7 +96,7 @@ def test_dual_ascent_reaches_scikit_learns_optimum(width, labels):
 
 @pytest.mark.parametrize("algorithm", ["gis", "iis", "lbfgs"])
 def test_the_other_trainers_agree(algorithm):
-    X, y = noisy(200)
+    X, y = noisy(150, noise=0.6)
     dual, other = MaxEnt(tolerance=1e-6).fit(X, y), MaxEnt(algorithm=algorithm).fit(X, y)
     assert (other.algorithm_, other.l2_) == (algorithm, dual.l2_)
     assert 0.9999 < other.objective_ / dual.objective_ < 1.011
@@ -164,6 +164,7 @@ def test_every_source_gives_one_model(tmp_path):
         ({}, np.array(TEXTS), LABELS),
         ({}, pd.Series(TEXTS), LABELS),
         ({}, pd.DataFrame(DOCUMENTS)),
+        ({}, pd.DataFrame({"text": TEXTS}), LABELS),
         ({}, DOCUMENTS),
         *(({}, tmp_path / name) for name in ("parts", "packed", "fasttext", "last", "classes")),
         *(({"ngrams": 2}, tmp_path / name) for name in ("plain", "table.csv")),
@@ -269,6 +270,11 @@ def test_other_refusals(tmp_path):
         MaxEnt().fit(tmp_path / "several")
     with pytest.raises(InputError, match="both strings and numbers"):
         MaxEnt().fit(write_lines(tmp_path / "d", [*DOCUMENTS, {"text": "x", "label": 1}]))
+    scores = write_lines(tmp_path / "d", [{"text": "x", "label": n / 7} for n in range(12)])
+    with pytest.raises(InputError, match="12 labels for 12"):
+        MaxEnt().fit(scores)
+    with pytest.raises(InputError, match="put a single text in a list"):
+        MaxEnt(label="label").fit(scores).predict("a text")
     with pytest.raises(InputError, match=r"X\[1\] is nan"):
         MaxEnt().fit(["a", np.nan], [0, 1])
     for options in {"ngrams": 0}, {"char_ngrams": (3, 2)}, {"char_ngrams": 4}:

@@ -22,7 +22,14 @@ from trfkit._io.layout import TableOptions, name_key
 from trfkit._io.records import Record
 from trfkit._io.text import Source, TextFile, lines_of, read_blocks, start_of
 from trfkit._maxent.examples import Schema
-from trfkit._maxent.files import ROLES, ExampleFile, FileSettings, LabelledRows, Text, hashed
+from trfkit._maxent.files import (
+    ROLES,
+    ExampleFile,
+    FileSettings,
+    LabelledRows,
+    LabelledText,
+    hashed,
+)
 from trfkit._native import maxent as native
 
 TEXT_FORMATS = (*documents.FORMATS, "fasttext", "folders", "lines")
@@ -35,12 +42,14 @@ _CELL_BREAK = re.compile(r'"?[\t,;|]"?')
 logger = logging.getLogger(__name__)
 
 
-class TextSource:
+class RawTextFile:
     """Labelled texts, offered as an `ExampleFile` offers its rows."""
 
     table = None
 
-    def __init__(self, name: str, format: str, runs: Iterable[list[Text]], schema: Schema) -> None:
+    def __init__(
+        self, name: str, format: str, runs: Iterable[list[LabelledText]], schema: Schema
+    ) -> None:
         self.name, self.format, self.schema = name, format, schema
         runs = filter(None, runs)
         first = list(islice(runs, 1))
@@ -59,13 +68,13 @@ def opened(
     trained: Schema | None,
     labels: Mapping[str, str],
     classes: Collection[str] = (),
-) -> Iterator[ExampleFile | TextSource]:
+) -> Iterator[ExampleFile | RawTextFile]:
     """A reader for each file, or for each run of the files that have their folders' `labels`."""
     for by_folder, run in groupby(paths, lambda path: os.path.abspath(path) in labels):
         if by_folder:
             own = [path for path in run if labels[os.path.abspath(path)]]
             texts = _whole_files(own, labels, settings.encoding)
-            yield TextSource(
+            yield RawTextFile(
                 "".join(own[:1]), "folders", texts, _schema("folders", settings, trained)
             )
             continue
@@ -91,11 +100,11 @@ def open_file(
 
 def reader_of(
     file: TextFile, format: str, settings: FileSettings, trained: Schema | None
-) -> ExampleFile | TextSource:
+) -> ExampleFile | RawTextFile:
     if format not in TEXT_FORMATS:
         return ExampleFile(file, format, settings, trained)
     schema = _schema(format, settings, trained)
-    runs: Iterable[list[Text]]
+    runs: Iterable[list[LabelledText]]
     if format in documents.FORMATS:
         runs = document_reader(schema, settings).items(file, format)
     elif format == "fasttext":
@@ -108,11 +117,11 @@ def reader_of(
     elif format == "folders":
         runs = _whole_files([os.fspath(file.source)], {}, settings.encoding)
     else:
-        runs = ([Text("?", x, n) for n, x in lines_of(block)] for block in file.blocks)
-    return TextSource(file.name, format, runs, schema)
+        runs = ([LabelledText("?", x, n) for n, x in lines_of(block)] for block in file.blocks)
+    return RawTextFile(file.name, format, runs, schema)
 
 
-def document_reader(schema: Schema, settings: FileSettings) -> DocumentReader[Text]:
+def document_reader(schema: Schema, settings: FileSettings) -> DocumentReader[LabelledText]:
     fields = settings.fields(schema)[: 2 if settings.labelled else 1]
     return DocumentReader(partial(_document, fields), fields, settings.skip_bad)
 
@@ -191,9 +200,9 @@ def _schema(format: str, settings: FileSettings, trained: Schema | None) -> Sche
     return Schema(format=format, ngrams=settings.ngrams, fields=settings.fields(trained))
 
 
-def _document(fields: tuple[str, ...], record: Record) -> Text:
+def _document(fields: tuple[str, ...], record: Record) -> LabelledText:
     text = documents.text_of(fields[0], record)
-    return Text(_label(fields[1], record) if fields[1:] else "?", text, record.line)
+    return LabelledText(_label(fields[1], record) if fields[1:] else "?", text, record.line)
 
 
 def _label(field: str, record: Record) -> Any:
@@ -207,7 +216,9 @@ def _label(field: str, record: Record) -> Any:
     )
 
 
-def _fasttext(lines: Iterable[tuple[int, str]], name: str, settings: FileSettings) -> list[Text]:
+def _fasttext(
+    lines: Iterable[tuple[int, str]], name: str, settings: FileSettings
+) -> list[LabelledText]:
     texts = []
     for number, line in lines:
         if (
@@ -218,17 +229,19 @@ def _fasttext(lines: Iterable[tuple[int, str]], name: str, settings: FileSetting
             problem = f"{len(labels)} labels in fastText's format; give each text exactly one"
             raise at_line(name, number, problem)
         if line.strip():
-            texts.append(Text(min(labels, default="?"), _FASTTEXT_LABEL.sub("", line), number))
+            texts.append(
+                LabelledText(min(labels, default="?"), _FASTTEXT_LABEL.sub("", line), number)
+            )
     return texts
 
 
 def _whole_files(
     paths: list[str], labels: Mapping[str, str], encoding: str
-) -> Iterator[list[Text]]:
-    run, size = list[Text](), 0
+) -> Iterator[list[LabelledText]]:
+    run, size = list[LabelledText](), 0
     for path in paths:
         text = b"".join(block.data for block in read_blocks(path, encoding)).decode()
-        run.append(Text(labels.get(os.path.abspath(path), "?"), text, 1))
+        run.append(LabelledText(labels.get(os.path.abspath(path), "?"), text, 1))
         if len(run) == FILES_PER_BATCH or (size := size + len(text)) > 1 << 20:
             yield run
             run, size = [], 0

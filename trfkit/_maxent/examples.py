@@ -7,7 +7,7 @@ outcome.
 import logging
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice, repeat
@@ -152,14 +152,14 @@ class Schema:
 def sorted_out(X: Any, y: Any, fields: tuple[str, str]) -> tuple[Any, bool]:
     """X, whole though its start has been looked at, and whether it is raw texts or documents.
 
-    Dicts with a text are features, unless they bring their own labels or have nothing else.
+    Dicts or frames with a text are features, unless they bring labels or have nothing else.
     """
     if _is_frame(X):
-        return X, y is None and fields[0] in _header(X)
+        return X, fields[0] in (names := {*_header(X)}) and (y is None or names <= {*fields})
     if _is_matrix(X) or not _is_rows(X) or getattr(X, "ndim", 1) != 1:
         return X, False
     first = next(items := iter(X), None)
-    X = chain([first], items) if items is X and first is not None else X
+    X = chain([first], items) if first is not None and not isinstance(X, Sized) else X
     if isinstance(first, dict) and isinstance(Record(first, "", "X", 0).get(fields[0]), str):
         return X, y is None or first.keys() <= {*fields}
     return X, isinstance(first, str)

@@ -66,7 +66,7 @@ class FileSettings(NamedTuple):
         return self.field or text, given if isinstance(given, str) else label
 
 
-class Text(NamedTuple):
+class LabelledText(NamedTuple):
     label: Any
     text: str
     line: int
@@ -163,14 +163,14 @@ class ExampleFile:
     def _lexicon(self, schema: Schema) -> Lexicon:
         return schema.named_lexicon if self.names else schema.lexicon
 
-    def _texts(self, plain: _Lines) -> list[Text]:
+    def _texts(self, plain: _Lines) -> list[LabelledText]:
         texts = []
         for number, line in (each for each in lines_of(plain.block) if each[1].strip()):
             label, *text = line.split("\t" if plain.tabbed and "\t" in line else None, 1)
             if not label.strip() and plain.labelled:
                 raise at_line(self.name, number, self._fault(""))
             own = (label.strip(), "".join(text)) if plain.labelled else ("?", line)
-            texts.append(Text(*own, number))
+            texts.append(LabelledText(*own, number))
         return texts
 
     def _find_columns(self, trained: Schema | None) -> None:
@@ -309,7 +309,7 @@ def sources_of(
     return sources
 
 
-def hashed(texts: list[Text], schema: Schema, source: str) -> LabelledRows:
+def hashed(texts: list[LabelledText], schema: Schema, source: str) -> LabelledRows:
     assert schema.ngrams is not None
     places: dict[Any, int] = {}
     gold = np.array([places.setdefault(each.label, len(places)) for each in texts], np.int32)

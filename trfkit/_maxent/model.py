@@ -435,11 +435,8 @@ class MaxEnt(Estimator):
             raise InputError("its labels repeat")
         self._weights, self.history_ = np.asarray(weights, np.float64), []
         self.objective_, self.n_iter_ = meta["objective"], meta["iterations"]
-        self.stop_reason_, self.algorithm_ = (
-            meta["stop_reason"],
-            meta.get("algorithm", self.algorithm or ""),
-        )
-        self.l2_ = meta.get("l2", self.l2 or 0.0)
+        self.stop_reason_, self.algorithm_ = meta["stop_reason"], meta["algorithm"]
+        self.l2_ = meta["l2"]
 
     def _describe(self) -> dict[str, Any]:
         return {

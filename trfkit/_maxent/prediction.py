@@ -19,7 +19,7 @@ from trfkit._io.folders import files_of, name_of_all
 from trfkit._io.text import Source
 from trfkit._maxent import documents, examples, texts
 from trfkit._maxent.examples import Schema, count_of, unlabelled
-from trfkit._maxent.files import ExampleFile, FileSettings, Text, sources_of, spelt
+from trfkit._maxent.files import ExampleFile, FileSettings, LabelledText, sources_of, spelt
 from trfkit._maxent.likelihood import with_intercept
 from trfkit._native import maxent as native
 
@@ -140,6 +140,9 @@ class Predictor:
         return {spelt(label): at for at, label in enumerate(self.classes.tolist())}
 
     def _read(self, X: Any) -> Iterator[Shard]:
+        is_lone_text = isinstance(X, str) and self.schema.ngrams and not self.settings.labelled
+        if is_lone_text and X != "-" and not os.path.exists(X):
+            raise InputError(f"there is no file {X!r:.60}; put a single text in a list")
         if sources := sources_of(X, self.is_general):
             return self._files(files_of(sources), self._folder_labels(sources))
         if (ngrams := self.schema.ngrams) is None:
@@ -211,7 +214,7 @@ class Predictor:
             raise ParameterError(f"the model has no label {keep[0]!r:.40}; it has {known:.200}")
         return place, checks.number("the probability to keep", keep[1], 0, 1)
 
-    def _answer(self, kept_label: int, items: list[Text]) -> Columns:
+    def _answer(self, kept_label: int, items: list[LabelledText]) -> Columns:
         p = np.exp(self.log_probabilities([item.text for item in items]))
         return {
             "predicted": self.classes[p.argmax(1)],

@@ -19,7 +19,7 @@ from trfkit._io.folders import files_of, name_of_all
 from trfkit._io.layout import name_key
 from trfkit._io.text import Source
 from trfkit._maxent import examples
-from trfkit._maxent.documents import TextSource, folder_labels, opened
+from trfkit._maxent.documents import RawTextFile, folder_labels, opened
 from trfkit._maxent.examples import MIN_TO_JUDGE, Schema, are_too_many, unlabelled, weights_of
 from trfkit._maxent.files import ROLES, ExampleFile, FileSettings, LabelledRows, sources_of
 from trfkit._native.core import Lexicon
@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 class ExampleCounter:
     """Reads files for `read_shards`. Labels are numbered in the order of `counts`."""
 
-    sources: Iterable[ExampleFile | TextSource]
+    sources: Iterable[ExampleFile | RawTextFile]
     schema: Schema
     files: list[str] = field(default_factory=list)
     on_worker: Any = None
@@ -131,6 +131,12 @@ def _read_files(
     )
     if isinstance(first, ExampleFile) and (problem := next(_misreadings(first, reader), None)):
         raise InputError(problem)
+    is_guessed = settings.options.label is None and first.format != "folders"
+    if is_guessed and are_too_many(len(counts), counts.total()):
+        raise InputError(
+            f"{name} has {len(counts):,} labels for {counts.total():,} examples; group them into "
+            "classes, or give `label=` their place to take them as they are"
+        )
     if len({isinstance(label, str) for label in counts}) > 1:
         raise InputError(f"{name} has both strings and numbers as labels; give all of one kind")
     places = {label: place for place, label in enumerate(sorted(counts))}

@@ -1,15 +1,15 @@
 """Signs that the labels which were read are not the ones that the user meant."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trfkit._core.errors import InputError
 
-_MIN_EXAMPLES = 10  # In fewer, every label may well differ.
-_MAX_LABELS = 0.7  # As a share of the examples. With more, most labels occur just once.
+_MIN_TOKENS = 10  # In fewer, every label may well differ.
+_MAX_LABELS = 0.7  # As a share of the tokens. With more, most labels occur just once.
 _LABEL_USES = 20  # With this many tokens to a label, one that only the first line has is odd.
 _NEW_LABELS = 0.1  # Of a test file's tokens. Rare labels that training missed come to far fewer.
 _HEADINGS = (
@@ -30,15 +30,22 @@ class LabelsRead(NamedTuple):
 
     def check_variety(self) -> None:
         """Refuse a single label, or nearly one for each token."""
-        counts = dict(zip(self.labels, self.counts.tolist(), strict=True))
-        for _, problem in label_doubts(counts, None, "tokens"):
-            raise InputError(f"{self.name}: {problem}; name the labels' column with `label=`")
+        labels, tokens = len(self.labels), int(self.counts.sum())
+        if tokens >= _MIN_TOKENS and labels > _MAX_LABELS * tokens:
+            problem = f"there are {labels:,} different labels for {tokens:,} tokens"
+        elif labels == 1 < tokens:
+            problem = f"all {tokens:,} tokens have the one label {self.labels[0]!r:.40}"
+        else:
+            return
+        raise InputError(f"{self.name}: {problem}; name the labels' column with `label=`")
 
     def check_first(self, first: int) -> None:
         """Refuse a title or an unusual header, which gives the first token a label of its own."""
         label, once = self.labels[first], self.counts == 1
         is_odd = once.sum() == 1 and self.counts.sum() >= _LABEL_USES * len(self.labels)
-        if once[first] and (is_odd or (is_heading(label) and self.counts.sum() > 2)):
+        if once[first] and (
+            is_odd or (_spelling(label) in _HEADINGS.split() and self.counts.sum() > 2)
+        ):
             raise InputError(
                 f"{self._place(label)}: the label {label!r:.40} occurs only here; give "
                 "`header=True` if this is a header or a title, and else `header=False`"
@@ -80,29 +87,6 @@ class LabelsRead(NamedTuple):
 
     def _place(self, label: Any) -> str:
         return self.places.get(label, self.name)
-
-
-class Doubt(NamedTuple):
-    """The remedy depends on the file's kind, so the caller adds it."""
-
-    kind: Literal["many", "one", "header"]
-    problem: str
-
-
-def label_doubts(counts: Mapping[Any, int], first: Any, unit: str = "examples") -> Iterator[Doubt]:
-    """`counts` says how many examples have each label, and `first` is the first example's."""
-    labels, examples = sum(count > 0 for count in counts.values()), sum(counts.values())
-    if examples >= _MIN_EXAMPLES and labels > _MAX_LABELS * examples:
-        yield Doubt("many", f"there are {labels:,} different labels for {examples:,} {unit}")
-    elif labels == 1 and examples > 1:
-        only = max(counts, key=counts.__getitem__)
-        yield Doubt("one", f"all {examples:,} {unit} have the one label {only!r:.40}")
-    if examples > 2 and counts.get(first) == 1 and is_heading(first):
-        yield Doubt("header", f"the first label, {first!r}, occurs once and looks like a header")
-
-
-def is_heading(label: Any) -> bool:
-    return _spelling(label) in _HEADINGS.split()
 
 
 def _spelling(label: Any) -> str:

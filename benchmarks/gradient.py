@@ -16,7 +16,7 @@ from benchmarks import harness
 from trfkit import CRF, TaggedFile
 from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit._tagging.inputs.tagged_file import open_input
-from trfkit._tagging.training.dataset import Reading
+from trfkit._tagging.training.dataset import DatasetReader
 from trfkit._tagging.training.likelihood import ChainLikelihood
 
 EXP_OPERATIONS = 20
@@ -43,7 +43,9 @@ def main() -> None:
     file = TaggedFile(harness.corpus("conll2000/train.txt.xz"))
     chain = CRF(template="conll2000", l2=1, max_iterations=20, threads=1).fit(file)._chain
     weights, labels = chain.weights, len(chain.labels)
-    data = Reading(open_input(file), chain.features, LabelCoder(chain.labels), grow=False).dataset()
+    data = DatasetReader(
+        open_input(file), chain.features, LabelCoder(chain.labels), grow=False
+    ).dataset()
     likelihood = ChainLikelihood.of(chain, data, np.zeros(labels), 1).get(0)
     point, tokens = weights.values.astype(np.float64), data.census.tokens
     seconds = least_seconds(lambda: likelihood.evaluate(point, np.empty_like(point))) / tokens

@@ -145,3 +145,15 @@ def test_folds_equal_models_of_the_rest(command, tmp_path):
     )
     assert found["f1"] == expected["f1"] < 0.9
     assert (found["tokens"], found["sequences"]) == (sum(map(len, X)), 30)
+
+
+def test_large_data_calibrates_its_spans_with_no_option(monkeypatch):
+    monkeypatch.setattr("trfkit._tagging.training.dataset.LARGE_TOKENS", 0)
+    random = np.random.default_rng(0)
+    X = random.integers(0, 3000, (1600, 4)).astype(str).tolist()
+    y = np.where(random.random((1600, 4)) < 0.5, "B-X", "O").tolist()  # Nothing can be learnt.
+    own, plain = (
+        CRF(template=template).fit(X[:800], y[:800]).evaluate(X[800:], y[800:])
+        for template in (None, "default")
+    )
+    assert own.calibration_error < 0.06 < 0.15 < plain.calibration_error

@@ -15,7 +15,7 @@ from trfkit._tagging.chain.trellis import Trellis
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit._tagging.inputs.sequences import Sequences
-from trfkit._tagging.training.dataset import Reading
+from trfkit._tagging.training.dataset import DatasetReader
 from trfkit._tagging.training.layout import lay_out
 from trfkit._tagging.training.likelihood import ChainLikelihood, descend
 from trfkit._tagging.training.recipe import PairChoice
@@ -53,7 +53,7 @@ def laid_out(labels, has_values):
     gold = iter(rng.permutation(lengths.sum()) % labels)
     source = Sequences(*([list(itertools.islice(x, n)) for n in lengths] for x in (tokens, gold)))
     features = FeatureSet.new(source, {"template": None}, None)
-    data = Reading(source, features, LabelCoder()).dataset()
+    data = DatasetReader(source, features, LabelCoder()).dataset()
     chain, data, _ = lay_out(
         features, data, None, PairChoice("seen", "seen", None), None, local=False
     )

@@ -27,6 +27,7 @@ def file(tmp_path):
         ("Ida O\nsang O\n", "the one label 'O'.*label=", {"label": 1}, 1),
         ("".join(f"w{k} N{k}\n" for k in range(40)), "40 different.*label=", {"label": 1}, 40),
         ("Wort Tag\n" + PLAIN * 2, "line 1.*header=", {"header": True}, 2),
+        ("Wort\tEtikett\n" + CLEAN, "line 1.*'Etikett'.*header=", {"header": True}, 4),
         ("Mein Korpus\n" + PLAIN * 30, "line 1.*'Korpus'.*header=", {"header": True}, 2),
         ("Oh X\n" + PLAIN * 30, "line 1.*'X'.*header=", {"header": False}, 3),
     ],

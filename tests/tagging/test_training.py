@@ -11,7 +11,7 @@ from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit._tagging.inputs.sequences import Sequences
 from trfkit._tagging.inspection import named_weights
-from trfkit._tagging.training.dataset import Reading
+from trfkit._tagging.training.dataset import DatasetReader
 from trfkit._tagging.training.layout import lay_out
 from trfkit._tagging.training.likelihood import ChainLikelihood
 from trfkit._tagging.training.recipe import PairChoice
@@ -47,7 +47,7 @@ def test_gradient_equals_finite_differences_of_enumeration(width, enumerated, ti
     y = hide(y) if "hidden" in case else y
     source, graph = Sequences(given, y), "bio" if case == "graph" else None
     features = FeatureSet.new(source, {"template": templates}, None)
-    data = Reading(source, features, LabelCoder(), (), factors).dataset()
+    data = DatasetReader(source, features, LabelCoder(), (), factors).dataset()
     choice = PairChoice("seen", "seen", None)
     chain, data, _ = lay_out(features, data, graph, choice, None, local=kind is MEMM)
     loss = ChainLikelihood.of(chain, data, np.zeros(len(chain.labels)), 1).get(0)
@@ -79,7 +79,7 @@ def test_an_embedding_gives_what_its_entries_give_one_by_one(width, labels):
     y = [(np.arange(len(x)) + 7 * k) % labels for k, x in enumerate(X)]
     source = Sequences(X, y)
     features = FeatureSet.new(source, {"template": None}, None)
-    data = Reading(source, features, LabelCoder()).dataset()
+    data = DatasetReader(source, features, LabelCoder()).dataset()
     chain, data, _ = lay_out(
         features, data, None, PairChoice("all", "all", None), None, local=False
     )

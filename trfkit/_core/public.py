@@ -34,6 +34,7 @@ HOMES = {
     "Prediction": "trfkit._tagging.chain.decoding",
     "Scores": "trfkit._metrics.evaluation",
     "Span": "trfkit._tagging.chain.decoding",
+    "Suspect": "trfkit._tagging.scoring",
     "Weight": "trfkit._tagging.inspection",
     "unpickle_model": "trfkit._estimator",
 }

@@ -39,13 +39,15 @@ class LabelsRead(NamedTuple):
             return
         raise InputError(f"{self.name}: {problem}; name the labels' column with `label=`")
 
-    def check_first(self, first: int) -> None:
-        """Refuse a title or an unusual header, which gives the first token a label of its own."""
+    def check_first(self, first: int, *, is_stray: bool) -> None:
+        """Refuse a title or an unusual header, which gives the first token a label of its own.
+
+        It `is_stray` if it lies outside the other labels' scheme of spans.
+        """
         label, once = self.labels[first], self.counts == 1
         is_odd = once.sum() == 1 and self.counts.sum() >= _LABEL_USES * len(self.labels)
-        if once[first] and (
-            is_odd or (_spelling(label) in _HEADINGS.split() and self.counts.sum() > 2)
-        ):
+        is_heading = is_stray or _spelling(label) in _HEADINGS.split()
+        if once[first] and (is_odd or (is_heading and self.counts.sum() > 2)):
             raise InputError(
                 f"{self._place(label)}: the label {label!r:.40} occurs only here; give "
                 "`header=True` if this is a header or a title, and else `header=False`"

@@ -31,7 +31,7 @@ class Chains:
     def nbest(self, number: int, wanted: int) -> np.ndarray: ...
     def normalize_steps(self) -> None: ...
 
-class Layout:
+class ChainLayout:
     """Which weights exist; see src_c/chain/linear.h. The caller has checked the arrays' values.
 
     `members` is bool [labels, parts].
@@ -46,12 +46,12 @@ class Layout:
         targets: np.ndarray,
     ) -> None: ...
 
-class Scorer:
+class ChainScorer:
     """Trained weights; see trf_chain_model in src_c/chain/decode.h. Threads may share it."""
 
     def __init__(
         self,
-        layout: Layout,
+        layout: ChainLayout,
         weights: np.ndarray,
         bias: np.ndarray,
         transitions: np.ndarray,
@@ -72,7 +72,7 @@ class Examples:
 
     def __init__(
         self,
-        layout: Layout,
+        layout: ChainLayout,
         rows: _Rows,
         starts: np.ndarray,
         weights: np.ndarray,

@@ -145,7 +145,7 @@ cdef class Chains:
                 trf_chain_normalize_steps(&self.chain, &sequence)
 
 
-cdef class Layout:
+cdef class ChainLayout:
     cdef trf_linear layout
     cdef object arrays
 
@@ -169,12 +169,12 @@ cdef class Layout:
         return <float *>address(weights, np.float32)
 
 
-cdef class Scorer:
+cdef class ChainScorer:
     cdef trf_chain_model model
     cdef trf_decoder decoder  # For short sequences, which keep the GIL and so take turns.
     cdef object arrays, transitions
 
-    def __init__(self, Layout layout not None, weights, bias, transitions, ends, bint local):
+    def __init__(self, ChainLayout layout not None, weights, bias, transitions, ends, bint local):
         labels, stride = layout.layout.labels, layout.layout.stride
         require((bias.shape, transitions.shape, ends.shape) == ((stride,), (labels, stride), (2, stride)))
         dense = aligned_floats((layout.layout.dense, stride))
@@ -252,7 +252,7 @@ cdef class Examples:
     cdef object arrays
 
     def __init__(
-        self, Layout layout not None, rows, starts, weights, gold, candidates, margins, graph, local
+        self, ChainLayout layout not None, rows, starts, weights, gold, candidates, margins, graph, local
     ):
         labels, stride = layout.layout.labels, layout.layout.stride
         require(len(gold) == len(rows[0]) - 1 == starts[len(weights)] and len(margins) == labels)

@@ -26,7 +26,7 @@ from trfkit._tagging.inputs.documents import DocumentInput
 from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit._tagging.inputs.tagged_file import TaggedFile, open_input, several_files
 from trfkit._tagging.tagger import Tagger
-from trfkit._tagging.training.dataset import Dataset, Reading
+from trfkit._tagging.training.dataset import Dataset, DatasetReader
 from trfkit._tagging.training.layout import Move, lay_out, without_zeros
 from trfkit._tagging.training.recipe import BY_MARGIN, PairChoice, Recipe, label_margins
 from trfkit._tagging.training.trainers import Observer, OnlineState, Watcher, train
@@ -171,16 +171,16 @@ class LogLinearTagger(Tagger):
         earlier = self._chain if self._is_fitted() and (is_partial or self.warm_start) else None
         is_online = self.algorithm not in batch.ALGORITHMS
         with one_machine() if is_online else nullcontext():
-            reading = self._reading(source, earlier, files, sample_weight, callback)
-            data = reading.dataset(whole=self.algorithm == "iis")  # Its terms are of all the data.
+            reader = self._reader(source, earlier, files, sample_weight, callback)
+            data = reader.dataset(whole=self.algorithm == "iis")  # Its terms are of all the data.
             if survey:
-                data.survey(source, reading.features)
+                data.survey(source, reader.features)
 
-            recipe = Recipe.of(vars(self), reading.features.templates, self._local)
-            choice = PairChoice.of(vars(self), reading.features.templates)
-            may_split = reading.picks_preset and not (is_partial or self._local)
+            recipe = Recipe.of(vars(self), reader.features.templates, self._local)
+            choice = PairChoice.of(vars(self), reader.features.templates)
+            may_split = reader.picks_preset and not (is_partial or self._local)
             chain, data, move = lay_out(
-                reading.features,
+                reader.features,
                 data,
                 self.allowed_transitions,
                 choice,
@@ -188,7 +188,7 @@ class LogLinearTagger(Tagger):
                 self._local,
                 may_split,
             )
-            del reading  # The chain has its own features, and training needs the room.
+            del reader  # The chain has its own features, and training needs the room.
             if on_layout is not None:
                 on_layout(len(chain.weights.values))
             dev = None if dev_source is None else _read_dev(dev_source, chain, survey)
@@ -197,8 +197,12 @@ class LogLinearTagger(Tagger):
                 self.class_weight, chain.labels, data.census.labels, recipe.algorithm
             )
             tuned, line = self._inherited_tuning(recipe) if earlier else (None, None)
+            tuner = Tuner(chain, data, dev, margins, recipe, choice, callback)
             if tuned is None and not is_partial and self._wants_tuning(source, chain, earlier):
-                tuned, line = self._tune(Tuner(chain, data, dev, margins, recipe, choice, callback))
+                tuned, line = self._tune(tuner)
+            elif may_split and chain.splits_spans and data.is_large and not (dev or is_online):
+                line = tuner.pilot_calibration()
+            del tuner
             if tuned is not None:
                 margins = margins + tuned.margin * self._may_add_margin()
                 recipe = replace(recipe, l2=tuned.l2) if self.l2 is None and recipe.l2 else recipe
@@ -220,7 +224,7 @@ class LogLinearTagger(Tagger):
         chain = chain if is_partial else without_zeros(chain)  # This renumbers the attributes.
         self._chain, self._online, self._outcome = chain, state if is_partial else None, outcome
 
-    def _reading(self, source: Input, earlier: Chain | None, *how: Any) -> Reading:
+    def _reader(self, source: Input, earlier: Chain | None, *how: Any) -> DatasetReader:
         """The source as a new model reads it, or as an earlier one does that trains on."""
         if earlier is None:
             features = FeatureSet.new(source, vars(self), "default")
@@ -232,9 +236,11 @@ class LogLinearTagger(Tagger):
                     raise ParameterError(f"{problem}; leave out `{kind}=`")
         Recipe.of(vars(self), features.templates, self._local)  # Refuses bad arguments at once.
         is_default = features.templates is not None and self.template is None
-        reading = Reading(source, features, LabelCoder(earlier.labels if earlier else ()), *how)
-        reading.picks_preset = is_default and not earlier and not features.others
-        return reading
+        reader = DatasetReader(
+            source, features, LabelCoder(earlier.labels if earlier else ()), *how
+        )
+        reader.picks_preset = is_default and not earlier and not features.others
+        return reader
 
     def _inherited_tuning(self, recipe: Recipe) -> tuple[Tuned | None, Calibration | None]:
         """A model's tuning holds when it trains on, if its trainer is of the same sort."""
@@ -337,7 +343,9 @@ class MEMM(LogLinearTagger):
 
 
 def _read_dev(source: Input, chain: Chain, survey: bool) -> Dataset:
-    dev = Reading(source, chain.features, coder := LabelCoder(chain.labels), grow=False).dataset()
+    dev = DatasetReader(
+        source, chain.features, coder := LabelCoder(chain.labels), grow=False
+    ).dataset()
     if not dev.census.labels.any():
         raise InputError(f"{dev.name} has no labelled token; give the dev data's labels")
     if survey:

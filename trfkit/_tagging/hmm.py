@@ -16,7 +16,7 @@ from trfkit._tagging.features.templates import TemplateLike
 from trfkit._tagging.inputs.labels import MAX_LABELS, LabelCoder
 from trfkit._tagging.inputs.tagged_file import open_input
 from trfkit._tagging.tagger import Tagger
-from trfkit._tagging.training.dataset import Dataset, Reading, previous_labels, token_weights
+from trfkit._tagging.training.dataset import Dataset, DatasetReader, previous_labels, token_weights
 
 _WORD = ["U:%x[0,0]"]
 
@@ -74,7 +74,7 @@ class HMM(Tagger):
         source = open_input(X, y)
         features = FeatureSet.new(source, vars(self), _WORD)
         binary = self._is_bernoulli(features)
-        data = Reading(source, features, LabelCoder(), (), sample_weight, callback).dataset()
+        data = DatasetReader(source, features, LabelCoder(), (), sample_weight, callback).dataset()
         data.survey(source, features)
         self._name_states(data)
         data.check_graph(graph := allowed_graph(self.allowed_transitions, data.coder.labels))

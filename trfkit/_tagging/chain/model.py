@@ -18,7 +18,7 @@ from trfkit._io.features import Rows
 from trfkit._metrics.calibration import Calibration
 from trfkit._metrics.parts import membership
 from trfkit._metrics.spans import BEGIN, INSIDE, SCHEMES, Scheme
-from trfkit._native.chain import MAX_PARTS, Layout, Scorer, padded
+from trfkit._native.chain import MAX_PARTS, ChainLayout, ChainScorer, padded
 from trfkit._native.core import Lexicon
 from trfkit._native.rows import read_plain
 from trfkit._tagging.chain.trellis import FIRST, LAST, Trellis, log_graph, pad, pieces
@@ -63,9 +63,9 @@ class ChainWeights:
     def has_edges(self) -> bool:
         return self.first_edge < self.attributes
 
-    def layout(self, *, dense_rows: bool = True) -> Layout:
+    def layout(self, *, dense_rows: bool = True) -> ChainLayout:
         dense = self.dense if dense_rows else 0
-        return Layout(self.members, dense, self.first_edge, self.offsets, self.targets)
+        return ChainLayout(self.members, dense, self.first_edge, self.offsets, self.targets)
 
     def with_values(self, values: np.ndarray) -> "ChainWeights":
         return replace(self, values=values.astype(np.float32))
@@ -89,10 +89,10 @@ class ChainWeights:
     def transitions(self) -> np.ndarray:
         return self.row(self.attributes) + self.graph[:FIRST]
 
-    def scorer(self, *, local: bool) -> Scorer:
+    def scorer(self, *, local: bool) -> ChainScorer:
         bias = pad(np.pad(self.bias, (0, self.columns - self.labels)), -np.inf)
         steps, ends = (pad(x, 0, self.columns) for x in (self.transitions(), self.graph[FIRST:]))
-        return Scorer(self.layout(), self.values, bias, steps, ends, local)
+        return ChainScorer(self.layout(), self.values, bias, steps, ends, local)
 
     def state(self) -> State:
         meta = {"dense": self.dense, "first_edge": self.first_edge}
@@ -289,7 +289,7 @@ class Chain:
         return result
 
     @cached_property
-    def scorer(self) -> Scorer:
+    def scorer(self) -> ChainScorer:
         return self._for_decoding.scorer(local=self.local)
 
     @cached_property

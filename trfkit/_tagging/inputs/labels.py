@@ -91,10 +91,9 @@ class LabelCoder:
         strays = [self.labels[number] for number in scheme.over(self.labels).strays(self.labels)]
         for label in strays[:_STRAYS_NAMED]:
             place = self.places.get(label, "the model")
-            hint = ", or give --header if it heads a column" * place.endswith(", line 1")
             _log.warning(
                 f"{place}: the label {label!r:.40} is outside the {scheme.name.upper()} scheme "
-                f"that the others follow; correct it{hint}"
+                "that the others follow; correct it"
             )
         if more := strays[_STRAYS_NAMED:]:
             _log.warning(f"{len(more):,} more labels are outside that scheme")

@@ -134,12 +134,12 @@ class Dataset:
                 if given.label is None and self.is_complete:
                     found.check_variety()
                 if given.header is None and spec.schema.field is None and gold[0] >= 0:
-                    found.check_first(gold[0])
+                    found.check_first(gold[0], is_stray=gold[0] in scheme.strays(labels))
         self.coder.name_strays(scheme)
 
 
 @dataclass
-class Reading:
+class DatasetReader:
     """Encodes an input for `read_shards`. With `grow`, `features` gains the input's attributes.
 
     `several` are the input's files, if it has more than one, for a cluster's workers to read.
@@ -205,15 +205,15 @@ class Reading:
             self.features = self.features.suited_to(head, self.coder.labels)
         return itertools.chain(head, batches)
 
-    def delegate(self) -> Callable[[int, list[str]], "Reading"]:
+    def delegate(self) -> Callable[[int, list[str]], "DatasetReader"]:
         self._merger = _FeatureMerger(self.features)
         begun, labels, files = self._merger.state(), list(self.coder.labels), self.several
         name, documents = self.source.name, isinstance(self.source, DocumentInput)
 
-        def on_worker(first: int, paths: list[str]) -> Reading:
+        def on_worker(first: int, paths: list[str]) -> DatasetReader:
             own = [replace(x, path=path) for x, path in zip(files[first:], paths, strict=False)]
             source = open_series(name, own, (), documents)
-            return Reading(source, FeatureSet.restore(*begun), LabelCoder(labels))
+            return DatasetReader(source, FeatureSet.restore(*begun), LabelCoder(labels))
 
         return on_worker
 

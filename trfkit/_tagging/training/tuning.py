@@ -21,7 +21,7 @@ from trfkit._tagging.chain.decoding import Decoder
 from trfkit._tagging.chain.model import Chain, best_paths
 from trfkit._tagging.chain.trellis import pad
 from trfkit._tagging.features.combined import FeatureBatch
-from trfkit._tagging.inputs.batch import TokenBatch
+from trfkit._tagging.inputs.batch import ColumnSpec, TokenBatch
 from trfkit._tagging.training.dataset import Dataset, take, useful_sequences
 from trfkit._tagging.training.layout import choose_keys, in_states
 from trfkit._tagging.training.recipe import PairChoice, Recipe
@@ -29,6 +29,8 @@ from trfkit._tagging.training.trainers import Watcher, train
 
 OUTSIDE_LABEL = "O"
 FOLDS = 5
+RUNS = 20  # Sentences are held out in so many runs, since those of one document share its names.
+PILOT_SHARE = 4  # A model of one part in so many is about as overconfident as that of the whole.
 MARGIN = 5.0  # In nats. Three times as much does no better.
 # An event is a span, or a token if there are none. With enough, F1 is sure to a point.
 MIN_EVENTS, ENOUGH_EVENTS = 30, 3000
@@ -92,6 +94,14 @@ class Tuner:
                 break
         return best, calibration((with_bias(x.chain, best.bias), x.held_out) for x in folds)
 
+    def pilot_calibration(self) -> Calibration | None:
+        """Without tuning: that of a quick model of a part of the data, on the rest."""
+        pick = partial(_in_runs, lambda runs: runs % PILOT_SHARE > 0)
+        [(chain, training, held_out)] = split(self.chain, self.data, self.choice, [pick])
+        report(self.callback, "calibrating", 0, 1)
+        chain = train(chain, training, self.margins, self.recipe, Watcher(chain))[0]
+        return calibration([(chain, held_out)])
+
     def _tried(self, margin: float, l2: float) -> tuple[Tuned, list[Fold]]:
         """The best bias for these settings, with its score, and the folds that they trained."""
         scheme, recipe, folds = self.chain.span_scheme(), replace(self.recipe, l2=l2), []
@@ -120,7 +130,10 @@ class Tuner:
             return [Fold(self.chain, self.data, self.dev)]
         # Of large data, one fold says enough.
         count = min(math.ceil(FOLDS * ENOUGH_EVENTS / max(self._events(self.data), 1)), FOLDS)
-        held = (partial(_drawn, self.recipe.seed, number) for number in range(count))
+        spec = self.chain.features.spec
+        is_text = isinstance(spec, ColumnSpec) and spec.schema.is_text
+        pick = partial(_drawn, self.recipe.seed) if is_text else _every_fifth_run
+        held = (partial(pick, number) for number in range(count))
         return list(split(self.chain, self.data, self.choice, held))
 
     def _events(self, data: Dataset) -> int:
@@ -167,6 +180,18 @@ def with_bias(chain: Chain, bias: float) -> Chain:
 def _drawn(seed: int, fold: int, shard: Shard) -> np.ndarray:
     numbers = np.random.default_rng(seed).permutation(useful_sequences(shard))
     return np.array_split(numbers, FOLDS)[fold]
+
+
+def _every_fifth_run(fold: int, shard: Shard) -> np.ndarray:
+    return _in_runs(lambda runs: runs % FOLDS == fold, shard)
+
+
+def _in_runs(is_chosen: Callable[[np.ndarray], np.ndarray], shard: Shard) -> np.ndarray:
+    """The sequences in the chosen ones of the shard's runs."""
+    numbers = useful_sequences(shard)
+    return numbers[
+        is_chosen(np.arange(len(numbers)) * min(RUNS, len(numbers)) // max(len(numbers), 1))
+    ]
 
 
 def _without(pick: Callable[[Shard], np.ndarray], shard: Shard) -> Shard:

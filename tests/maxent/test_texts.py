@@ -270,6 +270,8 @@ def test_other_refusals(tmp_path):
         MaxEnt().fit(tmp_path / "several")
     with pytest.raises(InputError, match="both strings and numbers"):
         MaxEnt().fit(write_lines(tmp_path / "d", [*DOCUMENTS, {"text": "x", "label": 1}]))
+    with pytest.raises(InputError, match=r"line 13: the label 'Pos ' .*`label='label'`"):
+        MaxEnt().fit(write_lines(tmp_path / "d", [*DOCUMENTS * 2, {"text": "x", "label": "Pos "}]))
     scores = write_lines(tmp_path / "d", [{"text": "x", "label": n / 7} for n in range(12)])
     with pytest.raises(InputError, match="12 labels for 12"):
         MaxEnt().fit(scores)

@@ -15,8 +15,10 @@ import numpy as np
 from trfkit._core.errors import InputError
 from trfkit._data.reading import read_shards
 from trfkit._data.shards import Shard, Shards, Whole
+from trfkit._io.documents import FORMATS
 from trfkit._io.folders import files_of, name_of_all
 from trfkit._io.layout import name_key
+from trfkit._io.tables import Table
 from trfkit._io.text import Source
 from trfkit._maxent import examples
 from trfkit._maxent.documents import RawTextFile, folder_labels, opened
@@ -129,16 +131,8 @@ def _read_files(
         f"{name}: {counts.total():,} examples ({first.describe()}); "
         f"{len(counts):,} labels: {commonest}{', ...' * (len(counts) > _LABELS_SHOWN)}"
     )
-    if isinstance(first, ExampleFile) and (problem := next(_misreadings(first, reader), None)):
+    if problem := next(_misreadings(first, reader, settings), None):
         raise InputError(problem)
-    is_guessed = settings.options.label is None and first.format != "folders"
-    if is_guessed and are_too_many(len(counts), counts.total()):
-        raise InputError(
-            f"{name} has {len(counts):,} labels for {counts.total():,} examples; group them into "
-            "classes, or give `label=` their place to take them as they are"
-        )
-    if len({isinstance(label, str) for label in counts}) > 1:
-        raise InputError(f"{name} has both strings and numbers as labels; give all of one kind")
     places = {label: place for place, label in enumerate(sorted(counts))}
     numbers = np.array([places[label] for label in counts], np.int32)
     data = shards.viewed(partial(_completed, numbers, sample_weight))
@@ -150,10 +144,29 @@ def _completed(numbers: np.ndarray, sample_weight: Any, shard: Shard) -> Shard:
     return unlabelled(shard.rows)._replace(gold=numbers[shard.gold], weights=weights)
 
 
-def _misreadings(file: ExampleFile, found: ExampleCounter) -> Iterator[str]:
+def _misreadings(
+    file: ExampleFile | RawTextFile, found: ExampleCounter, settings: FileSettings
+) -> Iterator[str]:
     """The signs that the file is misread, the surest first, each with the option to allow it."""
-    if (table := file.table) is None:
-        return
+    if isinstance(file, ExampleFile) and file.table:
+        yield from _misread_columns(file, file.table, found)
+    counts, kinds = found.counts, {isinstance(label, str) for label in found.counts}
+    if len(kinds) > 1:
+        yield f"{file.name} has both strings and numbers as labels; give all of one kind"
+    if settings.options.label is None and file.format != "folders":
+        place: object = file.table.columns["label"] if file.table else 0
+        place = repr(file.schema.fields[1]) if file.format in FORMATS else place
+        remedy = f"or give `label={place}` if the labels are right"
+        if are_too_many(len(counts), counts.total()):
+            yield (
+                f"{file.name} has {len(counts):,} labels for {counts.total():,} examples; group "
+                f"them into classes, {remedy}"
+            )
+        for label, problem in _stray_labels(found) if all(kinds) else ():
+            yield f"{found.places[label]}: the label {label!a:.40} {problem}, {remedy}"
+
+
+def _misread_columns(file: ExampleFile, table: Table, found: ExampleCounter) -> Iterator[str]:
     options, counts, total = file.settings.options, found.counts, found.counts.total()
     column, names, start = table.columns["label"], table.layout.names, file.first_labels[0]
     remedy = f"give `label={column}` if the labels are right"
@@ -171,8 +184,6 @@ def _misreadings(file: ExampleFile, found: ExampleCounter) -> Iterator[str]:
                 f"{file.name} has {len(counts):,} label(s) for {total:,} examples; choose their "
                 f"column with `label=` and the separator with `separator=`, or {remedy}"
             )
-    for label, problem in _stray_labels(found) if options.label is None else ():
-        yield f"{found.places[label]}: the label {label!a:.40} {problem}, or {remedy}"
     is_judged = file.format == "text" and not file.settings.format and total >= 2 * MIN_TO_JUDGE
     if is_judged and 0 < found.attributes == found.entries.total():
         yield (

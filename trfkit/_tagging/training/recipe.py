@@ -14,6 +14,7 @@ from trfkit._tagging.features.templates import Templates
 
 # Each trainer's `algorithm_options`, with their defaults. A plateau of None depends on the data.
 _QUASI_NEWTON = {"memory": 10, "plateau": None, "period": 10, "sgd_passes": 20}
+_WITH_PARTS = {"sgd_passes": 10, "period": 2}  # Longer training only fits the noise there.
 OPTIONS: dict[str, dict[str, Any]] = {
     "lbfgs": _QUASI_NEWTON,
     "owlqn": _QUASI_NEWTON,
@@ -93,7 +94,7 @@ class Recipe:
             _optional(params, "tolerance", checks.number),
             _optional(params, "max_iterations", checks.integer, 1),
             _optional(params, "patience", checks.integer, 1),
-            _options(algorithm, params["algorithm_options"]),
+            _options(algorithm, params["algorithm_options"], preset.get("pairs") == "parts"),
             float(preset.get("plateau", 0)),
             checks.seed(params["seed"]),
             thread_count(params["threads"]),
@@ -125,8 +126,10 @@ def _optional(params: Mapping[str, Any], name: str, check: Any, *limits: float) 
     return None if params[name] is None else check(name, params[name], *limits)
 
 
-def _options(algorithm: str, given: Any) -> dict[str, Any]:
+def _options(algorithm: str, given: Any, has_parts: bool) -> dict[str, Any]:
     defaults = OPTIONS[algorithm]
+    if has_parts and defaults is _QUASI_NEWTON:
+        defaults = defaults | _WITH_PARTS
     if not isinstance(given, Mapping | None):
         raise ParameterError(f"algorithm_options must be a dict, not {given!r:.40}")
     for name, value in (given or {}).items():

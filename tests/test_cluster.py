@@ -1,6 +1,10 @@
 """A real scheduler and worker processes, all on 127.0.0.1."""
 
+import contextlib
+import io
+import json
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -9,6 +13,8 @@ from pathlib import Path
 
 import distributed
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import trfkit
@@ -253,6 +259,21 @@ def test_workers_answer_a_folder(cluster, command, tmp_path, parts, monkeypatch)
             assert Path(f"{folder}.out", file.name).read_text() == command(*use, file).stdout != ""
 
 
+def test_workers_filter_documents(cluster, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    pq.write_table(pa.table({"text": [*lines(40), None]}), folder / "a")
+    (folder / "b").write_text("".join(json.dumps({"text": text}) + "\n" for text in lines(60)))
+    found = []
+    for where in contextlib.nullcontext(), trfkit.use_cluster(cluster.address):
+        with where:
+            model = trfkit.NgramLanguageModel(2).fit(folder, skip_bad=True)
+            counts = model.score_files(folder, out := tmp_path / "out", keep=0.25, skip_bad=True)
+            model.score_files(folder / "a", one := io.BytesIO(), skip_bad=True)
+        assert counts == {"documents": 100, "kept": 25, "skipped": 1}
+        found.append([one.getvalue(), (out / "a").read_bytes(), (out / "b").read_bytes()])
+    assert found[0] == found[1]
+
+
 def test_a_file_that_a_worker_lacks_is_named(cluster, parts, monkeypatch):
     def hold_and_remove(self, shards, hold=Cluster.hold):
         (parts / "4.txt").unlink()
@@ -299,7 +320,7 @@ def test_a_worker_on_another_python_is_sent_no_code(cluster, monkeypatch):
 
     monkeypatch.setattr(distributed.Client, "get_versions", versions)
     monkeypatch.setattr(distributed.Client, "run", None)
-    refusal = pytest.raises(trfkit.ClusterError, match=r"worker \S+ has Python 3\.9; install")
+    refusal = pytest.raises(trfkit.ClusterError, match=r"tcp://\S+ has Python 3\.9; install")
     with refusal, trfkit.use_cluster(cluster.address):
         pass
 
@@ -321,6 +342,17 @@ def test_a_scheduler_without_workers_is_refused(cluster, monkeypatch):
     cluster.scale(0)
     with pytest.raises(trfkit.ClusterError, match="no worker"), trfkit.use_cluster(cluster.address):
         pass
+
+
+def test_a_scheduler_that_hangs_is_an_error(monkeypatch):
+    with Loopback() as doomed:
+        doomed.scale(1)
+        with trfkit.use_cluster(doomed.address):
+            for name in "SILENT_SECONDS", "CONNECT_SECONDS":
+                monkeypatch.setattr(trfkit._data.cluster, name, 0.3)
+            doomed.scheduler.send_signal(signal.SIGSTOP)
+            with pytest.raises(trfkit.ClusterError, match="lost"):
+                trfkit.MaxEnt().fit([["a"], ["b"]], [0, 1])
 
 
 def test_losing_the_scheduler_is_an_error_that_leaves_no_model(tmp_path):

@@ -14,8 +14,8 @@ TAGGER, LM = zoo.PRESENT / "crf.model", zoo.PRESENT / "ngram.model"
 def inputs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("in/deep").mkdir(parents=True)
-    Path("in/a").write_text("the DT\ncat NN\n")
-    Path("in/deep/b.gz").write_bytes(gzip.compress(b"a DT\n\ndog NN\n"))
+    Path("in/a").write_text("the\ncat\n")
+    Path("in/deep/b.gz").write_bytes(gzip.compress(b"a\n\ndog\n"))
     Path("in/empty").touch()
     Path("in/.hidden").write_text("x")
 
@@ -47,7 +47,7 @@ def test_kept_documents_are_counted_over_all_files(command):
 def test_a_faulty_file_leaves_its_earlier_result(command):
     command("tagger", "tag", TAGGER, "in", "-o", "out")
     before = Path("out/a").read_text()
-    Path("in/a").write_text("a DT\nb NN\n\n" * 40_000 + "c\n")
+    Path("in/a").write_bytes(b"a\nb\n\n" * 40_000 + b"\xff\n")
     assert (
         "in/a, line 120001" in command("tagger", "tag", TAGGER, "in", "-o", "out", status=1).stderr
     )
@@ -67,6 +67,6 @@ def test_a_faulty_file_leaves_its_earlier_result(command):
 )
 def test_refusals(command, arguments, message):
     Path("in/in").mkdir()
-    Path("in/in/a").write_text("a DT\n")
+    Path("in/in/a").write_text("a\n")
     assert message in command("tagger", "tag", TAGGER, *arguments, status=2).stderr
     assert not Path("out").exists()

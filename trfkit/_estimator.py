@@ -2,8 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, BinaryIO, ClassVar, TypeVar
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from trfkit import _migrations
 from trfkit._core import public
 from trfkit._core.errors import ParameterError, not_fitted
 from trfkit._core.progress import Callback
-from trfkit._data.answering import answer_folder
+from trfkit._data.answering import answer_files
 from trfkit._io import store
 from trfkit._io.text import Source
 
@@ -54,42 +53,20 @@ class Estimator:
         stored = {"params": self._saved_params(), "state": meta}
         store.write(path, store.Contents(self._kind, stored, arrays))
 
-    def answer_folder(
+    def answer_files(
         self: Model,
         answer: Callable[[Model, str], Iterable[bytes]],
-        folder: Source,
-        output: Source,
+        path: Source,
+        output: Source | BinaryIO,
         *,
         callback: Callback | None = None,
     ) -> list[Any]:
-        """Write `answer(model, file)` for each file in `folder`, under the same name in `output`.
+        """Write `answer(model, file)`: for a file to an open one, or for a folder into another.
 
-        Threads or a cluster's workers share the files, and each appears only once it is whole.
-        If `answer` is a generator, this gives what it returned for each file.
+        Threads or a cluster's workers share a folder's files, and each result appears under its
+        file's name once it is whole. If `answer` is a generator, this gives what it returned.
         """
-        return answer_folder(self, answer, folder, output, callback)
-
-    def get_metadata_routing(self) -> Any:
-        """For scikit-learn's routing: whether `fit` and `score` want a `sample_weight`."""
-        from sklearn.utils.metadata_routing import MetadataRequest
-
-        request = MetadataRequest(owner=type(self).__name__)
-        for method in filter(partial(hasattr, self), ("fit", "score")):
-            if "sample_weight" in inspect.signature(getattr(self, method)).parameters:
-                getattr(request, method).add_request(param="sample_weight", alias=None)
-        return getattr(self, "_metadata_request", request)  # The name that `clone` copies.
-
-    def set_fit_request(self: Model, *, sample_weight: bool | str | None) -> Model:
-        """Say whether scikit-learn should route `sample_weight` to `fit`."""
-        self._metadata_request = self.get_metadata_routing()
-        self._metadata_request.fit.add_request(param="sample_weight", alias=sample_weight)
-        return self
-
-    def set_score_request(self: Model, *, sample_weight: bool | str | None) -> Model:
-        """Say whether scikit-learn should route `sample_weight` to `score`."""
-        self._metadata_request = self.get_metadata_routing()
-        self._metadata_request.score.add_request(param="sample_weight", alias=sample_weight)
-        return self
+        return answer_files(self, answer, path, output, callback)
 
     def __repr__(self) -> str:
         changed = (

@@ -60,17 +60,10 @@ def answer(
     folder: str | None,
     quiet: bool,
 ) -> list[Any]:
-    """Print `work(model, source)`, or for a folder write its results. See `answer_folder`."""
+    """Print `work(model, source)`, or for a folder write its results. See `answer_files`."""
     target = destination(source, folder)
-    if folder is not None:
-        with progress(quiet) as callback:
-            return model.answer_folder(work, source, target, callback=callback)
-    pieces = iter(work(model, source))
-    try:
-        while True:
-            write(next(pieces))
-    except StopIteration as end:
-        return [end.value]
+    with progress(quiet or not folder) as callback:
+        return model.answer_files(work, source, target, callback=callback)
 
 
 def destination(source: str, folder: str | None) -> Any:

@@ -1,16 +1,15 @@
 """Answering a file of documents block by block, and a folder file by file."""
 
 import copy
-import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
-from trfkit._core.errors import ParameterError
+from trfkit._core.errors import ClusterError, ParameterError
 from trfkit._core.parallel import stop_if_abandoned, thread_count
 from trfkit._core.progress import Callback, report
 from trfkit._data.cluster import current_cluster, spread
@@ -20,14 +19,12 @@ from trfkit._io import formats
 from trfkit._io.documents import Columns, DocumentReader, Faults, Parsed, Written, file_bytes
 from trfkit._io.folders import files_of, is_folder
 from trfkit._io.output import replacing_compressed
-from trfkit._io.text import Block, Source, TextFile, is_stream, name_of, start_of
+from trfkit._io.text import Block, Source, TextFile, is_stream, start_of
 
 Result = TypeVar("Result")
 Answer = Callable[[Any, str], Iterable[bytes]]  # Given a model and a file.
 
 SMALL_BLOCK_BYTES = 1 << 14
-
-logger = logging.getLogger(__name__)
 
 
 def map_documents(
@@ -114,11 +111,8 @@ def map_files(
     stage: str = "files",
 ) -> Iterator[Result]:
     """`work(model, file)` in order. Each is one thread's, or a task whose worker opens the file."""
-    is_remote, given, threads = (
-        current_cluster() is not None,
-        model.threads,
-        thread_count(model.threads),
-    )
+    is_remote, given = current_cluster() is not None, model.threads
+    threads = thread_count(given)
 
     def job(file: tuple[str, int]) -> Result:
         if is_remote:
@@ -136,39 +130,40 @@ def map_files(
         model.threads = given
 
 
-def answer_folder(
-    model: Any, answer: Answer, folder: Source, output: Source, callback: Callback | None
+def answer_files(
+    model: Any, answer: Answer, path: Source, output: Any, callback: Callback | None
 ) -> list[Any]:
-    """See `Estimator.answer_folder`."""
-    targets = _targets(folder, output)
+    """See `Estimator.answer_files`."""
+    if is_folder(path) != isinstance(output, str | os.PathLike):
+        raise ParameterError(
+            "a folder's results go to another folder, and a file's to an open file"
+        )
+    if not is_folder(path):
+        return [_write(answer(model, os.fspath(path)), output)]
+    targets = _targets(path, output)
     for parent in {target.parent for target in targets.values()}:
         parent.mkdir(parents=True, exist_ok=True)
     places = {os.path.abspath(file): target.absolute() for file, target in targets.items()}
 
     def write(model: Any, source: str) -> tuple[int, Any]:
         with replacing_compressed(target := places[os.path.abspath(source)]) as file:
-            result = write_answer(answer(model, source), file.write)
+            result = _write(answer(model, source), file)
         return target.stat().st_size, result
 
     sizes, results = zip(*map_files(model, write, list(targets), callback), strict=True)
-    written = zip(targets.values(), sizes, strict=True)
-    if unseen := [
-        file for file, size in written if not file.exists() or file.stat().st_size != size
-    ]:
-        logger.warning(
-            f"this machine does not see {len(unseen):,} of the results, such as {unseen[0]}; "
-            "unless that folder is shared, they are on the workers' own disks"
-        )
+    for target, size in zip(targets.values(), sizes, strict=True):
+        if not target.exists() or target.stat().st_size != size:
+            raise ClusterError(f"{target} is on a worker's own disk; write to a shared folder")
     return list(results)
 
 
-def write_answer(pieces: Iterable[bytes], write: Callable[[bytes], object]) -> Any:
+def _write(pieces: Iterable[bytes], file: IO[bytes]) -> Any:
     """Write the pieces. If they come from a generator, give what that returns."""
     pieces = iter(pieces)
     try:
         while True:
             stop_if_abandoned()
-            write(next(pieces))
+            file.write(next(pieces))
     except StopIteration as end:
         return end.value
 
@@ -179,8 +174,6 @@ def _is_small(block: Any) -> bool:
 
 def _targets(folder: Source, output: Source) -> dict[str, Path]:
     """Each input file, and where its answer goes."""
-    if not is_folder(folder):
-        raise ParameterError(f"`output=` is for a folder of inputs, which {name_of(folder)} is not")
     if Path(output).resolve().is_relative_to(Path(folder).resolve()):
         raise ParameterError(f"{output} is in the input folder {folder}; write to another folder")
     targets = {file: Path(output, os.path.relpath(file, folder)) for file in files_of([folder])}

@@ -8,6 +8,8 @@ import contextlib
 import copy
 import itertools
 import logging
+import pickle
+import sys
 import threading
 import time
 import warnings
@@ -25,6 +27,7 @@ from trfkit._core.parallel import stream
 
 CONNECT_SECONDS = 10
 WORKERLESS_SECONDS = 60
+SILENT_SECONDS = 60  # A scheduler that is taking in a large model answers late.
 _POLL_SECONDS = 1
 _TASKS_PER_STEP = 4  # Each task of a `Replicated` costs a round trip, so more would gain little.
 
@@ -45,8 +48,13 @@ def use_cluster(address: str) -> Iterator[None]:
     """
     if not isinstance(address, str) or not address.strip():
         raise ParameterError(f"give a scheduler's address, such as tcp://host:8786: {address!r}")
-    with contextlib.closing(_connect(address)) as client, _using(Cluster(client)):
-        yield
+    client = _connect(address)
+    try:
+        with _using(Cluster(client)):
+            yield
+    finally:
+        with contextlib.suppress(_dask().TimeoutError):  # A scheduler that has hung takes no leave.
+            client.close(CONNECT_SECONDS)
 
 
 def one_machine() -> contextlib.AbstractContextManager[None]:
@@ -112,28 +120,45 @@ class Cluster:
     """A connection to a scheduler whose workers run the same code as this machine."""
 
     def __init__(self, client: Any) -> None:
+        def installed() -> str:  # Local, so that it runs where trfkit is missing too.
+            try:
+                from trfkit._data.cluster import installed_code
+            except ImportError:
+                return "no trfkit, or an old one"
+            return installed_code()
+
         self._client = client
-        self._warned: set[str] = set()
-        self._check_versions()
+        self.workers()
+        with self._failures():
+            # A function travels as bytecode, which would crash another Python.
+            found, python = client.get_versions(), "Python {}.{}".format
+            hosts = {"the scheduler": found["scheduler"], **found["workers"]}
+            pythons = {at: python(*own["host"]["python"].split(".")) for at, own in hosts.items()}
+            _refuse_others(pythons, python(*sys.version_info))
+            _refuse_others(client.run(installed, on_error="ignore"), installed())
 
     def workers(self) -> dict[str, int]:
         """Each worker's address and threads. Waits a while if there is none."""
         deadline = time.monotonic() + WORKERLESS_SECONDS
-        with self._failures():
-            while not (found := self._client.nthreads()):
-                if time.monotonic() > deadline:
-                    raise ClusterError("the scheduler has no worker; start one with `dask worker`")
-                time.sleep(_POLL_SECONDS / 10)
+        while not (found := self._ask("ncores")):
+            if time.monotonic() > deadline:
+                raise ClusterError("the scheduler has no worker; start one with `dask worker`")
+            time.sleep(_POLL_SECONDS / 10)
         return dict(sorted(found.items()))
 
     def hold(self, makers: Sequence[Callable[[], Any]]) -> "Held":
-        """Have each worker make a value, which stays for as long as the result is kept."""
-        return self._place([self._upload(make) for make in makers], self.workers())
+        """Have the workers in turn make a value, which stays for as long as the result is kept."""
+        workers = self.workers()
+        uploads = {make: self.submit(None, bytes, _packed(make)) for make in set(makers)}
+        places = [
+            (home, self.submit(home, _Resident, uploads[make]))
+            for home, make in zip(itertools.cycle(workers), makers)
+        ]
+        return Held(self, places, sum(workers.values()))
 
     def share(self, value: Any) -> "Held":
         """Put a copy of one value on every worker."""
-        workers = self.workers()
-        return self._place([self._upload(lambda: value)] * len(workers), workers)
+        return self.hold([lambda: value] * len(self.workers()))
 
     def submit(self, worker: str | None, work: Callable[..., Any], *arguments: Any) -> Any:
         """A task that prefers `worker`, and goes to another if that one is lost."""
@@ -143,77 +168,49 @@ class Cluster:
             warnings.filterwarnings("ignore", "Sending large graph")
             return self._client.submit(work, *arguments, pure=False, **place)
 
-    def result(self, task: Any) -> Any:
-        """Wait for a task of `_call`, and pass on its warnings, once each."""
-        # This is asyncio's, which is not the built-in one before Python 3.11.
-        from distributed import TimeoutError as DaskTimeoutError
-
-        with self._failures():
-            while True:
+    def results(self, tasks: Iterator[Any], ahead: int) -> Iterator[Any]:
+        """Those of tasks of `_call`, in order, with so many submitted beyond the one awaited."""
+        pending = deque(itertools.islice(tasks, ahead + 1))
+        while pending:
+            with self._failures():
                 try:
-                    result, messages = task.result(_POLL_SECONDS * 10)
-                    break
-                except DaskTimeoutError:
-                    if task.status == "error":  # The work's own timeout, and not the wait's.
-                        raise task.exception() from None
+                    result, messages = pending[0].result(_POLL_SECONDS * 10)
+                except _dask().TimeoutError:
+                    if pending[0].status == "error":  # The work's own timeout, and not the wait's.
+                        raise pending[0].exception() from None
                     self.workers()
-        for message in messages:
-            if message not in self._warned:
-                self._warned.add(message)
+                    continue
+            for message in messages:
                 logger.warning(message)
-        return result
+            pending.popleft()
+            yield result
+            pending.extend(itertools.islice(tasks, 1))
 
-    def holders(self, places: Sequence[tuple[str, Any]]) -> list[str]:
-        """Where each value is: on its own worker, or on the one that took over from that."""
-        with self._failures():
-            found = self._client.who_has([task for _, task in places])
+    def located(self, places: Sequence[tuple[str, Any]]) -> list[tuple[str, Any]]:
+        """Each value with where it is now: its own worker, or the one that took over from that."""
+        found = self._ask("who_has", keys=[task.key for _, task in places])
         return [
-            home if home in (has := found.get(task.key) or [home]) else min(has)
+            (home if home in (has := found.get(task.key) or [home]) else min(has), task)
             for home, task in places
         ]
 
-    def _upload(self, value: Any) -> Any:
-        return self.submit(None, bytes, _packed(value))
-
-    def _place(self, uploads: Sequence[Any], workers: dict[str, int]) -> "Held":
-        homes = list(itertools.islice(itertools.cycle(workers), len(uploads)))
-        tasks = [
-            self.submit(home, _Resident, data) for home, data in zip(homes, uploads, strict=True)
-        ]
-        return Held(self, list(zip(homes, tasks, strict=True)), sum(workers.values()))
-
-    def _check_versions(self) -> None:
-        def installed() -> str:  # Local, so that it runs where trfkit is missing too.
-            try:
-                from trfkit._data.cluster import installed_code
-            except ImportError:
-                return "no trfkit, or an old one"
-            return installed_code()
-
-        self.workers()
-        with self._failures():
-            # A function travels as bytecode, which would crash another Python.
-            versions = self._client.get_versions()
-            machines = {"the scheduler": versions["scheduler"]}
-            machines |= {f"the worker {name}": own for name, own in versions["workers"].items()}
-            pythons = {name: _python_of(own) for name, own in machines.items()}
-            _refuse_others(pythons, _python_of(versions["client"]))
-            found = self._client.run(installed, on_error="ignore")
-        _refuse_others({f"the worker {name}": code for name, code in found.items()}, installed())
+    def _ask(self, question: str, **arguments: Any) -> Any:
+        """The scheduler's own answer. One that has hung gives none, and keeps its connection."""
+        with self._failures(_dask().TimeoutError):
+            call = getattr(self._client.scheduler, question)
+            return self._client.sync(call, callback_timeout=SILENT_SECONDS, **arguments)
 
     @contextlib.contextmanager
-    def _failures(self) -> Iterator[None]:
-        from distributed import KilledWorker
-        from distributed.client import ClosedClientError
-        from distributed.comm import CommClosedError
-
+    def _failures(self, *more: type[Exception]) -> Iterator[None]:
+        dask = _dask()
+        lost = CancelledError, dask.client.ClosedClientError, dask.comm.CommClosedError, *more
         try:
             yield
-        except KilledWorker:
+        except dask.KilledWorker:
             raise ClusterError(
                 "every worker that tried a task died; give the workers more memory"
             ) from None
-        except (CancelledError, ClosedClientError, CommClosedError):
+        except lost:
             raise ClusterError(
                 "the scheduler was lost; start it again, and run this again"
             ) from None
@@ -229,37 +226,36 @@ class Held:
 
     def map(self, work: Callable[[Any, Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         """`work(value, item)` in order, with the items dealt to the values in turn."""
-        pending: deque[Any] = deque()
-        for (worker, value), item in zip(itertools.cycle(self.places), items):
-            pending.append(self.cluster.submit(worker, _call, value, _packed((work, item))))
-            if len(pending) > 2 * self.threads:
-                yield self.cluster.result(pending.popleft())
-        while pending:
-            yield self.cluster.result(pending.popleft())
+        tasks = (
+            self.cluster.submit(worker, _call, value, _packed((work, item)))
+            for (worker, value), item in zip(itertools.cycle(self.places), items)
+        )
+        return self.cluster.results(tasks, 2 * self.threads)
 
-    def each(self, work: Callable[[Any, Any], Any], items: Mapping[int, Any]) -> Iterator[Any]:
-        """`work(value, item)` in order, for the values that have these numbers.
+    def each(
+        self, work: Callable[[Any, Any], Any], items: Mapping[int, Any] | None = None
+    ) -> Iterator[Any]:
+        """`work(value, item)` in order, for the values that have these numbers, or else for all.
 
         A worker with several values gets their tasks in turn. Dask would give a waiting task to
         an idle worker, which would have to make the value again.
         """
-        holders, pending = self.cluster.holders(self.places), deque[Any]()
-        latest: dict[str, Any] = {}
-        for number, item in items.items():
-            worker, request = holders[number], _packed((work, item))
-            task = _call, self.places[number][1], request, latest.get(worker)
-            latest[worker] = self.cluster.submit(worker, *task)
-            pending.append(latest[worker])
-        while pending:
-            yield self.cluster.result(pending.popleft())
+        places, latest = self.cluster.located(self.places), dict[str, Any]()
 
-    def derive(self, makers: Sequence[Callable[[Any], Any]]) -> "Held":
+        def submit(number: int, item: Any) -> Any:
+            (worker, value), request = places[number], _packed((work, item))
+            latest[worker] = self.cluster.submit(worker, _call, value, request, latest.get(worker))
+            return latest[worker]
+
+        jobs = enumerate(range(len(places))) if items is None else items.items()
+        return self.cluster.results(itertools.starmap(submit, jobs), len(places))
+
+    def derive(self, makers: Iterable[Callable[[Any], Any]]) -> "Held":
         """Beside each value, another that is made from it."""
+        sources = self.cluster.located(self.places)
         places = [
             (worker, self.cluster.submit(worker, _Resident, _packed(make), source))
-            for worker, (_, source), make in zip(
-                self.cluster.holders(self.places), self.places, makers, strict=True
-            )
+            for (worker, source), make in zip(sources, makers, strict=False)
         ]
         return Held(self.cluster, places, self.threads)
 
@@ -268,7 +264,7 @@ class _Resident(Portable):
     """A value on a worker. It travels as the way to make it: from nothing, or from another."""
 
     def __init__(self, maker: bytes, source: "_Resident | None" = None) -> None:
-        self._make, self._source, self._size = _unpacked(maker), source, len(maker)
+        self._make, self._source, self._size = pickle.loads(maker), source, len(maker)
 
     @cached_property
     def value(self) -> Any:
@@ -282,19 +278,6 @@ class _Resident(Portable):
         return self._size  # This tells Dask to bring tasks to it, and not it to them.
 
 
-class _Listener(logging.Handler):
-    """Keeps the warnings of one thread, to be shown where the user is."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.messages: list[str] = []
-        self._thread = threading.get_ident()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.thread == self._thread:
-            self.messages.append(record.getMessage())
-
-
 @cache  # A worker that was running before an upgrade still has the old code.
 def installed_code() -> str:
     """The version, and a digest of the Python source, which tells two commits of it apart."""
@@ -306,32 +289,31 @@ def installed_code() -> str:
     return f"trfkit {package.__version__} with the source {digest}"
 
 
-def _python_of(versions: Mapping[str, Any]) -> str:
-    return "Python {}.{}".format(*versions["host"]["python"].split("."))
-
-
 def _refuse_others(found: Mapping[str, str], wanted: str) -> None:
     for machine, has in found.items():
         if has != wanted:
             raise ClusterError(f"{machine} has {has}; install {wanted} there, and restart it")
 
 
-def _connect(address: str) -> Any:
+def _dask() -> Any:
     try:
         import distributed
     except ImportError:
         raise ClusterError(
             "a cluster needs Dask; install trfkit with its `cluster` extra"
         ) from None
+    return distributed
 
-    class Client(distributed.Client):
+
+def _connect(address: str) -> Any:
+    class Client(_dask().Client):  # type: ignore[misc]
         def start(self, **options: Any) -> None:
             # Dask's own `timeout` ends once the port accepts, and then it waits for ever.
             super().start(callback_timeout=CONNECT_SECONDS, **options)
 
     try:
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, distributed.TimeoutError) as error:
+    except (OSError, ValueError, _dask().TimeoutError) as error:
         raise ClusterError(
             f"cannot reach a scheduler at {address} ({error}); start one with `dask scheduler`"
         ) from None
@@ -347,10 +329,15 @@ def _using(cluster: Cluster | None) -> Iterator[None]:
 
 
 def _call(resident: _Resident, request: bytes, _after: object = None) -> tuple[Any, list[str]]:
-    (work, item), listener = _unpacked(request), _Listener()
+    """The work's result, and its warnings, to be shown where the user is."""
+    from logging.handlers import BufferingHandler
+
+    (work, item), listener = pickle.loads(request), BufferingHandler(sys.maxsize)
+    thread = threading.get_ident()
+    listener.addFilter(lambda record: record.thread == thread and record.levelno >= logging.WARNING)
     logging.getLogger("trfkit").addHandler(listener)
     try:
-        return work(resident.value, item), listener.messages
+        return work(resident.value, item), [record.getMessage() for record in listener.buffer]
     finally:
         logging.getLogger("trfkit").removeHandler(listener)
 
@@ -360,9 +347,3 @@ def _packed(value: Any) -> bytes:
     import cloudpickle
 
     return bytes(cloudpickle.dumps(value))
-
-
-def _unpacked(data: bytes) -> Any:
-    import cloudpickle
-
-    return cloudpickle.loads(data)

@@ -90,9 +90,9 @@ def read_on_workers(
     sized = list(zip(map(os.path.abspath, files), sizes, strict=True))
     ends = np.cumsum([0, *sizes])
     cuts = {int(np.abs(ends - end).argmin()) for end in np.linspace(0, ends[-1], len(workers) + 1)}
-    bounds = list(pairwise(sorted(cuts - {int(ends.argmax())} | {0, len(sized)})))
+    bounds = pairwise(sorted(cuts - {int(ends.argmax())} | {0, len(sized)}))
     held = cluster.hold([partial(_read_run, read, a, sized[a:b]) for a, b in bounds])
-    found = held.each(lambda run, _: run[:2], dict.fromkeys(range(len(bounds))))
+    found = held.each(lambda run, _: run[:2])
     changes = [partial(_merged_run, digests, merge(findings)) for digests, findings in found]
     # The runs are about equal, so the worker with the fewest threads sets the pace.
     return Remote(held.derive(changes), min(workers.values()))

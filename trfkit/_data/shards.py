@@ -6,6 +6,7 @@ They are in memory, on this machine's disk, or on a cluster's workers.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, reduce
+from itertools import repeat
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -188,10 +189,10 @@ class Remote(Shards[Item]):
             yield from self.held.each(lambda own, job: work(own.get(job[0]), job[1]), jobs)
 
     def by_machine(self, work: Callable[[Local[Item]], Result]) -> Iterator[Result]:
-        return self.held.each(lambda own, _: work(own), dict.fromkeys(range(len(self.held.places))))
+        return self.held.each(lambda own, _: work(own))
 
     def derived(self, make: Callable[[Local[Item]], Local[Result]]) -> "Remote[Result]":
-        return Remote(self.held.derive([make] * len(self.held.places)), self._threads)
+        return Remote(self.held.derive(repeat(make)), self._threads)
 
     def threads(self, own: int) -> int:
         return self._threads

@@ -111,9 +111,8 @@ class _File:
         except OSError as error:
             if error.errno not in _NO_ROOM:
                 raise
-            problem = "no room for temporary files; free some, or name another folder"
-            remedy = "with --temp-dir (TMPDIR in Python)"
-            raise OSError(error.errno, f"{problem} {remedy}", tempfile.gettempdir()) from None
+            problem = "no room for temporary files; free some, or choose another folder for them"
+            raise OSError(error.errno, problem, tempfile.gettempdir()) from None
         self._size = place + len(data)
         return _Written(place, array.shape, array.dtype)
 

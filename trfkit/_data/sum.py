@@ -1,36 +1,25 @@
 """An objective that is the sum of its shards' objectives, wherever those are."""
 
 import operator
-from collections.abc import Sequence
 from functools import partial
-from typing import Any, Protocol
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 
 from trfkit._data.cluster import current_cluster
 from trfkit._data.shards import Local, Remote, Shards, Whole
-from trfkit._optim.problem import Counts, SplitProblem, Terms
-
-
-class Summand(SplitProblem, Protocol):
-    """The objective of one shard."""
-
-    @property
-    def precision(self) -> Any:
-        """The type of number that its kernel works in. Vectors travel in it too."""
-
-    @property
-    def threads(self) -> int: ...
-
-    def reach(self) -> np.ndarray:
-        """Marks the weights that it depends on. A worker exchanges only those."""
-
-    def split(self, threads: list[int]) -> Sequence["Summand"]:
-        """Parts that add up to it: at most one for each worker, which has that many threads."""
+from trfkit._optim.problem import Counts, Terms
 
 
 def summed(parts: Shards[Any]) -> Any:
-    """The `Sum` of some `Summand`s. Data that is held whole is divided among any workers."""
+    """The `Sum` of some problems. Data that is held whole is divided among any workers.
+
+    Beside what a trainer asks of it, a part has `threads`, and for a cluster:
+        precision: the type of number that its kernel works in. Vectors travel in it too.
+        reach(): marks the weights that it depends on. A worker exchanges only those.
+        split(threads): parts that add up to it, for workers that have so many threads.
+    """
     if not isinstance(parts, Whole):
         return Sum(parts)
     if (cluster := current_cluster()) is None:
@@ -43,13 +32,12 @@ def summed(parts: Shards[Any]) -> Any:
 class Sum:
     """A problem for `_optim`. Each machine has one of its parts in memory at a time."""
 
-    def __init__(self, parts: Shards[Summand]) -> None:
+    def __init__(self, parts: Shards[Any]) -> None:
         self._parts, self._precision = parts, parts.at(0, lambda part: part.precision)
         self.threads = sum(parts.by_machine(lambda own: own.get(0).threads))
         if isinstance(parts, Remote):
-            self._shares = parts.held.derive([_Share] * len(parts.held.places))
-            workers = dict.fromkeys(range(len(parts.held.places)))
-            self._places = list(self._shares.each(lambda share, _: share.places, workers))
+            self._shares = parts.held.derive(repeat(_Share))
+            self._places = list(self._shares.each(lambda share, _: share.places))
 
     def evaluate(self, weights: np.ndarray, gradient: np.ndarray) -> float:
         return self._add_up("evaluate", weights, gradient)
@@ -74,7 +62,7 @@ class Sum:
     def evaluate_terms(self, weights: np.ndarray, expected: np.ndarray) -> float:
         sent, sizes = weights.astype(self._precision, copy=False), self._term_counts
 
-        def evaluate(part: Summand, number: int) -> tuple[float, np.ndarray]:
+        def evaluate(part: Any, number: int) -> tuple[float, np.ndarray]:
             loss = part.evaluate_terms(np.asarray(sent, np.float64), own := np.empty(sizes[number]))
             return loss, own.astype(sent.dtype, copy=False)
 
@@ -97,7 +85,7 @@ class Sum:
 class _Share:
     """One worker's parts, as a function of the weights that they reach."""
 
-    def __init__(self, parts: Local[Summand]) -> None:
+    def __init__(self, parts: Local[Any]) -> None:
         self._parts, marks = parts, parts.total(lambda part: part.reach(), operator.or_)
         self.places, self._size = np.flatnonzero(marks).astype(np.int32), len(marks)
 

@@ -14,7 +14,7 @@ import numpy as np
 from trfkit._core import checks
 from trfkit._core.errors import ParameterError
 from trfkit._core.progress import Callback
-from trfkit._data.answering import answer_documents, map_documents, map_files, twice, write_answer
+from trfkit._data.answering import answer_documents, map_documents, map_files, twice
 from trfkit._data.spool import Allowance, Spool
 from trfkit._io.documents import Columns
 from trfkit._io.folders import files_of, is_folder
@@ -55,31 +55,21 @@ class FileScorer:
     def run(self, model: Any, path: Source, output: Any, callback: Callback | None) -> Counter[str]:
         if note := model._evaluation_facts().get("note"):
             logger.warning(note)
-        if not is_folder(path):
-            if isinstance(output, str | os.PathLike):
-                raise ParameterError(
-                    f"{path} is no folder, so give an open binary file to write to"
-                )
-            return write_answer(self._one_file(model, os.fspath(path)), output.write)
         cuts: dict[str, _Cut] = {}
-        if self.keep:
+        if self.keep and is_folder(path):
             files = files_of([path])
             found = map_files(model, self._all_perplexities, files, callback, "ranking files")
             cuts = dict(zip(map(os.path.abspath, files), _cuts(found, self.keep), strict=True))
 
         def answer(model: Any, path: str) -> Iterator[bytes]:
-            return self._answer(model, *self._open(path), cuts.get(os.path.abspath(path)))
+            (file, format), cut = self._open(path), cuts.get(os.path.abspath(path))
+            if self.keep and not cuts:
+                first, file = twice(file)
+                own = _cuts(self._perplexities(model, first, format), self.keep)
+                cut = _Cut(own[0].perplexity, sum(each.ties for each in own)) if own else None
+            return self._answer(model, file, format, cut)
 
-        return sum(model.answer_folder(answer, path, output, callback=callback), Counter[str]())
-
-    def _one_file(self, model: Any, path: str) -> Iterator[bytes]:
-        file, format = self._open(path)
-        if not self.keep:
-            return self._answer(model, file, format, None)
-        first, second = twice(file)
-        cuts = _cuts(self._perplexities(model, first, format), self.keep)
-        cut = _Cut(cuts[0].perplexity, sum(each.ties for each in cuts)) if cuts else None
-        return self._answer(model, second, format, cut)
+        return sum(model.answer_files(answer, path, output, callback=callback), Counter[str]())
 
     def _open(self, path: str) -> tuple[TextFile, str]:
         file, format = self.source.open(path)

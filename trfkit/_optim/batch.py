@@ -145,7 +145,7 @@ def minimize(
     if reason == "max_iterations":
         _log.warning(
             "%s reached its limit of %d iterations before converging (gradient norm %.3g); "
-            "raise --max-iterations (max_iterations= in Python) to go on",
+            "raise `max_iterations=` to go on",
             *(algorithm, latest.number, latest.gradient_norm),
         )
     return Result(point.weights, history, reason or "precision")

@@ -89,10 +89,12 @@ def test_a_mixture_charges_a_word_what_its_parts_would():
         ("he was", "he ! ? . ,", "he <unk> <unk> <unk> <unk>"),
         ("he was", "he was!!!!!!!! #", "he <unk> <unk>"),
         ("he was", "...", "<unk>"),
+        ("café 한글", "CAFE\u0301 \u1112\u1161\u11ab\u1100\u1173\u11af", "café 한글"),
+        ("cafe\u0301 noir", "cafe\u0301", "cafe\u0301"),
         ("He was here , too .", "He\u00a0was \u3000", "He was"),
         ("he was 1\u00a0000", "he\u00a0was 1\u00a0000", "<unk> 1\u00a0000"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_a_model_sees_text_in_its_own_form(known, given, expected):
     model = NgramLanguageModel(2).fit([known])

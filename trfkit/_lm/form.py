@@ -1,6 +1,7 @@
 """A model's own form of text, as its vocabulary shows it. See src_c/sentences/form.h."""
 
 from collections.abc import Sequence
+from unicodedata import normalize
 
 import numpy as np
 
@@ -19,9 +20,12 @@ _MIN_INNER = 0.001  # Of the words. A mark that so many hold belongs inside word
 _SAMPLED_WORDS = 4000
 
 
-def form_of(words: Lexicon, segmenter: Segmenter | None, is_subword: bool) -> np.ndarray:
+def form_of(
+    words: Lexicon, segmenter: Segmenter | None, is_subword: bool
+) -> tuple[np.ndarray, bool]:
     """The form of a model of these words: for each code point, what to write in its place.
 
+    With it comes whether more of the model's accents are composed with their letters than not.
     A model of characters or pieces keeps every character that it knows.
     """
     step = 1 if is_subword else len(words) // _SAMPLED_WORDS + 1
@@ -43,7 +47,8 @@ def form_of(words: Lexicon, segmenter: Segmenter | None, is_subword: bool) -> np
     if is_subword:
         known = [code for code in map(ord, set(spelt)) if code < FORM_CODES]
         form[known] = known
-    return form
+    composed, apart = (abs(len(normalize(to, spelt)) - len(spelt)) for to in ("NFD", "NFC"))
+    return form, composed >= apart
 
 
 def _fold(form: np.ndarray, to_upper: bool) -> None:

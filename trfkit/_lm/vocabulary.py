@@ -96,7 +96,8 @@ class Vocabulary(Portable):
     def spellings(self, words: Iterable[str]) -> np.ndarray:
         """ln p of the spelling of each of these words, which the vocabulary lacks."""
         line = " ".join([UNKNOWN, *words, UNKNOWN, "\n"]).encode()
-        return Encoder(self.lexicon, self.unknown, False, find_form=lambda: None).encode(line)[3]
+        encoder = Encoder(self.lexicon, self.unknown, False, find_form=lambda: (None, False))
+        return encoder.encode(line)[3]
 
     def encode_block(self, lines: bytes, as_is: bool = True) -> Corpus:
         return self.read(lines, as_is).corpus

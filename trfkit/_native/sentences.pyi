@@ -18,7 +18,7 @@ class Encoder:
         unknown: int,
         characters: bool,
         cut: Callable[[bytes], bytes] | None = None,
-        find_form: Callable[[], np.ndarray | None] | None = None,
+        find_form: Callable[[], tuple[np.ndarray | None, bool]] | None = None,
         is_subword: bool = False,
     ) -> None:
         """A negative `unknown` lets the lexicon grow. `cut` puts spaces between lines' tokens.

@@ -1,6 +1,9 @@
 # cython: binding=False, auto_pickle=False
 """Lines of text to word numbers, and scoring one sentence or one word at a time."""
 
+import re
+import unicodedata
+
 import numpy as np
 
 cimport cython
@@ -44,6 +47,15 @@ cdef extern from "sentences/encode.h" nogil:
 FORM_CODES, FORM_MARK, FORM_SPLITS = TRF_FORM_CODES, TRF_FORM_MARK, TRF_FORM_SPLITS
 
 
+# Accents, Hangul's vowels and kana's voicing marks that stand apart, as macOS writes them.
+_DECOMPOSED = re.compile(rb"\xcc|\xe1\x85|\xe3\x82[\x99\x9a]")
+
+
+cdef bint is_decomposed(bytes text) except -1:
+    has_first_byte = b"\xcc" in text or b"\xe1" in text or b"\xe3" in text  # These are found fast.
+    return has_first_byte and _DECOMPOSED.search(text) is not None
+
+
 cdef struct ShortSentence:
     int32_t words[SHORT_BYTES + 1]
     int64_t count
@@ -57,7 +69,7 @@ cdef class Encoder:
     cdef const uint32_t[::1] form
     cdef Lexicon lexicon
     cdef object cut, find_form
-    cdef bint is_subword, is_ready
+    cdef bint is_subword, is_ready, composes
 
     def __init__(
         self, Lexicon lexicon not None, unknown, characters, cut=None, find_form=None, is_subword=False
@@ -73,7 +85,7 @@ cdef class Encoder:
 
     cdef int get_ready(self) except -1:
         """Find the form and learn to spell, which a text with no unknown word never needs."""
-        form = self.find_form()
+        form, self.composes = self.find_form()
         if self.is_ready:  # Another thread did it meanwhile.
             return 0
         check(trf_spelling_learn(&self.spelling, &self.lexicon.table))
@@ -83,6 +95,17 @@ cdef class Encoder:
             self.c.form = &self.form[0]
         self.c.spelling, self.is_ready = &self.spelling, True
         return 0
+
+    cdef bytes composed(self, bytes lines):
+        """Those lines whose accents stand apart are brought to Unicode's NFC, like the model's."""
+        if self.find_form is None or not is_decomposed(lines):
+            return lines
+        if not self.is_ready:
+            self.get_ready()
+        return lines if not self.composes else b"\n".join([
+            unicodedata.normalize("NFC", line.decode()).encode() if is_decomposed(line) else line
+            for line in lines.split(b"\n")
+        ])
 
     cdef bytes reformed(self, const trf_encoder *c, bytes lines):
         cdef const char *text = lines
@@ -103,11 +126,13 @@ cdef class Encoder:
     def reform(self, bytes lines not None):
         if not self.is_ready:
             self.get_ready()
+        lines = self.composed(lines)
         cdef trf_encoder c = self.c
         c.is_prose = True
         return self.reformed(&c, lines) if c.form else lines
 
     def encode(self, bytes lines not None, bint is_prose=False):
+        lines = self.composed(lines)
         cdef trf_encoder c = self.c
         cdef bint was_ready = self.is_ready
         c.is_prose = is_prose
@@ -149,7 +174,7 @@ cdef class Encoder:
             text = PyUnicode_AsUTF8AndSize(sentence, &size)
         except (TypeError, UnicodeError):
             return False
-        if size > SHORT_BYTES:
+        if size > SHORT_BYTES or (size > len(sentence) and is_decomposed(text[:size])):
             return False
         memcpy(line, text, size)
         if "\n" in <str>sentence:

@@ -11,8 +11,8 @@ from benchmarks import harness
 from benchmarks.exact_trigrams import TrigramField
 from benchmarks.trf_models import Workshop, main, ptb
 from trfkit._trf import settings
-from trfkit._trf.sampling.chains import Chains
 from trfkit._trf.settings import Moves
+from trfkit._trf.unnormalized.sampling import Chains
 
 SAMPLING_SECONDS = 5
 LONGEST_COMPARED = 15

@@ -34,10 +34,13 @@ def refuse_skip(report):
 
 @pytest.fixture(scope="session", autouse=True)
 def small_budgets():
-    """The tests' languages are small, and need less work than real ones. Every threshold stays."""
+    """A field from zero gets fewer particles in the tests' small languages.
+
+    That makes its two estimates noisier, and so its check harder to pass. The search is whole.
+    """
     from trfkit._trf import settings as trf
 
-    trf.GUIDE_ROUNDS, trf.SEARCH_ROUNDS, trf.PARTICLES_FROM_ZERO = 8, 1, trf.PARTICLES
+    trf.LOOK_AHEAD_ROUNDS, trf.PARTICLES_FROM_ZERO = 8, trf.PARTICLES
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -78,10 +78,10 @@ def test_a_killed_training_resumes_to_the_same_model(command, tmp_path):
     arguments = "lm", "train", text, "--max-iterations", "40", "--vocab-size", "40"
     resumable = *arguments, "-o", tmp_path / "resumed", "--checkpoint", tmp_path / "checkpoint"
     with start(*resumable) as training:
-        wait_for(training, "joint SA")
+        wait_for(training, "smoothing")
         training.kill()
     assert {path.name for path in tmp_path.iterdir()} >= {"checkpoint"}
-    assert "local start" not in command(*resumable).stderr
+    assert "reference model 1/" not in command(*resumable).stderr
     command(*arguments, "-o", tmp_path / "whole")
     assert (tmp_path / "resumed").read_bytes() == (tmp_path / "whole").read_bytes()
 

@@ -164,3 +164,65 @@ class OldModules:
 
 def serve_old_pickles() -> None:
     sys.meta_path.append(OldModules())
+
+
+# The first release's TRF checkpoints do not say what a preset held, and name a run by its recipe of
+# joint SA too: from zero, and after the local start.
+_WORDS = "w[1:4] c[1:4] w[1]-[1]w[1] w[1]-[2]w[1]"
+_CLASS_SKIPS = "c[1]-[1]c[1] c[1]-[2]c[1] c[2]-[1]c[1] c[1]-[1]c[2]"
+_LONG_SKIPS = "w[1]-[3]w[1] w[1]-[4]w[1] c[1]-[3]c[1] c[1]-[4]c[1] w[1]-[5:8]w[1] c[1]-[5:8]c[1]"
+_FIRST_PRESETS = {
+    "default": f"{_WORDS} c[1:2]w[1]".split(),
+    "large": [*f"{_WORDS} {_CLASS_SKIPS} c[1:2]w[1]".split(), "vectors rank=64 reach=16"],
+    "paper": f"{_WORDS} w[2]-[1]w[1] w[1]-[1]w[2] {_CLASS_SKIPS} {_LONG_SKIPS} c[1:3]w[1]".split(),
+}
+_FIRST_RECIPE = {
+    "iterations": (20_000, 400),
+    "validations": (20, 4),
+    "particles": (500, 4000),
+    "moves": ((1, 1, 0, 0), (0.25, 0.1, 0, 1)),
+    "gains": tuple(
+        [dict(zip(("scale", "offset", "exponent", "switch"), gain, strict=True)) for gain in gains]
+        for gains in (
+            [(1, 3000, 0, 2000), (1, 0, 0.6, 2000)],
+            [(1, 10_000, 0.0, float("inf")), (1, 500, 1, float("inf"))],
+        )
+    ),
+    "scaled_gain": (True, False),
+    "penalty": (4e-5, 0),
+    "least_count": (0, 20),
+    "least_rate": (0, 5e-4),
+    "tolerance": (0.01, 0),
+}
+
+
+def trf_preset(parts: dict[str, Any], asked: str | None) -> dict[str, Any]:
+    """From a TRF checkpoint's parts: its preset's name and lines, and the release that began it."""
+    if "preset" not in parts:
+        return {"name": asked, "lines": _FIRST_PRESETS.get(asked or ""), "release": 1}
+    return {"release": 1 if parts["preset"].get("is_inherited") else 2} | parts["preset"]
+
+
+def first_trf_settings(
+    lines: object, is_local: bool, iterations: int | None, seeds: object, threads: int
+) -> object:
+    """The settings by which the first release knew a TRF's run."""
+    recipe: dict[str, object] = {name: both[is_local] for name, both in _FIRST_RECIPE.items()}
+    if iterations is not None:
+        recipe["iterations"] = iterations
+    return lines, recipe, seeds, min(max(4, threads), 100)
+
+
+def trf_steps_done(history: list[dict[str, Any]], stage: str, steps: int) -> int:
+    """How far a checkpoint is through its stage. Earlier releases saved later stages too."""
+    if not history:
+        return 0
+    last = history[-1]["stage"].replace("local start", "reference model")
+    return history[-1]["step"] if last == stage else steps
+
+
+def trf_was_indexed(release: int, lines: tuple[str, ...], room: int) -> bool:
+    """Whether an old run left memory for a sampler's index, with `room` for so many features."""
+    kinds = {line.split()[0] for line in lines}
+    is_regrown = kinds & {"repetition", "topic", "network", "function"}
+    return release < 3 and not is_regrown and room < 20_000_000

@@ -1,4 +1,4 @@
-/* q(word | history), the locally normalised model that trains a TRF and proposes its samples.
+/* q(word | history), a field's softmax: the main part of the reference model, and what particles draw from.
  *
  * The score s(w | h) adds every term that ends at w. q draws a class and then a word:
  *
@@ -62,7 +62,7 @@ static inline void trf_add_rows(float *restrict scores, const float *const *rows
 
 /* Fetch the 4-byte items from row[0] up to row[1]: too few for the processor to see a pattern. */
 static inline void trf_prefetch_row(const void *items, const int32_t *row) {
-    for (int32_t i = row[0] & ~15; i < row[1]; i += 16) __builtin_prefetch((const float *)items + i);
+    for (int32_t i = row[0] & ~15; i < row[1]; i += 16) trf_fetch((const float *)items + i);
 }
 
 /* Add to each class the weights, one for each group, that the path's contexts give it. */
@@ -87,18 +87,12 @@ static inline void trf_add_groups(const trf_field *field, const trf_path *path,
     }
 }
 
-/* Start on the words of `class`, with the weights that the path's contexts give them. */
-static inline void trf_weigh_words(const trf_field *field, trf_path *path, int32_t class,
-                                   trf_choice *words) {
+/* Start on the words of `class`, with the weights that its groups on the path give them. */
+static inline void trf_add_words(const trf_field *field, const trf_path *path, int32_t class,
+                                 trf_choice *words) {
     const float *weights = field->weights + field->first_word;
     const int32_t first = field->layout.class_starts[class];
     trf_choice_clear(words, field->layout.class_starts[class + 1] - first);
-    trf_find_groups(field, class, path);
-    for (int k = 0; k < path->count; k++) {
-        if (!trf_has_words(path, k)) continue;
-        trf_prefetch_row(weights, field->word_starts + path->group[k]);
-        trf_prefetch_row(field->words, field->word_starts + path->group[k]);
-    }
     for (int k = 0; k < path->count; k++) {
         if (!trf_has_words(path, k)) continue;
         const int32_t *row = field->word_starts + path->group[k];
@@ -108,6 +102,18 @@ static inline void trf_weigh_words(const trf_field *field, trf_path *path, int32
             for (int32_t w = row[0]; w < row[1]; w++)
                 words->scores[field->words[w] - first] += weights[w];
     }
+}
+
+/* The same, for a path that holds only its contexts so far. */
+static inline void trf_weigh_words(const trf_field *field, trf_path *path, int32_t class,
+                                   trf_choice *words) {
+    trf_find_groups(field, class, path);
+    for (int k = 0; k < path->count; k++) {
+        if (!trf_has_words(path, k)) continue;
+        trf_prefetch_row(field->weights + field->first_word, field->word_starts + path->group[k]);
+        trf_prefetch_row(field->words, field->word_starts + path->group[k]);
+    }
+    trf_add_words(field, path, class, words);
 }
 
 /* s(w | h) for the symbol at `at`, less the features that reach under `least` places back. */
@@ -126,14 +132,7 @@ static inline void trf_read_histories(trf_step *step, const trf_field *field, co
             ->read(step->histories + k);
 }
 
-/* Move to the position `at`, whose own symbol is not read. */
-static inline void trf_step_to(trf_step *step, const trf_field *field, const int32_t *at,
-                               int depth) {
-    trf_find_contexts(field, at, 0, depth, &step->path);
-    trf_read_histories(step, field, at, depth);
-}
-
-/* The same, with its path from trf_find_paths. */
+/* Move to the position `at`, whose own symbol is not read, with its path from trf_find_paths. */
 static inline void trf_step_along(trf_step *step, const trf_field *field, const int32_t *at,
                                   const trf_path *path) {
     step->path = *path;

@@ -26,6 +26,9 @@ typedef struct {
     trf_potentials potentials;
 } trf_field;
 
+/* Whether the rows of a tree from a file rise, and keep every kernel within the arrays. */
+int trf_field_is_sound(const trf_field *field, size_t features);
+
 /* List the features that hold at each of stream[1 .. count], in at most 3 · placements · count
  * places. Those of position t end at ends[t]. */
 TRF_SIMD_DECLARE(void, trf_field_list, const trf_field *field, const int32_t *stream, size_t count,

@@ -39,7 +39,8 @@ trf_status TRF_SIMD(trf_field_score_next)(const trf_field *field, const int32_t 
     TRF_TRY(trf_step_open(&step, layout));
     for (size_t i = 0; i < count; i++, scores += layout->words) {
         const int32_t *at = trf_window_end(layout, windows, i);
-        trf_step_to(&step, field, at, trf_depth(layout, at));
+        trf_find_contexts(field, at, 0, trf_depth(layout, at), &step.path);
+        trf_read_histories(&step, field, at, trf_depth(layout, at));
         trf_score_vocabulary(&step, field);
         for (int32_t c = 0; c < layout->classes; c++) {
             trf_find_groups(field, c, &step.path);

@@ -12,7 +12,7 @@ from tests.released import zoo
 from trfkit import asr, fields
 from trfkit._core import resources
 from trfkit._lm.cluster import read_classes
-from trfkit._trf.features.templates import read_templates
+from trfkit._trf.templates import read_templates
 from trfkit.compat import pycrfsuite
 
 PARSERS = {}

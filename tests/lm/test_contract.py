@@ -165,3 +165,16 @@ def test_commands(model, saved, command):
     sampled = command("lm", "sample", saved, "-n", 4, "--seed", 2).stdout
     assert sampled.splitlines() == model.sample(4, seed=2)
     assert command.json("info", saved)["kind"] == model._kind
+
+
+def test_the_next_words_probabilities(model):
+    prefixes = ["", "the", "the cat ran", "never seen", "a dog " * 40]
+    rows = model.next_log_probabilities(prefixes)
+    assert rows.shape == (len(prefixes), len(model.vocabulary_) + 1)
+    assert np.exp(rows).sum(axis=1) == pytest.approx(1, abs=1e-4)
+    assert model.next_log_probabilities([]).shape == (0, rows.shape[1])
+    for prefix, row in zip(prefixes, rows, strict=True):
+        scores = [model.score_words(f"{prefix} {word}")[-2][1] for word in model.vocabulary_]
+        shift = row[:-1] - scores  # A log-linear mixture's scores are not normalised.
+        is_normalized = getattr(model, "method", "linear") == "linear"
+        assert shift == pytest.approx(0 if is_normalized else shift[0], abs=1e-4)

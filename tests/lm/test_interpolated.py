@@ -5,6 +5,7 @@ import pytest
 from scipy.special import logsumexp
 
 from trfkit import (
+    InputError,
     InterpolatedLanguageModel,
     NgramLanguageModel,
     NotFittedError,
@@ -39,8 +40,9 @@ def test_a_mixture_over_different_vocabularies_sums_to_one(history):
     assert total == pytest.approx(1)
 
 
-def test_a_trf_is_mixed_sentence_by_sentence_and_keeps_its_caveats():
+def test_a_compact_trf_is_mixed_sentence_by_sentence_and_keeps_its_caveats():
     field = TRFLanguageModel(max_iterations=0, threads=1).fit(["a", "a b", "b", "b a a"] * 10)
+    field.compact()
     mixed = InterpolatedLanguageModel([field, SECOND], weights=[3, 1]).fit()
     text = ["a b new", "", "b"]
     first, second = (np.exp(model.score_batch(text)) for model in (field, SECOND))
@@ -50,7 +52,9 @@ def test_a_trf_is_mixed_sentence_by_sentence_and_keeps_its_caveats():
     assert result["normalizer"] == field.normalizer_
     assert "note" not in result
     field._fitted.record["check"]["outcome"] = "failed"
-    assert "hidden mass" in mixed.evaluate(text)["note"]
+    with pytest.raises(InputError, match="unchecked"):
+        mixed.fit().evaluate(text)
+    assert "hidden mass" in mixed.set_params(unchecked=True).evaluate(text)["note"]
 
 
 def test_linear_weights_are_recovered_from_a_sample():

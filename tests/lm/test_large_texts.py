@@ -13,6 +13,7 @@ import pytest
 import trfkit
 from trfkit import NgramLanguageModel, TRFLanguageModel
 from trfkit._data import spool
+from trfkit._data.shards import end_to_end
 from trfkit._lm import counting, shards
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.shards import ShardedText
@@ -20,8 +21,7 @@ from trfkit._lm.workspace import Workspace
 from trfkit._ngram import building
 from trfkit._trf import settings
 from trfkit._trf.lengths import Lengths
-from trfkit._trf.seeds import Seeds
-from trfkit._trf.training import checkpoints, pipeline
+from trfkit._trf.training import held_out
 
 SAMPLES = Path(__file__).parents[2] / "data" / "samples"
 TEXT, VALID = SAMPLES / "text.train.txt", SAMPLES / "text.valid.txt"
@@ -122,8 +122,8 @@ def test_shards_keep_every_sentence(cramp):
 def test_a_checkpoint_knows_a_text_in_shards_as_it_would_the_whole(cramp):
     cramp()
     corpus = noise(500)
-    pieces = b"".join(array.tobytes() for array in checkpoints._arrays(ShardedText.of(corpus)))
-    assert pieces == corpus.words.tobytes() + corpus.offsets.tobytes()
+    offsets = end_to_end(shard.offsets for shard in ShardedText.of(corpus))
+    assert b"".join(array.tobytes() for array in offsets) == corpus.offsets.tobytes()
 
 
 @pytest.mark.parametrize("sentences", [1, 2, 700, 5000])
@@ -231,10 +231,9 @@ def test_a_large_text_holds_out_whole_passages(cramp, monkeypatch):
     cramp()
     monkeypatch.setattr(settings, "HELD_OUT_TOKENS", 320)
     numbered = Corpus.from_rows(np.arange(4000, dtype=np.int32)[:, None])
-    rest, held = pipeline.hold_out(ShardedText.of(numbered), Seeds((0,)), is_brief=True)
-    assert np.count_nonzero(np.diff(held.words) > 1) == settings.HELD_OUT_PASSAGES - 1
-    assert held.tokens == 320
-    assert sorted(Corpus.concatenate([*rest, held]).words) == list(range(4000))
+    rest, held, *_ = held_out.for_tuning(ShardedText.of(numbered), None, 0, 1)
+    assert np.count_nonzero(np.diff(rest.shard(0).words) > 1) == settings.HELD_OUT_PASSAGES
+    assert (held.tokens, len(rest) + len(held)) == (320, 4000)
 
 
 @pytest.mark.slow
@@ -244,7 +243,7 @@ def test_the_preset_of_a_very_large_text_trains_and_compacts(monkeypatch):
     model = TRFLanguageModel(classes=8, max_iterations=20).fit(TEXT, VALID)
     assert set(settings.FURTHER_FEATURES) <= set(model._describe()["templates"])
     stages = Counter(entry["stage"] for entry in model.history_)
-    assert (stages["local start"], stages["smoothing"]) == (3, 1)
+    assert (stages["reference model"], stages["smoothing"]) == (3, 1)
     assert model.check_["outcome"] != "failed"
     whole = model.perplexity(VALID)
     assert model.compact().perplexity(VALID) == pytest.approx(whole, rel=0.02)

@@ -8,9 +8,7 @@ import trfkit
 from tests.released import interrupted, zoo
 from trfkit import _load, asr
 from trfkit._io import store
-from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import ShardedText
-from trfkit._trf.training import checkpoints
+from trfkit._trf.journal import begun_run
 
 SAVED = [path for folder in zoo.FOLDERS for path in sorted(folder.glob("*.model"))]
 
@@ -35,21 +33,19 @@ def test_info_gives_the_format_of_the_file(folder, command):
 
 @pytest.mark.parametrize("folder", zoo.FOLDERS, ids=lambda folder: folder.name)
 def test_a_saved_trf_checkpoint_resumes(folder, width, tmp_path):
-    path, stages = shutil.copy(folder / "trf.checkpoint", tmp_path), set()
-    model = zoo.resumable("trf", path, lambda progress: stages.add(progress.stage))
-    assert model.history_ == store.read(path).meta["parts"]["field"]["history"]
-    assert not stages & {"local start", "flattening"}
+    model = zoo.resumable("trf", shutil.copy(folder / "trf.checkpoint", tmp_path))
+    history = store.read(folder / "trf.checkpoint").meta["parts"]["field"]["history"]
+    assert model.history_[: len(history)] == history
+    assert "reference model" not in {entry["stage"] for entry in model.history_}
 
 
-def test_the_first_releases_run_keeps_its_schedule_when_it_is_saved_again(tmp_path, monkeypatch):
+def test_the_first_releases_run_keeps_its_schedule_when_it_is_saved_again(tmp_path):
     name = "trf-in-local-start"
     path = shutil.copy(zoo.FOLDERS[0] / f"{name}.checkpoint", tmp_path)
     interrupted.fit(name, path)
     assert "preset" in store.read(path).meta["parts"]
-    monkeypatch.setattr("trfkit._trf.settings.LARGE_TEXT", 1)
-    text = ShardedText.of(Corpus.from_lengths([0, 0], [2]))
-    assert checkpoints.fitted_to(checkpoints.Schedule(None, "all", None), text)[0].is_brief
-    assert not checkpoints.fitted_to(checkpoints.Schedule(None, "all", path), text)[0].is_brief
+    release, lines = begun_run(path, "default")
+    assert (release, lines[0]) == (1, "w[1:4]")
 
 
 @pytest.mark.parametrize("folder", zoo.FOLDERS, ids=lambda folder: folder.name)
@@ -64,8 +60,10 @@ def test_an_interrupted_trf_goes_on_from_its_stage_and_finishes(folder, name, tm
     assert model.history_[: len(history)] == history
     assert len(model.history_) > len(history)
     assert model.history_[-1]["stage"] == "joint SA"
-    first = next(p for p in seen if p.stage in {entry["stage"] for entry in model.history_})
-    assert (first.stage, first.done) == (stage, step)
+    first = next(p for p in seen if p.stage in ("reference model", "joint SA"))
+    # A reference model that was finished is not fitted again, whatever stage came after it.
+    is_within = stage == "local start" or interrupted.RUNS[name][1] == "zero"
+    assert first.done == (step if is_within else first.total)
     afresh = interrupted.fit(name, None)
     perplexities = [each.evaluate(zoo.TEXT)["perplexity"] for each in (model, afresh)]
     assert perplexities[0] == pytest.approx(perplexities[1], rel=0.1)

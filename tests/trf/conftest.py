@@ -9,15 +9,11 @@ import pytest
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.shards import ShardedText
 from trfkit._lm.workspace import Workspace
-from trfkit._trf import potentials
-from trfkit._trf.features import selection
-from trfkit._trf.features.layout import Layout
-from trfkit._trf.features.templates import parse_templates
-from trfkit._trf.features.tree import Tree
-from trfkit._trf.field import Field
+from trfkit._trf import selection, sentence_potentials
+from trfkit._trf.field import Field, Run, Seeds
 from trfkit._trf.lengths import Lengths
-from trfkit._trf.run import Run
-from trfkit._trf.seeds import Seeds
+from trfkit._trf.templates import Layout, parse_templates
+from trfkit._trf.tree import FeatureTree
 
 WORDS, LONGEST = 4, 5
 RICH = ["w[1:3]", "c[1:4]", "w[1]-[1]w[1]", "c[1]-[1:2]c[1]", "c[1:2]w[1]", "w[1]c[1]"]
@@ -66,7 +62,9 @@ def make_toy(lines, local, sentences=60):
     tables = selection.select_tables(
         layout, ShardedText.of(text), 10**6, Workspace.of(None, 1), None
     )
-    field = Field.blank(Tree.from_tables(layout, tables), potentials.start(layout, seeds), local)
+    field = Field.blank(
+        FeatureTree.from_tables(layout, tables), sentence_potentials.start(layout, seeds), local
+    )
     return Toy(Run(field, Lengths.count(np.bincount(lengths)), seeds, 1), text)
 
 

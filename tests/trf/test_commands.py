@@ -17,8 +17,9 @@ def test_training_from_a_pipe_reports_its_history(folder, command):
     options = "--valid", "text", "--max-iterations", 8, "--classes", 2
     facts = command.json("lm", "train", "-o", "piped", *options, stdin=TEXT)
     stages = {entry["stage"] for entry in facts["history"]}
-    assert stages == {"local start", "flattening", "joint SA"}
-    assert facts["valid_perplexity"] == trfkit.load("piped").perplexity(TEXT.splitlines())
+    assert stages == {"reference model", "smoothing", "joint SA", "every line"}
+    # The training text is no validation text, and its own perplexity would flatter the model.
+    assert facts["held_out_perplexity"] > trfkit.load("piped").perplexity(TEXT.splitlines())
 
 
 def test_info_shows_the_check(folder, command):
@@ -27,8 +28,15 @@ def test_info_shows_the_check(folder, command):
 
 @pytest.mark.parametrize("method", ["smc", "ais"])
 def test_normalizing_again(folder, command, method):
+    command("lm", "train", "text", "-o", "model", "--init", "zero", "--max-iterations", 8)
     exact = command.json("lm", "normalize", "model", "--method", "exact")["log_z"]
-    options = "--method", method, "--particles", 20_000 if method == "smc" else 50
+    options = (
+        "--method",
+        method,
+        "--particles",
+        20_000 if method == "smc" else 200,
+        *["--steps", 50] * (method == "ais"),
+    )
     found = command.json("lm", "normalize", "model", *options, "-o", "again")
     assert found["log_z"] == pytest.approx(exact, abs=0.1)
     assert command.json("lm", "eval", "again", "text")["normalizer"] == method
@@ -55,7 +63,8 @@ def test_pruning_and_adapting(folder, command):
         ("train text -o nowhere/model", 1, "nowhere"),
         ("normalize model --lengths 2 -o model", 2, "every length"),
         ("normalize model --lengths 99", 2, "length"),
-        ("prune model --size half -o model", 2, "fraction"),
+        ("prune model --size half -o other", 2, "fraction"),
+        ("prune model --size 0.5 -o model", 2, "also an input"),
     ],
 )
 def test_mistakes_damage_nothing(folder, command, arguments, status, message):

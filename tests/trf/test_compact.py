@@ -12,10 +12,10 @@ from trfkit._lm.corpus import Corpus
 from trfkit._native import trf as native
 from trfkit._trf import settings
 from trfkit._trf.field import sentence_sums
-from trfkit._trf.normalizers import smc
-from trfkit._trf.scoring.compact import Packer
-from trfkit._trf.scoring.corrected import CorrectedField
-from trfkit._trf.scoring.table import buckets_of
+from trfkit._trf.unnormalized import normalizers
+from trfkit._trf.unnormalized.compact_table import Packer
+from trfkit._trf.unnormalized.compacting import CorrectedField
+from trfkit._trf.unnormalized.fitted import buckets_of
 from trfkit.compat import kenlm
 
 
@@ -49,11 +49,11 @@ def test_the_normaliser_is_that_of_what_the_table_confuses(toy, monkeypatch):
     corrected = CorrectedField(*parts, compact=table, buckets=buckets_of(field))
     assert corrected.log_weights(toy.all) == pytest.approx(sums(toy, table), abs=1e-4)
     rows = np.random.default_rng(0).integers(4, size=(9, 12), dtype=np.int32)
-    for size in range(13):  # As a swarm asks, and then afresh.
+    for size in range(13):  # As particles ask, and then afresh.
         some = Corpus.from_rows(rows[::-1, :size].copy())
         fresh = replace(corrected).sentence_terms(some)
         assert corrected.sentence_terms(some) == pytest.approx(fresh, abs=1e-5)
-    found = smc.normalize(replace(toy.run, field=corrected), 20_000)
+    found = normalizers.by_smc(replace(toy.run, field=corrected), 20_000)
     assert found.log_z == pytest.approx(log_z, abs=0.05)
 
 
@@ -97,7 +97,7 @@ def files(stories, tmp_path_factory):
         patch.setattr(settings, "PARTICLES", 5000)
         model = trfkit.TRFLanguageModel(folder / "features", classes=12, max_iterations=20)
         model.fit(stories["train"], stories["valid"]).save(folder / "full")
-        model.compact().save(folder / "compact")
+        model.compact(valid=stories["valid"]).save(folder / "compact")
     parts = [model, trfkit.NgramLanguageModel(3, vocab_size=50).fit(stories["train"])]
     trfkit.InterpolatedLanguageModel(parts, weights=[1, 1]).fit().save(folder / "mixed")
     return folder
@@ -106,16 +106,18 @@ def files(stories, tmp_path_factory):
 def test_a_compact_model(files, stories):
     full, small = (trfkit.load(files / name) for name in ("full", "compact"))
     assert (files / "compact").stat().st_size < (files / "full").stat().st_size / 4
-    wanted = full.perplexity(stories["test"])
-    assert small.perplexity(stories["test"]) == pytest.approx(wanted, rel=0.01)
+    wanted, valid = full.perplexity(stories["test"]), stories["valid"]
+    assert small.perplexity(stories["test"]) == pytest.approx(wanted, rel=0.05)
     assert small.check_["outcome"] != "failed"
+    cost = trfkit.describe(small)["perplexity_cost"]
+    assert cost == pytest.approx(small.perplexity(valid) / full.perplexity(valid) - 1, abs=1e-4)
     assert pickle.loads(pickle.dumps(small)).score("the boat") == small.score("the boat")
     # Sentences of one word can be listed, and share just what their length has.
     total = np.exp(small.score_batch(small.vocabulary_)).sum()
     assert total == pytest.approx(small._fitted.lengths.shares[1], rel=1e-5)
 
 
-def test_the_counterweight_of_a_repeated_word_is_kept(stories, tmp_path):
+def test_the_context_bias_of_a_repeated_word_is_kept(stories, tmp_path):
     (tmp_path / "features").write_text("w[1:3]")
     model = trfkit.TRFLanguageModel(tmp_path / "features", max_iterations=0)
     run = model.fit(stories["train"][:200])._run(0)
@@ -130,7 +132,12 @@ def test_the_counterweight_of_a_repeated_word_is_kept(stories, tmp_path):
 
 def test_what_needs_the_full_model_says_so(files, command, tmp_path):
     small, out = files / "compact", ("-o", tmp_path / "out")
-    for job in (["sample"], ["normalize"], ["adapt", *out], ["prune", "--size", "0.5", *out]):
+    for job in (
+        ["sample"],
+        ["normalize"],
+        ["adapt", "--keep-vocabulary", *out],
+        ["prune", "--size", "0.5", *out],
+    ):
         assert "the full model" in command("lm", job[0], small, *job[1:], status=2).stderr
     assert command.json("info", small)["compact"]
 

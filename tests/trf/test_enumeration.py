@@ -11,13 +11,12 @@ from scipy import optimize, sparse, special
 from trfkit import ParameterError
 from trfkit._optim.stochastic import Gain
 from trfkit._trf import settings
-from trfkit._trf.features.tables import CONTEXTS, GROUPS, WORDS, pair
-from trfkit._trf.normalizers import exact, methods, search, smc
-from trfkit._trf.sampling.chains import Chains
-from trfkit._trf.sampling.guide import guided
-from trfkit._trf.scoring.table import ScoringTable, buckets_of
 from trfkit._trf.settings import Moves
-from trfkit._trf.training import joint, local
+from trfkit._trf.training.softmax import SoftmaxFit
+from trfkit._trf.tree import CONTEXTS, GROUPS, WORDS, pair
+from trfkit._trf.unnormalized import check, joint, normalizers
+from trfkit._trf.unnormalized.fitted import ScoringTable, buckets_of
+from trfkit._trf.unnormalized.sampling import Chains, with_look_ahead
 
 
 def by_definition(field, sentence):
@@ -103,15 +102,15 @@ def test_q_sums_to_one(toy, width):
 def test_the_exact_normaliser(toy, width):
     for potential in toy.run.field.sentence_potentials:
         with pytest.raises(ParameterError, match="sentence potentials"):
-            exact.normalize(toy.run)
+            normalizers.by_recursion(toy.run)
         potential.weights[:] = 0
-    assert exact.normalize(toy.run).log_z == pytest.approx(toy.log_z(), abs=1e-4)
+    assert normalizers.by_recursion(toy.run).log_z == pytest.approx(toy.log_z(), abs=1e-4)
 
 
 @pytest.mark.parametrize("method", ["smc", "ais"])
 def test_sampled_normalisers_and_their_errors(toy, method, width):
     particles, steps = (20_000, None) if method == "smc" else (200, 20)
-    found = methods.by_method(toy.run, method, range(6), particles, steps, None)
+    found = normalizers.by_method(toy.run, method, range(6), particles, steps, None)
     misses = np.abs(found.log_z - toy.log_z())
     assert (misses < 5 * found.standard_error + 1e-4).all()
     assert misses.max() < 0.1
@@ -132,9 +131,7 @@ def distance(shares, log_weights):
     return np.abs(shares - special.softmax(log_weights)).sum() / 2
 
 
-@pytest.mark.parametrize(
-    "moves", [Moves(jump=12), Moves(regrowth=12), Moves(3, 2, 0, 3, 1)], ids=str
-)
+@pytest.mark.parametrize("moves", [Moves(jump=12), Moves(3, 2, 0, 4)], ids=str)
 def test_moves_between_lengths_keep_the_distribution(toy, moves):
     log_prior = np.array([-np.inf, 0.3, 0, 0.5]) - toy.log_z()[:4]
     shares = walked(toy, moves, log_prior, 40_000, [0])
@@ -165,7 +162,7 @@ def test_splices_keep_the_distribution(toy, span, paths, monkeypatch):
 
 
 def test_samples_do_not_depend_on_the_threads(toy):
-    field, moves = toy.run.field, Moves(1, 1, 0, 1, 1)
+    field, moves = toy.run.field, Moves(1, 1, 0, 1)
     starts = np.pad(np.zeros((7, 2), np.int32), ((0, 0), (1, 4)), constant_values=field.layout.end)
     one, three = (
         Chains(field, field.weights != 0, moves, toy.text, threads)
@@ -177,20 +174,20 @@ def test_samples_do_not_depend_on_the_threads(toy):
     assert (one[-1] != starts).any()
 
 
-def test_a_guide_leaves_the_normaliser_right(blank_toy, width):
+def test_a_look_ahead_leaves_the_normaliser_right(blank_toy, width):
     toy = blank_toy(["w[1:3]", "c[1:3]", "w[1]-[1:2]w[1]"], False)
     field = toy.run.field
     field.weights[:] = (
         np.random.default_rng(0).normal(0, 0.5, len(field.tree)) * field.tree.declared()
     )
-    run = guided(toy.run, 20_000)
-    assert np.abs(run.field.guide - field.weights).max() > 0.5
-    found = smc.normalize(run, 20_000)
+    run = with_look_ahead(toy.run, 20_000)
+    assert np.abs(run.field.look_ahead - field.weights).max() > 0.5
+    found = normalizers.by_smc(run, 20_000)
     assert (np.abs(found.log_z - toy.log_z()) < 5 * found.standard_error + 1e-4).all()
     assert found.standard_error.max() < 0.05
 
 
-def test_a_guide_finds_the_full_stop_that_every_sentence_must_end_with(blank_toy):
+def test_a_look_ahead_finds_the_full_stop_that_every_sentence_must_end_with(blank_toy):
     toy = blank_toy(["w[1:2]"], False)
     field, stop = toy.run.field, 3
     number = [shape.placements for shape in field.layout.templates.shapes].index(("w",))
@@ -200,7 +197,7 @@ def test_a_guide_finds_the_full_stop_that_every_sentence_must_end_with(blank_toy
     field.weights[field.tree.span(0, WORDS)][stop] = -12
     field.weights[field.tree.span(number, WORDS)][table.words == pair(row, field.layout.end)] = 24
     assert toy.log_z()[4] > 12
-    found = smc.normalize(guided(toy.run, 20_000, text=toy.text), 2000)
+    found = normalizers.by_smc(with_look_ahead(toy.run, 20_000, text=toy.text), 2000)
     assert found.log_z == pytest.approx(toy.log_z(), abs=0.2)
 
 
@@ -209,7 +206,7 @@ def test_the_weight_after_some_phrases(toy, monkeypatch):
     phrases = [(0, 1), (3, 3), (2, 0)]
     opens = [sentence[:2] in phrases for sentence in toy.places]
     totals = np.bincount(toy.all.lengths, np.exp(toy.log_weights()) * opens)
-    found = search.log_weight_after(toy.run, np.array(phrases, np.int32))
+    found = check.log_weight_after(toy.run, np.array(phrases, np.int32))
     assert np.exp(found) == pytest.approx(totals, rel=0.05)
 
 
@@ -235,7 +232,7 @@ def test_joint_sa_from_zero_reaches_maximum_likelihood(blank_toy, name, monkeypa
     best_log_z = np.log(np.bincount(lengths, np.exp(counts @ best)))
 
     gains = Gain(10, 300, 0, 300), Gain(1, 0, 0.6)
-    changes = {"gains": gains, "offset_a_feature": 0, "penalty": penalty, "precision": 0}
+    changes = {"gains": gains, "offset_per_feature": 0, "penalty": penalty, "precision": 0}
     recipe = replace(getattr(settings, name), iterations=8000, **changes)
     stage = joint.JointApproximation(toy.run, toy.shards, None, recipe)
     list(stage.run(0))
@@ -245,10 +242,10 @@ def test_joint_sa_from_zero_reaches_maximum_likelihood(blank_toy, name, monkeypa
 
 
 @pytest.mark.parametrize("vectors", [[], ["vectors rank=16 reach=1"]])
-def test_the_local_start_finds_the_source(blank_toy, vectors, width):
+def test_the_softmax_finds_the_source(blank_toy, vectors, width):
     toy = blank_toy(["w[1:2]", *vectors], True, sentences=3000)
-    field = toy.run.field
-    list(local.LocalFit(toy.run, toy.shards, None).run(0))
+    field = (run := replace(toy.run, field=toy.run.field.as_softmax())).field
+    list(SoftmaxFit(run, toy.shards, None).run(0))
     windows = field.layout.windows(toy.text)
     pairs, counts = np.unique(windows[:, -2:], axis=0, return_counts=True)
     counted = counts @ np.log(counts / np.bincount(pairs[:, 0], counts)[pairs[:, 0]])
@@ -256,11 +253,11 @@ def test_the_local_start_finds_the_source(blank_toy, vectors, width):
 
 
 @pytest.mark.parametrize("vectors", [[], ["vectors rank=16 reach=3"]])
-def test_the_local_start_is_the_same_on_any_number_of_threads(blank_toy, vectors, monkeypatch):
+def test_the_softmax_is_the_same_on_any_number_of_threads(blank_toy, vectors, monkeypatch):
     fitted = []
     for threads in (1, 5):
         toy = blank_toy(["w[1:3]", "c[1]-[1:2]c[1]", *vectors], True, sentences=400)
-        stage = local.LocalFit(replace(toy.run, threads=threads), toy.shards, None)
+        stage = SoftmaxFit(replace(toy.run, threads=threads), toy.shards, None)
         monkeypatch.setattr(type(toy.shards), "tokens", 10**6)  # So that batches are full.
         losses = [metrics["train_perplexity"] for _, metrics in stage.run(0)]
         monkeypatch.undo()

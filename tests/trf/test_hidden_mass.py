@@ -5,15 +5,26 @@ import lzma
 import numpy as np
 import pytest
 
-from trfkit import TRFLanguageModel
+from trfkit import InputError, TRFLanguageModel, load
 from trfkit._lm.shards import ShardedText
-from trfkit._trf.features.tables import CONTEXTS, WORDS
-from trfkit._trf.normalizers import check, methods, search, smc
-from trfkit._trf.normalizers.normalizer import perplexity
-from trfkit._trf.training import repair
-from trfkit._trf.training.repair import check_and_repair
+from trfkit._trf.tree import CONTEXTS, WORDS
+from trfkit._trf.unnormalized import check, normalizers
+from trfkit._trf.unnormalized.check import check_and_repair
+from trfkit._trf.unnormalized.fitted import FittedField
+from trfkit._trf.unnormalized.normalizers import perplexity
+from trfkit._trf.unnormalized.self_normalization import self_normalize
 
 pytestmark = pytest.mark.slow
+
+
+def self_normalized(text):
+    """A model whose field is as `compact` has it, before it is rounded and hashed."""
+    model = TRFLanguageModel(max_iterations=0).fit(text)
+    run = dataclasses.replace(model._run(0), field=model._fitted.field.copy())
+    self_normalize(run, model._vocabulary.encode(text), None)
+    normalizer, outcome = check_and_repair(run)
+    model._fitted = FittedField.of(run, normalizer, {"check": outcome, "sa_log_z": None})
+    return model
 
 
 def plant_loop(model, word, gain=2):
@@ -33,7 +44,7 @@ def text(stories):
 
 
 def test_a_planted_loop_is_found_and_removed(text, stories):
-    model = TRFLanguageModel(max_iterations=0).fit(text)
+    model = self_normalized(text)
     assert model.check_["outcome"] == "passed"
     run, loop = plant_loop(model, "ha")
     assert run.field.log_weights(loop)[0] > model.log_z_[-1] + 10
@@ -47,11 +58,9 @@ def test_a_planted_loop_is_found_and_removed(text, stories):
 
 
 def test_the_search_finds_a_loop_that_particles_miss(text):
-    model = TRFLanguageModel(max_iterations=0).fit(text)
+    model = self_normalized(text)
     run, loop = plant_loop(model, "ha")
-    heavy, harmful = check.heavy_sentences(
-        run, model._fitted.normalizer, search.candidates(run, [])
-    )
+    heavy, harmful = check.heavy_sentences(run, model._fitted.normalizer, check.candidates(run, []))
     assert harmful
     found = np.split(heavy.words, heavy.offsets[1:-1])
     assert any(np.array_equal(sentence, loop.words) for sentence in found)
@@ -61,7 +70,7 @@ def test_no_loop_outweighs_its_length_on_real_text(corpora):
     with lzma.open(corpora / "ptb" / "train.txt.xz", "rt") as file:
         lines = file.read().splitlines()
     text = [*lines[:4000], *(line for line in lines if len(line.split()) >= 80)]
-    model = TRFLanguageModel(max_iterations=40).fit(text)
+    model = TRFLanguageModel(max_iterations=40).fit(text).compact()
     sentences = [line.split() for line in text]
     phrases = {
         tuple(s[at : at + size]) for s in sentences for size in (1, 2, 3) for at in range(len(s))
@@ -72,13 +81,13 @@ def test_no_loop_outweighs_its_length_on_real_text(corpora):
         assert weights.max() < model.log_z_[length] - 5
 
 
-def test_weight_that_only_the_smaller_swarm_met_fails_the_check(text, monkeypatch):
-    run = TRFLanguageModel(max_iterations=0).fit(text)._run(0)
-    honest = smc.normalize(run, 2000)
+def test_weight_that_only_the_smaller_particle_set_met_fails_the_check(text, monkeypatch):
+    run = self_normalized(text)._run(0)
+    honest = normalizers.by_smc(run, 2000)
     lucky = dataclasses.replace(honest, log_z=honest.log_z + 0.2 * np.arange(len(honest.log_z)))
-    monkeypatch.setattr(smc, "normalize", lambda *_: honest)
+    monkeypatch.setattr(check, "by_smc", lambda *_: honest)
     for few, passed in ((honest, True), (lucky, False)):
-        monkeypatch.setattr(methods, "by_cheapest", lambda *_, few=few: few)
+        monkeypatch.setattr(check, "by_cheapest", lambda *_, few=few: few)
         assert check.check(run).passed == passed
 
 
@@ -91,36 +100,36 @@ def memorise(model, sentence, gain):
     return run
 
 
-def test_the_two_estimates_of_a_field_from_zero_share_no_guide(text, monkeypatch):
+def test_the_two_estimates_of_a_field_from_zero_share_no_look_ahead(text, monkeypatch):
     def recording(run, particles, *rest):
-        guides[particles] = run.field.guide
+        guides[particles] = run.field.look_ahead
         return normalize(run, particles, *rest)
 
-    run = TRFLanguageModel(init="zero", max_iterations=20).fit(text)._run(0)
-    guides, normalize = {}, smc.normalize
-    monkeypatch.setattr(smc, "normalize", recording)
+    run = TRFLanguageModel(init="zero", unchecked=True, max_iterations=20).fit(text)._run(0)
+    guides, normalize = {}, normalizers.by_smc
+    for module in (check, normalizers):
+        monkeypatch.setattr(module, "by_smc", recording)
     monkeypatch.setattr("trfkit._trf.settings.PARTICLES_FROM_ZERO", 25_000)
     check.check(run)
     assert sorted(guides) == [5000, 25_000]
     assert not np.allclose(guides[5000], guides[25_000])
 
 
-def test_a_memorised_sentence_that_particles_miss_fails_the_check_and_is_said_plainly(text, caplog):
+def test_a_memorised_sentence_that_particles_miss_fails_the_check(text):
     rare = " ".join(f"word{number}" for number in range(12))
-    model = TRFLanguageModel(init="zero", max_iterations=0).fit([*text, rare])
+    model = TRFLanguageModel(init="zero", unchecked=True, max_iterations=0).fit([*text, rare])
     run, corpus = memorise(model, rare, 12), model._vocabulary.encode([*text, rare])
     assert run.log_weights(corpus)[-1] > model.log_z_[12] + 10
     assert check.heavy_sentences(run, model._fitted.normalizer, corpus)[1] == 1
     assert check_and_repair(run, ShardedText.of(corpus))[1]["outcome"] == "failed"
-    assert "hides probability" in caplog.text
 
 
 def test_a_loop_that_no_chain_met_is_pushed_down_in_a_field_from_zero(text):
-    model = TRFLanguageModel(init="zero", max_iterations=200).fit(text)
+    model = TRFLanguageModel(init="zero", unchecked=True, max_iterations=200).fit(text)
     run, loop = plant_loop(model, "ha", 7)
     corpus, normalizer = model._vocabulary.encode(text[:-1]), model._fitted.normalizer
     excess, before = run.log_weights(loop)[0] - model.log_z_[-1], run.log_weights(corpus)
-    repair._push_down(run, check.Finding(normalizer, 0, 0, loop, 1))
+    check._push_down(run, check.Finding(normalizer, 0, 0, loop, 1))
     assert run.log_weights(loop)[0] - model.log_z_[-1] == pytest.approx(
         -2 * len(loop.words), abs=0.01
     )
@@ -130,34 +139,48 @@ def test_a_loop_that_no_chain_met_is_pushed_down_in_a_field_from_zero(text):
 
 def test_a_memorised_phrase_is_weighed_in_other_places(text):
     rare = " ".join(f"word{number}" for number in range(9))
-    model = TRFLanguageModel(init="zero", max_iterations=0).fit([*text, rare])
+    model = TRFLanguageModel(init="zero", unchecked=True, max_iterations=0).fit([*text, rare])
     run, corpus = memorise(model, rare, 14), model._vocabulary.encode([*text, rare])
-    eight = search.in_text(run, ShardedText.of(corpus), model.log_z_)[0][1]
+    eight = check.in_text(run, ShardedText.of(corpus), model.log_z_)[0][1]
     assert eight[0].tolist() == corpus.words[-8:].tolist()
-    assert search.log_weight_after(run, eight)[15] > model.log_z_[15] + 10
+    assert check.log_weight_after(run, eight)[15] > model.log_z_[15] + 10
 
 
-@pytest.mark.parametrize(
-    ("error_without", "gain", "outcome", "repairs"),
-    [(0.3, 0.005, "repaired", 1), (0.3, 0.04, "repaired", 7), (3.0, 0.005, "failed", 6)],
-)
-def test_sentence_terms_go_only_if_they_unsteady_the_normaliser(
-    blank_toy, monkeypatch, caplog, error_without, gain, outcome, repairs
-):
-    run = blank_toy(["w[1:2]", "repetition"], True).run
-    run.field.potentials[0].weights[:] = -0.5
-    steady, none = smc.normalize(run, 100), run.field.layout.sentences(np.zeros((0, 1), np.int32))
+@pytest.fixture
+def failing(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "text").write_text("a b c\nb a\nc c a b\na\n" * 3)
+    monkeypatch.setattr(check.Finding, "passed", False)
+    for name in ("REPAIRS", "REPAIRS_FROM_ZERO", "BATCH_TOKENS"):
+        monkeypatch.setattr(f"trfkit._trf.settings.{name}", 1000 * (name == "BATCH_TOKENS"))
 
-    def normalize(run, _=None):
-        error = 5 if run.field.has_sentence_terms else error_without
-        return dataclasses.replace(steady, standard_error=np.full_like(steady.log_z, error))
 
-    def judge(run, *_):
-        return check.Finding(normalize(run), 0, 9 * run.field.has_sentence_terms, none, 0)
+def test_a_field_that_fails_is_neither_saved_nor_scored_unless_asked(failing, command, tmp_path):
+    train = "lm", "train", "text", "-o", "model", "--init", "zero", "--max-iterations", 4
+    assert "--unchecked" in command(*train, status=1).stderr
+    assert not (tmp_path / "model").exists()
+    command(*train, "--unchecked")
+    for job in ("score", "eval"):
+        assert "--unchecked" in command("lm", job, "model", "text", status=1).stderr
+        command("lm", job, "model", "text", "--unchecked")
+    with pytest.raises(InputError, match="failed its check"):
+        load("model").score("a b")
+    assert load("model").set_params(unchecked=True).score("a b") < 0
 
-    monkeypatch.setattr(smc, "normalize", normalize)
-    monkeypatch.setattr(repair, "check", judge)
-    monkeypatch.setattr(repair, "_repair", lambda *_: None)
-    found = check_and_repair(run, gain=gain)[1]
-    assert (found["outcome"], found["repairs"]) == (outcome, repairs)
-    assert ("set to 0" in caplog.text) != run.field.has_sentence_terms == (outcome == "failed")
+
+def test_a_compact_model_that_fails_is_refused_and_the_full_one_stays(failing, tmp_path):
+    model = TRFLanguageModel().fit(tmp_path / "text")
+    before = model.score("a b")
+    with pytest.raises(InputError, match="keep the full model"):
+        model.compact()
+    assert (model.score("a b"), model.check_["outcome"]) == (before, "passed")
+
+
+def test_normalizing_adopts_no_estimate_that_fails_the_check(text):
+    model = self_normalized(text)
+    before = model.log_z_
+    for effort in ({"method": "ais", "particles": 2, "steps": 2}, {"particles": 10}):
+        with pytest.raises(InputError, match="fails the check"):
+            model.normalize(**effort)
+    assert model.log_z_.tolist() == before.tolist()
+    assert model.normalize(seed=5).log_z_.tolist() != before.tolist()

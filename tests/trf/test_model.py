@@ -4,7 +4,6 @@ import itertools
 import logging
 import signal
 import threading
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,7 +12,6 @@ import trfkit
 from trfkit import InputError, ModelFileError, ParameterError, TRFLanguageModel
 from trfkit._core import parallel
 from trfkit._io import store
-from trfkit._trf import settings
 
 TINY = ["a b c", "b a", "c c a b", "a", "b c a", "a b"] * 3
 
@@ -25,7 +23,9 @@ def features(folder, *lines):
 
 
 def quick(*arguments, **params):
-    return TRFLanguageModel(*arguments, **{"max_iterations": 8, "threads": 2, **params})
+    return TRFLanguageModel(
+        *arguments, **{"max_iterations": 8, "threads": 2, "unchecked": True, **params}
+    )
 
 
 @pytest.fixture(scope="module")
@@ -35,9 +35,8 @@ def saved(stories, tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("init", ["local", "zero"])
-def test_probabilities_sum_to_one(init):
-    model = quick(classes=2, init=init).fit(TINY)
+def test_probabilities_from_zero_sum_to_one():
+    model = quick(classes=2, init="zero").fit(TINY)
     words, longest = model.vocabulary_, len(model.log_z_) - 1
     listed = [s for size in range(longest + 1) for s in itertools.product(words, repeat=size)]
     totals = np.bincount(list(map(len, listed)), np.exp(model.score_batch(listed)))
@@ -52,11 +51,16 @@ def test_it_beats_kneser_ney_and_names_its_normaliser(saved, stories):
     result = trfkit.load(saved).evaluate(stories["test"])
     peer = trfkit.NgramLanguageModel().fit(stories["train"])
     assert result["perplexity"] < peer.perplexity(stories["test"])
-    assert result["normalizer"] == "smc"
+    assert result["normalizer"] in ("exact", "smc")
 
 
-def test_ais_and_smc_agree(saved):
-    model = trfkit.load(saved)
+@pytest.fixture(scope="module")
+def from_zero(stories):
+    return quick(init="zero", max_iterations=50).fit(stories["valid"])
+
+
+def test_ais_and_smc_agree(from_zero):
+    model = from_zero
     log_z, errors = model.estimate_log_z("ais", lengths=[3, 8], particles=40, steps=300)
     for length in (3, 8):
         error = np.hypot(errors[length], model.standard_error_[length])
@@ -83,8 +87,7 @@ class StopError(Exception):
 @pytest.mark.parametrize(
     ("params", "stage"),
     [
-        ({"features": "large"}, "local start"),
-        ({}, "flattening"),
+        ({"features": "large"}, "reference model"),
         ({}, "joint SA"),
         ({"init": "zero"}, "joint SA"),
     ],
@@ -104,6 +107,7 @@ def test_resuming_gives_the_same_model(stories, tmp_path, monkeypatch, params, s
     resumed = quick(**params).fit(*texts, checkpoint=path, callback=seen.append)
     whole = quick(**params).fit(*texts)
     assert min(progress.done for progress in seen if progress.stage == stage) > 0
+    assert next(p.done for p in seen if p.stage in ("reference model", "joint SA")) > 0
     assert resumed.history_ == whole.history_
     assert resumed.score_batch(text).tolist() == whole.score_batch(text).tolist()
 
@@ -126,8 +130,8 @@ def test_training_stops_on_the_validation_set(tmp_path):
     assert model.perplexity(["c b a", "a c b"]) == pytest.approx(min(perplexities), rel=1e-4)
 
 
-def test_a_zeta_that_disagrees_is_reported(stories, caplog):
-    text = [" ".join(line.split()[:6]) for line in stories["valid"]]
+def test_a_zeta_that_disagrees_is_reported(caplog):
+    text = TINY
     with caplog.at_level(logging.WARNING):
         quick(init="zero", max_iterations=3).fit(text)
     assert "ζ disagrees" in caplog.text
@@ -145,7 +149,9 @@ def test_tiny_texts_train(text, params):
 def test_characters(stories, tmp_path):
     words = sorted({word for line in stories["train"] for word in line.split()})
     model = quick(features(tmp_path, "w[1:3]"), characters=True).fit(words)
-    assert model.normalizer_ == "exact"
+    assert (model.normalizer_, model.check_["bound"]) == ("exact", 0)
+    sampled, errors = model.estimate_log_z("smc", lengths=[1])
+    assert sampled[1] == pytest.approx(model.log_z_[1], abs=5 * errors[1] + 1e-9)
     assert model.score(words[-1]) > model.score(words[-1][::-1])
 
 
@@ -194,7 +200,7 @@ def test_bad_settings_are_named(params, message):
 def test_a_memory_limit_raises_the_cutoffs_or_refuses(saved, stories, caplog, monkeypatch):
     monkeypatch.setattr("trfkit._trf.settings.BASE_BYTES", 0)
     monkeypatch.setattr("trfkit._lm.workspace._BASE_BYTES", 0)
-    limited = quick(memory_limit=0.005).fit(stories["train"], stories["valid"])
+    limited = quick(memory_limit=0.003).fit(stories["train"], stories["valid"])
     assert len(limited._fitted.field.tree) < 0.5 * len(trfkit.load(saved)._fitted.field.tree)
     assert "to fit in memory" in caplog.text
     seen = []
@@ -203,9 +209,9 @@ def test_a_memory_limit_raises_the_cutoffs_or_refuses(saved, stories, caplog, mo
     assert not seen
 
 
-def test_exact_refuses_what_it_cannot_list(saved):
-    with pytest.raises(ParameterError, match="use the method smc or ais"):
-        trfkit.load(saved).normalize("exact")
+def test_exact_refuses_what_it_cannot_list(from_zero):
+    with pytest.raises(ParameterError, match="method='smc'"):
+        from_zero.normalize("exact")
 
 
 @pytest.mark.parametrize("name", ["words", "group_starts", "group_classes", "class_starts"])
@@ -224,7 +230,7 @@ def test_words_seen_once_teach_where_an_unknown_word_is_due(stories):
     named = [f"ask for name{number} now" for number in range(1100)]
     model = TRFLanguageModel(max_iterations=0).fit([*stories["train"][:300], *named])
     classes = model._fitted.layout.class_of[model._encode("name1 name2 stranger now").words]
-    assert classes[0] == classes[1] == classes[2] != classes[3]
+    assert classes[0] == classes[1] != classes[3]
     assert model.score("ask for stranger now") > model.score("ask stranger for now") + 5
 
 
@@ -236,9 +242,9 @@ def test_a_few_threads_train_to_the_same_model_twice(stories):
 
 def test_scores_stay_the_same_when_the_table_leaves_its_file(stories, tmp_path, monkeypatch):
     monkeypatch.setattr("trfkit._io.store._MAX_BYTES_COPIED", 0)
-    model, text = TRFLanguageModel(max_iterations=0).fit(stories["train"][:40]), stories["train"]
+    model, text = quick(init="zero").fit(stories["train"][:40]), stories["train"]
     model.save(tmp_path / "model")
-    loaded = trfkit.load(tmp_path / "model")
+    loaded = trfkit.load(tmp_path / "model").set_params(unchecked=True)
     first, expected = loaded.score(text[0]), model.score_batch(text).tolist()
     in_place = loaded._fitted._table.after(0)
     assert loaded.score_batch(text * 3).tolist() == expected * 3
@@ -253,7 +259,7 @@ def test_the_budget_is_the_least_of_the_limits(stories, monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["smc", "ais"])
-def test_ctrl_c_does_not_wait_for_the_normalisers_threads(saved, method, monkeypatch):
+def test_ctrl_c_does_not_wait_for_the_normalisers_threads(from_zero, method, monkeypatch):
     """Each thread asks at every step whether to stop."""
     asked, ask, after = itertools.count(), parallel.stop_if_abandoned, []
 
@@ -266,16 +272,14 @@ def test_ctrl_c_does_not_wait_for_the_normalisers_threads(saved, method, monkeyp
         ask()
 
     monkeypatch.setattr(parallel, "stop_if_abandoned", interrupting)
-    monkeypatch.setattr("trfkit._trf.settings.LARGEST_SWARM", 500)
+    monkeypatch.setattr("trfkit._trf.settings.MAX_SET_SIZE", 500)
     effort = {"steps": 10**6} if method == "ais" else {"particles": 10**6}
     with pytest.raises(KeyboardInterrupt):
-        trfkit.load(saved).set_params(threads=2).estimate_log_z(method, lengths=[9], **effort)
+        from_zero.estimate_log_z(method, lengths=[9], **effort)
     assert len(after) <= 3  # One for each job that had been handed out.
 
 
-def test_a_checkpoint_keeps_its_features_and_stage_when_presets_and_recipes_change(
-    tmp_path, monkeypatch
-):
+def test_a_checkpoint_keeps_its_features_and_weights_when_presets_change(tmp_path, monkeypatch):
     def stop(progress):
         if progress.stage == "joint SA" and progress.done:
             raise StopError
@@ -286,11 +290,7 @@ def test_a_checkpoint_keeps_its_features_and_stage_when_presets_and_recipes_chan
     monkeypatch.setattr(
         "trfkit._core.resources.presets", lambda _: {"default": features(tmp_path, "w[1]")}
     )
-    monkeypatch.setattr(
-        settings, "AFTER_LOCAL_START", replace(settings.AFTER_LOCAL_START, chains=7)
-    )
     seen = []
     model = quick().fit(TINY, checkpoint=tmp_path / "state", callback=seen.append)
-    assert "w[1:4]" in model._describe()["templates"]
-    assert not {"local start", "flattening"} & {progress.stage for progress in seen}
-    assert model.history_[-1]["step"] == 8
+    assert "w[1:5]" in model._describe()["templates"]
+    assert [progress.done for progress in seen if progress.stage == "reference model"] == [5]

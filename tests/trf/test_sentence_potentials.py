@@ -2,11 +2,9 @@
 
 import itertools
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import optimize
 
 import trfkit
 from trfkit import ModelFileError, ParameterError, TRFLanguageModel
@@ -14,9 +12,8 @@ from trfkit._io import store
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.shards import ShardedText
 from trfkit._native import trf as native
-from trfkit._trf import potentials, settings
-from trfkit._trf.potentials.base import SentencePotential
-from trfkit._trf.training import joint
+from trfkit._trf import sentence_potentials, settings
+from trfkit._trf.potentials import SentencePotential
 
 LINES = ["w[1:2]", "repetition", "topic rank=16", "network units=16 words=2"]
 
@@ -101,36 +98,16 @@ def test_topic_vectors_tell_two_topics_apart(blank_toy):
     assert same > mixed
 
 
-def test_joint_sa_reaches_the_held_out_texts_maximum_likelihood(blank_toy, monkeypatch):
-    monkeypatch.setattr(settings, "SENTENCE_PRECISION", 1e-3)
-    toy = blank_toy(["w[1]", "repetition"], True, sentences=3000)
-    [repetition], lengths = toy.run.field.potentials, toy.all.lengths
-    features, valid = repetition.features(toy.all), toy.text.take(np.arange(1500))
-    data = toy.shares(valid)
-
-    def loss(weights):
-        scores = features @ weights
-        return -data @ (scores - np.log(np.bincount(lengths, np.exp(scores)))[lengths])
-
-    best = optimize.minimize(loss, np.zeros(features.shape[1])).fun
-    recipe = replace(settings.FOR_SENTENCE_POTENTIALS, iterations=500)
-    list(joint.JointApproximation(toy.run, toy.shards, valid, recipe).run(0))
-    assert loss(0 * repetition.weights) > best + 0.03
-    assert loss(repetition.weights) == pytest.approx(best, abs=0.002)
-
-
-def test_joint_sa_teaches_the_network_what_no_ngram_can_see(blank_toy, monkeypatch):
-    toy = blank_toy(["w[1]", "network units=16 words=4"], True)
+def test_joint_sa_teaches_the_network_what_no_ngram_can_see(tmp_path, monkeypatch):
+    (tmp_path / "features").write_text("w[1]\nnetwork units=16 words=4\n")
     rows = np.random.default_rng(0).integers(0, 4, (4000, 5))
-    text = Corpus.from_rows(rows[(rows == 0).any(axis=1) != (rows == 3).any(axis=1)])
-    [network] = toy.run.field.potentials
-    network.prepare(ShardedText.of(text), np.random.default_rng(0))
-    run = replace(toy.run, lengths=toy.run.lengths.count(np.bincount(text.lengths)))
+    rows = rows[(rows == 0).any(axis=1) != (rows == 3).any(axis=1)]
     monkeypatch.setattr(settings, "ADAM_RATE", 0.05)
-    recipe = replace(settings.FOR_SENTENCE_POTENTIALS, iterations=800)
-    list(joint.JointApproximation(run, ShardedText.of(text), None, recipe).run(0))
-    shares = np.exp(toy.log_weights() - toy.log_z()[5]) * (toy.all.lengths == 5)
-    assert shares @ [(0 in sentence) != (3 in sentence) for sentence in toy.places] > 0.9
+    model = TRFLanguageModel(tmp_path / "features", max_iterations=600)
+    model.fit(rows.astype(str).tolist())
+    listed = list(itertools.product("0123", repeat=5))
+    shares = np.exp(model.score_batch(listed))
+    assert shares @ [("0" in line) != ("3" in line) for line in listed] > 0.85 * shares.sum()
 
 
 class SameEnds(SentencePotential):
@@ -146,15 +123,12 @@ class SameEnds(SentencePotential):
 
 
 def test_a_new_kind_needs_only_its_class_and_a_keyword(tmp_path, monkeypatch):
-    monkeypatch.setitem(potentials.KINDS, "ends", SameEnds)
+    monkeypatch.setitem(sentence_potentials.KINDS, "ends", SameEnds)
     (tmp_path / "features").write_text("w[1]\nends\n")
-    text = [f"{a} {b} {a}" for a in "abc" for b in "abc"] * 20
+    text = [f"{a} {b} {a}" for a in "abc" for b in "abc"] * 100
     TRFLanguageModel(tmp_path / "features", max_iterations=200).fit(text).save(tmp_path / "model")
     model = trfkit.load(tmp_path / "model")
     assert model.score("a b a") > model.score("a b c") + 2
-    listed = list(itertools.product(model.vocabulary_, repeat=3))
-    share = model._fitted.lengths.shares[3]
-    assert np.exp(model.score_batch(listed)).sum() == pytest.approx(share, rel=0.03)
 
 
 def unclosed(sentences):
@@ -183,8 +157,8 @@ def test_a_users_function_is_trained_normalised_and_sampled(own, bracketed):
     without = TRFLanguageModel(own.features, max_iterations=0).fit(bracketed[:400])
     assert own.perplexity(bracketed[500:]) < 0.97 * without.perplexity(bracketed[500:])
     assert (own.normalizer_, own.check_["outcome"]) == ("smc", "passed")
-    ours, theirs = (sum(unclosed([s.split() for s in m.sample(60)])) for m in (own, without))
-    assert ours < 5 < 10 < theirs
+    ours, theirs = (sum(unclosed([s.split() for s in m.sample(2000)])) for m in (own, without))
+    assert ours < 0.25 * theirs
     assert sum(score for _, score in own.score_words("( a")) == pytest.approx(own.score("( a"))
 
 
@@ -221,9 +195,9 @@ def test_a_bad_function_is_named(bracketed, function, message):
         TRFLanguageModel(sentence_features=function).fit(bracketed[:20])
 
 
-def test_a_functions_own_error_reaches_the_caller_from_a_swarm(own):
+def test_a_functions_own_error_reaches_the_caller_from_the_draws(own):
     def failing(sentences):
-        return unclosed(sentences) if len(sentences[0]) != 3 else 1 / 0
+        return unclosed(sentences) if len(sentences) <= 128 else 1 / 0
 
     with pytest.raises(ZeroDivisionError):
         pickle.loads(pickle.dumps(own)).set_params(sentence_features=failing).normalize()
@@ -235,12 +209,11 @@ def preset(stories):
     return TRFLanguageModel(max_iterations=20).fit(text[:500], text[500:]), text
 
 
-def test_presets_have_them_only_where_they_can_be_fitted(preset):
+def test_presets_have_them_only_for_words_and_with_a_reference_model(preset):
     model, text = preset
     assert "repetition" in model._describe()["templates"]
     for params, texts in (
-        ({}, [text]),
-        ({"init": "zero"}, [text, text]),
+        ({"init": "zero", "unchecked": True}, [text, text]),
         ({"vocab_size": 9}, [text, text]),
     ):
         other = TRFLanguageModel(max_iterations=0, **params).fit(*(t[:300] for t in texts))

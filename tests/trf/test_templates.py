@@ -1,8 +1,8 @@
 import pytest
 
 from trfkit import InputError, TRFLanguageModel
-from trfkit._trf import potentials
-from trfkit._trf.features.templates import Shape, parse_templates
+from trfkit._trf import sentence_potentials
+from trfkit._trf.templates import Shape, parse_templates
 
 
 def test_ranges_ties_and_cutoffs():
@@ -33,7 +33,7 @@ def test_ranges_ties_and_cutoffs():
 )
 def test_a_bad_line_is_named(line):
     with pytest.raises(InputError, match=r"file.*2"):
-        list(potentials.declared(parse_templates(["w[1]", line], "file")))
+        list(sentence_potentials.declared(parse_templates(["w[1]", line], "file")))
 
 
 @pytest.mark.parametrize("cutoff", [1, 2])

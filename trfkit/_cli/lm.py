@@ -22,6 +22,7 @@ def lm() -> None:
 @click.argument("model")
 @click.argument("text", default="-")
 @lm_options.as_is
+@lm_options.unchecked
 @lm_options.models_tokenizer
 @options.threads
 @options.scheduler
@@ -32,6 +33,7 @@ def evaluate(
     model: str,
     text: str,
     as_is: bool,
+    unchecked: bool,
     tokenizer: str | None,
     threads: int | None,
     quiet: bool,
@@ -44,7 +46,7 @@ def evaluate(
     """
     options.check_one_stdin(model, text)
     loaded = trfkit.load(model, expect="language model", tokenizer=tokenizer)
-    loaded.set_params(threads=threads, as_is=as_is or loaded.as_is)
+    lm_options.ready_to_score(loaded, threads, as_is, unchecked)
     output.show(loaded.evaluate(Path(text), **reading), as_json)
 
 

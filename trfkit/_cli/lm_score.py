@@ -12,7 +12,7 @@ from trfkit._cli import lm_options, options, output
 @click.command()
 @click.argument("model")
 @click.argument("text", default="-")
-@click.option("--unnormalized", is_flag=True, help="For a TRF, print the weight λ·f(x) alone.")
+@click.option("--unnormalized", is_flag=True, help="For a TRF, leave out the normaliser.")
 @click.option("--per-word", is_flag=True, help="Add each word and its contribution, after tabs.")
 @click.option("--min-perplexity", type=float, metavar="X", help="Drop the documents below this.")
 @click.option("--max-perplexity", type=float, metavar="X", help="Drop the documents above this.")
@@ -20,6 +20,7 @@ from trfkit._cli import lm_options, options, output
     "--keep", type=float, metavar="FRACTION", help="Keep the documents of lowest perplexity."
 )
 @lm_options.as_is
+@lm_options.unchecked
 @lm_options.models_tokenizer
 @options.prefix
 @options.output_folder
@@ -39,7 +40,7 @@ def score(
     options.check_one_stdin(model, text)
     target = output.destination(text, folder)
     loaded = trfkit.load(model, expect="language model", tokenizer=params.pop("tokenizer"))
-    loaded.set_params(threads=threads, as_is=params.pop("as_is") or loaded.as_is)
+    lm_options.ready_to_score(loaded, threads, params.pop("as_is"), params.pop("unchecked"))
     with output.progress(quiet or not folder) as callback:
         counts = loaded.score_files(text, target, callback=callback, **params)
     if any(params[name] for name in ("min_perplexity", "max_perplexity", "keep")) and not quiet:

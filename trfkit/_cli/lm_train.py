@@ -12,27 +12,19 @@ from trfkit._cli import output as screen
 from trfkit._core.errors import ParameterError
 
 _ONLY_FOR = {
-    "trf": (
-        "valid",
-        "features",
-        "classes",
-        "init",
-        "moves",
-        "max_iterations",
-        "checkpoint",
-    ),
+    "trf": ("features", "classes", "init", "moves", "max_iterations", "checkpoint", "unchecked"),
     "kn": ("order", "prune"),
 }
 _UNITS = {"": 1, "B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9}
 
 _valid = click.option(
-    "--valid", metavar="FILE", help="Text to stop on [default: a little of TEXT, held out]."
+    "--valid", metavar="FILE", help="Held-out text [default: some lines of TEXT]."
 )
 _max_iterations = click.option(
     "--max-iterations",
     type=click.IntRange(0),
     metavar="N",
-    help="Of joint SA [default: 1,000 or fewer; 10,000 from zero].",
+    help="Of joint SA [default: 1,000; 10,000 from zero].",
 )
 _memory_limit = click.option(
     "--memory-limit",
@@ -67,9 +59,10 @@ _memory_limit = click.option(
 @click.option(
     "--moves",
     type=click.Choice(["all", "published"]),
-    help="With published, joint SA samples as the papers do [default: all].",
+    help="From zero: with published, sample as the papers do [default: all].",
 )
 @_max_iterations
+@lm_options.unchecked
 @_memory_limit
 @options.temp_dir
 @options.checkpoint
@@ -91,10 +84,10 @@ def train(
 ) -> None:
     """Train a language model on files or folders of text, with one sentence a line."""
     reading = lm_options.pop_reading(settings)
+    settings["unchecked"] = settings["unchecked"] or None
     given = {name: value for name, value in settings.items() if value is not None}
     other = "kn" if kind == "trf" else "trf"
-    # A validation text is harmless, and lets one command line serve both kinds.
-    if misplaced := [name for name in _ONLY_FOR[other] if name in given and name != "valid"]:
+    if misplaced := [name for name in _ONLY_FOR[other] if name in given]:
         raise ParameterError(f"--{misplaced[0].replace('_', '-')} applies only to --model {other}")
     valid, checkpoint = given.pop("valid", None), given.pop("checkpoint", None)
     text = text or ("-",)
@@ -175,6 +168,7 @@ def adapt(
 @click.option(
     "--size", required=True, metavar="SIZE", help="A fraction such as 0.25, or a size such as 50MB."
 )
+@lm_options.unchecked
 @options.seed
 @options.threads
 @options.scheduler
@@ -186,7 +180,7 @@ def prune(model: str, output: str, size: str, quiet: bool, as_json: bool, **sett
     trfkit.check_outputs(inputs=[model], models=[output])
     loaded = _open_to_shrink(model, settings)
     with screen.progress(quiet) as callback:
-        if loaded._kind == "trf":
+        if isinstance(loaded, trfkit.TRFLanguageModel):
             loaded.prune(wanted, callback=callback)
         else:
             loaded.prune_to(wanted)
@@ -197,13 +191,21 @@ def prune(model: str, output: str, size: str, quiet: bool, as_json: bool, **sett
 @click.argument("model")
 @options.model_output
 @click.option("--size", metavar="SIZE", help="Prune too, to a size such as 10MB or a fraction.")
+@click.option("--valid", metavar="FILE", help="For a TRF, text on which to measure the cost.")
+@lm_options.unchecked
 @options.seed
 @options.threads
 @options.scheduler
 @options.quiet
 @options.as_json
 def compact(
-    model: str, output: str, size: str | None, quiet: bool, as_json: bool, **settings: Any
+    model: str,
+    output: str,
+    size: str | None,
+    valid: str | None,
+    quiet: bool,
+    as_json: bool,
+    **settings: Any,
 ) -> None:
     """Write a much smaller file, for scoring alone."""
     wanted = None if size is None else _size(size)
@@ -211,8 +213,10 @@ def compact(
         raise ParameterError("ARPA cannot hold a compact model; give -o another name")
     trfkit.check_outputs(inputs=[model], models=[output])
     loaded = _open_to_shrink(model, settings)
+    if valid and not isinstance(loaded, trfkit.TRFLanguageModel):
+        raise ParameterError("--valid applies only to a TRF; use `lm eval` on the result")
     with screen.progress(quiet) as callback:
-        loaded.compact(wanted, callback=callback)
+        loaded.compact(wanted, callback=callback, **({"valid": Path(valid)} if valid else {}))
     _save_and_show(loaded, output, None, {}, as_json)
 
 
@@ -224,7 +228,7 @@ def compact(
     default="smc",
     help="Dynamic programming, sequential Monte Carlo or annealing [default: smc].",
 )
-@click.option("--particles", type=int, metavar="N", help="[default: 20,000; for ais, 16 a length]")
+@click.option("--particles", type=int, metavar="N", help="[default: by the model and the method]")
 @click.option("--steps", type=int, metavar="N", help="For ais: temperatures [default: 1,000].")
 @click.option("--lengths", metavar="L,L...", help="Estimate only these lengths.")
 @click.option("-o", "--output", metavar="MODEL", help="Write the model with the new estimates.")
@@ -242,13 +246,13 @@ def normalize(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Estimate a TRF's ln Z for each sentence length."""
+    """Estimate a TRF's ln Z again, for each sentence length."""
     if output and lengths:
         raise ParameterError("a model needs every length; leave out --lengths or -o")
     if output:
         trfkit.check_outputs(models=[output])
     wanted = _integers("--lengths", lengths) if lengths else None
-    loaded = _open(model).set_params(threads=threads)
+    loaded: Any = trfkit.load(model, expect="trf").set_params(threads=threads)
     with screen.progress(quiet) as callback:
         if output:
             loaded.normalize(callback=callback, **settings).save(output)
@@ -267,17 +271,9 @@ def normalize(
 COMMANDS = train, adapt, prune, compact, normalize
 
 
-def _open(path: str) -> Any:
-    from trfkit._load import load
-
-    return load(path, expect="trf")
-
-
 def _open_to_shrink(path: str, settings: dict[str, Any]) -> Any:
-    from trfkit._load import load
-
-    model = load(path, expect=["trf", "ngram"])
-    if model._kind == "trf":
+    model: Any = trfkit.load(path, expect=["trf", "ngram"])
+    if isinstance(model, trfkit.TRFLanguageModel):
         return model.set_params(**settings)
     options.refuse_scheduler("shrinking an n-gram model")
     return model
@@ -303,8 +299,10 @@ def _save_and_show(
     model: Any, path: str, valid: str | None, reading: dict[str, Any], as_json: bool
 ) -> None:
     model.save(path)
-    facts = model._describe()
-    if valid is not None and Path(valid).is_file():  # A pipe cannot be read again.
+    facts = trfkit.describe(model)
+    # A TRF has its own figure, which its fitting does not flatter. A pipe cannot be read again.
+    has_figure = facts.keys() & {"valid_perplexity", "held_out_perplexity"}
+    if valid is not None and not has_figure and Path(valid).is_file():
         facts["valid_perplexity"] = model.perplexity(Path(valid), **reading)
     if as_json and hasattr(model, "history_"):
         facts["history"] = model.history_

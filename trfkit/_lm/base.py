@@ -10,13 +10,14 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 import numpy as np
 
 from trfkit._core import checks, parallel
-from trfkit._core.errors import ParameterError
+from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.progress import Callback
 from trfkit._data.answering import SMALL_BLOCK_BYTES
 from trfkit._data.cluster import spread
 from trfkit._estimator import Estimator
 from trfkit._io.text import Source
 from trfkit._lm.corpus import Corpus
+from trfkit._lm.sampling import ByWord
 from trfkit._lm.score_files import FileScorer
 from trfkit._lm.text import Sentence, Text, TextSource, sentence_blocks
 from trfkit._lm.vocabulary import END, Encoded, Vocabulary
@@ -127,6 +128,16 @@ class LanguageModel(Estimator):
     def score_words(self, sentence: Sentence) -> list[tuple[str, float]]:
         """Each word as the model sees it, then `</s>`, with contributions that sum to `score`."""
         return self._contributions(self._encode_text([sentence]))[0]
+
+    def next_log_probabilities(self, prefixes: Iterable[Sentence]) -> np.ndarray:
+        """[prefixes, words + 1]: ln p of what follows each beginning of a sentence.
+
+        The columns are the words of `vocabulary_` and then the sentence's end, and each row sums
+        to 1. A TRF gives the probabilities of its reference model.
+        """
+        if isinstance(prefixes, str):
+            raise InputError("expected a list of prefixes; wrap a single one in a list")
+        return self._next_log_probabilities(self._encode_text(prefixes).corpus)
 
     def count_unknown(self, text: Text, **reading: Any) -> np.ndarray:
         """The number of words in each sentence that are scored as `<unk>`."""
@@ -270,6 +281,13 @@ class LanguageModel(Estimator):
             f"only a TRF has unnormalized scores, and this is an {self._kind} model; "
             "leave the option out"
         )
+
+    def _next_log_probabilities(self, prefixes: Corpus) -> np.ndarray:
+        raise NotImplementedError
+
+    def _by_word(self) -> ByWord | None:
+        """The model as one of the next word and a tilt, if it can be mixed word by word."""
+        return None
 
     def _sample(self, count: int, seed: int) -> Corpus:
         raise NotImplementedError

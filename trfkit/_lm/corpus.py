@@ -58,6 +58,12 @@ class Corpus:
         offsets = self.offsets[first : end + 1]
         return Corpus(self.words[offsets[0] : offsets[-1]], offsets - offsets[0])
 
+    def last_words(self, count: int, padding: int) -> np.ndarray:
+        """[sentences, count], with `padding` in front of a sentence that has fewer."""
+        places = self.offsets[1:, None] + np.arange(-count, 0)
+        places[places < self.offsets[:-1, None]] = -1
+        return np.append(self.words, np.int32(padding))[places]
+
     def hashes(self) -> np.ndarray:
         """64 bits for each sentence."""
         places = np.arange(len(self.words)) - np.repeat(self.offsets[:-1], self.lengths)

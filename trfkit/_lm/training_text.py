@@ -40,11 +40,13 @@ def read_training_text(
     vocab: WordList | None = None,
     workspace: Workspace | None = None,
     on_workers: bool = False,
+    has_stand_ins: bool = True,
 ) -> tuple[Vocabulary, ShardedText]:
     """The vocabulary, commonest word first, and the sentences that are not empty.
 
     `vocab_size` keeps that many words besides `<unk>`. `vocab` names them instead, whether or not
     the text has them. With `on_workers`, a cluster's workers may read the files and keep them.
+    Without `has_stand_ins` only the rarest word teaches `<unk>`, as old checkpoints need.
     """
     source, characters = TextSource.of(text), bool(characters)
     if vocab_size is not None:
@@ -74,6 +76,9 @@ def read_training_text(
         seen, shards = _cut_words(seen, shards, segmenter, workspace)
     kept = _kept_words(seen, shards, vocab_size, listed)
     counts, units = shards.word_counts(len(seen)), "characters" if characters else "words"
+    is_open = vocab_size is None and listed is None and not counts[0]
+    if is_open and not has_stand_ins and len(_stand_ins(kept, counts)):
+        kept = kept[:-1]
     units = "tokens" if segmenter else units
     if not (covered := counts[kept].sum()) and listed:
         raise InputError(
@@ -90,7 +95,7 @@ def read_training_text(
     order = np.insert(kept, unknown, 0)
     numbers = np.full(len(seen), unknown, np.int32)
     numbers[order] = np.arange(len(order))
-    if vocab_size is None and listed is None and not counts[0]:
+    if is_open and has_stand_ins:
         numbers[_stand_ins(kept, counts)] = unknown
     return Vocabulary(seen, characters, segmenter).reordered(order), shards.renumbered(numbers)
 

@@ -11,6 +11,7 @@ from trfkit._core import checks
 from trfkit._core.errors import ParameterError
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
+from trfkit._lm.sampling import ByWord
 from trfkit._lm.vocabulary import Vocabulary
 from trfkit._ngram.tables import BackoffTables
 
@@ -27,6 +28,9 @@ class Part:
 
     def __init__(self, model: LanguageModel, vocabulary: Vocabulary) -> None:
         self.model: Any = copy.copy(model)  # Fitting the original again must not change this one.
+        self.has_failed = getattr(model, "check_", {}).get("outcome") == "failed"
+        if self.has_failed:
+            self.model.unchecked = True  # The mixture's own parameter decides.
         own = model._vocabulary
         self._unknown = own.unknown
         # The sentence markers follow the words in either numbering.
@@ -53,6 +57,25 @@ class Part:
         shares = np.insert(self._shares[corpus.words], corpus.offsets[1:], 0)
         return self.model._word_scores(corpus.renumbered(self._inward)) + shares
 
+    def by_word(self) -> ByWord | None:
+        """The model's `_by_word`, over the larger vocabulary."""
+        if (own := self.model._by_word()) is None:
+            return None
+
+        def word_scores(corpus: Corpus) -> np.ndarray:
+            shares = np.insert(self._shares[corpus.words], corpus.offsets[1:], 0)
+            return own.word_scores(corpus.renumbered(self._inward)) + shares
+
+        def next_words(histories: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
+            return self._widen(own.next_words(self._inward[histories], rng), rng)
+
+        tilt = own.tilt and (lambda corpus: own.tilt(corpus.renumbered(self._inward)))
+        return ByWord(word_scores, next_words, own.memory, tilt, own.cap)
+
+    def next_log_probabilities(self, prefixes: Corpus) -> np.ndarray:
+        rows = self.model._next_log_probabilities(prefixes.renumbered(self._inward))
+        return rows[:, self._inward[:-1]] + self._shares[:-1]
+
     def last_word_score(self, words: np.ndarray) -> float:
         """After the others, which start with the end symbol if the sentence has its beginning."""
         own = self._inward[words]
@@ -76,9 +99,6 @@ class Part:
     def sample(self, count: int, rng: "np.random.Generator") -> Corpus:
         own = self.model._sample(count, int(rng.integers(2**63)))
         return Corpus(self._widen(own.words, rng), own.offsets)
-
-    def next_words(self, histories: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
-        return self._widen(self.model._next_words(self._inward[histories], rng), rng)
 
     def _widen(self, own: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
         words, unknown = np.where(own < 0, own, self._outward[own]), own == self._unknown
@@ -108,9 +128,29 @@ def unite(models: Sequence[LanguageModel]) -> tuple[Vocabulary, list[Part]]:
     return vocabulary, [Part(model, vocabulary) for model in models]
 
 
-def all_ngram(parts: Sequence[Part]) -> bool:
-    """Whether every model's word scores are conditional probabilities."""
-    return all(part.model._kind == "ngram" for part in parts)
+def by_word(parts: Sequence[Part]) -> list[ByWord]:
+    """Each model's probabilities of the next word, or none if some model lacks them."""
+    found = [own for part in parts if (own := part.by_word())]
+    return found if len(found) == len(parts) else []
+
+
+def mixed_by_word(models: Sequence[ByWord], weights: np.ndarray) -> ByWord:
+    """The linear mixture of the models' q, under the mean of their tilts."""
+
+    def word_scores(corpus: Corpus) -> np.ndarray:
+        return mix(np.array([model.word_scores(corpus) for model in models]), weights)[0]
+
+    def next_words(histories: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
+        chosen = rng.choice(len(models), len(histories), p=weights)
+        words = np.empty(len(histories), np.int32)
+        for number, model in enumerate(models):
+            words[chosen == number] = model.next_words(histories[chosen == number], rng)
+        return words
+
+    tilts = [(weight, m.tilt) for weight, m in zip(weights, models, strict=True) if m.tilt]
+    tilt: Any = tilts and (lambda corpus: sum(weight * own(corpus) for weight, own in tilts))
+    memory, cap = max(model.memory for model in models), weights @ [model.cap for model in models]
+    return ByWord(word_scores, next_words, memory, tilt or None, cap)
 
 
 def sentence_scores(parts: Sequence[Part], corpus: Corpus) -> np.ndarray:
@@ -152,8 +192,8 @@ def fitted_weights(
 ) -> np.ndarray:
     if log_linear:
         return _log_linear_weights(parts, held_out, np.random.default_rng(seed))
-    if all_ngram(parts):
-        return _linear_weights(np.array([part.word_scores(held_out) for part in parts]))
+    if models := by_word(parts):
+        return _linear_weights(np.array([model.word_scores(held_out) for model in models]))
     return _linear_weights(sentence_scores(parts, held_out))
 
 

@@ -1,5 +1,6 @@
 """Linear and log-linear interpolation of language models."""
 
+import math
 import pkgutil
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from trfkit._core.errors import InputError, ParameterError
 from trfkit._estimator import State
 from trfkit._lm.base import LanguageModel, ThroughBatches
 from trfkit._lm.corpus import Corpus
+from trfkit._lm.sampling import ByWord, SampledZ, sample_by_rejection, sample_by_word, sampled_z
 from trfkit._lm.text import Text, TextSource
 from trfkit._lm.vocabulary import Vocabulary
 from trfkit._mixture import mixing
@@ -26,14 +28,16 @@ _PART_CLASSES = {
     "trf": "trfkit._trf.model:TRFLanguageModel",
 }
 _MAX_PROPOSALS = 1000  # For each sentence that is sampled by rejection.
+_DRAWS_PER_WEIGHT = 2000  # To normalise a tilt, for each unit of a draw's largest weight.
 _NO_PROBABILITY = "log-linear scores are not probabilities: perplexity is an upper bound"
 
 
 class InterpolatedLanguageModel(BackoffModel):
     """Several language models as one, over the union of their vocabularies.
 
-    `linear` gives a probability. It mixes word by word if all the models are n-gram models, and
-    otherwise sentence by sentence, since a TRF has no probability for a single word.
+    `linear` gives a probability. It mixes n-gram models and TRFs' reference models word by word,
+    and keeps each TRF's tilt at that TRF's weight. With a TRF that has no reference model, as a
+    compact one has not, it mixes sentence by sentence.
 
     `log-linear` gives Σ w ln p, which is **not a log probability**: summed over all sentences it
     comes to less than 1. It serves for ranking, and its perplexity is only an upper bound.
@@ -43,7 +47,8 @@ class InterpolatedLanguageModel(BackoffModel):
         method: "linear" or "log-linear".
         weights: One for each model, scaled to sum to 1. By default `fit` chooses them.
         as_is: Score words as they are written, and an unknown one as `<unk>` alone, like KenLM.
-        seed: For the samples from which log-linear weights are fitted.
+        unchecked: Score even with a TRF that failed its check for hidden mass.
+        seed: For the samples that fit log-linear weights, and that normalise a tilt.
         threads: For scoring; all cores by default.
 
     Attributes:
@@ -59,6 +64,7 @@ class InterpolatedLanguageModel(BackoffModel):
         method: str = "linear",
         weights: Sequence[float] | None = None,
         as_is: bool = False,
+        unchecked: bool = False,
         seed: int = 0,
         threads: int | None = None,
     ) -> None:
@@ -66,6 +72,7 @@ class InterpolatedLanguageModel(BackoffModel):
         self.method = method
         self.weights = weights
         self.as_is = as_is
+        self.unchecked = unchecked
         self.seed = seed
         self.threads = threads
 
@@ -84,11 +91,28 @@ class InterpolatedLanguageModel(BackoffModel):
             used = parts if self.as_is else [part.spelling() for part in parts]
             weights = mixing.fitted_weights(used, held_out, log_linear, checks.seed(self.seed))
         self._adopt(vocabulary, parts, weights, log_linear)
+        if self._is_by_word and self._mixed(self._parts).tilt:
+            spelt = self._normalized(self._both_parts[0])
+            is_shared = all(len(part.model._vocabulary) == len(vocabulary) for part in parts)
+            self._both_z = [spelt, spelt if is_shared else self._normalized(parts)]
         return self
+
+    def _mixed(self, parts: list[Part]) -> ByWord:
+        return mixing.mixed_by_word(mixing.by_word(parts), self.weights_)
+
+    def _normalized(self, parts: list[Part]) -> SampledZ:
+        q, rng = self._mixed(parts), np.random.default_rng(checks.seed(self.seed))
+        assert q.tilt
+        count = math.ceil(_DRAWS_PER_WEIGHT * (1 + math.exp(q.cap)))
+        return sampled_z(q.tilt(sample_by_word(q, count, rng, len(self._vocabulary))), q.cap)
+
+    @property
+    def _z(self) -> SampledZ:
+        return self._both_z[bool(self.as_is)]
 
     def _backoff_tables(self) -> BackoffTables:
         """Each n-gram that a part lists has the mixture's probability, and others come near."""
-        if not self._by_word:
+        if self._log_linear or any(part.model._kind != "ngram" for part in self._parts):
             raise ParameterError("ARPA can express only a linear mixture of n-gram models")
 
         def log_probabilities(ngrams: np.ndarray) -> np.ndarray:
@@ -103,10 +127,15 @@ class InterpolatedLanguageModel(BackoffModel):
         return Scorer(self._vocabulary, order, _OneAtATime(self))
 
     def _stepper(self) -> tuple[Scorer, bool, float] | None:
-        return (self._word_scorer(), False, 0.0) if self._by_word else None
+        return (self._word_scorer(), False, 0.0) if self._is_by_word else None
 
     @property
     def _parts(self) -> list[Part]:
+        if self._has_failed and not self.unchecked:
+            raise InputError(
+                "a TRF of this mixture failed its check for hidden mass, so its scores are no "
+                "probabilities; score with it all the same by `unchecked=True`"
+            )
         return self._both_parts[bool(self.as_is)]
 
     def _adopt(
@@ -114,16 +143,20 @@ class InterpolatedLanguageModel(BackoffModel):
     ) -> None:
         self.weights_ = mixing.checked_weights(weights, len(parts))
         self._both_parts = [part.spelling() for part in parts], parts
-        self._log_linear = log_linear
-        self._by_word = not log_linear and mixing.all_ngram(parts)
+        self._log_linear, self._has_failed = log_linear, any(part.has_failed for part in parts)
+        self._is_by_word = not log_linear and bool(mixing.by_word(parts))
+        self._both_z = [SampledZ(0.0, 0.0, 0.0)] * 2
         self._vocabulary = vocabulary
 
     def _word_scores(self, corpus: Corpus) -> np.ndarray:
+        if self._is_by_word:
+            mixed = (q := self._mixed(self._parts)).word_scores(corpus)
+            if q.tilt:
+                mixed[corpus.token_offsets[1:] - 1] += q.tilt(corpus) - self._z.log_z
+            return mixed
         scores = np.array([part.word_scores(corpus) for part in self._parts])
         if self._log_linear:
             return self.weights_ @ scores
-        if self._by_word:
-            return mixing.mix(scores, self.weights_)[0]
         # Each model speaks for the words in proportion to its share of the sentence's probability.
         starts = corpus.token_offsets
         totals, shares = mixing.mix(np.add.reduceat(scores, starts[:-1], axis=1), self.weights_)
@@ -132,26 +165,34 @@ class InterpolatedLanguageModel(BackoffModel):
         return mixed
 
     def _sentence_scores(self, corpus: Corpus) -> np.ndarray:
-        if self._by_word:
+        if self._is_by_word:
             return super()._sentence_scores(corpus)
         scores = mixing.sentence_scores(self._parts, corpus)
         return self.weights_ @ scores if self._log_linear else mixing.mix(scores, self.weights_)[0]
 
+    def _next_log_probabilities(self, prefixes: Corpus) -> np.ndarray:
+        """A log-linear mixture, which has no probabilities, is normalised row by row."""
+        rows = np.array([part.next_log_probabilities(prefixes) for part in self._parts])
+        if self._log_linear:
+            mixed = np.tensordot(self.weights_, rows, 1)
+            return (mixed - np.logaddexp.reduce(mixed, axis=1, keepdims=True)).astype(np.float32)
+        mixed = mixing.mix(rows.reshape(len(rows), -1), self.weights_)[0]
+        return mixed.reshape(rows.shape[1:]).astype(np.float32)
+
     def _sample(self, count: int, seed: int) -> Corpus:
-        if self._by_word:
-            order = max(len(part.model.ngram_counts_) for part in self._parts)
-            return self._sample_by_word(count, seed, order)
-        rng = np.random.default_rng(seed)
+        rng, end = np.random.default_rng(seed), len(self._vocabulary)
+        if self._is_by_word:
+            if not (tilt := (q := self._mixed(self._parts)).tilt):
+                return sample_by_word(q, count, rng, end)
+            size = min(math.ceil(count * math.exp(q.cap)), 10 * _MAX_PROPOSALS)
+
+            def propose(own: "np.random.Generator") -> tuple[Corpus, np.ndarray]:
+                return (drawn := sample_by_word(q, size, own, end)), tilt(drawn) - q.cap
+
+            return sample_by_rejection(propose, count, rng, parallel.thread_count(self.threads))
         if self._log_linear:
             return self._sample_by_rejection(count, rng)
         return mixing.sample_mixture(self._parts, self.weights_, count, rng)
-
-    def _next_words(self, histories: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
-        chosen = rng.choice(len(self._parts), len(histories), p=self.weights_)
-        words = np.empty(len(histories), np.int32)
-        for number, part in enumerate(self._parts):
-            words[chosen == number] = part.next_words(histories[chosen == number], rng)
-        return words
 
     def _sample_by_rejection(self, count: int, rng: "np.random.Generator") -> Corpus:
         """A geometric mean never exceeds the arithmetic one, so the mixture is an envelope."""
@@ -171,7 +212,7 @@ class InterpolatedLanguageModel(BackoffModel):
 
     def _evaluation_facts(self) -> dict[str, Any]:
         """Whatever qualifies a part's perplexity qualifies the mixture's too."""
-        sources = [part.model._evaluation_facts() for part in self._parts]
+        sources = [part.model._evaluation_facts() for part in self._both_parts[0]]
         if self._log_linear:
             sources.append({"note": _NO_PROBABILITY})
         facts: dict[str, Any] = {"normalized": not self._log_linear}
@@ -181,18 +222,19 @@ class InterpolatedLanguageModel(BackoffModel):
         return facts
 
     def _saved_params(self) -> dict[str, Any]:
-        return super()._saved_params() | {"models": []}  # They are saved as state.
+        return super()._saved_params() | {"models": [], "unchecked": False}  # Those are state.
 
     def _state(self) -> State:
         described = []
         arrays: dict[str, np.ndarray] = {}
-        for number, part in enumerate(self._parts):
+        for number, part in enumerate(self._both_parts[0]):
             model = part.model
             meta, own = model._state()
             described.append({"kind": model._kind, "params": model._saved_params(), "state": meta})
             arrays |= {f"{number}.{key}": array for key, array in own.items()}
         weights = self.weights_.tolist()
-        return {"models": described, "weights": weights, "log_linear": self._log_linear}, arrays
+        meta = {"models": described, "weights": weights, "log_linear": self._log_linear}
+        return meta | ({"z": list(map(list, self._both_z))} if self._z.bound else {}), arrays
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         models = []
@@ -203,13 +245,17 @@ class InterpolatedLanguageModel(BackoffModel):
             models.append(model_class._build(saved["params"], (saved["state"], own)))
         self.models = self.models or models
         self._adopt(*mixing.unite(models), meta["weights"], bool(meta["log_linear"]))
+        if "z" in meta:
+            spelt, as_is = (SampledZ(*map(float, each)) for each in meta["z"])
+            self._both_z = [spelt, as_is]
 
     def _describe(self) -> dict[str, Any]:
         return {
             "method": METHODS[self._log_linear],
-            "level": "word" if self._by_word else "sentence",
-            "models": [part.model._kind for part in self._parts],
+            "level": "word" if self._is_by_word else "sentence",
+            "models": [part.model._kind for part in self._both_parts[0]],
             "weights": self.weights_.tolist(),
+            **({"bound": self._z.bound} if self._z.bound else {}),
             "vocabulary": len(self._vocabulary),
             **self._evaluation_facts(),
         }

@@ -13,6 +13,7 @@ PATTERN_SLOTS: int
 MAX_CELL_BITS: int
 LINE_BYTES: int
 UNKNOWN: int
+MIXING_BINS: int
 PIECE_ORDER: int
 REPEAT_KINDS: int
 MAX_TOPICS: int
@@ -83,6 +84,7 @@ class Field:
         proposal: np.ndarray | None,
         potentials: Sequence[Potential],
     ) -> None: ...
+    def is_sound(self) -> bool: ...
     def list_features(self, stream: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The features that hold, and where each position's start among them."""
 
@@ -111,7 +113,7 @@ class Field:
     def score_next(self, windows: np.ndarray) -> np.ndarray:
         """[windows, words]"""
 
-    def flatten(
+    def regress(
         self,
         windows: np.ndarray,
         log_norms: np.ndarray,
@@ -124,7 +126,7 @@ class Field:
         """Gives each level's sum of squared residuals."""
 
     def solve(self, contexts: np.ndarray, histories: np.ndarray) -> None:
-        """Give exact counterweights to these contexts, whose words those are."""
+        """Give exact biases to these contexts, whose words those are."""
 
     def grow(
         self,
@@ -137,7 +139,7 @@ class Field:
         first_words: np.ndarray | None,
         as_if_drawn: bool,
         record: bool,
-        guide: np.ndarray | None,
+        look_ahead: np.ndarray | None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """For each length, ln Z and a sentence; then, if recorded, windows and their log norms."""
 
@@ -184,6 +186,21 @@ class Field:
     ) -> tuple[float, int]:
         """Some steps of AIS, in place. Gives what they add to the log weight, and the next seed."""
 
+class Reference:
+    def __init__(
+        self,
+        field: Field,
+        kneser_ney: np.ndarray | None = None,
+        places: np.ndarray | None = None,
+        mixing: np.ndarray | None = None,
+    ) -> None: ...
+    def score(self, stream: np.ndarray, parts: np.ndarray | None = None) -> np.ndarray: ...
+    def draw(self, windows: np.ndarray, seed: int) -> None:
+        """Replace the last symbol of each window with a draw."""
+
+    def next(self, windows: np.ndarray) -> np.ndarray:
+        """[windows, words]"""
+
 def fill_cells(
     pattern: np.ndarray, symbols: np.ndarray, codes: np.ndarray, cells: np.ndarray
 ) -> bool:
@@ -200,9 +217,11 @@ class FieldScorer(Scorer):
         self,
         vocabulary: object,
         model: object,
-        table: Table,
+        words: Table | Reference,
         log_z: np.ndarray,
         log_shares: np.ndarray,
+        zeta: np.ndarray,
+        cap: float,
     ) -> None: ...
     def add_repetition(self, bands: np.ndarray, weights: np.ndarray) -> None: ...
     def add_topic(self, vectors: np.ndarray, weights: np.ndarray, bounds: np.ndarray) -> None: ...

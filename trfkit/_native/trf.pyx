@@ -14,7 +14,7 @@ from trfkit._native.core cimport TRF_OK, check, simd_level, trf_simd, trf_status
 from trfkit._native.trf_c cimport *
 
 MAX_SLOTS, MAX_PLACEMENTS, MAX_REACH = TRF_MAX_SLOTS, TRF_MAX_PLACEMENTS, TRF_MAX_REACH
-UNKNOWN = TRF_UNKNOWN
+UNKNOWN, MIXING_BINS = TRF_UNKNOWN, TRF_MIXING_BINS
 PIECE_ORDER, REPEAT_KINDS, MAX_TOPICS = TRF_PIECE_ORDER, TRF_REPEAT_KINDS, TRF_MAX_TOPICS
 
 
@@ -197,7 +197,7 @@ cdef class Pieces:
 
 
 cdef class Reweighing:
-    """Carries a Python function into a swarm, and its exception out."""
+    """Carries a Python function into a particle set, and its exception out."""
 
     cdef object function, error
     cdef Py_ssize_t count
@@ -251,6 +251,9 @@ cdef class Field:
         self.c.words, self.c.weights = integers(words), floats(weights, self.features)
         if proposal is not None:
             self.c.proposal = floats(proposal, group_classes.shape)
+
+    def is_sound(self):
+        return trf_field_is_sound(&self.c, self.features[0])
 
     def list_features(self, const int32_t[::1] stream):
         cdef size_t count = self.layout.positions(stream)
@@ -328,17 +331,17 @@ cdef class Field:
         check(status)
         return scores
 
-    def flatten(self, const int32_t[:, ::1] windows, log_norms, *, variances, noise,
+    def regress(self, const int32_t[:, ::1] windows, log_norms, *, variances, noise,
                 least_variance, potential_rate):
         cdef size_t count = self.layout.count_windows(windows)
         cdef const float *norms = floats(log_norms, (count, 2))
-        cdef trf_flattening f
+        cdef trf_regression f
         f.variances = floats(variances, (self.c.first_word,))
         f.noise, f.least_variance, f.potential_rate = noise, least_variance, potential_rate
         f.squares = [0, 0]
         cdef trf_simd level = simd_level()
         with nogil:
-            trf_local_flatten(level, &self.c, &f, &windows[0, 0], norms, count)
+            trf_local_regress(level, &self.c, &f, &windows[0, 0], norms, count)
         return np.array(f.squares)
 
     def solve(self, const int32_t[::1] contexts, const int32_t[:, ::1] histories):
@@ -355,7 +358,7 @@ cdef class Field:
         check(status)
 
     def grow(self, int count, int longest, seed, function, power, tempering, first_words,
-             as_if_drawn, record, guide):
+             as_if_drawn, record, look_ahead):
         require(count > 0 and longest >= 0)
         if first_words is not None:
             require(first_words.ndim == 2 and len(first_words) == count and 0 <= first_words.min())
@@ -370,7 +373,7 @@ cdef class Field:
         p.count, p.longest, p.power, p.tempering, p.rng = count, longest, power, tempering, seed
         p.log_z, p.picks = <double *>address(log_z, np.float64), integers(picks)
         p.first_words = NULL if first_words is None else integers(first_words)
-        p.guide = NULL if guide is None else floats(guide, self.features)
+        p.look_ahead = NULL if look_ahead is None else floats(look_ahead, self.features)
         p.given = 0 if first_words is None else first_words.shape[1]
         p.as_if_drawn, p.reweigh, p.context = as_if_drawn, reweigh, <void *>hook
         p.windows, p.log_norms = integers(windows) if record else NULL, floats(log_norms)
@@ -398,7 +401,7 @@ cdef class Field:
         chains.frequencies, chains.seed, chains.first = frequencies, seed, first
         chains.pieces, chains.paths, chains.span = NULL if pieces is None else &pieces.c, paths, span
         require(sentences.shape[1] == chains.longest + 2 and paths > 0 and 0 < span <= TRF_MAX_PIECE)
-        require(conditionals is not None or not any(frequencies[:TRF_REGROWTH]))
+        require(conditionals is not None or not any(frequencies[:TRF_SPLICE]))
         require(not frequencies[TRF_SPLICE] or pieces and pieces.c.words == self.c.layout.words)
         tallies = np.zeros((len(sentences), 2, TRF_MOVES), np.int64)
         chains.tallies = <int64_t *>address(tallies, np.int64)
@@ -440,6 +443,57 @@ cdef class Field:
             status = trf_chains_anneal(level, &self.c, &conditionals.c, &run)
         check(status)
         return run.log_weight, run.rng
+
+
+cdef class Reference:
+    """Without the last three arrays it is the field's softmax alone, and offers only `next`."""
+
+    cdef trf_reference c
+    cdef Layout layout
+    cdef object arrays
+
+    def __init__(self, Field field not None, kneser_ney=None, places=None, mixing=None):
+        self.arrays, self.layout = (field, kneser_ney, places, mixing), field.layout
+        self.c.field = &field.c
+        if kneser_ney is not None:
+            require(field.c.proposal != NULL)
+            self.c.kneser_ney, self.c.mixing = floats(kneser_ney), floats(mixing, (TRF_MIXING_BINS,))
+            self.c.places = <trf_ngram_places *>address(places, np.int64, (self.layout.c.placement_count, 3))
+
+    def score(self, const int32_t[::1] stream, parts=None):
+        cdef size_t count = self.layout.positions(stream)
+        require(self.c.kneser_ney != NULL)
+        scores = np.empty(count, np.float32)
+        cdef float *out = floats(scores)
+        cdef trf_parts *both = NULL if parts is None else <trf_parts *>floats(parts, (count, 3))
+        cdef trf_simd level = simd_level()
+        cdef trf_status status
+        with nogil:
+            status = trf_reference_score(level, &self.c, &stream[0] + 1, 1, count, out, both)
+        check(status)
+        return scores
+
+    def draw(self, windows, uint64_t seed):
+        cdef size_t count = self.layout.count_windows(windows)
+        require(self.c.kneser_ney != NULL)
+        cdef int32_t *rows = integers(windows)
+        cdef trf_simd level = simd_level()
+        cdef trf_status status
+        with nogil:
+            status = trf_reference_draw(level, &self.c, rows, count, seed)
+        check(status)
+
+    def next(self, windows):
+        cdef size_t count = self.layout.count_windows(windows)
+        scores = np.empty((count, self.layout.c.words), np.float32)
+        cdef int32_t *rows = integers(windows)
+        cdef float *out = floats(scores)
+        cdef trf_simd level = simd_level()
+        cdef trf_status status
+        with nogil:
+            status = trf_reference_next(level, &self.c, rows, count, out)
+        check(status)
+        return scores
 
 
 include "trf_scoring.pxi"

@@ -60,15 +60,38 @@ cdef extern from "trf/field.h" nogil:
         float *weights
         float *proposal
         trf_potentials potentials
+    bint trf_field_is_sound(const trf_field *, size_t)
     void trf_field_list(trf_simd, const trf_field *, const int32_t *, size_t, int32_t *, int64_t *)
     void trf_field_score(trf_simd, const trf_field *, const int32_t *, size_t, float *)
     trf_status trf_field_score_next(trf_simd, const trf_field *, const int32_t *, size_t, float *)
+
+cdef extern from "trf/reference.h" nogil:
+    """
+    #define trf_reference_score(level, ...) TRF_SIMD_PICK(level, trf_reference_score)(__VA_ARGS__)
+    #define trf_reference_draw(level, ...) TRF_SIMD_PICK(level, trf_reference_draw)(__VA_ARGS__)
+    #define trf_reference_next(level, ...) TRF_SIMD_PICK(level, trf_reference_next)(__VA_ARGS__)
+    """
+    enum:
+        TRF_MIXING_BINS
+    ctypedef struct trf_ngram_places:
+        pass
+    ctypedef struct trf_parts:
+        pass
+    ctypedef struct trf_reference:
+        const trf_field *field
+        const float *kneser_ney
+        const trf_ngram_places *places
+        const float *mixing
+    trf_status trf_reference_score(
+        trf_simd, const trf_reference *, const int32_t *, int, size_t, float *, trf_parts *)
+    trf_status trf_reference_draw(trf_simd, const trf_reference *, int32_t *, size_t, uint64_t)
+    trf_status trf_reference_next(trf_simd, const trf_reference *, const int32_t *, size_t, float *)
 
 cdef extern from "trf/training/local.h" nogil:
     """
     #define trf_local_fit(level, ...) TRF_SIMD_PICK(level, trf_local_fit)(__VA_ARGS__)
     #define trf_local_norms(level, ...) TRF_SIMD_PICK(level, trf_local_norms)(__VA_ARGS__)
-    #define trf_local_flatten(level, ...) TRF_SIMD_PICK(level, trf_local_flatten)(__VA_ARGS__)
+    #define trf_local_regress(level, ...) TRF_SIMD_PICK(level, trf_local_regress)(__VA_ARGS__)
     #define trf_local_solve(level, ...) TRF_SIMD_PICK(level, trf_local_solve)(__VA_ARGS__)
     """
     ctypedef struct trf_fitting:
@@ -78,15 +101,15 @@ cdef extern from "trf/training/local.h" nogil:
         trf_descent *descents
         uint64_t seed, done
         double loss
-    ctypedef struct trf_flattening:
+    ctypedef struct trf_regression:
         float *variances
         float noise, least_variance, potential_rate
         double squares[2]
     trf_status trf_local_fit(trf_simd, const trf_field *, trf_fitting *, const int32_t *, size_t, int)
     trf_status trf_local_norms(
         trf_simd, const trf_field *, const int32_t *, size_t, float *, float *)
-    void trf_local_flatten(
-        trf_simd, const trf_field *, trf_flattening *, const int32_t *, const float *, size_t)
+    void trf_local_regress(
+        trf_simd, const trf_field *, trf_regression *, const int32_t *, const float *, size_t)
     trf_status trf_local_solve(
         trf_simd, const trf_field *, const int32_t *, const int32_t *, int, size_t)
 
@@ -113,7 +136,7 @@ cdef extern from "trf/sampling/particles.h" nogil:
         int32_t count, longest
         float power, tempering
         const int32_t *first_words
-        float *guide
+        float *look_ahead
         int32_t given, as_if_drawn
         int (*reweigh)(void *, const int32_t *, size_t, int32_t, double *) noexcept
         void *context
@@ -131,7 +154,7 @@ cdef extern from "trf/sampling/chains.h" nogil:
     """
     const uint64_t TRF_UNKNOWN
     enum:
-        TRF_MOVES, TRF_SPLICE, TRF_REGROWTH, TRF_MAX_PIECE, TRF_PIECE_ORDER
+        TRF_MOVES, TRF_SPLICE, TRF_MAX_PIECE, TRF_PIECE_ORDER
     ctypedef struct trf_completion:
         pass
     ctypedef struct trf_conditionals:
@@ -147,7 +170,7 @@ cdef extern from "trf/sampling/chains.h" nogil:
     ctypedef struct trf_chains:
         int32_t count, longest, paths, span
         const double *log_prior
-        double frequencies[5]
+        double frequencies[4]
         const trf_pieces *pieces
         int32_t *sentences
         uint64_t seed, first

@@ -39,7 +39,7 @@ BUCKET_SIZE, SPILL_BUCKETS = TRF_BUCKET_SIZE, TRF_SPILL_BUCKETS
 PATTERN_SLOTS, MAX_CELL_BITS, LINE_BYTES = TRF_PATTERN_SLOTS, TRF_MAX_CELL_BITS, TRF_LINE_BYTES
 
 cdef enum:
-    MOST_WORDS = 512  # In a sentence that is scored without arrays.
+    MAX_SCORED_WORDS = 512  # In a sentence that is scored without arrays.
 
 
 cdef trf_bucket *buckets_in(buckets) except NULL:
@@ -103,21 +103,41 @@ cdef class Table:
 
 
 cdef class FieldScorer(Scorer):
-    """`model` serves sentences longer than `log_z`, and all of them if that is empty."""
+    """Scores a sentence of l words as min(weight - log_z[l], 0) + log_shares[l].
+
+    The weight is the sum of the words' scores, which come from a Table or a Reference, and of
+    min(the sentence potentials - zeta[l], cap). `model` serves sentences longer than `log_z`, and
+    all of them if that is empty.
+    """
 
     cdef Table table
+    cdef Reference reference
     cdef trf_simd level
-    cdef const double[::1] log_z, log_shares, topic_bounds
+    cdef const double[::1] log_z, log_shares, zeta, topic_bounds
+    cdef double cap
     cdef const int32_t[::1] bands
     cdef const float[::1] repetition_weights, topic_weights
     cdef const float[:, ::1] topic_vectors
     cdef bint has_repetition, has_topic
 
-    def __init__(self, vocabulary, model, Table table not None, log_z, log_shares):
-        super().__init__(vocabulary, table.c.layout.reach + 1, model)
-        require(self.end == table.c.layout.words - 1 and len(log_z) <= len(log_shares))
-        self.table, self.level = table, simd_level()
-        self.log_z, self.log_shares = log_z[: MOST_WORDS + 1], log_shares
+    def __init__(self, vocabulary, model, words not None, log_z, log_shares, zeta, double cap):
+        if isinstance(words, Table):
+            self.table = words
+        else:
+            self.reference = words
+            require(self.reference.c.kneser_ney != NULL)
+        cdef Layout layout = self.reference.layout if self.table is None else self.table.layout
+        super().__init__(vocabulary, layout.c.reach + 1, model)
+        require(self.end == layout.c.words - 1 and len(log_z) <= len(log_shares) and len(zeta) > 0)
+        self.log_z, self.log_shares = log_z[: MAX_SCORED_WORDS + 1], log_shares
+        self.zeta, self.cap, self.level = zeta, cap, simd_level()
+
+    cdef int score_words(self, const int32_t *at, int depth, size_t count, float *scores) except -1:
+        if self.table is None:
+            check(trf_reference_score(self.level, &self.reference.c, at, depth, count, scores, NULL))
+        else:
+            trf_scorer_run(self.level, &self.table.c, at, depth, count, scores)
+        return 0
 
     def add_repetition(self, bands, weights):
         self.bands, self.repetition_weights, self.has_repetition = bands, weights, True
@@ -131,20 +151,20 @@ cdef class FieldScorer(Scorer):
     cdef double word_score(self, const int32_t *words, size_t count) except? 1:
         cdef float score
         cdef int depth = min(count - 1, <size_t>TRF_MAX_REACH)
-        trf_scorer_run(self.level, &self.table.c, words + count - 1, depth, 1, &score)
+        self.score_words(words + count - 1, depth, 1, &score)
         return score
 
     cdef double sentence_score(self, const int32_t *words, size_t count) except? 1:
         if count >= <size_t>self.log_z.shape[0]:
             return Scorer.sentence_score(self, words, count)
-        cdef int32_t stream[MOST_WORDS + 2]
-        cdef float scores[MOST_WORDS + 1]
+        cdef int32_t stream[MAX_SCORED_WORDS + 2]
+        cdef float scores[MAX_SCORED_WORDS + 1]
         cdef double total = 0
         cdef size_t t
         stream[0] = stream[count + 1] = self.end
         for t in range(count):
             stream[t + 1] = words[t]
-        trf_scorer_run(self.level, &self.table.c, stream + 1, 1, count + 1, scores)
+        self.score_words(stream + 1, 1, count + 1, scores)
         for t in range(count + 1):
             total += scores[t]
         total += self.sentence_terms(words, count)
@@ -163,4 +183,4 @@ cdef class FieldScorer(Scorer):
             agreement = fmax(agreement, self.topic_bounds[0])
             for k in range(self.topic_weights.shape[0]):
                 topic += self.topic_weights[k] * fmin(agreement, self.topic_bounds[k + 1])
-        return repetition + topic
+        return fmin(repetition + topic - self.zeta[min(count, <size_t>self.zeta.shape[0] - 1)], self.cap)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trfkit._core import checks
-from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.errors import ParameterError
 from trfkit._core.progress import Callback, report
 from trfkit._estimator import State
 from trfkit._io.formats import plain_name
@@ -15,6 +15,7 @@ from trfkit._io.text import Source
 from trfkit._lm import sizes
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
+from trfkit._lm.sampling import ByWord, sample_by_word
 from trfkit._lm.shards import BYTES_PER_WORD
 from trfkit._lm.text import Sentence, Text, TextSource
 from trfkit._lm.tokenizers import LearntPieces
@@ -26,12 +27,9 @@ from trfkit._ngram import arpa, kneser_ney, reshaping
 from trfkit._ngram.packed import PackedTables, packed_bytes
 from trfkit._ngram.tables import BackoffTables, table_bytes
 
-MAX_SAMPLED_LENGTH = 100_000
-_FIRST_BATCH, _LARGEST_BATCH = 16, 1 << 16
-
 
 class BackoffModel(LanguageModel):
-    """A model that an ARPA file can hold, and that is sampled a word at a time."""
+    """A model that an ARPA file can hold."""
 
     def save(self, path: Source) -> None:
         """Write the model for `trfkit.load`: as ARPA if the name says so, as lm.arpa.gz does."""
@@ -57,40 +55,6 @@ class BackoffModel(LanguageModel):
 
     def _backoff_tables(self) -> BackoffTables:
         raise NotImplementedError
-
-    def _next_words(self, histories: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
-        """A word drawn after each row of words, which is padded with the sentence's beginning."""
-        raise NotImplementedError
-
-    def _sample_by_word(self, count: int, seed: int, order: int) -> Corpus:
-        rng = np.random.default_rng(seed)
-        parts, size = [], _FIRST_BATCH  # A model that never stops is found out on a small batch.
-        while count:
-            parts.append(self._grow(min(size, count), rng, order))
-            count, size = count - len(parts[-1]), min(16 * size, _LARGEST_BATCH)
-        return Corpus.concatenate(parts)
-
-    def _grow(self, count: int, rng: "np.random.Generator", order: int) -> Corpus:
-        """Grow many sentences in step, until each has drawn its end."""
-        end = len(self._vocabulary)
-        growing, histories = np.arange(count), np.full((count, order - 1), end + 1, np.int32)
-        owners: list[np.ndarray] = []
-        drawn: list[np.ndarray] = []
-        while len(growing):
-            words = self._next_words(histories, rng)
-            if words.min() < 0 or len(drawn) > MAX_SAMPLED_LENGTH:
-                raise InputError(
-                    f"a sampled sentence found no end within {MAX_SAMPLED_LENGTH:,} words; "
-                    "sample from a model of text with one sentence a line"
-                )
-            going_on = words != end
-            growing, words = growing[going_on], words[going_on]
-            histories = np.column_stack([histories[going_on], words])[:, 1:]
-            owners.append(growing)
-            drawn.append(words)
-        owner = np.concatenate(owners)
-        in_order = np.concatenate(drawn)[np.argsort(owner, kind="stable")]
-        return Corpus.from_lengths(in_order, np.bincount(owner, minlength=count))
 
 
 class NgramLanguageModel(BackoffModel):
@@ -269,11 +233,22 @@ class NgramLanguageModel(BackoffModel):
     def _stepper(self) -> tuple[NgramScorer, bool, float]:
         return self._word_scorer(short_states=True), True, 0.0
 
-    def _next_words(self, histories: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
-        return self._tables.unpacked.draw(histories, int(rng.integers(2**63)))
+    def _next_log_probabilities(self, prefixes: Corpus) -> np.ndarray:
+        histories = prefixes.last_words(self._tables.order - 1, len(self._vocabulary) + 1)
+        rows = self._tables.unpacked.next_log_probabilities(histories)
+        if not self.discounts_ or isinstance(self._tables, PackedTables):  # Those are rounded.
+            rows -= np.log(np.exp(rows).sum(axis=1, keepdims=True))
+        return rows
+
+    def _by_word(self) -> ByWord:
+        def next_words(histories: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
+            return self._tables.unpacked.draw(histories, int(rng.integers(2**63)))
+
+        return ByWord(self._word_scores, next_words, self._tables.order - 1)
 
     def _sample(self, count: int, seed: int) -> Corpus:
-        return self._sample_by_word(count, seed, self._tables.order)
+        rng = np.random.default_rng(seed)
+        return sample_by_word(self._by_word(), count, rng, len(self._vocabulary))
 
     def _state(self) -> State:
         meta, arrays = self._vocabulary.state()

@@ -1,31 +1,37 @@
-"""A TRF's features, weights and other potentials. See src_c/trf/field.h."""
+"""A TRF's features, weights and potentials (src_c/trf/field.h), and what work on them needs."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from trfkit._core import parallel
 from trfkit._data.cluster import Portable
+from trfkit._io.store import damaged
 from trfkit._lm.corpus import Corpus
 from trfkit._native import trf as native
-from trfkit._trf.features.layout import Layout
-from trfkit._trf.features.tree import Tree
-from trfkit._trf.potentials.base import Potential, SentencePotential, WordPotential
+from trfkit._trf.lengths import Lengths
+from trfkit._trf.potentials import Potential, SentencePotential, Tilt, WordPotential
+from trfkit._trf.templates import Layout
+from trfkit._trf.tree import FeatureTree
 
 
 @dataclass(frozen=True, eq=False)
 class Field(Portable):
     """Training changes the weights and the potentials in place."""
 
-    tree: Tree
+    tree: FeatureTree
     weights: np.ndarray  # λ, for each node of the tree.
-    proposal: np.ndarray | None  # With a local start, q's weight for each group.
+    proposal: np.ndarray | None  # The softmax's weight for each group, if it has one.
     potentials: tuple[Potential, ...]
-    guide: np.ndarray | None = None  # Weights that particles follow: see `sampling.guide`.
+    tilt: Tilt = Tilt()  # noqa: RUF009 (It is frozen.)
+    look_ahead: np.ndarray | None = None  # Weights that particles follow: see `with_look_ahead`.
 
     @classmethod
-    def blank(cls, tree: Tree, potentials: Sequence[Potential], with_proposal: bool) -> "Field":
+    def blank(
+        cls, tree: FeatureTree, potentials: Sequence[Potential], with_proposal: bool
+    ) -> "Field":
         proposal = np.zeros(len(tree.group_classes), np.float32) if with_proposal else None
         return cls(tree, np.zeros(len(tree), np.float32), proposal, tuple(potentials))
 
@@ -42,8 +48,12 @@ class Field(Portable):
         return [each for each in self.potentials if isinstance(each, SentencePotential)]
 
     @property
-    def has_sentence_terms(self) -> bool:
+    def has_sentence_potentials(self) -> bool:
         return any(each.weights.any() for each in self.sentence_potentials)
+
+    @property
+    def has_sentence_terms(self) -> bool:
+        return self.has_sentence_potentials or bool(self.tilt.zeta.any())
 
     @cached_property
     def _context_index(self) -> native.Index:
@@ -59,9 +69,30 @@ class Field(Portable):
         return self._bound(self.layout.native)
 
     def free_index(self) -> None:
-        """It is made again when it is next needed."""
+        """Free the index of contexts, which is made again when it is next needed."""
         for name in ("native", "_context_index"):
             vars(self).pop(name, None)
+
+    def as_softmax(self) -> "Field":
+        """The field with no context biases, whose proposal is a view of its groups' weights.
+
+        The two share their weights, so this one must not be used again.
+        """
+        groups = self.weights[self.tree.first_group : self.tree.first_word]
+        self.weights[: self.tree.first_group], groups[:] = 0, self.proposal
+        return replace(self, proposal=groups)
+
+    def tilted(self, tilt: Tilt) -> "Field":
+        """The same field under another tilt. The two share their index."""
+        field = replace(self, tilt=tilt)
+        vars(field)["_context_index"] = self._context_index
+        return field
+
+    def copy(self) -> "Field":
+        """A field with weights of its own, in which context biases can be learnt."""
+        proposal = None if self.proposal is None else self.proposal.copy()
+        others = tuple(each.copy() for each in self.potentials)
+        return replace(self, weights=self.weights.copy(), proposal=proposal, potentials=others)
 
     def without(self, tables: Container[int]) -> "Field":
         """A view of the same weights, in which these shapes never hold. It cannot travel."""
@@ -78,10 +109,10 @@ class Field(Portable):
         return sentence_sums(self.native.score(self.layout.stream(corpus)), corpus)
 
     def sentence_terms(self, corpus: Corpus) -> np.ndarray:
-        return sentence_terms(self.potentials, corpus)
+        return self.tilt.scores(self.potentials, corpus)
 
     def log_q(self, corpus: Corpus) -> np.ndarray:
-        """Each sentence's log probability under the local model."""
+        """Each sentence's log probability under the softmax."""
         return sentence_sums(self.native.log_norms(self.layout.windows(corpus))[1], corpus)
 
     def features(self, corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
@@ -100,20 +131,64 @@ class Field(Portable):
     def restore(
         cls, layout: Layout, potentials: Sequence[Potential], arrays: Mapping[str, np.ndarray]
     ) -> "Field":
-        """From a saved model. A ValueError says that the kernels could not trust it."""
-        tree = Tree.restore(layout, arrays)
-        return cls(tree, arrays["weights"], arrays.get("proposal"), tuple(potentials))
-
-
-def sentence_terms(potentials: Sequence[Potential], corpus: Corpus) -> np.ndarray:
-    """What the sentence potentials among these give to each sentence."""
-    terms = np.zeros(len(corpus))
-    for each in potentials:
-        if isinstance(each, SentencePotential) and len(corpus) and each.weights.any():
-            terms += each.score(corpus)
-    return terms
+        """The field of a saved model. Raises a ModelFileError if its arrays are unsound."""
+        try:
+            tree, weights = FeatureTree.restore(layout, arrays), arrays["weights"]
+            groups = weights[tree.first_group : tree.first_word]
+            proposal = groups if "mixing" in arrays else arrays.get("proposal")
+            field = cls(tree, weights, proposal, tuple(potentials), Tilt.restore(arrays))
+            if not field.native.is_sound():
+                raise ValueError("its features are out of order")
+        except (LookupError, TypeError, ValueError) as error:
+            raise damaged("the model", error) from None
+        return field
 
 
 def sentence_sums(scores: np.ndarray, corpus: Corpus) -> np.ndarray:
-    """From a score for each word and sentence end."""
+    """Each sentence's total, from a score for each word and sentence end."""
     return np.add.reduceat(scores, corpus.token_offsets[:-1], dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Seeds:
+    """Random numbers named by a path, so that resuming needs no generator's state."""
+
+    path: tuple[int, ...]
+
+    def child(self, *names: int | str) -> "Seeds":
+        numbers = (int.from_bytes(n.encode(), "little") if isinstance(n, str) else n for n in names)
+        return Seeds((*self.path, *(number + 1 for number in numbers)))
+
+    def take(self, count: int) -> list[int]:
+        """So many seeds, one for each stream that a kernel draws from."""
+        return np.random.SeedSequence(self.path).generate_state(count, np.uint64).tolist()
+
+    def generator(self) -> "np.random.Generator":
+        return np.random.default_rng(self.path)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """What samplers, normalisers and the stages of training all need."""
+
+    field: Field
+    lengths: Lengths
+    seeds: Seeds
+    threads: int
+
+    def child(self, *names: int | str) -> "Run":
+        """The same run, with random numbers of its own."""
+        return replace(self, seeds=self.seeds.child(*names))
+
+    def log_weights(self, corpus: Corpus) -> np.ndarray:
+        """`Field.log_weights`, on threads."""
+        parts = parallel.stream(self.field.log_weights, blocks(corpus), self.threads)
+        return np.concatenate([[], *parts])
+
+
+def blocks(corpus: Corpus, tokens: int = 1 << 16) -> Iterator[Corpus]:
+    """The text in pieces, so that what is listed for each word needs little memory."""
+    firsts = np.searchsorted(corpus.offsets[:-1], np.arange(0, len(corpus.words) + 1, tokens))
+    for first, last in zip(firsts, [*firsts[1:], len(corpus)], strict=True):
+        if first < last:
+            yield corpus.between(first, last)

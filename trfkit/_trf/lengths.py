@@ -1,11 +1,14 @@
-"""π, the distribution of sentence lengths."""
+"""The distribution of sentence lengths, π, and a normaliser for each length."""
 
 import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from trfkit._estimator import State
 from trfkit._lm.corpus import Corpus
 from trfkit._trf import settings
 
@@ -22,7 +25,7 @@ class Lengths:
 
     @classmethod
     def count(cls, length_counts: np.ndarray, at_least: int = 2) -> "Lengths":
-        """From the number of sentences of each length."""
+        """The distribution for a text that has so many sentences of each length."""
         totals, lengths = np.cumsum(length_counts), np.arange(len(length_counts))
         rank, part = divmod(settings.NORMALIZED_SHARE * (totals[-1] - 1), 1)
         lower, upper = np.searchsorted(totals, [rank, min(rank + 1, totals[-1] - 1)], "right")
@@ -82,3 +85,49 @@ class Lengths:
     @property
     def _ratio(self) -> float:
         return self.mean / (self.mean + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Normalizer:
+    """ln Z_l and its standard error for each l from 0, with NaN where it was not asked for."""
+
+    method: str
+    particles: int | None
+    log_z: np.ndarray
+    standard_error: np.ndarray
+
+    def log_probabilities(
+        self, corpus: Corpus, lengths: Lengths, log_weights: Callable[[Corpus], np.ndarray]
+    ) -> np.ndarray:
+        """ln p(l, x). Past the longest length, p(x | l) is a product over normalised pieces.
+
+        An estimate of Z_l may fall below one sentence's weight, which the true Z_l cannot.
+        """
+        sizes = corpus.lengths
+        if sizes.max(initial=0) <= lengths.longest:
+            given_length = np.minimum(log_weights(corpus) - self.log_z[sizes], 0)
+            return given_length + lengths.log_shares(sizes)
+        pieces, firsts = lengths.pieces(corpus)
+        given_length = np.minimum(log_weights(pieces) - self.log_z[pieces.lengths], 0)
+        return np.add.reduceat(given_length, firsts) + lengths.log_shares(sizes)
+
+
+def saved_state(
+    lines: Sequence[str], lengths: Lengths, normalizer: Normalizer, record: dict[str, Any]
+) -> State:
+    """What every TRF's file holds beside its vocabulary, classes and weights."""
+    meta = {"templates": lines, "mean_length": lengths.mean, "record": record}
+    meta |= {"normalizer": normalizer.method, "particles": normalizer.particles}
+    arrays = {"log_z": normalizer.log_z, "standard_error": normalizer.standard_error}
+    return meta, arrays | {"length_counts": lengths.counts}
+
+
+def restored_state(meta: dict[str, Any], arrays: Mapping[str, Any]) -> tuple[Lengths, Normalizer]:
+    """The inverse of `saved_state`. Raises a ValueError if the parts do not agree."""
+    lengths = Lengths.restore(arrays["length_counts"], meta["mean_length"])
+    log_z, errors = arrays["log_z"], arrays["standard_error"]
+    if not log_z.shape == errors.shape == (lengths.longest + 1,):
+        raise ValueError("its normalisers do not match its lengths")
+    if meta["record"]["check"]["outcome"] not in ("passed", "repaired", "failed"):
+        raise ValueError("it lacks its check")
+    return lengths, Normalizer(meta["normalizer"], meta["particles"], log_z, errors)

@@ -1,15 +1,18 @@
 """The trans-dimensional random field language model."""
 
 import logging
+import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from trfkit._core import checks, parallel
+from trfkit import _migrations
+from trfkit._core import checks, parallel, resources
+from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.progress import Callback
 from trfkit._estimator import State
 from trfkit._io.output import check_writable
@@ -17,37 +20,44 @@ from trfkit._io.text import Source
 from trfkit._lm import cluster, sizes
 from trfkit._lm.base import LanguageModel, ThroughBatches
 from trfkit._lm.corpus import Corpus
+from trfkit._lm.sampling import ByWord
 from trfkit._lm.shards import ShardedText
 from trfkit._lm.text import Text, TextSource
 from trfkit._lm.training_text import read_training_text
-from trfkit._lm.vocabulary import Vocabulary, WordList
+from trfkit._lm.vocabulary import Encoded, Vocabulary, WordList
 from trfkit._lm.workspace import Workspace
 from trfkit._native.sentences import Scorer
-from trfkit._trf import settings
-from trfkit._trf.features import selection
-from trfkit._trf.features.layout import Layout
-from trfkit._trf.features.templates import Templates
-from trfkit._trf.field import Field
-from trfkit._trf.lengths import Lengths
-from trfkit._trf.normalizers.methods import by_method
-from trfkit._trf.normalizers.normalizer import Normalizer
-from trfkit._trf.potentials.function import Function, SentenceFunction
-from trfkit._trf.run import Run
-from trfkit._trf.sampling.particles import grow
-from trfkit._trf.scoring import compacting
-from trfkit._trf.scoring.fitted import Fitted
-from trfkit._trf.seeds import Seeds
-from trfkit._trf.training import checkpoints, choice, pipeline, reshaping
-from trfkit._trf.training.checkpoints import Schedule
+from trfkit._trf import reshaping, selection, sentence_potentials, settings, tilted
+from trfkit._trf.field import Field, Run, Seeds
+from trfkit._trf.journal import RELEASE, Schedule, begun_run
+from trfkit._trf.lengths import Lengths, Normalizer
+from trfkit._trf.potentials import Potential, SentencePotential, WordPotential
+from trfkit._trf.reference import MAX_TRANSITIONS, Reference, kneser_ney
+from trfkit._trf.sentence_potentials import Function, SentenceFunction
+from trfkit._trf.templates import Layout, Templates, parse_templates, read_templates
+from trfkit._trf.tilted import TiltedReference
+from trfkit._trf.training import held_out, pipeline
+from trfkit._trf.training.held_out import Texts
+from trfkit._trf.unnormalized import compacting, normalizers
+from trfkit._trf.unnormalized.check import check, check_and_repair
+from trfkit._trf.unnormalized.fitted import FittedField
+from trfkit._trf.unnormalized.self_normalization import self_normalize
+
+Fitted = TiltedReference | FittedField
 
 # More than a file's header takes for a new history, and for a compact table's arrays.
-_HISTORY_BYTES, _TABLE_HEADER_BYTES = 1 << 14, 1 << 9
+_HISTORY_BYTES, _TABLE_HEADER_BYTES = 1 << 10, 1 << 12
+_MAX_EFFORT = 10_000_000  # Particles or steps.
+_COST_SENTENCES = 1000  # Sampled to tell what compacting cost.
 
 logger = logging.getLogger(__name__)
 
 
 class TRFLanguageModel(LanguageModel):
-    """A trans-dimensional random field: p(l, x) = π_l · exp(λ·f(x)) / Z_l, for x of l words.
+    """A trans-dimensional random field: p(x) = q(x) · exp(min(λ·f(x) − ζ_l, cap)) / Z.
+
+    q is a model of the next word, f are features of the whole sentence, and l is its length. A
+    compact model, or one trained from zero, has no q: it is π_l · exp(λ·f(x)) / Z_l.
 
     Args:
         features: A preset (default, large or paper), or a file in the TRF papers' notation.
@@ -61,23 +71,25 @@ class TRFLanguageModel(LanguageModel):
         characters: Model characters instead of words.
         tokenizer: "words", "pieces:N", a SentencePiece file, or "hf:NAME". The model keeps it.
         as_is: Score words as they are written, and an unknown one as `<unk>` alone, like KenLM.
-        init: "local" fits a locally normalised model before joint stochastic approximation;
-            "zero" trains by that alone, from λ = 0.
-        moves: "published" leaves out splices and regrowth, and from zero runs the papers' recipe.
-        max_iterations: Of joint stochastic approximation: by default 1,000 after the local start
-            (400 with no sentence potentials), and 10,000 from zero (20,000 as published).
+        init: "local" fits the reference model q first. "zero" trains an unnormalised field by joint
+            stochastic approximation (SA) alone, from λ = 0.
+        moves: From zero, "published" leaves out splices and runs the papers' recipe.
+        max_iterations: Of joint SA: by default 1,000, or 10,000 from zero (20,000 as published).
+        unchecked: Keep, and score with, a field that failed its check for hidden mass.
         memory_limit: In GB. The text waits in temporary files, and cut-offs rise until training
             fits. By default, most of the machine's.
 
     Attributes:
-        log_z_: ln Z_l for each length that was normalised, from 0.
+        log_z_: ln Z for each length that was normalised, from 0. With q, all are the same.
         standard_error_: Of each of those.
         normalizer_: The method behind them: exact, smc or ais.
         history_: A record for each step of training.
-        check_: The outcome of the search for hidden mass.
+        check_: The `outcome` of the check for hidden mass. With q, probabilities sum to 1 within
+            its `bound`.
     """
 
     _kind = "trf"
+    _fitted: Fitted
 
     def __init__(
         self,
@@ -93,6 +105,7 @@ class TRFLanguageModel(LanguageModel):
         init: str = "local",
         moves: str = "all",
         max_iterations: int | None = None,
+        unchecked: bool = False,
         memory_limit: float | None = None,
         seed: int = 0,
         threads: int | None = None,
@@ -108,6 +121,7 @@ class TRFLanguageModel(LanguageModel):
         self.init = init
         self.moves = moves
         self.max_iterations = max_iterations
+        self.unchecked = unchecked
         self.memory_limit = memory_limit
         self.seed = seed
         self.threads = threads
@@ -123,14 +137,22 @@ class TRFLanguageModel(LanguageModel):
     ) -> "TRFLanguageModel":
         """Train on sentences, or on the `pathlib.Path`s of files or folders.
 
-        Training stops on `valid`, or else on a little of the text. It saves its state to
-        `checkpoint` about once a minute, and resumes from that file if it exists.
+        A few weights are fitted to `valid`, or else to some held-out lines of the text. Training
+        saves its state to `checkpoint` about once a minute, and resumes from that file.
         """
         seeds, workspace = self._checked_settings(checkpoint)
         text = TextSource.of(text, **reading)
         valid = None if valid is None else TextSource.of(valid, **reading)
         local = checks.choice("init", self.init, ("local", "zero")) == "local"
-        request = choice.Request(self.features, local, self.sentence_features, checkpoint)
+        is_preset = isinstance(self.features, str) and self.features in resources.presets(
+            "features"
+        )
+        preset = str(self.features) if is_preset else None
+        release, lines = begun_run(checkpoint, preset)
+        asked = parse_templates(lines, str(preset)) if lines else read_templates(self.features)
+        for kind, line in sentence_potentials.declared(asked):
+            if issubclass(kind, WordPotential) and not local:
+                raise ParameterError(f"{line.keyword} need a reference model; give `init='local'`")
         vocabulary, shards = read_training_text(
             text,
             characters=self.characters,
@@ -138,24 +160,25 @@ class TRFLanguageModel(LanguageModel):
             vocab_size=self.vocab_size,
             vocab=self.vocab,
             workspace=workspace,
+            has_stand_ins=release == RELEASE,
         )
-        schedule = Schedule(self.max_iterations, self.moves, checkpoint, request.preset)
-        schedule, in_memory = checkpoints.fitted_to(schedule, shards)
-        shards, held = _split(vocabulary, shards, valid, seeds, schedule)
-        templates = request.templates(vocabulary.words, shards, held, schedule.is_brief)
-        spares_index = pipeline.spares_index(templates, local, schedule)
-        budget = selection.feature_budget(in_memory, len(vocabulary), workspace, spares_index)
+        schedule = self._schedule(checkpoint, workspace, shards, release)._replace(preset=preset)
+        texts = _split(vocabulary, shards, valid, self.as_is, local, seeds, schedule)
+        templates = self._templates(asked, vocabulary, texts.training, schedule)
+        budget = _budget(templates, local, shards, len(vocabulary), workspace, schedule)
         class_of = self._word_classes(
-            templates, vocabulary, shards, text.encoding, workspace, schedule.is_brief, callback
+            templates, vocabulary, texts.training, text.encoding, workspace, schedule, callback
         )
         layout, order = Layout.of(templates, class_of)
-        numbers, vocabulary = np.argsort(order), vocabulary.reordered(order)
-        shards, held = shards.renumbered(numbers), held and held.renumbered(numbers)
-        others = request.potentials(layout, vocabulary.words, shards, seeds)
-        tree = selection.select_tree(layout, shards, budget, local, workspace, callback)
-        lengths = Lengths.count(shards.length_counts)
-        run = Run(Field.blank(tree, others, local), lengths, seeds, workspace.threads)
-        self._fitted = pipeline.train(run, shards, held, schedule, callback)
+        vocabulary, texts = vocabulary.reordered(order), texts.renumbered(np.argsort(order))
+        potentials = self._potentials(layout, vocabulary, texts.training, seeds)
+
+        def start(text: ShardedText) -> Field:
+            tree = selection.select_tree(layout, text, budget, local, workspace, callback)
+            return Field.blank(tree, [each.copy() for each in potentials], local)
+
+        lengths = Lengths.count(texts.training.length_counts)
+        self._adopt(_trained(start, local, texts, lengths, seeds, schedule, callback))
         self._vocabulary = vocabulary
         return self
 
@@ -173,26 +196,29 @@ class TRFLanguageModel(LanguageModel):
         text = TextSource.of(text, **reading)
         valid = None if valid is None else TextSource.of(valid, **reading)
         old, vocabulary = self._run(self.seed), self._vocabulary
-        shards = ShardedText(_sentences(vocabulary, text), workspace.allowance)
+        release = begun_run(checkpoint, None)[0]
+        parts = _sentences(vocabulary, text, self.as_is or release < RELEASE)
+        shards = ShardedText((part.corpus.without_empty() for part in parts), workspace.allowance)
         if unknown := shards.word_counts(len(vocabulary))[vocabulary.unknown]:
-            logger.warning(
+            logger.info(
                 f"{unknown / shards.words:.1%} of the words in {text.name} count as "
-                "<unk>, since adapting keeps the model's vocabulary"
+                "<unk>, since this keeps the vocabulary; `trfkit.adapt` learns new words"
             )
-        schedule, tree = Schedule(self.max_iterations, self.moves, checkpoint), old.field.tree
-        schedule, in_memory = checkpoints.fitted_to(schedule, shards)
-        local = old.field.proposal is not None
-        budget = selection.feature_budget(
-            in_memory, len(tree) // 4, workspace, None if local else False
+        schedule = self._schedule(checkpoint, workspace, shards, release)
+        tree, local = old.field.tree, old.field.proposal is not None
+        budget = _budget(tree.layout.templates, local, shards, len(tree) // 4, workspace, schedule)
+        texts = _split(vocabulary, shards, valid, self.as_is, local, seeds, schedule)
+
+        def start(text: ShardedText) -> Field:
+            more = selection.select_tables(
+                tree.layout, text, budget - len(tree), workspace, callback
+            )
+            return reshaping.extended(old.field, more)
+
+        lengths = Lengths.count(texts.training.length_counts, at_least=old.lengths.longest)
+        self._adopt(
+            _trained(start, local, texts, lengths, seeds.child("adapt"), schedule, callback)
         )
-        shards, held = _split(vocabulary, shards, valid, seeds, schedule)
-        tables = selection.select_tables(
-            tree.layout, shards, budget - len(tree), workspace, callback
-        )
-        lengths = Lengths.count(shards.length_counts, at_least=old.lengths.longest)
-        field = reshaping.extended(old.field, tables)
-        run = Run(field, lengths, seeds.child("adapt"), workspace.threads)
-        self._fitted = pipeline.train(run, shards, held, schedule, callback)
         return self
 
     def prune(self, size: float, *, callback: Callback | None = None) -> "TRFLanguageModel":
@@ -203,26 +229,54 @@ class TRFLanguageModel(LanguageModel):
         run, wanted = self._run(self.seed).child("prune"), sizes.wanted_bytes(size, self._state())
         if wanted >= sizes.saved_bytes(self._state()):
             return self
-        # The scoring table takes half of a file, and can be made again from the rest.
-        fitted = self._fitted.without_buckets()
-        if (spare := self._bytes_with(fitted) - wanted) > 0:
-            field = reshaping.pruned(run.field, int(spare) + _HISTORY_BYTES)
-            fitted = pipeline.settle(replace(run, field=field), callback).without_buckets()
-        self._fitted = fitted
+        fitted = self._fitted.lightened()
+        if (spare := int(self._bytes_with(fitted) - wanted)) > 0:
+            field = reshaping.pruned(run.field, spare + _HISTORY_BYTES, "proposal" in fitted.arrays)
+            run, record = replace(run, field=field), {"history": fitted.record["history"]}
+            if isinstance(fitted, TiltedReference):
+                parts = field.as_softmax(), kneser_ney(field.tree), fitted.arrays["mixing"]
+                fitted = TiltedReference.of(run, Reference(*parts), record, callback)
+            else:
+                if field.proposal is not None:
+                    self_normalize(run, None, callback)
+                normalizer, outcome = check_and_repair(run, None, callback)
+                if fitted.record["check"]["outcome"] == "failed":  # It had the text to search.
+                    outcome["outcome"] = "failed"
+                record |= {"check": outcome, "sa_log_z": None}
+                fitted = FittedField.of(run, normalizer, record)
+        self._adopt(fitted.lightened())
         return self
 
     def compact(
-        self, size: float | None = None, *, callback: Callback | None = None
+        self,
+        size: float | None = None,
+        *,
+        valid: Text | None = None,
+        callback: Callback | None = None,
+        **reading: Any,
     ) -> "TRFLanguageModel":
-        """Keep only what scoring needs, rounded and hashed, and normalise that.
+        """Become an unnormalised field of rounded and hashed weights: small, and fast to score.
 
-        `size` is as for `prune`. By default perplexity rises by less than one percent.
+        `size` is as for `prune`. `trfkit.describe` then gives the rise in perplexity, on `valid`
+        or else on the full model's own samples.
         """
-        run, room = self._run(self.seed).child("compact"), None
+        run, full, room = self._run(self.seed).child("compact"), self._fitted, None
+        text, measured_on = None, "foretold from the counts"
+        if valid is not None:
+            text, _ = _held_text(self._vocabulary, TextSource.of(valid, **reading), self.as_is)
+            measured_on = "the validation text"
         if size is not None:
-            rest = self._bytes_with(compacting.empty_table(self._fitted))
+            rest = self._bytes_with(compacting.empty_table(full))
             room = sizes.wanted_bytes(size, self._state()) - rest - _TABLE_HEADER_BYTES
-        self._fitted = compacting.compacted(self._fitted, run, room, callback)
+        small = compacting.compacted(full, run, room, callback)
+        if text is None and isinstance(full, TiltedReference):
+            count = min(_COST_SENTENCES, math.ceil(50 * _COST_SENTENCES / full.lengths.mean))
+            text, measured_on = full.sample(count, run.seeds, run.threads), "the model's samples"
+        if text is not None:
+            loss = (full.log_probabilities(text) - small.log_probabilities(text)).sum()
+            small.record["perplexity_cost"] = math.expm1(min(loss / text.tokens, 700))
+        small.record["perplexity_cost_on"] = measured_on
+        self._adopt(small, "keep the full model, which is exact, or ask for a larger `size=`")
         return self
 
     def normalize(
@@ -234,9 +288,25 @@ class TRFLanguageModel(LanguageModel):
         seed: int = 0,
         callback: Callback | None = None,
     ) -> "TRFLanguageModel":
-        """Estimate every ln Z_l again, as `estimate_log_z` does, and score by the result."""
-        normalizer = self._estimate(method, None, particles, steps, seed, callback)
-        self._fitted = self._fitted.normalized(normalizer)
+        """Estimate ln Z again, as `estimate_log_z` does, and score by the result.
+
+        An estimate that fails the check, or whose bound is loose, is refused.
+        """
+        normalizer, bound = self._estimate(method, None, particles, steps, seed, callback)
+        fitted, remedy = self._fitted, "the model is unchanged; give more `particles=`"
+        if isinstance(fitted, TiltedReference):
+            if bound > max(settings.MAX_BOUND, fitted.record["check"]["bound"]):
+                raise InputError(f"this estimate of Z may be {bound:.0%} out, so {remedy}")
+            self._fitted = fitted.normalized(normalizer, bound)
+            return self
+        outcome = {"outcome": "passed", "heavy_sentences": 0, "perplexity_shift": 0.0}
+        if method != "exact":  # Nothing hides from the exact sum.
+            finding = check(self._run(seed).child("check"), None, callback, normalizer)
+            if not finding.passed:
+                raise InputError(f"this estimate fails the check for hidden mass, so {remedy}")
+            outcome = {"perplexity_shift": finding.shift}
+        record = fitted.record | {"check": fitted.record["check"] | outcome}
+        self._fitted = replace(fitted, normalizer=normalizer, record=record)
         return self
 
     def estimate_log_z(
@@ -251,11 +321,10 @@ class TRFLanguageModel(LanguageModel):
     ) -> tuple[dict[int, float], dict[int, float]]:
         """ln Z_l and its standard error for these lengths, or all. The model is not changed.
 
-        `method` is exact, smc (with 20,000 `particles`) or ais (with 16 `particles` for each
-        length, or 128 if there are few symbols, each annealed in 1,000 `steps`).
+        `method` is exact, smc or ais. `particles` and `steps` say how hard the last two work.
         """
         wanted = self._wanted(lengths)
-        normalizer = self._estimate(method, wanted, particles, steps, seed, callback)
+        normalizer, _ = self._estimate(method, wanted, particles, steps, seed, callback)
         columns = normalizer.log_z, normalizer.standard_error
         log_z, errors = ({size: float(column[size]) for size in wanted} for column in columns)
         return log_z, errors
@@ -291,10 +360,54 @@ class TRFLanguageModel(LanguageModel):
             checks.integer("max_iterations", self.max_iterations)
         if not isinstance(self.classes, str | os.PathLike | None):
             checks.integer("classes", self.classes, 1, cluster.MAX_CLASSES)
+        if not (self.sentence_features is None or callable(self.sentence_features)):
+            given = self.sentence_features
+            raise ParameterError(f"sentence_features must be a function, not {given!r}")
         if checkpoint is not None:
             check_writable(checkpoint)
         workspace = Workspace.of(self.memory_limit, self.threads, settings.TEXT_MEMORY)
         return Seeds((checks.seed(self.seed),)), workspace
+
+    def _schedule(
+        self, checkpoint: Source | None, workspace: Workspace, text: ShardedText, release: int
+    ) -> Schedule:
+        is_brief = text.tokens > settings.LARGE_TEXT and release > 1
+        chosen = self.max_iterations, self.moves, checkpoint, workspace.threads
+        return Schedule(*chosen, release=release, is_brief=is_brief)
+
+    def _templates(
+        self, asked: Templates, vocabulary: Vocabulary, text: ShardedText, schedule: Schedule
+    ) -> Templates:
+        """The features to train. A preset's sentence potentials need a reference model, and
+        would cost a tiny alphabet its exact normaliser.
+        """
+        pays = self.init == "local" and (len(vocabulary) + 1) ** 5 > MAX_TRANSITIONS
+        unwanted = {
+            line.keyword
+            for kind, line in sentence_potentials.declared(asked)
+            if kind is Function
+            or (issubclass(kind, SentencePotential) and schedule.preset and not pays)
+        }
+        lines = [line for line in asked.lines if line.split()[0] not in unwanted]
+        is_very_large = schedule.is_brief and text.tokens > settings.VERY_LARGE_TEXT
+        if is_very_large and schedule.preset == "default":
+            lines += [line for line in settings.FURTHER_FEATURES if line not in lines]
+        if (function := self.sentence_features) is not None:
+            words, first = np.array(vocabulary.words, object), text.shard(0).take([0])
+            count = sentence_potentials.features_of(function, words, first).shape[1]
+            lines.append(f"function features={min(count, 9999)}")
+        return parse_templates(lines, "the features")
+
+    def _potentials(
+        self, layout: Layout, vocabulary: Vocabulary, text: ShardedText, seeds: Seeds
+    ) -> tuple[Potential, ...]:
+        potentials = sentence_potentials.start(layout, seeds)
+        for potential in potentials:
+            if isinstance(potential, Function):
+                potential.use(self.sentence_features, vocabulary.words)
+            if isinstance(potential, SentencePotential):
+                potential.prepare(text, seeds.child(potential.prefix).generator())
+        return potentials
 
     def _word_classes(
         self,
@@ -303,7 +416,7 @@ class TRFLanguageModel(LanguageModel):
         text: ShardedText,
         encoding: str,
         workspace: Workspace,
-        is_brief: bool,
+        schedule: Schedule,
         callback: Callback | None,
     ) -> np.ndarray:
         if isinstance(self.classes, str | os.PathLike):
@@ -313,13 +426,24 @@ class TRFLanguageModel(LanguageModel):
             cluster.exchange_classes,
             workspace=workspace,
             seed=self.seed,
-            is_brief=is_brief,
+            is_brief=schedule.is_brief,
             callback=callback,
         )
         return selection.word_classes(text, len(vocabulary), count, exchange)
 
+    def _adopt(self, fitted: Fitted, remedy: str = "train with `init='local'`") -> None:
+        """Take a new field, unless it failed its check."""
+        if (found := fitted.record["check"])["outcome"] == "failed" and not self.unchecked:
+            raise InputError(
+                "the field failed its check for hidden mass, so its scores would be no "
+                f"probabilities: a search found {found['heavy_sentences']} heavy sentences, and "
+                f"more particles moved perplexity by {found['perplexity_shift']:+.1%}; {remedy}, "
+                "or keep it with `unchecked=True`"
+            )
+        self._fitted = fitted
+
     def _run(self, seed: int) -> Run:
-        fitted = self._scoring()
+        fitted = self._with_function()
         seeds, threads = Seeds((checks.seed(seed),)), parallel.thread_count(self.threads)
         return Run(fitted.field, fitted.lengths, seeds, threads)
 
@@ -336,13 +460,34 @@ class TRFLanguageModel(LanguageModel):
         steps: int | None,
         seed: int,
         callback: Callback | None,
-    ) -> Normalizer:
-        run, lengths = self._run(seed), lengths or self._wanted(None)
-        normalizer = by_method(run, method, lengths, particles, steps, callback)
-        pipeline.warn_if_zeta_disagrees(run, self._fitted.record["sa_log_z"], normalizer)
-        return normalizer
+    ) -> tuple[Normalizer, float]:
+        """An estimate, and the bound on its error, if it has one."""
+        checks.choice("method", method, ("exact", "smc", "ais"))
+        if particles is not None:
+            checks.integer("particles", particles, 2, _MAX_EFFORT)
+        if steps is not None and checks.integer("steps", steps, 1, _MAX_EFFORT) and method != "ais":
+            raise ParameterError("`steps=` applies only to `method='ais'`")
+        run, fitted = self._run(seed), self._fitted
+        if isinstance(fitted, FittedField):
+            effort = lengths or self._wanted(None), particles, steps, callback
+            normalizer = normalizers.by_method(run, method, *effort)
+            normalizers.warn_if_zeta_disagrees(run, fitted.record["sa_log_z"], normalizer)
+            return normalizer, math.inf
+        if method == "ais" and particles:  # From q, one temperature is enough for all the draws.
+            particles = min(particles * (steps or settings.AIS_STEPS), _MAX_EFFORT)
+        return tilted.estimate_z(run, fitted.reference, method, particles, callback)
 
     def _scoring(self) -> Fitted:
+        """The fitted model, if its scores can be trusted or the user takes them unchecked."""
+        fitted = self._with_function()
+        if fitted.record["check"]["outcome"] == "failed" and not self.unchecked:
+            raise InputError(
+                "this TRF failed its check for hidden mass, so its scores are no probabilities; "
+                "train it again, or score with it all the same by `unchecked=True`"
+            )
+        return fitted
+
+    def _with_function(self) -> Fitted:
         """The fitted model, with any function of the user's in place."""
         self._require_fitted()
         for potential in self._fitted.potentials:
@@ -358,13 +503,22 @@ class TRFLanguageModel(LanguageModel):
         return self._scoring().scorer(self._vocabulary, ThroughBatches(self))
 
     def _stepper(self) -> tuple[Scorer, bool, float]:
-        """The slope of ln π_l − ln Z_l stands in for those terms, until the length is known."""
-        fitted = self._scoring()
-        lengths = np.flatnonzero(np.isfinite(fitted.normalizer.log_z))
-        terms = fitted.lengths.log_shares(lengths) - fitted.normalizer.log_z[lengths]
-        weights = np.sqrt(fitted.lengths.shares[lengths])
-        slope = np.polyfit(lengths, terms, 1, w=weights)[0] if len(lengths) > 1 else 0
-        return self._word_scorer(), False, float(slope)
+        return self._word_scorer(), False, self._scoring().score_per_word()
+
+    def _next_log_probabilities(self, prefixes: Corpus) -> np.ndarray:
+        return self._scoring().next_log_probabilities(prefixes)
+
+    def _by_word(self) -> ByWord | None:
+        if not isinstance(fitted := self._fitted, TiltedReference):
+            return None
+
+        # Each call checks the user's function, which a mixture that is being opened lacks.
+        def tilt(corpus: Corpus) -> np.ndarray:
+            return self._scoring().field.sentence_terms(corpus)
+
+        q, field = fitted.reference, fitted.field
+        terms = (tilt, field.tilt.cap) if field.has_sentence_terms else (None, 0.0)
+        return ByWord(q.word_scores, q.next_words, fitted.layout.templates.reach, *terms)
 
     def _word_scores(self, corpus: Corpus) -> np.ndarray:
         return self._scoring().contributions(corpus)
@@ -376,16 +530,7 @@ class TRFLanguageModel(LanguageModel):
         return self._scoring().log_weights(corpus)
 
     def _sample(self, count: int, seed: int) -> Corpus:
-        """A length from π, then a sentence picked from a swarm of its own."""
-        run = self._run(seed)
-        shares = run.lengths.shares[:-1]
-        lengths = run.seeds.generator().choice(len(shares), count, p=shares / shares.sum())
-        picks = parallel.stream(
-            lambda job: grow(run.field, settings.SAMPLING_PARTICLES, *job).picks[-1].copy(),
-            zip(lengths.tolist(), run.seeds.child("swarms").take(count), strict=True),
-            run.threads,
-        )
-        return Corpus.from_lengths(np.concatenate(list(picks)), lengths)
+        return self._scoring().sample(count, Seeds((seed,)), parallel.thread_count(self.threads))
 
     def _evaluation_facts(self) -> dict[str, Any]:
         facts: dict[str, Any] = {"normalizer": self.normalizer_}
@@ -394,10 +539,25 @@ class TRFLanguageModel(LanguageModel):
         return facts
 
     def _describe(self) -> dict[str, Any]:
-        return {"vocabulary": len(self._vocabulary), **self._fitted.describe()}
+        fitted, record = self._fitted, self._fitted.record
+        facts = {"vocabulary": len(self._vocabulary), "classes": fitted.layout.classes - 1}
+        facts["features"] = record.get("features") or len(fitted.arrays["weights"])
+        figures = {key: record[key] for key in record if "perplexity" in key}
+        return facts | {
+            **({"compact": True} if fitted.is_compact else {}),
+            "templates": list(fitted.layout.templates.lines),
+            "normalizer": fitted.normalizer.method,
+            "particles": fitted.normalizer.particles,
+            "longest_normalized": fitted.lengths.longest
+            if isinstance(fitted, FittedField)
+            else None,
+            "hidden_mass_check": record["check"],
+            **figures,
+        }
 
     def _saved_params(self) -> dict[str, Any]:
-        return super()._saved_params() | {"sentence_features": None}
+        """Whoever opens the file must ask for `unchecked` scores again."""
+        return super()._saved_params() | {"sentence_features": None, "unchecked": False}
 
     def _state(self) -> State:
         return self._state_with(self._fitted)
@@ -408,26 +568,70 @@ class TRFLanguageModel(LanguageModel):
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         vocabulary = Vocabulary.restore(meta, arrays)
-        self._fitted = Fitted.restore(len(vocabulary), meta, arrays)
+        layout = Layout.restore(meta["templates"], len(vocabulary), arrays)
+        kind = TiltedReference if "mixing" in arrays else FittedField
+        self._fitted = kind.restore(layout, meta, arrays)
         self._vocabulary = vocabulary
 
 
-def _sentences(vocabulary: Vocabulary, text: TextSource) -> Iterator[Corpus]:
+def _sentences(vocabulary: Vocabulary, text: TextSource, as_is: bool) -> Iterator[Encoded]:
     words = 0
     for block in text.blocks(vocabulary.characters):
-        yield (corpus := vocabulary.encode_block(block).without_empty())
-        words += len(corpus.words)
+        yield (read := vocabulary.read(block, as_is))
+        words += len(read.corpus.words)
     if not words:
         raise text.empty()
+
+
+def _held_text(vocabulary: Vocabulary, text: TextSource, as_is: bool) -> tuple[Corpus, float]:
+    """A text's sentences, and what its unknown words pay for their spelling, for each token."""
+    parts = list(_sentences(vocabulary, text, as_is))
+    corpus = Corpus.concatenate([part.corpus for part in parts]).without_empty()
+    return corpus, -sum(float(part.spellings.sum()) for part in parts) / corpus.tokens
 
 
 def _split(
     vocabulary: Vocabulary,
     text: ShardedText,
     valid: TextSource | None,
+    as_is: bool,
+    local: bool,
     seeds: Seeds,
     schedule: Schedule,
-) -> tuple[ShardedText, Corpus | None]:
-    if valid is None:
-        return pipeline.hold_out(text, seeds, schedule.is_brief)
-    return text, Corpus.concatenate(list(_sentences(vocabulary, valid)))
+) -> Texts:
+    is_old = schedule.release < RELEASE
+    held, spelling = _held_text(vocabulary, valid, as_is or is_old) if valid else (None, 0.0)
+    if local and not is_old:
+        texts = held_out.for_tuning(text, held, vocabulary.unknown, schedule.threads)
+        return texts._replace(spelling=spelling) if texts.held is held else texts
+    return held_out.for_stopping(text, held, seeds, schedule.is_brief)
+
+
+def _budget(
+    templates: Templates,
+    local: bool,
+    text: ShardedText,
+    words: int,
+    workspace: Workspace,
+    schedule: Schedule,
+) -> int:
+    """How many features there is memory for."""
+    tokens = text.tokens if schedule.release == 1 else min(text.tokens, settings.SAMPLE_TOKENS)
+    indexed, plain = (selection.feature_budget(tokens, words, workspace, x) for x in (True, False))
+    was_indexed = _migrations.trf_was_indexed(schedule.release, templates.lines, indexed)
+    return indexed if was_indexed or not local else plain
+
+
+def _trained(
+    start: Callable[[ShardedText], Field],
+    local: bool,
+    texts: Texts,
+    lengths: Lengths,
+    seeds: Seeds,
+    schedule: Schedule,
+    callback: Callback | None,
+) -> Fitted:
+    if local:
+        return pipeline.train_tilted(start, texts, lengths, seeds, schedule, callback)
+    run = Run(start(texts.training), lengths, seeds, schedule.threads)
+    return pipeline.train_from_zero(run, texts, schedule, callback)

@@ -29,7 +29,9 @@ void trf_index_keys(int32_t table, const int32_t *contexts, int slots, const int
 void trf_index_free(trf_index *index);
 
 static inline void trf_index_prefetch(const trf_index *index, uint64_t key) {
-    __builtin_prefetch(index->slots + trf_hash_slot(trf_scatter(key), index->size));
+    const trf_index_slot *slot = index->slots + trf_hash_slot(trf_scatter(key), index->size);
+    trf_fetch(slot);
+    trf_fetch((const void *)((uintptr_t)slot + 3 * sizeof *slot)); /* A probe often goes so far. */
 }
 
 /* The slot that holds the key, or the empty one where it belongs. */

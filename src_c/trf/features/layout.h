@@ -17,6 +17,13 @@
 #define TRF_MAX_PLACEMENTS 64
 #define TRF_MAX_REACH 32
 
+/* Ask for a line of memory. Without the empty statement, GCC takes a function that only prefetches
+ * for one with no effect, and drops the calls to it. */
+static inline void trf_fetch(const void *address) {
+    __builtin_prefetch(address);
+    __asm__ volatile("");
+}
+
 /* The offsets at which a context is read. Tied distances are several placements on one table. */
 typedef struct {
     int32_t table, has_words;

@@ -38,8 +38,8 @@ static inline void trf_read_contexts(const trf_field *field, const uint64_t *key
     for (int k = 0; k < path->count; k++) {
         int32_t context = trf_index_find(&field->contexts, keys[k]);
         if (context < 0) continue;
-        __builtin_prefetch(field->group_starts + context);
-        __builtin_prefetch(field->weights + context);
+        trf_fetch(field->group_starts + context);
+        trf_fetch(field->weights + context);
         path->placement[count] = path->placement[k];
         path->context[count++] = context;
     }
@@ -50,7 +50,7 @@ static inline void trf_ask_classes(const trf_field *field, const trf_path *path)
     for (int k = 0; k < path->count; k++) {
         const int32_t *row = field->group_starts + path->context[k];
         if (row[1] - row[0] == field->layout.classes) continue;
-        for (int32_t g = row[0] & ~31; g < row[1]; g += 32) __builtin_prefetch(field->group_classes + g);
+        for (int32_t g = row[0] & ~31; g < row[1]; g += 32) trf_fetch(field->group_classes + g);
     }
 }
 
@@ -81,8 +81,8 @@ static inline void trf_find_groups(const trf_field *field, int32_t class, trf_pa
                             : trf_search_classes(field->group_classes, row[0], row[1], class);
         path->group[k] = group;
         if (group < 0) continue;
-        __builtin_prefetch(field->weights + field->first_group + group);
-        if (path->placement[k]->has_words) __builtin_prefetch(field->word_starts + group);
+        trf_fetch(field->weights + field->first_group + group);
+        if (path->placement[k]->has_words) trf_fetch(field->word_starts + group);
     }
 }
 
@@ -111,8 +111,8 @@ static inline void trf_ask_words(const trf_field *field, const trf_path *path) {
         if (!trf_has_words(path, k)) continue;
         const int32_t *row = field->word_starts + path->group[k];
         const int32_t middle = row[0] + (row[1] - row[0]) / 2;
-        __builtin_prefetch(field->words + middle);
-        __builtin_prefetch(field->weights + field->first_word + middle);
+        trf_fetch(field->words + middle);
+        trf_fetch(field->weights + field->first_word + middle);
     }
 }
 

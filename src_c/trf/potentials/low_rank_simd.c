@@ -3,10 +3,10 @@
  * The words behind a position sum to H = Σ_d gate_d ⊙ (in[word] + in[its class]), and the word at
  * the position gains (out[word] + out[its class]) · H: a sum of potentials on pairs.
  *
- * These terms also move the local normalisers, which bend with H. The counterweight that cancels
+ * These terms also move the local normalisers, which bend with H. The bias that cancels
  * them has a slope in H for the last word and for the class, and one layer of rectified units.
  *
- * A fitted counterweight is wrong far from the data, and words that call for one another take H
+ * A fitted bias is wrong far from the data, and words that call for one another take H
  * there. So a penalty takes weight away in step with H's Mahalanobis distance past a radius.
  */
 #include <math.h>
@@ -106,7 +106,7 @@ TRF_INLINE float *head_of(const trf_history *h, int level, int32_t class) {
     return row_of(h, HEADS, level ? class : h->layout->classes);
 }
 
-TRF_INLINE float counterweight(const trf_history *h, int level, int32_t class) {
+TRF_INLINE float bias(const trf_history *h, int level, int32_t class) {
     return trf_dot(slope_of(h, level, class), h->room + SUMMARY, h->potential->sizes[RANK]) +
            trf_dot(head_of(h, level, class), h->room + ACTIVATIONS, h->potential->sizes[UNITS]);
 }
@@ -114,7 +114,7 @@ TRF_INLINE float counterweight(const trf_history *h, int level, int32_t class) {
 static float shared(const trf_history *h, int32_t class) {
     const float *output = row_of(h, OUTPUTS, h->layout->words + class);
     return trf_dot(output, h->room + SUMMARY, h->potential->sizes[RANK]) +
-           counterweight(h, 0, class) + counterweight(h, 1, class) - h->room[PENALTY];
+           bias(h, 0, class) + bias(h, 1, class) - h->room[PENALTY];
 }
 
 static void read_to_fit(trf_history *h, const trf_descent *descent, trf_rng *rng) {
@@ -246,13 +246,13 @@ static void fit(const trf_batch *batch, const trf_descent *descent) {
 }
 
 /* The penalty is left out, or the units would learn to cancel it. */
-static void add_counterweights(const trf_history *h, int32_t class, float residuals[2]) {
-    for (int level = 0; level < 2; level++) residuals[level] += counterweight(h, level, class);
+static void add_biases(const trf_history *h, int32_t class, float residuals[2]) {
+    for (int level = 0; level < 2; level++) residuals[level] += bias(h, level, class);
 }
 
 /* A gradient step. Dividing by the power of what a weight multiplies keeps it from overshooting
  * where H is large, which is where loops are. */
-static void fit_counterweights(const trf_history *h, int32_t class, const float residuals[2],
+static void fit_biases(const trf_history *h, int32_t class, const float residuals[2],
                                float rate) {
     const int rank = h->potential->sizes[RANK], units = h->potential->sizes[UNITS];
     const float *summary = h->room + SUMMARY, *activations = h->room + ACTIVATIONS;
@@ -274,7 +274,7 @@ static void fit_counterweights(const trf_history *h, int32_t class, const float 
 }
 
 const trf_potential_kind TRF_SIMD(trf_low_rank) = {
-    read_history, add_own, shared,             read_to_fit,
-    pass_back,    fit,     add_counterweights, fit_counterweights,
+    read_history, summarise, add_own, shared, read_to_fit, pass_back, fit,
+    add_biases, fit_biases,
     TRF_SIMD(trf_low_rank_add_scores),
 };

@@ -39,7 +39,7 @@ typedef struct {
     float room[TRF_HISTORY_FLOATS];
 } trf_history;
 
-/* How the local start moves one potential. */
+/* How fitting the softmax moves one potential. */
 typedef struct {
     float rate, dropout;
     float *squares; /* AdaGrad's sums, as many as the kind says. */
@@ -62,21 +62,23 @@ typedef struct {
 } trf_batch;
 
 typedef struct {
-    /* Scoring. `read` comes first, and does not look at the symbol at `at`. */
+    /* Scoring. `read` comes first, and does not look at the symbol at `at`. `read_own` does as
+     * much of that as `add_own` needs. */
     void (*read)(trf_history *history);
+    void (*read_own)(trf_history *history);
     void (*add_own)(const trf_history *history, int32_t first, int count, float *scores);
     float (*shared)(const trf_history *history, int32_t class);
 
-    /* The local start. `read_to_fit` takes the place of `read`, and `pass_back` follows it; they
+    /* Fitting. `read_to_fit` takes the place of `read`, and `pass_back` follows it; they
      * change only the history. Then all threads call `fit`. Each number that it changes must have
      * one thread that adds to it, in the order of the batch. */
     void (*read_to_fit)(trf_history *history, const trf_descent *descent, trf_rng *rng);
     void (*pass_back)(trf_history *history, const trf_residuals *residuals);
     void (*fit)(const trf_batch *batch, const trf_descent *descent);
 
-    /* Flattening. The part of `shared` that cancels ln z(h), and the part for ln z(h, c). */
-    void (*add_counterweights)(const trf_history *history, int32_t class, float residuals[2]);
-    void (*fit_counterweights)(const trf_history *history, int32_t class, const float residuals[2],
+    /* Self-normalisation. The part of `shared` that cancels ln z(h), and the part for ln z(h, c). */
+    void (*add_biases)(const trf_history *history, int32_t class, float residuals[2]);
+    void (*fit_biases)(const trf_history *history, int32_t class, const float residuals[2],
                                float rate);
 
     /* A finished model's scoring: all that it gives at each of a run of positions. `words` and

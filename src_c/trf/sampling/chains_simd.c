@@ -1,7 +1,7 @@
 #include <stdatomic.h>
 
 #include "core/team.h"
-#include "trf/sampling/regrowth.h"
+#include "trf/sampling/mixture.h"
 #include "trf/sampling/splice.h"
 
 typedef struct {
@@ -21,7 +21,7 @@ static void move(walker *w, const trf_chains *chains, int kind, int backward, in
         return;
     }
     tally[TRF_MOVES + kind]++;
-    tally[kind] += (kind == TRF_JUMP ? jump : kind == TRF_REGROWTH ? regrow : splice)(w, chains);
+    tally[kind] += (kind == TRF_JUMP ? jump : splice)(w, chains);
 }
 
 /* Each move is reversible. Making them forward or backward, by chance, makes the whole so too. */

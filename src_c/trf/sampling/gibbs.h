@@ -31,9 +31,9 @@ static inline void trf_add_completions(const trf_site *site, const uint64_t *key
     for (int k = 0; k < count; k++) trf_index_prefetch(&conditionals->index, keys[k]);
     for (int k = 0; k < count; k++) {
         if ((rows[found] = trf_index_find(&conditionals->index, keys[k])) < 0) continue;
-        __builtin_prefetch(conditionals->starts + rows[found++]);
+        trf_fetch(conditionals->starts + rows[found++]);
     }
-    for (int k = 0; k < found; k++) __builtin_prefetch(conditionals->completions + conditionals->starts[rows[k]]);
+    for (int k = 0; k < found; k++) trf_fetch(conditionals->completions + conditionals->starts[rows[k]]);
     for (int k = 0; k < found; k++) {
         const trf_completion *completion = conditionals->completions + conditionals->starts[rows[k]];
         const trf_completion *last = conditionals->completions + conditionals->starts[rows[k] + 1];

@@ -21,7 +21,7 @@ typedef struct {
                    double *log_factors);
     void *context;
     /* [features], or NULL: weights by which particles grow and are resampled, in place of λ. */
-    float *guide;
+    float *look_ahead;
     trf_rng rng;
     double *log_z;    /* Out: [longest + 1] */
     int32_t *picks;   /* Out: [longest + 1][longest], a draw from the sentences of each length. */

@@ -11,7 +11,7 @@
 #include "trf/conditional.h"
 
 typedef struct {
-    const trf_field *field, *target; /* They differ if there is a guide. */
+    const trf_field *field, *target; /* They differ if there is a look-ahead. */
     trf_particles *run;
     trf_step step;
     size_t stride;          /* A row holds `reach` end symbols, then the words. */
@@ -20,15 +20,15 @@ typedef struct {
     double *log_endings;    /* [count], the weight of each particle if it ended now. */
     double *shares;         /* [count] */
     double *log_factors;    /* [count], the last from `reweigh`, which the weight holds. */
-    double *log_excesses;   /* [count], of the target's weight so far over the guide's. */
-} swarm;
+    double *log_excesses;   /* [count], of the target's weight so far over the look-ahead's. */
+} particle_set;
 
-static int32_t *words_of(const swarm *s, int32_t particle) {
+static int32_t *words_of(const particle_set *s, int32_t particle) {
     return s->rows + particle * s->stride + s->field->layout.reach;
 }
 
 /* Turn log weights into shares that sum to 1, and give the log of their mean. */
-static double share_out(swarm *s, const double *log_weights) {
+static double share_out(particle_set *s, const double *log_weights) {
     const int32_t count = s->run->count;
     double largest = -INFINITY, total = 0;
     for (int32_t i = 0; i < count; i++) largest = fmax(largest, log_weights[i]);
@@ -37,7 +37,7 @@ static double share_out(swarm *s, const double *log_weights) {
     return largest + log(total / count);
 }
 
-static void record(swarm *s, size_t number, const int32_t *at, float end_score) {
+static void record(particle_set *s, size_t number, const int32_t *at, float end_score) {
     const size_t width = s->field->layout.reach + 1;
     memcpy(s->run->windows + number * width, at + 1 - width, width * sizeof *at);
     const float others = s->step.classes.log_sum;
@@ -45,7 +45,7 @@ static void record(swarm *s, size_t number, const int32_t *at, float end_score) 
     s->run->log_norms[2 * number + 1] = s->step.words.log_sum;
 }
 
-static void advance(swarm *s, int32_t particle, int32_t length, const trf_path *path) {
+static void advance(particle_set *s, int32_t particle, int32_t length, const trf_path *path) {
     const trf_field *field = s->field;
     const int32_t end_class = field->layout.classes - 1;
     const float power = s->run->power;
@@ -54,7 +54,7 @@ static void advance(swarm *s, int32_t particle, int32_t length, const trf_path *
     trf_step_along(step, field, at, path);
     trf_score_words(step, field, end_class);
     float ending = trf_shared_score(step, field, end_class) + step->words.scores[0];
-    if (s->run->guide) {
+    if (s->run->look_ahead) {
         *at = trf_end(&field->layout);
         ending = s->log_excesses[particle] + trf_score(s->target, at, 0, length + 1);
     }
@@ -77,12 +77,12 @@ static void advance(swarm *s, int32_t particle, int32_t length, const trf_path *
     float gain = power * surplus + step->classes.log_sum + step->words.log_sum;
     const float score = surplus + step->classes.scores[class] + step->words.scores[*at - first];
     if (given && !run->as_if_drawn) gain = power * score;
-    if (run->guide) s->log_excesses[particle] += trf_score(s->target, at, 0, length + 1) - score;
+    if (run->look_ahead) s->log_excesses[particle] += trf_score(s->target, at, 0, length + 1) - score;
     s->log_weights[particle] += s->run->tempering * gain;
     if (s->run->windows) record(s, (size_t)length * s->run->count + particle, at, end_score);
 }
 
-static void pick(swarm *s, int32_t length) {
+static void pick(particle_set *s, int32_t length) {
     double left = trf_rng_uniform(&s->run->rng);
     int32_t i = 0;
     while (i < s->run->count - 1 && (left -= s->shares[i]) >= 0) i++;
@@ -91,7 +91,7 @@ static void pick(swarm *s, int32_t length) {
 }
 
 /* Systematic resampling: one uniform number, and evenly spaced points from it. */
-static void resample_if_uneven(swarm *s, int32_t length) {
+static void resample_if_uneven(particle_set *s, int32_t length) {
     const int32_t count = s->run->count;
     double log_mean = share_out(s, s->log_weights), squares = 0;
     for (int32_t i = 0; i < count; i++) squares += s->shares[i] * s->shares[i];
@@ -115,7 +115,7 @@ static void resample_if_uneven(swarm *s, int32_t length) {
 
 /* A particle carries the factor that it would have if it ended now, so that resampling keeps those
  * that are on the way to a large one. */
-static int reweigh(swarm *s, int32_t length) {
+static int reweigh(particle_set *s, int32_t length) {
     memset(s->shares, 0, s->run->count * sizeof(double));
     if (s->run->reweigh(s->run->context, words_of(s, 0), s->stride, length, s->shares)) return 1;
     for (int32_t i = 0; i < s->run->count; i++) {
@@ -125,7 +125,7 @@ static int reweigh(swarm *s, int32_t length) {
     return 0;
 }
 
-static void grow(swarm *s) {
+static void grow(particle_set *s) {
     for (size_t i = 0; i < s->run->count * s->stride; i++)
         s->rows[i] = s->spare[i] = trf_end(&s->field->layout);
     for (int32_t length = 0; length <= s->run->longest && !reweigh(s, length); length++) {
@@ -144,9 +144,9 @@ static void grow(swarm *s) {
 
 trf_status TRF_SIMD(trf_particles_run)(const trf_field *field, trf_particles *particles) {
     const size_t count = particles->count;
-    trf_field guide = *field;
-    if (particles->guide) guide.weights = particles->guide;
-    swarm s = {.field = &guide, .target = field, .run = particles};
+    trf_field look_ahead = *field;
+    if (particles->look_ahead) look_ahead.weights = particles->look_ahead;
+    particle_set s = {.field = &look_ahead, .target = field, .run = particles};
     s.stride = (size_t)field->layout.reach + particles->longest + 1;
     TRF_TRY(trf_step_open(&s.step, &field->layout));
     s.rows = trf_memory_zeros(count * s.stride, sizeof *s.rows);

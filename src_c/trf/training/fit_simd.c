@@ -16,7 +16,7 @@ enum {
     BATCH = 128,
     WARM_UP = 1024, /* Steps are long at first, so a batch gains a position after each so many. */
     WORD_ROOM = 1 << 16, /* A batch ends early once its words have so many rivals. */
-    LEAST_SHARE = 2,     /* Positions for a thread. */
+    MIN_SHARE = 2,     /* Positions for a thread. */
 };
 
 typedef struct {
@@ -159,7 +159,7 @@ static int list_rows(const pass *p, const batch *b, int i, row *rows) {
         if (owns(b, context) && (context || !has_common_row(field))) {
             const int32_t *span = field->group_starts + context, size = span[1] - span[0];
             trf_prefetch_row(squares + field->first_group, span);
-            __builtin_prefetch(p->fitting->decays + context);
+            trf_fetch(p->fitting->decays + context);
             rows[count++] = (row){field->proposal + *span, squares + field->first_group + *span,
                                   own->classes, p->fitting->decays + context,
                                   size < field->layout.classes ? field->group_classes + *span : NULL,
@@ -170,7 +170,7 @@ static int list_rows(const pass *p, const batch *b, int i, row *rows) {
             const size_t first = field->first_word + *span;
             const float *decay = p->fitting->decays + field->first_group + path->group[k];
             trf_prefetch_row(squares + field->first_word, span);
-            __builtin_prefetch(decay);
+            trf_fetch(decay);
             rows[count++] = (row){field->weights + first, squares + first, own->words, decay, NULL,
                                   size < own->count ? field->words + *span : NULL, size, own->first};
         }
@@ -248,7 +248,7 @@ trf_status TRF_SIMD(trf_local_fit)(const trf_field *field, trf_fitting *fitting,
         trf_memory_zeros(WORD_ROOM + trf_padded(field->layout.largest_class), sizeof(float));
     trf_status status = TRF_NO_MEMORY;
     if (p.paths && p.histories && p.residuals && p.class_residuals && p.word_residuals)
-        status = trf_team_run(threads < BATCH / LEAST_SHARE ? threads : BATCH / LEAST_SHARE,
+        status = trf_team_run(threads < BATCH / MIN_SHARE ? threads : BATCH / MIN_SHARE,
                               fit_share, &p);
     free(p.paths);
     free(p.histories);

@@ -44,7 +44,7 @@ static void ascend(void *shared, trf_team *team, int member, int members) {
     for (int32_t sample = 0; sample < step->count; sample++) {
         const float push = (float)(step->gain * step->importances[sample]);
         for (size_t k = j->firsts[sample]; k < j->lasts[sample]; k++) {
-            if (k + AHEAD < j->lasts[sample]) __builtin_prefetch(step->scales + j->listed[k + AHEAD]);
+            if (k + AHEAD < j->lasts[sample]) trf_fetch(step->scales + j->listed[k + AHEAD]);
             const int32_t feature = j->listed[k];
             if (feature / BLOCK % members == member) weights[feature] -= push * step->scales[feature];
         }

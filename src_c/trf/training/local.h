@@ -1,4 +1,4 @@
-/* The local start: fit q by conditional likelihood, then turn it into a random field. */
+/* Fitting the softmax q by conditional likelihood, and self-normalising it for a compact model. */
 #ifndef TRF_LOCAL_H
 #define TRF_LOCAL_H
 
@@ -25,18 +25,18 @@ TRF_SIMD_DECLARE(trf_status, trf_local_norms, const trf_field *field, const int3
 
 typedef struct {
     float *variances;  /* [contexts + groups], how unsure each is; 0 for one that stays. */
-    float noise;       /* The variance of what the counterweights cannot explain. */
+    float noise;       /* The variance of what the biases cannot explain. */
     float least_variance;
     float potential_rate;
     double squares[2]; /* Out: each level's squared residuals, before learning from them. */
-} trf_flattening;
+} trf_regression;
 
 /* Move the weights of contexts and groups so that s(w | h) comes near ln q(w | h) at each
  * window, given its log_norms. q does not change. With no proposal, only the contexts' move. */
-TRF_SIMD_DECLARE(void, trf_local_flatten, const trf_field *field, trf_flattening *flattening,
+TRF_SIMD_DECLARE(void, trf_local_regress, const trf_field *field, trf_regression *regression,
                  const int32_t *windows, const float *log_norms, size_t count);
 
-/* Give some contexts of `size` words in a row, and their groups, the counterweights that leave no
+/* Give some contexts of `size` words in a row, and their groups, the biases that leave no
  * residual where no longer context is known. Threads may share out the contexts of one size. */
 TRF_SIMD_DECLARE(trf_status, trf_local_solve, const trf_field *field, const int32_t *contexts,
                  const int32_t *histories, int size, size_t count);

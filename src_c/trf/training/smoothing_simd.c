@@ -32,7 +32,7 @@ static int list_groups(const trf_field *field, const trf_smoothing *s, const trf
                         size < field->layout.classes ? field->group_classes + *span : NULL, NULL,
                         size, 0, first_bin(s, path->placement[k], 0, path->context[k])};
         trf_prefetch_row(field->proposal, span);
-        __builtin_prefetch(rows[k].bands);
+        trf_fetch(rows[k].bands);
     }
     return path->count;
 }
@@ -47,7 +47,7 @@ static int list_words(const trf_field *field, const trf_smoothing *s, const trf_
         rows[count++] = (row){field->weights + first, s->bands + first, NULL, field->words + *span,
                               span[1] - span[0], first_word,
                               first_bin(s, path->placement[k], 1, owner)};
-        __builtin_prefetch(s->bands + first);
+        trf_fetch(s->bands + first);
     }
     return count;
 }

@@ -1,1 +1,1 @@
-"""The stages that fit a field."""
+"""The stages that fit the default model. `pipeline` puts them in order."""

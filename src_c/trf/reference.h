@@ -1,0 +1,48 @@
+/* The reference model q(w | h): the field's softmax (conditional.h) mixed with Kneser-Ney,
+ *
+ *     q(w | h) = (1 - m) · softmax(w | h) + m · p(w | h),
+ *     p(w | h) = u(h, w) + γ(h) · p(w | h less its first word),      ending at 1 / words.
+ *
+ * Both parts sum to 1 for any weights, so q does. Kneser-Ney's n-grams are features of the same
+ * tree, and one search serves both. The weight m depends on the history through a bin: the number
+ * of n-gram contexts that the tree has for it, and how much the longest of them backs off.
+ */
+#ifndef TRF_REFERENCE_H
+#define TRF_REFERENCE_H
+
+#include "core/simd.h"
+#include "trf/field.h"
+
+enum { TRF_BACKOFF_BINS = 4, TRF_MIXING_BINS = (TRF_MAX_SLOTS + 2) * TRF_BACKOFF_BINS };
+
+/* Where a placement's γ and u lie in `kneser_ney`, less the number of the context or the word. */
+typedef struct {
+    int64_t is_ngram, backoffs, shares;
+} trf_ngram_places;
+
+typedef struct {
+    const trf_field *field; /* It has a proposal. */
+    const float *kneser_ney;
+    const trf_ngram_places *places; /* [placements] */
+    const float *mixing;            /* [TRF_MIXING_BINS], m */
+} trf_reference;
+
+typedef struct {
+    float softmax, kneser_ney, bin;
+} trf_parts;
+
+/* ln q of each of at[0 .. count), behind the first of which `depth` symbols can be read. `parts` is
+ * NULL, or gets the two probabilities that were mixed. */
+TRF_SIMD_DECLARE(trf_status, trf_reference_score, const trf_reference *q, const int32_t *at,
+                 int depth, size_t count, float *scores, trf_parts *parts);
+
+/* Draw the last symbol of each window, in place. */
+TRF_SIMD_DECLARE(trf_status, trf_reference_draw, const trf_reference *q, int32_t *windows,
+                 size_t count, uint64_t seed);
+
+/* ln q(w | h) for every w after each window's history, into rows[count][words]. With no
+ * `kneser_ney`, it is the softmax alone, which any field has. */
+TRF_SIMD_DECLARE(trf_status, trf_reference_next, const trf_reference *q, const int32_t *windows,
+                 size_t count, float *rows);
+
+#endif

@@ -1,0 +1,195 @@
+"""The default model: an exact reference model, and a capped tilt."""
+
+import itertools
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import optimize, special
+
+import trfkit
+from trfkit import InputError, InterpolatedLanguageModel, NgramLanguageModel, TRFLanguageModel
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.sampling import sampled_z
+from trfkit._native.trf import MIXING_BINS
+from trfkit._trf import settings
+from trfkit._trf.reference import Reference, kneser_ney
+from trfkit._trf.training import tilt
+
+
+@pytest.fixture(params=[[], ["vectors rank=16 reach=2"]], ids=["sparse", "vectors"])
+def reference(request, blank_toy):
+    """With random weights, and with 4-grams that a cut-off has thinned."""
+    lines = ["w[1:4] 1112", "c[1:3]", "w[1]-[1]w[1]", "c[1]w[1]", *request.param]
+    field, rng = blank_toy(lines, True).run.field, np.random.default_rng(0)
+    for array in field.parameters().values():
+        array[:] = rng.normal(0, 0.4, array.shape)
+    mixing = rng.random(MIXING_BINS, np.float32)
+    return Reference(field.as_softmax(), kneser_ney(field.tree), mixing)
+
+
+def test_every_history_has_a_distribution_and_scoring_reads_it(reference, width):
+    layout = reference.field.layout
+    for size in range(6):
+        rows = np.array(list(itertools.product(range(layout.end), repeat=size)), np.int32)
+        logs = reference.native.next(layout.last_windows(Corpus.from_rows(rows)))
+        assert np.exp(logs).sum(axis=1) == pytest.approx(1, abs=1e-5)
+        ends = reference.word_scores(Corpus.from_rows(rows))[size :: size + 1]
+        assert ends == pytest.approx(logs[:, -1], abs=1e-5)
+        longer = Corpus.from_rows(np.column_stack([rows, np.full(len(rows), 2)]))
+        assert reference.word_scores(longer)[size :: size + 2] == pytest.approx(
+            logs[:, 2], abs=1e-5
+        )
+
+
+def test_draws_follow_the_scores(reference, width):
+    drawn = reference.draw(40_000, np.random.default_rng(0))
+    counts = Counter(tuple(words.tolist()) for words in np.split(drawn.words, drawn.offsets[1:-1]))
+    for size in range(4):
+        listed = list(itertools.product(range(4), repeat=size))
+        scores = reference.word_scores(Corpus.from_rows(np.array(listed, np.int32)))
+        expected = len(drawn) * np.exp(scores.reshape(len(listed), -1).sum(axis=1))
+        misses = np.array([counts[line] for line in listed]) - expected
+        assert (np.abs(misses) < 5 * np.sqrt(expected) + 3).all()
+
+
+def test_its_kneser_ney_is_the_ngram_models(stories):
+    text, test = stories["train"][:600], stories["test"][:100]
+    model, peer = TRFLanguageModel(classes=5).fit(text), NgramLanguageModel(5).fit(text)
+    ours = model._fitted.reference.parts(model._vocabulary.encode(test))[:, 1]
+    assert np.log(ours) == pytest.approx(peer._word_scores(peer._vocabulary.encode(test)), abs=1e-4)
+
+
+def short_lines(seed, count):
+    """Of up to four words, of which the last mostly repeats the first."""
+    rng = np.random.default_rng(seed)
+    lines = [rng.choice(["a", "b"], rng.integers(1, 4)).tolist() for _ in range(count)]
+    return [[*words, words[0]] if rng.random() < 0.9 else words for words in lines]
+
+
+def same_ends(sentences):
+    return [words[0] == words[-1] for words in sentences]
+
+
+def loop(sentences):
+    """Unbounded, and the text rewards it: with no cap, the sum over a a a ... would diverge."""
+    return [words.count("a") ** 3 * (set(words) == {"a"}) for words in sentences]
+
+
+def total(model, longest=13):
+    """The probability of every sentence that matters, by enumeration."""
+    listed = [s for size in range(longest) for s in itertools.product("ab", repeat=size)]
+    unknown = (s for size in range(8) for s in itertools.product(model.vocabulary_, repeat=size))
+    listed += [s for s in unknown if "<unk>" in s]
+    return np.exp(model.score_batch(listed + [["a"] * n for n in range(longest, 300)])).sum()
+
+
+@pytest.mark.parametrize("features", ["default", "large", "paper"])
+@pytest.mark.parametrize("function", [None, same_ends])
+def test_probabilities_sum_to_one_within_the_stored_bound(features, function):
+    model = TRFLanguageModel(features, sentence_features=function, max_iterations=100, threads=1)
+    model.fit(short_lines(0, 200))
+    assert model.check_["bound"] < 0.06
+    assert total(model) == pytest.approx(1, abs=model.check_["bound"] + 5e-3)
+
+
+@pytest.fixture(scope="module")
+def tilted(tmp_path_factory):
+    (path := tmp_path_factory.mktemp("tilted") / "features").write_text("w[1:2]\n")
+    return TRFLanguageModel(path, sentence_features=same_ends).fit(short_lines(0, 1000))
+
+
+def test_a_feature_cannot_give_all_the_weight_to_a_loop(tilted):
+    text = short_lines(0, 300) + [["a"] * 4] * 100
+    model = TRFLanguageModel(tilted.features, sentence_features=loop).fit(text[::2] + text[1::2])
+    [potential] = model._fitted.potentials
+    potential.weights[:] = 50  # Far more than training would give it.
+    model.normalize()
+    assert model.score(["a"] * 200) < -20
+    assert total(model, 16) == pytest.approx(1, abs=model.check_["bound"] + 5e-3)
+
+
+def test_the_bound_holds_where_rare_draws_have_the_weight():
+    rng, cap, chance = np.random.default_rng(0), 4, 0.002
+    for _ in range(300):
+        log_z, _, bound = sampled_z(cap * (rng.random(2000) < chance), cap)
+        assert (1 + chance * np.expm1(cap)) / np.exp(log_z) == pytest.approx(1, abs=bound)
+
+
+def test_a_loose_estimate_is_not_adopted(tilted):
+    before = tilted.log_z_[0]
+    with pytest.raises(InputError, match="more `particles=`"):
+        tilted.normalize(particles=10)
+    assert tilted.log_z_[0] == before
+
+
+def test_joint_sa_reaches_maximum_likelihood(monkeypatch):
+    monkeypatch.setattr(settings, "TILT_PRECISION", 1e-3)
+    rng = np.random.default_rng(0)
+    pool, held = (
+        np.column_stack([rng.poisson(rates, (count, 2)), -np.ones(count)]).astype(np.float32)
+        for rates, count in (([0.5, 2], 20_000), ([1, 1.2], 500))
+    )
+
+    def loss(weights):
+        return special.logsumexp(pool @ weights, b=1 / len(pool)) - (held @ weights).mean()
+
+    found = tilt._joint_sa(pool, np.zeros(3), 10, 1000, held)
+    assert loss(np.zeros(3)) > loss(found) + 0.3
+    assert loss(found) == pytest.approx(optimize.minimize(loss, np.zeros(3)).fun, abs=1e-3)
+    assert np.exp(pool @ found).mean() == pytest.approx(1, abs=0.02)
+
+
+def test_features_of_noise_cost_nothing(tilted):
+    def noise(sentences):
+        seeds = [[len(words), *map(len, words), *map("ab".find, words)] for words in sentences]
+        return np.sin(np.outer([hash(tuple(seed)) % 9973 for seed in seeds], np.arange(1, 40)))
+
+    rng = np.random.default_rng(1)
+    text = [rng.choice(["a", "b"], rng.geometric(0.15)).tolist() for _ in range(2300)]
+    plain, noisy = (
+        TRFLanguageModel(tilted.features, sentence_features=function).fit(text[:300])
+        for function in (None, noise)
+    )
+    assert noisy.perplexity(text[300:]) < 1.01 * plain.perplexity(text[300:])
+
+
+@pytest.fixture(scope="module")
+def mixed(tilted):
+    other = NgramLanguageModel(2).fit(short_lines(1, 100))
+    return InterpolatedLanguageModel([tilted, other], weights=[3, 1]).fit()
+
+
+@pytest.mark.parametrize("name", ["tilted", "mixed"])
+def test_samples_follow_the_scores(name, request):
+    model = request.getfixturevalue(name)
+    counts, lines = Counter(model.sample(4000)), ["a a", "a b", "a b a", "b b a", "b a a b"]
+    expected = 4000 * np.exp(model.score_batch(lines))
+    assert (np.abs([counts[line] for line in lines] - expected) < 5 * np.sqrt(expected) + 3).all()
+
+
+def test_a_trf_mixes_word_by_word_and_keeps_its_tilt(mixed, tmp_path):
+    facts, line = trfkit.describe(mixed), "a b b"
+    assert facts["level"] == "word"
+    assert total(mixed, 16) == pytest.approx(1, abs=facts["bound"] + 5e-3)
+    shares = [[share for _, share in model.score_words(line)[:-1]] for model in mixed.models]
+    found = [share for _, share in mixed.score_words(line)[:-1]]
+    assert found == pytest.approx(np.log(mixed.weights_ @ np.exp(shares)), abs=1e-5)
+    assert mixed.score("a b a") - mixed.score("b a a") > 0.7
+
+
+def test_a_saved_mixture_keeps_its_normaliser(tilted, tmp_path):
+    (tmp_path / "features").write_text("w[1]\nrepetition\n")
+    parts = [TRFLanguageModel(tmp_path / "features"), NgramLanguageModel(1)]
+    parts = [part.fit(short_lines(0, 500)) for part in parts]
+    (model := InterpolatedLanguageModel(parts, weights=[3, 1]).fit()).save(tmp_path / "model")
+    assert model._z.log_z != 0
+    assert trfkit.load(tmp_path / "model").score("a b a") == model.score("a b a")
+
+
+def test_arrays_that_do_not_fit_the_tree_are_refused(tilted):
+    for name in ("kneser_ney", "mixing"):
+        arrays = {**tilted._fitted.arrays, name: tilted._fitted.arrays[name][:-1]}
+        with pytest.raises(trfkit.ModelFileError, match="damaged"):
+            replace(tilted._fitted, arrays=arrays).reference  # noqa: B018

@@ -1,1 +1,0 @@
-"""The sparse features: their templates, their counts, and the tree that holds them."""

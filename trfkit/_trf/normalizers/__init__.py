@@ -1,1 +1,0 @@
-"""Estimates of ln Z_l that owe nothing to training, and the check of them."""

@@ -1,1 +1,0 @@
-"""What a trained model keeps, and how it scores."""

@@ -1,0 +1,222 @@
+"""A finished unnormalised field, as a model file holds it, and the hash table that scores it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from trfkit._core import parallel
+from trfkit._core.errors import ParameterError
+from trfkit._estimator import State
+from trfkit._io import store
+from trfkit._lm.corpus import Corpus
+from trfkit._lm.vocabulary import Vocabulary
+from trfkit._native import trf as native
+from trfkit._trf import sentence_potentials, settings
+from trfkit._trf.field import Field, Run, Seeds, sentence_sums
+from trfkit._trf.lengths import Lengths, Normalizer, restored_state, saved_state
+from trfkit._trf.potentials import Potential, Tilt, WordPotential
+from trfkit._trf.templates import Layout
+from trfkit._trf.unnormalized.sampling import grow
+
+_COMPACT_TABLE = ("patterns", "cells", "levels")
+_BYTES_PER_TOKEN = 256  # Copying so much costs about half of what scoring a token does.
+_SCALES = "_scales"
+
+
+class ScoringTable:
+    """The table of src_c/trf/scoring/scorer.h, read from its file until a copy would pay."""
+
+    def __init__(
+        self, layout: Layout, potentials: Sequence[Potential], arrays: Mapping[str, np.ndarray]
+    ) -> None:
+        others = [each.native for each in potentials if isinstance(each, WordPotential)]
+        self._others, self._arrays = (layout.native, others), arrays
+        self._table = native.Table(*self._others, arrays)
+        self._tokens_left = sum(array.nbytes for array in arrays.values()) // _BYTES_PER_TOKEN
+
+    def after(self, tokens: int) -> native.Table:
+        before, self._tokens_left = self._tokens_left, self._tokens_left - tokens
+        if self._tokens_left < 0 <= before:
+            copies = {name: store.unmapped(array) for name, array in self._arrays.items()}
+            self._table = native.Table(*self._others, copies)
+        return self._table
+
+
+@dataclass(frozen=True, eq=False)
+class FittedField:
+    """p(l, x) = π_l · exp(λ·f(x)) / Z_l, for x of l words.
+
+    Scoring has a table of its own, so the tree is made ready only for sums and samples. A pruned
+    model keeps no such table, and makes it on first use. A compact one keeps no tree.
+    """
+
+    layout: Layout
+    potentials: tuple[Potential, ...]
+    arrays: Mapping[str, np.ndarray]  # As a file has them.
+    lengths: Lengths
+    normalizer: Normalizer
+    record: dict[str, Any]  # The history, the check's outcome, and ln Z as joint SA had it.
+
+    @classmethod
+    def of(cls, run: Run, normalizer: Normalizer, record: dict[str, Any]) -> "FittedField":
+        field = run.field
+        field.free_index()  # Memory peaks with the table, so that comes last.
+        saved = field.tree.arrays() | field.parameters()
+        arrays = {"buckets": buckets_of(field)} | saved
+        return cls(field.layout, field.potentials, arrays, run.lengths, normalizer, record)
+
+    @property
+    def is_compact(self) -> bool:
+        return "patterns" in self.arrays
+
+    @cached_property
+    def buckets(self) -> np.ndarray:
+        return self.arrays["buckets"] if "buckets" in self.arrays else buckets_of(self.field)
+
+    def lightened(self) -> "FittedField":
+        """The model without what can be made again from the rest of its file."""
+        return replace(self, arrays={k: a for k, a in self.arrays.items() if k != "buckets"})
+
+    @cached_property
+    def field(self) -> Field:
+        if self.is_compact:
+            raise ParameterError(
+                "this TRF is compact, so it can only score; give the full model that it was made "
+                "from, to sample, normalise, adapt, prune or compact"
+            )
+        return Field.restore(self.layout, self.potentials, self.arrays)
+
+    @cached_property
+    def tilt(self) -> Tilt:
+        return Tilt.restore(self.arrays)
+
+    def word_scores(self, corpus: Corpus) -> np.ndarray:
+        """s(w | h) for each word and sentence end."""
+        return self._table.after(corpus.tokens).score(self.layout.stream(corpus))
+
+    @cached_property
+    def _table(self) -> ScoringTable:
+        if self.is_compact:
+            arrays = {name: self.arrays[name] for name in _COMPACT_TABLE}
+        else:
+            arrays = {"buckets": self.buckets}
+        return ScoringTable(self.layout, self.potentials, arrays)
+
+    def scorer(self, vocabulary: Vocabulary, batches: object) -> native.FieldScorer:
+        log_z = np.array(self.normalizer.log_z, np.float64)
+        log_shares = self.lengths.log_shares(np.arange(len(log_z)))
+        terms = self._table.after(0), self.potentials, self.tilt
+        return sentence_potentials.word_scorer(vocabulary, batches, *terms, log_z, log_shares)
+
+    def score_per_word(self) -> float:
+        """The slope of ln π_l − ln Z_l, which stands in for those until the length is known."""
+        lengths = np.flatnonzero(np.isfinite(self.normalizer.log_z))
+        terms = self.lengths.log_shares(lengths) - self.normalizer.log_z[lengths]
+        weights = np.sqrt(self.lengths.shares[lengths])
+        return float(np.polyfit(lengths, terms, 1, w=weights)[0]) if len(lengths) > 1 else 0.0
+
+    def next_log_probabilities(self, prefixes: Corpus) -> np.ndarray:
+        return native.Reference(self.field.native).next(self.layout.last_windows(prefixes))
+
+    def sample(self, count: int, seeds: Seeds, threads: int) -> Corpus:
+        """Draw each length from π, and then pick its sentence from a particle set of its own."""
+        field, shares = self.field, self.lengths.shares[:-1]
+        lengths = seeds.generator().choice(len(shares), count, p=shares / shares.sum())
+        picks = parallel.stream(
+            lambda job: grow(field, settings.SAMPLING_PARTICLES, *job).picks[-1].copy(),
+            zip(lengths.tolist(), seeds.child("swarms").take(count), strict=True),
+            threads,
+        )
+        return Corpus.from_lengths(np.concatenate(list(picks)), lengths)
+
+    def log_weights(self, corpus: Corpus) -> np.ndarray:
+        """λ·f(x)"""
+        words = sentence_sums(self.word_scores(corpus), corpus)
+        return words + self.tilt.scores(self.potentials, corpus)
+
+    def log_probabilities(self, corpus: Corpus) -> np.ndarray:
+        return self.normalizer.log_probabilities(corpus, self.lengths, self.log_weights)
+
+    def contributions(self, corpus: Corpus) -> np.ndarray:
+        """s(w | h) for each word, and for each sentence's end the rest of its log probability."""
+        pieces = self.lengths.pieces(corpus)[0]
+        words = np.delete(self.word_scores(pieces), pieces.token_offsets[1:] - 1)
+        scores = np.insert(words.astype(np.float64), corpus.offsets[1:], 0)
+        rest = self.log_probabilities(corpus) - sentence_sums(scores, corpus)
+        scores[corpus.token_offsets[1:] - 1] = rest
+        return scores
+
+    def state(self) -> State:
+        lines, starts = self.layout.templates.lines, self.layout.class_starts
+        meta, arrays = saved_state(lines, self.lengths, self.normalizer, self.record)
+        return meta, {**self.arrays, **arrays, "class_starts": starts}
+
+    @classmethod
+    def restore(cls, layout: Layout, meta: dict[str, Any], arrays: dict[str, Any]) -> "FittedField":
+        (lengths, normalizer), record = restored_state(meta, arrays), meta["record"]
+        if (
+            record["sa_log_z"]
+            and np.array(record["sa_log_z"], float).shape != arrays["log_z"].shape
+        ):
+            raise ValueError("its normalisers do not match its lengths")
+        if not {"weights", "patterns"} & arrays.keys():
+            raise ValueError("it lacks its weights")
+        potentials = sentence_potentials.restore(layout, expanded(arrays))
+        fitted = cls(layout, potentials, arrays, lengths, normalizer, record)
+        if fitted.is_compact:
+            fitted._table, fitted.tilt, int(record["features"])
+        return fitted
+
+
+def buckets_of(field: Field) -> np.ndarray:
+    needed = scored(field)
+    size = int(np.count_nonzero(needed) / (settings.BUCKET_LOAD * native.BUCKET_SIZE)) + 1
+    buckets = np.zeros((size + native.SPILL_BUCKETS, 2, native.BUCKET_SIZE), np.uint32)
+    for span, keys in field.tree.spans_and_keys():
+        native.add_to_buckets(buckets, keys[needed[span]], field.weights[span][needed[span]])
+    return buckets
+
+
+def scored(field: Field) -> np.ndarray:
+    """Which features the table holds."""
+    needed = field.weights != 0
+    # A feature is looked for only under its owner, so that must be there too.
+    for owners, owned, starts in field.tree.ownership():
+        passed = np.zeros(starts[-1] + 1, np.int32)
+        np.cumsum(needed[owned:][: starts[-1]], out=passed[1:])
+        needed[owners:owned] |= np.diff(passed[starts]) > 0
+    return needed
+
+
+def rounded(potentials: Sequence[Potential]) -> dict[str, np.ndarray]:
+    """The potentials' arrays for a compact file: word vectors as bytes, with a scale for each."""
+    arrays: dict[str, np.ndarray] = {}
+    for potential in potentials:
+        for name, array in potential.saved().items():
+            by_word = array.ndim == 2 and len(array) >= potential.layout.end
+            if by_word and array.dtype == np.float32 and "rank" in potential.options:
+                scales = np.maximum(np.abs(array).max(axis=1, keepdims=True), 1e-20) / 127
+                arrays |= {name: np.rint(array / scales).astype(np.int8), name + _SCALES: scales}
+            else:
+                arrays[name] = array
+    return arrays
+
+
+def expanded(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The inverse of `rounded`."""
+    scaled = (name.removesuffix(_SCALES) for name in arrays if name.endswith(_SCALES))
+    return {**arrays, **{name: arrays[name] * arrays[name + _SCALES] for name in scaled}}
+
+
+def with_arrays(
+    potentials: Sequence[Potential], stored: Mapping[str, np.ndarray]
+) -> tuple[Potential, ...]:
+    """The same potentials, as they will be once these arrays are read back."""
+    arrays = expanded(stored)
+    return tuple(
+        replace(each, arrays={name: arrays[each.prefix + name] for name in each.arrays})
+        for each in potentials
+    )

@@ -2,7 +2,9 @@
 
 import io
 import itertools
+import json
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -21,6 +23,7 @@ Written = Any
 FORMATS = "jsonl", "parquet"
 _BLOCK_BYTES, _MAX_BLOCK_ROWS = 1 << 19, 2048  # Of Parquet.
 _ROW_GROUP_BYTES = 8 << 20
+_JSON = json.JSONEncoder(ensure_ascii=False)
 
 logger = logging.getLogger(__name__)
 
@@ -71,15 +74,8 @@ class Parsed(NamedTuple):
 
     def written(self, added: Columns) -> Written:
         """The good documents as they came, with these fields after their own."""
-        if isinstance(self.block, _LineBlock):
-            return np.array([f"{line.text}\n".encode() for line in self.records], object)
         if isinstance(self.block, RecordBlock):
-            values = [np.where(own == own, own, np.array(None)).tolist() for own in added.values()]
-            lines = (
-                record.with_keys(dict(zip(added, own, strict=True)))
-                for record, *own in zip(self.records, *values, strict=True)
-            )
-            return np.fromiter(lines, object, len(self.records))
+            return np.fromiter(self._lines(added), object, len(self.records))
         places = np.array([row.line for row in self.records], np.int64) - self.block.first_row
         table = self.block.table.take(places) if self.faults else self.block.table
         for name, column in added.items():
@@ -87,6 +83,18 @@ class Parsed(NamedTuple):
                 raise InputError(f"{self.block.source}: {clash(name)}")
             table = table.append_column(name, _arrow().array(column, from_pandas=True))
         return table
+
+    def _lines(self, added: Columns) -> Iterator[bytes]:
+        """As `Record.with_keys` writes them, but a column at a time, which is faster."""
+        members = [
+            [f", {name}: {value}" for value in _as_json(column)]
+            for name, column in zip(map(_JSON.encode, added), added.values(), strict=True)
+        ]
+        for record, *own in zip(self.records, *members, strict=False):
+            if not added.keys().isdisjoint(record.value):
+                raise record.fault(clash(min(added.keys() & record.value)))
+            line = re.sub(r"\n\s*", " ", record.text) if "\n" in record.text else record.text
+            yield f"{line[:-1]}{''.join(own)}{line[-1]}\n".encode(errors="backslashreplace")
 
 
 class Faults:
@@ -161,6 +169,12 @@ def text_of(field: str, document: Record) -> str:
         f"this document has no string under {field!r}; name its text with `field=` (it has "
         f"strings under {keys!r:.200})"
     )
+
+
+def _as_json(column: np.ndarray) -> list[str]:
+    if column.dtype.kind in "iuf" and column.ndim == 1:
+        return json.dumps(column.tolist())[1:-1].replace("NaN", "null").split(", ")
+    return list(map(_JSON.encode, column.tolist()))
 
 
 def joined(parts: Sequence[Written]) -> Written:

@@ -28,7 +28,7 @@ if _typing.TYPE_CHECKING:
     from trfkit._mixture.adapting import adapt
     from trfkit._mixture.model import InterpolatedLanguageModel
     from trfkit._ngram.model import NgramLanguageModel
-    from trfkit._plots.canvas import check_picture
+    from trfkit._plots import check_picture
     from trfkit._selection import select_text
     from trfkit._tagging.chain.emissions import LinearChain
     from trfkit._tagging.crf import CRF, MEMM

@@ -21,7 +21,7 @@ HOMES = {
     "TaggedFile": "trfkit._tagging.inputs.tagged_file",
     "adapt": "trfkit._mixture.adapting",
     "check_outputs": "trfkit._io.folders",
-    "check_picture": "trfkit._plots.canvas",
+    "check_picture": "trfkit._plots",
     "cluster_words": "trfkit._lm.cluster",
     "describe": "trfkit._load",
     "load": "trfkit._load",

@@ -29,7 +29,7 @@ from trfkit._maxent.reading import read_training
 from trfkit._maxent.texts import NgramHasher
 from trfkit._native import maxent as native
 from trfkit._optim import batch
-from trfkit._plots.canvas import check_picture
+from trfkit._plots import check_picture
 
 _HISTORY_KEYS = ("objective", "gradient_norm", "evaluations", "seconds")
 _TABLE_OPTIONS = tuple(asdict(TableOptions()))

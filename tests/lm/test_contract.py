@@ -113,7 +113,8 @@ def test_evaluation(model):
     assert (result["tokens"], result["sentences"], result["oov"]) == (7, 2, 1)
     assert result["oov_rate"] == 1 / 5
     assert result["perplexity"] == pytest.approx(math.exp(-total / 7))
-    assert model.perplexity(HELD_OUT) < len(model.vocabulary_) + 1
+    as_is = copy.copy(model).set_params(as_is=True)
+    assert as_is.perplexity(HELD_OUT) < len(model.vocabulary_) + 1
     with pytest.raises(trfkit.InputError, match="no words"):
         model.evaluate([""])
 

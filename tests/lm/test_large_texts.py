@@ -98,7 +98,7 @@ def test_counts_equal_a_dictionarys(cramp, words, placements, is_padded, has_pla
 
 
 def test_a_count_past_its_type_is_refused():
-    format = counting.Format([5], False)
+    format = counting.RecordFormat([5], False)
     with pytest.raises(trfkit.InputError, match="2,147,483,647"):
         format.sort(np.full((2, 1), 2**30, np.uint64))
 

@@ -4,7 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
@@ -23,7 +23,6 @@ from trfkit._lm.text import Sentence, Text, TextSource, sentence_blocks
 from trfkit._lm.vocabulary import END, Encoded, Vocabulary
 from trfkit._native.sentences import Scorer
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 KINDS = ("trf", "ngram", "interpolated")
@@ -57,8 +56,6 @@ class LanguageModel(Estimator):
     as_is: bool
     threads: int | None
     _vocabulary: Vocabulary
-    _kept_scorer: Scorer | None = None
-    _score_short: Callable[[Sentence], float | None] | None = None
 
     @property
     def vocabulary_(self) -> tuple[str, ...]:
@@ -76,17 +73,16 @@ class LanguageModel(Estimator):
     def __setattr__(self, name: str, value: object) -> None:
         """Any change may outdate the scorer that `score` keeps."""
         super().__setattr__(name, value)
-        vars(self).update(_kept_scorer=None, _score_short=None)
+        vars(self).pop("_kept_scorer", None)
+        vars(self).pop("_score_short", None)
 
     def score(self, sentence: Sentence, *, unnormalized: bool = False) -> float:
         """The log probability of one sentence, its end included.
 
         With `unnormalized`, a random field gives its weight λ·f(x) instead.
         """
-        if not unnormalized:
-            score = (self._score_short or self._keep_short_scorer())(sentence)
-            if score is not None:
-                return score
+        if not unnormalized and (score := self._score_short(sentence)) is not None:
+            return score
         return float(self.score_batch([sentence], unnormalized=unnormalized)[0])
 
     def score_batch(self, text: Text, *, unnormalized: bool = False, **reading: Any) -> np.ndarray:
@@ -187,17 +183,15 @@ class LanguageModel(Estimator):
             params.pop("vocab", None)
         return _without_folders(params)
 
-    def _keep_short_scorer(self) -> Callable[[Sentence], float | None]:
-        scorer = self._keep_scorer()
-        score = partial(self._vocabulary.encoder(self.as_is).score, scorer)
-        super().__setattr__("_score_short", score)
-        return score
-
-    def _keep_scorer(self) -> Scorer:
+    @cached_property
+    def _kept_scorer(self) -> Scorer:
         self._require_fitted()
-        scorer = self._word_scorer()
-        super().__setattr__("_kept_scorer", scorer)
-        return scorer
+        return self._word_scorer()
+
+    @cached_property
+    def _score_short(self) -> Callable[[Sentence], float | None]:
+        scorer = self._kept_scorer
+        return partial(self._vocabulary.encoder(self.as_is).score, scorer)
 
     def _word_scorer(self, short_states: bool = False) -> Scorer:
         """For a sentence or a word at a time. `short_states` may cost a pass over the tables."""
@@ -216,20 +210,16 @@ class LanguageModel(Estimator):
         source = TextSource.of(text, **reading)
         return self._map(lambda lines: self._score_lines(lines, unnormalized)[0], source)
 
-    def _map(self, work: Callable[[bytes], Result], source: TextSource) -> Iterator[Result]:
+    def _map(self, work: Callable[[bytes], Result], text: TextSource) -> Iterator[Result]:
         """`work` on the text, a block of lines at a time, on threads and in order."""
         self._require_fitted()
-        return self._map_blocks(work, source.blocks(self._has_characters), len)
-
-    @property
-    def _has_characters(self) -> bool:
-        return self._vocabulary.characters
+        return self._map_blocks(work, text.blocks(self._vocabulary.characters))
 
     def _map_blocks(
-        self, work: Callable[[Item], Result], blocks: Iterator[Item], size: Callable[[Item], int]
+        self, work: Callable[[bytes], Result], blocks: Iterator[bytes]
     ) -> Iterator[Result]:
         threads = parallel.thread_count(self.threads)
-        return spread(work, blocks, threads, lambda block: size(block) < SMALL_BLOCK_BYTES)
+        return spread(work, blocks, threads, lambda block: len(block) < SMALL_BLOCK_BYTES)
 
     def _encode_text(self, sentences: Iterable[Sentence]) -> Encoded:
         self._require_fitted()

@@ -18,7 +18,7 @@ from trfkit._data.spool import Spool
 from trfkit._lm import shards
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.workspace import Workspace
-from trfkit._native.counting import Format
+from trfkit._native.counting import RecordFormat
 
 Result = TypeVar("Result")
 
@@ -28,7 +28,7 @@ _SAMPLES_PER_PIECE = 4
 _COUNT = np.uint64(2**32 - 1)
 
 
-class Counts(NamedTuple):
+class NgramCounts(NamedTuple):
     """Distinct n-grams in order, and all that share their contexts."""
 
     symbols: np.ndarray  # [n-grams, columns]
@@ -52,8 +52,8 @@ class Pattern(Portable):
         return [max(symbol.bit_length(), 1) for symbol in largest]
 
     @cached_property
-    def format(self) -> Format:
-        return Format(self.bits, self.has_places)
+    def format(self) -> RecordFormat:
+        return RecordFormat(self.bits, self.has_places)
 
     def run(self, placement: int, tokens: int, shard: Corpus, first: int) -> np.ndarray:
         """From a shard that starts at token `first` of so many."""
@@ -71,7 +71,7 @@ def count(
     text: shards.ShardedText,
     pattern: Pattern,
     workspace: Workspace,
-    work: Callable[[Counts], Result],
+    work: Callable[[NgramCounts], Result],
     work_bytes: int = 0,
     callback: Callback | None = None,
 ) -> Iterator[Result]:
@@ -94,7 +94,7 @@ def count(
         last = records[:, -1]
         places = (last >> np.uint64(32)).astype(np.uint32) if pattern.has_places else last[:0]
         return work(
-            Counts(pattern.format.unpack(records), (last & _COUNT).astype(np.int32), places)
+            NgramCounts(pattern.format.unpack(records), (last & _COUNT).astype(np.int32), places)
         )
 
     filled = np.flatnonzero(np.diff(cuts).any(axis=0)).tolist()
@@ -116,7 +116,7 @@ def _cuts(pattern: Pattern, runs: Spool, size: int) -> np.ndarray:
 
 
 def _merged(
-    format: Format, runs: Spool, firsts: np.ndarray, ends: np.ndarray, size: int
+    format: RecordFormat, runs: Spool, firsts: np.ndarray, ends: np.ndarray, size: int
 ) -> np.ndarray:
     """One common context can fill many blocks' worth of pieces, so those are merged on the way."""
     pieces: list[np.ndarray] = []

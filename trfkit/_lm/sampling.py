@@ -51,7 +51,8 @@ def grow_sentences(
     `next_words` gets a row of the last `memory` words for each, padded with the beginning, end + 1.
     """
     growing, histories = np.arange(count), np.full((count, memory), end + 1, np.int32)
-    steps, lengths = [], np.zeros(count, np.int64)
+    steps: list[tuple[np.ndarray, np.ndarray]] = []
+    lengths = np.zeros(count, np.int64)
     while len(growing):
         words = next_words(histories, rng)
         if words.min() < 0 or len(steps) > MAX_SAMPLED_LENGTH:

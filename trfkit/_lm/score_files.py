@@ -129,7 +129,7 @@ class FileScorer:
             words = model._contributions(model._read(lines)) if self.per_word else None
             return (_json_items if self.as_json else _lines)(scores, words).encode()
 
-        printed = model._map_blocks(render, (block.data for block in file.blocks), len)
+        printed = model._map_blocks(render, (block.data for block in file.blocks))
         return _json_object(printed) if self.as_json else printed
 
 

@@ -122,7 +122,8 @@ class LearntPieces(SentencePieces):
     @classmethod
     def learn(cls, size: int | None, words: Iterable[str], counts: np.ndarray) -> "LearntPieces":
         """Up to `size` pieces, by byte-pair encoding. A rare character is a piece besides those."""
-        cropped = [word[:_MAX_LEARNT_LENGTH] for word in words]
+        if not (cropped := [word[:_MAX_LEARNT_LENGTH] for word in words]):
+            raise InputError("the text has no word but <unk> to learn pieces from")
         size = size or _DEFAULT_PIECES + len(set("".join(cropped)))
         try:
             _library("sentencepiece").SentencePieceTrainer.train(

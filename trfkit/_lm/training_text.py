@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -19,7 +19,7 @@ from trfkit._lm.tokenizers import Segmenter, learner_for
 from trfkit._lm.vocabulary import BEGIN, END, GAP, UNKNOWN, Vocabulary, WordList
 from trfkit._lm.workspace import Workspace
 from trfkit._native.core import Lexicon
-from trfkit._native.sentences import Encoder
+from trfkit._native.sentences import TextEncoder
 
 _RESERVED = UNKNOWN, BEGIN, END
 
@@ -59,27 +59,28 @@ def read_training_text(
     learn = learner_for("pieces" if is_raw else "spaces" if tokenizer is None else tokenizer)
     workspace = workspace or Workspace.of()
     listed = None if vocab is None else _listed_words(vocab, source.encoding, characters)
-    reading = asdict(replace(source, text=[]))  # How workers read the files that they are given.
-    del reading["text"]
+    blank = replace(source, text=[])  # A worker reads its own files in the same way.
     seen, shards = read_divided(
-        lambda part, room: _read_words(TextSource.of(part, **reading), characters, room),
+        lambda part, room: _read_words(
+            part if isinstance(part, TextSource) else replace(blank, text=part), characters, room
+        ),
         source,
         source.files if on_workers else [],
         workspace,
     )
-    if not len(shards):
-        raise source.empty()
     segmenter = None
-    if learn:
+    if learn and len(shards):
         reserved = len(_RESERVED)
         segmenter = learn(islice(seen, reserved, None), shards.word_counts(len(seen))[reserved:])
         seen, shards = _cut_words(seen, shards, segmenter, workspace)
+    if not len(shards):
+        raise source.empty()
     kept = _kept_words(seen, shards, vocab_size, listed)
-    counts, units = shards.word_counts(len(seen)), "characters" if characters else "words"
+    counts = shards.word_counts(len(seen))
     is_open = vocab_size is None and listed is None and not counts[0]
     if is_open and not has_stand_ins and len(_stand_ins(kept, counts)):
         kept = kept[:-1]
-    units = "tokens" if segmenter else units
+    units = "tokens" if segmenter else "characters" if characters else "words"
     if not (covered := counts[kept].sum()) and listed:
         raise InputError(
             f"the vocabulary has none of the words in {source.name}; "
@@ -105,7 +106,7 @@ def _read_words(
 ) -> tuple[Lexicon, ShardedText]:
     """Every word in order of first sight, after the reserved ones, and the text as numbers."""
     seen = Lexicon(_RESERVED)
-    encoder = Encoder(seen, -1, characters)
+    encoder = TextEncoder(seen, -1, characters)
 
     def parts() -> Iterator[Corpus]:
         for block in source.blocks(characters):
@@ -122,7 +123,7 @@ def _cut_words(
     """The same, in the segmenter's tokens. Each distinct word is cut once."""
     tokens = Lexicon(_RESERVED)
     words = (UNKNOWN if word in _RESERVED else word for word in seen)
-    encoder = Encoder(tokens, -1, False, segmenter.cut_lines)
+    encoder = TextEncoder(tokens, -1, False, segmenter.cut_lines)
     cut = Corpus.concatenate(
         [Corpus(*encoder.encode(block)[:2]) for block in sentence_blocks(words, False)]
     )

@@ -15,7 +15,7 @@ from trfkit._lm.form import form_of
 from trfkit._lm.text import Text, TextSource
 from trfkit._lm.tokenizers import SEGMENTERS, Segmenter
 from trfkit._native.core import Lexicon
-from trfkit._native.sentences import Encoder
+from trfkit._native.sentences import TextEncoder
 
 UNKNOWN = "<unk>"
 BEGIN = "<s>"
@@ -84,7 +84,7 @@ class Vocabulary(Portable):
         found[found < 0] = self.unknown
         return found
 
-    def encoder(self, as_is: bool) -> Encoder:
+    def encoder(self, as_is: bool) -> TextEncoder:
         """Unless `as_is`, it brings text to the model's form, and spells unknown words."""
         return self._encoders[bool(as_is)]
 
@@ -96,16 +96,13 @@ class Vocabulary(Portable):
     def spellings(self, words: Iterable[str]) -> np.ndarray:
         """ln p of the spelling of each of these words, which the vocabulary lacks."""
         line = " ".join([UNKNOWN, *words, UNKNOWN, "\n"]).encode()
-        encoder = Encoder(self.lexicon, self.unknown, False, find_form=lambda: (None, False))
+        encoder = TextEncoder(self.lexicon, self.unknown, False, find_form=lambda: (None, False))
         return encoder.encode(line)[3]
-
-    def encode_block(self, lines: bytes, as_is: bool = True) -> Corpus:
-        return self.read(lines, as_is).corpus
 
     def encode(self, text: Text, as_is: bool = True) -> Corpus:
         """A whole file or list of sentences, empty ones included."""
         blocks = TextSource.of(text).blocks(self.characters)
-        return Corpus.concatenate([self.encode_block(block, as_is) for block in blocks])
+        return Corpus.concatenate([self.read(block, as_is).corpus for block in blocks])
 
     def spell(self, corpus: Corpus) -> Iterator[list[str]]:
         """Each sentence as a list of words."""
@@ -147,9 +144,9 @@ class Vocabulary(Portable):
         return cls(lexicon, bool(meta["characters"]), segmenter)
 
     @cached_property
-    def _encoders(self) -> tuple[Encoder, Encoder]:
+    def _encoders(self) -> tuple[TextEncoder, TextEncoder]:
         segmenter = self.segmenter
         is_subword = segmenter.is_subword if segmenter else self.characters
         cut = segmenter.cut_lines if segmenter else None
-        make = partial(Encoder, self.lexicon, self.unknown, self.characters, cut)
+        make = partial(TextEncoder, self.lexicon, self.unknown, self.characters, cut)
         return make(partial(form_of, self.lexicon, segmenter, is_subword), is_subword), make()

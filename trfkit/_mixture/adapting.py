@@ -12,6 +12,7 @@ from trfkit._core.progress import Callback
 from trfkit._io.text import Source
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.text import Text, TextSource
+from trfkit._mixture import mixing
 from trfkit._mixture.model import InterpolatedLanguageModel
 from trfkit._ngram.model import NgramLanguageModel
 
@@ -43,7 +44,6 @@ def adapt(
     if isinstance(model, InterpolatedLanguageModel):
         old = [part.model for part in model._parts]
     source, vocabulary = TextSource.of(text, **reading), model._vocabulary
-    held_out = None if valid is None else TextSource.of(valid, **reading)
     settings: dict[str, Any] = {
         "characters": vocabulary.characters,
         "tokenizer": vocabulary.segmenter,
@@ -63,22 +63,27 @@ def adapt(
             new = trf.fit(lines, checkpoint=checkpoint, callback=callback)
         return new.set_params(tokenizer=old[0].tokenizer)  # A file holds its name.
 
-    def mixture(new: LanguageModel, weights: Any = None) -> InterpolatedLanguageModel:
-        return InterpolatedLanguageModel(
-            [*old, new], weights=weights, as_is=model.as_is, threads=model.threads
-        )
+    def weights_on(text: Text, new: LanguageModel) -> np.ndarray:
+        source = TextSource.of(text, **reading)
+        return mixing.fitted_weights(*mixing.unite([*old, new]), source, model.as_is)
 
     with tempfile.TemporaryFile() as file:
         if not (count := _write_in_form(model, source, file)):
             raise source.empty()
         new, is_held = trained(_lines(file), checkpoint), _passages(count)
         weights = np.ones(len(old) + 1)
-        if held_out is not None:
-            weights = mixture(new).fit(held_out).weights_
+        if valid is not None:
+            weights = weights_on(valid, new)
         elif is_held.any():
-            trial = mixture(trained(compress(_lines(file), ~is_held)))
-            weights = trial.fit(compress(_lines(file), is_held)).weights_
-    return mixture(new, weights.clip(_MIN_WEIGHT).tolist()).fit()
+            trial = trained(compress(_lines(file), ~is_held))
+            weights = weights_on(compress(_lines(file), is_held), trial)
+    return InterpolatedLanguageModel(
+        [*old, new],
+        weights=weights.clip(_MIN_WEIGHT).tolist(),
+        as_is=model.as_is,
+        seed=seed,
+        threads=model.threads,
+    ).fit()
 
 
 def _write_in_form(model: LanguageModel, source: TextSource, file: IO[bytes]) -> int:

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from trfkit._core.errors import ParameterError
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.sampling import ByWord
+from trfkit._lm.text import TextSource
 from trfkit._lm.vocabulary import Vocabulary
 from trfkit._ngram.tables import BackoffTables
 
@@ -19,7 +21,7 @@ _NORMALIZER_SAMPLES = 10_000
 _MAX_STEPS, _TOLERANCE = 1000, 1e-7
 
 
-class Part:
+class Component:
     """A model as a distribution over a larger vocabulary.
 
     The words that it lacks share its probability for `<unk>`. Otherwise each would get all of it,
@@ -42,7 +44,7 @@ class Part:
         self._shares = np.zeros(len(self._inward))  # ln of each word's.
         self._shares[self._lacking] = -math.log(len(self._lacking))
 
-    def spelling(self) -> "Part":
+    def spelling(self) -> "Component":
         """The same model, which gives each word that it lacks what it would alone: the probability
         of its spelling. `<unk>` keeps the rest, for the words that no model knows."""
         part, vocabulary = copy.copy(self), self._vocabulary
@@ -53,23 +55,23 @@ class Part:
         part._shares[vocabulary.unknown] = np.log1p(-np.exp(spellings, dtype=np.float64).sum())
         return part
 
-    def word_scores(self, corpus: Corpus) -> np.ndarray:
+    def word_scores(
+        self, corpus: Corpus, own: Callable[[Corpus], np.ndarray] | None = None
+    ) -> np.ndarray:
+        """The model's scores of each word and sentence end, or those that `own` gives."""
         shares = np.insert(self._shares[corpus.words], corpus.offsets[1:], 0)
-        return self.model._word_scores(corpus.renumbered(self._inward)) + shares
+        return (own or self.model._word_scores)(corpus.renumbered(self._inward)) + shares
 
     def by_word(self) -> ByWord | None:
         """The model's `_by_word`, over the larger vocabulary."""
         if (own := self.model._by_word()) is None:
             return None
 
-        def word_scores(corpus: Corpus) -> np.ndarray:
-            shares = np.insert(self._shares[corpus.words], corpus.offsets[1:], 0)
-            return own.word_scores(corpus.renumbered(self._inward)) + shares
-
         def next_words(histories: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
             return self._widen(own.next_words(self._inward[histories], rng), rng)
 
         tilt = own.tilt and (lambda corpus: own.tilt(corpus.renumbered(self._inward)))
+        word_scores = partial(self.word_scores, own=own.word_scores)
         return ByWord(word_scores, next_words, own.memory, tilt, own.cap)
 
     def next_log_probabilities(self, prefixes: Corpus) -> np.ndarray:
@@ -79,8 +81,7 @@ class Part:
     def last_word_score(self, words: np.ndarray) -> float:
         """After the others, which start with the end symbol if the sentence has its beginning."""
         own = self._inward[words]
-        scorer = self.model._kept_scorer or self.model._keep_scorer()
-        return scorer.last_word_score(own) + self._shares[words[-1]]
+        return self.model._kept_scorer.last_word_score(own) + self._shares[words[-1]]
 
     def sentence_scores(self, corpus: Corpus) -> np.ndarray:
         shares = np.diff(np.append(0, self._shares[corpus.words].cumsum())[corpus.offsets])
@@ -109,7 +110,7 @@ class Part:
         return words
 
 
-def unite(models: Sequence[LanguageModel]) -> tuple[Vocabulary, list[Part]]:
+def unite(models: Sequence[LanguageModel]) -> tuple[Vocabulary, list[Component]]:
     if not isinstance(models, Sequence) or len(models) < 2:
         raise ParameterError("models must be a list of two or more language models")
     for index, model in enumerate(models):
@@ -125,10 +126,10 @@ def unite(models: Sequence[LanguageModel]) -> tuple[Vocabulary, list[Part]]:
     if any(other.segmenter != first.segmenter for other in others):
         raise ParameterError("models that cut text differently cannot be mixed; use one tokeniser")
     vocabulary = first.with_words(word for model in models for word in model.vocabulary_)
-    return vocabulary, [Part(model, vocabulary) for model in models]
+    return vocabulary, [Component(model, vocabulary) for model in models]
 
 
-def by_word(parts: Sequence[Part]) -> list[ByWord]:
+def by_word(parts: Sequence[Component]) -> list[ByWord]:
     """Each model's probabilities of the next word, or none if some model lacks them."""
     found = [own for part in parts if (own := part.by_word())]
     return found if len(found) == len(parts) else []
@@ -153,7 +154,7 @@ def mixed_by_word(models: Sequence[ByWord], weights: np.ndarray) -> ByWord:
     return ByWord(word_scores, next_words, memory, tilt or None, cap)
 
 
-def sentence_scores(parts: Sequence[Part], corpus: Corpus) -> np.ndarray:
+def sentence_scores(parts: Sequence[Component], corpus: Corpus) -> np.ndarray:
     """[models, sentences]"""
     return np.array([part.sentence_scores(corpus) for part in parts])
 
@@ -169,7 +170,7 @@ def mix(scores: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def sample_mixture(
-    parts: Sequence[Part], weights: np.ndarray, count: int, rng: "np.random.Generator"
+    parts: Sequence[Component], weights: np.ndarray, count: int, rng: "np.random.Generator"
 ) -> Corpus:
     shares = zip(parts, rng.multinomial(count, weights).tolist(), strict=True)
     samples = Corpus.concatenate([part.sample(share, rng) for part, share in shares if share])
@@ -188,8 +189,17 @@ def checked_weights(weights: Any, count: int) -> np.ndarray:
 
 
 def fitted_weights(
-    parts: Sequence[Part], held_out: Corpus, log_linear: bool, seed: int
+    vocabulary: Vocabulary,
+    parts: Sequence[Component],
+    text: TextSource,
+    as_is: bool,
+    log_linear: bool = False,
+    seed: int = 0,
 ) -> np.ndarray:
+    """Those that make a held-out text likeliest."""
+    if not len(held_out := vocabulary.encode(text, as_is).without_empty()):
+        raise text.empty()
+    parts = parts if as_is else [part.spelling() for part in parts]
     if log_linear:
         return _log_linear_weights(parts, held_out, np.random.default_rng(seed))
     if models := by_word(parts):
@@ -208,7 +218,7 @@ def _linear_weights(scores: np.ndarray) -> np.ndarray:
 
 
 def _log_linear_weights(
-    parts: Sequence[Part], held_out: Corpus, rng: "np.random.Generator"
+    parts: Sequence[Component], held_out: Corpus, rng: "np.random.Generator"
 ) -> np.ndarray:
     """Maximise the mean of w·ln p − ln Z(w); without Z, the best model would take all the weight.
 

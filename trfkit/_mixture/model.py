@@ -16,7 +16,7 @@ from trfkit._lm.sampling import ByWord, SampledZ, sample_by_rejection, sample_by
 from trfkit._lm.text import Text, TextSource
 from trfkit._lm.vocabulary import Vocabulary
 from trfkit._mixture import mixing
-from trfkit._mixture.mixing import Part
+from trfkit._mixture.mixing import Component
 from trfkit._native.sentences import Scorer
 from trfkit._ngram import reshaping
 from trfkit._ngram.model import BackoffModel
@@ -85,11 +85,8 @@ class InterpolatedLanguageModel(BackoffModel):
             raise ParameterError("give either weights or held-out text to fit them on")
         weights: Any = self.weights
         if text is not None:
-            source = TextSource.of(text, **reading)
-            if not len(held_out := vocabulary.encode(source, self.as_is).without_empty()):
-                raise source.empty()
-            used = parts if self.as_is else [part.spelling() for part in parts]
-            weights = mixing.fitted_weights(used, held_out, log_linear, checks.seed(self.seed))
+            source, seed = TextSource.of(text, **reading), checks.seed(self.seed)
+            weights = mixing.fitted_weights(vocabulary, parts, source, self.as_is, log_linear, seed)
         self._adopt(vocabulary, parts, weights, log_linear)
         if self._is_by_word and self._mixed(self._parts).tilt:
             spelt = self._normalized(self._both_parts[0])
@@ -97,10 +94,10 @@ class InterpolatedLanguageModel(BackoffModel):
             self._both_z = [spelt, spelt if is_shared else self._normalized(parts)]
         return self
 
-    def _mixed(self, parts: list[Part]) -> ByWord:
+    def _mixed(self, parts: list[Component]) -> ByWord:
         return mixing.mixed_by_word(mixing.by_word(parts), self.weights_)
 
-    def _normalized(self, parts: list[Part]) -> SampledZ:
+    def _normalized(self, parts: list[Component]) -> SampledZ:
         q, rng = self._mixed(parts), np.random.default_rng(checks.seed(self.seed))
         assert q.tilt
         count = math.ceil(_DRAWS_PER_WEIGHT * (1 + math.exp(q.cap)))
@@ -130,7 +127,7 @@ class InterpolatedLanguageModel(BackoffModel):
         return (self._word_scorer(), False, 0.0) if self._is_by_word else None
 
     @property
-    def _parts(self) -> list[Part]:
+    def _parts(self) -> list[Component]:
         if self._has_failed and not self.unchecked:
             raise InputError(
                 "a TRF of this mixture failed its check for hidden mass, so its scores are no "
@@ -139,7 +136,7 @@ class InterpolatedLanguageModel(BackoffModel):
         return self._both_parts[bool(self.as_is)]
 
     def _adopt(
-        self, vocabulary: Vocabulary, parts: list[Part], weights: Any, log_linear: bool
+        self, vocabulary: Vocabulary, parts: list[Component], weights: Any, log_linear: bool
     ) -> None:
         self.weights_ = mixing.checked_weights(weights, len(parts))
         self._both_parts = [part.spelling() for part in parts], parts
@@ -196,19 +193,17 @@ class InterpolatedLanguageModel(BackoffModel):
 
     def _sample_by_rejection(self, count: int, rng: "np.random.Generator") -> Corpus:
         """A geometric mean never exceeds the arithmetic one, so the mixture is an envelope."""
-        accepted = Corpus.concatenate([])
         batch = max(count, _MAX_PROPOSALS)
-        for _ in range(_MAX_PROPOSALS):
-            proposed = mixing.sample_mixture(self._parts, self.weights_, batch, rng)
+
+        def propose(own: "np.random.Generator") -> tuple[Corpus, np.ndarray]:
+            proposed = mixing.sample_mixture(self._parts, self.weights_, batch, own)
             scores = mixing.sentence_scores(self._parts, proposed)
-            chances = np.exp(self.weights_ @ scores - mixing.mix(scores, self.weights_)[0])
-            kept = proposed.take(np.flatnonzero(rng.random(batch) < chances))
-            accepted = Corpus.concatenate([accepted, kept])
-            if len(accepted) >= count:
-                return accepted.take(np.arange(count))
-            if not len(accepted):
-                break
-        raise InputError("the models agree on too few sentences to sample; use linear weights")
+            log_chances = self.weights_ @ scores - mixing.mix(scores, self.weights_)[0]
+            if np.exp(log_chances).mean() < 1 / _MAX_PROPOSALS:
+                raise InputError("the models agree on too few sentences; use linear weights")
+            return proposed, log_chances
+
+        return sample_by_rejection(propose, count, rng, 1)
 
     def _evaluation_facts(self) -> dict[str, Any]:
         """Whatever qualifies a part's perplexity qualifies the mixture's too."""

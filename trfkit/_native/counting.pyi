@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-class Format:
+class RecordFormat:
     width: int
     def __init__(self, bits: Sequence[int], has_place: bool) -> None: ...
     def pack(

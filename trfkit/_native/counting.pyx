@@ -28,7 +28,7 @@ cdef extern from "counting/records.h" nogil:
     )
 
 
-cdef class Format:
+cdef class RecordFormat:
     cdef trf_record_format c
     cdef readonly int width
 

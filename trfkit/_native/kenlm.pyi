@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterator
 
-from trfkit._native.sentences import Encoder, Scorer, State
+from trfkit._native.sentences import Scorer, State, TextEncoder
 
 class FullScoreReturn:
     log_prob: float
@@ -12,7 +12,7 @@ class Model:
     def __init__(
         self,
         scorer: Scorer,
-        encoder: Encoder | None,
+        encoder: TextEncoder | None,
         score_sentence: Callable[[str], float | None],
         has_whole_words: bool,
         gap: int,

@@ -9,7 +9,7 @@ FORM_CODES: int
 FORM_MARK: int
 FORM_SPLITS: int
 
-class Encoder:
+class TextEncoder:
     """Text to word numbers. See src_c/sentences/encode.h."""
 
     def __init__(

@@ -63,7 +63,7 @@ cdef struct ShortSentence:
 
 
 @cython.final
-cdef class Encoder:
+cdef class TextEncoder:
     cdef trf_encoder c
     cdef trf_spelling spelling
     cdef const uint32_t[::1] form

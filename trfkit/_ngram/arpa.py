@@ -14,7 +14,7 @@ from trfkit._lm.tokenizers import open_segmenter
 from trfkit._lm.vocabulary import BEGIN, END, UNKNOWN, Vocabulary
 from trfkit._native.core import Lexicon
 from trfkit._native.ngram import MAX_ORDER, format_arpa, parse_arpa
-from trfkit._ngram.tables import BackoffTables, Listing
+from trfkit._ngram.tables import BackoffTables, NgramListing
 
 # ARPA has no field for these, and other readers pass over comments.
 _CHARACTER_LEVEL = b"# trfkit: character-level model"
@@ -243,7 +243,7 @@ def arpa_text(vocabulary: Vocabulary, tables: BackoffTables) -> Iterator[bytes]:
         yield b"%b%b\n" % (_TOKENIZED, vocabulary.segmenter.kind.encode())
     yield b"\\data\\\n"
     yield from (b"ngram %d=%d\n" % pair for pair in enumerate(counts, 1))
-    listings: list[Listing] = []
+    listings: list[NgramListing] = []
     for listing in tables.listings():
         listings.append(listing)
         yield b"\n\\%d-grams:\n" % len(listings)
@@ -253,7 +253,7 @@ def arpa_text(vocabulary: Vocabulary, tables: BackoffTables) -> Iterator[bytes]:
     yield b"\n\\end\\\n"
 
 
-def _lines(lexicon: Lexicon, listings: list[Listing]) -> Iterator[bytes]:
+def _lines(lexicon: Lexicon, listings: list[NgramListing]) -> Iterator[bytes]:
     """The section for the last of the listings."""
     count = len(listings[-1].words)
     for start in range(0, count, _ROWS_AT_ONCE):

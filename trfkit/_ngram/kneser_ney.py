@@ -24,7 +24,7 @@ _FIXED_DISCOUNTS = 0.5, 1.0, 1.5
 logger = logging.getLogger(__name__)
 
 
-class _Order(NamedTuple):
+class _SmoothedOrder(NamedTuple):
     """The blocks that the second pass gives."""
 
     contexts: Spool  # Rows of words, a number of n-grams, and a back-off weight.
@@ -50,7 +50,7 @@ def _smoothed(
     prune: Sequence[int],
     workspace: Workspace,
     callback: Callback | None,
-) -> tuple[list[_Order], list[Discounts]]:
+) -> tuple[list[_SmoothedOrder], list[Discounts]]:
     order = len(prune)
     workspace = workspace.less(20 * order * words)
     passes, items, sizes = KneserNey(words, prune), Spool(workspace.allowance), []
@@ -67,7 +67,7 @@ def _smoothed(
     adjust(np.zeros((0, order), np.int32), np.zeros(0, np.int32))
 
     passes.discounts[:, 1:] = discounts = _discounts(passes.tallies[:, 2:].tolist())
-    orders = [_Order(Spool(workspace.allowance), Spool(workspace.allowance)) for _ in prune]
+    orders = [_SmoothedOrder(Spool(workspace.allowance), Spool(workspace.allowance)) for _ in prune]
     for done, (listed, size) in enumerate(zip(items.drain(), sizes[::-1], strict=True), 1):
         for own, (contexts, ngrams) in zip(orders, passes.smooth(listed, size), strict=True):
             if len(contexts):
@@ -98,7 +98,7 @@ def _discounts(with_counts: list[list[int]]) -> list[Discounts]:
 
 
 def _tables(
-    orders: list[_Order], words: int, workspace: Workspace, callback: Callback | None
+    orders: list[_SmoothedOrder], words: int, workspace: Workspace, callback: Callback | None
 ) -> BackoffTables:
     """An order names its contexts by their slots in the one below, and has their back-offs."""
     tables, total = BackoffTables(), len(orders)
@@ -132,7 +132,7 @@ def _tables(
     return tables
 
 
-def _unigrams(order: _Order, words: int) -> np.ndarray:
+def _unigrams(order: _SmoothedOrder, words: int) -> np.ndarray:
     """A word that the text lacks has only its part of the share that the discounts took."""
     [contexts], [ngrams] = order
     entries = np.zeros((words + 2, 4), np.int32)
@@ -145,7 +145,7 @@ def _unigrams(order: _Order, words: int) -> np.ndarray:
 
 
 def _linked(
-    order: _Order, hashes: Sequence[PerfectHash], workspace: Workspace
+    order: _SmoothedOrder, hashes: Sequence[PerfectHash], workspace: Workspace
 ) -> tuple[Spool, Spool]:
     """Blocks for `building`, and the back-offs of the order below."""
 

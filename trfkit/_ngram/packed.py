@@ -8,7 +8,7 @@ import numpy as np
 from trfkit._core.errors import InputError, ModelFileError
 from trfkit._lm.sizes import levels_for, nearest
 from trfkit._native import ngram as native
-from trfkit._ngram.tables import BackoffTables, Listing
+from trfkit._ngram.tables import BackoffTables, NgramListing
 
 _PARTS = ("bases", "offsets", "records", "levels")
 _MAX_PER_BUCKET = 6  # On average. Halving that saves a bit of each key, and doubles the offsets.
@@ -77,7 +77,7 @@ class PackedTables:
             slots = tables.add(slots[contexts], words, weights)
         return tables
 
-    def _listed(self, n: int) -> Listing:
+    def _listed(self, n: int) -> NgramListing:
         """In the order of their slots."""
         key_bits, low_bits, _ = _bits(self.counts, n)
         bases, offsets, _, levels = (self._arrays[f"{part}_{n}"] for part in _PARTS)
@@ -96,7 +96,7 @@ class PackedTables:
             raise damaged
         backoffs, probabilities = np.divmod(records >> low_bits, native.PACKED_CODES)
         weights = np.column_stack([levels[0, probabilities], levels[1, backoffs]])
-        return Listing(contexts, words.astype(np.int32), weights)
+        return NgramListing(contexts, words.astype(np.int32), weights)
 
 
 def packed_bytes(counts: Sequence[int]) -> int:

@@ -96,7 +96,7 @@ def _left(owners: np.ndarray, probabilities: np.ndarray, count: int) -> np.ndarr
     return np.maximum(1 - np.bincount(owners, probabilities, count), _MIN_MASS)
 
 
-class _Order(NamedTuple):
+class _LinkedOrder(NamedTuple):
     """Arrays over one order's slots, in which a free slot has probability 0."""
 
     contexts: np.ndarray  # Slots in the order below, as are `suffixes`.
@@ -106,7 +106,7 @@ class _Order(NamedTuple):
     lower: np.ndarray  # p(w | h less its first word)
 
 
-def _orders(tables: BackoffTables) -> Iterator[_Order]:
+def _orders(tables: BackoffTables) -> Iterator[_LinkedOrder]:
     for n, (entries, slots) in enumerate(tables.filled(), 1):
         links, weights = np.zeros((2, len(entries)), np.int64), np.zeros((3, len(entries)))
         weights[:2, slots] = np.exp(entries[slots, 2:].view(np.float32).T, dtype=np.float64)
@@ -114,15 +114,15 @@ def _orders(tables: BackoffTables) -> Iterator[_Order]:
             rests = tables.ngrams(n, slots)[:, 1:]
             links[:, slots] = entries[slots, 0], tables.slots_of(rests)
             weights[2, slots] = np.exp(tables.log_probabilities(rests), dtype=np.float64)
-        yield _Order(*links, *weights)
+        yield _LinkedOrder(*links, *weights)
 
 
-def _to_suffixes(order: _Order, values: np.ndarray, count: int) -> np.ndarray:
+def _to_suffixes(order: _LinkedOrder, values: np.ndarray, count: int) -> np.ndarray:
     """Sums by suffix. A file may lack one, whose slot is then -1."""
     return np.bincount(order.suffixes + 1, values, count + 1)[1:]
 
 
-def _marginals(orders: list[_Order]) -> list[np.ndarray]:
+def _marginals(orders: list[_LinkedOrder]) -> list[np.ndarray]:
     """How often text from the model ends with each n-gram, by power iteration.
 
     The chain rule will not do, since Kneser-Ney's lower orders count contexts and not words.

@@ -19,7 +19,7 @@ from trfkit._ngram.building import entries_of, perfect_hash, slots_and_buckets
 _SLOTS_AT_ONCE = 1 << 16  # So that a pass over a mapped table needs little memory.
 
 
-class Listing(NamedTuple):
+class NgramListing(NamedTuple):
     """One order's n-grams, sorted by their words."""
 
     contexts: np.ndarray  # Places in the listing one order down.
@@ -115,13 +115,13 @@ class BackoffTables:
                 marks[-1][contexts[contexts < len(below)]] = True  # A free slot has -1.
         return marks
 
-    def listings(self) -> Iterator[Listing]:
+    def listings(self) -> Iterator[NgramListing]:
         ranks = np.zeros(1, np.int64)
         for entries, slots in self.filled():
             keys = ranks[entries[slots, 0]] << 32 | entries[slots, 1]
             order = np.argsort(keys)
             rows = entries[slots[order]]
-            yield Listing(keys[order] >> 32, rows[:, 1], rows[:, 2:].view(np.float32))
+            yield NgramListing(keys[order] >> 32, rows[:, 1], rows[:, 2:].view(np.float32))
             ranks = np.zeros(len(entries), np.int64)
             ranks[slots[order]] = np.arange(len(slots))
 

@@ -161,7 +161,7 @@ def count_parts(
     kinds = [*shape.kinds, "w" if shape.word_cutoff else "c"]
     maps = [None if kind == "w" else layout.class_of for kind in kinds]
 
-    def part(block: counting.Counts) -> tuple[int, _Block]:
+    def part(block: counting.NgramCounts) -> tuple[int, _Block]:
         contexts, targets, cutoff = block.symbols[:, :-1], block.symbols[:, -1], least()
         is_new = np.arange(len(contexts)) == 0
         for column in contexts.T:

@@ -17,7 +17,7 @@ from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._io import formats
 from trfkit._io.text import Source, TextFile
 from trfkit._native.core import Lexicon
-from trfkit._native.sentences import Encoder
+from trfkit._native.sentences import TextEncoder
 from trfkit.asr._lists import NBestLists, spread
 
 HOTWORDS = "hotwords"
@@ -72,7 +72,7 @@ class HotWords:
         root 0 has the phrases for all, and root u + 1 those of utterance u.
         """
         groups = [self.phrases.get(key, []) for key in (None, *lists.utterances)]
-        encoder = Encoder(lexicon := Lexicon(), -1, False)
+        encoder = TextEncoder(lexicon := Lexicon(), -1, False)
         phrase_words, bounds = encoder.encode(_plain(chain(*groups)).encode())[:2]
         words, offsets = encoder.encode(_plain(lists.texts).encode())[:2]
         firsts, sizes = bounds[:-1], np.diff(bounds)

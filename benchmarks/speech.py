@@ -46,7 +46,7 @@ def utterances(
     if not (path := folder / f"{part}.{count}.npz").exists():
         files, sentences = zip(*recordings(part, count, folder), strict=True)
         rng = np.random.default_rng(0)
-        matrices, labels = _recognized([_noisy(wavfile.read(file)[1], rng) for file in files])
+        matrices, labels = _recognized([noisy(wavfile.read(file)[1], rng) for file in files])
         np.savez(path, *matrices, text=json.dumps([sentences, labels]))
     with np.load(path) as saved:
         texts, labels = json.loads(str(saved["text"]))
@@ -76,7 +76,7 @@ def _spoken(sentence: str, voice: str) -> np.ndarray:
     return np.round(wave * 2**14).astype(np.int16)  # Half of full scale, so that nothing clips.
 
 
-def _noisy(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def noisy(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     wave = samples / 2**15
     return wave + rng.normal(0, wave.std() * 10 ** (-NOISE_DECIBELS / 20), len(wave))
 

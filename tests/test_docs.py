@@ -83,6 +83,7 @@ def features():
 FILES = {
     "confidence": lists,
     "curating": documents,
+    "decoders": lists,
     "from-crfsuite": features,
     "from-kenlm": texts,
     "language-models": texts,

@@ -89,12 +89,12 @@ class Scorer:
 
     def stepper(self) -> tuple[Any, bool, float] | None:
         """As `LanguageModel._stepper`, which other models lack."""
-        is_ours = isinstance(self.model, LanguageModel) and self.model._vocabulary.is_word_level
-        return self.model._stepper() if is_ours else None
+        found = self.model._stepper() if isinstance(self.model, LanguageModel) else None
+        return found if found and self.model._vocabulary.is_word_level else None
 
     def encode_words(self, words: Sequence[str]) -> Encoded:
         """Each of a lattice's words as a trfkit model reads it within a sentence."""
-        lines = "".join(f"{text}\n" for text in self._rewritten(words)).encode()
+        lines = _lines(self._rewritten(words))
         tokens, offsets, *spelt = self.model._vocabulary.encoder(self.model.as_is).encode(
             lines, True
         )
@@ -104,7 +104,7 @@ class Scorer:
         """Its scores of words that it mostly lacks would be worse than none."""
         tokens = sum(len(words_of(text)) for text in texts)
         if isinstance(self.model, LanguageModel):  # Its words may be pieces or characters.
-            tokens = len(self.model._encode_text(texts).corpus.words)
+            tokens = self.model._score_lines(_lines(texts)).lengths.sum()
         if 2 * unknown > tokens >= _MIN_TO_JUDGE:
             remedy = "`word_maps=`" if self.spells else "`word_maps=` or `fold_case=True`"
             raise InputError(
@@ -145,3 +145,7 @@ def scorers(
 
 def unknown_column(name: str) -> str:
     return f"{name}:unknown"
+
+
+def _lines(texts: Iterable[str]) -> bytes:
+    return "".join(f"{text}\n" for text in texts).encode()

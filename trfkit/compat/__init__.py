@@ -1,6 +1,8 @@
 """Stand-ins for other packages, so that their users' programs run after a change of import.
 
 from trfkit.compat import kenlm, pycrfsuite, sklearn_crfsuite
+
+`transformers` and `flashlight` put a language model inside those packages' decoders.
 """
 
 import importlib as _importlib
@@ -41,6 +43,6 @@ class _AdapterImporter:
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in __all__:
+    if name in (*__all__, "flashlight", "transformers"):  # Those two import their packages.
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

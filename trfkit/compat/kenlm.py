@@ -73,14 +73,7 @@ class Model(_native.Model):
                 model = _load.load(name, expect="language model")
         except (OSError, errors.InputError) as error:
             raise OSError(f"Cannot read model '{name}' ({error})") from error
-        words = model._vocabulary
-        words = _vocabulary.Vocabulary(words.lexicon) if is_arpa else words
-        as_is, is_whole = is_arpa or model.as_is, not (words.characters or words.segmenter)
-        # A model of characters tells a sentence's first word from the others by the state.
-        scorer, encoder = model._word_scorer(not words.characters), words.encoder(as_is)
-        gap = int(words.numbers([_vocabulary.GAP])[0]) if words.characters else -1
-        reader = None if as_is and is_whole else encoder
-        super().__init__(scorer, reader, _partial(encoder.score, scorer), is_whole, gap)
+        super().__init__(*_parts(model, is_arpa))
 
     def __repr__(self) -> str:
         return f"<Model from {_os.path.basename(self.path)!r}>"
@@ -128,3 +121,21 @@ class _Binary(LanguageModel):
         before, out_state.foreign = in_state.foreign or self._state(), self._state()
         found = self._real.BaseFullScore(before, word, out_state.foreign)
         return FullScoreReturn(found.log_prob, found.ngram_length, found.oov)
+
+
+def _word_by_word(model: _typing.Any) -> _native.Model:
+    """These methods for a language model or its file, which reads text in its own form."""
+    if isinstance(model, str | _os.PathLike):
+        model = _load.load(model, expect="language model")
+    return _native.Model(*_parts(model, False))
+
+
+def _parts(model: _typing.Any, is_arpa: bool) -> tuple[_typing.Any, ...]:
+    words = model._vocabulary
+    words = _vocabulary.Vocabulary(words.lexicon) if is_arpa else words
+    as_is, is_whole = is_arpa or model.as_is, not (words.characters or words.segmenter)
+    # A model of characters tells a sentence's first word from the others by the state.
+    scorer, encoder = model._word_scorer(not words.characters), words.encoder(as_is)
+    gap = int(words.numbers([_vocabulary.GAP])[0]) if words.characters else -1
+    reader = None if as_is and is_whole else encoder
+    return (scorer, reader, _partial(encoder.score, scorer), is_whole, gap)

@@ -1,6 +1,6 @@
 """The tagger's speed beside python-crfsuite, and its accuracy.
 
-python -m benchmarks.tagging training|tagging|rust|accuracy|brown|letters|hidden|trainers
+python -m benchmarks.tagging training|tagging|rust|accuracy|defaults|brown|letters|hidden|trainers
 
 `rust` needs crfs and underthesea_core, from PyPI.
 """
@@ -114,6 +114,22 @@ def accuracy(folder: Path) -> None:
         harness.figure(f"{name}: seconds to train", run.seconds)
 
 
+def defaults(folder: Path) -> None:
+    harness.heading("Test scores of spans with no option, on one thread")
+    for pattern, target in [
+        ("conll2002/ned.{}.txt.xz", 81.5),
+        ("conll2002/esp.{}.txt.xz", None),
+        ("cora/{}.txt.xz", 91.5),
+        ("ncbi_disease/{}.tsv.xz", 81.5),
+    ]:
+        train, test = (harness.corpus(pattern.format(part)) for part in ("train", "test"))
+        name, model = pattern.partition("{")[0].strip("/."), folder / "model"
+        run = harness.trfkit("tagger", "train", train, "-o", model, "--threads", 1, "--quiet")
+        harness.figure(f"{name}: f1", score(model, test, "f1"), at_least=target)
+        harness.figure(f"{name}: calibration error", score(model, test, "calibration_error"))
+        harness.figure(f"{name}: processor seconds", run.cpu_seconds, at_most=target and 10)
+
+
 def brown(folder: Path) -> None:
     harness.heading("brown: 472 tags and a million tokens, with no option")
     train, test = (harness.corpus(f"brown/{part}.tsv.xz") for part in ("train", "test"))
@@ -202,7 +218,8 @@ def compare(peer: harness.Run, own: harness.Run, at_least: float) -> None:
 
 if __name__ == "__main__":
     parts = {
-        f.__name__: f for f in (training, tagging, rust, accuracy, brown, letters, hidden, trainers)
+        f.__name__: f
+        for f in (training, tagging, rust, accuracy, defaults, brown, letters, hidden, trainers)
     }
     if len(sys.argv) != 2 or sys.argv[1] not in parts:
         sys.exit(__doc__)

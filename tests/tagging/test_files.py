@@ -132,12 +132,12 @@ def test_columns_that_cannot_be_meant_are_refused(command, tmp_path, text, optio
 @pytest.mark.parametrize(
     ("text", "options", "parts"),
     [
-        (CLEAN + "Sund\tB-\n", "", ["line 7", "'B-' is outside"]),
+        (CLEAN + "Sund\tB-\n", "--label 1", ["line 7", "'B-' is outside"]),
         ("Names in a novel\n\n" + CLEAN, "", ["line 1", "title"]),
-        (CLEAN + "too\to\n", "", ["line 7", "'o' is outside the IOB2"]),
-        (CLEAN + "too\t0\n", "", ["line 7", "'0' is outside"]),
-        (CLEAN + "Per\tPER-B\n", "", ["line 7", "'PER-B' is outside"]),
-        (CLEAN + "Sund\tE-LOC\n", "", ["line 7", "'E-LOC' is outside"]),
+        (CLEAN + "too\to\n", "--label 1", ["line 7", "'o' is outside the IOB2"]),
+        (CLEAN + "too\t0\n", "--label 1", ["line 7", "'0' is outside"]),
+        (CLEAN + "Per\tPER-B\n", "--label 1", ["line 7", "'PER-B' is outside"]),
+        (CLEAN + "Sund\tE-LOC\n", "--label 1", ["line 7", "'E-LOC' is outside"]),
     ],
 )
 def test_what_is_implausible_is_named(train, text, options, parts):
@@ -358,7 +358,7 @@ def test_strict_scoring_names_the_gold_spans_that_it_drops(command):
 
 
 def test_a_stray_label_leaves_the_spans(train, command):
-    model, _ = train(CLEAN + "too\to\n")
+    model, _ = train(CLEAN + "too\to\n", "--label", 1)
     result = command("tagger", "eval", model, "--json", stdin=CLEAN + "too\t0\n")
     assert '"f1": 1.0, "mean_confidence"' in result.stdout
     assert "line 7: the label '0'" in result.stderr

@@ -28,6 +28,8 @@ def file(tmp_path):
         ("".join(f"w{k} N{k}\n" for k in range(40)), "40 different.*label=", {"label": 1}, 40),
         ("Wort Tag\n" + PLAIN * 2, "line 1.*header=", {"header": True}, 2),
         ("Wort\tEtikett\n" + CLEAN, "line 1.*'Etikett'.*header=", {"header": True}, 4),
+        (CLEAN * 2 + "Bo\tb-per\n", "line 15.*'b-per' differs.*label=", {"label": 1}, 5),
+        (CLEAN + "too\t0\n", "line 8.*'0' is outside.*label=", {"label": 1}, 5),
         ("Mein Korpus\n" + PLAIN * 30, "line 1.*'Korpus'.*header=", {"header": True}, 2),
         ("Oh X\n" + PLAIN * 30, "line 1.*'X'.*header=", {"header": False}, 3),
     ],
@@ -41,6 +43,13 @@ def test_a_refusal_of_labels_has_a_way_through(file, text, cause, remedy, labels
 def test_one_label_in_python_and_several_rare_ones_in_a_file_are_meant(file):
     assert CRF().fit([["a", "b"]], [["O", "O"]]).classes_ == ["O"]
     assert len(CRF().fit(file("Oh X\nno Y\n" + PLAIN * 50)).classes_) == 4
+
+
+@pytest.mark.parametrize("slip", ["Città ", "città", "Città.", "Citta\u0300"])
+def test_a_misspelt_type_of_span_is_refused(slip):
+    labels = enumerate(["Città", "Città", slip])
+    with pytest.raises(InputError, match=r"X\[2\].*spelling"):
+        CRF().fit([{"text": f"Oslo {k}", "label": [[0, 4, label]]} for k, label in labels])
 
 
 def test_what_teaches_nothing_is_refused(file):

@@ -1,6 +1,7 @@
 """Signs that the labels which were read are not the ones that the user meant."""
 
 import logging
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ _MIN_TOKENS = 10  # In fewer, every label may well differ.
 _MAX_LABELS = 0.7  # As a share of the tokens. With more, most labels occur just once.
 _LABEL_USES = 20  # With this many tokens to a label, one that only the first line has is odd.
 _NEW_LABELS = 0.1  # Of a test file's tokens. Rare labels that training missed come to far fewer.
+_RARE = 0.01  # Of the tokens. A commoner label is no slip.
 _HEADINGS = (
     "category chunk class entity gold intent label labels ner ner_tag ner_tags pos pos_tag "
     "sentiment tag tags target topic upos xpos y"
@@ -53,6 +55,20 @@ class LabelsRead(NamedTuple):
                 "`header=True` if this is a header or a title, and else `header=False`"
             )
 
+    def check_spans(self, strays: Sequence[int], remedy: str) -> None:
+        """Refuse a label of spans that is another misspelt, or is rare and outside their scheme."""
+        usual: dict[str, Any] = {}
+        for number in np.argsort(-self.counts, kind="stable").tolist():
+            label = self.labels[number]
+            if (twin := usual.setdefault(_spelling(label).rstrip("_.,;"), label)) != label:
+                problem = f"differs from {twin!r:.40} only in its spelling"
+            elif number in strays and self.counts[number] <= max(_RARE * self.counts.sum(), 1):
+                problem = "is outside the scheme that the others follow"
+            else:
+                continue
+            place = self._place(label)
+            raise InputError(f"{place}: the label {label!r:.40} {problem}; correct it, or {remedy}")
+
     def check_candidates(self) -> None:
         """Refuse a label that is only ever a candidate, as half of a label with a bar would be."""
         for label in self._with(self.counts == 0):
@@ -92,4 +108,4 @@ class LabelsRead(NamedTuple):
 
 
 def _spelling(label: Any) -> str:
-    return str(label).casefold().replace(" ", "_").replace("-", "_")
+    return unicodedata.normalize("NFC", str(label)).casefold().replace(" ", "_").replace("-", "_")

@@ -122,19 +122,23 @@ class Dataset:
             + (f"spans in {scheme.name.upper()}" if scheme.describes_spans else "no spans")
         )
         gold, starts = self.shards.at(0, attrgetter("gold", "starts"))
+        found = LabelsRead(self.name, labels, census.labels, self.coder.places)
         if features.segments:
             words = len(scheme.spans(gold, starts).starts)
             if words == np.count_nonzero(np.diff(starts)) < len(gold) / 4:
                 problem = "every line is one word; put ASCII spaces between the words"
                 raise InputError(f"{self.name}: {problem}")
         elif (given := source.file) is not None:
-            found = LabelsRead(self.name, labels, census.labels, self.coder.places)
             found.check_candidates()
             if isinstance(spec := features.spec, ColumnSpec):
                 if given.label is None and self.is_complete:
                     found.check_variety()
                 if given.header is None and spec.schema.field is None and gold[0] >= 0:
                     found.check_first(gold[0], is_stray=gold[0] in scheme.strays(labels))
+                if given.label is None and scheme.describes_spans and scheme.name != "io":
+                    found.check_spans(scheme.strays(labels), "keep it by giving `label=`")
+        elif isinstance(source, DocumentInput):
+            found.check_spans((), "give it a name that differs by more")
         self.coder.name_strays(scheme)
 
 

@@ -1,5 +1,6 @@
 """The trans-dimensional random field language model."""
 
+import copy
 import logging
 import math
 import os
@@ -507,6 +508,15 @@ class TRFLanguageModel(LanguageModel):
 
     def _next_log_probabilities(self, prefixes: Corpus) -> np.ndarray:
         return self._scoring().next_log_probabilities(prefixes)
+
+    def _with_reference(self) -> "TRFLanguageModel":
+        """The model, or for an earlier release's field a copy that can be mixed word by word."""
+        fitted = self._scoring()
+        if "proposal" not in fitted.arrays:
+            return self
+        twin = copy.copy(self)
+        twin._fitted = tilted.from_softmax(self._run(self.seed), fitted.record["history"])
+        return twin
 
     def _by_word(self) -> ByWord | None:
         if not isinstance(fitted := self._fitted, TiltedReference):

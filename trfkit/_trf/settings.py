@@ -65,7 +65,7 @@ MIXING_ITERATIONS, MIXING_PRIOR_TOKENS = 25, 10
 MIN_DRAWN_TOKENS, DRAWN_PER_TOKEN, MAX_DRAWN_TOKENS, DRAWS = 200_000, 20, 2_500_000, 250_000
 # One draw may weigh as much as a thousandth of them all, which adds 2% to the bound. A sample
 # takes e^cap draws, and a higher cap gains little.
-DRAWS_PER_WEIGHT, MAX_CAP = 1000, 4.0
+DRAWS_PER_WEIGHT, MAX_CAP = 1000, 3.5
 MAX_BOUND = 0.2  # `normalize` adopts no looser one. It is 1% of perplexity at 20 words a line.
 BATCH_TOKENS = 1 << 17  # For one thread or task.
 POOL_CELLS = 5_000_000  # The features of the draws that joint SA goes through.

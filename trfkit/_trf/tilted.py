@@ -22,7 +22,7 @@ from trfkit._native import trf as native
 from trfkit._trf import sentence_potentials, settings
 from trfkit._trf.field import Field, Run, Seeds, sentence_sums
 from trfkit._trf.lengths import Lengths, Normalizer, restored_state, saved_state
-from trfkit._trf.potentials import Potential
+from trfkit._trf.potentials import Potential, Tilt
 from trfkit._trf.reference import Reference, is_exact_cheap, kneser_ney, log_sums_by_length
 from trfkit._trf.reshaping import token_count
 from trfkit._trf.templates import Layout
@@ -141,6 +141,29 @@ class TiltedReference(Portable):
             raise ValueError("it lacks its weights or its bound")
         potentials = sentence_potentials.restore(layout, arrays)
         return cls(layout, potentials, arrays, *restored_state(meta, arrays), meta["record"])
+
+
+def from_softmax(run: Run, history: list[dict[str, Any]]) -> TiltedReference:
+    """The default model that is nearest to a self-normalised field, with no text to tune it on."""
+    field, mixing = run.field.copy().as_softmax(), np.full(native.MIXING_BINS, 0.1, np.float32)
+    reference = Reference(field, kneser_ney(field.tree), mixing)
+    if field.has_sentence_potentials and (cap := cap_for(draws := draw_count(run))):
+        # ζ is the line that leaves each length about its share under q.
+        drawn = reference.draw(min(draws, _batch_size(run.lengths)), run.seeds.generator())
+        terms, lengths = field.sentence_terms(drawn), drawn.lengths
+        slope = np.cov(terms, lengths)[0, 1] / (lengths.var() + 1)
+        terms -= slope * lengths
+        shift = np.log(np.exp(np.minimum(terms, np.median(terms) + cap)).mean())
+        field = field.tilted(Tilt(shift + slope * np.arange(2 * run.lengths.longest), cap))
+    else:
+        for each in field.sentence_potentials:
+            each.weights[:] = 0
+    return TiltedReference.of(run, replace(reference, field=field), {"history": history}, None)
+
+
+def cap_for(draws: int) -> float:
+    """The cap under which so many draws give a tight bound. It is 0 if they are too few."""
+    return min(math.log(max(draws / settings.DRAWS_PER_WEIGHT, 1)), settings.MAX_CAP)
 
 
 def draw_count(run: Run) -> int:

@@ -19,7 +19,7 @@ from trfkit._trf.field import Field, Run
 from trfkit._trf.potentials import Tilt
 from trfkit._trf.reference import Reference
 from trfkit._trf.sentence_potentials import LearntFeatures
-from trfkit._trf.tilted import draw_count, map_draws
+from trfkit._trf.tilted import cap_for, draw_count, map_draws
 
 # ζ is a broken line through these lengths, and level after the last. Each short length also has a
 # weight of its own, since commands and logs favour a few exact lengths.
@@ -41,7 +41,7 @@ def fit_tilt(
     """
     field, draws = run.field, draw_count(run)
     potentials = field.sentence_potentials
-    cap = min(math.log(max(draws / settings.DRAWS_PER_WEIGHT, 1)), settings.MAX_CAP)
+    cap = cap_for(draws)
     zeta = np.linalg.lstsq(_BASIS, field.tilt.zeta.take(_LENGTHS, mode="clip"), rcond=None)[0]
     start = np.concatenate([*(each.weights for each in potentials), zeta])
     if not cap:  # Lines so long that too few can be drawn, and a tilt is little for each word.

@@ -28,7 +28,7 @@ from benchmarks.maxent_data import write_task
 from benchmarks.trf_models import Workshop, main, ptb
 from trfkit._lm.shards import ShardedText
 from trfkit._trf import settings
-from trfkit._trf.training import joint
+from trfkit._trf.unnormalized import joint
 
 ITERATIONS = 25
 WORKERS, WORKER_MIB, COPIES, FILES = 4, 512, 10, 16
@@ -88,16 +88,14 @@ def maxent(workshop: Workshop) -> None:
 
 
 def chains(workshop: Workshop) -> None:
-    """Joint SA after the local start."""
-    model = trfkit.load(workshop.ptb("default").path)
+    """Joint SA from zero."""
+    model = trfkit.load(workshop.ptb("zero-start", "--init", "zero", "--max-iterations", 0).path)
     text = model._vocabulary.encode(ptb("valid"))
 
     def work(threads: int, tick: Callable[[], None]) -> None:
         run = model.set_params(threads=threads)._run(0)
         run = replace(run, field=replace(run.field, weights=run.field.weights.copy()))
-        stage = joint.JointApproximation(
-            run, ShardedText.of(text), None, settings.FOR_SENTENCE_POTENTIALS
-        )
+        stage = joint.JointApproximation(run, ShardedText.of(text), None, settings.FROM_ZERO)
         for _ in range(ITERATIONS):
             stage.sample()
             tick()

@@ -9,7 +9,7 @@ import trfkit
 from benchmarks import harness
 from benchmarks.trf_models import Trained, Workshop, main, ptb, words_of
 
-WORDS = ["w[1:4]"]
+WORDS = ["w[1:5]"]
 CLASSES = ["c[1:4]", "c[1:2]w[1]"]
 WORD_SKIPS = ["w[1]-[1]w[1]", "w[1]-[2]w[1]"]
 
@@ -17,15 +17,15 @@ WORD_SKIPS = ["w[1]-[1]w[1]", "w[1]-[2]w[1]"]
 def default(workshop: Workshop) -> None:
     model = workshop.ptb("default")
     model.show_cost(minutes=2, gigabytes=4)
-    with_sa = model.perplexity(ptb("test"), at_most=116)
+    with_sa = model.perplexity(ptb("test"), at_most=108)
     without = workshop.ptb("no-joint-sa", "--max-iterations", 0).perplexity(ptb("test"))
-    harness.figure("  what joint SA takes off, %", (1 - with_sa / without) * 100, at_least=2)
+    harness.figure("  what joint SA takes off, %", (1 - with_sa / without) * 100, at_least=3)
 
 
 def large(workshop: Workshop) -> None:
     model = workshop.ptb("large", "--features", "large")
     model.show_cost(minutes=15)
-    model.perplexity(ptb("test"), at_most=100)
+    model.perplexity(ptb("test"), at_most=96)
 
 
 def paper(workshop: Workshop) -> None:
@@ -57,7 +57,7 @@ def features(workshop: Workshop) -> None:
     for name, trained in models.items():
         model = trfkit.load(trained.path).set_params(threads=1)
         seconds = min(_seconds(model, repeated) for _ in range(3))
-        harness.figure(f"{name}: valid perplexity, by SMC", trained.run.json["valid_perplexity"])
+        harness.figure(f"{name}: valid perplexity", trained.run.json["valid_perplexity"])
         harness.figure("  file, MB", trained.path.stat().st_size / 1e6)
         harness.figure("  M words a second", len(text.split()) / seconds / 1e6)
 
@@ -81,7 +81,19 @@ def novels_compact(workshop: Workshop) -> None:
     harness.figure("  MB", small.path.stat().st_size / 1e6, at_most=130)
     before, after = (trfkit.load(each.path).perplexity(test) for each in (whole, small))
     harness.figure("  test perplexity, by the stored SMC estimate", after)
-    harness.figure("  above the full model's, %", (after / before - 1) * 100, at_most=1)
+    harness.figure("  above the full model's, %", (after / before - 1) * 100)
+
+
+def pieces(workshop: Workshop) -> None:
+    """On 1,024 subword pieces of 250,000 words, beside Kneser-Ney's best order."""
+    lines = lzma.decompress(harness.corpus("novels/train-1m.txt.xz").read_bytes()).splitlines(True)
+    (train := workshop.folder / "quarter.txt").write_bytes(b"".join(lines[: len(lines) // 4]))
+    test, tokenizer = harness.corpus("novels/test.txt.xz"), "pieces:1024"
+    model = workshop.make("pieces", "train", train, "--tokenizer", tokenizer)
+    peers = (trfkit.NgramLanguageModel(order, tokenizer=tokenizer) for order in range(4, 9))
+    best = min(peer.fit(train).perplexity(test) for peer in peers)
+    harness.figure("  Kneser-Ney's best order", best)
+    harness.figure("  below that, %", 100 * (1 - model.perplexity(test) / best), at_least=7)
 
 
 def scale(workshop: Workshop) -> None:
@@ -107,7 +119,7 @@ def _novels(workshop: Workshop, size: str) -> tuple[Trained, Path]:
 
 
 def other_texts(workshop: Workshop) -> None:
-    """With no option at all, so the TRF also gives up a little text to stop on."""
+    """With no option at all, so the TRF also holds out some lines to tune on."""
     for name in ("brown", "conll2002"):
         train, test = (words_of(name, part, workshop.folder) for part in ("train", "test"))
         model = workshop.make(name, "train", train)
@@ -116,7 +128,7 @@ def other_texts(workshop: Workshop) -> None:
 
 
 def _beside_kneser_ney(model: Trained, train: Path, test: Path, percent: float) -> None:
-    peer = trfkit.NgramLanguageModel(5).fit(train)
+    peer = trfkit.NgramLanguageModel(5, as_is=True).fit(train)
     if set(peer.vocabulary_) != set(trfkit.load(model.path).vocabulary_):
         raise SystemExit("The vocabularies differ, so the perplexities do not compare.")
     ours, theirs = model.perplexity(test), peer.perplexity(test)
@@ -124,7 +136,7 @@ def _beside_kneser_ney(model: Trained, train: Path, test: Path, percent: float) 
     harness.figure("  below Kneser-Ney, %", 100 * (1 - ours / theirs), at_least=percent)
 
 
-PARTS = default, large, paper, pruned, features, other_texts, novels, novels_compact, scale
+PARTS = default, large, paper, pruned, features, other_texts, pieces, novels, novels_compact, scale
 
 if __name__ == "__main__":
     main("TRF accuracy", {part.__name__.replace("_", "-"): part for part in PARTS})

@@ -11,7 +11,7 @@ from pathlib import Path
 import trfkit
 from benchmarks import harness
 
-RECHECK = {"particles": 50_000, "seed": 1}
+RECHECK = {"particles": 100_000, "seed": 1}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Trained:
 
     def perplexity(self, text: Path, at_most: float | None = None) -> float:
         """The worse of the stored normaliser's and a larger, independent one's."""
-        model = trfkit.load(self.path)
+        model = trfkit.load(self.path).set_params(as_is=True, unchecked=True)
         stored = model.perplexity(text)
         if model.check_["outcome"] == "failed":
             print("  The check for hidden mass failed, so no perplexity meets a target: MISSED")
@@ -38,7 +38,7 @@ class Trained:
         again = model.normalize("smc", **RECHECK).perplexity(text)
         harness.figure("  test perplexity, by the stored SMC estimate", stored)
         harness.figure(
-            "  moved by 50,000 new particles, %", abs(again / stored - 1) * 100, at_most=0.5
+            "  moved by 100,000 new particles, %", abs(again / stored - 1) * 100, at_most=0.5
         )
         harness.figure("  the worse of the two", max(stored, again), at_most=at_most)
         return max(stored, again)

@@ -12,7 +12,7 @@ from benchmarks.exact_trigrams import TrigramField
 from benchmarks.trf_models import Workshop, main, ptb
 from trfkit._trf import settings
 from trfkit._trf.settings import Moves
-from trfkit._trf.unnormalized.sampling import Chains
+from trfkit._trf.unnormalized.sampling import SentenceChains
 
 SAMPLING_SECONDS = 5
 LONGEST_COMPARED = 15
@@ -20,7 +20,8 @@ LONGEST_COMPARED = 15
 
 def sampling(workshop: Workshop) -> None:
     """On one thread, in a field of the papers' features that was trained from zero."""
-    model = trfkit.load(workshop.ptb("zero-paper", "--init", "zero", "--features", "paper").path)
+    options = "--init", "zero", "--features", "paper", "--unchecked"
+    model = trfkit.load(workshop.ptb("zero-paper", *options).path)
     run, text = model._run(0), model._vocabulary.encode(ptb("valid"))
     field, log_z = run.field, model.log_z_
     log_prior = np.append(-np.inf, np.log(run.lengths.sampling_shares()[1:]) - log_z[1:])
@@ -28,7 +29,7 @@ def sampling(workshop: Workshop) -> None:
     chain[0, 1:21] = text.words[:20]
     paces = []
     for moves in (Moves(jump=1, sweep=1), Moves(jump=1, plain_sweep=1)):
-        chains = Chains(field, field.weights != 0, moves, text, 1)
+        chains = SentenceChains(field, field.weights != 0, moves, text, 1)
         chain = chains.walk(chain, log_prior, 20, run.seeds).samples[-1]
         start, words = time.perf_counter(), 0
         while (seconds := time.perf_counter() - start) < SAMPLING_SECONDS:
@@ -68,7 +69,7 @@ def letters(workshop: Workshop) -> None:
 
 
 def normalisers(workshop: Workshop) -> None:
-    model = trfkit.load(workshop.ptb("default").path)
+    model = trfkit.load(workshop.ptb("zero", "--init", "zero", "--unchecked").path)
     log_z, errors = model.estimate_log_z("ais", lengths=(5, 20, 40), particles=32, steps=10_000)
     for length, by_ais in log_z.items():
         by_smc, error = model.log_z_[length], model.standard_error_[length]

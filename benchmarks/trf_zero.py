@@ -10,11 +10,11 @@ from benchmarks import harness
 from benchmarks.trf_models import Trained, Workshop, main, ptb, words_of
 from trfkit._plots import picture
 
-ZERO = "--init", "zero"
+ZERO = "--init", "zero", "--unchecked"
 
 
 def _report(trained: Trained, train: Path, test: Path, at_most: float | None = None) -> None:
-    model = trfkit.load(trained.path)
+    model = trfkit.load(trained.path).set_params(unchecked=True)
     peer = trfkit.NgramLanguageModel(5).fit(train)
     if set(peer.vocabulary_) != set(model.vocabulary_):
         raise SystemExit("The vocabularies differ, so the perplexities do not compare.")

@@ -8,7 +8,7 @@ import trfkit
 from tests.released import interrupted, zoo
 from trfkit import _load, asr
 from trfkit._io import store
-from trfkit._trf.journal import begun_run
+from trfkit._trf.training.job import begun_run
 
 SAVED = [path for folder in zoo.FOLDERS for path in sorted(folder.glob("*.model"))]
 

@@ -12,7 +12,7 @@ from trfkit._lm.workspace import Workspace
 from trfkit._trf import selection, sentence_potentials
 from trfkit._trf.field import Field, Run, Seeds
 from trfkit._trf.lengths import Lengths
-from trfkit._trf.templates import Layout, parse_templates
+from trfkit._trf.templates import FeatureLayout, parse_templates
 from trfkit._trf.tree import FeatureTree
 
 WORDS, LONGEST = 4, 5
@@ -58,7 +58,7 @@ def make_toy(lines, local, sentences=60):
     steps = rng.choice(WORDS, lengths.sum(), p=[0.15, 0.5, 0.25, 0.1])
     text = Corpus.from_lengths(np.cumsum(steps) % WORDS, lengths)
     seeds = Seeds((0,))
-    layout, _ = Layout.of(parse_templates(lines, "toy"), np.array([0, 0, 1, 1]))
+    layout, _ = FeatureLayout.of(parse_templates(lines, "toy"), np.array([0, 0, 1, 1]))
     tables = selection.select_tables(
         layout, ShardedText.of(text), 10**6, Workspace.of(None, 1), None
     )

@@ -21,7 +21,9 @@ from trfkit.compat import kenlm
 
 def sums(toy, table):
     field = toy.run.field
-    scorer = native.Table(field.layout.native, [p.native for p in field.word_potentials], table)
+    scorer = native.TableKernels(
+        field.layout.native, [p.native for p in field.word_potentials], table
+    )
     words = sentence_sums(scorer.score(field.layout.stream(toy.all)), toy.all)
     return words + field.sentence_terms(toy.all)
 
@@ -62,7 +64,7 @@ def test_a_score_does_not_depend_on_where_a_text_is_cut(toy, width):
     others = [each.native for each in field.word_potentials]
     stream = field.layout.stream(toy.all)
     for arrays in (packed(toy), {"buckets": buckets_of(field)}):
-        table = native.Table(field.layout.native, others, arrays)
+        table = native.TableKernels(field.layout.native, others, arrays)
         whole = table.score(stream)
         for start in np.flatnonzero(stream == field.layout.end)[700:1300:97]:
             assert table.score(stream[start:][:8]).tolist() == whole[start:][:7].tolist()
@@ -126,7 +128,7 @@ def test_the_context_bias_of_a_repeated_word_is_kept(stories, tmp_path):
     field.weights[features[field.tree.counts[features] == 0].min()] -= 6
     packer = Packer(field)
     table = packer.build(packer.plan(None), np.random.default_rng(0))
-    scores = native.Table(field.layout.native, [], table).score(field.layout.stream(loop))
+    scores = native.TableKernels(field.layout.native, [], table).score(field.layout.stream(loop))
     assert scores.sum() == pytest.approx(run.log_weights(loop)[0], abs=9)
 
 

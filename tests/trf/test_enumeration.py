@@ -16,7 +16,7 @@ from trfkit._trf.training.softmax import SoftmaxFit
 from trfkit._trf.tree import CONTEXTS, GROUPS, WORDS, pair
 from trfkit._trf.unnormalized import check, joint, normalizers
 from trfkit._trf.unnormalized.fitted import ScoringTable, buckets_of
-from trfkit._trf.unnormalized.sampling import Chains, with_look_ahead
+from trfkit._trf.unnormalized.sampling import SentenceChains, with_look_ahead
 
 
 def by_definition(field, sentence):
@@ -122,7 +122,7 @@ def walked(toy, moves, log_prior, count, start):
     field = toy.run.field
     starts = np.full((400, len(log_prior) + 1), field.layout.end, np.int32)
     starts[:, 1 : len(start) + 1] = start
-    chains = Chains(field, field.weights != 0, moves, toy.text, 1)
+    chains = SentenceChains(field, field.weights != 0, moves, toy.text, 1)
     samples = chains.walk(starts, log_prior, count // 400 + 10, toy.run.seeds).samples
     return toy.shares(field.layout.sentences(np.concatenate(samples[10:])))
 
@@ -165,7 +165,7 @@ def test_samples_do_not_depend_on_the_threads(toy):
     field, moves = toy.run.field, Moves(1, 1, 0, 1)
     starts = np.pad(np.zeros((7, 2), np.int32), ((0, 0), (1, 4)), constant_values=field.layout.end)
     one, three = (
-        Chains(field, field.weights != 0, moves, toy.text, threads)
+        SentenceChains(field, field.weights != 0, moves, toy.text, threads)
         .walk(starts, np.append(-np.inf, -toy.log_z()[1:]), 5, toy.run.seeds)
         .samples
         for threads in (1, 3)

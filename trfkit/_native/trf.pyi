@@ -18,15 +18,15 @@ PIECE_ORDER: int
 REPEAT_KINDS: int
 MAX_TOPICS: int
 
-class Index:
+class KeyIndex:
     def __init__(self, capacity: int = 0) -> None: ...
     def __len__(self) -> int: ...
     def add(self, keys: np.ndarray) -> np.ndarray: ...
 
-class Layout:
+class LayoutKernels:
     def __init__(self, class_starts: np.ndarray, placements: np.ndarray, reach: int) -> None: ...
 
-class Potential:
+class PotentialKernels:
     def __init__(
         self,
         kind: str,
@@ -35,7 +35,7 @@ class Potential:
         arrays: Sequence[np.ndarray],
         squares: int,
     ) -> None: ...
-    def read(self, layout: Layout, windows: np.ndarray, size: int) -> np.ndarray:
+    def read(self, layout: LayoutKernels, windows: np.ndarray, size: int) -> np.ndarray:
         """The first `size` floats that it keeps of each window's history."""
 
 def repetitions(
@@ -68,21 +68,21 @@ class Pieces:
 
 class Conditionals:
     def __init__(
-        self, index: Index, starts: np.ndarray, completions: np.ndarray, levels: np.ndarray
+        self, index: KeyIndex, starts: np.ndarray, completions: np.ndarray, levels: np.ndarray
     ) -> None: ...
 
-class Field:
+class FieldKernels:
     def __init__(
         self,
-        layout: Layout,
-        contexts: Index,
+        layout: LayoutKernels,
+        contexts: KeyIndex,
         group_starts: np.ndarray,
         group_classes: np.ndarray,
         word_starts: np.ndarray,
         words: np.ndarray,
         weights: np.ndarray,
         proposal: np.ndarray | None,
-        potentials: Sequence[Potential],
+        potentials: Sequence[PotentialKernels],
     ) -> None: ...
     def is_sound(self) -> bool: ...
     def list_features(self, stream: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -186,10 +186,10 @@ class Field:
     ) -> tuple[float, int]:
         """Some steps of AIS, in place. Gives what they add to the log weight, and the next seed."""
 
-class Reference:
+class ReferenceKernels:
     def __init__(
         self,
-        field: Field,
+        field: FieldKernels,
         kneser_ney: np.ndarray | None = None,
         places: np.ndarray | None = None,
         mixing: np.ndarray | None = None,
@@ -206,9 +206,12 @@ def fill_cells(
 ) -> bool:
     """Whether the pattern's seed gave a solution. See src_c/trf/scoring/compact.h."""
 
-class Table:
+class TableKernels:
     def __init__(
-        self, layout: Layout, potentials: Sequence[Potential], arrays: Mapping[str, object]
+        self,
+        layout: LayoutKernels,
+        potentials: Sequence[PotentialKernels],
+        arrays: Mapping[str, object],
     ) -> None: ...
     def score(self, stream: np.ndarray) -> np.ndarray: ...
 
@@ -217,7 +220,7 @@ class FieldScorer(Scorer):
         self,
         vocabulary: object,
         model: object,
-        words: Table | Reference,
+        words: TableKernels | ReferenceKernels,
         log_z: np.ndarray,
         log_shares: np.ndarray,
         zeta: np.ndarray,

@@ -32,7 +32,7 @@ cdef int32_t *integers(array, shape=None) except? NULL:
     return <int32_t *>address(array, np.int32, shape)
 
 
-cdef class Index:
+cdef class KeyIndex:
     """Numbers for 64-bit keys, in order of first sight."""
 
     cdef trf_index index
@@ -56,7 +56,7 @@ cdef class Index:
         return numbers
 
 
-cdef class Layout:
+cdef class LayoutKernels:
     cdef trf_layout c
     cdef object arrays
 
@@ -79,7 +79,7 @@ cdef class Layout:
         return windows.shape[0]
 
 
-cdef class Potential:
+cdef class PotentialKernels:
     """The arrays must have the shapes that the kind expects."""
 
     cdef trf_potential c
@@ -95,7 +95,7 @@ cdef class Potential:
         for k, array in enumerate(arrays):
             self.c.arrays[k] = floats(array)
 
-    def read(self, Layout layout not None, const int32_t[:, ::1] windows, int size):
+    def read(self, LayoutKernels layout not None, const int32_t[:, ::1] windows, int size):
         cdef size_t count = layout.count_windows(windows)
         require(count > 0 and size <= TRF_HISTORY_FLOATS and self.c.reach <= layout.c.reach)
         rooms = np.empty((count, size), np.float32)
@@ -106,9 +106,9 @@ cdef class Potential:
         return rooms
 
 
-cdef trf_potentials bound(potentials, Layout layout) except *:
+cdef trf_potentials bound(potentials, LayoutKernels layout) except *:
     cdef trf_potentials c
-    cdef Potential potential
+    cdef PotentialKernels potential
     c.count = c.reach = 0
     for potential in potentials:
         require(c.count < TRF_MAX_POTENTIALS and potential.c.reach <= layout.c.reach)
@@ -225,20 +225,20 @@ cdef class Conditionals:
     cdef trf_conditionals c
     cdef object arrays
 
-    def __init__(self, Index index not None, starts, completions, levels):
+    def __init__(self, KeyIndex index not None, starts, completions, levels):
         self.arrays = index, starts, completions, levels
         self.c.index, self.c.starts = index.index, integers(starts, (len(index) + 1,))
         self.c.completions = <trf_completion *>integers(completions, (starts[len(index)], 2))
         self.c.levels = <uint8_t *>address(levels, np.bool_)
 
 
-cdef class Field:
+cdef class FieldKernels:
     cdef trf_field c
-    cdef Layout layout
+    cdef LayoutKernels layout
     cdef object arrays
     cdef tuple features, potentials
 
-    def __init__(self, Layout layout not None, Index contexts not None, group_starts,
+    def __init__(self, LayoutKernels layout not None, KeyIndex contexts not None, group_starts,
                  group_classes, word_starts, words, weights, proposal, potentials):
         self.potentials, self.c.potentials = tuple(potentials), bound(potentials, layout)
         self.layout, self.c.layout, self.c.contexts = layout, layout.c, contexts.index
@@ -284,7 +284,7 @@ cdef class Field:
         f.squares = floats(squares, self.features)
         for k, potential in enumerate(self.potentials):
             f.descents[k].rate, f.descents[k].dropout, sums = descents[k]
-            f.descents[k].squares = floats(sums, ((<Potential>potential).squares,))
+            f.descents[k].squares = floats(sums, ((<PotentialKernels>potential).squares,))
         cdef size_t count = self.layout.positions(stream)
         cdef trf_simd level = simd_level()
         cdef trf_status status
@@ -445,14 +445,14 @@ cdef class Field:
         return run.log_weight, run.rng
 
 
-cdef class Reference:
+cdef class ReferenceKernels:
     """Without the last three arrays it is the field's softmax alone, and offers only `next`."""
 
     cdef trf_reference c
-    cdef Layout layout
+    cdef LayoutKernels layout
     cdef object arrays
 
-    def __init__(self, Field field not None, kneser_ney=None, places=None, mixing=None):
+    def __init__(self, FieldKernels field not None, kneser_ney=None, places=None, mixing=None):
         self.arrays, self.layout = (field, kneser_ney, places, mixing), field.layout
         self.c.field = &field.c
         if kneser_ney is not None:

@@ -69,14 +69,14 @@ def fill_cells(pattern, const int32_t[:, ::1] symbols, const uint8_t[::1] codes,
     return status != TRF_INVALID and not check(status)
 
 
-cdef class Table:
+cdef class TableKernels:
     """The terms on words: `buckets`, or a compact table's three arrays, and any word potentials."""
 
     cdef trf_scorer c
-    cdef Layout layout
+    cdef LayoutKernels layout
     cdef object arrays
 
-    def __init__(self, Layout layout not None, potentials, arrays):
+    def __init__(self, LayoutKernels layout not None, potentials, arrays):
         self.layout, self.c.layout, self.c.potentials = layout, layout.c, bound(potentials, layout)
         if "buckets" in arrays:
             buckets = arrays["buckets"]
@@ -105,13 +105,13 @@ cdef class Table:
 cdef class FieldScorer(Scorer):
     """Scores a sentence of l words as min(weight - log_z[l], 0) + log_shares[l].
 
-    The weight is the sum of the words' scores, which come from a Table or a Reference, and of
+    The weight is the sum of the words' scores, which come from a TableKernels or a ReferenceKernels, and of
     min(the sentence potentials - zeta[l], cap). `model` serves sentences longer than `log_z`, and
     all of them if that is empty.
     """
 
-    cdef Table table
-    cdef Reference reference
+    cdef TableKernels table
+    cdef ReferenceKernels reference
     cdef trf_simd level
     cdef const double[::1] log_z, log_shares, zeta, topic_bounds
     cdef double cap
@@ -121,12 +121,12 @@ cdef class FieldScorer(Scorer):
     cdef bint has_repetition, has_topic
 
     def __init__(self, vocabulary, model, words not None, log_z, log_shares, zeta, double cap):
-        if isinstance(words, Table):
+        if isinstance(words, TableKernels):
             self.table = words
         else:
             self.reference = words
             require(self.reference.c.kneser_ney != NULL)
-        cdef Layout layout = self.reference.layout if self.table is None else self.table.layout
+        cdef LayoutKernels layout = self.reference.layout if self.table is None else self.table.layout
         super().__init__(vocabulary, layout.c.reach + 1, model)
         require(self.end == layout.c.words - 1 and len(log_z) <= len(log_shares) and len(zeta) > 0)
         self.log_z, self.log_shares = log_z[: MAX_SCORED_WORDS + 1], log_shares

@@ -13,8 +13,10 @@ from trfkit._lm.corpus import Corpus
 from trfkit._native import trf as native
 from trfkit._trf.lengths import Lengths
 from trfkit._trf.potentials import Potential, SentencePotential, Tilt, WordPotential
-from trfkit._trf.templates import Layout
+from trfkit._trf.templates import FeatureLayout
 from trfkit._trf.tree import FeatureTree
+
+Metrics = dict[str, float]  # What a step of training measured.
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,7 @@ class Field(Portable):
         return cls(tree, np.zeros(len(tree), np.float32), proposal, tuple(potentials))
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> FeatureLayout:
         return self.tree.layout
 
     @property
@@ -56,16 +58,18 @@ class Field(Portable):
         return self.has_sentence_potentials or bool(self.tilt.zeta.any())
 
     @cached_property
-    def _context_index(self) -> native.Index:
+    def _context_index(self) -> native.KeyIndex:
         return self.tree.context_index()
 
-    def _bound(self, layout: native.Layout) -> native.Field:
+    def _bound(self, layout: native.LayoutKernels) -> native.FieldKernels:
         tree, others = self.tree, [each.native for each in self.word_potentials]
         rows = tree.group_starts, tree.group_classes, tree.word_starts, tree.words
-        return native.Field(layout, self._context_index, *rows, self.weights, self.proposal, others)
+        return native.FieldKernels(
+            layout, self._context_index, *rows, self.weights, self.proposal, others
+        )
 
     @cached_property
-    def native(self) -> native.Field:
+    def native(self) -> native.FieldKernels:
         return self._bound(self.layout.native)
 
     def free_index(self) -> None:
@@ -129,7 +133,10 @@ class Field(Portable):
 
     @classmethod
     def restore(
-        cls, layout: Layout, potentials: Sequence[Potential], arrays: Mapping[str, np.ndarray]
+        cls,
+        layout: FeatureLayout,
+        potentials: Sequence[Potential],
+        arrays: Mapping[str, np.ndarray],
     ) -> "Field":
         """The field of a saved model. Raises a ModelFileError if its arrays are unsound."""
         try:

@@ -3,42 +3,32 @@
 import copy
 import logging
 import math
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from trfkit import _migrations
-from trfkit._core import checks, parallel, resources
+from trfkit._core import checks, parallel
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.progress import Callback
 from trfkit._estimator import State
-from trfkit._io.output import check_writable
 from trfkit._io.text import Source
-from trfkit._lm import cluster, sizes
+from trfkit._lm import sizes
 from trfkit._lm.base import LanguageModel, ThroughBatches
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.sampling import ByWord
-from trfkit._lm.shards import ShardedText
 from trfkit._lm.text import Text, TextSource
-from trfkit._lm.training_text import read_training_text
-from trfkit._lm.vocabulary import Encoded, Vocabulary, WordList
-from trfkit._lm.workspace import Workspace
+from trfkit._lm.vocabulary import Vocabulary, WordList
 from trfkit._native.sentences import Scorer
-from trfkit._trf import reshaping, selection, sentence_potentials, settings, tilted
-from trfkit._trf.field import Field, Run, Seeds
-from trfkit._trf.journal import RELEASE, Schedule, begun_run
-from trfkit._trf.lengths import Lengths, Normalizer
-from trfkit._trf.potentials import Potential, SentencePotential, WordPotential
-from trfkit._trf.reference import MAX_TRANSITIONS, Reference, kneser_ney
+from trfkit._trf import reshaping, settings, tilted
+from trfkit._trf.field import Run, Seeds
+from trfkit._trf.lengths import Normalizer
+from trfkit._trf.reference import Reference, kneser_ney
 from trfkit._trf.sentence_potentials import Function, SentenceFunction
-from trfkit._trf.templates import Layout, Templates, parse_templates, read_templates
+from trfkit._trf.templates import FeatureLayout
 from trfkit._trf.tilted import TiltedReference
-from trfkit._trf.training import held_out, pipeline
-from trfkit._trf.training.held_out import Texts
+from trfkit._trf.training import job, pipeline
 from trfkit._trf.unnormalized import compacting, normalizers
 from trfkit._trf.unnormalized.check import check, check_and_repair
 from trfkit._trf.unnormalized.fitted import FittedField
@@ -141,45 +131,9 @@ class TRFLanguageModel(LanguageModel):
         A few weights are fitted to `valid`, or else to some held-out lines of the text. Training
         saves its state to `checkpoint` about once a minute, and resumes from that file.
         """
-        seeds, workspace = self._checked_settings(checkpoint)
-        text = TextSource.of(text, **reading)
-        valid = None if valid is None else TextSource.of(valid, **reading)
-        local = checks.choice("init", self.init, ("local", "zero")) == "local"
-        is_preset = isinstance(self.features, str) and self.features in resources.presets(
-            "features"
-        )
-        preset = str(self.features) if is_preset else None
-        release, lines = begun_run(checkpoint, preset)
-        asked = parse_templates(lines, str(preset)) if lines else read_templates(self.features)
-        for kind, line in sentence_potentials.declared(asked):
-            if issubclass(kind, WordPotential) and not local:
-                raise ParameterError(f"{line.keyword} need a reference model; give `init='local'`")
-        vocabulary, shards = read_training_text(
-            text,
-            characters=self.characters,
-            tokenizer=self.tokenizer,
-            vocab_size=self.vocab_size,
-            vocab=self.vocab,
-            workspace=workspace,
-            has_stand_ins=release == RELEASE,
-        )
-        schedule = self._schedule(checkpoint, workspace, shards, release)._replace(preset=preset)
-        texts = _split(vocabulary, shards, valid, self.as_is, local, seeds, schedule)
-        templates = self._templates(asked, vocabulary, texts.training, schedule)
-        budget = _budget(templates, local, shards, len(vocabulary), workspace, schedule)
-        class_of = self._word_classes(
-            templates, vocabulary, texts.training, text.encoding, workspace, schedule, callback
-        )
-        layout, order = Layout.of(templates, class_of)
-        vocabulary, texts = vocabulary.reordered(order), texts.renumbered(np.argsort(order))
-        potentials = self._potentials(layout, vocabulary, texts.training, seeds)
-
-        def start(text: ShardedText) -> Field:
-            tree = selection.select_tree(layout, text, budget, local, workspace, callback)
-            return Field.blank(tree, [each.copy() for each in potentials], local)
-
-        lengths = Lengths.count(texts.training.length_counts)
-        self._adopt(_trained(start, local, texts, lengths, seeds, schedule, callback))
+        texts = TextSource.of(text, **reading), _source(valid, reading)
+        vocabulary, work = job.to_fit(self, *texts, checkpoint, callback)
+        self._adopt(pipeline.train(work))
         self._vocabulary = vocabulary
         return self
 
@@ -193,33 +147,11 @@ class TRFLanguageModel(LanguageModel):
         **reading: Any,
     ) -> "TRFLanguageModel":
         """Go on training on new text, whose features are added. The vocabulary stays as it is."""
-        seeds, workspace = self._checked_settings(checkpoint)
-        text = TextSource.of(text, **reading)
-        valid = None if valid is None else TextSource.of(valid, **reading)
-        old, vocabulary = self._run(self.seed), self._vocabulary
-        release = begun_run(checkpoint, None)[0]
-        parts = _sentences(vocabulary, text, self.as_is or release < RELEASE)
-        shards = ShardedText((part.corpus.without_empty() for part in parts), workspace.allowance)
-        if unknown := shards.word_counts(len(vocabulary))[vocabulary.unknown]:
-            logger.info(
-                f"{unknown / shards.words:.1%} of the words in {text.name} count as "
-                "<unk>, since this keeps the vocabulary; `trfkit.adapt` learns new words"
-            )
-        schedule = self._schedule(checkpoint, workspace, shards, release)
-        tree, local = old.field.tree, old.field.proposal is not None
-        budget = _budget(tree.layout.templates, local, shards, len(tree) // 4, workspace, schedule)
-        texts = _split(vocabulary, shards, valid, self.as_is, local, seeds, schedule)
-
-        def start(text: ShardedText) -> Field:
-            more = selection.select_tables(
-                tree.layout, text, budget - len(tree), workspace, callback
-            )
-            return reshaping.extended(old.field, more)
-
-        lengths = Lengths.count(texts.training.length_counts, at_least=old.lengths.longest)
-        self._adopt(
-            _trained(start, local, texts, lengths, seeds.child("adapt"), schedule, callback)
+        texts = TextSource.of(text, **reading), _source(valid, reading)
+        work = job.to_adapt(
+            self, self._run(self.seed), self._vocabulary, *texts, checkpoint, callback
         )
+        self._adopt(pipeline.train(work))
         return self
 
     def prune(self, size: float, *, callback: Callback | None = None) -> "TRFLanguageModel":
@@ -264,7 +196,7 @@ class TRFLanguageModel(LanguageModel):
         run, full, room = self._run(self.seed).child("compact"), self._fitted, None
         text, measured_on = None, "foretold from the counts"
         if valid is not None:
-            text, _ = _held_text(self._vocabulary, TextSource.of(valid, **reading), self.as_is)
+            text, _ = job.held_text(self._vocabulary, TextSource.of(valid, **reading), self.as_is)
             measured_on = "the validation text"
         if size is not None:
             rest = self._bytes_with(compacting.empty_table(full))
@@ -354,83 +286,6 @@ class TRFLanguageModel(LanguageModel):
     def check_(self) -> dict[str, Any]:
         self._require_fitted()
         return dict(self._fitted.record["check"])
-
-    def _checked_settings(self, checkpoint: Source | None) -> tuple[Seeds, Workspace]:
-        checks.choice("moves", self.moves, ("all", "published"))
-        if self.max_iterations is not None:
-            checks.integer("max_iterations", self.max_iterations)
-        if not isinstance(self.classes, str | os.PathLike | None):
-            checks.integer("classes", self.classes, 1, cluster.MAX_CLASSES)
-        if not (self.sentence_features is None or callable(self.sentence_features)):
-            given = self.sentence_features
-            raise ParameterError(f"sentence_features must be a function, not {given!r}")
-        if checkpoint is not None:
-            check_writable(checkpoint)
-        workspace = Workspace.of(self.memory_limit, self.threads, settings.TEXT_MEMORY)
-        return Seeds((checks.seed(self.seed),)), workspace
-
-    def _schedule(
-        self, checkpoint: Source | None, workspace: Workspace, text: ShardedText, release: int
-    ) -> Schedule:
-        is_brief = text.tokens > settings.LARGE_TEXT and release > 1
-        chosen = self.max_iterations, self.moves, checkpoint, workspace.threads
-        return Schedule(*chosen, release=release, is_brief=is_brief)
-
-    def _templates(
-        self, asked: Templates, vocabulary: Vocabulary, text: ShardedText, schedule: Schedule
-    ) -> Templates:
-        """The features to train. A preset's sentence potentials need a reference model, and
-        would cost a tiny alphabet its exact normaliser.
-        """
-        pays = self.init == "local" and (len(vocabulary) + 1) ** 5 > MAX_TRANSITIONS
-        unwanted = {
-            line.keyword
-            for kind, line in sentence_potentials.declared(asked)
-            if kind is Function
-            or (issubclass(kind, SentencePotential) and schedule.preset and not pays)
-        }
-        lines = [line for line in asked.lines if line.split()[0] not in unwanted]
-        is_very_large = schedule.is_brief and text.tokens > settings.VERY_LARGE_TEXT
-        if is_very_large and schedule.preset == "default":
-            lines += [line for line in settings.FURTHER_FEATURES if line not in lines]
-        if (function := self.sentence_features) is not None:
-            words, first = np.array(vocabulary.words, object), text.shard(0).take([0])
-            count = sentence_potentials.features_of(function, words, first).shape[1]
-            lines.append(f"function features={min(count, 9999)}")
-        return parse_templates(lines, "the features")
-
-    def _potentials(
-        self, layout: Layout, vocabulary: Vocabulary, text: ShardedText, seeds: Seeds
-    ) -> tuple[Potential, ...]:
-        potentials = sentence_potentials.start(layout, seeds)
-        for potential in potentials:
-            if isinstance(potential, Function):
-                potential.use(self.sentence_features, vocabulary.words)
-            if isinstance(potential, SentencePotential):
-                potential.prepare(text, seeds.child(potential.prefix).generator())
-        return potentials
-
-    def _word_classes(
-        self,
-        templates: Templates,
-        vocabulary: Vocabulary,
-        text: ShardedText,
-        encoding: str,
-        workspace: Workspace,
-        schedule: Schedule,
-        callback: Callback | None,
-    ) -> np.ndarray:
-        if isinstance(self.classes, str | os.PathLike):
-            return cluster.read_classes(self.classes, vocabulary, encoding)
-        count = self.classes or selection.default_classes(templates, len(vocabulary), text.tokens)
-        exchange = partial(
-            cluster.exchange_classes,
-            workspace=workspace,
-            seed=self.seed,
-            is_brief=schedule.is_brief,
-            callback=callback,
-        )
-        return selection.word_classes(text, len(vocabulary), count, exchange)
 
     def _adopt(self, fitted: Fitted, remedy: str = "train with `init='local'`") -> None:
         """Take a new field, unless it failed its check."""
@@ -578,70 +433,11 @@ class TRFLanguageModel(LanguageModel):
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         vocabulary = Vocabulary.restore(meta, arrays)
-        layout = Layout.restore(meta["templates"], len(vocabulary), arrays)
+        layout = FeatureLayout.restore(meta["templates"], len(vocabulary), arrays)
         kind = TiltedReference if "mixing" in arrays else FittedField
         self._fitted = kind.restore(layout, meta, arrays)
         self._vocabulary = vocabulary
 
 
-def _sentences(vocabulary: Vocabulary, text: TextSource, as_is: bool) -> Iterator[Encoded]:
-    words = 0
-    for block in text.blocks(vocabulary.characters):
-        yield (read := vocabulary.read(block, as_is))
-        words += len(read.corpus.words)
-    if not words:
-        raise text.empty()
-
-
-def _held_text(vocabulary: Vocabulary, text: TextSource, as_is: bool) -> tuple[Corpus, float]:
-    """A text's sentences, and what its unknown words pay for their spelling, for each token."""
-    parts = list(_sentences(vocabulary, text, as_is))
-    corpus = Corpus.concatenate([part.corpus for part in parts]).without_empty()
-    return corpus, -sum(float(part.spellings.sum()) for part in parts) / corpus.tokens
-
-
-def _split(
-    vocabulary: Vocabulary,
-    text: ShardedText,
-    valid: TextSource | None,
-    as_is: bool,
-    local: bool,
-    seeds: Seeds,
-    schedule: Schedule,
-) -> Texts:
-    is_old = schedule.release < RELEASE
-    held, spelling = _held_text(vocabulary, valid, as_is or is_old) if valid else (None, 0.0)
-    if local and not is_old:
-        texts = held_out.for_tuning(text, held, vocabulary.unknown, schedule.threads)
-        return texts._replace(spelling=spelling) if texts.held is held else texts
-    return held_out.for_stopping(text, held, seeds, schedule.is_brief)
-
-
-def _budget(
-    templates: Templates,
-    local: bool,
-    text: ShardedText,
-    words: int,
-    workspace: Workspace,
-    schedule: Schedule,
-) -> int:
-    """How many features there is memory for."""
-    tokens = text.tokens if schedule.release == 1 else min(text.tokens, settings.SAMPLE_TOKENS)
-    indexed, plain = (selection.feature_budget(tokens, words, workspace, x) for x in (True, False))
-    was_indexed = _migrations.trf_was_indexed(schedule.release, templates.lines, indexed)
-    return indexed if was_indexed or not local else plain
-
-
-def _trained(
-    start: Callable[[ShardedText], Field],
-    local: bool,
-    texts: Texts,
-    lengths: Lengths,
-    seeds: Seeds,
-    schedule: Schedule,
-    callback: Callback | None,
-) -> Fitted:
-    if local:
-        return pipeline.train_tilted(start, texts, lengths, seeds, schedule, callback)
-    run = Run(start(texts.training), lengths, seeds, schedule.threads)
-    return pipeline.train_from_zero(run, texts, schedule, callback)
+def _source(text: Text | None, reading: dict[str, Any]) -> TextSource | None:
+    return None if text is None else TextSource.of(text, **reading)

@@ -13,7 +13,7 @@ from trfkit._lm.corpus import Corpus
 from trfkit._lm.shards import ShardedText
 from trfkit._native import trf as native
 from trfkit._trf import settings
-from trfkit._trf.templates import Layout
+from trfkit._trf.templates import FeatureLayout
 
 Kind = TypeVar("Kind", bound="Potential")
 Options = Mapping[str, int]
@@ -31,7 +31,7 @@ class Potential(Portable):
     prefix: ClassVar[str]  # Before the names of its arrays in a file.
     integers: ClassVar[tuple[str, ...]] = ()  # The arrays that are int32, and not float32.
 
-    layout: Layout
+    layout: FeatureLayout
     options: Options
     arrays: dict[str, np.ndarray]
 
@@ -41,7 +41,7 @@ class Potential(Portable):
         raise NotImplementedError
 
     @classmethod
-    def shapes(cls, layout: Layout, options: Options) -> Shapes:
+    def shapes(cls, layout: FeatureLayout, options: Options) -> Shapes:
         raise NotImplementedError
 
     def check_arrays(self) -> None:
@@ -56,7 +56,7 @@ class Potential(Portable):
 
     @classmethod
     def start(
-        cls: type[Kind], layout: Layout, options: Options, rng: "np.random.Generator"
+        cls: type[Kind], layout: FeatureLayout, options: Options, rng: "np.random.Generator"
     ) -> Kind:
         shapes = cls.shapes(layout, options).items()
         made = cls(layout, options, {n: np.zeros(shape, cls._type_of(n)) for n, shape in shapes})
@@ -65,7 +65,7 @@ class Potential(Portable):
 
     @classmethod
     def restore(
-        cls: type[Kind], layout: Layout, options: Options, saved: Mapping[str, np.ndarray]
+        cls: type[Kind], layout: FeatureLayout, options: Options, saved: Mapping[str, np.ndarray]
     ) -> Kind:
         shapes = cls.shapes(layout, options)
         arrays = {name: saved[cls.prefix + name] for name in shapes}
@@ -107,10 +107,10 @@ class WordPotential(Potential):
         """Called before the context biases are learnt."""
 
     @cached_property
-    def native(self) -> native.Potential:
+    def native(self) -> native.PotentialKernels:
         arrays = list(self.arrays.values())
         reach = self.options["reach"]
-        return native.Potential(self.kernel, reach, self.sizes, arrays, self.square_count)
+        return native.PotentialKernels(self.kernel, reach, self.sizes, arrays, self.square_count)
 
 
 class SentencePotential(Potential):
@@ -188,7 +188,7 @@ class LowRank(WordPotential):
             )
 
     @classmethod
-    def shapes(cls, layout: Layout, options: Options) -> Shapes:
+    def shapes(cls, layout: FeatureLayout, options: Options) -> Shapes:
         rank = options["rank"]
         rows, units = (layout.end + 1 + layout.classes, rank), min(4 * rank, _MAX_RANK)
         return {

@@ -18,7 +18,7 @@ from trfkit._native import trf as native
 from trfkit._ngram.kneser_ney import discounts_for
 from trfkit._trf import settings
 from trfkit._trf.field import Field
-from trfkit._trf.templates import Layout, Templates, distances
+from trfkit._trf.templates import FeatureFile, FeatureLayout, distances
 from trfkit._trf.tree import CONTEXTS, WORDS, FeatureTree, symbol
 
 MAX_TRANSITIONS = 1 << 27
@@ -33,7 +33,7 @@ class Reference(Portable):
     mixing: np.ndarray  # Kneser-Ney's weight, for each bin of histories.
 
     @cached_property
-    def native(self) -> native.Reference:
+    def native(self) -> native.ReferenceKernels:
         tree, size = self.field.tree, 0
         places = np.zeros((len(tree.table_numbers), 3), np.int64)
         for number in ngram_shapes(tree.layout.templates):
@@ -44,7 +44,7 @@ class Reference(Portable):
         if self.kneser_ney.shape != (size,):
             raise ValueError("its n-grams do not match its features")
         places = places[[number for number, _ in tree.layout.placements]]
-        return native.Reference(self.field.native, self.kneser_ney, places, self.mixing)
+        return native.ReferenceKernels(self.field.native, self.kneser_ney, places, self.mixing)
 
     def word_scores(self, corpus: Corpus) -> np.ndarray:
         """ln q for each word and sentence end."""
@@ -70,7 +70,7 @@ class Reference(Portable):
         return grow_sentences(self.next_words, count, rng, layout.templates.reach, layout.end)
 
 
-def ngram_shapes(templates: Templates) -> list[int]:
+def ngram_shapes(templates: FeatureFile) -> list[int]:
     """The numbers of the shapes for w[1], w[2] and so on, as far as no order is lacking."""
     numbers: list[int] = []
     for size, number in [(0, 0), *templates.ngrams]:
@@ -91,13 +91,13 @@ def kneser_ney(tree: FeatureTree) -> np.ndarray:
         seen, owners = table.counts[WORDS].astype(np.float64), table.owners(WORDS)
         counts = seen
         if size + 1 < len(numbers):
-            longer, index = tree.table(numbers[size + 1]), native.Index(len(seen))
+            longer, index = tree.table(numbers[size + 1]), native.KeyIndex(len(seen))
             index.add(table.keys(0, WORDS))
             rows = index.add(longer.keys(0, WORDS, contexts=longer.contexts[:, 1:].copy()))
             del index
             extended = np.bincount(rows, longer.counts[WORDS], len(seen))[: len(seen)]
             distinct = np.bincount(rows, minlength=len(seen))[: len(seen)]
-            counts = distinct + np.maximum(seen - extended, 0)
+            counts = np.maximum(seen - extended, 0.0) + distinct.astype(np.float64)
         if not size:
             tokens, sentences = seen.sum(), seen[symbol(table.words) == tree.layout.end].sum()
         tallies = np.bincount(np.minimum(counts, 5).astype(np.intp), minlength=6)
@@ -167,7 +167,7 @@ def _transitions(field: Field) -> int:
     return math.prod(map(len, _alphabets(field.layout))) * (field.layout.end + 1)
 
 
-def _alphabets(layout: Layout) -> list[np.ndarray]:
+def _alphabets(layout: FeatureLayout) -> list[np.ndarray]:
     """For each place in a history, oldest first: every word, or one to stand for each class."""
     read_as_words = [layout.templates.potential_reach]
     for _, placement in layout.placements:

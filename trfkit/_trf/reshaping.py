@@ -20,7 +20,7 @@ def _rebuilt(field: Field, tables: Sequence[FeatureTable]) -> Field:
     for (old_span, old_keys), (span, keys) in zip(
         old.spans_and_keys(), tree.spans_and_keys(), strict=True
     ):
-        index = native.Index(len(old_keys))
+        index = native.KeyIndex(len(old_keys))
         index.add(old_keys)
         places = index.add(keys)
         known = np.flatnonzero(places < len(old_keys))

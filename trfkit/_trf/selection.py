@@ -14,7 +14,7 @@ from trfkit._lm.shards import ShardedText
 from trfkit._lm.workspace import Workspace
 from trfkit._native.trf import trim_heap
 from trfkit._trf import settings
-from trfkit._trf.templates import Layout, Templates, distances
+from trfkit._trf.templates import FeatureFile, FeatureLayout, distances
 from trfkit._trf.tree import FeatureTable, FeatureTree, group_of, pair, run_starts, symbol
 
 _BYTES_PER_NGRAM = 100  # While a block's table is made.
@@ -33,7 +33,7 @@ class _Block(NamedTuple):
         used[self.table.groups[groups] >> 32] = True
         return _Block(self.table.select(groups, words), self.places[used])
 
-    def common(self, layout: Layout, least: int) -> "_Block":
+    def common(self, layout: FeatureLayout, least: int) -> "_Block":
         """What is left when contexts need `least` occurrences, and what follows them half that."""
         table = self.table
         contexts, groups, words = table.counts
@@ -42,7 +42,7 @@ class _Block(NamedTuple):
         return self.select(kept, kept[owners] & (words >= least // 2))
 
 
-def default_classes(templates: Templates, words: int, tokens: int) -> int:
+def default_classes(templates: FeatureFile, words: int, tokens: int) -> int:
     """About 2√V, at which picking a class and picking its word cost about the same."""
     read = any(shape.class_cutoff or "c" in shape.kinds for shape in templates.shapes)
     if not read and words <= settings.SMALL_ALPHABET:
@@ -84,7 +84,7 @@ def feature_budget(tokens: int, words: int, workspace: Workspace, is_indexed: bo
 
 
 def select_tree(
-    layout: Layout,
+    layout: FeatureLayout,
     text: ShardedText,
     budget: int,
     local: bool,
@@ -104,7 +104,11 @@ def select_tree(
 
 
 def select_tables(
-    layout: Layout, text: ShardedText, budget: int, workspace: Workspace, callback: Callback | None
+    layout: FeatureLayout,
+    text: ShardedText,
+    budget: int,
+    workspace: Workspace,
+    callback: Callback | None,
 ) -> list[FeatureTable]:
     """Count each shape's features, raising the cut-offs whenever they pass the budget."""
     shapes, unigrams = layout.templates.shapes, unigram_table(layout, text)
@@ -133,11 +137,11 @@ def select_tables(
     return tables
 
 
-def _size(layout: Layout, table: FeatureTable) -> int:
+def _size(layout: FeatureLayout, table: FeatureTable) -> int:
     return len(table) + table.gaps(layout.classes)
 
 
-def unigram_table(layout: Layout, text: ShardedText) -> FeatureTable:
+def unigram_table(layout: FeatureLayout, text: ShardedText) -> FeatureTable:
     """The table of the empty context, with every class and word, seen or not."""
     words = np.append(text.word_counts(layout.end), len(text))
     classes = np.add.reduceat(words, layout.class_starts[:-1])
@@ -152,7 +156,11 @@ def unigram_table(layout: Layout, text: ShardedText) -> FeatureTable:
 
 
 def count_parts(
-    layout: Layout, number: int, text: ShardedText, workspace: Workspace, least: Callable[[], int]
+    layout: FeatureLayout,
+    number: int,
+    text: ShardedText,
+    workspace: Workspace,
+    least: Callable[[], int],
 ) -> Iterator[tuple[int, _Block]]:
     """The features of shape `number` that reach its cut-offs, and are `common` for some `least`."""
     shape = layout.templates.shapes[number]
@@ -209,7 +217,7 @@ def joined(parts: list[_Block], slots: int) -> FeatureTable:
     return FeatureTable(contexts, levels[0], levels[1], tuple(counts))
 
 
-def with_repeats(layout: Layout, tables: Sequence[FeatureTable]) -> list[FeatureTable]:
+def with_repeats(layout: FeatureLayout, tables: Sequence[FeatureTable]) -> list[FeatureTable]:
     """The tables, with a context of count 0 for each repeated word that the text lacks.
 
     In `x x x x` all the skip features push together, and self-normalisation needs a context whose
@@ -225,6 +233,6 @@ def with_repeats(layout: Layout, tables: Sequence[FeatureTable]) -> list[Feature
     return tables
 
 
-def longest_ngram(layout: Layout) -> int | None:
+def longest_ngram(layout: FeatureLayout) -> int | None:
     """The shape whose context is the most words in a row, if that is two or more."""
     return next((number for size, number in layout.templates.ngrams[::-1] if size > 1), None)

@@ -16,7 +16,7 @@ from trfkit._native import trf as native
 from trfkit._trf import settings
 from trfkit._trf.field import Run, Seeds
 from trfkit._trf.potentials import LowRank, Options, Potential, SentencePotential, Shapes, Tilt
-from trfkit._trf.templates import Declaration, Layout, Templates
+from trfkit._trf.templates import Declaration, FeatureFile, FeatureLayout
 
 # Words share weights by their rate in the text. A model file depends on the number of bands.
 _BAND_EDGES = 2e-5, 6e-5, 2e-4, 6e-4, 2e-3, 6e-3, 2e-2
@@ -43,7 +43,7 @@ class Repetition(SentencePotential):
             raise ValueError("`repetition` takes no options")
 
     @classmethod
-    def shapes(cls, layout: Layout, options: Options) -> Shapes:
+    def shapes(cls, layout: FeatureLayout, options: Options) -> Shapes:
         return {"bands": (layout.end,), "weights": ((len(_BAND_EDGES) + 1) * native.REPEAT_KINDS,)}
 
     def check_arrays(self) -> None:
@@ -82,7 +82,7 @@ class Topic(SentencePotential):
             )
 
     @classmethod
-    def shapes(cls, layout: Layout, options: Options) -> Shapes:
+    def shapes(cls, layout: FeatureLayout, options: Options) -> Shapes:
         return {"vectors": (layout.end, options["rank"]), "weights": _KNOTS.shape}
 
     def prepare(self, text: ShardedText, rng: "np.random.Generator") -> None:
@@ -166,7 +166,7 @@ class Network(SentencePotential):
             )
 
     @classmethod
-    def shapes(cls, layout: Layout, options: Options) -> Shapes:
+    def shapes(cls, layout: FeatureLayout, options: Options) -> Shapes:
         units = options["units"]
         return {
             "rows": (layout.end,),
@@ -231,7 +231,7 @@ class Function(SentencePotential):
             raise ValueError(f"sentence_features may give from 1 to {MAX_FEATURES} features")
 
     @classmethod
-    def shapes(cls, layout: Layout, options: Options) -> Shapes:
+    def shapes(cls, layout: FeatureLayout, options: Options) -> Shapes:
         count = options["features"]
         probes = _PROBES, _PROBE_LENGTH
         return {"probes": probes, "answers": (_PROBES, count), "weights": (count,)}
@@ -322,7 +322,7 @@ KINDS: dict[str, type[Potential]] = {
 }
 
 
-def declared(templates: Templates) -> Iterator[tuple[type[Potential], Declaration]]:
+def declared(templates: FeatureFile) -> Iterator[tuple[type[Potential], Declaration]]:
     """The kinds that a feature file asks for. A bad line is named."""
     for line in templates.declarations:
         try:
@@ -337,7 +337,7 @@ def declared(templates: Templates) -> Iterator[tuple[type[Potential], Declaratio
         yield KINDS[line.keyword], line
 
 
-def start(layout: Layout, seeds: Seeds) -> tuple[Potential, ...]:
+def start(layout: FeatureLayout, seeds: Seeds) -> tuple[Potential, ...]:
     """New potentials for the layout's templates. They add nothing yet."""
     return tuple(
         kind.start(layout, line.options, seeds.child(line.keyword).generator())
@@ -345,7 +345,7 @@ def start(layout: Layout, seeds: Seeds) -> tuple[Potential, ...]:
     )
 
 
-def restore(layout: Layout, arrays: Mapping[str, np.ndarray]) -> tuple[Potential, ...]:
+def restore(layout: FeatureLayout, arrays: Mapping[str, np.ndarray]) -> tuple[Potential, ...]:
     """The potentials of a saved model. Raises a ValueError if its arrays are unsound."""
     return tuple(
         kind.restore(layout, line.options, arrays) for kind, line in declared(layout.templates)
@@ -397,7 +397,7 @@ class LearntFeatures:
 def word_scorer(
     vocabulary: Vocabulary,
     batches: object,
-    words: native.Table | native.Reference,
+    words: native.TableKernels | native.ReferenceKernels,
     potentials: Sequence[Potential],
     tilt: Tilt,
     log_z: np.ndarray,

@@ -137,7 +137,7 @@ class Moves(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class JointRecipe:
     iterations: int
     moves: Moves
     gains: tuple[Gain, Gain]  # Of λ and of ζ.
@@ -156,7 +156,7 @@ class Recipe:
     precision: float = 0  # or so many times the softmax's penalty, for the whole text.
 
 
-PUBLISHED = Recipe(
+PUBLISHED = JointRecipe(
     iterations=20_000,
     moves=Moves(jump=1, sweep=1),
     gains=(Gain(1, 3000, 0, 2000), Gain(1, 0, 0.6, 2000)),
@@ -168,7 +168,7 @@ PUBLISHED = Recipe(
     offset_per_feature=6,
     penalty=DAMPING,
 )
-FROM_ZERO = Recipe(
+FROM_ZERO = JointRecipe(
     iterations=10_000,
     moves=Moves(jump=1, sweep=1, splice=1),
     gains=(Gain(3, 3000, 1), Gain(1, 0, 0.6)),

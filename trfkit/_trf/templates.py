@@ -19,7 +19,7 @@ from trfkit._data.cluster import Portable
 from trfkit._io.text import Source, read_lines
 from trfkit._lm.corpus import Corpus
 from trfkit._native import trf as native
-from trfkit._native.trf import Layout as NativeLayout
+from trfkit._native.trf import LayoutKernels
 from trfkit._trf import settings
 
 _PIECE = re.compile(r"([wc-])\[([0-9]{1,3})(?::([0-9]{1,3}))?\]")
@@ -68,7 +68,7 @@ class Declaration:
 
 
 @dataclass(frozen=True)
-class Templates:
+class FeatureFile:
     """What a feature file asks for. The first shape is the empty context."""
 
     lines: tuple[str, ...]
@@ -90,7 +90,7 @@ class Templates:
         return sorted((s.reach, n) for n, s in shapes if s.placements == ("w" * max(s.reach, 1),))
 
 
-def read_templates(source: Source) -> Templates:
+def read_templates(source: Source) -> FeatureFile:
     """A preset by its name, or a file."""
     presets = resources.presets("features")
     if not isinstance(source, str | os.PathLike):
@@ -103,7 +103,7 @@ def read_templates(source: Source) -> Templates:
     return parse_templates((line for _, line in read_lines(path)), os.fspath(source))
 
 
-def parse_templates(lines: Iterable[str], name: str) -> Templates:
+def parse_templates(lines: Iterable[str], name: str) -> FeatureFile:
     shapes: dict[tuple[str, ...], Shape] = {("",): Shape(("",))}
     kept, declarations = [], {}
     for number, line in enumerate(lines, 1):
@@ -122,7 +122,7 @@ def parse_templates(lines: Iterable[str], name: str) -> Templates:
         kept.append(text)
     if not kept:
         raise InputError(f"{name} holds no features; add a line such as w[1:3]")
-    return Templates(tuple(kept), tuple(shapes.values()), tuple(declarations.values()))
+    return FeatureFile(tuple(kept), tuple(shapes.values()), tuple(declarations.values()))
 
 
 def _patterns(text: str) -> Iterator[tuple[tuple[str, ...], int]]:
@@ -166,14 +166,14 @@ def _add(shapes: dict[tuple[str, ...], Shape], patterns: tuple[str, ...], cutoff
 
 
 @dataclass(frozen=True, eq=False)
-class Layout(Portable):
+class FeatureLayout(Portable):
     """Words are numbered so that each class is a range. The end symbol is the last of both."""
 
-    templates: Templates
+    templates: FeatureFile
     class_starts: np.ndarray
 
     @classmethod
-    def of(cls, templates: Templates, class_of: np.ndarray) -> tuple["Layout", np.ndarray]:
+    def of(cls, templates: FeatureFile, class_of: np.ndarray) -> tuple["FeatureLayout", np.ndarray]:
         """The layout, and the order of the old word numbers that makes each class a range."""
         starts = np.cumsum([0, *np.bincount(class_of), 1], dtype=np.int32)
         return cls(templates, starts), np.argsort(class_of, kind="stable")
@@ -198,10 +198,10 @@ class Layout(Portable):
         return sorted(listed, key=lambda each: len(each[1]))
 
     @cached_property
-    def native(self) -> native.Layout:
+    def native(self) -> native.LayoutKernels:
         return self.native_without(())
 
-    def native_without(self, tables: Container[int]) -> NativeLayout:
+    def native_without(self, tables: Container[int]) -> LayoutKernels:
         placements = [each for each in self.placements if each[0] not in tables]
         rows = np.zeros((len(placements), 4 + 2 * native.MAX_SLOTS), np.int32)
         for row, (table, placement) in zip(rows, placements, strict=True):
@@ -209,10 +209,12 @@ class Layout(Portable):
             row[:4] = table, shape.word_cutoff > 0, len(placement), len(slots)
             row[4:][: len(slots)] = slots
             row[4 + native.MAX_SLOTS :][: len(slots)] = [kind == "w" for kind in shape.kinds]
-        return native.Layout(self.class_starts, rows, self.templates.reach)
+        return native.LayoutKernels(self.class_starts, rows, self.templates.reach)
 
     @classmethod
-    def restore(cls, lines: list[str], words: int, arrays: Mapping[str, np.ndarray]) -> "Layout":
+    def restore(
+        cls, lines: list[str], words: int, arrays: Mapping[str, np.ndarray]
+    ) -> "FeatureLayout":
         """The layout of a saved model. Raises a ValueError if its arrays are unsound."""
         templates, starts = parse_templates(lines, "its features"), arrays["class_starts"]
         if starts[0] or starts[-2:].tolist() != [words, words + 1] or np.diff(starts).min() < 1:

@@ -25,7 +25,7 @@ from trfkit._trf.lengths import Lengths, Normalizer, restored_state, saved_state
 from trfkit._trf.potentials import Potential, Tilt
 from trfkit._trf.reference import Reference, is_exact_cheap, kneser_ney, log_sums_by_length
 from trfkit._trf.reshaping import token_count
-from trfkit._trf.templates import Layout
+from trfkit._trf.templates import FeatureLayout
 
 Result = TypeVar("Result")
 
@@ -36,7 +36,7 @@ _SHORT_SENTENCE = 512  # Up to so many words, `score` needs no arrays.
 class TiltedReference(Portable):
     """A finished model. Its normaliser has the same ln Z for every length."""
 
-    layout: Layout
+    layout: FeatureLayout
     potentials: tuple[Potential, ...]
     arrays: Mapping[str, np.ndarray]  # As a file has them.
     lengths: Lengths  # The training text's, which only say how much work a draw is.
@@ -135,7 +135,7 @@ class TiltedReference(Portable):
 
     @classmethod
     def restore(
-        cls, layout: Layout, meta: dict[str, Any], arrays: dict[str, Any]
+        cls, layout: FeatureLayout, meta: dict[str, Any], arrays: dict[str, Any]
     ) -> "TiltedReference":
         if not {"weights", "zeta"} <= arrays.keys() or not meta["record"]["check"]["bound"] >= 0:
             raise ValueError("it lacks its weights or its bound")

@@ -8,7 +8,7 @@ import numpy as np
 from trfkit._core.errors import InputError
 from trfkit._native import trf as native
 from trfkit._trf import settings
-from trfkit._trf.templates import Layout
+from trfkit._trf.templates import FeatureLayout
 
 CONTEXTS, GROUPS, WORDS = LEVELS = range(3)
 _ARRAYS = ("table_starts", "symbols", "group_starts", "group_classes", "word_starts", "words")
@@ -47,7 +47,7 @@ class FeatureTable:
 
     def merged(self, new: "FeatureTable") -> "FeatureTable":
         """The features of both, with their counts added."""
-        index = native.Index(len(self.contexts))
+        index = native.KeyIndex(len(self.contexts))
         index.add(self.keys(0, CONTEXTS))
         rows = index.add(new.keys(0, CONTEXTS))
         contexts = np.concatenate([self.contexts, new.contexts[rows >= len(self.contexts)]])
@@ -103,7 +103,7 @@ def symbol(pairs: np.ndarray) -> np.ndarray:
     return pairs.astype(np.int32)
 
 
-def group_of(layout: Layout, words: np.ndarray) -> np.ndarray:
+def group_of(layout: FeatureLayout, words: np.ndarray) -> np.ndarray:
     return pair(words >> 32, layout.class_of[symbol(words)])
 
 
@@ -118,7 +118,7 @@ def run_starts(rising: np.ndarray) -> np.ndarray:
 class FeatureTree:
     """Arrays over the features hold all the contexts, then the groups, then the words."""
 
-    layout: Layout
+    layout: FeatureLayout
     table_starts: np.ndarray  # Each shape's first context.
     symbols: np.ndarray  # Those of every context, end to end.
     group_starts: np.ndarray
@@ -128,7 +128,7 @@ class FeatureTree:
     counts: np.ndarray  # In the training text.
 
     @classmethod
-    def from_tables(cls, layout: Layout, tables: Sequence[FeatureTable]) -> "FeatureTree":
+    def from_tables(cls, layout: FeatureLayout, tables: Sequence[FeatureTable]) -> "FeatureTree":
         if sum(map(len, tables)) >= 2**31:
             raise InputError("a TRF holds 2,147,483,647 features at most; raise the cut-offs")
         group_sizes = [np.bincount(t.groups >> 32, minlength=len(t.contexts)) for t in tables]
@@ -196,8 +196,8 @@ class FeatureTree:
         counts = tuple(self.counts[self.span(number, level)] for level in LEVELS)
         return FeatureTable(self.contexts(number), groups, words, counts)
 
-    def context_index(self) -> native.Index:
-        index = native.Index(self.first_group)
+    def context_index(self) -> native.KeyIndex:
+        index = native.KeyIndex(self.first_group)
         for number in self.table_numbers:
             contexts = self.contexts(number)
             rows = np.arange(len(contexts), dtype=np.int32)
@@ -232,7 +232,7 @@ class FeatureTree:
         return {name: getattr(self, name) for name in (*_ARRAYS, "counts")}
 
     @classmethod
-    def restore(cls, layout: Layout, arrays: Mapping[str, np.ndarray]) -> "FeatureTree":
+    def restore(cls, layout: FeatureLayout, arrays: Mapping[str, np.ndarray]) -> "FeatureTree":
         """The inverse of `arrays`. `Field.restore` checks the rows."""
         structure = {name: arrays[name] for name in _ARRAYS}
         tree = cls(layout, **structure, counts=arrays["counts"].astype(np.float32, copy=False))

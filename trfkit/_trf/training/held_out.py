@@ -28,29 +28,31 @@ _PARTS = 32  # Of each half, whose gradients' spread gives L-BFGS the curvature.
 logger = logging.getLogger(__name__)
 
 
-class Texts(NamedTuple):
+class TrainingTexts(NamedTuple):
     training: ShardedText
     held: Corpus | None
     whole: ShardedText | None = None  # Both together, if the model must learn that in the end.
     held_name: str = "held_out_perplexity"  # What a record calls the perplexity of `held`.
     spelling: float = 0  # What `evaluate` would add for its unknown words, in nats a token.
 
-    def renumbered(self, numbers: np.ndarray) -> "Texts":
+    def renumbered(self, numbers: np.ndarray) -> "TrainingTexts":
         training, held, whole = (text and text.renumbered(numbers) for text in self[:3])
-        return Texts(training, held, whole, *self[3:])  # type: ignore[arg-type]
+        return TrainingTexts(training, held, whole, *self[3:])  # type: ignore[arg-type]
 
 
-def for_tuning(text: ShardedText, valid: Corpus | None, unknown: int, threads: int) -> Texts:
+def for_tuning(
+    text: ShardedText, valid: Corpus | None, unknown: int, threads: int
+) -> TrainingTexts:
     """The default model's texts. Without a usable `valid`, some passages are held out."""
     if valid is not None:
         hashes = np.unique(valid.hashes())
         found = text.map(lambda shard, _: np.isin(hashes, shard.hashes()), threads)
         if (seen := reduce(np.logical_or, found).mean()) <= settings.MAX_SHARE_SEEN:
-            return Texts(text, valid, None, "valid_perplexity")
+            return TrainingTexts(text, valid, None, "valid_perplexity")
         # Fitted to its own text, the model would trust every rare feature.
         logger.info(f"{seen:.0%} of the validation text is in training, so others are held out")
     if len(text) < 2:
-        return Texts(text, None)
+        return TrainingTexts(text, None)
     spared = min(settings.SPARED_SHARE * text.tokens, settings.MAX_HELD_OUT_TOKENS)
     tokens = min(settings.MAX_HELD_OUT_SHARE * text.tokens, settings.HELD_OUT_TOKENS)
     count = math.ceil(len(text) * max(tokens, spared) / text.tokens)
@@ -61,24 +63,26 @@ def for_tuning(text: ShardedText, valid: Corpus | None, unknown: int, threads: i
     # A word that only these lines have stands for the unknown words of new text.
     is_known = training.word_counts(len(text.word_counts())) > 0
     held = held.renumbered(np.where(is_known, np.arange(len(is_known)), unknown))
-    return Texts(training, held, text if tokens > spared else None)
+    return TrainingTexts(training, held, text if tokens > spared else None)
 
 
-def for_stopping(text: ShardedText, valid: Corpus | None, seeds: Seeds, is_brief: bool) -> Texts:
+def for_stopping(
+    text: ShardedText, valid: Corpus | None, seeds: Seeds, is_brief: bool
+) -> TrainingTexts:
     """The texts of a field from zero, which stops on a few sentences and never learns them."""
     if valid is not None:
-        return Texts(text, valid, None, "valid_perplexity")
+        return TrainingTexts(text, valid, None, "valid_perplexity")
     if len(text) < settings.MIN_TO_HOLD_OUT:
-        return Texts(text, None)
+        return TrainingTexts(text, None)
     if is_brief:
         passages = settings.HELD_OUT_PASSAGES
         size = math.ceil(len(text) * settings.MAX_HELD_OUT_TOKENS / (text.tokens * passages))
         firsts = (2 * np.arange(passages) + 1) * len(text) // (2 * passages)
-        return Texts(*text.split((firsts[:, None] + np.arange(size)).ravel()))
+        return TrainingTexts(*text.split((firsts[:, None] + np.arange(size)).ravel()))
     order = np.arange(len(text), dtype=np.min_scalar_type(len(text)))
     seeds.child("held out").generator().shuffle(order)
     count = min(round(settings.SPARED_SHARE * len(text)), settings.MAX_HELD_OUT)
-    return Texts(*text.split(order[:count]))
+    return TrainingTexts(*text.split(order[:count]))
 
 
 def halves(held: Corpus | None) -> list[Corpus]:

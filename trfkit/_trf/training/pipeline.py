@@ -1,21 +1,16 @@
 """The order of work, for the default model and for a field from zero."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from trfkit._core.progress import Callback, report
-from trfkit._lm.shards import ShardedText
+from trfkit._core.progress import report
 from trfkit._trf import settings
-from trfkit._trf.field import Field, Run, Seeds
-from trfkit._trf.journal import Journal, Schedule
-from trfkit._trf.lengths import Lengths
 from trfkit._trf.potentials import SentencePotential
 from trfkit._trf.reference import Reference, kneser_ney
 from trfkit._trf.tilted import TiltedReference
 from trfkit._trf.training import held_out
-from trfkit._trf.training.held_out import Texts
+from trfkit._trf.training.job import Job, Journal
 from trfkit._trf.training.softmax import SoftmaxFit
 from trfkit._trf.training.tilt import fit_tilt
 from trfkit._trf.unnormalized.check import check_and_repair
@@ -24,17 +19,14 @@ from trfkit._trf.unnormalized.joint import JointApproximation
 from trfkit._trf.unnormalized.normalizers import warn_if_zeta_disagrees
 
 
-def train_tilted(
-    start: Callable[[ShardedText], Field],
-    texts: Texts,
-    lengths: Lengths,
-    seeds: Seeds,
-    schedule: Schedule,
-    callback: Callback | None,
-) -> TiltedReference:
-    """Train the default model. `start` gives a field that has a text's features."""
-    run = Run(start(texts.training), lengths, seeds, schedule.threads)
-    journal = Journal(schedule, run, texts.training, texts.held, callback)
+def train(job: Job) -> TiltedReference | FittedField:
+    return _tilted(job) if job.is_local else _from_zero(job)
+
+
+def _tilted(job: Job) -> TiltedReference:
+    """The softmax; its smoothing and mixing; the tilt; every line, if some were held out; and Z."""
+    texts, schedule, callback = job.texts, job.schedule, job.callback
+    journal = Journal(job, run := job.run(texts.training))
     is_new = not run.field.weights.any()
     journal.restore(run.field)
     run = replace(run, field=run.field.as_softmax())
@@ -62,10 +54,10 @@ def train_tilted(
     if texts.whole is not None:  # The held-out lines are too large a part of it to go unlearnt.
         tuned, mixing = run.field.potentials, reference.mixing
         del run, reference  # So that two fields are never in memory at once.
-        field = start(texts.whole).as_softmax()
+        field = (run := job.run(texts.whole)).field.as_softmax()
         pairs = zip(tuned, field.potentials, strict=True)
         kept = tuple(old if isinstance(old, SentencePotential) else new for old, new in pairs)
-        run = Run(replace(field, potentials=kept), lengths, seeds, schedule.threads)
+        run = replace(run, field=replace(field, potentials=kept))
         journal.run(SoftmaxFit(run, texts.whole, None, is_new, name="every line"), None)
         held_out.smooth(run.field, changes)
         reference = Reference(run.field, kneser_ney(field.tree), mixing)
@@ -73,14 +65,14 @@ def train_tilted(
     return TiltedReference.of(run, reference, record, callback)
 
 
-def train_from_zero(
-    run: Run, texts: Texts, schedule: Schedule, callback: Callback | None
-) -> FittedField:
+def _from_zero(job: Job) -> FittedField:
     """Fit all of a field's weights by joint SA, then normalise and check it."""
+    texts, schedule, callback = job.texts, job.schedule, job.callback
+    run = job.run(texts.training)
     recipe = settings.PUBLISHED if schedule.moves == "published" else settings.FROM_ZERO
     if schedule.iterations is not None:
         recipe = replace(recipe, iterations=schedule.iterations)
-    journal, by_zeta = Journal(schedule, run, texts.training, texts.held, callback), None
+    journal, by_zeta = Journal(job, run), None
     journal.restore(run.field)
     if recipe.iterations:
         stage = JointApproximation(run, texts.training, texts.held, recipe)

@@ -10,8 +10,7 @@ from trfkit._core import parallel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.shards import ShardedText
 from trfkit._trf import settings
-from trfkit._trf.field import Run, blocks
-from trfkit._trf.journal import Metrics
+from trfkit._trf.field import Metrics, Run, blocks
 from trfkit._trf.tree import CONTEXTS, GROUPS, FeatureTree
 
 

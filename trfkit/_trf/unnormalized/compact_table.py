@@ -18,7 +18,7 @@ from trfkit._native import trf as native
 from trfkit._trf import settings
 from trfkit._trf.field import Field
 from trfkit._trf.reshaping import divergences, dropping_losses, expected_counts, token_count
-from trfkit._trf.templates import Layout, distances
+from trfkit._trf.templates import FeatureLayout, distances
 from trfkit._trf.tree import CONTEXTS, GROUPS, LEVELS, WORDS, symbol
 
 _LEVEL_COUNTS = np.array([2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256])
@@ -54,7 +54,7 @@ class Hashed:
 
     def rows_of(self, symbols: np.ndarray) -> np.ndarray:
         """Where these features are. Any that are new are added, with no weight."""
-        index = native.Index(len(self.symbols))
+        index = native.KeyIndex(len(self.symbols))
         index.add(_keys(self.symbols))
         rows = index.add(_keys(symbols))
         if more := len(index) - len(self.symbols):
@@ -275,7 +275,7 @@ def _levels(field: Field) -> Iterator[Hashed]:
                 yield Hashed(windows, symbols, field.weights[span].copy(), counts[span].copy())
 
 
-def _single_symbols(layout: Layout, patterns: list[Hashed]) -> list[Listed]:
+def _single_symbols(layout: FeatureLayout, patterns: list[Hashed]) -> list[Listed]:
     """One weight for each word at each distance, which holds its class's too."""
     by_window: dict[str, np.ndarray] = {}
     for each in patterns:
@@ -290,7 +290,7 @@ def _single_symbols(layout: Layout, patterns: list[Hashed]) -> list[Listed]:
     return [Listed((window,), weights) for window, weights in by_window.items()]
 
 
-def _find_gate(layout: Layout, each: Hashed, hashed: dict[tuple[str, ...], Hashed]) -> None:
+def _find_gate(layout: FeatureLayout, each: Hashed, hashed: dict[tuple[str, ...], Hashed]) -> None:
     """A word's gate is its class after the same context. A class's has a shorter context."""
     windows, symbols = each.windows, each.symbols
     if windows[0][-1] == "w":

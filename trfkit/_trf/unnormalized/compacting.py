@@ -89,9 +89,9 @@ class CorrectedField(Field):
         return super().sentence_terms(corpus) + self._corrections(corpus)
 
     @cached_property
-    def _tables(self) -> list[native.Table]:
+    def _tables(self) -> list[native.TableKernels]:
         both = self.compact, {"buckets": self.buckets}
-        return [native.Table(self.layout.native, [], arrays) for arrays in both]
+        return [native.TableKernels(self.layout.native, [], arrays) for arrays in both]
 
     @cached_property
     def _last_particles(self) -> threading.local:

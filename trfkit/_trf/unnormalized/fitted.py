@@ -18,7 +18,7 @@ from trfkit._trf import sentence_potentials, settings
 from trfkit._trf.field import Field, Run, Seeds, sentence_sums
 from trfkit._trf.lengths import Lengths, Normalizer, restored_state, saved_state
 from trfkit._trf.potentials import Potential, Tilt, WordPotential
-from trfkit._trf.templates import Layout
+from trfkit._trf.templates import FeatureLayout
 from trfkit._trf.unnormalized.sampling import grow
 
 _COMPACT_TABLE = ("patterns", "cells", "levels")
@@ -30,18 +30,21 @@ class ScoringTable:
     """The table of src_c/trf/scoring/scorer.h, read from its file until a copy would pay."""
 
     def __init__(
-        self, layout: Layout, potentials: Sequence[Potential], arrays: Mapping[str, np.ndarray]
+        self,
+        layout: FeatureLayout,
+        potentials: Sequence[Potential],
+        arrays: Mapping[str, np.ndarray],
     ) -> None:
         others = [each.native for each in potentials if isinstance(each, WordPotential)]
         self._others, self._arrays = (layout.native, others), arrays
-        self._table = native.Table(*self._others, arrays)
+        self._table = native.TableKernels(*self._others, arrays)
         self._tokens_left = sum(array.nbytes for array in arrays.values()) // _BYTES_PER_TOKEN
 
-    def after(self, tokens: int) -> native.Table:
+    def after(self, tokens: int) -> native.TableKernels:
         before, self._tokens_left = self._tokens_left, self._tokens_left - tokens
         if self._tokens_left < 0 <= before:
             copies = {name: store.unmapped(array) for name, array in self._arrays.items()}
-            self._table = native.Table(*self._others, copies)
+            self._table = native.TableKernels(*self._others, copies)
         return self._table
 
 
@@ -53,7 +56,7 @@ class FittedField:
     model keeps no such table, and makes it on first use. A compact one keeps no tree.
     """
 
-    layout: Layout
+    layout: FeatureLayout
     potentials: tuple[Potential, ...]
     arrays: Mapping[str, np.ndarray]  # As a file has them.
     lengths: Lengths
@@ -119,7 +122,7 @@ class FittedField:
         return float(np.polyfit(lengths, terms, 1, w=weights)[0]) if len(lengths) > 1 else 0.0
 
     def next_log_probabilities(self, prefixes: Corpus) -> np.ndarray:
-        return native.Reference(self.field.native).next(self.layout.last_windows(prefixes))
+        return native.ReferenceKernels(self.field.native).next(self.layout.last_windows(prefixes))
 
     def sample(self, count: int, seeds: Seeds, threads: int) -> Corpus:
         """Draw each length from π, and then pick its sentence from a particle set of its own."""
@@ -155,7 +158,9 @@ class FittedField:
         return meta, {**self.arrays, **arrays, "class_starts": starts}
 
     @classmethod
-    def restore(cls, layout: Layout, meta: dict[str, Any], arrays: dict[str, Any]) -> "FittedField":
+    def restore(
+        cls, layout: FeatureLayout, meta: dict[str, Any], arrays: dict[str, Any]
+    ) -> "FittedField":
         (lengths, normalizer), record = restored_state(meta, arrays), meta["record"]
         if (
             record["sa_log_z"]

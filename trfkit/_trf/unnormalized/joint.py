@@ -16,14 +16,13 @@ from trfkit._lm.corpus import Corpus
 from trfkit._lm.shards import ShardedText
 from trfkit._optim.stochastic import approximate
 from trfkit._trf import settings
-from trfkit._trf.field import Field, Run, blocks
-from trfkit._trf.journal import Metrics
+from trfkit._trf.field import Field, Metrics, Run, blocks
 from trfkit._trf.lengths import Normalizer
 from trfkit._trf.sentence_potentials import LearntFeatures
-from trfkit._trf.settings import Recipe
+from trfkit._trf.settings import JointRecipe
 from trfkit._trf.tree import GROUPS, WORDS, FeatureTree, pair, run_starts
 from trfkit._trf.unnormalized.normalizers import by_cheapest, perplexity, shortest_log_z
-from trfkit._trf.unnormalized.sampling import Chains, grow
+from trfkit._trf.unnormalized.sampling import SentenceChains, grow
 
 _ACCEPTED = "jumps", "classes", "words", "splices"  # For each of `settings.Moves`.
 _FIRST_SETS, _FIRST_PARTICLES = 4, 16
@@ -38,7 +37,9 @@ class JointApproximation:
 
     name = "joint SA"
 
-    def __init__(self, run: Run, text: ShardedText, valid: Corpus | None, recipe: Recipe) -> None:
+    def __init__(
+        self, run: Run, text: ShardedText, valid: Corpus | None, recipe: JointRecipe
+    ) -> None:
         self._run, self._valid, self._recipe = run.child(self.name), valid, recipe
         field, longest = run.field, run.lengths.longest
         counts = np.pad(text.length_counts, (0, longest))[: longest + 1]
@@ -66,7 +67,7 @@ class JointApproximation:
             self._weights |= learner.weights
             self._averages |= learner.averages
 
-        self._chains = Chains(field, sparse.movable, recipe.moves, sample, run.threads)
+        self._chains = SentenceChains(field, sparse.movable, recipe.moves, sample, run.threads)
         zeta = np.arange(-1, longest) * math.log(field.layout.end)
         if field.weights.any():
             zeta = self._normalizer().log_z
@@ -174,7 +175,7 @@ class JointApproximation:
 class SparseLearner:
     """The step for the sparse features' weights. See src_c/trf/training/joint.h."""
 
-    def __init__(self, run: Run, text: ShardedText, recipe: Recipe) -> None:
+    def __init__(self, run: Run, text: ShardedText, recipe: JointRecipe) -> None:
         self._run, field, tree = run, run.field, run.field.tree
         length_counts = text.length_counts[: run.lengths.longest + 1]
         sentences = max(int(length_counts.sum()), 1)
@@ -267,7 +268,7 @@ class SentenceLearner:
                 self.averages[name] += (weights - self.averages[name]) / averaged
 
 
-def _precisions(tree: FeatureTree, recipe: Recipe) -> np.ndarray:
+def _precisions(tree: FeatureTree, recipe: JointRecipe) -> np.ndarray:
     """The precision of each weight's Gaussian prior."""
     precisions = np.zeros(len(tree), np.float32)
     for number, shape in enumerate(tree.layout.templates.shapes):

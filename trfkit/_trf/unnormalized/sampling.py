@@ -14,7 +14,7 @@ from trfkit._native import trf as native
 from trfkit._trf import settings
 from trfkit._trf.field import Field, Run, Seeds
 from trfkit._trf.settings import Moves, Temper
-from trfkit._trf.templates import Layout
+from trfkit._trf.templates import FeatureLayout
 from trfkit._trf.tree import CONTEXTS, GROUPS, LEVELS, WORDS, FeatureTree, pair, symbol
 
 
@@ -143,7 +143,7 @@ def _leads(tree: FeatureTree) -> tuple[np.ndarray, np.ndarray]:
         if lead is None or len(shape.placements) > 1:
             continue
         level = WORDS if shape.kinds[-1] == "w" else GROUPS
-        index, contexts = native.Index(), tree.contexts(number)
+        index, contexts = native.KeyIndex(), tree.contexts(number)
         known = len(index.add(tree.table(lead).keys(lead, level)))
         rows, heads = symbol(np.arange(len(contexts))), np.ascontiguousarray(contexts[:, :-1])
         places = index.add(native.keys(lead, heads, rows, level, contexts[:, -1].copy()))
@@ -154,7 +154,7 @@ def _leads(tree: FeatureTree) -> tuple[np.ndarray, np.ndarray]:
     return contexts, leads
 
 
-class Walk(NamedTuple):
+class Walked(NamedTuple):
     samples: np.ndarray  # [rounds, chains, longest + 2], each a sentence between end symbols.
     tally: np.ndarray  # Each move's acceptances, and its tries.
 
@@ -183,7 +183,7 @@ class _Walker(Portable):
             None if self.text is None else piece_model(field.layout, self.text),
         )
 
-    def walk(self, request: _Request, threads: int) -> Walk:
+    def walk(self, request: _Request, threads: int) -> Walked:
         samples, tally = [request.sentences], np.zeros((2, len(self.moves)), np.int64)
         for seed in request.seeds.take(request.rounds):
             moved = samples[-1].copy()
@@ -201,7 +201,7 @@ class _Walker(Portable):
             if self.field.has_sentence_terms:
                 self._refuse_some(samples[-1], moved, request.first, seed)
             samples.append(moved)
-        return Walk(np.stack(samples[1:]), tally)
+        return Walked(np.stack(samples[1:]), tally)
 
     def _refuse_some(self, old: np.ndarray, new: np.ndarray, first: int, seed: int) -> None:
         """The moves know nothing of sentence potentials. They are reversible, so they can be the
@@ -220,7 +220,7 @@ class _Walker(Portable):
         return [(self.field.weights, self.movable), *((array, ...) for array in moving)]
 
 
-class Chains:
+class SentenceChains:
     """Samples a field whose `movable` weights and sentence potentials change between walks.
 
     Splices draw on `text`. The samples do not depend on the number of threads or workers.
@@ -232,20 +232,22 @@ class Chains:
         walker = _Walker(field, movable, moves, text if moves.splice else None)
         self._walker = Replicated(walker, _Walker.changing, threads)
 
-    def walk(self, sentences: np.ndarray, log_prior: np.ndarray, rounds: int, seeds: Seeds) -> Walk:
+    def walk(
+        self, sentences: np.ndarray, log_prior: np.ndarray, rounds: int, seeds: Seeds
+    ) -> Walked:
         """From these sentences, toward p(l, x) ∝ exp(log_prior[l]) · the field's weight."""
 
-        def walk(walker: _Walker, part: slice, threads: int) -> Walk:
+        def walk(walker: _Walker, part: slice, threads: int) -> Walked:
             request = _Request(sentences[part], part.start, log_prior, rounds, seeds)
             return walker.walk(request, threads)
 
         samples, tallies = zip(*self._walker.divide(walk, len(sentences)), strict=True)
-        return Walk(np.concatenate(samples, axis=1), np.sum(tallies, axis=0))
+        return Walked(np.concatenate(samples, axis=1), np.sum(tallies, axis=0))
 
 
 def conditional_index(tree: FeatureTree, listed: np.ndarray) -> native.Conditionals:
     """The Gibbs sampler's index of the `listed` features. The others' weights must stay zero."""
-    layout, index = tree.layout, native.Index()
+    layout, index = tree.layout, native.KeyIndex()
     sizes, completions = [np.zeros(1, np.int64)], [np.zeros((0, 2), np.int32)]
     levels = np.zeros((len(tree.table_numbers), len(LEVELS)), bool)
     for number, shape in enumerate(layout.templates.shapes):
@@ -269,7 +271,7 @@ def conditional_index(tree: FeatureTree, listed: np.ndarray) -> native.Condition
     return native.Conditionals(index, starts, np.concatenate(completions), levels)
 
 
-def piece_model(layout: Layout, text: Corpus) -> native.Pieces:
+def piece_model(layout: FeatureLayout, text: Corpus) -> native.Pieces:
     """The n-gram model that proposes a splice's pieces. See src_c/trf/sampling/pieces.h."""
     stream = layout.stream(text)[:-1]  # Read in a circle, so that every position has followers.
     columns = [np.roll(stream, -ahead) for ahead in range(native.PIECE_ORDER)]

@@ -7,7 +7,9 @@
 #include "templates/utf8.h"
 
 enum { HALF = TRF_NGRAM_BUCKETS / 2, EDGE = ' ', START = 1, END = 2 };
-static const double WORDS_SHARE = 0.6;
+/* A word has many character n-grams, so each counts less. In a long text most phrases are unique and
+ * would drown the words, so together they weigh no more than in a text of SHORT_TEXT words. */
+static const float SPELLING_VALUE = 0.5f, SHORT_TEXT = 20;
 
 typedef enum { SPACE, LETTER, ALONE } kind;
 
@@ -45,15 +47,21 @@ typedef struct {
     int known;
 } history;
 
-/* Put the n-grams that end in a new word, and its pair with the word before the last. */
-static inline int32_t *put_word(int32_t *out, uint64_t word, history *past, int order) {
+/* Where the next bucket of each kind goes. A phrase is an n-gram or a pair of several words. */
+typedef struct {
+    int32_t *words, *phrases, *spellings;
+} cursors;
+
+/* Put a new word, the n-grams that end in it, and its pair with the word before the last. */
+static inline void put_word(cursors *out, uint64_t word, history *past, int order) {
     uint64_t *ending = past->ending;
-    if (order > 1 && past->before_last) *out++ = bucket(trf_hash_extend(trf_hash_mix(past->before_last), word));
+    if (order > 1 && past->before_last)
+        *out->phrases++ = bucket(trf_hash_extend(trf_hash_mix(past->before_last), word));
     past->before_last = ending[0];
     past->known += past->known < order;
-    for (int n = past->known - 1; n > 0; n--) *out++ = bucket(ending[n] = trf_hash_extend(ending[n - 1], word));
-    *out++ = bucket(ending[0] = trf_hash_mix(word));
-    return out;
+    for (int n = past->known - 1; n > 0; n--)
+        *out->phrases++ = bucket(ending[n] = trf_hash_extend(ending[n - 1], word));
+    *out->words++ = bucket(ending[0] = trf_hash_mix(word));
 }
 
 /* Put the character n-grams of a word that has an EDGE at each end. */
@@ -71,7 +79,7 @@ static inline int32_t *put_spelling(int32_t *out, const uint32_t *codes, int len
 
 /* Put a text's buckets, with repeats. Its start and its end count as words. The end, which every
  * text has, serves as an intercept. */
-static int32_t *put_text(int32_t *out, const char *text, const char *end, const trf_ngrams *ngrams) {
+static cursors put_text(cursors out, const char *text, const char *end, const trf_ngrams *ngrams) {
     history past = {.ending = {START}, .known = 1};
     uint32_t codes[TRF_NGRAM_SPELT_BYTES + 2] = {EDGE};
     for (const char *at = text, *next = text; at < end; at = next) {
@@ -87,44 +95,80 @@ static int32_t *put_text(int32_t *out, const char *text, const char *end, const 
             if (first == ALONE || at == end || kind_of(code = trf_utf8_next(&next, end)) != LETTER) break;
         }
         next = at;
-        out = put_word(out, word, &past, ngrams->words);
+        put_word(&out, word, &past, ngrams->words);
         codes[length] = EDGE;
-        if (length > 1 && ngrams->longest) out = put_spelling(out, codes, length + 1, ngrams);
+        if (length > 1 && ngrams->longest) out.spellings = put_spelling(out.spellings, codes, length + 1, ngrams);
     }
-    return put_word(out, END, &past, ngrams->words);
+    put_word(&out, END, &past, ngrams->words);
+    return out;
 }
 
-/* Turn the buckets into attributes, each once, and count those. `seen` is left clear. */
-static size_t number(int32_t *row, size_t size, const int32_t *numbers, uint8_t *seen) {
-    size_t known = numbers ? 0 : size, kept = 0;
+/* Move the buckets from `first` to `end` down to `row` as attributes, less the unknown, and count those. */
+static size_t number(int32_t *row, const int32_t *first, const int32_t *end, const int32_t *numbers) {
+    const size_t size = (size_t)(end - first);
+    size_t known = 0;
     /* A loop of its own, so that its cache misses overlap. */
-    for (size_t k = 0; numbers && k < size; k++) row[k] = numbers[row[k]];
-    for (size_t k = 0; numbers && k < size; k++) {
+    for (size_t k = 0; k < size; k++) row[k] = numbers ? numbers[first[k]] : first[k];
+    for (size_t k = 0; k < size; k++) {
         const int32_t attribute = row[known] = row[k];
         known += attribute >= 0;
     }
-    for (size_t k = 0; k < known; k++) {
+    return known;
+}
+
+/* Keep the attributes that are not `seen` yet, mark them, and count them. */
+static size_t keep_new(int32_t *row, size_t size, uint8_t *seen) {
+    size_t kept = 0;
+    for (size_t k = 0; k < size; k++) {
         const int32_t attribute = row[kept] = row[k];
         kept += !(seen[attribute >> 3] >> (attribute & 7) & 1);
         seen[attribute >> 3] |= (uint8_t)(1 << (attribute & 7));
     }
-    for (size_t k = 0; k < kept; k++) seen[row[k] >> 3] = 0;
+    return kept;
+}
+
+/* Keep each word once, with the value 1 + ln(its count). `slots` has room for 4 * size + 1. */
+static size_t count_words(int32_t *row, size_t size, float *values, int32_t *slots) {
+    size_t room = 1, kept = 0;
+    while (room < 2 * size) room *= 2;
+    memset(slots, -1, room * sizeof *slots);
+    for (size_t k = 0; k < size; k++) {
+        size_t slot = trf_hash_slot((uint64_t)row[k] * TRF_GOLDEN, room);
+        while (slots[slot] >= 0 && row[slots[slot]] != row[k]) slot = (slot + 1) & (room - 1);
+        if (slots[slot] < 0) row[kept] = row[k], values[kept] = 0, slots[slot] = (int32_t)kept++;
+        values[slots[slot]]++;
+    }
+    for (size_t k = 0; k < kept; k++) values[k] = values[k] > 1 ? 1 + logf(values[k]) : 1;
     return kept;
 }
 
 trf_status trf_ngrams_hash(const trf_ngrams *ngrams, const char *text, size_t count,
-                           int64_t *offsets, int32_t **attributes) {
+                           int64_t *offsets, int32_t **attributes, float **values) {
     uint8_t *seen = calloc(TRF_NGRAM_BUCKETS / 8, 1);
     trf_status status = seen ? TRF_OK : TRF_NO_MEMORY;
-    size_t capacity = 0;
+    size_t capacity = 0, value_capacity = 0;
     offsets[0] = 0;
-    for (size_t row = 0; status == TRF_OK && row < count; row++) {
-        /* At worst every byte is a word, with an edge on either side. */
-        const size_t length = strlen(text), spelt = 3 * TRF_NGRAM_SPELT_BYTES * (size_t)ngrams->longest;
-        const size_t room = (length + 1) * (size_t)(ngrams->words + 1) + spelt + 1;
-        if ((status = TRF_RESERVE(*attributes, capacity, (size_t)offsets[row] + room)) != TRF_OK) break;
-        int32_t *first = *attributes + offsets[row], *last = put_text(first, text, text + length, ngrams);
-        offsets[row + 1] = offsets[row] + (int64_t)number(first, (size_t)(last - first), ngrams->numbers, seen);
+    for (size_t r = 0; status == TRF_OK && r < count; r++) {
+        /* At worst every byte is a word, with an edge on either side. The slots of count_words come last. */
+        const size_t length = strlen(text), words = length + 1, phrases = words * (size_t)ngrams->words;
+        const size_t room = words + phrases + 3 * TRF_NGRAM_SPELT_BYTES * (size_t)ngrams->longest + 1;
+        if ((status = TRF_RESERVE(*attributes, capacity, (size_t)offsets[r] + room + 4 * words + 1)) != TRF_OK) break;
+        if ((status = TRF_RESERVE(*values, value_capacity, (size_t)offsets[r] + room)) != TRF_OK) break;
+        int32_t *row = *attributes + offsets[r];
+        float *value = *values + offsets[r];
+        const cursors start = {row, row + words, row + words + phrases};
+        const cursors end = put_text(start, text, text + length, ngrams);
+        const float phrase_value = sqrtf(fminf(1, SHORT_TEXT / (float)(end.words - start.words)));
+
+        size_t size = count_words(row, number(row, start.words, end.words, ngrams->numbers), value, row + room);
+        keep_new(row, size, seen);
+        size_t added = keep_new(row + size, number(row + size, start.phrases, end.phrases, ngrams->numbers), seen);
+        while (added--) value[size++] = phrase_value;
+        added = keep_new(row + size, number(row + size, start.spellings, end.spellings, ngrams->numbers), seen);
+        while (added--) value[size++] = SPELLING_VALUE;
+
+        for (size_t k = 0; k < size; k++) seen[row[k] >> 3] = 0;
+        offsets[r + 1] = offsets[r] + (int64_t)size;
         text += length + 1;
     }
     free(seen);
@@ -132,17 +176,14 @@ trf_status trf_ngrams_hash(const trf_ngrams *ngrams, const char *text, size_t co
 }
 
 void trf_ngrams_weigh(size_t count, const int64_t *offsets, const int32_t *attributes,
-                      const float *idf, int32_t split, double *values) {
+                      const float *values, const float *idf, double *weighed) {
     for (size_t row = 0; row < count; row++) {
-        const int64_t first = offsets[row], end = offsets[row + 1];
-        double all = 0, words = 0;
-        for (int64_t k = first; k < end; k++) {
-            const double value = values[k] = idf[attributes[k]];
-            all += value * value;
-            words += value * value * (attributes[k] < split);
+        double square = 0;
+        for (int64_t k = offsets[row]; k < offsets[row + 1]; k++) {
+            const double value = weighed[k] = values[k] * idf[attributes[k]];
+            square += value * value;
         }
-        /* A kind that the row lacks has no finite scale, and no use for one. */
-        const double scales[2] = {sqrt((1 - WORDS_SHARE) / (all - words)), sqrt(WORDS_SHARE / words)};
-        for (int64_t k = first; k < end; k++) values[k] *= scales[attributes[k] < split];
+        const double scale = 1 / sqrt(square);
+        for (int64_t k = offsets[row]; k < offsets[row + 1]; k++) weighed[k] *= scale;
     }
 }

@@ -1,4 +1,4 @@
-/* Raw texts as the sets of their word and character n-grams, each hashed to a bucket.
+/* Raw texts as their word and character n-grams, each hashed to a bucket.
  * Saved models depend on these exact tokens and hashes. */
 #ifndef TRF_MAXENT_NGRAMS_H
 #define TRF_MAXENT_NGRAMS_H
@@ -23,14 +23,13 @@ typedef struct {
 } trf_ngrams;               /* With no numbers, the attributes are the buckets. */
 
 /* `text` is valid UTF-8, and each of its `count` texts ends in a NUL. `offsets` is [count + 1].
- * `*attributes` starts as NULL, and the caller frees it, also after a failure. */
+ * A row has each attribute once, with a value above 0 for its kind and, if it is a word, its count.
+ * `*attributes` and `*values` start as NULL, and the caller frees them, also after a failure. */
 trf_status trf_ngrams_hash(const trf_ngrams *ngrams, const char *text, size_t count,
-                           int64_t *offsets, int32_t **attributes);
+                           int64_t *offsets, int32_t **attributes, float **values);
 
-/* Give each entry its attribute's `idf`, scaled so that a row's squares add up to 0.6 for the words,
- * which are the attributes below `split`, and to 0.4 for the characters. So neither a text's length
- * nor its many character n-grams outweigh the rest. Every idf is above 0. */
+/* Multiply each value by its attribute's `idf`, which is above 0, and scale each row to length 1. */
 void trf_ngrams_weigh(size_t count, const int64_t *offsets, const int32_t *attributes,
-                      const float *idf, int32_t split, double *values);
+                      const float *values, const float *idf, double *weighed);
 
 #endif

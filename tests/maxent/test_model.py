@@ -23,7 +23,7 @@ def data(labels=3, size=150, columns=6):
 
 def objective(model, X, y):
     log_p = special.log_softmax(X @ model.coef_.T + model.intercept_, axis=1)
-    penalty = model.l1 * np.abs(model.coef_).sum() + model.l2 * np.square(model.coef_).sum()
+    penalty = model.l1 * np.abs(model.coef_).sum() + model.l2_ * np.square(model.coef_).sum()
     return penalty - log_p[np.arange(len(y)), y].sum()
 
 

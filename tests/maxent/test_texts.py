@@ -64,6 +64,12 @@ def test_a_text_has_a_bucket_for_each_different_ngram(text, tokens):
     assert buckets(text, 3, 2, 4) == buckets(" ".join(tokens), 3, 2, 4)
 
 
+def test_words_are_counted_and_a_long_texts_phrases_weigh_less():
+    rows = NgramHasher(2, 1, 1).rows(["a b " * 39 + "c"])  # With its end, 80 words.
+    words, phrases, letters = [1 + np.log(39)] * 2 + [1, 1], [0.5] * 10, [0.5] * 4
+    np.testing.assert_allclose(rows.values, words + phrases + letters, rtol=1e-6)
+
+
 def test_case_and_normal_form_make_no_difference():
     assert buckets("CAFE\u0301\u00a0ｎｏｉｒ") == buckets("café noir") != buckets("cafe noir")
 

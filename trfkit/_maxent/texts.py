@@ -58,13 +58,13 @@ class NgramHasher(Portable):
         return replace(self, buckets=buckets.astype(np.int32), idf=idf.astype(np.float32))
 
     def rows(self, texts: Sequence[str]) -> Rows:
-        """A row for each text. Before there are `buckets`, it has every bucket and no values."""
+        """A row for each text. Before there are `buckets`, it has every bucket, and no idf."""
         # Normal forms make a text the same however it was typed. A NUL ends each for C.
         clean = [*map(partial(unicodedata.normalize, "NFKC"), texts), ""]
         if (joined := "\0".join(clean)).count("\0") > len(texts):
             joined = "\0".join(text.replace("\0", " ") for text in clean)
         data, lengths = joined.casefold().encode(errors="replace"), (self.shortest, self.longest)
-        rows = Rows(*native.hash_ngrams(data, self.words, *lengths, self._numbers), None)
+        rows = Rows(*native.hash_ngrams(data, self.words, *lengths, self._numbers))
         return rows if self.buckets is None else self._weighed(rows)
 
     def restricted(self, rows: Rows) -> Rows:
@@ -73,11 +73,8 @@ class NgramHasher(Portable):
         return self._weighed(rows.renumbered(self._numbers))
 
     def _weighed(self, rows: Rows) -> Rows:
-        assert self.buckets is not None
-        words = int(self.buckets.searchsorted(np.int32(native.BUCKETS // 2)))
-        return rows._replace(
-            values=native.weigh_ngrams(rows.offsets, rows.attributes, self.idf, words)
-        )
+        offsets, attributes, values = rows.offsets, rows.attributes, rows.explicit_values()
+        return Rows(offsets, attributes, native.weigh_ngrams(offsets, attributes, values, self.idf))
 
     @cached_property
     def _numbers(self) -> np.ndarray | None:

@@ -95,13 +95,13 @@ def ascend(
 
 def hash_ngrams(
     texts: bytes, words: int, shortest: int, longest: int, numbers: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The offsets and attributes of texts that each end in a NUL; see maxent/ngrams.h."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`Rows`' arrays for texts that each end in a NUL; see maxent/ngrams.h."""
 
 def weigh_ngrams(
-    offsets: np.ndarray, attributes: np.ndarray, idf: np.ndarray, split: int
+    offsets: np.ndarray, attributes: np.ndarray, values: np.ndarray, idf: np.ndarray
 ) -> np.ndarray:
-    """The values of those entries, where the attributes below `split` are words."""
+    """Those values times their attributes' `idf`, in rows of length 1."""
 
 class BadField(Exception):
     """Its arguments are the line, from 0, and the field, which is empty for a missing label."""

@@ -60,8 +60,8 @@ cdef extern from "maxent/ngrams.h" nogil:
     ctypedef struct trf_ngrams:
         int words, shortest, longest
         const int32_t *numbers
-    trf_status trf_ngrams_hash(const trf_ngrams *, const char *, size_t, int64_t *, int32_t **)
-    void trf_ngrams_weigh(size_t, const int64_t *, const int32_t *, const float *, int32_t, double *)
+    trf_status trf_ngrams_hash(const trf_ngrams *, const char *, size_t, int64_t *, int32_t **, float **)
+    void trf_ngrams_weigh(size_t, const int64_t *, const int32_t *, const float *, const float *, double *)
 
 cdef extern from "maxent/examples.h" nogil:
     ctypedef enum trf_example_format:
@@ -260,24 +260,28 @@ def hash_ngrams(bytes texts not None, int words, int shortest, int longest,
     cdef size_t count = texts.count(0)
     cdef int64_t[::1] offsets = np.empty(count + 1, np.int64)
     cdef int32_t *attributes = NULL
+    cdef float *values = NULL
     try:
         with nogil:
-            status = trf_ngrams_hash(&ngrams, data, count, &offsets[0], &attributes)
+            status = trf_ngrams_hash(&ngrams, data, count, &offsets[0], &attributes, &values)
         check(status)
-        return np.asarray(offsets), copied(attributes, offsets[count], np.int32)
+        size = offsets[count]
+        return np.asarray(offsets), copied(attributes, size, np.int32), copied(values, size, np.float32)
     finally:
         free(attributes)
+        free(values)
 
 
-def weigh_ngrams(offsets, const int32_t[::1] attributes, const float[::1] idf, int32_t split):
+def weigh_ngrams(offsets, const int32_t[::1] attributes, const float[::1] values, const float[::1] idf):
     cdef const int64_t[::1] starts = checked_offsets(offsets, len(attributes))
-    cdef double[::1] values = np.empty(len(attributes))
+    cdef double[::1] weighed = np.empty(len(attributes))
     cdef size_t count = len(starts) - 1
+    require(len(values) == len(attributes))
     if len(attributes):
         checked_indices(attributes, len(idf))
         with nogil:
-            trf_ngrams_weigh(count, &starts[0], &attributes[0], &idf[0], split, &values[0])
-    return np.asarray(values)
+            trf_ngrams_weigh(count, &starts[0], &attributes[0], &values[0], &idf[0], &weighed[0])
+    return np.asarray(weighed)
 
 
 cdef class ExampleReader:

@@ -307,11 +307,7 @@ class Chain:
     def _names(self) -> Lexicon | None:
         """The attributes, if the tokens' own names for them are all that scoring needs."""
         spec = self.features.spec
-        return (
-            spec.lexicon
-            if isinstance(spec, AttributeSpec) and not (self.binary or self.splits_spans)
-            else None
-        )
+        return spec.lexicon if isinstance(spec, AttributeSpec) and not self.binary else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.restore, (*self.state(), self.local)

@@ -32,7 +32,7 @@ def shrink(monkeypatch):
         monkeypatch.setattr(shards.Local, "stored", counted)
         monkeypatch.setattr("trfkit._io.text._BLOCK_BYTES", 4000)
         monkeypatch.setattr("trfkit._tagging.inputs.sequences.BATCH_TOKENS", 500)
-        monkeypatch.setattr("trfkit._tagging.settings.BATCH_CHARACTERS", 2000)
+        monkeypatch.setattr("trfkit._tagging.inputs.documents.BATCH_CHARACTERS", 2000)
         for name, size in {
             "_tagging.training.dataset.WHOLE_BYTES": 1000,
             "_tagging.training.dataset.SHARD_BYTES": 20_000,

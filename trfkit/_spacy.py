@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +62,11 @@ class TaggerComponent:
 
     def pipe(self, docs: Iterable[Doc], *, batch_size: int = 1000) -> Iterator[Doc]:
         for batch in minibatch(docs, batch_size):
-            if self._sets_ents():
-                is_raw = getattr(self._tagger._fitted.features.spec, "tokenizer", None)
+            if self._sets_fields():
+                for doc in batch:
+                    self._set_fields(doc)
+            elif self._sets_ents():
+                is_raw = self._schema and self._schema.is_text
                 find = self._spans_of_texts if is_raw else self._spans_of_tokens
                 for doc, found in zip(batch, find(batch), strict=True):
                     self._set_ents(doc, found)
@@ -78,6 +82,14 @@ class TaggerComponent:
         """For `nlp.evaluate`: the scores of spaCy's own recogniser or tagger, by their names."""
         if self._sets_ents():
             return get_ner_prf(examples)
+        if self._sets_fields():
+            examples = list(examples)
+            scores = Scorer.score_spans(examples, "sents", has_annotation=_has_sentences)
+            for name in "pos", "tag", "lemma":
+                scores |= Scorer.score_token_attr(examples, name)
+            return scores | Scorer.score_token_attr(
+                examples, "morph", getter=lambda x, _: x.morph.key
+            )
         return Scorer.score_token_attr(examples, self._sets or "tag")
 
     def to_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> None:
@@ -97,6 +109,46 @@ class TaggerComponent:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, _FILE).write_bytes(data)
             return self.from_disk(folder)
+
+    @property
+    def _schema(self) -> Any:
+        return getattr(self._tagger._fitted.features.spec, "schema", None)
+
+    def _sets_fields(self) -> bool:
+        """Whether the model gives several of a treebank's fields, and no one was asked for."""
+        schema = self._schema
+        return bool(self._sets is None and schema and (schema.task or "," in (schema.field or "")))
+
+    def _set_fields(self, doc: Doc) -> None:
+        """A model of raw text cuts it itself, and a token gets the first word that it overlaps."""
+        tagger, schema, found = self._tagger, self._schema, dict[int, Any]()
+        if schema.task == "all":
+            starts: dict[int, int] = {}
+            for x in tagger.annotate([doc.text])[0]["spans"]:
+                for token in doc.char_span(x["start"], x["end"], alignment_mode="expand"):
+                    found.setdefault(token.i, (x["label"], x["lemma"]))
+                    starts.setdefault(x["sentence"], token.i)
+            firsts = {*starts.values()} - {starts.get(0)}
+            for token in () if _has_sentences(doc) else doc[1:]:
+                token.is_sent_start = token.i in firsts
+        else:
+            words = [[token.text for token in tokens] for tokens in _sentences(doc)]
+            labels = [*chain(*tagger.predict(words))]
+            lemmas = chain(*tagger.lemmatize(words)) if schema.task else repeat(None)
+            numbers = (token.i for token in doc if not token.is_space)
+            found = dict(zip(numbers, zip(labels, lemmas, strict=False), strict=True))
+        for number, (label, lemma) in found.items():
+            token, fields = (
+                doc[number],
+                dict(zip(schema.field.split(","), label.split(" "), strict=False)),
+            )
+            if lemma is not None:
+                token.lemma_ = lemma
+            for field, name in ("UPOS", "pos_"), ("XPOS", "tag_"):
+                if fields.get(field, "_") != "_":
+                    setattr(token, name, fields[field])
+            if "FEATS" in fields:
+                token.set_morph(fields["FEATS"])
 
     def _sets_ents(self) -> bool:
         marks_spans = self._tagger._fitted.span_scheme().describes_spans
@@ -134,6 +186,10 @@ class TaggerComponent:
         doc.set_ents([*doc.ents, *filter_spans(free)], blocked=blocked)
 
 
+def _has_sentences(doc: Doc) -> bool:
+    return doc.has_annotation("SENT_START")
+
+
 def _sentences(doc: Doc) -> list[list[Any]]:
-    parts = doc.sents if doc.has_annotation("SENT_START") else [doc]
+    parts = doc.sents if _has_sentences(doc) else [doc]
     return [tokens for part in parts if (tokens := [x for x in part if not x.is_space])]

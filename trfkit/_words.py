@@ -70,6 +70,16 @@ class Tokenizer(Portable):
         table[_ZERO_WIDTH_SPACE] = _SPACE
         return Tokenizer._of(table)
 
+    @staticmethod
+    @cache
+    def at_spaces() -> "Tokenizer":
+        """One that cuts at white space alone."""
+        table = np.full(CODE_POINTS, _CLASSES["ALetter"], np.uint8)
+        table[[_ZERO_WIDTH_SPACE, *(code for code in range(0x3001) if chr(code).isspace())]] = (
+            _SPACE
+        )
+        return Tokenizer._of(table)
+
     def tailored(self, name: str) -> "Tokenizer":
         """One for which each of those characters is a token."""
         table = self._table.copy()

@@ -55,8 +55,8 @@ _file_options = options.together(
         multiple=True,
         callback=_labels,
         metavar="COLUMN",
-        help="The column of labels: a number from 0, a name, or CoNLL-U fields such as UPOS,FEATS "
-        "[default: the last, or UPOS].",
+        help="The column of labels: a number from 0, a name, or CoNLL-U fields such as UPOS,FEATS; "
+        "all learns to turn raw text into CoNLL-U [default: the last, or UPOS].",
     ),
     table_options.column("id", "sequences' ids", "none; an empty line ends each"),
     click.option("--missing", metavar="MARK", help="The mark of an unknown label; A|B is either."),
@@ -198,7 +198,13 @@ def train(
     is_flag=False,
     flag_value="-",
     metavar="[FILE.html]",
-    help="For raw text: write a page of highlighted spans too, or with no FILE print only that.",
+    help="Write a page of highlighted spans too, or with no FILE print only that.",
+)
+@click.option(
+    "--least-confident",
+    type=int,
+    metavar="N",
+    help="Print only the N sequences that are least sure.",
 )
 @click.option("--pinned", is_flag=True, help="Keep the input's labels, except the --missing.")
 @options.output_folder
@@ -218,11 +224,7 @@ def tag(
     if (folder := params.pop("folder")) and html:
         raise ParameterError("--html is for one file, not a folder; leave it out")
     if html not in (None, "-"):
-        if not str(html).lower().endswith((".html", ".htm")):
-            raise ParameterError(
-                f"--html would write over {html}; give it a FILE.html, or put it last"
-            )
-        trfkit.check_outputs([str(html)], [model, data])
+        _check_page(str(html), model, data)
     if params["pinned"]:
         options.refuse_scheduler("--pinned")
     open_file, encoder = _opener(params), params.pop("encoder")
@@ -252,6 +254,7 @@ def tag(
 )
 @click.option("--by-label", is_flag=True, help="Print the scores of each label.")
 @click.option("--confusion", is_flag=True, help="Print the confusion matrix.")
+@click.option("--html", metavar="FILE.html", help="Write a page with the model's errors marked.")
 @click.option("--plot", metavar="FILE", help="Draw the confusion matrix (.png, .svg or .pdf).")
 @_moved_encoder
 @_allowed
@@ -271,6 +274,10 @@ def evaluate(model: str | None, data: str | None, plot: str | None, **params: An
     if plot is not None:
         trfkit.check_outputs([plot], [model, data or "-", params["predictions"]])
         trfkit.check_picture(plot)
+    if (page := params["html"]) is not None:
+        if params["folds"] or params["predictions"]:
+            raise ParameterError("--html needs a MODEL; leave it out")
+        _check_page(page, model, data or "-")
     scoring = {name: params[name] for name in ("strict", "scheme")}
     if params["folds"] is not None:
         if model is None or data or params["predictions"] or params["encoder"]:
@@ -293,7 +300,9 @@ def evaluate(model: str | None, data: str | None, plot: str | None, **params: An
             hint = "; to score a file of labels, give it as --predictions" * (data is None)
             raise ModelFileError(f"{error}{hint}") from None
         graph = params["allowed_transitions"]
-        result = loaded.evaluate(_opener(params)(data or "-"), allowed_transitions=graph, **scoring)
+        result = loaded.evaluate(
+            _opener(params)(data or "-"), allowed_transitions=graph, html=page, **scoring
+        )
     if plot is not None:
         result.plot_confusion(plot)
     _show_evaluation(result, params["as_json"], params["by_label"], params["confusion"])
@@ -358,6 +367,12 @@ def explain(
     output.show_table(["reason", "for the label"], reasons)
 
 
+def _check_page(path: str, *inputs: str | None) -> None:
+    if not path.lower().endswith((".html", ".htm")):
+        raise ParameterError(f"--html would write over {path}; give it a FILE.html, or put it last")
+    trfkit.check_outputs([path], inputs)
+
+
 def _score_predictions(
     test: str | None, extra: str | None, params: dict[str, Any], scoring: dict[str, Any]
 ) -> Any:
@@ -381,11 +396,15 @@ def _show_evaluation(result: Any, as_json: bool, by_label: bool, confusion: bool
     if as_json:
         for name, table in tables.items():
             figures[f"by_{name}"] = {key: scores._asdict() for key, scores in table.items()}
+        figures |= {"treebank": result.treebank} if result.treebank else {}
         if confusion:
             figures |= {"labels": result.labels, "confusion": result.confusion.tolist()}
         output.show(figures, as_json)
         return
     output.show(figures, as_json)
+    if result.treebank:
+        click.echo()
+        output.show_table(["treebank", "f1"], ([k, f"{x:.4f}"] for k, x in result.treebank.items()))
     for name, table in tables.items():
         if table and (by_label or name != "label"):
             click.echo()

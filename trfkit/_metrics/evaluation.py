@@ -46,6 +46,9 @@ class Evaluation:
 
     `by_feature` scores the values of each feature in labels such as "Case=Nom|Number=Plur", and
     each field of a treebank whose labels join several.
+
+    `treebank` has the F1 scores of the CoNLL 2018 shared task, for a model that gives lemmas or for
+    two files of CoNLL-U: tokens, sentences, words, upos, xpos, ufeats, alltags and lemmas.
     """
 
     tokens: int
@@ -57,6 +60,7 @@ class Evaluation:
     f1: float | None
     mean_confidence: float | None = None
     calibration_error: float | None = None
+    treebank: dict[str, float] | None = None
     by_span_type: dict[str, Scores] = field(repr=False)
     by_label: dict[Any, Scores] = field(repr=False)
     by_feature: dict[str, Scores] = field(repr=False, default_factory=dict)

@@ -31,6 +31,7 @@ from trfkit._tagging.training.layout import Move, lay_out, without_zeros
 from trfkit._tagging.training.recipe import BY_MARGIN, PairChoice, Recipe, label_margins
 from trfkit._tagging.training.trainers import Observer, OnlineState, Watcher, train
 from trfkit._tagging.training.tuning import Tuned, Tuner, calibration, with_bias
+from trfkit._tagging.treebank import TreebankParts
 
 Self = TypeVar("Self", bound="LogLinearTagger")
 
@@ -119,10 +120,23 @@ class LogLinearTagger(Tagger):
             raise ParameterError("y_dev needs X_dev")
         dev = None if X_dev is None else open_input(X_dev, y_dev, "y_dev")
         source, files = open_input(X, y), several_files(X)
+        conllu = source.treebank() if source.asks_for_lemmas else None
         self._fit(
             source, sample_weight, dev, callback, files=files, checkpoint=checkpoint, survey=True
         )
+        schema = getattr(self._chain.features.spec, "schema", None)
+        if not (schema and schema.task):
+            self._treebank = None
+        elif conllu:  # Or else a model that trains on keeps what it has.
+            self._treebank = TreebankParts.learn(conllu, schema, self._train_part)
         return self
+
+    def _train_part(self, template: list[str], X: list[Any], y: list[Any]) -> Chain:
+        """A small CRF that goes with this model's tags."""
+        part = CRF(template=template, seed=self.seed, threads=self.threads)
+        with one_machine():
+            part._fit(open_input(X, y), None, None, None)
+        return part._chain
 
     def partial_fit(
         self: Self,

@@ -13,6 +13,7 @@ from trfkit._tagging.chain.model import Chain, ChainWeights, Outcome, presence
 from trfkit._tagging.chain.trellis import LAST, allowed_graph, log_graph
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.features.templates import TemplateLike
+from trfkit._tagging.inputs.batch import ColumnSpec
 from trfkit._tagging.inputs.labels import MAX_LABELS, LabelCoder
 from trfkit._tagging.inputs.tagged_file import open_input
 from trfkit._tagging.tagger import Tagger
@@ -73,6 +74,8 @@ class HMM(Tagger):
         random = np.random.default_rng(checks.seed(self.seed))
         source = open_input(X, y)
         features = FeatureSet.new(source, vars(self), _WORD)
+        if isinstance(features.spec, ColumnSpec) and features.spec.schema.task:
+            raise ParameterError("lemmas need a CRF or a MEMM; give another `label=`")
         binary = self._is_bernoulli(features)
         data = DatasetReader(source, features, LabelCoder(), (), sample_weight, callback).dataset()
         data.survey(source, features)

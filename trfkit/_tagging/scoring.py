@@ -17,6 +17,7 @@ from trfkit._tagging.chain.model import Chain
 from trfkit._tagging.features.combined import FeatureBatch
 from trfkit._tagging.inputs.batch import ColumnSpec, Input
 from trfkit._tagging.inputs.labels import MISSING, Label, LabelCoder
+from trfkit._tagging.writing import Marked, marked_texts
 
 # A tagger's `_map`: some work's result for each batch of an input, whose labels a coder numbers.
 Mapper = Callable[[Callable[[FeatureBatch], Any], Input, LabelCoder], Iterable[Any]]
@@ -51,8 +52,9 @@ class Scoring:
         sequences: range | None = None,
         *,
         with_confidence: bool = True,
+        marked: list[Marked] | None = None,
     ) -> None:
-        """Score the input, or only these sequences of it."""
+        """Score the input, or only these sequences of it. `marked` gains them, for a page."""
         # Confidences are of the model's own spans, which another scheme may cut differently.
         with_confidence &= self._scheme.form is self._chain.span_scheme().form
 
@@ -60,10 +62,13 @@ class Scoring:
             read = batch.read
             answers = decoder.answers(batch) if with_confidence else (decoder.viterbi(batch), None)
             misfits = (read.documents and read.documents.misfits) or Misfits()
-            return read.gold, read.starts, read.text and read.text.lines, misfits, *answers
+            texts = [] if marked is None else marked_texts(decoder, batch, self._coder)
+            return read.gold, read.starts, read.text and read.text.lines, misfits, texts, *answers
 
         done = 0
-        for gold, starts, lines, misfits, path, chances in mapper(work, source, self._coder):
+        for gold, starts, lines, misfits, texts, path, chances in mapper(work, source, self._coder):
+            if marked is not None:
+                marked += texts
             place = partial(_place, source.name, lines, starts, done)
             numbers = np.arange(done, done := done + len(starts) - 1)
             if sequences is not None:

@@ -4,6 +4,7 @@ import copy
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -17,7 +18,7 @@ from trfkit._data.cluster import spread
 from trfkit._estimator import Estimator, State
 from trfkit._io.text import Source, is_stream, split_tokens
 from trfkit._metrics.evaluation import Evaluation
-from trfkit._tagging import inspection, scoring
+from trfkit._tagging import inspection, scoring, writing
 from trfkit._tagging.chain.decoding import Decoder, Prediction
 from trfkit._tagging.chain.model import Chain, Outcome
 from trfkit._tagging.chain.trellis import MAX_NBEST, allowed_graph, listed_pairs
@@ -27,7 +28,7 @@ from trfkit._tagging.inputs.documents import DocumentInput
 from trfkit._tagging.inputs.labels import Label, LabelCoder
 from trfkit._tagging.inputs.sequences import Sequences, TokenRecords
 from trfkit._tagging.inputs.tagged_file import TaggedFile, open_file, open_input, several_files
-from trfkit._tagging.writing import annotated, json_lines, tagged_text, with_page
+from trfkit._tagging.treebank import SplitText, TreebankParts
 
 Result = TypeVar("Result")
 
@@ -50,6 +51,7 @@ class Tagger(Estimator):
     _local: ClassVar[bool] = False
     _chain: Chain
     _outcome: Outcome
+    _treebank: TreebankParts | None = None
     allowed_transitions: Any
     threads: int | None
 
@@ -93,7 +95,8 @@ class Tagger(Estimator):
         """For each raw text or document, an object with its other keys and the `spans` found.
 
         A span has `start` and `end` in code points, `label`, `text` and `confidence`. Where the
-        labels mark no spans, as with parts of speech, each token is one.
+        labels mark no spans, as with parts of speech, each token is one. A model of all of
+        a treebank also gives each word's `lemma`, and the number of its `sentence`.
         """
         if isinstance(texts, TaggedFile | os.PathLike):
             source = self._open(texts)
@@ -103,8 +106,27 @@ class Tagger(Estimator):
             source = DocumentInput.of_objects("texts", texts)
         if not isinstance(source, DocumentInput):
             raise InputError(f'{source.name} is not JSON; for plain lines, give `format="raw"`')
-        work = partial(annotated, self._decoder(allowed_transitions))
+        if self._treebank and self._treebank.splitter:
+            predict = partial(self.predict_confidence, allowed_transitions=allowed_transitions)
+            pairs = itertools.chain.from_iterable(source.texts())
+            return [{**x.value, "spans": self._treebank.spans(text, predict)} for x, text in pairs]
+        work = partial(writing.annotated, self._decoder(allowed_transitions))
         return list(itertools.chain.from_iterable(self._map(work, source, None)))
+
+    def lemmatize(self, X: Any) -> list[list[str]]:
+        """Each sequence's lemmas, by a model of CoNLL-U whose label has LEMMA, or is "all"."""
+        self._require_fitted()
+        if (parts := self._treebank) is None:
+            raise ParameterError('lemmatize needs a model trained with label="LEMMA" or "all"')
+
+        def work(decoder: Decoder, batch: FeatureBatch) -> list[list[str]]:
+            words = iter(batch.read.tokens.column(0))
+            return [
+                [parts.lemmatizer.lemma(next(words), str(x)) for x in own]
+                for own in decoder.labels(batch)
+            ]
+
+        return self._each_sequence(work, X, None, None)
 
     def segment(self, texts: Iterable[str]) -> list[list[str]]:
         """Each text's words, by a model trained with a template for segmentation."""
@@ -112,7 +134,7 @@ class Tagger(Estimator):
             raise ParameterError('segment needs a model trained with template="segment"')
 
         def work(decoder: Decoder, batch: FeatureBatch) -> list[list[str]]:
-            text = tagged_text(decoder, batch, confidence=False, nbest=None).decode()
+            text = writing.Writer().answers(decoder, batch)[0].text.decode()
             return list(map(split_tokens, text.split("\n")[:-1]))
 
         return self._each_sequence(work, texts, None, None)
@@ -125,29 +147,37 @@ class Tagger(Estimator):
         nbest: int | None = None,
         misc: bool = False,
         html: Source | bool = False,
+        least_confident: int | None = None,
         pinned: bool = False,
         allowed_transitions: Any = None,
     ) -> Iterator[bytes]:
         """What `trfkit tagger tag` prints, as UTF-8, a block at a time.
 
         With `misc`, the figures go into CoNLL-U's MISC field, and not into more columns. With
-        `html`, documents and raw lines give a page of highlighted spans in place of JSON lines; or,
-        if it names a file, beside them.
+        `html`, a page of highlighted spans comes in place of the lines; or, if it names a file,
+        beside them. `least_confident` keeps only so many sequences, the least sure first.
         """
-        if nbest is not None:
-            checks.integer("nbest", nbest, 1, MAX_NBEST)
-        if self._fitted.features.segments and (confidence or nbest or pinned):
+        for name, count, limits in (
+            ("nbest", nbest, [MAX_NBEST]),
+            ("least_confident", least_confident, []),
+        ):
+            if count is not None:
+                checks.integer(name, count, 1, *limits)
+        if self._fitted.features.segments and (confidence or nbest or pinned or least_confident):
             raise ParameterError("a segmenter prints only words; use predict_confidence in Python")
-        source = self._open(file)
-        if html and not isinstance(source, DocumentInput):
-            raise ParameterError("`html=` needs JSON documents, or plain lines with `format='raw'`")
-        if isinstance(source, DocumentInput | TokenRecords):
-            if nbest or misc or pinned:
-                raise ParameterError("`nbest=`, `misc=True` and `pinned=True` are for columns")
-            lines = partial(json_lines, page=bool(html))
-            return with_page(self._each_batch(lines, source, None, allowed_transitions), html)
-        work = partial(tagged_text, confidence=confidence, nbest=nbest, misc=misc)
-        return self._each_batch(work, source, True if pinned else None, allowed_transitions)
+        source, parts = self._open(file), self._treebank
+        if parts and parts.splitter and isinstance(source, DocumentInput):
+            source = SplitText(source, parts.splitter)
+        if isinstance(source, DocumentInput | TokenRecords) and (nbest or misc or pinned):
+            raise ParameterError("`nbest=`, `misc=True` and `pinned=True` are for columns")
+        writer = writing.Writer(
+            confidence, nbest, misc, bool(html), bool(least_confident), parts and parts.lemmatizer
+        )
+        batches = self._each_batch(writer.answers, source, pinned or None, allowed_transitions)
+        answers: Iterable[writing.Answer] = itertools.chain.from_iterable(batches)
+        if least_confident:
+            answers = writing.least_confident(answers, least_confident)
+        return writing.with_page(answers, html) if html else (x.text for x in answers)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The fraction of tokens that get the right label."""
@@ -163,16 +193,29 @@ class Tagger(Estimator):
         strict: bool = False,
         scheme: str | None = None,
         allowed_transitions: Any = None,
+        html: Source | None = None,
     ) -> Evaluation:
         """Scores by token, label and span. Spans are read as conlleval does, unless `strict`.
 
         scheme: "io", "iob1", "iob2", "ioe1", "ioe2" or "bioes", for what counts as well formed.
             By default that of the training data.
+        html: a file for a page of the sequences, with the errors marked.
         """
         scores = scoring.Scoring(self._fitted, scheme, strict)
         source = open_input(X, y, known=self.classes_)
-        scores.add(self._map, self._decoder(allowed_transitions), source)
-        return scores.result(source)
+        conllu, marked = self._treebank and source.treebank(), list[Any]() if html else None
+        scores.add(self._map, self._decoder(allowed_transitions), source, marked=marked)
+        result = scores.result(source)
+        if html and marked:
+            list(writing.with_page([writing.Answer(b"", marked)], html))
+        if not (
+            self._treebank and conllu and isinstance(spec := self._chain.features.spec, ColumnSpec)
+        ):
+            return result
+        figures = self._treebank.scores(conllu, spec.schema, self.predict)
+        if figures and spec.schema.task == "only lemmas":
+            result = replace(result, accuracy=figures["lemmas"])
+        return replace(result, treebank=figures)
 
     def cross_validate(
         self,
@@ -280,6 +323,8 @@ class Tagger(Estimator):
 
     def _open(self, file: TaggedFile | Source) -> Input:
         file = file if isinstance(file, TaggedFile) else TaggedFile(file)
+        if several_files(file):
+            raise InputError(f"{file.path} is not one file; give the files to label one at a time")
         return open_file(file, self._fitted.labels, self._fitted.features.spec)
 
     def _unfitted(self) -> Any:
@@ -350,8 +395,7 @@ class Tagger(Estimator):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Tagger":
         """Unlike a pickle, a copy stays with its author, and can be fitted again."""
-        state = self._chain.state() if self._is_fitted() else None
-        state = state and (state[0] | {"training": self._outcome.state()}, state[1])
+        state = self._whole_state() if self._is_fitted() else None
         return self._build(*copy.deepcopy((self.get_params(), state), memo))
 
     def _saved_params(self) -> dict[str, Any]:
@@ -360,16 +404,25 @@ class Tagger(Estimator):
             params["allowed_transitions"] = listed_pairs(self.allowed_transitions)
         return params
 
-    def _state(self) -> State:
+    def _whole_state(self) -> State:
         meta, arrays = self._chain.state()
+        if self._treebank is not None:
+            meta["treebank"], more = self._treebank.state()
+            arrays |= more
+        return meta | {"training": self._outcome.state()}, arrays
+
+    def _state(self) -> State:
+        meta, arrays = self._whole_state()
         for kind, source in meta["features"].get("sources", ()):
             if kind == "encoder":  # Until now it had its whole path, for a cluster's workers.
                 source["name"] = _file_name(source["name"])
-        return meta | {"training": self._outcome.state()}, arrays
+        return meta, arrays
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         self._outcome = Outcome(**meta["training"])
         self._chain = Chain.restore(meta, arrays, self._local)
+        if "treebank" in meta:
+            self._treebank = TreebankParts.restore(meta["treebank"], arrays)
 
     def _describe(self) -> dict[str, Any]:
         chain, outcome = self._fitted, self._outcome

@@ -1,12 +1,15 @@
 """Predictions written into their input, line for line or as spans, and a page to look at."""
 
+import heapq
 import html
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import Any
+from dataclasses import dataclass
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +21,9 @@ from trfkit._native.core import Lexicon
 from trfkit._tagging.chain.decoding import Decoder, Prediction
 from trfkit._tagging.features.combined import FeatureBatch
 from trfkit._tagging.inputs.batch import TokenBatch
+from trfkit._tagging.lemmas import Lemmatizer
 
-Marked = tuple[str, list[dict[str, Any]]]  # A text and its spans.
+Marked = tuple[Any, ...]  # A text, its spans, and perhaps the class of its paragraph.
 
 _CONFIDENCE = ("Confidence", "SpanConfidence", "SequenceConfidence")
 _OWN_FIGURE = re.compile(rf"({'|'.join(_CONFIDENCE)}|Best\d+(Probability)?)=")
@@ -37,6 +41,13 @@ p { white-space: pre-wrap; overflow-wrap: anywhere; border-bottom: 1px solid #dd
 mark { background: hsl(var(--hue) 80% 85%); padding: .2em .3em; border-radius: .3em }
 mark::after { content: attr(data-label); font-size: .7em; font-weight: bold; margin-inline: .5em 0;
   display: inline-block; line-height: 1 }
+.wrong { outline: 2px solid #c00 }
+.wrong::after { color: #c00; text-decoration: line-through }
+.missed { outline: 2px dashed #070 }
+p:has(+ .right) { border: 0; margin: 0; padding: 0 }
+.right { color: #555; margin-top: 0 }
+.right::before { content: "Right: "; font-weight: bold }
+.right mark:not(.missed) { background: none; color: inherit }
 </style>
 <body>
 """
@@ -45,17 +56,73 @@ _GOLDEN_ANGLE = 137.5  # Each new hue falls far from all the earlier ones.
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
-def tagged_text(
-    decoder: Decoder,
-    batch: FeatureBatch,
-    *,
-    confidence: bool,
-    nbest: int | None,
-    misc: bool = False,
-) -> bytes:
-    read, labels = batch.read, decoder.chain.labels
-    if read.characters is not None:
-        return read.characters.spaced(decoder.viterbi(batch))
+class Answer(NamedTuple):
+    """What is printed for some sequences, and what a page shows of them."""
+
+    text: bytes
+    marked: Sequence[Marked] = ()
+    log_probability: float | None = None  # If it is one sequence, which is to be ranked.
+
+
+@dataclass(frozen=True)
+class Writer:
+    """The options of `Tagger.tag_file`."""
+
+    confidence: bool = False
+    nbest: int | None = None
+    misc: bool = False
+    for_page: bool = False
+    by_sequence: bool = False
+    lemmatizer: Lemmatizer | None = None
+
+    def answers(self, decoder: Decoder, batch: FeatureBatch) -> list[Answer]:
+        read, marked = batch.read, marked_texts(decoder, batch) if self.for_page else []
+        if read.characters is not None:
+            return [Answer(read.characters.spaced(decoder.viterbi(batch)))]
+        text, names = (
+            (_json_lines(decoder, batch), []) if read.records else _lines(self, decoder, batch)
+        )
+        if header := _header(read, names):
+            text = text if self.by_sequence else text.removeprefix(b"\n")
+        if not self.by_sequence:
+            return [Answer(header + text, marked)]
+        pairs = enumerate(zip(_sequences(text, read), decoder.predictions(batch), strict=True))
+        return [
+            Answer(header),
+            *(Answer(x, marked[k : k + 1], y.log_probability) for k, (x, y) in pairs),
+        ]
+
+
+def least_confident(answers: Iterable[Answer], count: int) -> Iterator[Answer]:
+    """Any header, and then the sequences whose best labels are least likely, from the least."""
+    headers: list[Answer] = []
+
+    def ranked() -> Iterator[Answer]:
+        for answer in answers:
+            if answer.log_probability is not None:
+                yield answer
+            elif answer.text:
+                headers.append(answer)
+
+    chosen = heapq.nsmallest(count, ranked(), key=attrgetter("log_probability"))
+    yield from headers + chosen
+
+
+def _sequences(text: bytes, read: TokenBatch) -> list[bytes]:
+    """A batch's answer cut into sequences. Those of CoNLL-U keep their comments."""
+    lines = text.split(b"\n")
+    if read.text is None:
+        return [line + b"\n" for line in lines[:-1]]
+    feeds = np.flatnonzero(np.frombuffer(read.text.text, np.uint8) == ord("\n"))
+    ends = np.searchsorted(feeds, read.text.fields[read.starts[1:] - 1, 0, 0]) + 1
+    parts = (lines[a:b] for a, b in itertools.pairwise([0, *ends.tolist()]))
+    kept = ([x for x in part if x and not x.startswith(b"-DOCSTART-")] for part in parts)
+    return [b"\n".join([*part, b"\n"]) for part in kept]
+
+
+def _lines(writer: Writer, decoder: Decoder, batch: FeatureBatch) -> tuple[bytes, list[str]]:
+    """A file's lines with their labels, and the names of any further columns."""
+    read, labels, nbest, misc = batch.read, decoder.chain.labels, writer.nbest, writer.misc
     assert read.text is not None
     table, fields = read.text, read.plan.fields if read.plan else ()
     if misc and ("MISC" not in fields or fields.index("MISC") in read.plan.labels):
@@ -65,7 +132,7 @@ def tagged_text(
 
     names: list[str] = []
     figures: list[list[str]] = []  # For each option, each token's cells with tabs between them.
-    if confidence:
+    if writer.confidence:
         predictions, numbers = decoder.predictions(batch), {x: k for k, x in enumerate(labels)}
         path = np.array([numbers[x] for each in predictions for x in each.labels], np.int32)
         names += _CONFIDENCE
@@ -76,13 +143,23 @@ def tagged_text(
         names += (f"Best{k + 1}{end}" for k in range(nbest) for end in ("", "Probability"))
         figures.append([x for each in decoder.nbest(batch, nbest) for x in _paths(each, nbest)])
 
+    if writer.lemmatizer is not None:
+        named = np.array(labels, object)[path].tolist()
+        lemmas = list(map(writer.lemmatizer.lemma, read.tokens.column(0), named))
+        if fields:
+            table = read.plan.parse(Block(_written(table, lemmas, fields.index("LEMMA")), 1))
+        else:
+            names, figures = [*names, "lemma"], [*figures, lemmas]
+    elif fields and read.plan.task:
+        raise ParameterError("this model gives no lemmas; leave out `label=`")
     if fields:
-        text = _with_fields(read.plan, table, labels, path)
+        is_tagged = read.plan.task != "only lemmas"
+        text = _with_fields(read.plan, table, labels, path) if is_tagged else table.text
         if not figures:
-            return text
+            return text, names
         table = read.plan.parse(Block(text, 1))
     elif not figures:
-        return _with_header(table.labelled(Lexicon(map(str, labels)), path), read, names)
+        return table.labelled(Lexicon(map(str, labels)), path), names
     else:
         figures.insert(0, [str(labels[number]) for number in path.tolist()])
     cells = map("\t".join, zip(*figures, strict=True))
@@ -91,8 +168,8 @@ def tagged_text(
         merged = (
             _misc(old, names, new) for old, new in zip(table.column(column), cells, strict=True)
         )
-        return _written(table, merged, column)
-    return _with_header(_written(table, cells, None), read, names)
+        return _written(table, merged, column), names
+    return _written(table, cells, None), names
 
 
 def _with_fields(plan: Any, table: TokenTable, labels: list[Any], path: np.ndarray) -> bytes:
@@ -135,13 +212,13 @@ def _written(table: TokenTable, cells: Iterable[str], column: int | None) -> byt
     return table.labelled(lexicon, np.fromiter(map(lexicon.add, cells), np.int32), column)
 
 
-def _with_header(text: bytes, read: TokenBatch, names: list[str]) -> bytes:
+def _header(read: TokenBatch, names: list[str]) -> bytes:
     """Reading left the header out. It goes back, with names for the new columns."""
     layout = read.plan and read.plan.table and read.plan.table.layout
     if not (read.is_first and layout and layout.names):
-        return text
+        return b""
     header = layout.header_line if layout.is_plain else "\t".join(layout.names)
-    return "\t".join([header, "predicted", *names]).encode() + b"\n" + text.removeprefix(b"\n")
+    return "\t".join([header, "predicted", *names]).encode() + b"\n"
 
 
 def annotated(decoder: Decoder, batch: FeatureBatch) -> list[dict[str, Any]]:
@@ -150,8 +227,8 @@ def annotated(decoder: Decoder, batch: FeatureBatch) -> list[dict[str, Any]]:
     return [{**record.value, "spans": spans} for record, spans in pairs]
 
 
-def json_lines(decoder: Decoder, batch: FeatureBatch, *, page: bool) -> tuple[bytes, list[Marked]]:
-    """The records with their answers, and for a `page` their texts with the spans."""
+def _json_lines(decoder: Decoder, batch: FeatureBatch) -> bytes:
+    """The records with their answers."""
     read = batch.read
     key, found = ("spans", _spans) if read.documents else ("predicted", Decoder.labels)
     answers: list[Any] = found(decoder, batch)
@@ -164,17 +241,47 @@ def json_lines(decoder: Decoder, batch: FeatureBatch, *, page: bool) -> tuple[by
     )
     for separator in "\x85\u2028\u2029":  # Some readers would end the line there.
         lines = lines.replace(separator.encode(), b"\\u%04x" % ord(separator))
-    return lines, [
-        *zip(read.documents.texts, answers, strict=True)
-    ] if read.documents and page else []
+    return lines
 
 
 def _spans(decoder: Decoder, batch: FeatureBatch) -> list[list[dict[str, Any]]]:
-    """The spans found in each raw text."""
-    assert batch.read.documents is not None
-    texts, offsets, *_ = batch.read.documents
-    firsts, ends, labels, chances = decoder.spans(batch)
-    owners = np.searchsorted(batch.read.starts, firsts, "right") - 1
+    """The spans found in each sequence, as places in its text."""
+    return _placed(batch.read, *decoder.spans(batch))
+
+
+def marked_texts(decoder: Decoder, batch: FeatureBatch, coder: Any = None) -> list[Marked]:
+    """Each sequence's text and spans. With the `coder` of its own labels, errors are marked.
+
+    A sequence that has any is followed by itself, with the right spans.
+    """
+    read, scheme = batch.read, decoder.chain.span_scheme()
+    if not isinstance(read.tokens, TokenTable) or read.characters:
+        raise ParameterError("`html=` needs a model of words; leave it out")
+    marked = list(zip(read.as_texts().texts, _spans(decoder, batch), strict=True))
+    if coder is None or read.gold is None:
+        return marked
+    labels, gold = list(coder.labels), np.maximum(read.gold, -1)
+    known = np.flatnonzero(gold >= 0)
+    firsts, ends, kinds = known, known + 1, gold[known]
+    if scheme.describes_spans:
+        (firsts, ends, kinds), labels = (
+            (scheme := scheme.over(labels)).spans(gold, read.starts),
+            scheme.type_names,
+        )
+    rights = _placed(read, firsts, ends, np.array(labels, object)[kinds], np.ones(len(kinds)))
+    result, extent = [], itemgetter("start", "end", "label")
+    for (text, given), right in zip(marked, rights, strict=True):
+        errors = {*map(extent, given)} ^ {*map(extent, right)}
+        for kind, spans in [("wrong", given), ("missed", right)][: 1 + bool(errors)]:
+            own = [x | {"error": kind * (extent(x) in errors)} for x in spans]
+            result.append((text, own) if kind == "wrong" else (text, own, "right"))
+    return result
+
+
+def _placed(read: TokenBatch, *spans: np.ndarray) -> list[list[dict[str, Any]]]:
+    """From spans' first tokens, ends, labels and probabilities."""
+    (texts, offsets, *_), (firsts, ends, labels, chances) = read.as_texts(), spans
+    owners = np.searchsorted(read.starts, firsts, "right") - 1
     columns = owners, offsets[firsts, 0], offsets[ends - 1, 1], labels, chances.round(_DIGITS)
     result: list[list[dict[str, Any]]] = [[] for _ in texts]
     for owner, start, end, label, chance in zip(*(x.tolist() for x in columns), strict=True):
@@ -184,31 +291,33 @@ def _spans(decoder: Decoder, batch: FeatureBatch) -> list[list[dict[str, Any]]]:
     return result
 
 
-def with_page(
-    answers: Iterable[tuple[bytes, list[Marked]]], page: Source | bool
-) -> Iterator[bytes]:
+def with_page(answers: Iterable[Answer], page: Source | bool) -> Iterator[bytes]:
     """The answers, while their page goes to a file; or with `page=True`, the page in their place.
 
     It runs no script and fetches nothing.
     """
     hues: dict[str, float] = {}
     with nullcontext() if isinstance(page, bool) else replacing(page) as file:
-        parts = ((x, "".join(_paragraph(*each, hues) for each in marked)) for x, marked in answers)
+        parts = (
+            (x, "".join(_paragraph(hues, *each) for each in marked)) for x, marked, _ in answers
+        )
         for answer, markup in itertools.chain([(b"", _PAGE_START)], parts, [(b"", _PAGE_END)]):
             if file is not None:
                 file.write(markup.encode(errors="replace"))
             yield markup.encode(errors="replace") if page is True else answer
 
 
-def _paragraph(text: str, spans: list[dict[str, Any]], hues: dict[str, float]) -> str:
+def _paragraph(
+    hues: dict[str, float], text: str, spans: list[dict[str, Any]], kind: str = ""
+) -> str:
     done, parts = 0, list[str]()
     for span in spans:
         label = html.escape(str(span["label"]))
         hue = hues.setdefault(label, (50 + _GOLDEN_ANGLE * len(hues)) % 360)
         parts += (
             html.escape(text[done : span["start"]]),
-            f'<mark style="--hue:{hue:.0f}" data-label="{label}" '
+            f'<mark class="{span.get("error", "")}" style="--hue:{hue:.0f}" data-label="{label}" '
             f'title="{label}: {span["confidence"]:.0%}">{html.escape(span["text"])}</mark>',
         )
         done = span["end"]
-    return f'<p dir="auto">{"".join(parts)}{html.escape(text[done:])}</p>\n'
+    return f'<p dir="auto" class="{kind}">{"".join(parts)}{html.escape(text[done:])}</p>\n'

@@ -111,6 +111,8 @@ class FeatureSet:
             counts = np.append(frequencies(len(self)), 0)  # The last is for the number -1.
             for source, numbers in zip(self._sources, self._numbers, strict=True):
                 source.review(counts[numbers], tokens)
+        elif isinstance(self.spec, ColumnSpec) and self.spec.needed == 1:
+            self._first.review(frequencies(len(self)), tokens)
 
     def __len__(self) -> int:
         if not self.others:

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.util
-import itertools
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -61,7 +60,8 @@ class Encoder(FeatureSource):
 
     def rows(self, batch: TokenBatch, *, grow: bool) -> Rows:
         with self._lock:
-            vectors = self._opened().encode(*_texts(batch), batch.starts)
+            texts, offsets, *_ = batch.as_texts()
+            vectors = self._opened().encode(texts, offsets.astype(np.int64), batch.starts)
             if self._moments is None and len(vectors):
                 self._moments = _moments(vectors)
         if self._moments is not None:
@@ -306,15 +306,3 @@ def _moments(vectors: np.ndarray) -> np.ndarray:
     variances += (np.median(variances) or 1) * 10 / len(vectors)
     scales = _LENGTH / np.sqrt(variances * len(variances))
     return np.stack([vectors.mean(0, np.float64), scales]).astype(np.float32)
-
-
-def _texts(batch: TokenBatch) -> tuple[list[str], np.ndarray]:
-    """Each sequence as text, and its tokens' places there. Raw text keeps its own spacing."""
-    if batch.documents is not None:
-        return list(batch.documents.texts), batch.documents.offsets.astype(np.int64)
-    words = batch.tokens.column(0)
-    lengths = np.fromiter(map(len, words), np.int64, len(words))
-    firsts = np.append(0, (lengths + 1).cumsum())
-    firsts = firsts[:-1] - np.repeat(firsts[batch.starts[:-1]], np.diff(batch.starts))
-    texts = [" ".join(words[a:b]) for a, b in itertools.pairwise(batch.starts.tolist())]
-    return texts, np.stack([firsts, firsts + lengths], 1)

@@ -53,7 +53,7 @@ class FeatureSource(ABC):
         """A file may be damaged or forged: raise ValueError where the state does not fit."""
 
     def review(self, counts: np.ndarray, tokens: int) -> None:  # noqa: B027
-        """Given how often training met each attribute, refuse a source that was of no use."""
+        """Learn from how often training met each attribute, or refuse a source of no use."""
 
     def is_edge(self) -> np.ndarray:
         """Which attributes go with a pair of labels, and not with one."""

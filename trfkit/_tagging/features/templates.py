@@ -21,6 +21,7 @@ from trfkit._native.templates import MAX_REACH, MAX_STEPS, Index, Program, name_
 from trfkit._tagging.features import context
 from trfkit._tagging.features.source import FeatureSource, stored_names, utf8_only
 from trfkit._tagging.inputs.batch import ColumnSpec, Schema, TokenBatch
+from trfkit._tagging.inputs.cutting import CorpusTokenizer
 from trfkit._words import Tokenizer
 
 TemplateLike = Source | Sequence[str]
@@ -51,6 +52,7 @@ _MACRO = re.compile(
     r"%(?P<name>\w+)\[(?P<absolute>@?) *(?P<offset>[-+]?\d{1,9}), *(?P<column>\d{1,9}|\*|[a-z]+)"
     r'(?:, *(?:(?P<size>[1-9]\d{0,8})|"(?P<pattern>(?:[^"\\]|\\.)*)"))?\]'
 )
+_WHOLE_WORD = re.compile(r"([Uu][^%:]*:)%x\[0, *0\]")
 _WAPITI_ONLY = re.compile(r"[ub*]|[UB][^#]*%(?:[XtTmM]\[|x\[@)")
 _SETTINGS = {
     "edges": "|".join(map(re.escape, _EDGES)),
@@ -156,7 +158,7 @@ class Templates:
 
 
 class TemplateSource(FeatureSource):
-    def __init__(self, templates: Templates, schema: Schema, tokenizer: Tokenizer | None) -> None:
+    def __init__(self, templates: Templates, schema: Schema, tokenizer: Any) -> None:
         self.templates = templates
         self._program, read = templates.compile(schema.columns, schema.label)
         self.columns = {max(column, 0) for column in read}  # Context comes from the words.
@@ -181,6 +183,21 @@ class TemplateSource(FeatureSource):
             table = context.with_context(table, batch.document_starts)
         found = self._program.expand(table.text, table.fields, table.starts, self._index, grow)
         return Rows(*found, None)
+
+    def review(self, counts: np.ndarray, tokens: int) -> None:
+        """Learn to cut raw text as the words were cut. A template for the word has counted them."""
+        spec, found = self.spec, map(_WHOLE_WORD.fullmatch, self.templates.source)
+        prefix = next((match[1].encode() for match in found if match), None)
+        if prefix is None or spec.needed > 1 or spec.characters or spec.tokenizer:
+            return
+        text, offsets = self._names()
+        own = np.flatnonzero(np.diff(offsets) > len(prefix))
+        for at, byte in enumerate(prefix):
+            own = own[text[offsets[own] + at] == byte]
+        names = Lexicon.from_arrays(*select_names(text, offsets, own))
+        pairs = zip(names, counts[own].tolist(), strict=False)
+        if words := {name.partition(":")[2]: count for name, count in pairs if count}:
+            self.spec = spec._replace(tokenizer=CorpusTokenizer.of(words))
 
     def name(self, attribute: int) -> str:
         name = self._text[self._offsets[attribute] : self._offsets[attribute + 1]]
@@ -221,7 +238,8 @@ class TemplateSource(FeatureSource):
             schema = schema._replace(layout=TrainingLayout(**layout))
         templates = Templates("the model", lines, meta["is_preset"])
         templates.settings["keys"] = meta["keys"]
-        source = cls(templates, schema, Tokenizer.restore(arrays))
+        learnt = CorpusTokenizer(arrays["token_gains"]) if "token_gains" in arrays else None
+        source = cls(templates, schema, learnt or Tokenizer.restore(arrays))
         source._hold(arrays["keys"], text, offsets)
         return source
 

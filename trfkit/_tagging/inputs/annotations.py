@@ -186,6 +186,9 @@ class SpanReader:
         # Prodigy and Label Studio's JSON-MIN leave out a list that would be empty.
         if lists or treatment == "empty" or record.value.keys() & {"answer", "annotation_id"}:
             return next(iter(filled.values()), [])
+        for name in "ents", "entities":
+            if unread := record.value.get(name):
+                raise _bad_span(unread[0] if isinstance(unread, list) else unread, record)
         if treatment is None:
             option = ", or give `unannotated='skip'` or `unannotated='empty'`" * bool(self._file)
             raise InputError(
@@ -234,7 +237,7 @@ class SpanReader:
         if not spans:
             return spans
         tokens, quoting = record.value.get("tokens"), [x for x in spans if x.quote is not None]
-        is_address = _is_task(record.value) and _ADDRESS.fullmatch(text)
+        is_address = _ADDRESS.fullmatch(text) and (_is_task(record.value) or text.endswith(".txt"))
         if is_address and not any(_fits(span, text) for span in quoting):
             problem = "the text is a path or URL; put what it leads to in its place"
             raise InputError(f"{_place(record)}: {problem}")
@@ -378,10 +381,14 @@ def _spans(item: Any, record: Record) -> list[TextSpan]:
         all(isinstance(at, Integral) and not isinstance(at, bool) for at in ends)
         and all(isinstance(label, str | Integral) and label != "" for label in labels)
     ):
-        problem = f"the span {item!r:.80} needs two whole numbers and a label, as in {EXAMPLE}"
-        raise InputError(f"{_place(record)}: {problem}")
+        raise _bad_span(item, record)
     names = (str(label).encode(errors="replace").decode() for label in labels)
     return [TextSpan(int(ends[0]), int(ends[1]), name, quote) for name in names]
+
+
+def _bad_span(item: Any, record: Record) -> InputError:
+    problem = f"the span {item!r:.80} needs two whole numbers and a label, as in {EXAMPLE}"
+    return InputError(f"{_place(record)}: {problem}")
 
 
 def _converter(text: str, unit: str) -> Callable[[int], int]:

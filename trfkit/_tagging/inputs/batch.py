@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from trfkit._io.tables import TrainingLayout
 from trfkit._io.text import ASCII_SPACE
 from trfkit._metrics.evaluation import Misfits
 from trfkit._native.core import Lexicon
+from trfkit._tagging.inputs.cutting import CorpusTokenizer
 from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit._words import Tokenizer
 
@@ -28,6 +30,9 @@ class Schema(NamedTuple):
     layout: TrainingLayout | None = None  # If it was a table.
     is_text: bool = False  # Whether it was raw text.
     is_open: bool = False  # Whether there may have been more columns. Other programs do not say.
+    # Besides a treebank's tags, a model may give "lemmas", or "all" of CoNLL-U from raw text. With
+    # "only lemmas", the tags serve for those, and are not written.
+    task: str | None = None
 
 
 class ColumnSpec(NamedTuple):
@@ -36,7 +41,7 @@ class ColumnSpec(NamedTuple):
     schema: Schema
     needed: int
     characters: bool  # Whether the tokens are characters, whose labels mark the ends of words.
-    tokenizer: Tokenizer | None = None  # How to cut raw text.
+    tokenizer: Tokenizer | CorpusTokenizer | None = None  # How to cut raw text.
     by_document: bool = False  # Whether a batch must hold whole documents, and mark them.
 
 
@@ -118,6 +123,17 @@ class TokenBatch(NamedTuple):
     # The sequences that begin a document, if the spec asks for them and the input marks any.
     document_starts: np.ndarray | None = None
 
+    def as_texts(self) -> Texts:
+        """Raw text as it was; other tokens as their words, with a space after each."""
+        if self.documents is not None:
+            return self.documents
+        words = self.tokens.column(0)
+        lengths = np.fromiter(map(len, words), np.int64, len(words))
+        firsts = np.append(0, (lengths + 1).cumsum())
+        firsts = firsts[:-1] - np.repeat(firsts[self.starts[:-1]], np.diff(self.starts))
+        texts = [" ".join(words[a:b]) for a, b in pairwise(self.starts.tolist())]
+        return Texts(texts, np.stack([firsts, firsts + lengths], 1))
+
     def ready(self, _: Spec) -> "TokenBatch":
         """The job of a batch that is made already."""
         return self
@@ -134,6 +150,7 @@ class Input:
     file: Any = None  # The first `TaggedFile`, if it has tokens.
     files = 0  # How many such there are.
     marks_documents = False
+    asks_for_lemmas = False  # Whether it is CoNLL-U, and its label has LEMMA or is "all".
 
     def describe(self, spec: Spec) -> str:
         """How labelled input is understood."""
@@ -149,6 +166,10 @@ class Input:
 
     def tokenizer(self) -> Tokenizer | None:
         """One that suits the annotations, if the input is raw text."""
+        return None
+
+    def treebank(self) -> bytes | None:
+        """All of the input, if it is CoNLL-U. It is then held, and can still be read."""
         return None
 
     def jobs(self, spec: Spec, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:

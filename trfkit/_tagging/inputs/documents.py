@@ -104,14 +104,18 @@ class DocumentInput(Input):
             )
         if coder is not None:
             return self._labelled_jobs(spec.tokenizer or Tokenizer.standard(), coder)
+        return (partial(_plain_batch, batch) for batch in self.texts())
+
+    def texts(self) -> Iterator[list[tuple[Record, str]]]:
+        """Batches of the documents and their texts, as they come."""
         runs = (reader.texts(run) for reader, own in self._parts for run in own)
-        return (partial(_plain_batch, batch) for run in runs for batch in _batches(run))
+        return (batch for run in runs for batch in _batches(run))
 
     @cached_property
     def _corpus(self) -> "_AnnotatedCorpus":
         return _AnnotatedCorpus(self.name, self._parts)
 
-    def _labelled_jobs(self, tokenizer: Tokenizer, coder: LabelCoder) -> Iterator[Job]:
+    def _labelled_jobs(self, tokenizer: Any, coder: LabelCoder) -> Iterator[Job]:
         total, faults = 0, {_CUT: list[str](), _OVERLAP: list[str]()}
         # Labellings that are to be pinned or compared may well differ for one text.
         for documents in self._corpus.batches(merge=coder.grows):

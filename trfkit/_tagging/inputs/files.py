@@ -1,7 +1,7 @@
 """Files with a token on each line, as batches: tables, CoNLL-U and CRFsuite's text format."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise, starmap
@@ -49,10 +49,11 @@ _NOT_TOKENS = (
     f"this is text, or has columns that the model does not know; {_ONE_A_LINE}, or give "
     "`format='raw'` for text, `word=0` for columns, or `separator='tab'` for tokens with spaces"
 )
+_TAGS, _LEMMA = "UPOS,XPOS,FEATS", columns.CONLLU_FIELDS.index("LEMMA")
 _NEVER_EMPTY = ("UPOS", "XPOS", "DEPREL")  # In other fields, _ is a value like any other.
 # Five words, or four characters and the full stop of a script that has no spaces.
 _SENTENCE = re.compile(rb"(?m)^(?!# ) *(\S+ +){4}\S|\xe3\x80\x82(?<=\S{15})")
-_JOINED_PAIRS = re.compile(r" *(\S+/[^\s/]+ +)+\S+/[^\s/]+ *")  # As in "Ida/B-PER sang/O".
+_JOINED_PAIRS = re.compile(r" *\S+([/_|])\w[^\s/]*( +\S+\1[^\s/]+)+ *")  # Ida/B-PER sang/O
 _NUMBERED = re.compile(r"[A-Za-z_#(]*[0-9]{1,18}(?:[-_.:][0-9]{1,18})*[.):]?")  # 7, 7., 2-7, s7
 
 
@@ -68,6 +69,7 @@ class ColumnPlan:
     fields: tuple[str, ...] = ()  # CoNLL-U's.
     table: Table | None = None  # Any other file's.
     id: int | None = None
+    task: str | None = None  # As in `Schema`.
 
     def parse(self, block: Block) -> TokenTable:
         if self.table is None:
@@ -84,6 +86,11 @@ class ColumnPlan:
         filled = np.flatnonzero(ids >= first_id)
         changes = filled[1:][np.diff(ids[filled]) != 0]
         return tokens._replace(starts=np.union1d(tokens.starts, changes))
+
+    def with_lemmas_as_labels(self) -> "ColumnPlan":
+        """For reading what the fields hold, where no model is to learn them."""
+        labels = [_LEMMA, *self.labels][: 1 if self.task == "only lemmas" else None]
+        return replace(self, labels=labels) if self.task else self
 
     def gold(self, tokens: TokenTable, coder: LabelCoder) -> np.ndarray:
         return _coded(tokens, self.labels, self.source, coder, self._meaning)
@@ -106,6 +113,8 @@ class FileInput(Input):
         self.options = TableOptions(file.separator, file.header, file.word, file.label, file.id)
         self._known = {*map(str, known)}
         self._plan: ColumnPlan | None = None  # Training's, once `schema` has made it.
+        is_named = format == "conllu" and file.label is not None
+        self.asks_for_lemmas = is_named and self.conllu_plan().task is not None
 
     @property
     def marks_documents(self) -> bool:  # type: ignore[override]
@@ -133,7 +142,8 @@ class FileInput(Input):
         if plan.table is not None:
             return Schema(count, place, layout=plan.table.remembered())
         field = ",".join(plan.fields[at] for at in plan.labels)
-        return Schema(1, 1, field) if words_only else Schema(count, place, field)
+        count, place = (1, 1) if words_only else (count, place)
+        return Schema(count, place, field, task=plan.task)
 
     def jobs(self, spec: Spec, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
         is_named = isinstance(spec, AttributeSpec)
@@ -152,7 +162,7 @@ class FileInput(Input):
         blocks = self.sequences(plan, by_document)
         if plan.dialect == ("tabs", 1) and self.options.separator is None:
             blocks = map(self._without_sentences, blocks)
-        return (partial(_column_batch, block, plan, coder, by_document) for block in blocks)
+        return (partial(column_batch, block, plan, coder, by_document) for block in blocks)
 
     def sequences(self, plan: ColumnPlan, by_document: bool = False) -> Iterator[Block]:
         separator = plan.table.layout.separator if plan.table else ""
@@ -164,7 +174,7 @@ class FileInput(Input):
     ) -> ColumnPlan:
         """For a file to train on, or for one to give a model that was `trained` so."""
         if self.format == "conllu" and (needed == 1 or (trained and trained.field)):
-            plan = self.conllu_plan(trained and trained.field)
+            plan = self.conllu_plan(trained)
             if trained and needed > 1 and len(plan.inputs) != trained.columns:
                 raise InputError(f"{self.name} is CoNLL-U; the model reads {needed} other columns")
             return plan
@@ -181,24 +191,15 @@ class FileInput(Input):
         self._check_columns(plan, head)
         return plan
 
-    def conllu_plan(self, field: str | None) -> ColumnPlan:
-        """`field` is the label's, unless the user names others."""
-        fields, given = columns.conllu_fields(self.text.head.data), self.options.columns
-        if "id" in given:
-            raise ParameterError(f"{self.name} is CoNLL-U, which ends its sentences; give no `id=`")
+    def conllu_plan(self, trained: Schema | None = None) -> ColumnPlan:
+        fields = columns.conllu_fields(self.text.head.data)
+        return conllu_plan(self.name, fields, self.options.columns, self.file.missing, trained)
 
-        def find(role: str, wanted: int | str, first: int) -> int:
-            if isinstance(wanted, int):
-                return checks.integer(role, wanted, first, len(fields) - 1)
-            return fields.index(checks.choice(role, wanted.strip().upper(), fields[first:]))
-
-        word = find("word", given.get("word", "FORM"), 0)
-        label = given.get("label", field or ("UPOS" if "UPOS" in fields else fields[-1]))
-        wanted: Sequence[int | str] = label.split(",") if isinstance(label, str) else [label]
-        labels = sorted({find("label", each, word + 1) for each in wanted})
-        inputs = [at for at in range(word, len(fields)) if at not in labels]
-        dialect = Dialect("conllu", len(fields))
-        return ColumnPlan(self.name, dialect, inputs, labels, self.file.missing, fields)
+    def treebank(self) -> bytes | None:
+        if self.format != "conllu" or self.conllu_plan().fields != columns.CONLLU_FIELDS:
+            return None
+        self.text.blocks = iter(blocks := list(self.text.blocks))
+        return b"".join(block.data for block in blocks)
 
     def table_plan(self, table: Table, *, labelled: bool = True) -> ColumnPlan:
         layout, roles = table.layout, table.columns
@@ -285,24 +286,29 @@ class FileInput(Input):
     def _check_columns(self, plan: ColumnPlan, head: TokenTable) -> None:
         """Refuse a table whose first rows show that its columns are not what they are taken for."""
         words, labels = head.column(first := plan.inputs[0]), head.column(plan.labels[0])
+        if self.options.header is None and _is_heading(labels[0], {*labels[1:]}):
+            problem = (
+                f"the label {labels[0]!r:.40} is unlike the others; give `header=True` if this is "
+                "a header or a title, and else `header=False`"
+            )
+            raise at_line(self.name, head.lines[0], problem)
         if self.options.columns.keys() - {"id"} or len(words) < 2:
             return
-        pairs = zip(words, labels, strict=True)
         if not self.options.separator and self._first_of_most(_JOINED_PAIRS.fullmatch):
-            problem = f"a sentence of word/label pairs; {_ONE_A_LINE}, and give `separator='/'`"
+            problem = f"a sentence of word/label pairs; {_ONE_A_LINE}, and give their `separator=`"
         elif len(plan.inputs) > 1 and _counts_up(words):
             problem = (
                 f"the words in column {first} count {', '.join(words[:3]):.30}; name the words' "
                 f"column with `word={first + 1}`, and a sentence's number with `id=`"
             )
-        elif 2 * sum(a.count(" ") == b.count(" ") > 0 for a, b in pairs) > len(words):
-            problem = f"a whole sentence is taken for one token; {_ONE_A_LINE}"
+        elif self._first_of_most(_is_sentence):
+            problem = f"a whole sentence is on one line; {_ONE_A_LINE}"
         elif all(len(label) > 2 and label[0] == label[-1] == "'" for label in labels):
             problem = f"single quotes would stay in the label {labels[0]:.30}; use double ones"
         elif _are_swapped(words, labels):
             problem = (
                 f"column {first} is taken for the words, but looks like labels; give "
-                f"`label={first}`, and `format='crfsuite'` in its place if attributes follow"
+                f"`label={first}`, or `format='crfsuite'` if attributes follow it after tabs"
             )
         else:
             return
@@ -313,10 +319,50 @@ class FileInput(Input):
         if self.format != "conllu":
             yield from starmap(Characters.of, self.text.blocks)
             return
-        plan = self.conllu_plan(None)
+        plan = self.conllu_plan()
         for tokens in map(plan.parse, self.sequences(plan)):
             words, bounds = tokens.column(plan.inputs[0]), pairwise(tokens.starts.tolist())
             yield Characters.of_lines(between.join(words[a:b]) for a, b in bounds)
+
+
+def conllu_plan(
+    source: str,
+    fields: tuple[str, ...],
+    given: Mapping[str, int | str],
+    missing: str | None,
+    trained: Schema | None,
+) -> ColumnPlan:
+    """The label's fields are those that are `given`, or else those of training."""
+    if "id" in given:
+        raise ParameterError(f"{source} is CoNLL-U, which ends its sentences; give no `id=`")
+
+    def find(role: str, wanted: int | str, first: int) -> int:
+        if isinstance(wanted, int):
+            return checks.integer(role, wanted, first, len(fields) - 1)
+        return fields.index(checks.choice(role, wanted.strip().upper(), fields[first:]))
+
+    word, task = find("word", given.get("word", "FORM"), 0), trained and trained.task
+    usual = "UPOS" if "UPOS" in fields else fields[-1]
+    label = given.get("label", (trained and trained.field) or usual)
+    if str(label).lower() == "all":
+        label, task = _TAGS, "all"
+    wanted: Sequence[int | str] = label.split(",") if isinstance(label, str) else [label]
+    labels = sorted({find("label", each, word + 1) for each in wanted})
+    # A model of an earlier release has each lemma as a label.
+    if fields == columns.CONLLU_FIELDS and _LEMMA in labels and (task or not trained):
+        labels.remove(_LEMMA)
+        task = "lemmas" if labels else "only lemmas"
+        labels = labels or [
+            find("label", x, 0) for x in ((trained and trained.field) or _TAGS).split(",")
+        ]
+    if task and fields != columns.CONLLU_FIELDS:
+        raise InputError(f"{source} needs CoNLL-U's ten fields, for the lemmas; convert it")
+    inputs = [
+        at for at in range(word, len(fields)) if at not in labels and not (task and at == _LEMMA)
+    ]
+    return ColumnPlan(
+        source, Dialect("conllu", len(fields)), inputs, labels, missing, fields, task=task
+    )
 
 
 def _counts_up(words: list[str]) -> bool:
@@ -328,10 +374,28 @@ def _counts_up(words: list[str]) -> bool:
     return any(a < b for a, b in pairwise(numbers)) and rising >= 0.9 * (len(words) - 1)
 
 
+def _is_sentence(line: str) -> bool:
+    """Whether it is words, a tab and as many labels, or else a tree in brackets."""
+    words, _, labels = line.strip().partition("\t")
+    return words.count(" ") == labels.count(" ") > 0 or bool(
+        re.match(r"\(\S* ?\(\S+ .*\)\)$", line)
+    )
+
+
+def _is_heading(first: str, others: set[str]) -> bool:
+    """Whether the first label has small letters, where the others have only capitals."""
+    are_capitals = len(others) > 1 and all(label.upper() == label for label in others)
+    return are_capitals and first.isalpha() and len(first) > 2 and not first.isupper()
+
+
+def marks_spans(cells: Iterable[str]) -> bool:
+    scheme = Scheme.of(list(dict.fromkeys(cells)))
+    return scheme.describes_spans and any(scheme.type_names)
+
+
 def _are_swapped(words: list[str], labels: list[str]) -> bool:
     """Whether only the words mark spans, or the labels are far the more varied."""
-    schemes = (Scheme.of(list(dict.fromkeys(cells))) for cells in (words, labels))
-    if [each.describes_spans and any(each.type_names) for each in schemes] == [True, False]:
+    if marks_spans(words) and not marks_spans(labels):
         return True
     return len({*labels}) > max(2 * len({*words}), 0.15 * len(words), 10)
 
@@ -360,7 +424,7 @@ def _coded(
     return np.array(codes, np.int32)[numbers]
 
 
-def _column_batch(
+def column_batch(
     block: Block, plan: ColumnPlan, coder: LabelCoder | None, by_document: bool, spec: Any
 ) -> TokenBatch:
     text = plan.parse(block)

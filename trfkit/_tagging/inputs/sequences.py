@@ -22,7 +22,7 @@ from trfkit._tagging.inputs.batch import (
     Spec,
     TokenBatch,
 )
-from trfkit._tagging.inputs.files import ROLES
+from trfkit._tagging.inputs.files import ROLES, marks_spans
 from trfkit._tagging.inputs.labels import LabelCoder
 
 BATCH_TOKENS = 20_000  # Enough to hide Python's cost for each batch.
@@ -134,6 +134,8 @@ class TokenRecords(Input):
             lists = [
                 k for k, x in record.value.items() if type(x) is list and {*map(type, x)} == {str}
             ]
+            # Of lists with other names, the words are the most varied one that marks no spans.
+            lists.sort(key=lambda key: _unlikeness_to_words(key, head))
             usual = [key for key in ROLES.names["word"] if key in lists]
             if word := next((x for x in usual + lists if file.word in (None, x)), None):
                 found = cls(file, record, runs, word)
@@ -169,6 +171,12 @@ class TokenRecords(Input):
             problem = f"could be {' or '.join(keys):.80}" if keys else "are not there"
             raise InputError(f"{self.name}: the tokens' tags {problem}; name them with `label=`")
         return str(keys[0])
+
+
+def _unlikeness_to_words(key: str, records: list[Record]) -> tuple[bool, int]:
+    lists = (each.get(key) for each in records[:100])
+    items = {str(item) for each in lists if isinstance(each, list) for item in each}
+    return key in ROLES.names["label"] or marks_spans(items), -len(items)
 
 
 def _each_sequence(sequences: Any, name: str) -> Iterator[Any]:

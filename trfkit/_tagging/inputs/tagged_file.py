@@ -12,7 +12,7 @@ import numpy as np
 
 from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._core.public import public
-from trfkit._io.columns import TokenTable
+from trfkit._io.columns import CONLLU_FIELDS, TokenTable
 from trfkit._io.folders import files_of, is_folder, name_of_all
 from trfkit._io.layout import Column, TableOptions
 from trfkit._io.records import record_blocks
@@ -20,6 +20,7 @@ from trfkit._io.tables import Table
 from trfkit._io.text import Block, Source, TextFile
 from trfkit._metrics.evaluation import Evaluation, Tally
 from trfkit._metrics.spans import Scheme
+from trfkit._metrics.treebank import aligned_words, read_sentences, treebank_scores
 from trfkit._tagging.inputs.batch import ColumnSpec, Input, Job, Spec
 from trfkit._tagging.inputs.documents import DocumentInput
 from trfkit._tagging.inputs.files import ROLES, ColumnPlan, FileInput
@@ -44,7 +45,8 @@ class TaggedFile:
     format: "columns", "conllu", "crfsuite", "jsonl" (documents, or lists of tokens), or "raw" (a
         text on each line). By default the file or the model shows which it is.
     label: the label's column, as a number from 0 or a name in the header; fields of CoNLL-U, as in
-        "UPOS,FEATS"; or a key of JSON. By default the header's, the last, UPOS, or training's.
+        "UPOS,FEATS" or "all"; or a key of JSON. By default the header's, the last, UPOS, or
+        what the model was trained on.
     word: the word's column, or the key of the tokens or text. Columns before it are left out.
     id: a column that changes where a new sequence starts.
     separator, header: how the columns are written, where that is not to be recognised.
@@ -70,6 +72,7 @@ class TaggedFile:
         """X and y as lists. A token is a word, or a tuple if there are several columns."""
         source, X, y = _open_columns(self, "read"), [], []
         plan, coder = source.plan(), LabelCoder()
+        plan = plan.with_lemmas_as_labels()
         for table in map(plan.parse, source.sequences(plan)):
             fields = [table.column(at) for at in (plan.inputs[:1] if plan.fields else plan.inputs)]
             tokens = fields[0] if len(fields) == 1 else list(zip(*fields, strict=True))
@@ -92,9 +95,9 @@ class TaggedFile:
         """
         source, coder = _open_columns(self, "evaluate"), LabelCoder()
         if isinstance(predicted, TaggedFile):
-            sides = _two_files(source, _open_columns(predicted, "evaluate"))
+            sides, treebank = _two_files(source, _open_columns(predicted, "evaluate"))
         else:
-            sides = _two_columns(source, predicted)
+            sides, treebank = _two_columns(source, predicted), None
         gold, guesses = (plan.gold(table, coder) for plan, table in sides)
         (_, right), (other, given) = sides
         for line in given.lines[(guesses < 0) & (gold >= 0)][:1]:
@@ -113,7 +116,7 @@ class TaggedFile:
         tally = Tally(coder.labels, spans, strict=strict)
         tally.add(gold, guesses, right.starts, lambda at: f"{source.name}, line {right.lines[at]}")
         coder.name_strays(spans)
-        return tally.result()
+        return replace(tally.result(), treebank=treebank)
 
 
 def open_input(
@@ -132,7 +135,7 @@ def open_input(
 
 def open_file(file: TaggedFile, known: Collection[Label] = (), spec: Spec | None = None) -> Input:
     """With the `spec` of a model that was trained on raw text, plain lines are raw text too."""
-    is_text = isinstance(spec, ColumnSpec) and spec.schema.is_text
+    is_text = isinstance(spec, ColumnSpec) and (spec.schema.is_text or spec.schema.task == "all")
     by_line = is_text or (isinstance(spec, ColumnSpec) and spec.characters)
     text = TextFile(file.path, file.encoding, rb"\S" if by_line else _ONE_SEQUENCE)
     is_table = file.separator is not None or file.header is not None
@@ -157,8 +160,14 @@ class FileSeries(Input):
     def __init__(self, name: str, first: Input, rest: Iterator[Input], count: int) -> None:
         self.name, self.file, self.files = name, first.file, count
         self._inputs, self.marks_documents = itertools.chain([first], rest), first.marks_documents
+        self.asks_for_lemmas = first.asks_for_lemmas
         for method in "describe", "own_attributes", "schema":
             setattr(self, method, getattr(first, method))
+
+    def treebank(self) -> bytes | None:
+        self._inputs = itertools.chain(inputs := list(self._inputs))
+        texts = [each.treebank() for each in inputs]
+        return None if None in texts else b"\n".join(filter(None, texts))
 
     def jobs(self, spec: Spec, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
         if coder is None:
@@ -249,15 +258,28 @@ def _two_columns(source: FileInput, predicted: Column) -> list[Side]:
     return [(replace(plan, labels=gold), table), (replace(plan, labels=[guess]), table)]
 
 
-def _two_files(*sources: FileInput) -> list[Side]:
+def _two_files(*sources: FileInput) -> tuple[list[Side], dict[str, float] | None]:
+    """The two sides, and the scores of one analysis of a treebank's text against the other."""
+
     def side(source: FileInput) -> Side:
         if source.format == "conllu":
-            return _whole(source, source.conllu_plan(None))
+            return _whole(source, source.conllu_plan().with_lemmas_as_labels())
         return _whole(source, source.table_plan(Table.of(source.text, ROLES, source.options)))
 
     (plan, right), (other, given) = sides = list(map(side, sources))
+    scores = None
+    if plan.fields == other.fields == CONLLU_FIELDS:
+        texts = read_sentences(right.text), read_sentences(given.text)
+        if scores := treebank_scores(
+            *texts
+        ):  # Only the words that correspond have labels to compare.
+            own, theirs = np.array(aligned_words(*texts)).T
+            starts = np.unique(np.searchsorted(own, right.starts))
+            right = TokenTable(right.text, right.fields[own], starts, right.lines[own])
+            given = TokenTable(given.text, given.fields[theirs], starts, given.lines[theirs])
+            sides = [(plan, right), (other, given)]
     faults = np.setxor1d(right.starts, given.starts).tolist()
-    if plan.inputs and other.inputs:
+    if plan.inputs and other.inputs and not scores:
         pairs = zip(right.column(plan.inputs[0]), given.column(other.inputs[0]), strict=False)
         faults += (at for at, (a, b) in enumerate(pairs) if a != b)
     if not len(right.lines) or not len(given.lines):
@@ -273,4 +295,4 @@ def _two_files(*sources: FileInput) -> list[Side]:
         if tagged := sorted(at for at in differing if {*given.column(at)} != {"_"}):
             sides = [(replace(each, labels=tagged), table) for each, table in sides]
         _log.info(f"the field scored: {', '.join(plan.fields[at] for at in sides[0][0].labels)}")
-    return sides
+    return sides, scores

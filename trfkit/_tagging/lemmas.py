@@ -14,8 +14,7 @@ from trfkit._core.errors import ModelFileError
 
 _MAX_ENDING, _ENDINGS = 8, 3  # A form is compared by so many of its longest known endings.
 _ENDING_WEIGHT = 2.0  # Each further character in common makes a rule count so many times as much,
-_TAG_WEIGHT = 2.0  # as does agreeing in all the tags,
-_KNOWN_WEIGHT = 200.0  # and giving a lemma that the treebank has.
+_TAG_WEIGHT = 2.0  # as does agreeing in all the tags.
 _VOTERS, _RULES = 300, 6  # The forms with an ending that are asked, and the rules that are tried.
 
 
@@ -71,23 +70,25 @@ class _LemmaRules:
             if found := seen.get(form) or (loses_case and seen.get(lower)):
                 return found
         votes, backwards = defaultdict[tuple[int, str], float](float), lower[::-1]
+        known: set[tuple[int, str]] = set()
         for group, weight in zip(groups, (_TAG_WEIGHT, 1.0), strict=True):
-            forms = self._group(group)[0]
+            forms, longest = self._group(group)[0], -1
             at = bisect_left(forms, backwards)
-            nearest = (_shared(x, backwards) for x in forms[max(at - 1, 0) : at + 1])
-            longest = min(max(nearest, default=-1), _MAX_ENDING)
-            for size in range(max(longest - _ENDINGS + 1, 0), longest + 1):
+            for nearest in forms[max(at - 1, 0) : at + 1]:
+                longest = max(longest, _shared(nearest[:_MAX_ENDING], backwards))
+            for size in range(longest, max(longest - _ENDINGS, -1), -1):
                 for old, new, share in self._rules(group, backwards[:size]):
-                    if lower.endswith(old) and old != lower:
-                        votes[len(lower) - len(old), new] += weight * share
+                    if lower.endswith(old) and (kept := len(lower) - len(old)):
+                        votes[kept, new] += weight * share
+                        if (part, lower[:kept] + new) in self._known:
+                            known.add((kept, new))
+                if known:  # A lemma that the treebank has is likelier than any other.
+                    break
+            if known:
+                break
         if not votes:
             return form if self._known else "_"
-
-        def score(rule: tuple[int, str]) -> float:
-            is_known = (part, lower[: rule[0]] + rule[1]) in self._known
-            return votes[rule] * _KNOWN_WEIGHT**is_known
-
-        kept, ending = max(votes, key=score)
+        kept, ending = max(sorted(known) or votes, key=votes.__getitem__)
         # A capital that only starts the sentence goes, if the treebank has the lemma without it.
         is_small = self._known.get((part, lower[:kept] + ending), "").islower()
         return (lower if loses_case or is_small else form)[:kept] + ending
@@ -98,7 +99,7 @@ class _LemmaRules:
         forms, rules = [], []
         for backwards, lemma in sorted((_lower(x)[::-1], _lower(y)) for x, y in pairs):
             form = backwards[::-1]
-            kept = _shared(form, lemma)
+            kept = len(lemma) if form.startswith(lemma) else _shared(form, lemma)
             forms.append(backwards)
             rules.append((form[kept:], lemma[kept:]))
         return forms, rules
@@ -115,9 +116,12 @@ class _LemmaRules:
 
 def _shared(text: str, other: str) -> int:
     """How many characters the two begin with in common."""
-    if text.startswith(other):
-        return len(other)
-    return next(at for at, mark in enumerate(other) if text[at : at + 1] != mark)
+    count = 0
+    for own, theirs in zip(text, other, strict=False):
+        if own != theirs:
+            break
+        count += 1
+    return count
 
 
 def _lower(text: str) -> str:

@@ -151,6 +151,12 @@ def test_a_laplacian_prior_drops_most_weights(dev, held_out):
     assert asr.ConfidenceQuality(held_out[1], words).normalized_cross_entropy > 0
 
 
+def test_a_pickle_holds_no_folder(trigram_file, dev):
+    model = asr.ConfidenceModel([trigram_file], max_iterations=1).fit(*dev)
+    assert trigram_file.parent.name.encode() not in pickle.dumps(model)
+    assert b"samples" not in pickle.dumps(dev[0])
+
+
 def test_misuse(model):
     with pytest.raises(NotFittedError):
         asr.ConfidenceModel().predict(SMALL)

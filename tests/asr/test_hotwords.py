@@ -72,5 +72,5 @@ def test_the_weight_is_tuned_saved_and_has_a_default(command, write):
     assert (command.json(*later, *hot)["wer"], command.json(*later)["wer"]) == (0, 0.25)
     unheard = "--hotwords", write("unheard", "ada\n")
     assert command.json("rescore", lists, *unheard, *tuning)["weights"]["hotwords"] > 0
-    boosts = "--hotwords", write("boosts", "zoe\t2.5\n")
-    assert "none of these utterances" in command("rescore", lists, *boosts, status=1).stderr
+    for text, cause in ("zoe\t2.5", "numbers"), ("u1,zoe", "no tab"), ("x\tzoe", "none of these"):
+        assert cause in command("rescore", lists, "--hotwords", write("h", text), status=1).stderr

@@ -5,6 +5,7 @@ punctuation do not count, and in Chinese and Japanese each character is a word.
 """
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -21,6 +22,7 @@ from trfkit._native.sentences import TextEncoder
 from trfkit.asr._lists import NBestLists, spread
 
 HOTWORDS = "hotwords"
+_NUMBER = re.compile(r"-?\d{1,3}(\.\d+)?")
 
 Phrases = Source | Iterable[str] | Mapping[str | None, Iterable[str]]
 Phrase = tuple[str, ...]
@@ -44,15 +46,24 @@ def read_hotwords(
         if phrase:
             phrases[utterance[0].strip() if utterance else None].append(phrase)
     ids = [utterance for utterance in phrases if utterance is not None]
+    remedy = "give a phrase on each line, alone or after an id and a tab"
+    if ids and all(_NUMBER.fullmatch(phrases[utterance][0]) for utterance in ids):
+        raise InputError(
+            f"{file.name} has numbers after its phrases, which share a weight; {remedy}"
+        )
+    starts = [re.split("[,;|]", phrase) for phrase in phrases.get(None, ())]
+    if utterances and any(len(parts) > 1 and parts[0] in utterances for parts in starts):
+        raise InputError(f"{file.name} has no tab after its ids; {remedy}")
     if ids and utterances is not None and set(ids).isdisjoint(utterances):
         raise InputError(
-            f"{file.name} has hot words for {ids[0]!r:.60}, but for none of these utterances; "
-            "give a phrase on each line, alone or after an id and a tab"
+            f"{file.name} has hot words for {ids[0]!r:.60}, and none of these utterances; {remedy}"
         )
     return dict(phrases)
 
 
 class HotWords:
+    """The phrases of each utterance, and under None those of all."""
+
     def __init__(self, phrases: Phrases) -> None:
         if isinstance(phrases, str | os.PathLike):
             phrases = read_hotwords(phrases)

@@ -176,6 +176,11 @@ class ConfidenceModel(Estimator):
                 raise ParameterError(f"{name} is not a trfkit model; pickle this one instead")
         super().save(path)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Once it is fitted, its state holds the models, which may have been given as paths."""
+        build, (kind, params, state) = super().__reduce__()
+        return build, (kind, params | ({"models": ()} if state else {}), state)
+
     def _infer(
         self, decoded: Decoded, callback: Callback | None
     ) -> Iterator[tuple[Sausages, np.ndarray, np.ndarray]]:

@@ -1,6 +1,7 @@
 """Decoders' files, read into natural-log scores of which higher is better."""
 
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from trfkit._core import checks
@@ -109,5 +110,5 @@ def _read_lists(
     else:
         read = table.read_json_rows if format == "jsonl" else table.read_table
         lists = read(file, TableOptions(**layout))
-    lists._origin = f"{file.name} ({format})"
+    lists._origin = f"{Path(file.name).name} ({format})"
     return lists

@@ -174,7 +174,7 @@ def test_slf_with_posteriors_alone(write):
         ("S=3 E=4", "S=3 E=9", "line 15: expected E="),
         ("S=3 E=4", "S=3 E=1", "cycle"),
         ("a=-4", "a=nan", "line 13"),
-        ("W=now", "L=inner", "line 9: sub-lattices"),
+        ("W=now", "L=inner", "line 2: sub-lattices"),
         ("I=3", "node 3", "line 9: expected NAME=VALUE"),
         (SLF, "", "no lattice"),
     ],

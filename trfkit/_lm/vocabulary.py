@@ -66,11 +66,6 @@ class Vocabulary(Portable):
         self.unknown = self.lexicon.add(UNKNOWN)
         self.characters, self.segmenter = characters, segmenter
 
-    @property
-    def is_word_level(self) -> bool:
-        """Whether a sentence's numbers are those of its words, each encoded alone."""
-        return not self.characters
-
     def __len__(self) -> int:
         return len(self.lexicon)
 

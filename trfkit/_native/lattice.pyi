@@ -4,7 +4,7 @@ import numpy as np
 
 from trfkit._native.sentences import Scorer
 
-class Graph:
+class LatticeGraph:
     """A lattice's shape. Words and scores are arrays beside the links; word 0 is none."""
 
     def __init__(self, starts: np.ndarray, ends: np.ndarray, nodes: int, start: int, end: int):

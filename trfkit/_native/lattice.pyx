@@ -195,7 +195,7 @@ cdef trf_status step(void *models, int32_t state, int32_t word, int32_t *after, 
 
 
 @cython.final
-cdef class Graph:
+cdef class LatticeGraph:
     cdef trf_graph c
     cdef object starts, ends, index
 

@@ -13,7 +13,7 @@ import numpy as np
 from trfkit import _migrations
 from trfkit._core import checks
 from trfkit._core.errors import InputError
-from trfkit._native.lattice import Graph
+from trfkit._native.lattice import LatticeGraph
 from trfkit.asr._lists import IMPOSSIBLE, WORD_COUNT, NBestLists, spread
 
 Link = tuple[int, int, str, float]
@@ -162,7 +162,7 @@ class Lattice:
         return None if self.times is None or not len(self.times) else np.array(self.times, float)
 
     @cached_property
-    def _graph(self) -> Graph:
+    def _graph(self) -> LatticeGraph:
         return self._sorted(self.start, self.end)
 
     @property
@@ -209,9 +209,9 @@ class Lattice:
         words, names = self._links[2:4]
         return [" ".join([names[word] for word in words[path].tolist() if word]) for path in paths]
 
-    def _sorted(self, start: int, end: int) -> Graph:
+    def _sorted(self, start: int, end: int) -> LatticeGraph:
         try:
-            return Graph(self._links.starts, self._links.ends, self._node_count, start, end)
+            return LatticeGraph(self._links.starts, self._links.ends, self._node_count, start, end)
         except CycleError as error:
             raise InputError(
                 f"the lattice of {self.utterance} has a cycle through node {error.args[0]}; "

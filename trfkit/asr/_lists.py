@@ -14,7 +14,7 @@ from trfkit._io.text import split_tokens
 from trfkit.asr._transcripts import Transcript, tidy, words_of
 
 MAX_HYPOTHESES = 100_000  # In one list.
-MAX_COLUMNS = 1_000
+MAX_COLUMNS = 1_000  # In a file.
 MAX_SCORE = 1e30  # Far enough from overflow that squares and sums stay finite.
 IMPOSSIBLE = -1e10  # Stands for -inf, and leaves room to add the other scores.
 # A column of this name is the decoder's weighted sum of the others.
@@ -54,7 +54,7 @@ class NBestLists:
         self.utterances = tuple(lists)
         self.texts = [tidy(text) for hypotheses in lists.values() for text in hypotheses]
         self.offsets = np.cumsum([0, *map(len, lists.values())])
-        self.scores = self._checked(scores or {})
+        self.scores = {name: self._column(name, each) for name, each in (scores or {}).items()}
         self.references: dict[str, str] | None = None
         self._times: list[Any] | None = None  # Each word's start and end, in seconds.
         self._scored_by: object = None  # The mark of a rescorer that has added its columns.
@@ -68,7 +68,7 @@ class NBestLists:
     def with_scores(self, scores: Mapping[str, ArrayLike]) -> "NBestLists":
         """The same lists with these columns added, or put in place of those of the same name."""
         lists = copy.copy(self)
-        lists.scores = self._checked({**self.scores, **scores})
+        lists.scores = self.scores | {name: self._column(name, x) for name, x in scores.items()}
         return lists
 
     def first_pass(self) -> dict[str, str]:
@@ -77,9 +77,7 @@ class NBestLists:
 
     def best(self, scores: ArrayLike) -> dict[str, str]:
         """Each utterance's hypothesis with the highest of `scores`; of equals, the first."""
-        return self._transcripts(
-            best_rows(self._checked({"scores": scores})["scores"], self.offsets)
-        )
+        return self._transcripts(best_rows(self._column("scores", scores), self.offsets))
 
     def _transcripts(self, rows: np.ndarray) -> dict[str, str]:
         return dict(zip(self.utterances, map(self._transcript, rows.tolist()), strict=True))
@@ -111,11 +109,6 @@ class NBestLists:
     def _rows(self) -> list[tuple[str, slice]]:
         bounds = (slice(*pair) for pair in pairwise(self.offsets.tolist()))
         return list(zip(self.utterances, bounds, strict=True))
-
-    def _checked(self, scores: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
-        if len(scores) > MAX_COLUMNS:
-            raise InputError(f"lists may have {MAX_COLUMNS:,} score columns at most; drop some")
-        return {name: self._column(name, values) for name, values in scores.items()}
 
     def _column(self, name: str, values: ArrayLike) -> np.ndarray:
         if not isinstance(name, str) or name in RESERVED or not name or not name.isprintable():

@@ -20,7 +20,7 @@ from trfkit.asr._transcripts import tidy, words_of
 Models = Mapping[str, Any] | Sequence[Any]
 WordMap = Mapping[str, str]
 
-HUB_PREFIX = "hf:"
+_HUB_PREFIX = "hf:"
 _MIN_TO_JUDGE = 5  # Words.
 _SAMPLE = 2_000  # Hypotheses, which show how many words a model knows.
 
@@ -28,8 +28,8 @@ _SAMPLE = 2_000  # Hypotheses, which show how many words a model knows.
 def open_model(source: Source, *, bfloat16: bool = False, tokenizer: Source | None = None) -> Any:
     """The language model in a file that `trfkit.load` opens, a Hugging Face folder or `hf:NAME`."""
     name = os.fspath(source)
-    if name.startswith(HUB_PREFIX) or os.path.isdir(name):
-        return NeuralLanguageModel(name.removeprefix(HUB_PREFIX), bfloat16=bfloat16)
+    if name.startswith(_HUB_PREFIX) or os.path.isdir(name):
+        return NeuralLanguageModel(name.removeprefix(_HUB_PREFIX), bfloat16=bfloat16)
     return load(source, expect="language model", tokenizer=tokenizer)
 
 
@@ -90,7 +90,7 @@ class Scorer:
     def stepper(self) -> tuple[Any, bool, float] | None:
         """As `LanguageModel._stepper`, which other models lack."""
         found = self.model._stepper() if isinstance(self.model, LanguageModel) else None
-        return found if found and self.model._vocabulary.is_word_level else None
+        return found if found and not self.model._vocabulary.characters else None
 
     def encode_words(self, words: Sequence[str]) -> Encoded:
         """Each of a lattice's words as a trfkit model reads it within a sentence."""

@@ -163,7 +163,10 @@ def gather(
     log_p = np.log(sausages._posteriors + _FLOOR)
     own = list(_bin_numbers(sausages, line))
     theirs = [*log_p[rivals].T, *(log_p[rivals] - log_p[first[homes]]).T, sausages._ranks[rivals]]
-    theirs += list(_spelling_numbers([words[home] for home in homes], rival_words))
+    theirs.append(np.array([len(word) for word in rival_words]))
+    theirs.append(
+        np.array(list(map(normalized_similarity, (words[x] for x in homes), rival_words)))
+    )
     own += list(_utterance_numbers(sausages, line, facts))
     for column in () if word_facts is None else word_facts.T:
         (by_bin := np.full(len(first), np.nan))[line.places] = column
@@ -279,11 +282,6 @@ def _utterance_numbers(
     yield from (*columns, is_unanimous)
     for column in (*columns, np.log1p(line.high - line.low)):
         yield np.where(is_unanimous, column, np.nan)
-
-
-def _spelling_numbers(words: list[str], rivals: list[str]) -> Iterator[np.ndarray]:
-    yield np.array([len(word) for word in rivals])
-    yield np.array(list(map(normalized_similarity, words, rivals)))
 
 
 def _judge(

@@ -9,7 +9,15 @@ import numpy as np
 from trfkit._core.errors import InputError
 from trfkit._io.folders import files_of, is_folder
 from trfkit._io.text import TextFile, split_tokens
-from trfkit.asr._formats.rows import Rows, base_name, brief, filled, located, score, values_of
+from trfkit.asr._formats.rows import (
+    ListBuilder,
+    base_name,
+    brief,
+    filled,
+    located,
+    score,
+    values_of,
+)
 from trfkit.asr._lists import MAX_COLUMNS, TOTAL, NBestLists
 from trfkit.asr._transcripts import tidy, words_of
 
@@ -20,7 +28,7 @@ _MIN_LISTS_TO_TELL = 10
 
 def read_nemo(file: TextFile, beam_size: int) -> NBestLists:
     """Utterances are numbered from 0, in the order of the manifest."""
-    rows = Rows(file.name, ["score"])
+    rows = ListBuilder(file.name, ["score"])
     with located(file.name, filled(file)) as lines:
         for count, line in enumerate(lines):
             text, tab, value = line.rstrip(" \t").rpartition("\t")
@@ -59,7 +67,7 @@ def read_moses(file: TextFile) -> NBestLists:
                 raise InputError(f"over {MAX_COLUMNS:,} features; leave out the sparse ones")
             words = (word for word in split_tokens(fields[1]) if not _SPAN_MARK.fullmatch(word))
             parsed.append((utterance, " ".join(words), scores))
-    rows = Rows(file.name, list(columns))
+    rows = ListBuilder(file.name, list(columns))
     for utterance, text, scores in parsed:
         rows.add(utterance, None, text, (columns | scores).values())
     return rows.finish()
@@ -70,7 +78,7 @@ def read_vosk(source: TextFile) -> NBestLists:
 
     What Vosk calls an alternative's confidence is its log likelihood.
     """
-    rows, files = Rows(source.name, ["score"]), [source]
+    rows, files = ListBuilder(source.name, ["score"]), [source]
     if is_folder(source.source):
         paths = (path for path in files_of([source.source]) if ".json" in Path(path).name)
         files = [TextFile(path, source.encoding) for path in paths]
@@ -101,7 +109,7 @@ def read_vosk(source: TextFile) -> NBestLists:
 
 
 def read_mlm(file: TextFile) -> NBestLists:
-    rows, references = Rows(file.name, ["score"]), {}
+    rows, references = ListBuilder(file.name, ["score"]), {}
     with located(file.name, values_of(file)) as values:
         for utterance, entry in (x for value in values for x in _expect(value, dict, "it").items()):
             if "hyp_1" not in _expect(entry, dict, utterance):
@@ -120,7 +128,7 @@ def read_mlm(file: TextFile) -> NBestLists:
 def read_hyporadise(file: TextFile) -> NBestLists:
     """Utterances are numbered from 0, unless each has an id of its own."""
     items = [(line, _expect(item, dict, file.name)) for line, item in values_of(file)]
-    rows = Rows(
+    rows = ListBuilder(
         file.name, [key for key in ("score", "am_score") if any(key in x for _, x in items)]
     )
     has_ids, references = len({str(x["id"]) for _, x in items if "id" in x}) == len(items), {}

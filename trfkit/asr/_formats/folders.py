@@ -9,7 +9,7 @@ from typing import Any
 from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._io.folders import files_of, is_folder
 from trfkit._io.text import Source, TextFile, split_tokens
-from trfkit.asr._formats.rows import Rows, base_name, brief, filled, keyed, located, score
+from trfkit.asr._formats.rows import ListBuilder, base_name, brief, filled, keyed, located, score
 from trfkit.asr._lists import IMPOSSIBLE, TOTAL, NBestLists
 from trfkit.asr._transcripts import tidy
 
@@ -41,7 +41,7 @@ def read_kaldi(source: TextFile) -> NBestLists:
         tokens = (token for _, text in texts.values() for token in split_tokens(text))
         spelling = spelling_of(set(tokens), words) if base_name(path) == "words" else {}
         files = _kaldi_costs(words, texts)
-        rows = rows or Rows(source.name, list(files))
+        rows = rows or ListBuilder(source.name, list(files))
         if list(files) != rows.columns:
             raise InputError(f"{path} and {jobs[0]} must have the same cost files beside them")
         costs = [_score_table(TextFile(x, source.encoding), texts, -1.0) for x in files.values()]
@@ -76,7 +76,7 @@ def spelling_of(tokens: set[str], file: TextFile) -> dict[str, str]:
 
 def read_espnet(source: TextFile) -> NBestLists:
     """The lists in every `<n>best_recog` of a decoding folder, its `logdir` or one job's output."""
-    rows = Rows(source.name, ["score"])
+    rows = ListBuilder(source.name, ["score"])
     for path in _files(source):
         if match := _ESPNET_TEXT.search(path):
             texts = keyed(TextFile(path, source.encoding))
@@ -96,7 +96,7 @@ def read_srilm(source: TextFile) -> NBestLists:
         if not lines:
             silent.append(utterance)
             continue
-        rows = rows or Rows(source.name, _SRILM_COLUMNS[layout])
+        rows = rows or ListBuilder(source.name, _SRILM_COLUMNS[layout])
         if rows.columns != _SRILM_COLUMNS[layout]:
             raise at_line(file.name, 1, "its header differs from the other files'; use one layout")
         with located(file.name, lines) as texts:
@@ -192,7 +192,7 @@ def _kaldi_costs(words: TextFile, keys: Collection[str]) -> dict[str, Path]:
     return dict(sorted(files.items(), key=lambda item: not item[0].startswith(_KALDI_ACOUSTIC)))
 
 
-def _add_srilm(rows: Rows, utterance: str, layout: str, tokens: list[str]) -> None:
+def _add_srilm(rows: ListBuilder, utterance: str, layout: str, tokens: list[str]) -> None:
     if not layout:
         if len(tokens) < 3 or not tokens[2].isdigit():
             raise InputError("expected an acoustic score, an LM score, a word count and the words")

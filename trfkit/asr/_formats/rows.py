@@ -27,7 +27,7 @@ FILE_NAMES = (
 )
 
 
-class Rows:
+class ListBuilder:
     """Hypotheses on their way into `NBestLists`."""
 
     def __init__(self, source: str, columns: Sequence[str]) -> None:

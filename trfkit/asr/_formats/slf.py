@@ -44,7 +44,7 @@ _HEADER, _NODE, _LINK = range(3)
 class _Fields:
     """The fields of one kind of line in one lattice: its header's, its nodes' or its links'."""
 
-    def __init__(self, file: "_File", records: np.ndarray) -> None:
+    def __init__(self, file: "_SlfFile", records: np.ndarray) -> None:
         self._file, self._records = file, records
         is_first = np.diff(records["line"], prepend=0) > 0
         self.lines, self._rows = records["line"][is_first], is_first.cumsum() - 1
@@ -67,15 +67,9 @@ class _Fields:
         return values
 
     def whole(self, name: str, limit: int) -> np.ndarray:
-        rows, records = self._named(name)
-        values = np.full(len(self.lines), np.nan)
-        values[rows] = records["number"]
-        is_whole = (values >= 0) & (values < limit) & (values == np.floor(values))
-        for row in np.flatnonzero(~is_whole)[:1]:
-            given = brief("".join(map(self._text, records[rows == row][-1:])))
-            raise self.error(
-                row, f"expected {name}= with a whole number below {limit:,}, not {given}"
-            )
+        values = self.numbers(name)
+        for row in np.flatnonzero(~((values >= 0) & (values < limit) & (values == values.round()))):
+            raise self.error(int(row), f"expected {name}= with a whole number below {limit:,}")
         return values.astype(np.int32)
 
     def texts(self, name: str) -> np.ndarray:
@@ -85,29 +79,21 @@ class _Fields:
         numbers[rows] = records["text"]
         return numbers
 
-    def text(self, name: str, default: str = "") -> str:
-        """The field's value on the last line that has it."""
-        records = self._named(name)[1]
-        return self._text(records[-1]) if len(records) else default
-
     def setting(self, name: str, default: float) -> float:
+        """The field's value on the last line that has it."""
         given = self.numbers(name)
-        for value in given[~np.isnan(given)][-1:].tolist():
-            return max(value, IMPOSSIBLE)
-        return default
+        return max(float(given[~np.isnan(given)][-1]), IMPOSSIBLE) if name in self else default
+
+    def text(self, name: str) -> str:
+        return "".join(map(self._text, self._named(name)[1][-1:]))
 
     def count(self, name: str, limit: int) -> int:
-        """A header's whole number, on whichever of its lines."""
-        line = self._named(name)[1]["line"][-1:] if name in self else self.lines[:1]
-        own = self._records[self._records["line"] == line]
-        return int(_Fields(self._file, own).whole(name, limit)[0])
+        if not (0 <= (value := self.setting(name, -1.0)) < limit and value.is_integer()):
+            raise self.error(0, f"expected {name}= with a whole number below {limit:,}")
+        return int(value)
 
     def error(self, row: int, problem: str) -> InputError:
         return at_line(self._file.name, int(self.lines[row]), problem)
-
-    def refuse(self, name: str, problem: str) -> None:
-        for row in self._named(name)[0][:1]:
-            raise self.error(row, problem)
 
     def _named(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         names = self._records["name"][: None if name in self else 0]
@@ -115,12 +101,11 @@ class _Fields:
         return self._rows[chosen], self._records[chosen]
 
     def _text(self, record: np.void) -> str:
-        return (
-            self._file.text(record["text"]) if record["text"] >= 0 else f"{record['number']:.15g}"
-        )
+        text = record["text"]
+        return self._file.text(text) if text >= 0 else f"{record['number']:.15g}"
 
 
-class _File:
+class _SlfFile:
     """Every NAME=VALUE of a file, as the C parser gives them."""
 
     def __init__(self, file: TextFile, word: Callable[[str], str]) -> None:
@@ -170,15 +155,15 @@ class _File:
 
 def read_slf(source: TextFile, stem: str, word: Callable[[str], str]) -> Iterator[Lattice]:
     """The file's lattices, called `stem` if they have no name. `word` gives "" for a marker."""
-    file = _File(source, word)
+    file = _SlfFile(source, word)
     for header, nodes, links in file.parts():
         if not len(header.lines):
             raise (nodes if len(nodes.lines) else links).error(
                 0, "expected a header with N= and L="
             )
-        for fields, key in (header, "S"), (nodes, "L"):
-            fields.refuse(key, "sub-lattices are not read; expand them into one lattice")
-        if header.text("dir", "f")[:1] != "f":
+        if "S" in header or "L" in nodes:
+            raise header.error(0, "sub-lattices are not read; expand them into one lattice")
+        if header.text("dir")[:1] not in "f":
             raise header.error(0, "backward lattices are not read; write it with dir=f")
         if (count := header.count("L", MAX_LINKS + 1)) != len(links.lines):
             raise header.error(
@@ -188,7 +173,7 @@ def read_slf(source: TextFile, stem: str, word: Callable[[str], str]) -> Iterato
 
 
 def _lattice(
-    file: _File, utterance: str, header: _Fields, nodes: _Fields, links: _Fields
+    file: _SlfFile, utterance: str, header: _Fields, nodes: _Fields, links: _Fields
 ) -> Lattice:
     count, is_sphinx = header.count("N", MAX_LINKS + 1), file.is_sphinx
     starts, ends = (links.whole(key, count) for key in "SE")

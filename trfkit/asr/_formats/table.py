@@ -17,7 +17,7 @@ from trfkit.asr._error_rates import MIN_UTTERANCES
 from trfkit.asr._formats.rows import (
     FILE_NAMES,
     ID_NAMES,
-    Rows,
+    ListBuilder,
     brief,
     located,
     score,
@@ -98,7 +98,7 @@ def _read(
     columns = _number_columns(others, [cells for _, cells in head])
     rank_at = next((at for at, name in others.items() if name_key(name) == "rank"), None)
     columns = {at: name for at, name in columns.items() if at != rank_at}
-    rows = Rows(source, list(columns.values()))
+    rows = ListBuilder(source, list(columns.values()))
     with located(source, chain(head, numbered)) as lines:
         for cells in lines:
             utterance, text = cells[roles["id"]], cells[roles["word"]]

@@ -3,6 +3,7 @@
 import pytest
 
 import trfkit
+from tests.released import zoo
 from trfkit import NgramLanguageModel, TRFLanguageModel
 from trfkit._core.resources import DATA
 
@@ -36,3 +37,11 @@ def test_one_line_is_enough_and_a_mixture_adapts_again():
     assert "jeans" not in old
     with pytest.raises(trfkit.InputError, match="no words"):
         trfkit.adapt(old, ["", "..."])
+
+
+@pytest.mark.parametrize(("name", "level"), [("trf", "word"), ("trf-compact", "sentence")])
+def test_an_earlier_releases_trf_adapts(command, tmp_path, name, level):
+    arguments = zoo.FOLDERS[1] / f"{name}.model", "-o", tmp_path / "new", "--max-iterations", 8
+    assert command.json("lm", "adapt", *arguments, stdin="blue jeans\n" * 20)["level"] == level
+    new = trfkit.load(tmp_path / "new")
+    assert new.score("blue jeans") > new.score("blue jeenz") + 5

@@ -1,7 +1,7 @@
 """Adapting a language model to new text, by mixing it with a model of that text."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import compress
 from typing import IO, Any
 
@@ -17,6 +17,7 @@ from trfkit._mixture.model import InterpolatedLanguageModel
 from trfkit._ngram.model import NgramLanguageModel
 
 _HELD_OUT_SHARE, _MAX_HELD_OUT_LINES = 0.1, 2000
+_ORDER = 5  # Of the n-gram model that stands in for a TRF.
 _PASSAGES = 20  # Single lines would share their topics with the lines around them.
 _MIN_WEIGHT = 0.02  # So that a few held-out lines cannot silence a model, and its words with it.
 
@@ -51,17 +52,15 @@ def adapt(
         "threads": model.threads,
     }
 
-    def trained(lines: Iterable[str], checkpoint: Source | None = None) -> LanguageModel:
-        new: LanguageModel
-        if all(isinstance(each, NgramLanguageModel) for each in old):
-            order = max(len(each.ngram_counts_) for each in old)
-            new = NgramLanguageModel(order, **settings).fit(lines, callback=callback)
-        else:
-            from trfkit._trf.model import TRFLanguageModel
+    order = max(len(each.ngram_counts_) if each._kind == "ngram" else _ORDER for each in old)
+    new: Any = NgramLanguageModel(order, **settings)
+    more: dict[str, Any] = {}
+    if any(each._kind == "trf" for each in old):
+        from trfkit._trf.model import TRFLanguageModel
 
-            trf = TRFLanguageModel(max_iterations=max_iterations, seed=seed, **settings)
-            new = trf.fit(lines, checkpoint=checkpoint, callback=callback)
-        return new.set_params(tokenizer=old[0].tokenizer)  # A file holds its name.
+        old = [each._with_reference() if each._kind == "trf" else each for each in old]
+        new = TRFLanguageModel(max_iterations=max_iterations, seed=seed, **settings)
+        more = {"checkpoint": checkpoint}
 
     def weights_on(text: Text, new: LanguageModel) -> np.ndarray:
         source = TextSource.of(text, **reading)
@@ -70,12 +69,14 @@ def adapt(
     with tempfile.TemporaryFile() as file:
         if not (count := _write_in_form(model, source, file)):
             raise source.empty()
-        new, is_held = trained(_lines(file), checkpoint), _passages(count)
-        weights = np.ones(len(old) + 1)
+        new.fit(_lines(file), callback=callback, **more)
+        new.set_params(tokenizer=old[0].tokenizer)  # A file holds its name.
+        weights, is_held = np.ones(len(old) + 1), _passages(count)
         if valid is not None:
             weights = weights_on(valid, new)
         elif is_held.any():
-            trial = trained(compress(_lines(file), ~is_held))
+            # An n-gram model of the other lines stands in for the new one, which has seen these.
+            trial = NgramLanguageModel(order, **settings).fit(compress(_lines(file), ~is_held))
             weights = weights_on(compress(_lines(file), is_held), trial)
     return InterpolatedLanguageModel(
         [*old, new],

@@ -72,17 +72,23 @@ def test_a_split_model_trains_on_with_new_and_missing_labels(split):
 
 @pytest.mark.parametrize(
     ("labels", "preset"),
-    [("B-X O I-X", "default"), ("N V A", "pos"), ("N|Sg V|Sg N|Pl", "morphology")],
+    [
+        ("B-X O I-X", "default"),
+        ("N V A", "pos"),
+        ("a a b", "fields"),
+        ("N|Sg V|Sg N|Pl", "morphology"),
+    ],
 )
 def test_the_labels_pick_the_preset(labels, preset):
     X, y = [["a", "b", "c"]] * 2, [labels.split()] * 2
     assert CRF().fit(X, y).objective_ == CRF(template=preset).fit(X, y).objective_
 
 
-def test_a_word_sees_its_longest_run_in_its_own_document():
+def test_a_word_sees_its_longest_run_in_its_own_document(monkeypatch):
+    monkeypatch.setattr("trfkit._tagging.features.context.MIN_TOKENS", 2)
     sentences = ["Lund won", "The coach Ida Lund saw the cup", "in Lund"]
     words, starts = " ".join(sentences).split(), [0, 2, 9, 11]
-    table = with_context(TokenTable.of(words, 1, starts), np.array([0, 2]))
+    table = with_context(TokenTable.of(words, 1, starts), np.array([0, 2]), is_training=False)
     rows = list(zip(*map(table.column, range(7)), strict=True))
     assert rows[0] == ("Lund", "c", "e", "Ida", "Lund", "coach", "saw")
     assert rows[1] == ("won", *[""] * 6)
@@ -93,13 +99,13 @@ def test_a_word_sees_its_longest_run_in_its_own_document():
 def test_marked_documents_are_context_by_default(tmp_path):
     def document(k, before, label):
         filler, name = (
-            "so O\n" * 100,
+            "so O\n" * (100 + k),
             "".join(np.random.default_rng(k).choice([*"abcdefgh"], 6)).title(),
         )
         mentions = f"{before} O\n{name} B-{label}\n\nthen O\n{name} B-{label}\nwon O\n\n"
         return f"-DOCSTART- O\n\n{mentions}{filler}\n"
 
-    for name, numbers in ("train", range(10)), ("test", range(10, 30)):
+    for name, numbers in ("train", range(30)), ("test", range(30, 50)):
         kinds = itertools.cycle([("mr", "PER"), ("in", "LOC")])
         (tmp_path / name).write_text("".join(document(k, *next(kinds)) for k in numbers))
     train, test = (TaggedFile(tmp_path / name) for name in ("train", "test"))

@@ -76,7 +76,7 @@ def test_a_bad_line_is_named(samples, tmp_path, line, message):
 
 def test_an_unknown_preset_lists_the_known():
     with pytest.raises(
-        ParameterError, match="conll2000, default, documents, morphology, ner, pos, segment"
+        ParameterError, match="conll2000, default, documents, fields, morphology, ner, pos, segment"
     ):
         CRF(template="nouns").fit([["a"]], [["A"]])
 

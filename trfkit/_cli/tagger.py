@@ -319,7 +319,7 @@ def check(data: str, count: int, quiet: bool, as_json: bool, **params: Any) -> N
     """List the sequences of DATA whose labels are likeliest to be wrong, the worst first."""
     if os.path.isdir(data):
         raise ParameterError(f"{data} is a folder; give one file, so that lines can be named")
-    crf = trfkit.CRF(threads=params["threads"], tune=False)
+    crf = trfkit.CRF(l2=1, tune=False, threads=params["threads"])  # Too stiff to learn the errors.
     with output.progress(quiet) as callback:
         found = crf.check(_opener(params)(data), n=count, callback=callback)
     if as_json:

@@ -78,13 +78,16 @@ class FeatureSet:
         assert isinstance(self.spec, ColumnSpec)
         gold = np.concatenate([batch.gold for batch in head if batch.gold is not None])
         starts = join_offsets([batch.starts for batch in head])
-        marks_spans = Scheme.of_data(labels, np.maximum(gold, -1), starts).describes_spans
-        name = "documents" if self.spec.schema.is_text else "default"
-        if name == "default" and len(labels) > 1 and not marks_spans:
+        scheme = Scheme.of_data(labels, np.maximum(gold, -1), starts)
+        if self.spec.schema.is_text:
+            name = "documents"
+        elif scheme.describes_spans or len(labels) < 2:
+            name = "fields" if scheme.name == "io" and "O" not in labels else "default"
+        else:
             name = "morphology" if shared_parts(labels) else "pos"
         templates = Templates.open(name)
         documents = sum(len(x.document_starts) for x in head if x.document_starts is not None)
-        if marks_spans and 0 < documents * context.MIN_TOKENS <= len(gold):
+        if scheme.describes_spans and 0 < documents * context.MIN_TOKENS <= len(gold):
             lines = [*templates.source, *context.TEMPLATES]
             templates = Templates(f"{templates.name}, with documents as context", lines, True)
         _log.info(f"features: {templates.name}")

@@ -180,7 +180,7 @@ class TemplateSource(FeatureSource):
         table = batch.tokens
         if self.spec.by_document:
             table = table.select(range(self.spec.needed))
-            table = context.with_context(table, batch.document_starts)
+            table = context.with_context(table, batch.document_starts, is_training=grow)
         found = self._program.expand(table.text, table.fields, table.starts, self._index, grow)
         return Rows(*found, None)
 

@@ -54,7 +54,7 @@ def decode(path: Path, adapter: bool, words: list[str], valid: Any, test: Any) -
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kenlm", type=Path, help="a file for the real module")
-    parser.add_argument("models", type=Path, nargs="+", help="trfkit's, from the same text")
+    parser.add_argument("models", type=Path, nargs="+", help="trfkit's, saved with as_is")
     parser.add_argument("--speech", type=Path, required=True, help="a folder to keep it in")
     parser.add_argument("--sentences", type=int, nargs=2, default=(60, 240), help="valid and test")
     arguments = parser.parse_args()

@@ -53,7 +53,8 @@ def kn_linux(workshop: Workshop) -> None:
     _show("lmplz", first := kenlm_tools.run("lmplz", "-o5", "-S2G", stdin=text, output=arpa))
     _show("build_binary", second := kenlm_tools.run("build_binary", arpa, binary, stdin=text))
     harness.figure("times as fast", (first.seconds + second.seconds) / ours.seconds, at_least=2)
-    harness.figure("test perplexity", trfkit.load(model).perplexity(linux / "test.txt"))
+    as_is = trfkit.load(model).set_params(as_is=True)
+    harness.figure("test perplexity, as is", as_is.perplexity(linux / "test.txt"))
     summary = kenlm_tools.run("query", "-v", "summary", binary, stdin=linux / "test.txt").stdout
     print(f"KenLM's: {summary.splitlines()[0]}")
     for path in (text, arpa, binary):

@@ -68,6 +68,32 @@ def _seconds(model: trfkit.TRFLanguageModel, text: Path) -> float:
     return time.perf_counter() - start
 
 
+def next_words(workshop: Workshop) -> None:
+    """Whole rows of the next word's probabilities, beside a loop over KenLM's `BaseScore`."""
+    import kenlm
+
+    ngram = trfkit.NgramLanguageModel(5).fit(ptb("train"))
+    ngram.save(arpa := workshop.folder / "ptb.arpa")
+    peer, words = kenlm.Model(str(arpa)), [*ngram.vocabulary_, "</s>"]
+    lines = lzma.decompress(ptb("test").read_bytes()).decode().splitlines()[:200]
+    prefixes = [line.split()[: 1 + number % 8] for number, line in enumerate(lines)]
+    start, after, score = time.process_time(), kenlm.State(), peer.BaseScore
+    for prefix in prefixes:
+        peer.BeginSentenceWrite(state := kenlm.State())
+        for word in prefix:
+            score(state, word, state := kenlm.State())
+        [score(state, word, after) for word in words]
+    theirs = time.process_time() - start
+    for name, model in ("5-gram", ngram), ("TRF", trfkit.load(workshop.ptb("default").path)):
+        model.next_log_probabilities(prefixes)  # The first call makes an index.
+        for size in (1, 16):
+            start = time.process_time()
+            for first in range(0, len(prefixes), size):
+                model.next_log_probabilities(prefixes[first : first + size])
+            ratio = theirs / (time.process_time() - start)
+            harness.figure(f"{name}, {size} a call: times KenLM's pace", ratio, at_least=20)
+
+
 def novels(workshop: Workshop) -> None:
     model, train = _novels(workshop, "10m")
     model.show_cost(minutes=60, gigabytes=8)
@@ -136,7 +162,8 @@ def _beside_kneser_ney(model: Trained, train: Path, test: Path, percent: float) 
     harness.figure("  below Kneser-Ney, %", 100 * (1 - ours / theirs), at_least=percent)
 
 
-PARTS = default, large, paper, pruned, features, other_texts, pieces, novels, novels_compact, scale
+PARTS = [default, large, paper, pruned, features, other_texts, pieces, next_words]
+PARTS += [novels, novels_compact, scale]
 
 if __name__ == "__main__":
     main("TRF accuracy", {part.__name__.replace("_", "-"): part for part in PARTS})

@@ -9,6 +9,7 @@ import pytest
 from scipy import optimize, special
 
 import trfkit
+from tests.released import zoo
 from trfkit import InputError, InterpolatedLanguageModel, NgramLanguageModel, TRFLanguageModel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.sampling import sampled_z
@@ -193,3 +194,22 @@ def test_arrays_that_do_not_fit_the_tree_are_refused(tilted):
         arrays = {**tilted._fitted.arrays, name: tilted._fitted.arrays[name][:-1]}
         with pytest.raises(trfkit.ModelFileError, match="damaged"):
             replace(tilted._fitted, arrays=arrays).reference  # noqa: B018
+
+
+@pytest.mark.parametrize("stage", ["pool", "normalise"])
+def test_a_model_whose_draws_find_no_end_is_its_reference_model(stage, monkeypatch):
+    def shorten(progress):
+        if progress.stage == {"pool": "smoothing", "normalise": "joint SA"}[stage]:
+            monkeypatch.setattr("trfkit._lm.sampling.MAX_SAMPLED_LENGTH", 1)
+
+    model = TRFLanguageModel(sentence_features=same_ends, max_iterations=50)
+    model.fit(short_lines(0, 200), callback=shorten)
+    assert (model.normalizer_, model.check_["bound"], model.log_z_[0]) == ("exact", 0, 0)
+    assert total(model) == pytest.approx(1, abs=5e-3)
+
+
+def test_an_earlier_releases_field_can_be_given_a_reference_model():
+    old = trfkit.load(zoo.FOLDERS[1] / "trf-sentences.model")
+    new = old._with_reference()
+    assert old._by_word() is None is not new._by_word()
+    assert new.perplexity(zoo.TEXT) < 1.2 * old.perplexity(zoo.TEXT)

@@ -125,6 +125,7 @@ def train(
     help="Go on training a TRF itself. It learns no new word, and can be compacted.",
 )
 @_max_iterations
+@lm_options.unchecked
 @_memory_limit
 @options.temp_dir
 @options.checkpoint
@@ -140,6 +141,7 @@ def adapt(
     output: str,
     valid: str | None,
     keep_vocabulary: bool,
+    unchecked: bool,
     checkpoint: str | None,
     threads: int | None,
     quiet: bool,
@@ -151,7 +153,7 @@ def adapt(
     trfkit.check_outputs([checkpoint], [text, valid], models=[output])
     reading = lm_options.pop_reading(settings)
     loaded = trfkit.load(model, expect="trf" if keep_vocabulary else "language model")
-    loaded.set_params(threads=threads)
+    lm_options.ready_to_score(loaded, threads, False, unchecked)
     held = Path(valid) if valid else None
     with screen.progress(quiet) as callback:
         more: dict[str, Any] = {"checkpoint": checkpoint, "callback": callback, **reading}

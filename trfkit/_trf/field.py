@@ -92,6 +92,12 @@ class Field(Portable):
         vars(field)["_context_index"] = self._context_index
         return field
 
+    def untilted(self) -> "Field":
+        """The field with no tilt. The weights of its sentence potentials are set to 0, in place."""
+        for each in self.sentence_potentials:
+            each.weights[:] = 0
+        return self.tilted(Tilt())
+
     def copy(self) -> "Field":
         """A field with weights of its own, in which context biases can be learnt."""
         proposal = None if self.proposal is None else self.proposal.copy()

@@ -407,15 +407,14 @@ class TRFLanguageModel(LanguageModel):
         fitted, record = self._fitted, self._fitted.record
         facts = {"vocabulary": len(self._vocabulary), "classes": fitted.layout.classes - 1}
         facts["features"] = record.get("features") or len(fitted.arrays["weights"])
+        is_field = isinstance(fitted, FittedField)
         figures = {key: record[key] for key in record if "perplexity" in key}
         return facts | {
             **({"compact": True} if fitted.is_compact else {}),
             "templates": list(fitted.layout.templates.lines),
             "normalizer": fitted.normalizer.method,
             "particles": fitted.normalizer.particles,
-            "longest_normalized": fitted.lengths.longest
-            if isinstance(fitted, FittedField)
-            else None,
+            **({"longest_normalized": fitted.lengths.longest} if is_field else {}),
             "hidden_mass_check": record["check"],
             **figures,
         }

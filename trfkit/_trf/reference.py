@@ -6,7 +6,7 @@ See src_c/trf/reference.h.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from trfkit._ngram.kneser_ney import discounts_for
 from trfkit._trf import settings
 from trfkit._trf.field import Field
 from trfkit._trf.templates import FeatureFile, FeatureLayout, distances
-from trfkit._trf.tree import CONTEXTS, WORDS, FeatureTree, symbol
+from trfkit._trf.tree import CONTEXTS, WORDS, FeatureTable, FeatureTree
 
 MAX_TRANSITIONS = 1 << 27
 
@@ -80,40 +80,46 @@ def ngram_shapes(templates: FeatureFile) -> list[int]:
 
 
 def kneser_ney(tree: FeatureTree) -> np.ndarray:
-    """Interpolated modified Kneser-Ney on the tree's n-grams: for each order, γ and then u.
-
-    Below the top order an n-gram counts the distinct words before it. Occurrences that the tree
-    has no longer n-gram for, through cut-offs or pruning, each count as one of those words.
-    """
+    """Interpolated modified Kneser-Ney on the tree's n-grams: for each order, γ and then u."""
     numbers, parts = ngram_shapes(tree.layout.templates), [np.zeros(0, np.float32)]
+    unigrams = tree.counts[tree.span(0, WORDS)].astype(np.float64)
     for size, number in enumerate(numbers):
+        native.trim_heap()  # The allocator would keep the last order's arrays beside these.
         table = tree.table(number)
-        seen, owners = table.counts[WORDS].astype(np.float64), table.owners(WORDS)
-        counts = seen
+        counts = table.counts[WORDS]
         if size + 1 < len(numbers):
-            longer, index = tree.table(numbers[size + 1]), native.KeyIndex(len(seen))
-            index.add(table.keys(0, WORDS))
-            rows = index.add(longer.keys(0, WORDS, contexts=longer.contexts[:, 1:].copy()))
-            del index
-            extended = np.bincount(rows, longer.counts[WORDS], len(seen))[: len(seen)]
-            distinct = np.bincount(rows, minlength=len(seen))[: len(seen)]
-            counts = np.maximum(seen - extended, 0.0) + distinct.astype(np.float64)
-        if not size:
-            tokens, sentences = seen.sum(), seen[symbol(table.words) == tree.layout.end].sum()
-        tallies = np.bincount(np.minimum(counts, 5).astype(np.intp), minlength=6)
-        # Those that a cut-off took were mostly seen once.
-        tallies[1] += max(tokens - sentences * max(size - 1, 0) - seen.sum(), 0)
-        discounts = np.array([0, *discounts_for(tallies.tolist())])
-        shares = counts - discounts[np.minimum(counts, 3).astype(np.intp)]
-
-        def by_context(values: np.ndarray) -> np.ndarray:
-            return np.bincount(owners, values, len(table.contexts))  # noqa: B023
-
-        totals = by_context(counts) + np.maximum(table.counts[CONTEXTS] - by_context(seen), 0)
-        totals = np.maximum(totals, 1)
-        backoffs = 1 - by_context(shares) / totals
-        parts += [backoffs.astype(np.float32), (shares / totals[owners]).astype(np.float32)]
+            counts = _continuation_counts(table, tree.table(numbers[size + 1]))
+        places = unigrams.sum() - unigrams[-1] * max(size - 1, 0)  # That have so long a context.
+        parts += _discounted(table, counts, places)
     return np.concatenate(parts)
+
+
+def _continuation_counts(table: FeatureTable, longer: FeatureTable) -> np.ndarray:
+    """For each n-gram, the number of distinct words before it.
+
+    An occurrence that no longer n-gram holds, through cut-offs or pruning, counts as one of them.
+    """
+    seen = table.counts[WORDS]
+    index = native.KeyIndex(len(seen))
+    index.add(table.keys(0, WORDS))
+    rows = index.add(longer.keys(0, WORDS, contexts=longer.contexts[:, 1:].copy()))
+    del index
+    extended = np.bincount(rows, longer.counts[WORDS], len(seen))[: len(seen)]
+    return np.maximum(seen - extended, 0) + np.bincount(rows, minlength=len(seen))[: len(seen)]
+
+
+def _discounted(table: FeatureTable, counts: np.ndarray, places: float) -> list[np.ndarray]:
+    """One order's γ and u, from its counts and the number of its n-grams in the text."""
+    seen, owners = table.counts[WORDS], table.owners(WORDS)
+    tallies = np.bincount(np.minimum(counts, 5).astype(np.uint8), minlength=6)
+    # Those that a cut-off took were mostly seen once.
+    tallies[1] += max(places - seen.sum(dtype=np.float64), 0)
+    discounts = np.array([0, *discounts_for(tallies.tolist())])
+    shares = counts - discounts[np.minimum(counts, 3).astype(np.uint8)]
+    by_context = partial(np.bincount, owners, minlength=len(table.contexts))
+    totals = by_context(counts) + np.maximum(table.counts[CONTEXTS] - by_context(seen), 0)
+    shares /= np.maximum(totals, 1)[owners]
+    return [(1 - by_context(shares)).astype(np.float32), shares.astype(np.float32)]
 
 
 def is_exact_cheap(field: Field) -> bool:

@@ -16,7 +16,7 @@ from trfkit._data.cluster import Portable, spread
 from trfkit._estimator import State
 from trfkit._io.store import damaged
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.sampling import sample_by_rejection, sampled_z
+from trfkit._lm.sampling import EndlessSentenceError, sample_by_rejection, sampled_z
 from trfkit._lm.vocabulary import Vocabulary
 from trfkit._native import trf as native
 from trfkit._trf import sentence_potentials, settings
@@ -49,13 +49,16 @@ class TiltedReference(Portable):
     def of(
         cls, run: Run, reference: Reference, record: dict[str, Any], callback: Callback | None
     ) -> "TiltedReference":
-        """Normalise a trained model."""
+        """Normalise a trained model. One whose draws find no end goes without its tilt."""
         field = reference.field
+        method = "exact" if is_exact_cheap(field) or not field.has_sentence_terms else "smc"
+        try:
+            normalizer, bound = estimate_z(run, reference, method, None, callback)
+        except EndlessSentenceError:
+            return cls.of(run, replace(reference, field=field.untilted()), record, callback)
         arrays = field.tree.arrays() | field.parameters() | field.tilt.saved()
         arrays |= {"kneser_ney": reference.kneser_ney, "mixing": reference.mixing}
         del arrays["proposal"]  # It is a view of the weights.
-        method = "exact" if is_exact_cheap(field) or not field.has_sentence_terms else "smc"
-        normalizer, bound = estimate_z(run, reference, method, None, callback)
         model = cls(field.layout, field.potentials, arrays, run.lengths, normalizer, record)
         vars(model)["field"] = field  # With its index.
         return model.normalized(normalizer, bound)
@@ -156,8 +159,7 @@ def from_softmax(run: Run, history: list[dict[str, Any]]) -> TiltedReference:
         shift = np.log(np.exp(np.minimum(terms, np.median(terms) + cap)).mean())
         field = field.tilted(Tilt(shift + slope * np.arange(2 * run.lengths.longest), cap))
     else:
-        for each in field.sentence_potentials:
-            each.weights[:] = 0
+        field = field.untilted()
     return TiltedReference.of(run, replace(reference, field=field), {"history": history}, None)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from trfkit._core.progress import report
+from trfkit._native.trf import trim_heap
 from trfkit._trf import settings
 from trfkit._trf.potentials import SentencePotential
 from trfkit._trf.reference import Reference, kneser_ney
@@ -31,6 +32,7 @@ def _tilted(job: Job) -> TiltedReference:
     journal.restore(run.field)
     run = replace(run, field=run.field.as_softmax())
     journal.run(SoftmaxFit(run, texts.training, texts.held, is_new, schedule.is_brief), run.field)
+    trim_heap()  # Or the allocator would keep AdaGrad's sums.
 
     # The few weights that held-out text decides.
     halves = held_out.halves(texts.held)
@@ -46,6 +48,7 @@ def _tilted(job: Job) -> TiltedReference:
     changes, optimism = held_out.fit_smoothing(run, halves)
     held_out.smooth(run.field, changes)
     reference, loss = held_out.fit_mixing(run.field, halves)
+    trim_heap()
     log("smoothing", 1, loss + optimism)
     iterations = settings.TILT_ITERATIONS if schedule.iterations is None else schedule.iterations
     tilt, gain = fit_tilt(run, reference, texts.training, halves, iterations)
@@ -54,11 +57,13 @@ def _tilted(job: Job) -> TiltedReference:
     if texts.whole is not None:  # The held-out lines are too large a part of it to go unlearnt.
         tuned, mixing = run.field.potentials, reference.mixing
         del run, reference  # So that two fields are never in memory at once.
+        trim_heap()
         field = (run := job.run(texts.whole)).field.as_softmax()
         pairs = zip(tuned, field.potentials, strict=True)
         kept = tuple(old if isinstance(old, SentencePotential) else new for old, new in pairs)
         run = replace(run, field=replace(field, potentials=kept))
         journal.run(SoftmaxFit(run, texts.whole, None, is_new, name="every line"), None)
+        trim_heap()
         held_out.smooth(run.field, changes)
         reference = Reference(run.field, kneser_ney(field.tree), mixing)
     reference = replace(reference, field=run.field.tilted(tilt))

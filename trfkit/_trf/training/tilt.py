@@ -45,14 +45,14 @@ def fit_tilt(
     zeta = np.linalg.lstsq(_BASIS, field.tilt.zeta.take(_LENGTHS, mode="clip"), rcond=None)[0]
     start = np.concatenate([*(each.weights for each in potentials), zeta])
     if not cap:  # Lines so long that too few can be drawn, and a tilt is little for each word.
-        return _adopt(field, np.zeros_like(start), cap), 0.0
+        return field.untilted().tilt, 0.0
     if not (iterations and any(halves)):
         return _adopt(field, start, cap), 0.0
     count = min(draws, settings.POOL_CELLS // len(start))
     try:
         batches = list(map_draws(run.child("pool"), reference, count, lambda drawn: drawn))
     except EndlessSentenceError:
-        return _adopt(field, np.zeros_like(start), 0), 0.0
+        return field.untilted().tilt, 0.0
     if any(each.learnt for each in potentials):
         _learn_features(run, text, Corpus.concatenate(batches), iterations, cap)
     pool = np.concatenate([_features(field, batch) for batch in batches])

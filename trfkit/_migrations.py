@@ -46,7 +46,7 @@ def _maxent(params: Params, state: State | None) -> None:
 
 
 def _confidence(_: Params, state: State | None) -> None:
-    """Its weights were fitted to its language models' scores as they were then."""
+    """Keep an old confidence model's language models scoring as when it was fitted."""
     if state is not None:
         state[0]["models"] = {
             name: saved | {"params": {"as_is": True} | saved.get("params", {})}

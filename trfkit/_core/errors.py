@@ -32,7 +32,7 @@ class ClusterError(TrfkitError):
 
 
 def not_fitted(model: str) -> NotFittedError:
-    """The error, which is scikit-learn's too if the program uses that."""
+    """A `NotFittedError`, which is scikit-learn's too if the program has imported that."""
     message = f"this {model} is not fitted yet; call fit, or load a saved model"
     if (theirs := sys.modules.get("sklearn.exceptions")) is None:
         return NotFittedError(message)

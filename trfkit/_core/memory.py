@@ -30,7 +30,7 @@ def _left_by_rlimits() -> Iterator[int]:
 
 
 def _cgroup_limits() -> Iterator[int]:
-    """Those of the process's group and of each group above it. See cgroups(7)."""
+    """The memory limits of the process's control group and its parents. See cgroups(7)."""
     groups = {}
     for line in _lines(_PROCESS / "cgroup"):
         _, controllers, group = line.split(":", 2)

@@ -106,7 +106,7 @@ class Replicated(Generic[Item]):
 
 
 class Portable:
-    """Travels without its cached properties, which may hold C's memory and are made again."""
+    """A mixin that pickles without cached properties, which may hold C's memory."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {
@@ -169,7 +169,7 @@ class Cluster:
             return self._client.submit(work, *arguments, pure=False, **place)
 
     def results(self, tasks: Iterator[Any], ahead: int) -> Iterator[Any]:
-        """Those of tasks of `_call`, in order, with so many submitted beyond the one awaited."""
+        """The results of `_call`'s tasks in order, with `ahead` more submitted meanwhile."""
         pending = deque(itertools.islice(tasks, ahead + 1))
         while pending:
             with self._failures():
@@ -195,7 +195,7 @@ class Cluster:
         ]
 
     def _ask(self, question: str, **arguments: Any) -> Any:
-        """The scheduler's own answer. One that has hung gives none, and keeps its connection."""
+        """Call the scheduler, with a timeout: one that has hung keeps its connection open."""
         with self._failures(_dask().TimeoutError):
             call = getattr(self._client.scheduler, question)
             return self._client.sync(call, callback_timeout=SILENT_SECONDS, **arguments)
@@ -251,7 +251,7 @@ class Held:
         return self.cluster.results(itertools.starmap(submit, jobs), len(places))
 
     def derive(self, makers: Iterable[Callable[[Any], Any]]) -> "Held":
-        """Beside each value, another that is made from it."""
+        """New held values, each made from one of these on the same worker."""
         sources = self.cluster.located(self.places)
         places = [
             (worker, self.cluster.submit(worker, _Resident, _packed(make), source))
@@ -343,7 +343,7 @@ def _call(resident: _Resident, request: bytes, _after: object = None) -> tuple[A
 
 
 def _packed(value: Any) -> bytes:
-    """As bytes, which Dask passes on without searching them for tasks."""
+    """The value pickled to bytes, which Dask passes on without searching them for tasks."""
     import cloudpickle
 
     return bytes(cloudpickle.dumps(value))

@@ -32,7 +32,7 @@ class Reader(Protocol):
 
     @property
     def attributes(self) -> int:
-        """How many it has met."""
+        """The number of attributes met so far."""
 
     def batches(self) -> Iterator[Shard]:
         """All of the input. If workers read it, only the first batch is taken here."""
@@ -44,7 +44,7 @@ class Reader(Protocol):
         """What a worker's reader has met and numbered."""
 
     def merge(self, findings: Any) -> tuple[np.ndarray | None, np.ndarray]:
-        """Take those in, and give the numbers here of their attributes (if any) and labels."""
+        """Take in a worker's `findings`. Returns our numbers for its attributes and labels."""
 
 
 def read_shards(
@@ -142,7 +142,7 @@ def _read_run(read: Callable[..., Any], first: int, files: list[tuple[str, int]]
 
 
 def _merged_run(digests: dict[str, int], change: Callable[[Any], Any], run: Any) -> Local[Any]:
-    """A worker that takes over must have read the very same, or the numbers would be wrong."""
+    """A worker's shards as `change` gives them, once its files are known to be unchanged."""
     again, _, shards = run
     for path in digests:
         if again[path] != digests[path]:

@@ -79,10 +79,10 @@ class Shards(ABC, Generic[Item]):
 
     @abstractmethod
     def derived(self, make: Callable[["Local[Item]"], "Local[Result]"]) -> "Shards[Result]":
-        """What `make` makes of each machine's shards."""
+        """New shards, which `make` makes from each machine's own."""
 
     def threads(self, own: int) -> int:
-        """How many may work on a shard, where this machine offers `own`."""
+        """The number of threads for one shard, given that this machine offers `own`."""
         return own
 
     def each(self, work: Callable[[Item], Result]) -> Iterator[Result]:
@@ -130,7 +130,7 @@ class Local(Shards[Item]):
 
     @staticmethod
     def stored(shards: Iterable[Arrays], allowance: Allowance | None = None) -> "Local[Arrays]":
-        """Past the allowance, they go to a temporary file, and each is mapped while in use."""
+        """Keep the shards: in memory within the allowance, and then in a mapped file."""
         spool = Spool(allowance or Allowance(0))
 
         def put(shard: Arrays) -> list[int | None]:

@@ -93,7 +93,7 @@ def joined_on_disk(parts: Iterable[np.ndarray]) -> np.ndarray:
 
 
 class _File:
-    """Opened when it is first written to."""
+    """A temporary file of arrays, which is opened at the first write."""
 
     def __init__(self) -> None:
         self._descriptor, self._size = -1, 0

@@ -43,7 +43,7 @@ class Sum:
         return self._add_up("evaluate", weights, gradient)
 
     def curvature(self, weights: np.ndarray, result: np.ndarray) -> float:
-        """For parts that have this method."""
+        """Add up the parts' own `curvature`, which not every kind of problem has."""
         return self._add_up("curvature", weights, result)
 
     def counts(self) -> Counts:

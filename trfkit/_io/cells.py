@@ -35,7 +35,7 @@ class Splitter(NamedTuple):
 
     @classmethod
     def suiting(cls, separator: str, lines: Sequence[str], *, free_text: bool) -> "Splitter":
-        """With the quoting that the lines show. A token is likelier than text to be a quote."""
+        """The splitter with the quoting that the lines show. A token may well be a quote."""
         if separator in ",;":
             return cls(separator, Quoting.ALL)
         lines = [line for line in lines if separator in line or separator == " "]

@@ -22,7 +22,7 @@ _FEATURE = np.dtype([("kind", "<u4"), ("source", "<u4"), ("label", "<u4"), ("wei
 
 
 class Header(NamedTuple):
-    """With the names that CRFsuite's dump gives the fields. `num_features` is always 0."""
+    """The file's header, with the names of CRFsuite's dump. `num_features` is always 0."""
 
     magic: bytes
     size: int

@@ -85,7 +85,7 @@ class Parsed(NamedTuple):
         return table
 
     def _lines(self, added: Columns) -> Iterator[bytes]:
-        """As `Record.with_keys` writes them, but a column at a time, which is faster."""
+        """The lines that `Record.with_keys` would write, made faster a column at a time."""
         members = [
             [f", {name}: {value}" for value in _as_json(column)]
             for name, column in zip(map(_JSON.encode, added), added.values(), strict=True)
@@ -138,7 +138,7 @@ class DocumentReader(Generic[Item]):
     def blocks(
         self, file: TextFile, format: str, *, all_fields: bool = True
     ) -> Iterator[RecordBlock | ParquetBlock]:
-        """They are not parsed yet, so that a thread or a worker can do that."""
+        """The file in unparsed blocks, so that a thread or a worker can parse them."""
         if format == "parquet":
             return _parquet_blocks(file, self.fields, all_fields)
         if format == "text":
@@ -146,7 +146,7 @@ class DocumentReader(Generic[Item]):
         return record_blocks(file.blocks, file.name)
 
     def parse(self, block: RecordBlock | ParquetBlock) -> Parsed:
-        """Unless bad documents are skipped, this stops at the first."""
+        """Read a block's documents. Unless bad ones are skipped, this stops at the first."""
         parsed = Parsed(block, [], [], [])
         for record in block.parse(parsed.faults.append):
             if parsed.faults and not self.skip_bad:
@@ -218,7 +218,7 @@ class _Sink(io.BytesIO):
 def _parquet_blocks(
     file: TextFile, fields: Sequence[str], all_fields: bool
 ) -> Iterator[ParquetBlock]:
-    """There is at least one, which shows the columns."""
+    """The file's rows in blocks. There is at least one, so that the columns are known."""
     if is_stream(file.source):
         raise InputError(f"Parquet cannot be read from a pipe, as {file.name} is; give its file")
     arrow = _arrow()

@@ -68,7 +68,7 @@ def _inside(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
 
 
 def _statuses(source: Source) -> Iterator[os.stat_result]:
-    """What cannot be read is for the reader to report."""
+    """The status of each of a source's files. One that is missing is left to its reader."""
     with contextlib.suppress(AttributeError, OSError):
         if os.fspath(source) == "-":
             yield os.fstat(sys.stdin.fileno())

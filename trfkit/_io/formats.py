@@ -77,14 +77,14 @@ def _shared(values: list[int]) -> int:
 
 
 def _is_table(_: str, head: bytes) -> bool:
-    """Rows have as many separators as each other. In prose, a space follows a comma."""
+    """Whether the rows have equally many separators. A comma before a space is prose."""
     rows = [re.sub(rb'"[^"]*"', b"x", row) for row in _rows(head)]
     separators = rb"\t", rb",(?=[^ ])", rb";(?=[^ ])", rb"\|(?=[^ ])"
     return any(_shared([len(re.findall(each, row)) for row in rows]) for each in separators)
 
 
 def _is_token_columns(_: str, head: bytes) -> bool:
-    """Short rows of one length, in runs between blank lines, that end in a few labels."""
+    """Whether short rows of one width, in runs between blank lines, end in a few labels."""
     rows = [row.split() for row in _rows(head)]
     has_runs = 0 < 3 * len(head.split(b"\n\n", _SAMPLE_LINES)[1:]) < head.count(b"\n")
     has_labels = 2 * len({row[-1] for row in rows}) < len({row[0] for row in rows})
@@ -92,7 +92,7 @@ def _is_token_columns(_: str, head: bytes) -> bool:
 
 
 def _has_ids(_: str, head: bytes) -> bool:
-    """Words with a digit that differ on every row: before its other words, or after in brackets."""
+    """Whether each row has its own word with a digit: first, or last and in brackets."""
     rows = [row.split() for row in _rows(head)]
     worded = [row for row in rows if not all(map(_ID.fullmatch, row))]
     for words in [row[0] for row in worded], [row[-1] for row in worded if row[-1][:1] == b"("]:
@@ -112,7 +112,7 @@ def _statements(head: bytes) -> list[bytes]:
 
 
 def _timed(suffix: str, row: bytes) -> Sign:
-    """STM or CTM. Lines of `utt words` can hold numbers too, but no id twice."""
+    """The sign of STM or CTM. Lines of `utt words` can hold numbers too, but no id twice."""
 
     def sign(name: str, head: bytes) -> bool:
         lines = _statements(head)
@@ -125,7 +125,7 @@ def _timed(suffix: str, row: bytes) -> Sign:
 
 
 def _ends_in_ids(_: str, head: bytes) -> bool:
-    """sclite's `words (id)`. Lines of `utt words` can end in (laughs) or (1990) too."""
+    """Whether lines are sclite's `words (id)`. Others can end in (laughs) or (1990) too."""
     lines = _statements(head)
     ends = (re.search(rb"\( ?((?:[^ ()]|\([^ ()]*\))+)[-+.e\d ]*\)$", x[-200:]) for x in lines)
     ids = [match[1] for match in ends if match]

@@ -176,7 +176,7 @@ class Layout:
 
     @property
     def _collapses(self) -> bool:
-        """Tokens may be lined up with several tabs."""
+        """Whether a run of tabs is one separator, as where tokens are lined up."""
         return self.separator == "\t" and not self.roles.free_text and not self.names
 
     def _is_comment(self, line: str) -> bool:

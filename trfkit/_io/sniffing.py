@@ -57,7 +57,7 @@ def find_layout(
 
 
 def _has_columns(head: Sequence[Line]) -> bool:
-    """Among single tokens, a fence is a token too."""
+    """Whether any line has several cells. If none has, a Markdown fence is a token."""
     return any(re.search(r"\S[ \t,;|]+\S", text) for _, text in head)
 
 
@@ -302,7 +302,7 @@ def _ends_with_label(rows: Sequence[tuple[str, list[str]]], separator: str) -> b
 
 
 def _first(reading: _Reading) -> int:
-    """The length of the first cells: the separator comes before the marks in the text."""
+    """The first cells' total length: the true separator precedes any marks in the text."""
     return sum(len(cells[0]) for cells in reading.cells if cells)
 
 

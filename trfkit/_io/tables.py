@@ -54,7 +54,7 @@ class Table:
         *,
         labelled: bool | None = True,
     ) -> "Table":
-        """From the file's first lines. With `labelled=None`, their width shows if they have one."""
+        """The table that a file's head shows. If `labelled` is None, its width decides."""
         head = list(islice((x for x in lines_of(file.head) if x[1].strip()), 2 * HEAD_LINES))
         if trained and labelled is False:
             trained = trained.without_label()
@@ -107,7 +107,7 @@ class Table:
 def _layout(
     name: str, head: list[Line], roles: Roles, options: TableOptions, trained: TrainingLayout | None
 ) -> Layout:
-    """What the options leave open is as the lines show, or else as it was in training."""
+    """The file's layout: by the options, then by its lines, and last as in training."""
     if trained:  # Any two of its names make a header too.
         own = {name_key(name) for name in trained.header if name} - {*chain(*roles.names.values())}
         roles = roles._replace(names={**roles.names, **{f"column {key}": (key,) for key in own}})
@@ -192,7 +192,7 @@ def _assign(
 
 
 def _column_given(layout: Layout, role: str, given: int | str) -> int:
-    """A negative number counts from the end, and stays negative where rows differ in width."""
+    """The column that a user names. One counted from the end stays so if rows are ragged."""
     if not isinstance(given, str):
         if layout.is_ragged:
             return checks.integer(role, given, -(2**31))

@@ -196,7 +196,7 @@ def _decoder(encoding: str, spoil: bool) -> codecs.IncrementalDecoder:
 
 
 def _without_marks(lines: bytes) -> bytes:
-    """Files that were joined have byte-order marks on later lines. One on its own is a token."""
+    """The lines without the byte-order marks of joined files. One on its own is a token."""
     marked = codecs.BOM_UTF8[:1] in lines and codecs.BOM_UTF8 in lines  # One byte is found faster.
     return _LATER_MARK.sub(b"", lines) if marked else lines
 

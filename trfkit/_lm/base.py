@@ -177,7 +177,7 @@ class LanguageModel(Estimator):
         return build, (kind, params if state is None else _without_folders(params), state)
 
     def _saved_params(self) -> dict[str, Any]:
-        """A list of words is left out, since the vocabulary itself is saved."""
+        """The arguments, less a list of words, since the vocabulary itself is saved."""
         params = super()._saved_params()
         if not isinstance(params.get("vocab"), str | os.PathLike):
             params.pop("vocab", None)
@@ -194,11 +194,11 @@ class LanguageModel(Estimator):
         return partial(self._vocabulary.encoder(self.as_is).score, scorer)
 
     def _word_scorer(self, short_states: bool = False) -> Scorer:
-        """For a sentence or a word at a time. `short_states` may cost a pass over the tables."""
+        """A scorer of single sentences or words. `short_states` may cost a pass over tables."""
         raise NotImplementedError
 
     def _stepper(self) -> tuple[Scorer, bool, float] | None:
-        """For searching a graph, if a word's score depends on few words before it.
+        """What a lattice search needs, or None if a word's score reads too far back.
 
         That is the scorer, whether its own states are short, and a further score for each word.
         """
@@ -232,7 +232,7 @@ class LanguageModel(Estimator):
         return self._vocabulary.read(lines, self.as_is)
 
     def _score_lines(self, lines: bytes, unnormalized: bool = False) -> LineScores:
-        """Every score of a batch of text comes from here."""
+        """Score a block of lines. Every method for batches of text calls this."""
         corpus = (read := self._read(lines)).corpus
         if unnormalized:
             scores = self._unnormalized_scores(corpus)
@@ -288,7 +288,7 @@ class LanguageModel(Estimator):
 
 
 def _without_folders(params: dict[str, Any]) -> dict[str, Any]:
-    """A fitted model keeps the names of the files that it was given, but not where they were."""
+    """The arguments with each file's name alone, as a fitted model keeps them."""
     files = (key for key in _FILE_PARAMS if isinstance(params.get(key), str | os.PathLike))
     return params | {key: _name_alone(os.fspath(params[key])) for key in files}
 
@@ -299,7 +299,7 @@ def _name_alone(name: str) -> str:
 
 
 class ThroughBatches:
-    """Any model, as `Scorer` asks for its scores."""
+    """Scores single sentences for the C scorer, by any model's methods for batches."""
 
     def __init__(self, model: LanguageModel) -> None:
         self.model: Any = object.__new__(type(model))  # A twin, so that the two make no cycle.

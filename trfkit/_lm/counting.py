@@ -56,7 +56,7 @@ class Pattern(Portable):
         return RecordFormat(self.bits, self.has_places)
 
     def run(self, placement: int, tokens: int, shard: Corpus, first: int) -> np.ndarray:
-        """From a shard that starts at token `first` of so many."""
+        """The sorted n-grams of a shard, which starts at token `first` of `tokens`."""
         stream, distances = (
             np.insert(shard.words, shard.offsets, self.boundary),
             self.placements[placement],
@@ -118,7 +118,7 @@ def _cuts(pattern: Pattern, runs: Spool, size: int) -> np.ndarray:
 def _merged(
     format: RecordFormat, runs: Spool, firsts: np.ndarray, ends: np.ndarray, size: int
 ) -> np.ndarray:
-    """One common context can fill many blocks' worth of pieces, so those are merged on the way."""
+    """One sorted block from pieces of runs. It merges as it goes, to bound its memory."""
     pieces: list[np.ndarray] = []
     waiting = 0
     for number in np.flatnonzero(ends > firsts).tolist():

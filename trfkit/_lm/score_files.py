@@ -134,7 +134,7 @@ class FileScorer:
 
 
 def figures_of(model: Any, texts: list[str]) -> Columns:
-    """Each line of a text is a sentence, and as in `evaluate`, blank ones are not."""
+    """Each document's scores. A line is a sentence, unless it is blank, as in `evaluate`."""
     scores, lengths, oov = model._score_lines(lines_of_texts(texts))
     owners, filled = np.arange(len(texts)).repeat([t.count("\n") + 1 for t in texts]), lengths > 0
     total, tokens, unknown = (

@@ -59,7 +59,7 @@ class ShardedText:
         return len(self.length_counts) - 1
 
     def word_counts(self, size: int = 0) -> np.ndarray:
-        """For at least so many words."""
+        """Each word's count, padded with zeros to `size` words."""
         return np.pad(self._word_counts, (0, max(size - len(self._word_counts), 0)))
 
     def renumbered(self, numbers: np.ndarray) -> "ShardedText":
@@ -113,7 +113,7 @@ class ShardedText:
         return self._slices(rng.permutation(filled)[: count * tokens // self.tokens + 1])
 
     def _filled_slices(self, number: int) -> np.ndarray:
-        """A shard of a few very long lines has slices with no sentence."""
+        """The numbers of a shard's slices that hold a sentence. Long lines leave some empty."""
         sentences = self._shards.at(number, lambda arrays: len(arrays[1]) - 1)
         bounds = np.arange(_SLICES + 1) * sentences // _SLICES
         return number * _SLICES + np.flatnonzero(np.diff(bounds))
@@ -162,14 +162,14 @@ def read_divided(
 def _sentences(
     numbers: np.ndarray | None, arrays: Arrays, start: float = 0, end: float = 1
 ) -> Corpus:
-    """A copy, so that a stored shard need not stay mapped."""
+    """A copy of part of a shard's sentences, so that the shard need not stay mapped."""
     whole = Corpus(*arrays)
     part = whole.between(int(start * len(whole)), int(end * len(whole)))
     return Corpus(part.words.copy(), part.offsets) if numbers is None else part.renumbered(numbers)
 
 
 def _regrouped(parts: Iterable[Corpus]) -> Iterator[Corpus]:
-    """Each shard ends with the sentence that fills it, however the text arrives."""
+    """Cut a text into full shards, at the same sentences however the text arrives."""
     waiting: list[Corpus] = []
     tokens = 0
     for part in parts:

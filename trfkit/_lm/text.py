@@ -52,7 +52,7 @@ class TextSource:
 
     @property
     def has_documents(self) -> bool:
-        """Going by the first file."""
+        """Whether the text is documents and not plain lines, going by its first file."""
         return bool(self.files) and self._first[1] != "text"
 
     def blocks(self, characters: bool) -> Iterator[bytes]:

@@ -115,7 +115,7 @@ class SentencePieces(Segmenter):
 
 
 class LearntPieces(SentencePieces):
-    """They exist nowhere but in their model."""
+    """Pieces that are learnt from the training text, and kept only in the model."""
 
     kind = "pieces"
 
@@ -150,7 +150,7 @@ class HuggingFacePieces(Segmenter):
     kind = "hugging-face"
 
     def cut(self, words: list[str]) -> Iterable[Sequence[str]]:
-        """A word with an unknown token stays whole, so that it pays for its spelling."""
+        """Each word's tokens. A word with an unknown one stays whole, to pay for its spelling."""
         spaced = [self._space + word for word in words]
         found = (self._tokenizer.encode(word, add_special_tokens=False) for word in spaced)
         for word, encoding in zip(words, found, strict=True):
@@ -189,7 +189,7 @@ SEGMENTERS = {
 
 
 def learner_for(tokenizer: Source | Segmenter) -> Learner | None:
-    """From a user's argument, which is checked, and opened if it is a file, before any text is."""
+    """Check a user's `tokenizer`, and open any file of it, before the text is read."""
     if isinstance(tokenizer, str) and (pieces := re.fullmatch(r"pieces(?::(\d{1,9}))?", tokenizer)):
         size = pieces[1] and checks.integer("the number of pieces", int(pieces[1]), 1, 1_000_000)
         return partial(LearntPieces.learn, size or None)

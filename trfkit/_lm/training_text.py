@@ -120,7 +120,7 @@ def _read_words(
 def _cut_words(
     seen: Lexicon, text: ShardedText, segmenter: Segmenter, workspace: Workspace
 ) -> tuple[Lexicon, ShardedText]:
-    """The same, in the segmenter's tokens. Each distinct word is cut once."""
+    """The lexicon and the text in the segmenter's tokens. Each distinct word is cut once."""
     tokens = Lexicon(_RESERVED)
     words = (UNKNOWN if word in _RESERVED else word for word in seen)
     encoder = TextEncoder(tokens, -1, False, segmenter.cut_lines)
@@ -138,7 +138,7 @@ def _cut_words(
 def _kept_words(
     seen: Lexicon, text: ShardedText, size: int | None, listed: list[str] | None
 ) -> np.ndarray:
-    """Their numbers in `seen`, commonest first."""
+    """The numbers in `seen` of the words that the vocabulary keeps, commonest first."""
     chosen = None if listed is None else [seen.add(word) for word in listed]
     counts, reserved = text.word_counts(len(seen)), len(_RESERVED)
     ranked = reserved + np.argsort(-counts[reserved:], kind="stable")
@@ -157,7 +157,7 @@ def _stand_ins(words: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def _listed_words(vocab: WordList, encoding: str, characters: bool) -> list[str]:
-    """A file has words between white space, or a word and its count or number on each line."""
+    """The words of `vocab`. A file's lines may each have a count or a number too."""
     if isinstance(vocab, str | os.PathLike):
         file = TextFile(vocab, encoding)
         name, rows = file.name, [row for _, line in file.lines() if (row := split_tokens(line))]

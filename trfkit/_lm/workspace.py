@@ -32,7 +32,7 @@ class Workspace:
 
     @classmethod
     def unlimited(cls) -> "Workspace":
-        """For work on one thread, on what is in memory already."""
+        """A workspace of one thread and no limit, for data that is in memory already."""
         return cls(1 << 62, 1, Allowance(1 << 61), 0)
 
     @property

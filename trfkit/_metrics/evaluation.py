@@ -102,7 +102,7 @@ class Tally:
         misfits: Misfits | None = None,
         confidences: np.ndarray | None = None,
     ) -> None:
-        """Tokens whose gold number is negative are not scored, and are outside every span.
+        """Score a batch. Tokens with a negative gold number are skipped, and in no span.
 
         `confidences` has a number for each span of `predicted`.
         """
@@ -136,7 +136,7 @@ class Tally:
             self._bins += [np.bincount(bins, each, CONFIDENCE_BINS) for each in sums]
 
     def result(self, fields: Sequence[str] = ()) -> Evaluation:
-        """`fields` names the treebank's fields that each label joins."""
+        """The scores so far. `fields` names the treebank's fields that each label joins."""
         confusion, labels = self._confusion, list(self._labels)[: len(self._confusion)]
         counts = zip(confusion.diagonal(), confusion.sum(0), confusion.sum(1), strict=True)
         spans, kinds = self._spans, ("correct", "predicted", "gold")
@@ -193,7 +193,7 @@ class Tally:
 
 
 def _by_feature(features: list[dict[str, str]], confusion: np.ndarray) -> dict[str, Scores]:
-    """From each label's features. A token counts for one if its label has a value for it."""
+    """Scores for each morphological feature, over the tokens whose labels have it."""
     counts: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0, 0])
     for i, j in np.argwhere(confusion).tolist() if any(features) else ():
         for name in features[i] | features[j]:

@@ -10,7 +10,7 @@ _PART = re.compile(r"[^ |:;+]+")
 
 
 def parts_of(label: object) -> list[str]:
-    """CoNLL-U's empty field, "_", is no part."""
+    """A label's distinct parts, without CoNLL-U's empty field, "_"."""
     return [part for part in dict.fromkeys(_PART.findall(str(label))) if part != "_"]
 
 

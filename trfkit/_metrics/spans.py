@@ -164,7 +164,7 @@ class Scheme(NamedTuple):
         }[self.name]
 
     def fitted(self, labels: np.ndarray, starts: np.ndarray) -> "Scheme":
-        """Under the name of the scheme that these sequences break least often."""
+        """This scheme, renamed as the one whose rules these sequences break least often."""
         spans, uses = self.spans(labels, starts), np.bincount(self.roles[labels], minlength=5)
 
         def breaches(name: str) -> int:

@@ -36,12 +36,12 @@ class TreebankSentence(NamedTuple):
 
     @property
     def text(self) -> str:
-        """With the space that follows it, if any does."""
+        """The sentence as written, with the space that follows it, if any does."""
         return "".join(token.form + " " * token.space_after for token in self.tokens)
 
 
 def read_sentences(conllu: bytes) -> list[TreebankSentence]:
-    """From text whose lines are known to have CoNLL-U's fields."""
+    """Parse CoNLL-U whose lines are known to have the right fields."""
     sentences = []
     for block in re.split(r"\n\s*\n", conllu.decode()):
         tokens, due = list[SurfaceToken](), 0

@@ -79,7 +79,7 @@ class Component:
         return rows[:, self._inward[:-1]] + self._shares[:-1]
 
     def last_word_score(self, words: np.ndarray) -> float:
-        """After the others, which start with the end symbol if the sentence has its beginning."""
+        """The last word's score after the others. A sentence's start is the end symbol."""
         own = self._inward[words]
         return self.model._kept_scorer.last_word_score(own) + self._shares[words[-1]]
 

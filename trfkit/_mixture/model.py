@@ -192,7 +192,7 @@ class InterpolatedLanguageModel(BackoffModel):
         return mixing.sample_mixture(self._parts, self.weights_, count, rng)
 
     def _sample_by_rejection(self, count: int, rng: "np.random.Generator") -> Corpus:
-        """A geometric mean never exceeds the arithmetic one, so the mixture is an envelope."""
+        """Sample the log-linear mixture from the linear one, which is never below it."""
         batch = max(count, _MAX_PROPOSALS)
 
         def propose(own: "np.random.Generator") -> tuple[Corpus, np.ndarray]:

@@ -191,7 +191,7 @@ class _ArpaReader:
             raise self.error("this n-gram is listed twice", line=repeated[0]) from None
 
     def _drop_backoffs(self, rows: _Section) -> None:
-        """Nothing backs off from the longest n-grams."""
+        """Zero the back-off weights of the longest n-grams, from which nothing backs off."""
         if len(weighted := np.flatnonzero(rows.weights[:, 1])):
             logger.warning(
                 f"{self._name}, line {rows.lines[weighted[0]]}: back-off weights on the longest "

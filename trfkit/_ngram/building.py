@@ -27,7 +27,7 @@ class PerfectHash(NamedTuple):
     size: int  # The number of slots.
 
     def slots(self, contexts: np.ndarray, words: np.ndarray) -> np.ndarray:
-        """Of n-grams that it was made for."""
+        """The slots of n-grams, which must be among those that the hash was made for."""
         return native.slots_of(self.pilots, self.size, contexts, words)
 
 
@@ -36,7 +36,7 @@ def slots_and_buckets(count: int) -> tuple[int, int]:
 
 
 def perfect_hash(blocks: Spool, workspace: Workspace) -> PerfectHash:
-    """An InputError if an n-gram is given twice."""
+    """A perfect hash of the n-grams. Raises an InputError if one is given twice."""
     count = sum(map(len, blocks))
     size, buckets = slots_and_buckets(count)
     if size >= 2**31:
@@ -89,12 +89,12 @@ def entries_of(
 
 
 def _section(workspace: Workspace, row_bytes: int) -> int:
-    """Half of what is spare is left for the blocks that are being read."""
+    """How many rows to fill at once. Half of the spare memory is left for reading."""
     return max(workspace.spare // (2 * row_bytes), _MIN_SECTION)
 
 
 def _scatter(
     pairs: Iterable[tuple[np.ndarray, np.ndarray]], target: np.ndarray, first: int, threads: int
 ) -> None:
-    """Rows and their places. No two have the same place, so threads can share the target."""
+    """Copy rows to their places in `target`. No two share a place, so threads may write."""
     deque(parallel.stream(lambda pair: native.scatter(*pair, target, first), pairs, threads), 0)

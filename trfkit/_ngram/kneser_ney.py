@@ -100,7 +100,7 @@ def _discounts(with_counts: list[list[int]]) -> list[Discounts]:
 def _tables(
     orders: list[_SmoothedOrder], words: int, workspace: Workspace, callback: Callback | None
 ) -> BackoffTables:
-    """An order names its contexts by their slots in the one below, and has their back-offs."""
+    """Build the hash tables from the unigrams up, since contexts are slots one below."""
     tables, total = BackoffTables(), len(orders)
     hashes: list[PerfectHash] = []
     unigrams, below = _unigrams(orders.pop(0), words), Spool(workspace.allowance)
@@ -133,7 +133,7 @@ def _tables(
 
 
 def _unigrams(order: _SmoothedOrder, words: int) -> np.ndarray:
-    """A word that the text lacks has only its part of the share that the discounts took."""
+    """The unigrams' table. A word that the text lacks gets only the uniform share."""
     [contexts], [ngrams] = order
     entries = np.zeros((words + 2, 4), np.int32)
     entries[:, 1] = np.arange(len(entries))

@@ -183,7 +183,7 @@ class NgramLanguageModel(BackoffModel):
         return self
 
     def _saved_params(self) -> dict[str, Any]:
-        """The limit belongs to the machine, and changes nothing in the model."""
+        """The arguments, less the memory limit, which belongs to the machine."""
         return {k: value for k, value in super()._saved_params().items() if k != "memory_limit"}
 
     def _backoff_tables(self) -> BackoffTables:

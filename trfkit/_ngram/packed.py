@@ -16,7 +16,7 @@ _CODE_BITS = 8
 
 
 class PackedTables:
-    """Scoring reads these as they are. Anything else works on `unpacked`."""
+    """A compact model's tables, which scoring reads in place. All else uses `unpacked`."""
 
     def __init__(self, counts: Sequence[int], arrays: Mapping[str, np.ndarray], words: int) -> None:
         self.counts = [int(count) for count in counts]
@@ -61,7 +61,7 @@ class PackedTables:
         return dict(self._arrays)
 
     def context_marks(self) -> list[np.ndarray]:
-        """For the unigrams alone, since a record's code says this itself."""
+        """Which unigrams are contexts. For longer n-grams a record's code says so."""
         marks = np.zeros(self.counts[0], bool)
         if self.order > 1:
             marks[self._listed(2)[0]] = True
@@ -78,7 +78,7 @@ class PackedTables:
         return tables
 
     def _listed(self, n: int) -> NgramListing:
-        """In the order of their slots."""
+        """The n-grams of order n, in the order of their slots."""
         key_bits, low_bits, _ = _bits(self.counts, n)
         bases, offsets, _, levels = (self._arrays[f"{part}_{n}"] for part in _PARTS)
         sizes = np.diff(
@@ -114,7 +114,7 @@ def _order_bytes(counts: Sequence[int]) -> Iterator[int]:
 
 
 def _bits(counts: Sequence[int], n: int) -> tuple[int, int, int]:
-    """Of a key of order n, of the part of it that is stored, and of a record."""
+    """The bits of a key of order n, of the part of it that is stored, and of a record."""
     key_bits = (max(counts[n - 2], 1) * counts[0] - 1).bit_length()
     bucket_bits = (counts[n - 1] // _MAX_PER_BUCKET).bit_length()
     low_bits = max(key_bits - bucket_bits, 0)

@@ -28,7 +28,7 @@ class NgramListing(NamedTuple):
 
 
 class BackoffTables:
-    """Built from the unigrams up. See src_c/ngram/table.h."""
+    """A hash table for each order, built from the unigrams up. See src_c/ngram/table.h."""
 
     def __init__(self) -> None:
         self.native = native.Tables()
@@ -84,7 +84,7 @@ class BackoffTables:
         return found
 
     def backed_off(self, ngrams: np.ndarray) -> np.ndarray:
-        """The same, as if these n-grams were not listed."""
+        """ln p of each row's last word by backing off, as if that n-gram were not listed."""
         slots = self.slots_of(ngrams[:, :-1])
         weights = self.native.entries[ngrams.shape[1] - 2][slots, 3].view(np.float32)
         return np.where(slots < 0, np.float32(0), weights) + self.log_probabilities(ngrams[:, 1:])
@@ -136,7 +136,7 @@ class BackoffTables:
 
     @cached_property
     def _successors(self) -> list[tuple[np.ndarray, ...]]:
-        """For src_c/ngram/sample.h. Scoring does not need them, so they are not stored."""
+        """Each context's words, for src_c/ngram/sample.h. Scoring does not need them."""
         begin, contexts = self.counts[0] - 1, 1
         successors: list[tuple[np.ndarray, ...]] = []
         for entries, slots in self.filled():

@@ -257,7 +257,7 @@ class LogLinearTagger(Tagger):
         return reader
 
     def _inherited_tuning(self, recipe: Recipe) -> tuple[Tuned | None, Calibration | None]:
-        """A model's tuning holds when it trains on, if its trainer is of the same sort."""
+        """The tuning and calibration that still hold when the model trains on by `recipe`."""
         tuned = Tuned(**self._outcome.tuned) if self._outcome.tuned else None
         is_alike = tuned is not None and bool(tuned.l2) == bool(recipe.l2)
         return (
@@ -285,11 +285,11 @@ class LogLinearTagger(Tagger):
         return None, None
 
     def _may_add_margin(self) -> bool:
-        """Class weights are margins already, and some trainers have their own."""
+        """Whether tuning may try a margin: not beside class weights or a trainer's own."""
         return self.class_weight is None and self.algorithm not in BY_MARGIN
 
     def _online_state(self, chain: Chain, recipe: Recipe, move: Move | None) -> OnlineState:
-        """With `move`, the trainer goes on from where an earlier call left it."""
+        """An online trainer's state: a new one, or with `move` that of the earlier call."""
         if move and self._online and self._online.algorithm == recipe.algorithm:
             return self._online.moved(move, recipe.options.get("variance", 1.0))
         return OnlineState.start(chain.weights.values, recipe, self._outcome.steps if move else 0)

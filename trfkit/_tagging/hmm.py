@@ -167,7 +167,7 @@ class _BaumWelch:
         return weights, Outcome(size, objective, iteration, "max_iterations", history)
 
     def first_counts(self, random: np.random.Generator) -> EventCounts:
-        """Those of the known labels. The other tokens are shared among their candidates."""
+        """EM's first counts: known labels count whole, and others are shared among candidates."""
         emissions, labels, steps = self._known
         if self._data.is_complete:
             return self._known

@@ -137,7 +137,7 @@ def read_crfpp(path: Source) -> CRF | MEMM:
 
 @contextlib.contextmanager
 def _reading(path: Source, program: str) -> Iterator[Iterator[bytes]]:
-    """Its lines as bytes, since Wapiti's patterns can cut a character in two."""
+    """A model's lines as bytes, since Wapiti's patterns can cut a character in two."""
     name = os.fspath(path)
     try:
         yield iter(Path(path).read_bytes().replace(b"\r\n", b"\n").split(b"\n"))
@@ -155,7 +155,7 @@ def _reading(path: Source, program: str) -> Iterator[Iterator[bytes]]:
 
 
 def _netstrings(lines: Iterator[bytes], count: int) -> list[bytes]:
-    """Their lengths are not checked, so that a model may be converted to UTF-8."""
+    """Read strings written `length:text,`. Lengths are ignored, as iconv changes them."""
     strings = [next(lines).partition(b":")[2] for _ in range(count)]
     if not all(string.endswith(b",") for string in strings):
         raise ValueError("a name is cut short")

@@ -18,7 +18,7 @@ from trfkit._tagging.inputs.labels import Label
 
 @public
 class Weight(NamedTuple):
-    """A plain transition has no `attribute`, and a state's weight no `previous` label.
+    """A named weight. A plain transition has no `attribute`, and a state no `previous`.
 
     `label` may be a part of labels, such as "Case=Nom", whose weight counts for them all.
     Where a model splits spans, `attribute` ends in "(span goes on)" if the weight is for that.
@@ -81,7 +81,7 @@ def named_weights(chain: Chain, count: int | None, label: Label | None) -> list[
 
 
 def explain(chain: Chain, batch: FeatureBatch, position: int, rival: Label | None) -> Explanation:
-    """`batch` is one sequence."""
+    """Why the token at `position` of a batch of one sequence got its label, not `rival`."""
     decoder, labels, length = Decoder(chain), chain.labels, int(batch.read.starts[-1])
     if len(labels) < 2 or not length:
         raise ParameterError("an explanation needs a token, and two labels to choose between")

@@ -44,7 +44,7 @@ class Lemmatizer:
 
 
 class _LemmaRules:
-    """Forms are grouped by their label, and to fall back on by its first field alone."""
+    """Rules from forms to lemmas, by label, and to fall back on by its first field alone."""
 
     def __init__(self, lemmas: dict[str, dict[str, str]]) -> None:
         self._seen, self._known = (
@@ -125,5 +125,5 @@ def _shared(text: str, other: str) -> int:
 
 
 def _lower(text: str) -> str:
-    """Of the same length, which `lower` alone does not give for Turkish."""
+    """The text in lower case and of the same length, which `lower` misses for Turkish."""
     return text.replace("İ", "i").lower()

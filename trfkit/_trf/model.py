@@ -420,7 +420,7 @@ class TRFLanguageModel(LanguageModel):
         }
 
     def _saved_params(self) -> dict[str, Any]:
-        """Whoever opens the file must ask for `unchecked` scores again."""
+        """The arguments, less `unchecked`, which whoever opens the file must give again."""
         return super()._saved_params() | {"sentence_features": None, "unchecked": False}
 
     def _state(self) -> State:

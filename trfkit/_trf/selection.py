@@ -22,18 +22,18 @@ _BYTES_PER_NGRAM = 100  # While a block's table is made.
 logger = logging.getLogger(__name__)
 
 
-class _Block(NamedTuple):
+class _ContextBlock(NamedTuple):
     """Some of a shape's contexts, with all their features."""
 
     table: FeatureTable
     places: np.ndarray  # Where each context was first seen.
 
-    def select(self, groups: np.ndarray, words: np.ndarray) -> "_Block":
+    def select(self, groups: np.ndarray, words: np.ndarray) -> "_ContextBlock":
         used = np.zeros(len(self.places), bool)
         used[self.table.groups[groups] >> 32] = True
-        return _Block(self.table.select(groups, words), self.places[used])
+        return _ContextBlock(self.table.select(groups, words), self.places[used])
 
-    def common(self, layout: FeatureLayout, least: int) -> "_Block":
+    def common(self, layout: FeatureLayout, least: int) -> "_ContextBlock":
         """What is left when contexts need `least` occurrences, and what follows them half that."""
         table = self.table
         contexts, groups, words = table.counts
@@ -114,7 +114,7 @@ def select_tables(
     shapes, unigrams = layout.templates.shapes, unigram_table(layout, text)
     usual = least = 1 + (text.tokens > settings.LARGE_TEXT)
     room, size = max(budget - _size(layout, unigrams), 0), 0
-    counted: list[list[_Block]] = []
+    counted: list[list[_ContextBlock]] = []
     for number in range(1, len(shapes)):
         counted.append([])
         beside = workspace.less(settings.BYTES_WHILE_COUNTING * min(room, size + text.tokens))
@@ -161,7 +161,7 @@ def count_parts(
     text: ShardedText,
     workspace: Workspace,
     least: Callable[[], int],
-) -> Iterator[tuple[int, _Block]]:
+) -> Iterator[tuple[int, _ContextBlock]]:
     """The features of shape `number` that reach its cut-offs, and are `common` for some `least`."""
     shape = layout.templates.shapes[number]
     group_cutoff = min(filter(None, (shape.class_cutoff, shape.word_cutoff)), default=1)
@@ -169,7 +169,7 @@ def count_parts(
     kinds = [*shape.kinds, "w" if shape.word_cutoff else "c"]
     maps = [None if kind == "w" else layout.class_of for kind in kinds]
 
-    def part(block: counting.NgramCounts) -> tuple[int, _Block]:
+    def part(block: counting.NgramCounts) -> tuple[int, _ContextBlock]:
         contexts, targets, cutoff = block.symbols[:, :-1], block.symbols[:, -1], least()
         is_new = np.arange(len(contexts)) == 0
         for column in contexts.T:
@@ -184,7 +184,7 @@ def count_parts(
         is_common = (sums[0] >= cutoff)[rows]
         groups = is_common[starts] & (sums[1] >= max(group_cutoff, cutoff // 2))
         words = is_common & (block.counts >= max(shape.word_cutoff or np.inf, cutoff // 2))
-        return cutoff, _Block(table, np.minimum.reduceat(block.places, firsts)).select(
+        return cutoff, _ContextBlock(table, np.minimum.reduceat(block.places, firsts)).select(
             groups, words
         )
 
@@ -192,7 +192,7 @@ def count_parts(
     return counting.count(text, pattern, workspace, part, _BYTES_PER_NGRAM)
 
 
-def joined(parts: list[_Block], slots: int) -> FeatureTable:
+def joined(parts: list[_ContextBlock], slots: int) -> FeatureTable:
     """One table, with its contexts in order of first sight. That keeps the common ones together."""
     if not parts:
         none = np.zeros(0, np.int64)

@@ -274,7 +274,7 @@ class Function(SentencePotential):
             )
 
     def features(self, corpus: Corpus) -> np.ndarray:
-        """The function is not asked about the empty sentence, whose features are 0."""
+        """The user's features. Those of the empty sentence are 0, and are not asked for."""
         features, used = np.zeros((len(corpus), len(self.weights))), corpus.lengths > 0
         if used.any():
             found = features_of(

@@ -124,7 +124,7 @@ MAX_SENTENCE_STEP = 2.0  # In standard deviations of the text's features, at a g
 
 
 class Moves(NamedTuple):
-    """How often each is made, for each sample."""
+    """How often each kind of move is made, for each sample."""
 
     jump: float = 0
     sweep: float = 0

@@ -37,7 +37,7 @@ _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]{4,}|[\u0e00-\u0eff]{15,}")
 
 @dataclass(frozen=True)
 class Units:
-    """What errors are counted in, and the differences that are none. None was left unsaid."""
+    """The unit of errors, and which differences to ignore. None means not yet chosen."""
 
     unit: str | None = None
     fold_case: bool | None = None

@@ -167,7 +167,7 @@ class Lattice:
 
     @property
     def _own_weights(self) -> dict[str, float]:
-        """Those by which it scores a path, as a rescorer names them."""
+        """The weights by which the lattice scores a path, under a rescorer's names."""
         links = self._links
         return {name: links.scales[name] for name in links.columns} | {WORD_COUNT: links.penalty}
 

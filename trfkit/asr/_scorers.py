@@ -58,7 +58,7 @@ class Scorer:
 
     @property
     def names(self) -> list[str]:
-        """Those of its `columns`."""
+        """The names of the columns that `columns` gives."""
         return [self.name, *[unknown_column(self.name)] * hasattr(self.model, "count_unknown")]
 
     @property
@@ -101,7 +101,7 @@ class Scorer:
         return Encoded(Corpus(tokens, offsets), *spelt)
 
     def _check_known(self, texts: list[str], unknown: int) -> None:
-        """Its scores of words that it mostly lacks would be worse than none."""
+        """Refuse a model that lacks most of the words: its scores would be worse than none."""
         tokens = sum(len(words_of(text)) for text in texts)
         if isinstance(self.model, LanguageModel):  # Its words may be pieces or characters.
             tokens = self.model._score_lines(_lines(texts)).lengths.sum()

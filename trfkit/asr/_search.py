@@ -17,7 +17,7 @@ MAX_STATES = 64
 
 
 class Search:
-    """`weights` gives a rescorer's for each lattice. The beam is in nats of the language models."""
+    """A beam search of lattices under a rescorer's `weights`. The beam is in nats."""
 
     def __init__(
         self,

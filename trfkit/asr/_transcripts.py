@@ -137,7 +137,7 @@ def _refuse_missing(
 
 
 def _predictions(hypotheses: Mapping[str, str]) -> dict[str, str]:
-    """A file that has predictions beside its references is scored by the predictions."""
+    """The texts to score: a file's predictions, if it has them beside its references."""
     fields = {key for text in hypotheses.values() for key in getattr(text, "predictions", ())}
     if not fields:
         return dict(hypotheses)
@@ -185,7 +185,7 @@ def _by_segment(references: Mapping[str, str], hypotheses: Mapping[str, str]) ->
 
 
 def _by_audio(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> Mapping[str, str]:
-    """Two manifests may list their audio in different orders, and in different folders."""
+    """Pair two manifests by their audio files, whose order and folders may differ."""
     texts = [*references.values(), *hypotheses.values()]
     if not hypotheses or not all(getattr(text, "audio", None) for text in texts):
         return hypotheses

@@ -83,7 +83,7 @@ class Decoder:
         ]
 
     def best(self, batch: FeatureBatch) -> Iterator[BestPath]:
-        """If the labels mark no spans, each token is one, whose type is its label's number."""
+        """Decode a batch. If the labels mark no spans, each token counts as a span."""
         states, calibration = self.chain.states, self.chain.calibration
         scheme, own = states.scheme, states.labels
         by_state = scheme._replace(roles=scheme.roles[own], types=scheme.types[own])

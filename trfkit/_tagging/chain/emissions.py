@@ -135,7 +135,7 @@ def plain_transitions(allowed: Any) -> Any:
 
 
 def constraints(allowed: Any, labels: Sequence[Label] | None, count: int) -> np.ndarray:
-    """0 or -inf, in the rows that trellis.py describes."""
+    """The allowed transitions as a graph of 0 and -inf, as trellis.py lays that out."""
     if isinstance(allowed, str) and labels is None:
         raise ParameterError(f"allowed_transitions={allowed!r} needs the labels' names, in labels=")
     return log_graph(allowed_graph(allowed, label_names(labels, count)))
@@ -152,7 +152,7 @@ def kept_tokens(mask: np.ndarray) -> np.ndarray:
 
 
 def trellis_of(emissions: np.ndarray, starts: np.ndarray, graph: np.ndarray) -> Trellis:
-    """From (tokens, labels) scores, and others in the rows that trellis.py describes."""
+    """A trellis from (tokens, labels) scores and a graph, as trellis.py lays that out."""
     trellis = Trellis(pad(emissions, -np.inf), starts, pad(graph[:FIRST]))
     with np.errstate(over="ignore", invalid="ignore"):  # `is_defined` looks for what these leave.
         trellis.add_at_ends(first=graph[FIRST], last=graph[LAST])

@@ -35,7 +35,7 @@ _ARRAYS |= {"bias": "float32", "graph": "float32"}
 
 @dataclass(frozen=True)
 class ChainWeights:
-    """What are labels here, as to the kernels, are the `States` of a `Chain`."""
+    """The weights as the kernels hold them. Their labels are the `States` of a `Chain`."""
 
     offsets: np.ndarray  # [attributes + 2]
     targets: np.ndarray  # [weights]: a label, a part after the labels, or from·stride + to
@@ -298,7 +298,7 @@ class Chain:
 
     @cached_property
     def _for_decoding(self) -> ChainWeights:
-        """Training leaves split states free, since the fast kernel takes no forbidden step."""
+        """The weights with split states constrained, which training's kernel cannot do."""
         if not self.splits_spans:
             return self.weights
         return replace(self.weights, graph=self.weights.graph + log_graph(self.states.consistent()))
@@ -357,7 +357,7 @@ class Outcome:
     tuned: dict[str, float] | None = None  # The fields of `tuning.Tuned`.
 
     def state(self) -> dict[str, Any]:
-        """Without the times, so that the same training gives the same file."""
+        """What a model file keeps: all but the times, so that equal runs give equal files."""
         lines = [{key: x for key, x in line.items() if key != "seconds"} for line in self.history]
         return vars(self) | {"history": lines}
 

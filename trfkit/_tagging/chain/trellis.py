@@ -24,7 +24,7 @@ _EXPECTED = 'allowed_transitions must be "bio", "bioes" or a list of (label, nex
 
 
 def allowed_graph(allowed: Any, labels: Sequence[Label]) -> np.ndarray:
-    """From None, a scheme's name, or pairs in which None stands for a sequence's start or end."""
+    """The allowed steps, from None, a scheme's name, or pairs with None for either end."""
     if allowed is None:
         return np.ones((len(labels) + 2, len(labels)), bool)
     if isinstance(allowed, str) and allowed in ("bio", "bioes"):
@@ -83,7 +83,7 @@ class Posteriors(NamedTuple):
 
 @dataclass(frozen=True)
 class Trellis:
-    """Rows are padded as the kernels want them; what is ruled out scores -inf.
+    """The scores of a batch of sequences, padded for the kernels. -inf rules a label out.
 
     Inference works on a copy of the scores, unless it is told that it may `consume` them.
     """
@@ -132,7 +132,7 @@ class Trellis:
         weights: np.ndarray | None = None,
         filtered: np.ndarray | None = None,
     ) -> Posteriors:
-        """Each sequence's marginals and transitions count as often as its weight says.
+        """Run forward-backward. Each sequence counts as often as its weight says.
 
         `filtered`, shaped like the scores, gets ln p(y_t | the scores up to t) plus a constant.
         """

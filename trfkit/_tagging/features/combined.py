@@ -36,7 +36,7 @@ class FeatureBatch(NamedTuple):
 
 
 class FeatureSet:
-    """The first source is the templates or the named attributes, and says how input is read.
+    """All of a tagger's sources of attributes. The first says how input is read.
 
     `numbers` gives, for each source, the model's number of each attribute, or -1 if it has none.
     A source alone needs no such step: it numbers its attributes as the model does.
@@ -61,7 +61,7 @@ class FeatureSet:
 
     @classmethod
     def new(cls, data: Input, params: Mapping[str, Any], for_words: Any) -> "FeatureSet":
-        """Those that an estimator asks for. Words without a template get `for_words`."""
+        """The sources that `params` ask for. Words without a template get `for_words`."""
         given = {kind: params[kind] for kind in KINDS if params.get(kind) is not None}
         others = {kind: KINDS[kind].open(argument) for kind, argument in given.items()}
         if params["template"] is None and (lexicon := data.own_attributes()) is not None:

@@ -289,7 +289,7 @@ def _given_vectors(given: Mapping[Any, Any]) -> tuple[list[str], np.ndarray]:
 
 
 def _read_vectors(path: Source) -> Iterator[tuple[list[str], np.ndarray]]:
-    """A word and its numbers on each line. word2vec starts with their counts; GloVe does not."""
+    """Words and their vectors, in batches, from word2vec's or GloVe's text."""
     source, width, declared, count, odd = name_of(path), 0, None, 0, list[int]()
     # Published files have a few words that are cut inside a character, so each is decoded alone.
     for block in read_blocks(path, "latin-1"):
@@ -325,7 +325,7 @@ def _read_vectors(path: Source) -> Iterator[tuple[list[str], np.ndarray]]:
 
 
 def _word_and_numbers(line: str, width: int) -> tuple[str, str]:
-    """The word is empty if the row is to be left out."""
+    """Split a row of vectors. The word is empty if the row is to be left out."""
     word, _, rest = line.lstrip(" ").partition(" ")
     if line[0] == " " and len(split_tokens(line)) == width:
         return "", ""
@@ -379,7 +379,7 @@ def _all_phrases(argument: Any) -> Iterator[tuple[str, Phrases]]:
 
 
 def _listed_phrases(file: TextFile, default: str) -> Phrases:
-    """A phrase may hold any mark, so only tabs separate it from a label, unless the file is CSV."""
+    """The phrases of a list. Only a tab parts one from its label, unless the file is CSV."""
     is_csv = plain_name(file.name).lower().endswith(".csv")
     unquoted = re.sub('"[^"]*"', "", file.head.data.decode())
     mark = max(",;", key=unquoted.count) if is_csv else "\t"

@@ -22,7 +22,7 @@ from trfkit._tagging.inputs.batch import AttributeSpec, TokenBatch
 
 
 class FeatureSource(ABC):
-    """Its attributes are numbered from 0. Threads may call it at once, unless it grows."""
+    """Gives tokens attributes, numbered from 0. Threads may share it, unless it grows."""
 
     columns: Collection[int] = (0,)  # Those of a token's columns that it reads. 0 is the word.
 

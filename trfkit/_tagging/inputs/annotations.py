@@ -157,7 +157,7 @@ class SpanReader:
         )
 
     def _spans_of(self, record: Record) -> list[TextSpan] | None:
-        """None if the document is left out."""
+        """A document's spans, or None if the document is left out."""
         fields, notes = record.value, self.notes
         if (answer := fields.get("answer")) in ("reject", "ignore"):
             notes[f'documents left out for the answer "{answer}"'] += 1
@@ -233,7 +233,7 @@ class SpanReader:
     def _checked(
         self, record: Record, text: str, spans: list[TextSpan], counting: Counting
     ) -> list[TextSpan]:
-        """In code points, within the text, and with no white space at their ends."""
+        """The spans in code points, checked to lie within the text, and trimmed of spaces."""
         if not spans:
             return spans
         tokens, quoting = record.value.get("tokens"), [x for x in spans if x.quote is not None]
@@ -367,7 +367,7 @@ def _task_results(task: Mapping[str, Any]) -> tuple[list[Any] | None, int]:
 
 
 def _spans(item: Any, record: Record) -> list[TextSpan]:
-    """One for each of the item's labels."""
+    """The spans that an annotation gives: one for each of its labels."""
     start = end = labels = quote = None
     if isinstance(item, Mapping):
         start, end = (item.get(key, item.get(f"{key}_offset")) for key in ("start", "end"))
@@ -431,5 +431,5 @@ def _cuts(span: TextSpan, text: str) -> bool:
 
 
 def _squeezed(text: str) -> str:
-    """Tools change the white space of a span's text, and Label Studio writes a line end as \\n."""
+    """The text without white space, which tools change. Label Studio writes a line end as \n."""
     return "".join(text.replace("\\n", "").split())

@@ -221,7 +221,7 @@ class _AnnotatedCorpus:
 
 
 def _batches(documents: Iterable[Any]) -> Iterator[list[Any]]:
-    """Of tuples whose second item is a text."""
+    """Group documents, as tuples whose second item is the text, into batches."""
     batch, size = [], 0
     for document in documents:
         batch.append(document)

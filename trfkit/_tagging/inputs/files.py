@@ -88,7 +88,7 @@ class ColumnPlan:
         return tokens._replace(starts=np.union1d(tokens.starts, changes))
 
     def with_lemmas_as_labels(self) -> "ColumnPlan":
-        """For reading what the fields hold, where no model is to learn them."""
+        """The plan that reads lemmas as labels, for use where no model is to learn them."""
         labels = [_LEMMA, *self.labels][: 1 if self.task == "only lemmas" else None]
         return replace(self, labels=labels) if self.task else self
 
@@ -172,7 +172,7 @@ class FileInput(Input):
     def plan(
         self, trained: Schema | None = None, needed: int = 1, *, labelled: bool = True
     ) -> ColumnPlan:
-        """For a file to train on, or for one to give a model that was `trained` so."""
+        """How to read the file: for training, or for a model with the schema `trained`."""
         if self.format == "conllu" and (needed == 1 or (trained and trained.field)):
             plan = self.conllu_plan(trained)
             if trained and needed > 1 and len(plan.inputs) != trained.columns:
@@ -269,7 +269,7 @@ class FileInput(Input):
         return 2 * len(found) >= len(cells) and bool({*found} - {".", "!"})
 
     def _without_sentences(self, block: Block) -> Block:
-        """For a file of single tokens, each of which may hold a space or two."""
+        """The block, once it is known to hold single tokens and no whole sentence."""
         data = block.data
         if (b" " in data or b"\xe3" in data) and (found := _SENTENCE.search(data)):
             raise at_line(

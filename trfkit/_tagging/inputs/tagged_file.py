@@ -134,7 +134,7 @@ def open_input(
 
 
 def open_file(file: TaggedFile, known: Collection[Label] = (), spec: Spec | None = None) -> Input:
-    """With the `spec` of a model that was trained on raw text, plain lines are raw text too."""
+    """The reader for one file. For a model of raw text, plain lines are raw text too."""
     is_text = isinstance(spec, ColumnSpec) and (spec.schema.is_text or spec.schema.task == "all")
     by_line = is_text or (isinstance(spec, ColumnSpec) and spec.characters)
     text = TextFile(file.path, file.encoding, rb"\S" if by_line else _ONE_SEQUENCE)
@@ -178,7 +178,7 @@ class FileSeries(Input):
 def open_series(
     name: str, files: Sequence[Any], known: Collection[Label] = (), documents: bool | None = None
 ) -> Input:
-    """Of `TaggedFile`s, each opened when its turn comes. All hold `documents`, or none does."""
+    """One reader for several files, opened in turn. All hold `documents`, or none does."""
 
     def opened(file: TaggedFile) -> Any:
         nonlocal documents
@@ -236,7 +236,7 @@ class _PredictionOptions(TableOptions):
 
 
 def _whole(source: FileInput, plan: ColumnPlan) -> Side:
-    """A whole file, since all its labels decide the scheme."""
+    """Parse a file in one piece, since all its labels decide the scheme."""
     return plan, plan.parse(Block(b"".join(block.data for block in source.text.blocks), 1))
 
 

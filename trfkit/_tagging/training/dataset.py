@@ -47,7 +47,7 @@ class Census(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
-    """A shard has a row and one of the coder's codes for each token, and a weight a sequence."""
+    """Encoded training data: a row and a label's code for each token, in shards."""
 
     shards: Shards[Shard]
     coder: LabelCoder
@@ -225,7 +225,7 @@ class DatasetReader:
         return self.features.select().state()[1], self.coder
 
     def merge(self, findings: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The table of labels turns the negative codes of candidate sets too."""
+        """Take in a worker's findings. Returns our numbers for its attributes and codes."""
         assert self._merger is not None
         (arrays, other), code = findings, self.coder.code
         labels = [code(label, other.places.get(label, "a label")) for label in other.labels]

@@ -225,7 +225,7 @@ class ChainLikelihood(Portable):
 
 @dataclass
 class _Pace:
-    """The fewer tokens are in doubt, the flatter the loss is, and the longer a step may be.
+    """Lengthens stochastic steps as the loss falls, since it then grows flatter.
 
     Steps that are too long leave noise that L-BFGS is slow to remove, so such a pass is undone.
     """

@@ -95,7 +95,7 @@ class Tuner:
         return best, calibration((with_bias(x.chain, best.bias), x.held_out) for x in folds)
 
     def pilot_calibration(self) -> Calibration | None:
-        """Without tuning: that of a quick model of a part of the data, on the rest."""
+        """A calibration without tuning: a quick model of part of the data judges the rest."""
         pick = partial(_in_runs, lambda runs: runs % PILOT_SHARE > 0)
         [(chain, training, held_out)] = split(self.chain, self.data, self.choice, [pick])
         report(self.callback, "calibrating", 0, 1)

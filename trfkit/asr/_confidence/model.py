@@ -162,7 +162,7 @@ class ConfidenceModel(Estimator):
         return marginals
 
     def sausages(self, decoded: Decoded) -> Sausages:
-        """Those of the decoder's own scores, taken as in training: the baseline for this model."""
+        """The sausages of the decoder's own scores: the baseline for this model."""
         self._require_fitted()
         if not isinstance(decoded, NBestLists):
             return build_sausages(self._views.rescaled(checked_lattices(decoded)))

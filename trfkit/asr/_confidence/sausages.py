@@ -168,7 +168,7 @@ def build_sausages(
 
 
 def from_lists(lists: NBestLists, views: Sequence[np.ndarray]) -> Sausages:
-    """Each view is a score for every hypothesis. The first gives the sausages' own posteriors."""
+    """Align lists. A view scores every hypothesis, and the first gives the posteriors."""
     numbers, lengths = _numbering(), lists._word_counts()
     if lengths.max() > MAX_WORDS:
         utterance = lists.utterances[np.searchsorted(lists.offsets, lengths.argmax(), "right") - 1]
@@ -190,7 +190,7 @@ def from_lists(lists: NBestLists, views: Sequence[np.ndarray]) -> Sausages:
 
 
 def from_lattices(lattices: Sequence[Lattice], views: Iterable[np.ndarray]) -> Sausages:
-    """`views` gives each lattice's posteriors, as [links, views]."""
+    """Align lattices. `views` gives each one's posteriors, as [links, views]."""
     numbers, parts, bin_counts, before = _numbering(), [], [], 0
     for lattice, posteriors in zip(lattices, views, strict=True):
         own, best, times = lattice._links, lattice._first_links(), lattice._times

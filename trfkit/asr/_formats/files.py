@@ -27,7 +27,7 @@ _MIN_LISTS_TO_TELL = 10
 
 
 def read_nemo(file: TextFile, beam_size: int) -> NBestLists:
-    """Utterances are numbered from 0, in the order of the manifest."""
+    """Read NeMo's beams. Utterances are numbered from 0, in the manifest's order."""
     rows = ListBuilder(file.name, ["score"])
     with located(file.name, filled(file)) as lines:
         for count, line in enumerate(lines):
@@ -53,7 +53,7 @@ def read_nemo(file: TextFile, beam_size: int) -> NBestLists:
 
 
 def read_moses(file: TextFile) -> NBestLists:
-    """The columns are the total and each feature. A sparse feature is 0 where it is left out."""
+    """Read Moses's lists, as the total and each feature. One that is left out is 0."""
     parsed, columns = [], {TOTAL: 0.0}
     with located(file.name, filled(file)) as lines:
         for fields in (line.split("|||") for line in lines):
@@ -74,7 +74,7 @@ def read_moses(file: TextFile) -> NBestLists:
 
 
 def read_vosk(source: TextFile) -> NBestLists:
-    """An utterance has its file's name, and a number from 1 if the file has several results.
+    """Read Vosk's results. An utterance has its file's name, numbered if it has several.
 
     What Vosk calls an alternative's confidence is its log likelihood.
     """
@@ -126,7 +126,7 @@ def read_mlm(file: TextFile) -> NBestLists:
 
 
 def read_hyporadise(file: TextFile) -> NBestLists:
-    """Utterances are numbered from 0, unless each has an id of its own."""
+    """Read HyPoradise's JSON. Utterances are numbered from 0, unless each has an id."""
     items = [(line, _expect(item, dict, file.name)) for line, item in values_of(file)]
     rows = ListBuilder(
         file.name, [key for key in ("score", "am_score") if any(key in x for _, x in items)]
@@ -158,7 +158,7 @@ def _span(word: Any, utterance: str) -> list[float]:
 
 
 def _moses_features(tokens: list[str], utterance: str) -> dict[str, float]:
-    """A label's first number takes its name, and later ones add _2, _3 and so on."""
+    """The features by name. A label's later numbers add _2, _3 and so on to it."""
     features, label = {}, "feature"
     counts: dict[str, int] = {}
     for token in tokens:

@@ -33,7 +33,7 @@ def read_trn(file: TextFile) -> dict[str, str]:
 
 
 def read_ctm(file: TextFile) -> dict[str, str]:
-    """A channel's id is its recording's, with the channel's name if there are several."""
+    """Each channel's words, under its recording's id, and its name if there are several."""
     channels = defaultdict(list)
     with located(file.name, _statements(file)) as lines:
         for fields in (line.split(" ") for line in lines):
@@ -52,7 +52,7 @@ def read_ctm(file: TextFile) -> dict[str, str]:
 
 
 def read_stm(file: TextFile) -> dict[str, str]:
-    """A segment's id is its recording's, with its channel and number if there are several."""
+    """Each segment's text, under its recording's id, with channel and number if needed."""
     channels, counts = defaultdict(list), Counter[str]()
     with located(file.name, _statements(file)) as lines:
         for fields in (line.split(" ") for line in lines):
@@ -113,5 +113,5 @@ def _times(fields: list[str], at: int, layout: str) -> tuple[float, float]:
 
 
 def _untagged(word: str) -> str:
-    """sclite takes what follows a semicolon for a tag."""
+    """The word without what follows a semicolon, which sclite takes for a tag."""
     return _TAGS.sub("", word).replace("\\;", ";") if ";" in word else word

@@ -40,7 +40,7 @@ class ListBuilder:
         self._scores: list[float] = []
 
     def add(self, utterance: str, rank: int | None, text: str, scores: Iterable[float]) -> None:
-        """Without a rank, the hypothesis goes to the end of its list."""
+        """Add a hypothesis. Without a rank, it goes to the end of its list."""
         ranked = self._ranked.setdefault(utterance, {})
         if rank is None:
             rank = len(ranked)

@@ -276,7 +276,7 @@ def _unescaped(match: re.Match[bytes]) -> bytes:
 
 
 def _utterance(given: str, stem: str) -> str:
-    """HTK names an utterance by its feature file, and the references do not."""
+    """An utterance's id, without the folder and suffix of the feature file HTK names."""
     name = _FILE_SUFFIX.sub("", given.rpartition("/")[2])
     return "_".join(split_tokens(name or stem))
 

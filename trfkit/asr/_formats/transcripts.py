@@ -146,7 +146,7 @@ def _transcript(text: str, others: Mapping[str, Any], names: Collection[str]) ->
 
 
 def _read_manifest(file: TextFile, options: TableOptions) -> dict[str, str]:
-    """Utterances are numbered from 0, as NeMo's beams are, unless a field is named as the id."""
+    """Read JSON lines. Utterances are numbered from 0, unless a field is named as the id."""
     entries = [(line, x if isinstance(x, dict) else {}) for line, x in values_of(file)]
     has_texts, texts = any("text" in entry for _, entry in entries), dict[str, str]()
     with located(file.name, entries) as values:

@@ -112,3 +112,8 @@ def test_words_that_differ_in_any_two_bytes_are_told_apart(length):
 def test_a_saved_model_tells_serial_numbers_apart():
     X, y = [[f"SKU-{k // 30:04}-{k % 30:03}"] for k in range(900)], [[k % 7] for k in range(900)]
     assert pickle.loads(pickle.dumps(CRF(template=["U:%x[0,0]"]).fit(X, y))).predict(X) == y
+
+
+def test_a_line_that_is_no_template_is_refused():
+    with pytest.raises(InputError, match="line 2: start a template with U or B"):
+        expand(["U:%x[0,0]", "word:%x[0,0]"], ["a"])

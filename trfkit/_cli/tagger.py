@@ -79,10 +79,15 @@ _allowed = click.option(
     metavar="bio|bioes|FILE",
     help="Rule out other transitions. A file has a label and its successor on each line.",
 )
-_moved_encoder = click.option(
-    "--encoder",
-    metavar="hf:NAME[@REVISION]|FOLDER",
-    help="Where the model's encoder is, if it has moved.",
+_use_options = options.together(
+    click.option(
+        "--encoder", metavar="hf:NAME[@REVISION]|FOLDER", help="Where the model's encoder is."
+    ),
+    _allowed,
+    _file_options,
+    options.threads,
+    options.scheduler,
+    options.quiet,
 )
 
 
@@ -208,12 +213,7 @@ def train(
 )
 @click.option("--pinned", is_flag=True, help="Keep the input's labels, except the --missing.")
 @options.output_folder
-@_moved_encoder
-@_allowed
-@_file_options
-@options.threads
-@options.scheduler
-@options.quiet
+@_use_options
 def tag(
     model: str, data: str, html: str | None, threads: int | None, quiet: bool, **params: Any
 ) -> None:
@@ -256,12 +256,7 @@ def tag(
 @click.option("--confusion", is_flag=True, help="Print the confusion matrix.")
 @click.option("--html", metavar="FILE.html", help="Write a page with the model's errors marked.")
 @click.option("--plot", metavar="FILE", help="Draw the confusion matrix (.png, .svg or .pdf).")
-@_moved_encoder
-@_allowed
-@_file_options
-@options.threads
-@options.scheduler
-@options.quiet
+@_use_options
 @options.as_json
 def evaluate(model: str | None, data: str | None, plot: str | None, **params: Any) -> None:
     """Print the model's accuracy on TEST, and its span scores if the labels mark spans.

@@ -86,16 +86,13 @@ class Dialect(NamedTuple):
         return TokenTable(block.data, fields, starts, lines + block.first_line)
 
 
-CONLLU = Dialect("conllu", len(CONLLU_FIELDS))
-
-
 def conllu_fields(head: bytes) -> tuple[str, ...]:
     """The usual ten, or those that a CoNLL-U Plus file lists on its first line."""
     declared = re.match(rb"\s*# *global\.columns *=(.*)", head)
     return (tuple(declared[1].decode().upper().split()) if declared else ()) or CONLLU_FIELDS
 
 
-def parse_conllu(block: Block, source: Source, fields: Sequence[str]) -> TokenTable:
+def parse_conllu(block: Block, source: Source, fields: Sequence[str] = CONLLU_FIELDS) -> TokenTable:
     masked = block.data
     if fields[0] != "ID":  # The parser tells words from other lines by an ID's first mark.
         masked = re.sub(rb"(?m)^(?:[0-9]|#(?=.*\t))", b"x", masked)

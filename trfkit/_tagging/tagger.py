@@ -4,7 +4,6 @@ import copy
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -157,12 +156,10 @@ class Tagger(Estimator):
         `html`, a page of highlighted spans comes in place of the lines; or, if it names a file,
         beside them. `least_confident` keeps only so many sequences, the least sure first.
         """
-        for name, count, limits in (
-            ("nbest", nbest, [MAX_NBEST]),
-            ("least_confident", least_confident, []),
-        ):
-            if count is not None:
-                checks.integer(name, count, 1, *limits)
+        if nbest is not None:
+            checks.integer("nbest", nbest, 1, MAX_NBEST)
+        if least_confident is not None:
+            checks.integer("least_confident", least_confident, 1)
         if self._fitted.features.segments and (confidence or nbest or pinned or least_confident):
             raise ParameterError("a segmenter prints only words; use predict_confidence in Python")
         source, parts = self._open(file), self._treebank
@@ -208,14 +205,9 @@ class Tagger(Estimator):
         result = scores.result(source)
         if html and marked:
             list(writing.with_page([writing.Answer(b"", marked)], html))
-        if not (
-            self._treebank and conllu and isinstance(spec := self._chain.features.spec, ColumnSpec)
-        ):
-            return result
-        figures = self._treebank.scores(conllu, spec.schema, self.predict)
-        if figures and spec.schema.task == "only lemmas":
-            result = replace(result, accuracy=figures["lemmas"])
-        return replace(result, treebank=figures)
+        if self._treebank and conllu:
+            return self._treebank.scored(result, conllu, self._chain.features.spec, self.predict)
+        return result
 
     def cross_validate(
         self,
@@ -274,12 +266,9 @@ class Tagger(Estimator):
         A token of several columns or features may be one string, with spaces between them.
         """
         features = self._fitted.features
-        if not isinstance(features.spec, ColumnSpec) or features.spec.schema.columns > 1:
-            sequence = (
-                [split_tokens(x) if isinstance(x, str) else x for x in sequence]
-                if isinstance(sequence, list)
-                else sequence
-            )
+        is_word = isinstance(features.spec, ColumnSpec) and features.spec.schema.columns == 1
+        if isinstance(sequence, list) and not is_word:
+            sequence = [split_tokens(x) if isinstance(x, str) else x for x in sequence]
         [job] = Sequences([sequence]).jobs(features.spec, None, grow=False)
         return inspection.explain(self._chain, features.encode(job(features.spec)), position, rival)
 

@@ -7,7 +7,7 @@ lemmas come from rules for endings.
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, chain, count, pairwise
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from trfkit._core.errors import ParameterError
 from trfkit._estimator import State
 from trfkit._io.columns import CONLLU_FIELDS, TokenTable
 from trfkit._io.text import Block
+from trfkit._metrics.evaluation import Evaluation
 from trfkit._metrics.treebank import (
     FORM,
     LEMMA,
@@ -223,8 +224,8 @@ class TreebankParts(NamedTuple):
         splitter = TextSplitter.learn(sentences, train) if schema.task == "all" else None
         return cls(Lemmatizer.learn(triples), splitter)
 
-    def scores(self, conllu: bytes, schema: Schema, predict: Any) -> dict[str, float] | None:
-        """Against a treebank: from its text if there is a splitter, and else from its words."""
+    def scored(self, result: Evaluation, conllu: bytes, spec: Any, predict: Any) -> Evaluation:
+        """With a treebank's scores: from its text if there is a splitter, else from its words."""
         gold = read_sentences(conllu)
         if self.splitter is not None:
             texts = ("".join(each.text for each in own) for own in paragraphs(gold))
@@ -232,12 +233,14 @@ class TreebankParts(NamedTuple):
         system = read_sentences(conllu)
         sentences = [words_of([each]) for each in system]
         predicted = predict([[word[FORM] for word in words] for words in sentences])
-        places = _tag_places(schema)
+        places = _tag_places(spec.schema)
         for word, label in zip(chain(*sentences), chain(*predicted), strict=True):
             word[LEMMA:] = self.lemmatizer.lemma(word[FORM], label), "_", "_", "_"
             for at, value in zip(places, label.split(" "), strict=False):
                 word[at] = value
-        return treebank_scores(gold, system)
+        if (scores := treebank_scores(gold, system)) and spec.schema.task == "only lemmas":
+            result = replace(result, accuracy=scores["lemmas"])
+        return replace(result, treebank=scores)
 
     def spans(self, text: str, predict_confidence: Any) -> list[dict[str, Any]]:
         """A span for each word of a text. Words that are not its token's parts get all of it."""

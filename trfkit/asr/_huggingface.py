@@ -1,11 +1,10 @@
-"""A Hugging Face causal model as a scorer of sentences. Only this file imports torch.
+"""A Hugging Face causal model as a scorer of sentences.
 
 The hypotheses of a list differ in a word or two. In a tree of their prefixes, a token that attends
 to its ancestors alone, at the position of its depth, sees just what it would in its own sentence.
 So the network reads each shared beginning once.
 """
 
-import importlib.util
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from trfkit._core.errors import InputError, TrfkitError
+from trfkit._core.errors import InputError
 from trfkit._core.progress import Callback, report
+from trfkit._io.huggingface import open_network
 from trfkit._io.text import Source
 
 Tokens = tuple[int, ...]
@@ -86,8 +86,6 @@ class NeuralLanguageModel:
     threads: int | None = None
 
     def __init__(self, name: Source, *, bfloat16: bool = False) -> None:
-        if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
-            raise TrfkitError(f"{name} needs torch and transformers; install trfkit[neural]")
         self.name = os.fspath(name)
         self.bfloat16 = bfloat16
         self._tokenizer, self._network, self.source = _load(self.name)
@@ -187,37 +185,15 @@ class NeuralLanguageModel:
 
 
 def _load(name: str) -> tuple[Any, Any, str]:
-    import torch
-    import transformers
-
-    # The dot keeps the hub from being asked for a model that has a folder's name.
-    path, source = name, f"./{Path(name).absolute().name}"
-    how: dict[str, Any] = {"trust_remote_code": False}
-    try:
-        if not os.path.isdir(name):  # The hub's cache has a folder for each commit.
-            path, _, revision = name.partition("@")
-            found = transformers.utils.cached_file(path, "config.json", revision=revision or None)
-            source = f"{path}@{(commit := Path(found).parent.name)}"
-            how |= {"revision": commit}
-        tokenizer = transformers.AutoTokenizer.from_pretrained(path, **how)
-        config = transformers.AutoConfig.from_pretrained(path, **how)
-        # A configuration may name a kernel on the hub for its attention, which would be run.
-        network, loading = transformers.AutoModelForCausalLM.from_pretrained(
-            path, use_safetensors=True, output_loading_info=True, attn_implementation=None, **how
-        )
-    except (OSError, ValueError) as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(
-            f"cannot open {name} as a causal model ({cause}); give its name on the Hugging Face "
-            "hub, or its folder; a saved model looks for the folder in the working one"
-        ) from None
-    if config.is_encoder_decoder:
+    tokenizer, network, pinned, missing = open_network(name, "AutoModelForCausalLM")
+    if network.config.is_encoder_decoder:
         raise _not_causal(name, "predicts text only from an encoder's input")
-    if missing := sorted(loading["missing_keys"]):
+    if missing:
         raise _not_causal(name, f"lacks weights of a language model, such as {missing[0]}")
     if tokenizer.eos_token_id is None:
         raise _not_causal(name, "has no end-of-text token")
-    return tokenizer, network.to(torch.float32).eval(), source
+    # The dot keeps the hub from being asked for a model that has a folder's name.
+    return tokenizer, network, pinned or f"./{Path(name).absolute().name}"
 
 
 def _document_marks(tokenizer: Any) -> tuple[int, int]:

@@ -11,7 +11,7 @@ import numpy as np
 from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._io import formats
-from trfkit._io.columns import CONLLU, CONLLU_FIELDS, TokenTable, whole_sequences
+from trfkit._io.columns import CONLLU_FIELDS, TokenTable, parse_conllu, whole_sequences
 from trfkit._io.features import RowReader, Rows
 from trfkit._io.folders import files_of
 from trfkit._io.text import Source, TextFile
@@ -205,7 +205,7 @@ def _tables(path: Source, encoding: str) -> Iterator[tuple[str, TokenTable]]:
         if not formats.recognise(file.name, file.head.data, ["conllu"]):
             raise InputError(f"{file.name} is not CoNLL-U; give ten columns, with each word's HEAD")
         for block in whole_sequences(file.blocks, file.source):
-            yield file.name, CONLLU.parse(block, file.source)
+            yield file.name, parse_conllu(block, file.source)
 
 
 def _describe(word: str) -> tuple[list[str], str, str]:

@@ -1,19 +1,17 @@
 """What a frozen Hugging Face network makes of each token, in its context."""
 
-import contextlib
-import importlib.util
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from trfkit._core import checks
-from trfkit._core.errors import InputError, ParameterError, TrfkitError
+from trfkit._core.errors import InputError, ParameterError
 from trfkit._estimator import State
 from trfkit._io.features import Rows
+from trfkit._io.huggingface import open_network
 from trfkit._tagging.features.source import FeatureSource
 from trfkit._tagging.inputs.batch import TokenBatch
 
@@ -116,12 +114,20 @@ class _Window(NamedTuple):
 
 
 class Transformer:
-    """Only safetensors weights are opened, and a repository's own code never runs."""
+    """A network that gives a vector for each token of texts of any length."""
 
     def __init__(self, name: str, layers: range | None = None) -> None:
-        if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
-            raise TrfkitError(f"{name} needs torch and transformers; install trfkit[neural]")
-        self.name, self._tokenizer, self._network = _load(name)
+        self._tokenizer, network, pinned, missing = open_network(
+            name.removeprefix("hf:"), "AutoModel"
+        )
+        if missing := [key for key in missing if "pooler" not in key]:
+            raise InputError(f"{name} lacks weights such as {missing[0]}; give a whole encoder")
+        if not self._tokenizer.is_fast or len(self._tokenizer) <= len(
+            self._tokenizer.all_special_ids
+        ):
+            raise InputError(f"{name} has no tokeniser that gives offsets; add its tokenizer.json")
+        self.name = f"hf:{pinned}" if pinned else name
+        self._network = network.get_encoder() if network.config.is_encoder_decoder else network
         config = self._network.config
         first, last = (max(round(config.num_hidden_layers * x), 1) for x in _DEPTHS)
         self.layers = layers or range(first, last + 1)
@@ -223,55 +229,6 @@ def _groups(windows: list[_Window]) -> Iterator[list[_Window]]:
         group.append(window)
     if group:
         yield group
-
-
-def _load(name: str) -> tuple[str, Any, Any]:
-    """The name, which for the hub's networks gains its commit; the tokeniser; the network."""
-    import torch
-    import transformers
-
-    path, _, revision = name[3:].partition("@") if name.startswith("hf:") else (name, "", "")
-    try:
-        with _silenced(transformers.utils.logging):
-            if path != name:  # The hub's cache has a folder for each commit.
-                config = transformers.utils.cached_file(
-                    path, "config.json", revision=revision or None
-                )
-                name = f"hf:{path}@{(revision := Path(config).parent.name)}"
-            options = {"revision": revision or None, "trust_remote_code": False}
-            tokenizer = transformers.AutoTokenizer.from_pretrained(path, **options)
-            network, loading = transformers.AutoModel.from_pretrained(
-                path, use_safetensors=True, output_loading_info=True, **options
-            )
-    except (OSError, ValueError) as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(
-            f"cannot open {name} as an encoder ({cause}); give hf: and its name on the Hugging "
-            "Face hub, or its folder"
-        ) from None
-    if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
-        raise InputError(f"{name} lacks weights such as {missing[0]}; give a whole encoder")
-    if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise InputError(
-            f"{name} has no tokeniser that gives offsets; save a tokenizer.json with it"
-        )
-    if network.config.is_encoder_decoder:
-        network = network.get_encoder()
-    return name, tokenizer, network.to(torch.float32).eval()
-
-
-@contextlib.contextmanager
-def _silenced(log: Any) -> Iterator[None]:
-    """Loading would list the unused head of every pretrained network as a fault."""
-    level, had_bars = log.get_verbosity(), log.is_progress_bar_enabled()
-    log.set_verbosity_error()
-    log.disable_progress_bar()
-    try:
-        yield
-    finally:
-        log.set_verbosity(level)
-        if had_bars:
-            log.enable_progress_bar()
 
 
 def _drop_layers_after(network: Any, count: int) -> None:

@@ -1,7 +1,6 @@
 """Attributes that templates make from columns: CRF++'s, Wapiti's, and the presets' macros."""
 
 import copy
-import logging
 import os
 import re
 import string
@@ -72,8 +71,6 @@ _CLASSES = {
     "w": string.ascii_letters + string.digits,
 }
 
-_log = logging.getLogger("trfkit")
-
 
 class Templates:
     """A template file's lines and settings. `compile` fits them to the data's columns."""
@@ -84,7 +81,7 @@ class Templates:
         wapiti = any(map(_WAPITI_ONLY.match, self.source))
         self.settings = {"edges": "wapiti" if wapiti else "crf++", "keys": "parts"}
         self.has_transitions = False
-        self.ignored: list[int] = []
+        self.ignored: list[int] = []  # Such lines are refused, but a saved model may have them.
         self._lines: list[tuple[int, str]] = []
         for number, line in enumerate(self.source, 1):
             self._read(number, line.partition("#")[0].rstrip(ASCII_SPACE) if wapiti else line)
@@ -110,7 +107,9 @@ class Templates:
                 f"template must be a file or one of {', '.join(presets)}, not {template!r:.80}"
             )
         for number in templates.ignored[:1]:
-            _log.warning("%s, line %d is ignored: it starts with no U or B", templates.name, number)
+            raise at_line(
+                templates.name, number, "start a template with U or B, and a comment with #"
+            )
         return templates
 
     def __len__(self) -> int:

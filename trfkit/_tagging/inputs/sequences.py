@@ -11,6 +11,7 @@ from trfkit._core.errors import InputError
 from trfkit._io.columns import TokenTable
 from trfkit._io.features import RowReader
 from trfkit._io.records import Record
+from trfkit._io.text import split_tokens
 from trfkit._native.core import Lexicon
 from trfkit._tagging.inputs.batch import (
     AttributeSpec,
@@ -61,30 +62,12 @@ class Sequences(Input):
         return self._sequences if is_object else None
 
     def jobs(self, spec: Spec, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
-        if isinstance(spec, AttributeSpec):
-            collector: Any = _AttributeCollector(spec, grow)
-        else:
-            collector = _CharacterCollector() if spec.characters else _ColumnCollector(spec)
-
-        def job() -> Job:
-            batch = collector.take(starts)
-            if coder is not None and batch.characters is not None and not self._has_labels:
-                batch = batch.characters.batch(coder)  # The words give them.
-            elif coder is not None:
-                batch = batch._replace(gold=np.array(gold, np.int32))
-            return batch.ready
-
-        starts, gold = [0], []
-        for index, sequence, labels in self.pairs():
-            length = collector.add(sequence, f"X[{index}]")
-            starts.append(starts[-1] + length)
-            if coder is not None:
-                gold += coder.encode(labels, length, f"{self._labels_name}[{index}]")
-            if starts[-1] + len(starts) >= BATCH_TOKENS:
-                yield job()
-                starts, gold = [0], []
-        if len(starts) > 1:
-            yield job()
+        items = ((f"X[{k}]", x, f"{self._labels_name}[{k}]", y) for k, x, y in self.pairs())
+        for first in items:
+            batch = _batch(itertools.chain([first], items), spec, coder, grow, BATCH_TOKENS)
+            if batch.characters is not None and not self._has_labels:
+                batch = batch.characters.batch(coder)  # The words give the labels.
+            yield batch.ready
 
     def pairs(self) -> Iterator[tuple[int, Any, Any]]:
         """Each sequence's index, tokens and labels."""
@@ -154,15 +137,16 @@ class TokenRecords(Input):
             raise InputError(f"{self.name} has lists of words, which this model does not read")
         label = "" if coder is None else self._label_key()
         for records in self._runs:
-            collector, starts, gold = _ColumnCollector(spec), [0], list[int]()
-            for record in records:
-                length = collector.add(record.get(self._word), f"{record.place}: {self._word}")
-                starts.append(starts[-1] + length)
-                if coder is not None:
-                    tags = record.get(label) or []
-                    gold += coder.encode(tags, length, f"{record.place}: {label}")
-            codes = np.array(gold, np.int32) if coder else None
-            yield collector.take(starts)._replace(gold=codes, records=records).ready
+            items = (
+                (
+                    f"{x.place}: {self._word}",
+                    x.get(self._word),
+                    f"{x.place}: {label}",
+                    x.get(label) or [],
+                )
+                for x in records
+            )
+            yield _batch(items, spec, coder, grow, math.inf)._replace(records=records).ready
 
     def _label_key(self) -> str:
         keys = [self.file.label] if self.file.label is not None else self._tag_keys
@@ -190,75 +174,64 @@ def _each_sequence(sequences: Any, name: str) -> Iterator[Any]:
     return iter(sequences)
 
 
-class _AttributeCollector:
-    def __init__(self, spec: AttributeSpec, grow: bool) -> None:
-        self._spec, self._grow = spec, grow
-        self._reader = RowReader(spec.lexicon, grow=grow, width=spec.width)
-
-    def add(self, sequence: Any, place: str) -> int:
-        before = len(self._reader)
-        self._reader.add(sequence, place)
-        return len(self._reader) - before
-
-    def take(self, starts: list[int]) -> TokenBatch:
-        if self._grow:
-            self._spec.width = self._reader.width
-        return TokenBatch(self._reader.take(), np.array(starts, np.int64))
-
-
-class _ColumnCollector:
-    def __init__(self, spec: ColumnSpec) -> None:
-        self._spec = spec
-        self._fields: list[str] = []
-
-    def add(self, sequence: Any, place: str) -> int:
-        if isinstance(sequence, str | bytes | Mapping) or not isinstance(sequence, Iterable):
-            raise InputError(f"{place} must be a list of tokens, not {sequence!r:.40}")
-        tokens = sequence.tolist() if isinstance(sequence, np.ndarray) else list(sequence)
-        if self._spec.needed == 1 and set(map(type, tokens)) <= {str}:
-            self._fields += tokens
+def _batch(
+    items: Iterable[tuple[str, Any, str, Any]],
+    spec: Spec,
+    coder: LabelCoder | None,
+    grow: bool,
+    size: float,
+) -> TokenBatch:
+    """Of the next items, up to about `size` tokens: a place, its tokens, a place and its labels."""
+    starts, gold, strings = [0], list[int](), list[str]()
+    if isinstance(spec, AttributeSpec):
+        reader = RowReader(spec.lexicon, grow=grow, width=spec.width)
+    for place, sequence, labels_place, labels in items:
+        if isinstance(spec, AttributeSpec):
+            reader.add(sequence, place)
+            starts.append(len(reader))
+        elif spec.characters:
+            strings.append(line := _line(sequence, place))
+            starts.append(starts[-1] + len("".join(split_tokens(line))))
         else:
-            for t, token in enumerate(tokens):
-                self._fields += self._columns(token, place, t)
-        return len(tokens)
-
-    def take(self, starts: list[int]) -> TokenBatch:
-        try:
-            table = TokenTable.of(self._fields, self._spec.needed, starts)
-        except UnicodeEncodeError as error:
-            raise InputError(f"the token {error.object!r:.40} is not valid Unicode") from None
-        self._fields = []
-        return TokenBatch(table, table.starts)
-
-    def _columns(self, token: Any, place: str, t: int) -> Any:
-        needed, columns = self._spec.needed, self._spec.schema.columns
-        fields = (token,) if isinstance(token, str) else token
-        most = math.inf if self._spec.schema.is_open else columns
-        if isinstance(fields, list | tuple | np.ndarray) and needed <= len(fields) <= most:
-            fields = fields[:needed]
-            if all(isinstance(field, str) for field in fields):
-                return list(fields)
-        shape = "a word" if columns == 1 else f"a tuple of {columns} strings"
-        raise InputError(f"{place}[{t}] must be {shape} for the templates, not {token!r:.40}")
+            strings += _fields(sequence, place, spec)
+            starts.append(len(strings) // spec.needed)
+        if coder is not None:
+            gold += coder.encode(labels, starts[-1] - starts[-2], labels_place)
+        if starts[-1] + len(starts) >= size:
+            break
+    codes, bounds = np.array(gold, np.int32) if coder else None, np.array(starts, np.int64)
+    if isinstance(spec, AttributeSpec):
+        spec.width = reader.width if grow else spec.width
+        return TokenBatch(reader.take(), bounds, codes)
+    try:
+        if spec.characters:
+            return Characters.of_lines(strings).batch(None)._replace(gold=codes)
+        return TokenBatch(TokenTable.of(strings, spec.needed, starts), bounds, codes)
+    except UnicodeEncodeError as error:
+        raise InputError(f"the token {error.object!r:.40} is not valid Unicode") from None
 
 
-class _CharacterCollector:
-    """Takes raw text, or lists of words."""
+def _fields(sequence: Any, place: str, spec: ColumnSpec) -> list[str]:
+    """The columns that the templates read of each token, end to end."""
+    if isinstance(sequence, str | bytes | Mapping) or not isinstance(sequence, Iterable):
+        raise InputError(f"{place} must be a list of tokens, not {sequence!r:.40}")
+    tokens = sequence.tolist() if isinstance(sequence, np.ndarray) else list(sequence)
+    if spec.needed == 1 and set(map(type, tokens)) <= {str}:
+        return tokens
+    columns, fields = spec.schema.columns, list[str]()
+    most = math.inf if spec.schema.is_open else columns
+    for t, token in enumerate(tokens):
+        own = (token,) if isinstance(token, str) else token
+        fits = isinstance(own, list | tuple | np.ndarray) and spec.needed <= len(own) <= most
+        if not fits or not all(isinstance(field, str) for field in own[: spec.needed]):
+            shape = "a word" if columns == 1 else f"a tuple of {columns} strings"
+            raise InputError(f"{place}[{t}] must be {shape} for the templates, not {token!r:.40}")
+        fields.extend(own[: spec.needed])
+    return fields
 
-    def __init__(self) -> None:
-        self._lines: list[str] = []
 
-    def add(self, sequence: Any, place: str) -> int:
-        try:
-            line = sequence if isinstance(sequence, str) else " ".join(sequence)
-            length = len(b"".join(line.encode().split()).decode())
-        except (TypeError, UnicodeError):
-            raise InputError(
-                f"{place} must be text or a list of words, not {sequence!r:.40}"
-            ) from None
-        self._lines.append(line)
-        return length
-
-    def take(self, starts: list[int]) -> TokenBatch:
-        characters, self._lines = Characters.of_lines(self._lines), []
-        return characters.batch(None)
+def _line(sequence: Any, place: str) -> str:
+    try:
+        return sequence if isinstance(sequence, str) else " ".join(sequence)
+    except TypeError:
+        raise InputError(f"{place} must be text or a list of words, not {sequence!r:.40}") from None

@@ -131,9 +131,10 @@ def defaults(folder: Path) -> None:
 
 
 def brown(folder: Path) -> None:
-    harness.heading("brown: 472 tags and a million tokens, with no option")
+    harness.heading("brown: 472 tags and a million tokens, with the preset default")
     train, test = (harness.corpus(f"brown/{part}.tsv.xz") for part in ("train", "test"))
-    run = harness.trfkit("tagger", "train", train, "-o", folder / "model", "--quiet", "--json")
+    options = "--template", "default", "--quiet", "--json"
+    run = harness.trfkit("tagger", "train", train, "-o", folder / "model", *options)
     for key in "features", "iterations", "objective":
         harness.figure(key, run.json[key])
     harness.figure("minutes", run.seconds / 60, at_most=15)

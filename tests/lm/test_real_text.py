@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 import sentencepiece
 import tokenizers
+from hypothesis import given
+from hypothesis import strategies as st
 
 import trfkit
 from trfkit import InterpolatedLanguageModel, NgramLanguageModel
@@ -74,7 +76,7 @@ def test_a_mixture_charges_a_word_what_its_parts_would():
 
 
 @pytest.mark.parametrize(
-    ("known", "given", "expected"),
+    ("known", "text", "expected"),
     [
         ("he was here", "He WAS here.", "he was here"),
         ("HE WAS HERE", '"he was - here?"', "HE WAS HERE"),
@@ -96,10 +98,24 @@ def test_a_mixture_charges_a_word_what_its_parts_would():
     ],
     ids=range(17),
 )
-def test_a_model_sees_text_in_its_own_form(known, given, expected):
+def test_a_model_sees_text_in_its_own_form(known, text, expected):
     model = NgramLanguageModel(2).fit([known])
-    assert seen(model, given) == expected
-    assert model.score(given) == pytest.approx(model.score_batch([given])[0])
+    assert seen(model, text) == expected
+    assert model.score(text) == pytest.approx(model.score_batch([text])[0])
+
+
+ODD_MODELS = [
+    NgramLanguageModel(2, **options).fit([text])
+    for text in ("a b a'b σς é", "A B Ⱥ")
+    for options in ({}, {"characters": True}, {"tokenizer": "words"})
+]
+ODD_PARTS = [*"aAbΣİȺⱥß'’-.…“ \t\0\u00a0\u0301😀", "<s>", "</s>", "<unk>"]
+
+
+@given(st.lists(st.lists(st.sampled_from(ODD_PARTS), max_size=12).map("".join), max_size=4))
+def test_a_lines_score_depends_on_that_line_alone(lines):
+    for model in ODD_MODELS:
+        assert model.score_batch(lines) == pytest.approx([model.score(line) for line in lines])
 
 
 def test_the_filter_drops_gibberish_and_as_is_keeps_it(command, tmp_path):

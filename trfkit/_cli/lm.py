@@ -166,7 +166,7 @@ def interpolate(
     parts = [_open(model, settings["threads"]) for model in models]
     mixed = trfkit.InterpolatedLanguageModel(parts, weights=given, **settings)
     mixed.fit(None if valid is None else Path(valid), **reading).save(target)
-    output.show(mixed._describe(), as_json)
+    output.show(trfkit.describe(mixed), as_json)
 
 
 def _open(path: str, threads: int | None) -> Any:

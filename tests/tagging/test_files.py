@@ -118,6 +118,11 @@ def test_any_preset_takes_the_label_first(train, template):
         ("A\tf\nB f g\n", "--format crfsuite", ["line 2", "put tabs"]),
         ("B:x\tf\nO\tg\n", "--format crfsuite", ["line 1", "'B:x' at its colon"]),
         ("Ida sang too\tB-PER O O\nin Oslo\tO B-LOC\n", "", ["line 1", "a whole sentence"]),
+        ("Ida_NNP sang_VBD\nBo_NNP ran_VBD\n", "", ["word/label pairs"]),
+        ("Ida|N|B-PER sang|V|O\n", "", ["word/label pairs"]),
+        ("Ida sang\tB-PER O\nBo ran\tB-PER O\n", "", ["a whole sentence"]),
+        ("(S (NP (NNP Ida)) (VBD sang))\n" * 2, "", ["a whole sentence"]),
+        ("Wort\tArt\nIda\tNE\nsang\tV\n", "", ["line 1", "--header"]),
         ("T1\tPER 0 4\tMira\nT2\tLOC 9 13\tOslo\n", "", ["brat"]),
     ],
 )
@@ -246,6 +251,7 @@ def test_a_model_of_words_passes_over_other_columns(train, command):
     "record",
     [
         {"id": "7", "tokens": ["Ida", "sang"], "pos_tags": [1, 2], "ner_tags": ["B-PER", "O"]},
+        {"ner": ["B-PER", "O"], "sentence": ["Ida", "sang"]},
         {"toks": ["Ida", "sang"], "bio": ["B-PER", "O"]},
         {"text": "Ida sang", "tags": ["B-PER", "O"], "words": ["Ida", "sang"]},
     ],

@@ -292,7 +292,7 @@ class FileInput(Input):
                 "a header or a title, and else `header=False`"
             )
             raise at_line(self.name, head.lines[0], problem)
-        if self.options.columns.keys() - {"id"} or len(words) < 2:
+        if self.options.columns.keys() - {"id"}:
             return
         if not self.options.separator and self._first_of_most(_JOINED_PAIRS.fullmatch):
             problem = f"a sentence of word/label pairs; {_ONE_A_LINE}, and give their `separator=`"

@@ -97,6 +97,7 @@ def test_the_lists_ids_show_that_first_words_are_ids(command, write):
         ('{"text": "a"}\n// mine\n', "line 2: this is not JSON"),
         ('{"text": "a"}\n{"pred_text": "b"}\n', 'line 2: no "text"'),
         ("1\n00:00:00,000 --> 00:00:01,000\nyes\n", "subtitles"),
+        ("[00:00.000 --> 00:02.000]  red fox\n", "subtitles"),
         ("r A 0 0.2 yes\nr A * * <ALT_BEGIN>\n", "line 2: a CTM's <ALT> is not read"),
         ("a (u1)\nb\nc (u3)\n", "line 2: no id"),
         ("a { b (u1)\n", "line 1: a brace has no partner"),

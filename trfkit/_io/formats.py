@@ -240,7 +240,7 @@ TEXT = {
     ),
     "subtitles": Format(
         "a file of subtitles",
-        _starts(rb"\s*(WEBVTT\b|\d+ *\n\d\d:\d\d:\d\d[,.]\d+ *--> )"),
+        _starts(rb"\s*(WEBVTT\b|\d+ *\n\d\d:\d\d:\d\d[,.]\d+ *--> |\[[\d:.]+ --> )"),
         "take the text out of it, without the numbers and times",
     ),
     "markup": Format("XML or HTML", _starts(rb"(?i)\s*(<\?xml |<!doctype html)"), _TEXT_ALONE),

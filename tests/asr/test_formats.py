@@ -397,7 +397,9 @@ def test_ranks_show_costs_and_a_count_is_no_score(write):
     assert asr.Rescorer().predict(lists) == lists.first_pass() == {"u": "boat"}
 
 
-@pytest.mark.parametrize(("name", "unit"), [("edit_distance", 1), ("d", 1), ("fit", -0.5)])
+@pytest.mark.parametrize(
+    ("name", "unit"), [("edit_distance", 1), ("d", 1), ("fit", -0.5), ("s", -1)]
+)
 def test_tuning_never_uses_the_errors(name, unit, write):
     rows = (
         (n, *row)
@@ -408,6 +410,14 @@ def test_tuning_never_uses_the_errors(name, unit, write):
     lists = asr.read_nbest(write("lists", f"utt,am,{name},text\n{text}"))
     rescorer = asr.Rescorer().fit(lists, dict.fromkeys(lists.utterances, "red fox"))
     assert "red fox" not in {*rescorer.predict(lists).values(), *lists.first_pass().values()}
+
+
+def test_tuning_never_uses_a_mark_on_the_best_hypothesis(write):
+    rows = [(-1, 0, "red box"), (-2, 1, "red fox"), (-3, 0, "a b c d e f g h")]
+    text = "".join(f"u{n},{am},{mark},{words}\n" for n in range(12) for am, mark, words in rows)
+    lists = asr.read_nbest(write("lists", f"utt,am,chosen,text\n{text}"))
+    rescorer = asr.Rescorer().fit(lists, dict.fromkeys(lists.utterances, "red fox"))
+    assert rescorer.weights_["chosen"] == 0
 
 
 def test_kaldis_acoustic_costs_have_its_scale(write):

@@ -325,7 +325,8 @@ class Rescorer:
         scored = self.add_scores(lists, callback=callback)
         names, mixed = self._names(scored.scores), list(self._shares())
         features = {name: _column(scored, name) for name in names if name != MIXTURE}
-        for name in lists._doubts.keys() - set(self.lm_columns):
+        copies = {name for name, x in lists.scores.items() if np.array_equal(-x, errors)}
+        for name in (copies | lists._doubts.keys()) & features.keys() - set(self.lm_columns):
             if "cost" not in name.lower() and reveals_errors(features[name], errors, lists.offsets):
                 logger.warning(f"{name} follows the errors, so it is taken for no score")
                 features[name] = 0 * errors

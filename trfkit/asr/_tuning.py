@@ -21,6 +21,7 @@ _CLEAR_GAIN = 3.0  # In standard errors.
 _OUTLIER = 100.0
 # Within lists, a language model's correlation with the errors is about 0.3.
 _MAX_HONEST_CORRELATION = 0.8
+_MIN_LISTS_PUT_RIGHT = 10  # With fewer, an honest score may make no mistake.
 
 
 def mix(parts: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -82,7 +83,14 @@ def tune(
 
 
 def reveals_errors(column: np.ndarray, errors: np.ndarray, offsets: np.ndarray) -> bool:
-    """Whether a column follows the errors as only one that was made from the references could."""
+    """Whether a column follows the errors as only one that was made from the references could.
+
+    Either it is closely correlated with them, or it marks a best hypothesis of every list.
+    """
+    is_worse = gaps(-errors, offsets) > 0
+    marks_best = any(not is_worse[gaps(sign * column, offsets) == 0].any() for sign in (1, -1))
+    if marks_best and is_worse[offsets[:-1]].sum() >= _MIN_LISTS_PUT_RIGHT:
+        return True
     sizes = np.diff(offsets)
     x, y = (
         each - spread(np.add.reduceat(each, offsets[:-1]) / sizes, offsets)

@@ -260,7 +260,7 @@ def test_samples_of_an_unnormalised_model_follow_its_renormalised_conditionals(o
 
 
 def test_a_model_that_never_ends_a_sentence_is_refused(opened, monkeypatch):
-    monkeypatch.setattr("trfkit._ngram.model.MAX_SAMPLED_LENGTH", 100)
+    monkeypatch.setattr("trfkit._lm.sampling.MAX_SAMPLED_LENGTH", 100)
     model = opened("\\data\\\nngram 1=3\n\\1-grams:\n-99 <s>\n-99 </s>\n0 a\n\\end\\\n")
     with pytest.raises(trfkit.InputError, match="no end"):
         model.sample(5)

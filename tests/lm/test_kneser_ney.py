@@ -60,7 +60,7 @@ def textbook(text, order, prune):
     ("order", "prune"), [(1, (0,)), (2, (0,)), (3, (0,)), (8, (0,)), (30, (0,)), (4, (0, 1, 2))]
 )
 def test_against_the_textbook(order, prune):
-    model = NgramLanguageModel(order, prune=prune).fit(TRAIN)
+    model = NgramLanguageModel(order, prune=prune, as_is=True).fit(TRAIN)
     probability = textbook(TRAIN, order, prune)
     for sentence in [*TEST, *TRAIN[:10], [], ["new", "w1"]]:
         words = ("<s>", *sentence, "</s>")
@@ -80,7 +80,7 @@ def test_next_word_probabilities_sum_to_one(history, prune):
 @pytest.mark.parametrize("order", [1, 2, 4])
 def test_kenlm_loads_the_export_and_agrees(tmp_path, order):
     kenlm = pytest.importorskip("kenlm")
-    model = NgramLanguageModel(order).fit(TRAIN)
+    model = NgramLanguageModel(order, as_is=True).fit(TRAIN)
     model.save_arpa(tmp_path / "m.arpa")
     peer = kenlm.Model(str(tmp_path / "m.arpa"))
     for sentence in map(" ".join, [*TEST, [], ["new", "w1"]]):

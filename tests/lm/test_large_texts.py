@@ -148,14 +148,15 @@ def test_kneser_ney_on_disk_gives_the_same_file(cramp, folder, tmp_path, options
 
 def test_workers_count_their_own_files_though_one_dies(folder, tmp_path, monkeypatch):
     loopback = pytest.importorskip("benchmarks.loopback")
-    NgramLanguageModel().fit(TEXT).save(tmp_path / "local")
+    model = NgramLanguageModel(tokenizer="spaces")  # Or the client would look at the first file.
+    model.fit(TEXT).save(tmp_path / "local")
     monkeypatch.setattr("trfkit._lm.text.TextFile", None)  # So the client can read nothing.
     with loopback.Loopback() as cluster:
         cluster.scale(2)
         count = counting.count  # By then the files have been read.
         monkeypatch.setattr(counting, "count", lambda *a: cluster.kill_worker() or count(*a))
         with trfkit.use_cluster(cluster.address):
-            NgramLanguageModel().fit(folder).save(tmp_path / "remote")
+            model.fit(folder).save(tmp_path / "remote")
         assert len(cluster.workers) == 1
     assert (tmp_path / "remote").read_bytes() == (tmp_path / "local").read_bytes()
 
@@ -232,7 +233,10 @@ def test_a_large_text_holds_out_whole_passages(cramp, monkeypatch):
     monkeypatch.setattr(settings, "HELD_OUT_TOKENS", 320)
     numbered = Corpus.from_rows(np.arange(4000, dtype=np.int32)[:, None])
     rest, held, *_ = held_out.for_tuning(ShardedText.of(numbered), None, 0, 1)
-    assert np.count_nonzero(np.diff(rest.shard(0).words) > 1) == settings.HELD_OUT_PASSAGES
+    assert (
+        np.count_nonzero(np.diff(Corpus.concatenate(list(rest)).words) > 1)
+        == settings.HELD_OUT_PASSAGES
+    )
     assert (held.tokens, len(rest) + len(held)) == (320, 4000)
 
 

@@ -128,7 +128,7 @@ def test_a_vocabulary_from_a_file(listed, command, tmp_path):
     model = trfkit.load(tmp_path / "model")
     assert set(model.vocabulary_) == {"a", "b", "unseen", "<unk>"}
     same = fitted(5, ["a b <unk>", "b a <unk> a"], vocab={"unseen", "b", "a"})
-    assert model.score("a unseen c") == same.score("a unseen <unk>") > -20
+    assert model.set_params(as_is=True).score("a unseen c") == same.score("a unseen <unk>") > -20
     assert next_words(model, ["a"]).sum() == pytest.approx(1)
 
 

@@ -150,11 +150,7 @@ def test_maxent_from_shards(shrink, tmp_path, settings):
 
 @pytest.fixture
 def maxent_is_large(monkeypatch):
-    monkeypatch.setattr("trfkit._maxent.training.SvrgWarmStart._pays", _has_no_limit)
-
-
-def _has_no_limit(warm_start):
-    return warm_start._options["max_iterations"] is None
+    monkeypatch.setattr("trfkit._maxent.aids.SvrgWarmStart._pays", lambda _: True)
 
 
 @pytest.mark.parametrize("settings", [{"intercept": True}, {"pairs": "seen"}])
@@ -168,7 +164,7 @@ def test_maxents_warm_start_reaches_the_optimum(
         shrink()
     model.fit(file, callback=lambda progress: stages.append(progress.stage))
     assert model.objective_ == pytest.approx(optimum.objective_, rel=2e-6)
-    passes = stages.count("stochastic start")
+    passes = stages.count("stochastic start") - 1  # The start is reported too.
     assert model.history_[min(passes, 12)]["objective"] < 1.001 * optimum.objective_
     assert model.n_iter_ == len(model.history_) - 1
 
@@ -255,7 +251,7 @@ def test_a_checkpoint_of_whole_data_resumes_on_shards(shrink, monkeypatch, tmp_p
     with pytest.raises(KeyboardInterrupt):
         model.fit(*data, checkpoint=tmp_path / "state", callback=stop)
     counts, seen = shrink(), []
-    monkeypatch.setattr("trfkit._maxent.training.SvrgWarmStart._pays", lambda _: True)
+    monkeypatch.setattr("trfkit._maxent.aids.SvrgWarmStart._pays", lambda _: True)
     model.fit(*data, checkpoint=tmp_path / "state", callback=seen.append)
     assert counts[1] > 1
     # Iteration 4 was the last to be saved. Maxent reports where it starts, and a tagger does not.

@@ -183,6 +183,15 @@ def test_every_source_gives_one_model(tmp_path):
             assert model.score(*data) == (1 if "field" in options else reference.score(*data)) == 1
 
 
+def test_a_table_of_sentences_without_spaces_is_raw_text(tmp_path):
+    rows = {"sport": "サッカーの試合は明日です", "money": "銀行が金利を下げました"}
+    (file := tmp_path / "data").write_text("".join(f"{y}\t{x}\n" for y, x in rows.items()))
+    assert MaxEnt().fit(file).predict(["金利", "試合"]).tolist() == ["money", "sport"]
+    assert MaxEnt(file_format="text").fit(file).attributes_ == list(rows.values())
+    file.write_text("sport サッカー の 試合\nmoney 銀行 の 金利\n")
+    assert "金利" in MaxEnt().fit(file).attributes_
+
+
 def test_dicts_with_other_keys_stay_features():
     model = MaxEnt().fit([{"text": "a b", "n": 1}, {"text": "c", "n": 2}], [0, 1])
     assert model.attributes_ == ["text:a b", "n", "text:c"]

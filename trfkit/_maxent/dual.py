@@ -20,7 +20,7 @@ from trfkit._data.shards import Shards
 from trfkit._io.checkpoint import Checkpoint
 from trfkit._maxent.likelihood import MaxEntLikelihood, stored
 from trfkit._native import maxent as native
-from trfkit._optim.batch import MAX_ITERATIONS, Iteration, Result
+from trfkit._optim.batch import Iteration, Result, iteration_limit
 
 PENALTIES = tuple(1 / 4**k for k in range(5))  # Tried in turn, while the held-out loss falls.
 SMALL_DATA_PENALTY, MIN_HELD_OUT = PENALTIES[3], 20
@@ -67,9 +67,7 @@ class DualAscent:
         self, l2: float | None, tolerance: float, max_iterations: int | None, checkpoint: Checkpoint
     ) -> Result:
         """Stop once the duality gap that a pass met is this fraction of the objective."""
-        limit = MAX_ITERATIONS if max_iterations is None else max_iterations
-        checks.number("tolerance", tolerance)
-        checks.integer("max_iterations", limit)
+        tolerance, limit = checks.number("tolerance", tolerance), iteration_limit(max_iterations)
         history: list[Iteration] = []
         if saved := checkpoint.join("dual", lambda: self._state() | {"history": history}):
             self._weights, self._distributions = saved["weights"].copy(), saved["q"].copy()

@@ -9,23 +9,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
-from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from trfkit._core import parallel
-from trfkit._core.errors import InputError
-from trfkit._data.shards import Arrays, Shard, Shards, Whole, add_by_key, label_arrays, row_arrays
-from trfkit._io.features import Rows, seen_pairs, spans
-from trfkit._maxent.examples import Schema
+from trfkit._data.cluster import Portable
+from trfkit._data.shards import Arrays, Shard, Shards, Whole
+from trfkit._io.features import Rows, spans
 from trfkit._native import maxent as native
 from trfkit._native.maxent import Pairs, Sparse, Targets
 from trfkit._optim.problem import Counts, Terms
 
 # Real values give every row a total of its own. Rounding up to a few keeps IIS's bound valid.
 _MAX_TOTALS = 64
-MAX_WEIGHTS = 2**31 - 1
 # What a shard may take while it is in use. Each use costs a few passes over the weights.
 SHARD_BYTES, SHARD_BYTES_PER_WEIGHT = 64 << 20, 32
 
@@ -40,15 +37,12 @@ class _ScalingData(NamedTuple):
     order: np.ndarray
 
 
-class MaxEntLikelihood:
+class MaxEntLikelihood(Portable):
     precision = np.float64
 
     def __init__(self, rows: Sparse, pairs: Pairs, targets: Targets, threads: int) -> None:
         self.rows, self.pairs, self.targets = rows, pairs, targets
         self.threads = threads
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return MaxEntLikelihood, (self.rows, self.pairs, self.targets, self.threads)
 
     @classmethod
     def of(cls, shard: Shard, pairs: Pairs, threads: int) -> "MaxEntLikelihood":
@@ -89,14 +83,20 @@ class MaxEntLikelihood:
         return loss
 
     def descend(
-        self, anchor: np.ndarray | None, seed: int, gain: float, *steps: np.ndarray
-    ) -> None:
-        """A stochastic pass: `native.descend`, with its moves, drifts and decays."""
+        self,
+        anchor: np.ndarray | None,
+        seed: int,
+        gain: float,
+        moves: np.ndarray,
+        *more: np.ndarray,
+    ) -> np.ndarray:
+        """The moves after a stochastic pass. `native.descend` takes its drifts and decays too."""
         if anchor is not None:
             self._expect(anchor, subtract=False)
-        order = np.random.default_rng(seed).permutation(len(self.rows))
+        order, moves = np.random.default_rng(seed).permutation(len(self.rows)), moves.copy()
         cells = None if anchor is None else self._cells
-        native.descend(self.rows, self.pairs, self.targets, cells, order, gain, *steps)
+        native.descend(self.rows, self.pairs, self.targets, cells, order, gain, moves, *more)
+        return moves
 
     def counts(self) -> Counts:
         self._cells.fill(0)
@@ -214,14 +214,6 @@ def stored(parts: Shards[MaxEntLikelihood], *, transposed: bool = True) -> Shard
     )
 
 
-def deciding_arrays(parts: Shards[MaxEntLikelihood], pairs: Pairs) -> Iterator[np.ndarray | None]:
-    """The arrays that decide what training finds, by which a checkpoint knows its data."""
-    shards = parts.viewed(lambda part: part.shard)
-    yield from row_arrays(shards, np.float64)
-    yield from (pairs.starts, pairs.label_of)
-    yield from label_arrays(shards)
-
-
 def with_intercept(rows: Rows, attribute: int) -> Rows:
     """The intercept is a last attribute that every row has."""
     offsets, attributes, values = rows
@@ -235,57 +227,6 @@ def to_scipy(matrix: Sparse) -> Any:
 
     values = np.ones(len(matrix.indices)) if matrix.values is None else matrix.values
     return sparse.csr_array((values, matrix.indices, matrix.offsets), (len(matrix), matrix.width))
-
-
-def likelihoods(
-    data: Shards[Shard],
-    schema: Schema,
-    labels: int,
-    *,
-    seen: bool,
-    min_count: int,
-    intercept: bool,
-    threads: int,
-) -> tuple[Shards[MaxEntLikelihood], Schema, Pairs]:
-    """Each shard's likelihood, with the attributes that keep a weight, and their pairs."""
-    if not (attributes := schema.size) and not intercept:
-        raise InputError(
-            "the examples have no features; in a file, white space must separate the label and "
-            "each feature, or else give `separator=`"
-        )
-    if seen:
-        keys, counts = data.total(lambda shard: _seen_pairs(shard, attributes), add_by_key)
-        owners, label_of = np.divmod(keys[counts >= min_count], 1 << 32)
-        kept, sizes = np.unique(owners, return_counts=True)
-        counts = np.bincount(keys >> 32, counts, attributes)
-        if intercept:
-            sizes, label_of = np.r_[sizes, labels], np.r_[label_of, :labels]
-        pairs = Pairs(len(sizes), labels, np.r_[0, np.cumsum(sizes)], label_of)
-    else:
-        counts = data.total(lambda shard: np.bincount(shard.attributes, None, attributes), add)
-        kept = np.flatnonzero(counts >= min_count)
-        pairs = Pairs(len(kept) + intercept, labels)
-    if pairs.size == 0:
-        raise InputError(f"no feature occurs {min_count} times; lower `min_count=`")
-    rows = data.total(lambda shard: [len(shard.gold)], add)
-    if max(pairs.size, max(rows) * labels) > MAX_WEIGHTS:
-        raise InputError(
-            f"{labels:,} labels are too many for {sum(rows):,} examples and "
-            f"{pairs.size:,} weights; check that the labels are right, or raise `min_count=`"
-        )
-    schema, restricted = schema.keeping(kept, counts[kept])
-
-    def likelihood(shard: Shard) -> MaxEntLikelihood:
-        rows = restricted(shard.rows)
-        rows = with_intercept(rows, len(kept)) if intercept else rows
-        return MaxEntLikelihood.of(Shard.of(rows, *shard[3:]), pairs, threads)
-
-    return data.viewed(likelihood), schema, pairs
-
-
-def _seen_pairs(shard: Shard, attributes: int) -> tuple[np.ndarray, np.ndarray]:
-    observed = np.where(shard.weights > 0, shard.gold, -1)
-    return seen_pairs(shard.rows._replace(values=None), attributes, observed)
 
 
 def starts_of(pairs: Pairs) -> np.ndarray:

@@ -1,45 +1,35 @@
 """The maximum-entropy estimator."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, replace
-from functools import partial
-from operator import add
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from trfkit._core import checks
-from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.errors import InputError
 from trfkit._core.parallel import thread_count
 from trfkit._core.progress import Callback
-from trfkit._data.shards import Shards
 from trfkit._estimator import Estimator, State
 from trfkit._io.checkpoint import Checkpoint
 from trfkit._io.layout import Column, TableOptions
 from trfkit._io.text import Source
-from trfkit._maxent import likelihood, training
-from trfkit._maxent.documents import FORMATS
-from trfkit._maxent.dual import DualAscent
-from trfkit._maxent.examples import Schema, count_of
-from trfkit._maxent.files import FileSettings
-from trfkit._maxent.likelihood import MaxEntLikelihood
-from trfkit._maxent.prediction import Predictor
-from trfkit._maxent.reading import read_training
+from trfkit._maxent.inputs import FORMATS, ExampleInput
+from trfkit._maxent.prediction import Predictor, as_array, figures_of
+from trfkit._maxent.schema import Job, ReadOptions, Schema
 from trfkit._maxent.texts import NgramHasher
-from trfkit._native import maxent as native
-from trfkit._optim import batch
+from trfkit._maxent.training import MaxEntTraining
+from trfkit._native.maxent import Pairs
 from trfkit._plots import check_picture
 
 _HISTORY_KEYS = ("objective", "gradient_norm", "evaluations", "seconds")
 _TABLE_OPTIONS = tuple(asdict(TableOptions()))
 _FILE_OPTIONS = (*_TABLE_OPTIONS, "field", "skip_bad")
 _TEXT_OPTIONS = ("ngrams", "char_ngrams")
-_FOR_FEATURES = {"algorithm": "lbfgs", "l2": 1.0, "min_count": 1, "tolerance": 1e-6}
-_FOR_TEXTS = {"algorithm": "sdca", "l2": None, "min_count": 2, "tolerance": 1e-2}
-_MIN_TEXTS_TO_PRUNE = 1000  # In fewer, an n-gram that one text has may be all there is to go by.
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class MaxEnt(Estimator):
     """A conditional maximum-entropy model, also known as multinomial logistic regression.
 
@@ -75,50 +65,26 @@ class MaxEnt(Estimator):
 
     _kind = "maxent"
 
-    def __init__(
-        self,
-        *,
-        algorithm: str | None = None,
-        l1: float = 0.0,
-        l2: float | None = None,
-        ngrams: int | None = None,
-        char_ngrams: tuple[int, int] | int | None = None,
-        form: str = "labels",
-        intercept: bool = False,
-        pairs: str = "all",
-        min_count: int | None = None,
-        tolerance: float | None = None,
-        max_iterations: int | None = None,
-        file_format: str | None = None,
-        separator: str | None = None,
-        header: bool | None = None,
-        label: Column = None,
-        word: Column = None,
-        id: Column = None,
-        field: str | None = None,
-        skip_bad: bool = False,
-        threads: int | None = None,
-    ) -> None:
-        self.algorithm = algorithm
-        self.l1 = l1
-        self.l2 = l2
-        self.ngrams = ngrams
-        self.char_ngrams = char_ngrams
-        self.form = form
-        self.intercept = intercept
-        self.pairs = pairs
-        self.min_count = min_count
-        self.tolerance = tolerance
-        self.max_iterations = max_iterations
-        self.file_format = file_format
-        self.separator = separator
-        self.header = header
-        self.label = label
-        self.word = word
-        self.id = id
-        self.field = field
-        self.skip_bad = skip_bad
-        self.threads = threads
+    algorithm: str | None = None
+    l1: float = 0.0
+    l2: float | None = None
+    ngrams: int | None = None
+    char_ngrams: tuple[int, int] | int | None = None
+    form: str = "labels"
+    intercept: bool = False
+    pairs: str = "all"
+    min_count: int | None = None
+    tolerance: float | None = None
+    max_iterations: int | None = None
+    file_format: str | None = None
+    separator: str | None = None
+    header: bool | None = None
+    label: Column = None
+    word: Column = None
+    id: Column = None
+    field: str | None = None
+    skip_bad: bool = False
+    threads: int | None = None
 
     def fit(
         self,
@@ -134,31 +100,30 @@ class MaxEnt(Estimator):
 
         Training saves to `checkpoint` about once a minute, and resumes from that file if it exists.
         """
-        # A copy learns, so that an error or Ctrl-C leaves an earlier fit whole.
-        learner = type(self)(**self.get_params())
+        given = ExampleInput.of(X, y, sample_weight, self._options("train", encoding))
         # IIS's terms are of all the data at once.
-        parts = learner._prepare(X, y, sample_weight, encoding, whole=self.algorithm == "iis")
-        run = {k: v for k, v in self._saved_params().items() if k not in _TEXT_OPTIONS}
-        run |= learner._chosen | {"threads": None}
-        run["file_format"] = self.file_format or learner._schema.format or "text"
-        progress = Checkpoint(checkpoint, run, likelihood.deciding_arrays(parts, learner._pairs))
-        if (algorithm := run["algorithm"]) == "sdca":
-            dual = DualAscent(parts, callback)
-            result = dual.minimize(run["l2"], run["tolerance"], self.max_iterations, progress)
-            learner._keep(result, algorithm, dual.l2)
-        else:
-            learner._settle_penalty(parts, callback)
-            learner._train(training.train_quickly, parts, callback, algorithm, checkpoint=progress)
-        vars(self).update(vars(learner))
+        training = MaxEntTraining(self.get_params(), given, self.algorithm == "iis", callback)
+        schema, params = training.schema, training.params
+        run = {k: v for k, v in params.items() if k not in (*_FILE_OPTIONS, *_TEXT_OPTIONS)}
+        run |= {"threads": None, "file_format": self.file_format or schema.format or "text"}
+        result = training.run(Checkpoint(checkpoint, run, training.deciding_arrays()))
+        # Only now does the model change, so an error or Ctrl-C leaves an earlier fit whole.
+        self._schema, self._labels, self._pairs = schema, training.labels, training.pairs
+        self._weights = np.asarray(np.asarray(result.weights, self._precision), np.float64)
+        self.history_ = [{key: getattr(x, key) for key in _HISTORY_KEYS} for x in result.history]
+        self.objective_, self.n_iter_ = result.objective, result.iterations
+        self.stop_reason_ = result.reason
+        self.algorithm_, self.l2_ = params["algorithm"], params["l2"]
         return self
 
     def predict(self, X: Any, *, encoding: str = "utf-8") -> np.ndarray:
         """Each example's likeliest label; in the general form, its likeliest outcome's position."""
-        return self._predictor(encoding).predict(X)
+        best = self._predictor("predict", encoding).best(X)
+        return self.classes_[best] if self._labels else best
 
     def predict_log_proba(self, X: Any, *, encoding: str = "utf-8") -> Any:
         """ln p as (examples, classes); in the general form, an array for each example."""
-        return self._predictor(encoding).log_probabilities(X)
+        return self._predictor("predict", encoding).log_probabilities(X)
 
     def predict_proba(self, X: Any, *, encoding: str = "utf-8") -> Any:
         """p as (examples, classes); in the general form, an array for each example."""
@@ -180,13 +145,14 @@ class MaxEnt(Estimator):
         Documents come back in their own format, with the keys `predicted` and `probability` after
         `prefix`. `keep` is a label and the probability of it that a document needs to come back.
         """
-        return self._predictor(encoding).write(source, top, keep, prefix)
+        return self._predictor("predict", encoding).write(source, top, keep, prefix)
 
     def evaluate(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, encoding: str = "utf-8"
     ) -> dict[str, Any]:
         """The accuracy, the number of examples, and how many have a label that training lacked."""
-        return self._predictor(encoding, labelled=True).evaluate(X, y, sample_weight)
+        predictor = self._predictor("evaluate", encoding)
+        return predictor.evaluate(ExampleInput.of(X, y, sample_weight, predictor.options))
 
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, encoding: str = "utf-8"
@@ -217,31 +183,26 @@ class MaxEnt(Estimator):
         names = [algorithms] if isinstance(algorithms, str) else [*dict.fromkeys(algorithms or ())]
         if plot is not None:
             check_picture(plot)
-        learner = type(self)(**self.get_params()).set_params(algorithm="lbfgs")
-        parts = learner._prepare(X, y, None, encoding, whole=True)
-        [whole] = parts.each(lambda part: part)
-        l2, learner._weights = learner._settle_penalty(parts, callback), np.zeros(whole.pairs.size)
-        for name in names:
-            batch.check_algorithm(name, self.l1, l2, whole)
-        predictor = learner._predictor(encoding, labelled=True)
-        tests = [] if X_test is None else list(predictor.answered(X_test, y_test, None))
+        given = ExampleInput.of(X, y, None, self._options("train", encoding))
+        training = MaxEntTraining(self.get_params() | {"algorithm": None}, given, True, callback)
+        if X_test is None:
+            return training.compare(names, limit, lambda _: None, plot)
+        options = replace(given.options.settled(training.schema), job="evaluate")
+        test = ExampleInput.of(X_test, y_test, None, replace(options, classes=training.labels))
+        batches = list(test.batches())
 
-        def accuracy() -> float | None:
-            tally = replace(predictor, weights=learner._weights).tally(tests)
-            return None if X_test is None else predictor.figures(tally, X_test)["accuracy"]
+        def accuracy(weights: np.ndarray) -> float:
+            tally = Predictor(test.options, training.pairs, weights).tally(batches)
+            return figures_of(tally, test)["accuracy"]
 
-        accuracy()  # A test file that will be refused is so before the long work.
-        train = partial(learner._train, training.train_plainly, parts, callback)
-        train = partial(train, monitor=lambda line, _: line.seconds >= limit)
-        names = names or list(training.suitable_trainers(whole, self.l1, l2))
-        return training.compare_trainers(whole, names, train, accuracy, plot)
+        accuracy(np.zeros(training.pairs.size))  # A test that will be refused is so at once.
+        return training.compare(names, limit, accuracy, plot)
 
     @property
     def classes_(self) -> np.ndarray:
         """The labels, sorted. The general form has none."""
         self._require_fitted()
-        is_text = not self._labels or isinstance(self._labels[0], str)
-        return np.array(self._labels, object if is_text else None)
+        return as_array(self._labels)
 
     @property
     def attributes_(self) -> list[str]:
@@ -308,113 +269,51 @@ class MaxEnt(Estimator):
     def _has_intercept(self) -> bool:
         return self._pairs.attributes > self._schema.size
 
+    @property
+    def _precision(self) -> Any:
+        """Of the weights in a file."""
+        return np.float32 if self._schema.ngrams else np.float64
+
     def _saved_params(self) -> dict[str, Any]:
         """Without the options for files: later ones go by the layout that those led to."""
         params = {k: v for k, v in super()._saved_params().items() if k not in _FILE_OPTIONS}
         is_for_texts = self._is_fitted() and self._schema.ngrams
         return params | {"file_format": None} if is_for_texts else params
 
-    def _file_settings(self, encoding: str, labelled: bool | None) -> FileSettings:
-        options = TableOptions(**{name: getattr(self, name) for name in _TABLE_OPTIONS})
-        if self.label is False:
-            options, labelled = replace(options, label=None), False
-        ngrams = NgramHasher.of(self.ngrams, self.char_ngrams)
-        wants_texts = any(each is not None for each in (self.ngrams, self.char_ngrams, self.field))
-        for_texts = ngrams, wants_texts, self.field, bool(self.skip_bad)
-        return FileSettings(self.file_format, encoding, options, labelled, *for_texts)
-
-    def _predictor(self, encoding: str, labelled: bool | None = None) -> Predictor:
-        settings, threads = self._file_settings(encoding, labelled), thread_count(self.threads)
-        classes = self.classes_
-        return Predictor(self._schema, classes, self._pairs, self._weights, settings, threads)
-
-    def _check_params(self) -> None:
-        algorithm = "lbfgs" if self.algorithm in (None, "sdca") else self.algorithm
-        batch.check_algorithm(algorithm, self.l1, 1 if self.l2 is None else self.l2)
-        checks.choice("form", self.form, ("labels", "general"))
-        checks.choice("pairs", self.pairs, ("all", "seen"))
-        checks.choice("file_format", self.file_format or "text", FORMATS)
-        checks.integer("min_count", 1 if self.min_count is None else self.min_count, 1)
-        if not isinstance(self.intercept, bool | np.bool_):
-            raise ParameterError(f"intercept must be True or False, not {self.intercept!r}")
-        if self.intercept and self.form == "general":
-            raise ParameterError("an intercept cancels out in the general form; leave it off")
-
-    def _prepare(
-        self, X: Any, y: Any, sample_weight: Any, encoding: str, *, whole: bool
-    ) -> Shards[MaxEntLikelihood]:
-        """Read the data. Fix the labels, the pairs that have weights, and the defaults."""
-        self._check_params()
-        settings, general = self._file_settings(encoding, True), self.form == "general"
-        data, schema, self._labels = read_training(X, y, sample_weight, settings, general, whole)
-        chosen: dict[str, Any] = dict(_FOR_TEXTS if schema.ngrams else _FOR_FEATURES)
-        if schema.ngrams and data.total(count_of, add) < _MIN_TEXTS_TO_PRUNE:
-            chosen["min_count"] = 1
-        if not schema.ngrams or self.l1 or self.l2 == 0 or self.intercept or self.pairs == "seen":
-            chosen["algorithm"] = "lbfgs"
-            if self.algorithm == "sdca":
-                raise ParameterError("sdca is for texts, with l2 alone, all pairs and no intercept")
-        self._chosen = chosen | {
-            name: given for name in chosen if (given := getattr(self, name)) is not None
-        }
-        parts, self._schema, self._pairs = likelihood.likelihoods(
-            data,
+    def _options(self, job: Job, encoding: str) -> ReadOptions:
+        is_settled, ngrams = job != "train", NgramHasher.of(self.ngrams, self.char_ngrams)
+        schema = self._schema if is_settled else Schema()
+        table = {name: getattr(self, name) for name in _TABLE_OPTIONS}
+        text, label = schema.fields
+        fields = self.field or text, self.label if isinstance(self.label, str) else label
+        if not is_settled and (self.ngrams, self.char_ngrams, self.field) != (None, None, None):
+            schema = Schema(ngrams=ngrams, fields=fields)
+        return ReadOptions(
+            job,
             schema,
-            max(len(self._labels), 1),
-            seen=self.pairs == "seen",
-            min_count=self._chosen["min_count"],
-            intercept=bool(self.intercept),
-            threads=data.threads(thread_count(self.threads)),
+            is_settled,
+            is_general=not self._labels if is_settled else self.form == "general",
+            classes=self._labels if is_settled else (),
+            format=self.file_format and checks.choice("file_format", self.file_format, FORMATS),
+            encoding=encoding,
+            table=TableOptions(**table | ({"label": None} if self.label is False else {})),
+            has_labels=self.label is not False,
+            fields=fields,
+            ngrams=ngrams,
+            skip_bad=bool(self.skip_bad),
+            threads=thread_count(self.threads),
         )
-        return parts
 
-    def _settle_penalty(self, parts: Shards[MaxEntLikelihood], callback: Callback | None) -> float:
-        if self._chosen["l2"] is None:
-            self._chosen["l2"] = DualAscent(parts, callback).choose_penalty()
-        return self._chosen["l2"]
-
-    def _train(
-        self,
-        train: Callable[..., batch.Result],
-        parts: Shards[MaxEntLikelihood],
-        callback: Callback | None,
-        algorithm: str,
-        **options: Any,
-    ) -> batch.Result:
-        result = train(
-            parts,
-            self._pairs,
-            algorithm,
-            l1=self.l1,
-            l2=self._chosen["l2"],
-            unpenalized=self._pairs.labels if self._has_intercept else 0,
-            tolerance=self._chosen["tolerance"],
-            max_iterations=self.max_iterations,
-            threads=self.threads,
-            callback=callback,
-            **options,
-        )
-        self._keep(result, algorithm, self._chosen["l2"])
-        return result
-
-    def _keep(self, result: batch.Result, algorithm: str, l2: float) -> None:
-        self._weights = result.weights
-        if self._schema.ngrams:  # These are saved in single precision.
-            self._weights = result.weights.astype(np.float32).astype(np.float64)
-        self.history_ = [
-            {key: getattr(line, key) for key in _HISTORY_KEYS} for line in result.history
-        ]
-        self.objective_, self.n_iter_ = result.objective, result.iterations
-        self.stop_reason_, self.algorithm_, self.l2_ = result.reason, algorithm, l2
+    def _predictor(self, job: Job, encoding: str) -> Predictor:
+        self._require_fitted()
+        return Predictor(self._options(job, encoding), self._pairs, self._weights)
 
     def _is_fitted(self) -> bool:
         return hasattr(self, "_weights")
 
     def _state(self) -> State:
         meta, arrays = self._schema.state()
-        arrays["weights"] = (
-            self._weights.astype(np.float32) if self._schema.ngrams else self._weights
-        )
+        arrays["weights"] = np.asarray(self._weights, self._precision)
         if self._pairs.starts is not None and self._pairs.label_of is not None:
             arrays |= {"pair_starts": self._pairs.starts, "pair_labels": self._pairs.label_of}
         meta |= {"labels": self._labels, "intercept": self._has_intercept}
@@ -422,14 +321,14 @@ class MaxEnt(Estimator):
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         self._schema, self._labels = Schema.restored(meta, arrays), list(meta["labels"])
-        self._pairs = native.Pairs(
+        self._pairs = Pairs(
             self._schema.size + bool(meta["intercept"]),
             max(len(self._labels), 1),
             arrays.get("pair_starts"),
             arrays.get("pair_labels"),
         )
-        weights, precision = arrays["weights"], np.float32 if self._schema.ngrams else np.float64
-        if weights.dtype != precision or weights.shape != (self._pairs.size,):
+        weights = arrays["weights"]
+        if weights.dtype != self._precision or weights.shape != (self._pairs.size,):
             raise InputError("its weights do not fit its features")
         if len(set(self._labels)) != len(self._labels):
             raise InputError("its labels repeat")

@@ -1,8 +1,7 @@
 """Raw texts as hashed word and character n-grams. The loops are in src_c/maxent/ngrams.c."""
 
-import itertools
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -86,8 +85,8 @@ class NgramHasher(Portable):
         return numbers
 
 
-def in_batches(texts: list[str]) -> Iterator[list[str]]:
-    """The texts in runs of about equal size; at least one, which may be empty."""
+def runs_of(texts: list[str]) -> list[slice]:
+    """Runs of the texts that are of about equal size; at least one, which may be empty."""
     ends = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
-    cuts = np.flatnonzero(np.diff(ends // _BATCH_CHARACTERS)) + 1
-    return (texts[a:b] for a, b in itertools.pairwise([0, *cuts.tolist(), len(texts)]))
+    cuts = (np.flatnonzero(np.diff(ends // _BATCH_CHARACTERS)) + 1).tolist()
+    return list(map(slice, [0, *cuts], [*cuts, len(texts)]))

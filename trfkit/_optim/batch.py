@@ -3,8 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,6 +97,7 @@ def minimize(
     max_iterations: int | None = None,
     memory: int = 6,
     curvature: np.ndarray | None = None,
+    warm_start: Iterable[Point] = (),
     threads: int | None = None,
     callback: Callback | None = None,
     monitor: Monitor | None = None,
@@ -111,18 +112,13 @@ def minimize(
     memory: the number of moves that L-BFGS remembers.
     curvature: a float32 estimate of the diagonal of the loss's Hessian, to precondition L-BFGS.
         It is read at every iteration, so the problem or the monitor may refresh it in place.
+    warm_start: stochastic passes from `start`. They count as iterations, under the same rule for
+        stopping, and a gradient method goes on from the last.
     monitor: sees each iteration and its weights, which it must copy to keep. A true result stops.
     """
     check_algorithm(algorithm, l1, l2)
-    stopping = _Stopping(
-        float(l2),
-        checks.number("tolerance", tolerance),
-        checks.number("plateau", plateau),
-        checks.integer("period", period, 1),
-        checks.integer(
-            "max_iterations", MAX_ITERATIONS if max_iterations is None else max_iterations
-        ),
-    )
+    tolerance, plateau = checks.number("tolerance", tolerance), checks.number("plateau", plateau)
+    period, limit = checks.integer("period", period, 1), iteration_limit(max_iterations)
     memory = checks.integer("memory", memory, 1, MAX_PAIRS)
     checkpoint, threads = checkpoint or Checkpoint(), thread_count(threads)
     settings = Settings(float(l1), float(l2), unpenalized, memory, curvature, threads, checkpoint)
@@ -130,42 +126,44 @@ def minimize(
     saved = checkpoint.join("minimize", lambda: {"history": history}).get("history", [])
     history: list[Iteration] = [Iteration(*line) for line in saved[:-1]]
     began = time.perf_counter() - (Iteration(*saved[-1]).seconds if saved else 0)
-    for point in _TRAINERS[algorithm](problem, np.ascontiguousarray(start, np.float64), settings):
+    for stage, point in _points(problem, start, algorithm, warm_start, settings):
         if not math.isfinite(point.objective + point.gradient_norm):
             raise InputError("the objective overflows; scale the feature values down")
         latest = Iteration(len(history), *point[1:], time.perf_counter() - began)
         history.append(latest)
         figures = {"objective": latest.objective, "gradient": latest.gradient_norm}
-        report(callback, algorithm, latest.number, max_iterations, **figures)
+        report(callback, stage, latest.number, max_iterations, **figures)
         is_new = len(history) > max(len(saved), 1)
-        stopped = monitor is not None and is_new and monitor(latest, point.weights)
-        if reason := "stopped" if stopped else stopping.reason(history):
-            break
-        checkpoint.offer()
-    if reason == "max_iterations":
-        _log.warning(
-            "%s reached its limit of %d iterations before converging (gradient norm %.3g); "
-            "raise `max_iterations=` to go on",
-            *(algorithm, latest.number, latest.gradient_norm),
-        )
-    return Result(point.weights, history, reason or "precision")
-
-
-@dataclass(frozen=True)
-class _Stopping:
-    l2: float
-    tolerance: float
-    plateau: float
-    period: int
-    max_iterations: int
-
-    def reason(self, history: list[Iteration]) -> str | None:
-        latest = history[-1]
         size, norm = max(abs(latest.objective), 1.0), latest.gradient_norm
-        if (norm * norm / (4 * self.l2) if self.l2 else norm) <= self.tolerance * size:
-            return "converged"
-        if self.plateau and latest.number >= self.period:
-            fall = history[-1 - self.period].objective - latest.objective
-            if fall < self.plateau * size:
-                return "plateau"
-        return "max_iterations" if latest.number >= self.max_iterations else None
+        earlier = history[-1 - period].objective if latest.number >= period else math.inf
+        if monitor is not None and is_new and monitor(latest, point.weights):
+            return Result(point.weights, history, "stopped")
+        if (norm * norm / (4 * l2) if l2 else norm) <= tolerance * size:
+            return Result(point.weights, history, "converged")
+        if plateau and earlier - latest.objective < plateau * size:
+            return Result(point.weights, history, "plateau")
+        if latest.number >= limit:
+            _log.warning(
+                f"{algorithm} reached its limit of {limit} iterations before converging (gradient "
+                f"norm {norm:.3g}); raise `max_iterations=` to go on"
+            )
+            return Result(point.weights, history, "max_iterations")
+        checkpoint.offer()
+    return Result(point.weights, history, "precision")
+
+
+def iteration_limit(given: int | None) -> int:
+    return checks.integer("max_iterations", MAX_ITERATIONS if given is None else given)
+
+
+def _points(
+    problem: Problem, start: np.ndarray, name: str, warm_start: Iterable[Point], settings: Settings
+) -> Iterator[tuple[str, Point]]:
+    """The warm start's points and then the trainer's, each with the name of its stage."""
+    for point in warm_start:
+        yield "stochastic start", point
+        start, settings = point.weights, replace(settings, evaluations=point.evaluations)
+    points = _TRAINERS[name](problem, np.ascontiguousarray(start, np.float64), settings)
+    if settings.evaluations:
+        next(points)  # Its start is the last pass's point.
+    yield from ((name, point) for point in points)

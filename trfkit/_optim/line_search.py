@@ -54,7 +54,7 @@ class Walk:
         )
         self._problem = problem
         self._kinked = settings.l1 > 0
-        self._evaluations = self._stalls = 0
+        self._evaluations, self._stalls = settings.evaluations, 0
         self._lowest = math.inf
         if saved := settings.checkpoint.join("walk", self._state):
             self._resume(saved)

@@ -29,13 +29,6 @@ class Counts(NamedTuple):
     """Only its sign matters: scaling is refused if any feature value is negative."""
 
 
-@runtime_checkable
-class CountedProblem(Problem, Protocol):
-    """What GIS needs."""
-
-    def counts(self) -> Counts: ...
-
-
 class Terms(NamedTuple):
     """Expected counts split by f#, the outcome's total feature count or a bound on it.
 
@@ -55,8 +48,10 @@ class Terms(NamedTuple):
 
 
 @runtime_checkable
-class SplitProblem(CountedProblem, Protocol):
-    """What IIS needs."""
+class ScalingProblem(Problem, Protocol):
+    """What iterative scaling needs. GIS uses only the counts."""
+
+    def counts(self) -> Counts: ...
 
     def terms(self) -> Terms: ...
 
@@ -75,6 +70,7 @@ class Settings:
     curvature: np.ndarray | None
     threads: int
     checkpoint: Checkpoint
+    evaluations: int = 0  # Those of a warm start.
 
 
 class Point(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 
 from trfkit._core.errors import ParameterError
 from trfkit._native.optim import Scaler
-from trfkit._optim.problem import CountedProblem, Counts, Point, Problem, Settings, SplitProblem
+from trfkit._optim.problem import Counts, Point, Problem, ScalingProblem, Settings
 
 
 def gis(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Point]:
@@ -27,7 +27,7 @@ def gis(problem: Problem, start: np.ndarray, settings: Settings) -> Iterator[Poi
     return _scale(expect, start, counts, None, totals, settings)
 
 
-def iis(problem: SplitProblem, start: np.ndarray, settings: Settings) -> Iterator[Point]:
+def iis(problem: ScalingProblem, start: np.ndarray, settings: Settings) -> Iterator[Point]:
     """Improved iterative scaling (Della Pietra, Della Pietra and Lafferty).
 
     Each outcome enters the bound with its own total, so steps are longer where totals vary.
@@ -67,9 +67,7 @@ def _scale(
 
 def checked_counts(name: str, problem: Problem) -> Counts:
     """The problem's counts, if the trainer of that name can work with them."""
-    if not isinstance(problem, CountedProblem) or (
-        name == "iis" and not isinstance(problem, SplitProblem)
-    ):
+    if not isinstance(problem, ScalingProblem):
         raise ParameterError(f"{name} needs feature counts, which this model lacks; use lbfgs")
     counts = problem.counts()
     if counts.smallest_value < 0:

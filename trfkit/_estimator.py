@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, BinaryIO, ClassVar, TypeVar
 
 import numpy as np
@@ -67,6 +68,28 @@ class Estimator:
         file's name once it is whole. If `answer` is a generator, this gives what it returned.
         """
         return answer_files(self, answer, path, output, callback)
+
+    def get_metadata_routing(self) -> Any:
+        """For scikit-learn's routing: whether `fit` and `score` want a `sample_weight`."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=type(self).__name__)
+        for method in filter(partial(hasattr, self), ("fit", "score")):
+            if "sample_weight" in inspect.signature(getattr(self, method)).parameters:
+                getattr(request, method).add_request(param="sample_weight", alias=None)
+        return getattr(self, "_metadata_request", request)  # The name that `clone` copies.
+
+    def set_fit_request(self: Model, *, sample_weight: bool | str | None) -> Model:
+        """Say whether scikit-learn should route `sample_weight` to `fit`."""
+        self._metadata_request = self.get_metadata_routing()
+        self._metadata_request.fit.add_request(param="sample_weight", alias=sample_weight)
+        return self
+
+    def set_score_request(self: Model, *, sample_weight: bool | str | None) -> Model:
+        """Say whether scikit-learn should route `sample_weight` to `score`."""
+        self._metadata_request = self.get_metadata_routing()
+        self._metadata_request.score.add_request(param="sample_weight", alias=sample_weight)
+        return self
 
     def __repr__(self) -> str:
         changed = (

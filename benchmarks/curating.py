@@ -86,30 +86,34 @@ def _write(path: Path, texts: Iterable[str]) -> Path:
     return path
 
 
-def aucs(model: Path, part: str) -> dict[str, float]:
-    """For each kind of junk, how often prose of eight words or more has a lower perplexity."""
-
-    def perplexities(texts: list[str]) -> np.ndarray:
-        printed = harness.trfkit("lm", "score", model, _write(model.with_name("scored"), texts))
-        return np.array([json.loads(line)["perplexity"] for line in printed.stdout.splitlines()])
-
+def _aucs(model: Path, prose: list[str]) -> dict[str, float]:
+    """For each kind of junk, how often the prose has the lower perplexity."""
     rng = np.random.default_rng(0)
-    prose = [each.text for each in _sentences(part) if len(each.text.split()) >= 8]
-    shuffled = [" ".join(rng.permutation(text.split())) for text in prose]
+    shuffled = [
+        "\n".join(" ".join(rng.permutation(line.split())) for line in text.split("\n"))
+        for text in prose
+    ]
     kinds = {"shuffled words": shuffled, "menus": _menus(prose, 500, rng)} | _junk(500, rng)
-    sizes = np.cumsum([len(texts) for texts in (prose, *kinds.values())])
-    good, *bad = np.split(perplexities([*prose, *itertools.chain(*kinds.values())]), sizes[:-1])
+    texts = _write(model.with_name("scored"), itertools.chain(prose, *kinds.values()))
+    printed = harness.trfkit("lm", "score", model, texts).stdout.splitlines()
+    found = np.array([json.loads(line)["perplexity"] for line in printed])
+    good, *bad = np.split(found, np.cumsum([len(prose), *map(len, kinds.values())])[:-1])
     return {kind: np.mean(good[:, None] < own) for kind, own in zip(kinds, bad, strict=True)}
 
 
 def filtering(folder: Path) -> None:
     train, model = _write(folder / "train.jsonl", _documents("train")), folder / "model"
+    tests = {
+        "documents of 30 words or more": [x for x in _documents("test") if x.split()[29:]],
+        "sentences of 8 words or more": [x.text for x in _sentences("test") if x.text.split()[7:]],
+    }
     for kind in "trf", "kn":
-        harness.heading(f"Test sentences against junk, by the {kind} of ud_en_ewt's documents")
         harness.trfkit("lm", "train", train, "-o", model, "--model", kind, "--quiet")
-        for junk, auc in aucs(model, "test").items():
-            target = 0.95 if junk == "menus" else 0.98
-            harness.figure(f"AUC for {junk}", auc, at_least=target if kind == "trf" else None)
+        for name, prose in tests.items():
+            harness.heading(f"The {kind} of ud_en_ewt's documents, on {len(prose):,} test {name}")
+            for junk, auc in _aucs(model, prose).items():
+                target = 0.95 if junk == "menus" else 0.98
+                harness.figure(f"AUC for {junk}", auc, at_least=target if kind == "trf" else None)
 
 
 def selecting(folder: Path) -> None:
@@ -151,6 +155,7 @@ def speed(folder: Path) -> None:
     }
     for name, options in models.items():
         harness.trfkit("lm", "train", train, "-o", folder / name, "--quiet", *options)
+    harness.trfkit("lm", "compact", folder / "trf", "-o", folder / "compact", "--quiet")
     kenlm_tools.run("build_binary", folder / "lm.arpa", binary := folder / "lm.bin", stdin=pool)
     score = sys.executable, "-m", "trfkit", "lm", "score", "--threads", 1, "--quiet"
     score += ("--max-perplexity", 500)
@@ -158,6 +163,7 @@ def speed(folder: Path) -> None:
         "a script with kenlm and SentencePiece": (sys.executable, "-c", _SCRIPT, binary, pieces),
         "Kneser-Ney": (*score, folder / "kn"),
         "the TRF": (*score, folder / "trf"),
+        "the compact TRF": (*score, folder / "compact"),
         "the script's own files": (*score, binary, "--tokenizer", pieces),
     }
     turns = [

@@ -17,7 +17,7 @@ import numpy as np
 from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._data.answering import map_documents, twice
-from trfkit._io.documents import Parsed, Written, file_bytes, joined
+from trfkit._io.documents import Parsed, Written, file_bytes, joined, taken
 from trfkit._io.folders import files_of
 from trfkit._io.text import Source, TextFile, name_of
 from trfkit._lm.text import Text, TextSource
@@ -121,12 +121,12 @@ def _best(parts: Iterable[Ranked], count: Any) -> Written:
     def reduced(held: list[Ranked]) -> Ranked:
         merits = np.concatenate([merits for merits, _ in held])
         order = np.argsort(-merits, kind="stable")[:count]
-        return merits[order], joined([texts for _, texts in held]).take(order)
+        return merits[order], taken(joined([texts for _, texts in held]), order)
 
     held, size, least = list[Ranked](), 0, -np.inf
     for merits, texts in parts:
         if len(better := np.flatnonzero(merits > least)) or not held:
-            held.append((merits[better], texts.take(better)))
+            held.append((merits[better], taken(texts, better)))
         if (size := size + len(better)) > 2 * count:
             held, size = [reduced(held)], count
             least = held[0][0].min(initial=np.inf)

@@ -42,6 +42,7 @@ def parquet(path, texts):
     columns = {
         "n": pa.array(range(len(texts)), pa.uint16()),
         "day": pa.array([datetime.date(2020, 1, 2)] * len(texts), pa.date32()),
+        "view": pa.array(map(str, texts), pa.string_view()),
         "meta": pa.array([{"text": x} for x in texts], pa.struct([("text", pa.string())])),
     }
     pq.write_table(table := pa.table(columns), path, row_group_size=70)
@@ -57,7 +58,7 @@ def test_parquet_comes_through_with_its_types_over_many_row_groups(tmp_path, mon
     found = pq.ParquetFile(io.BytesIO(data))
     assert found.num_row_groups > 1
     kept = [n for n in range(200) if n % 5 != 2]
-    assert found.read().drop_columns("my_size") == table.take(kept)
+    assert found.read().drop_columns("my_size") == pa.concat_tables(table.slice(n, 1) for n in kept)
     assert found.read()["my_size"].to_pylist() == [n % 5 or None for n in kept]
 
 
@@ -65,7 +66,7 @@ def test_parquet_comes_through_with_its_types_over_many_row_groups(tmp_path, mon
 def test_parquet_with_nothing_kept_still_has_its_columns(tmp_path, texts):
     parquet(tmp_path / "d", texts)
     data = answered(tmp_path / "d", keep=lambda columns: columns["size"] < 0)
-    assert pq.read_table(io.BytesIO(data)).column_names == ["n", "day", "meta", "size"]
+    assert pq.read_table(io.BytesIO(data)).column_names == ["n", "day", "view", "meta", "size"]
 
 
 def test_faults_of_parquet_are_named(tmp_path):

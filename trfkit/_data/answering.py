@@ -16,7 +16,7 @@ from trfkit._data.cluster import current_cluster, spread
 from trfkit._data.reading import check_on_worker
 from trfkit._data.spool import Allowance, Spool
 from trfkit._io import formats
-from trfkit._io.documents import Columns, DocumentReader, Faults, Parsed, Written, file_bytes
+from trfkit._io.documents import Columns, DocumentReader, Faults, Parsed, Written, file_bytes, taken
 from trfkit._io.folders import files_of, is_folder
 from trfkit._io.output import replacing_compressed
 from trfkit._io.text import Block, Source, TextFile, is_stream, start_of
@@ -78,7 +78,7 @@ def answer_documents(
 
     def parts() -> Iterator[Written]:
         for written, columns, skipped in map_documents(reader, file, format, work, threads):
-            kept = written if keep is None else written.take(np.flatnonzero(keep(columns)))
+            kept = written if keep is None else taken(written, np.flatnonzero(keep(columns)))
             counts.update(documents=len(written), kept=len(kept), skipped=skipped)
             yield kept
 

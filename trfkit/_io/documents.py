@@ -17,7 +17,7 @@ from trfkit._io.text import TextFile, as_damage, is_stream, lines_of
 
 Item = TypeVar("Item")
 Columns = Mapping[str, np.ndarray]  # A value for each document. NaN stands for none.
-# Documents as they will be written: an array of lines, or an Arrow table. Both have `take`.
+# Documents as they will be written: an array of lines, or an Arrow table.
 Written = Any
 
 FORMATS = "jsonl", "parquet"
@@ -77,7 +77,7 @@ class Parsed(NamedTuple):
         if isinstance(self.block, RecordBlock):
             return np.fromiter(self._lines(added), object, len(self.records))
         places = np.array([row.line for row in self.records], np.int64) - self.block.first_row
-        table = self.block.table.take(places) if self.faults else self.block.table
+        table = taken(self.block.table, places) if self.faults else self.block.table
         for name, column in added.items():
             if name in table.column_names:
                 raise InputError(f"{self.block.source}: {clash(name)}")
@@ -175,6 +175,15 @@ def _as_json(column: np.ndarray) -> list[str]:
     if column.dtype.kind in "iuf" and column.ndim == 1:
         return json.dumps(column.tolist())[1:-1].replace("NaN", "null").split(", ")
     return list(map(_JSON.encode, column.tolist()))
+
+
+def taken(part: Written, places: np.ndarray) -> Written:
+    """The documents at these places."""
+    try:
+        return part.take(places)
+    except NotImplementedError:  # Arrow can slice its columns of views, but not take from them.
+        rows = [part.slice(0, 0), *(part.slice(place, 1) for place in places.tolist())]
+        return _arrow().concat_tables(rows).combine_chunks()
 
 
 def joined(parts: Sequence[Written]) -> Written:

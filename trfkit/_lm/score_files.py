@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from trfkit._core import checks
-from trfkit._core.errors import ParameterError
+from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.progress import Callback
 from trfkit._data.answering import answer_documents, map_documents, map_files, twice
 from trfkit._data.spool import Allowance, Spool
@@ -77,8 +77,14 @@ class FileScorer:
             raise ParameterError(
                 f"`unnormalized=True` and `per_word=True` are for plain text, not for {file.name}"
             )
-        is_for_documents = self._filters or self.prefix or self.source.field
-        return file, "jsonl" if format == "text" and is_for_documents else format
+        if format == "text" and (self._filters or self.prefix or self.source.field):
+            if file.head.data:
+                raise InputError(
+                    f"{file.name} is plain text, and only documents are filtered or have keys; "
+                    """make each line {"text": ...}, or if it is JSON give `format='jsonl'`"""
+                )
+            return file, "jsonl"
+        return file, format
 
     @property
     def _filters(self) -> bool:

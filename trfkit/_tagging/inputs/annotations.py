@@ -23,7 +23,7 @@ _LABEL_KEYS = ("label", "labels", "entity", "entity_group", "type", "tag")
 _BOOKKEEPING = ("annotator", "created_at", "updated_at")  # In Label Studio's JSON-MIN.
 _ADDRESS = re.compile(r"(/data/|(https?|s3|gs|azure-blob)://)\S+")
 _LETTER = r"(?![\u0e00-\u1dff\u2000-\U0010ffff])[^\W_]"  # Of a script that has spaces.
-_IN_WORD = re.compile(f"(?<={_LETTER}){_LETTER}")
+_IN_WORD = f"(?<={_LETTER}){_LETTER}"  # Slow to compile, so that waits until it is needed.
 # For each unit: the strings that it counts otherwise than code points do, and their length in it.
 _UNITS: dict[str, tuple[str, Callable[[str], int]]] = {
     "characters": ("(?!)", len),
@@ -427,7 +427,8 @@ def _fits(span: TextSpan, text: str) -> bool:
 
 
 def _cuts(span: TextSpan, text: str) -> bool:
-    return bool(_IN_WORD.match(text, span.start) or _IN_WORD.match(text, span.end))
+    match = re.compile(_IN_WORD).match
+    return bool(match(text, span.start) or match(text, span.end))
 
 
 def _squeezed(text: str) -> str:

@@ -163,3 +163,11 @@ def test_large_data_calibrates_its_spans_with_no_option(monkeypatch):
         for template in (None, "default")
     )
     assert own.calibration_error < 0.06 < 0.15 < plain.calibration_error
+
+
+@pytest.mark.parametrize("first", [None, "default"])
+def test_a_checkpoint_resumes_with_the_preset_that_it_began_with(monkeypatch, tmp_path, first):
+    monkeypatch.setattr("trfkit._io.checkpoint.SECONDS_BETWEEN_SAVES", 0)
+    data, path = ([["a", "b", "c"]] * 2, [["N", "V", "A"]] * 2), tmp_path / "checkpoint"
+    expected = CRF(template=first).fit(*data, checkpoint=path).objective_
+    assert CRF().fit(*data, checkpoint=path).objective_ == expected

@@ -1,6 +1,7 @@
 """The linear-chain conditional random field, and the maximum-entropy Markov model."""
 
 import logging
+import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -12,6 +13,7 @@ from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.progress import Callback
 from trfkit._data.cluster import one_machine
 from trfkit._data.shards import label_arrays, row_arrays
+from trfkit._io import store
 from trfkit._io.checkpoint import Checkpoint
 from trfkit._io.text import Source
 from trfkit._metrics.calibration import Calibration
@@ -34,6 +36,8 @@ from trfkit._tagging.training.tuning import Tuned, Tuner, calibration, with_bias
 from trfkit._tagging.treebank import TreebankParts
 
 Self = TypeVar("Self", bound="LogLinearTagger")
+
+_PICKED = "picked preset"  # The mark of a checkpoint whose run chose its preset by the labels.
 
 _log = logging.getLogger("trfkit")
 
@@ -186,22 +190,20 @@ class LogLinearTagger(Tagger):
         is_online = self.algorithm not in batch.ALGORITHMS
         with one_machine() if is_online else nullcontext():
             reader = self._reader(source, earlier, files, sample_weight, callback)
+            reader.picks_preset &= not _has_fixed_preset(checkpoint)
             data = reader.dataset(whole=self.algorithm == "iis")  # Its terms are of all the data.
             if survey:
                 data.survey(source, reader.features)
 
             recipe = Recipe.of(vars(self), reader.features.templates, self._local)
             choice = PairChoice.of(vars(self), reader.features.templates)
-            may_split = reader.picks_preset and not (is_partial or self._local)
-            chain, data, move = lay_out(
-                reader.features,
-                data,
-                self.allowed_transitions,
-                choice,
-                earlier,
-                self._local,
-                may_split,
+            choice = choice._replace(
+                may_split=reader.picks_preset and not (is_partial or self._local)
             )
+            chain, data, move = lay_out(
+                reader.features, data, self.allowed_transitions, choice, earlier, local=self._local
+            )
+            picks_preset = reader.picks_preset
             del reader  # The chain has its own features, and training needs the room.
             if on_layout is not None:
                 on_layout(len(chain.weights.values))
@@ -210,19 +212,20 @@ class LogLinearTagger(Tagger):
             margins = label_margins(
                 self.class_weight, chain.labels, data.census.labels, recipe.algorithm
             )
-            tuned, line = self._inherited_tuning(recipe) if earlier else (None, None)
-            tuner = Tuner(chain, data, dev, margins, recipe, choice, callback)
-            if tuned is None and not is_partial and self._wants_tuning(source, chain, earlier):
-                tuned, line = self._tune(tuner)
-            elif may_split and chain.splits_spans and data.is_large and not (dev or is_online):
-                line = tuner.pilot_calibration()
-            del tuner
+            tuned, line = self._tuning(
+                Tuner(chain, data, dev, margins, recipe, choice, callback),
+                source,
+                earlier,
+                is_partial,
+            )
             if tuned is not None:
                 margins = margins + tuned.margin * self._may_add_margin()
                 recipe = replace(recipe, l2=tuned.l2) if self.l2 is None and recipe.l2 else recipe
 
             run = vars(recipe) | {"threads": None, "kind": self._kind}
             progress = Checkpoint(checkpoint, run, _arrays(chain, margins, data, dev))
+            if picks_preset:
+                progress.join(_PICKED, dict)
             patience = None if tuned else self.patience  # Stopping early would be a second penalty.
             watcher = Watcher(chain, dev, patience, self.algorithm, callback, progress, observer)
             resumed = move if is_partial and earlier else None
@@ -256,29 +259,26 @@ class LogLinearTagger(Tagger):
         reader.picks_preset = is_default and not earlier and not features.others
         return reader
 
-    def _inherited_tuning(self, recipe: Recipe) -> tuple[Tuned | None, Calibration | None]:
-        """The tuning and calibration that still hold when the model trains on by `recipe`."""
-        tuned = Tuned(**self._outcome.tuned) if self._outcome.tuned else None
-        is_alike = tuned is not None and bool(tuned.l2) == bool(recipe.l2)
-        return (
-            (tuned, self._chain.calibration)
-            if is_alike and self.tune is not False
-            else (None, None)
-        )
-
-    def _wants_tuning(self, source: Input, chain: Chain, earlier: Chain | None) -> bool:
+    def _tuning(
+        self, tuner: Tuner, source: Input, earlier: Chain | None, is_partial: bool
+    ) -> tuple[Tuned | None, Calibration | None]:
+        """The settings and the calibration that held-out data gives, or gave an earlier model."""
         if self.tune not in (None, False, True):
             raise ParameterError(f"tune must be True, False or None, not {self.tune!r:.40}")
-        if self.tune and earlier:
-            raise ParameterError(
-                "tune needs a new model, for this one may have seen what is held out"
-            )
-        is_usual = isinstance(source, DocumentInput) or bool(chain.features.others)
-        return is_usual and not earlier if self.tune is None else self.tune
-
-    def _tune(self, tuner: Tuner) -> tuple[Tuned | None, Calibration | None]:
+        has_l2 = bool(tuner.recipe.l2)
+        if earlier is not None:  # Its tuning holds if its trainer is of the same sort.
+            tuned = self._outcome.tuned
+            if tuned and bool(tuned["l2"]) == has_l2 and self.tune is not False:
+                return Tuned(**tuned), earlier.calibration
+            if self.tune and not is_partial:
+                raise ParameterError("tune needs a new model: this may have seen what is held out")
+        if earlier is not None or is_partial:
+            return None, None
+        is_usual = isinstance(source, DocumentInput) or bool(tuner.chain.features.others)
+        if not (is_usual if self.tune is None else self.tune):
+            return None, tuner.pilot_calibration()
         if tuner.has_evidence():
-            may_change_l2 = self.l2 is None and bool(tuner.recipe.l2)
+            may_change_l2 = self.l2 is None and has_l2
             return tuner.choose(may_change_l2=may_change_l2, may_add_margin=self._may_add_margin())
         name, level = (tuner.dev or tuner.data).name, logging.WARNING if self.tune else logging.INFO
         _log.log(level, f"{name} is too small to tune on, so the usual settings stay")
@@ -354,6 +354,13 @@ class MEMM(LogLinearTagger):
 
     _kind = "memm"
     _local = True
+
+
+def _has_fixed_preset(checkpoint: Source | None) -> bool:
+    """Whether a run is to be resumed that began with the default preset, whatever its labels."""
+    if checkpoint is None or not os.path.exists(checkpoint):
+        return False
+    return _PICKED not in store.read(checkpoint).meta.get("parts", ())
 
 
 def _read_dev(source: Input, chain: Chain, survey: bool) -> Dataset:

@@ -53,13 +53,10 @@ def lay_out(
     allowed_transitions: Any,
     choice: PairChoice,
     earlier: Chain | None = None,
+    *,
     local: bool = False,
-    may_split: bool = False,
 ) -> tuple[Chain, Dataset, Move]:
-    """A chain with the earlier weights and zeros for the data's new pairs, and the data for it.
-
-    With `may_split`, a new chain tells the ends of spans apart if there are enough to learn from.
-    """
+    """A chain with the earlier weights and zeros for the data's new pairs, and the data for it."""
     if not data.coder.labels:
         raise InputError(f"{data.name} has no labels; give y, a list of labels for each sequence")
     if local and not data.is_complete:
@@ -69,7 +66,7 @@ def lay_out(
     frequencies = data.frequencies(len(is_edge))
     is_kept = earlier is not None and (earlier.splits_spans or earlier.labels == labels)
     scheme = earlier.scheme if earlier and is_kept else data.span_scheme().name or None
-    is_split = earlier.splits_spans if earlier else may_split and _gains_by_splitting(data)
+    is_split = earlier.splits_spans if earlier else choice.may_split and _gains_by_splitting(data)
     states = States(labels, scheme, is_split)
     new_parts = shared_parts(labels) if choice.states == "parts" else ()
     parts = list(dict.fromkeys([*(earlier.parts if earlier else ()), *new_parts]))[:MAX_PARTS]

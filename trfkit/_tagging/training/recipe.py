@@ -42,6 +42,7 @@ class PairChoice(NamedTuple):
     states: str  # "seen", "common", "parts" or "all"
     transitions: str  # "seen", "common", "all" or "none"
     min_count: float | None  # The least sum of values that a pair needs.
+    may_split: bool = False  # Whether a new chain with enough spans tells their ends apart.
 
     @classmethod
     def of(cls, params: Mapping[str, Any], templates: Templates | None) -> "PairChoice":

@@ -17,6 +17,7 @@ from trfkit._core.progress import Callback, report
 from trfkit._data.shards import Shard
 from trfkit._metrics.calibration import Calibration
 from trfkit._metrics.evaluation import Tally
+from trfkit._optim.batch import ALGORITHMS
 from trfkit._tagging.chain.decoding import Decoder
 from trfkit._tagging.chain.model import Chain, best_paths
 from trfkit._tagging.chain.trellis import pad
@@ -95,7 +96,13 @@ class Tuner:
         return best, calibration((with_bias(x.chain, best.bias), x.held_out) for x in folds)
 
     def pilot_calibration(self) -> Calibration | None:
-        """A calibration without tuning: a quick model of part of the data judges the rest."""
+        """A calibration without tuning: a quick model of part of the data judges the rest.
+
+        Only the default model of spans takes that time, on large data with no dev data.
+        """
+        is_wanted = self.chain.splits_spans and self.data.is_large and self.dev is None
+        if not is_wanted or self.recipe.algorithm not in ALGORITHMS:
+            return None
         pick = partial(_in_runs, lambda runs: runs % PILOT_SHARE > 0)
         [(chain, training, held_out)] = split(self.chain, self.data, self.choice, [pick])
         report(self.callback, "calibrating", 0, 1)

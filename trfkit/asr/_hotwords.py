@@ -22,6 +22,7 @@ from trfkit._native.sentences import TextEncoder
 from trfkit.asr._lists import NBestLists, spread
 
 HOTWORDS = "hotwords"
+_LOW_BITS = (1 << 20) - 1
 _NUMBER = re.compile(r"-?\d{1,3}(\.\d+)?")
 
 Phrases = Source | Iterable[str] | Mapping[str | None, Iterable[str]]
@@ -88,21 +89,28 @@ class HotWords:
         words, offsets = encoder.encode(_plain(lists.texts).encode())[:2]
         firsts, sizes = bounds[:-1], np.diff(bounds)
         nodes = np.repeat(np.arange(len(groups)), list(map(len, groups)))
-        places = np.flatnonzero(np.isin(words, phrase_words[firsts[sizes > 0]], kind="table"))
-        rows = np.searchsorted(offsets, places, "right") - 1
+        places = np.flatnonzero(
+            np.isin(range(len(lexicon)), phrase_words[firsts[sizes > 0]])[words]
+        )
+        rows = spread(np.arange(len(lists.texts), dtype=np.int32), offsets)[places]
         roots = spread(np.arange(1, len(groups)), lists.offsets)[rows]
-        places, rows, at = np.tile(places, 2), np.tile(rows, 2), np.append(0 * roots, roots)
+        own = np.flatnonzero(np.array(list(map(bool, groups)))[roots])
+        at = np.append(0 * roots, roots[own])
+        places, rows = np.append(places, places[own]), np.append(rows, rows[own])
         counts = np.zeros(len(lists.texts))
         for depth in count():
             firsts, nodes, sizes = (each[sizes > depth] for each in (firsts, nodes, sizes))
-            places, rows, at = (x[places + depth < offsets[rows + 1]] for x in (places, rows, at))
             if not len(nodes) or not len(at):
                 break
             keys = nodes * len(lexicon) + phrase_words[firsts + depth]
             edges, nodes = np.unique(keys, return_inverse=True)
-            wanted = at * len(lexicon) + words[places + depth]
+            wanted = at * len(lexicon) + words.take(places + depth, mode="clip")
+            # A table of their low bits turns most away, far faster than a search would.
+            is_near = np.isin(wanted & _LOW_BITS, edges & _LOW_BITS, kind="table")
+            places, rows, wanted = (each[is_near] for each in (places, rows, wanted))
             at = np.searchsorted(edges, wanted).clip(max=len(edges) - 1)
-            places, rows, at = (each[edges[at] == wanted] for each in (places, rows, at))
+            goes_on = (edges[at] == wanted) & (places + depth < offsets[rows + 1])
+            places, rows, at = (each[goes_on] for each in (places, rows, at))
             ends = np.isin(at, nodes[sizes == depth + 1])
             once = np.unique(places[ends], return_index=True)[1]  # It may be under both roots.
             counts += (depth + 1) * np.bincount(rows[ends][once], minlength=len(counts))

@@ -123,6 +123,11 @@ def test_any_preset_takes_the_label_first(train, template):
         ("Ida sang\tB-PER O\nBo ran\tB-PER O\n", "", ["a whole sentence"]),
         ("(S (NP (NNP Ida)) (VBD sang))\n" * 2, "", ["a whole sentence"]),
         ("Wort\tArt\nIda\tNE\nsang\tV\n", "", ["line 1", "--header"]),
+        (
+            """tokens,tags\n"['Ida', 'sang']","['B-PER', 'O']"\n['Bo'],['O']\n""",
+            "",
+            ["a whole sentence"],
+        ),
         ("T1\tPER 0 4\tMira\nT2\tLOC 9 13\tOslo\n", "", ["brat"]),
     ],
 )

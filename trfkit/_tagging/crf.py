@@ -27,7 +27,7 @@ from trfkit._tagging.inputs.batch import Input
 from trfkit._tagging.inputs.documents import DocumentInput
 from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit._tagging.inputs.tagged_file import TaggedFile, open_input, several_files
-from trfkit._tagging.tagger import Tagger
+from trfkit._tagging.tagger import SequenceTagger
 from trfkit._tagging.training.dataset import Dataset, DatasetReader
 from trfkit._tagging.training.layout import Move, lay_out, without_zeros
 from trfkit._tagging.training.recipe import BY_MARGIN, PairChoice, Recipe, label_margins
@@ -42,7 +42,7 @@ _PICKED = "picked preset"  # The mark of a checkpoint whose run chose its preset
 _log = logging.getLogger("trfkit")
 
 
-class LogLinearTagger(Tagger):
+class LogLinearTagger(SequenceTagger):
     """What the CRF and the MEMM share. They differ only in where they normalise."""
 
     _online: OnlineState | None = None

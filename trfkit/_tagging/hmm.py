@@ -16,7 +16,7 @@ from trfkit._tagging.features.templates import TemplateLike
 from trfkit._tagging.inputs.batch import ColumnSpec
 from trfkit._tagging.inputs.labels import MAX_LABELS, LabelCoder
 from trfkit._tagging.inputs.tagged_file import open_input
-from trfkit._tagging.tagger import Tagger
+from trfkit._tagging.tagger import SequenceTagger
 from trfkit._tagging.training.dataset import Dataset, DatasetReader, previous_labels, token_weights
 
 _WORD = ["U:%x[0,0]"]
@@ -24,7 +24,7 @@ _WORD = ["U:%x[0,0]"]
 _log = logging.getLogger("trfkit")
 
 
-class HMM(Tagger):
+class HMM(SequenceTagger):
     """A hidden Markov model: p(x, y) = Π_t p(y_t | y_{t-1})·p(x_t | y_t).
 
     It is trained by counting if every label is known, and otherwise by EM (Baum-Welch).

@@ -32,7 +32,7 @@ from trfkit._tagging.treebank import SplitText, TreebankParts
 Result = TypeVar("Result")
 
 
-class Tagger(Estimator):
+class SequenceTagger(Estimator):
     """A model that gives each token of a sequence a label.
 
     `X` is a `TaggedFile`, or any iterable of sequences. A token is a word, a tuple of columns, a
@@ -382,7 +382,7 @@ class Tagger(Estimator):
         build, (kind, params, state) = super().__reduce__()
         return build, (kind, params if state is None else _without_sources(params), state)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Tagger":
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SequenceTagger":
         """Unlike a pickle, a copy stays with its author, and can be fitted again."""
         state = self._whole_state() if self._is_fitted() else None
         return self._build(*copy.deepcopy((self.get_params(), state), memo))

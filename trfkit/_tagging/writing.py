@@ -66,7 +66,7 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True)
 class Writer:
-    """The options of `Tagger.tag_file`."""
+    """The options of `SequenceTagger.tag_file`."""
 
     confidence: bool = False
     nbest: int | None = None

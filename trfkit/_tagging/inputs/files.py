@@ -301,7 +301,9 @@ class FileInput(Input):
                 f"the words in column {first} count {', '.join(words[:3]):.30}; name the words' "
                 f"column with `word={first + 1}`, and a sentence's number with `id=`"
             )
-        elif self._first_of_most(_is_sentence):
+        elif self._first_of_most(_is_sentence) or 2 * sum(map(_are_lists, words, labels)) > len(
+            words
+        ):
             problem = f"a whole sentence is on one line; {_ONE_A_LINE}"
         elif all(len(label) > 2 and label[0] == label[-1] == "'" for label in labels):
             problem = f"single quotes would stay in the label {labels[0]:.30}; use double ones"
@@ -377,9 +379,13 @@ def _counts_up(words: list[str]) -> bool:
 def _is_sentence(line: str) -> bool:
     """Whether it is words, a tab and as many labels, or else a tree in brackets."""
     words, _, labels = line.strip().partition("\t")
-    return words.count(" ") == labels.count(" ") > 0 or bool(
-        re.match(r"\(\S* ?\(\S+ .*\)\)$", line)
-    )
+    return _are_lists(words, labels) or bool(re.match(r"\(\S* ?\(\S+ .*\)\)$", line))
+
+
+def _are_lists(words: str, labels: str) -> bool:
+    """Whether two cells have as many parts as each other, or are lists as pandas writes them."""
+    are_bracketed = all(re.match(r"\[['\"\d].*\]$", cell) for cell in (words, labels))
+    return are_bracketed or words.count(" ") == labels.count(" ") > 0
 
 
 def _is_heading(first: str, others: set[str]) -> bool:

@@ -7,8 +7,8 @@ from functools import partial, reduce
 
 import click
 
+import trfkit
 from trfkit._core.errors import ParameterError
-from trfkit._data.cluster import use_cluster
 
 _NOT_A_FILE = "this cannot go to standard output; give a file's name in place of -"
 
@@ -69,7 +69,7 @@ def together(*options: Decorator) -> Decorator:
 def _join_cluster(context: click.Context, _: click.Parameter, address: str | None) -> None:
     if address is not None:
         context.meta["scheduler"] = address
-        context.with_resource(use_cluster(address))
+        context.with_resource(trfkit.use_cluster(address))
         # Dask logs tracebacks of what our own errors say.
         for name in ("distributed", "distributed.client", "tornado", "tornado.application"):
             logging.getLogger(name).handlers[:] = [logging.NullHandler()]

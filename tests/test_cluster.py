@@ -193,12 +193,15 @@ def test_a_file_that_changes_under_the_workers_is_refused(cluster, parts):
         trfkit.CRF(**EXACT).fit(parts, callback=change)
 
 
-def test_trf_training_equals_local_training_though_a_worker_dies(cluster, local_trf):
+@pytest.mark.parametrize(("init", "stage"), [("local", "smoothing"), ("zero", "joint SA")])
+def test_trf_training_equals_local_training_though_a_worker_dies(cluster, init, stage):
+    model, text = trf(max_iterations=8, init=init, unchecked=True), lines()[:40]
+    history, scores = model.fit(text).history_, model.score_batch(text)
     with trfkit.use_cluster(cluster.address):
-        remote = trf(max_iterations=8).fit(lines(), callback=killer(cluster, "joint SA", 4))
+        model.fit(text, callback=killer(cluster, stage, 1))
     assert len(cluster.workers) == 1
-    assert remote.history_ == local_trf.history_
-    np.testing.assert_array_equal(remote.score_batch(lines()), local_trf.score_batch(lines()))
+    assert model.history_ == history
+    np.testing.assert_array_equal(model.score_batch(text), scores)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from trfkit._lm.corpus import Corpus
 MAX_SAMPLED_LENGTH = 100_000
 RISK = 1e-3  # The chance that an estimate of Z misses by more than its bound.
 _FIRST_BATCH, _MAX_BATCH = 16, 1 << 16
+_MAX_EMPTY_BATCHES = 200  # A sound model keeps about one draw or more of each.
 
 NextWords = Callable[[np.ndarray, "np.random.Generator"], np.ndarray]
 
@@ -109,4 +110,6 @@ def sample_by_rejection(
         parts.append(part)
         if (found := found + len(part)) >= count:
             break
+        if not found and len(parts) == _MAX_EMPTY_BATCHES:
+            raise InputError("the model keeps none of its draws; normalise or train it again")
     return Corpus.concatenate(parts).between(0, count)

@@ -124,7 +124,8 @@ class TiltedReference(Portable):
         """Exact samples: each draw from q is kept with the chance exp(its tilt − the cap)."""
         reference, field = self.reference, self.field
         cap = field.tilt.cap if field.has_sentence_terms else 0
-        size = min(math.ceil(count * math.exp(cap - self.log_z)), _batch_size(self.lengths))
+        draws = count * math.exp(min(20.0, cap - self.log_z))
+        size = min(int(draws) + 1, _batch_size(self.lengths))
 
         def propose(rng: "np.random.Generator") -> tuple[Corpus, np.ndarray]:
             return (drawn := reference.draw(size, rng)), field.sentence_terms(drawn) - cap

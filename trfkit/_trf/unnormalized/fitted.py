@@ -163,7 +163,7 @@ class FittedField:
     ) -> "FittedField":
         (lengths, normalizer), record = restored_state(meta, arrays), meta["record"]
         if (
-            record["sa_log_z"]
+            record["sa_log_z"] is not None
             and np.array(record["sa_log_z"], float).shape != arrays["log_z"].shape
         ):
             raise ValueError("its normalisers do not match its lengths")

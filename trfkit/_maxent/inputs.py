@@ -61,12 +61,9 @@ class ExampleInput:
             return cls(X, y, sample_weight, options, "X", [], {})
         if options.is_general:
             raise InputError("a general-form model takes lists of outcomes in Python, not a file")
-        name, schema = name_of_all(sources), options.schema
+        name = name_of_all(sources)
         if options.needs_labels and (y is not None or not options.has_labels):
             raise InputError(f"{name} must hold its own labels; leave out y and `label=False`")
-        may_be_text = isinstance(X, str) and X != "-" and schema.ngrams and not options.needs_labels
-        if may_be_text and not os.path.exists(X):
-            raise InputError(f"there is no file {X!r:.60}; put a single text in a list")
         if folders := _folder_labels(sources, options):
             options = replace(options, schema=options.text_schema)
         return cls(X, y, sample_weight, options, name, files_of(sources), folders)

@@ -103,6 +103,7 @@ class MaxEnt(Estimator):
         given = ExampleInput.of(X, y, sample_weight, self._options("train", encoding))
         # IIS's terms are of all the data at once.
         training = MaxEntTraining(self.get_params(), given, self.algorithm == "iis", callback)
+        del given  # It holds the names of attributes that `min_count` may have left out.
         schema, params = training.schema, training.params
         run = {k: v for k, v in params.items() if k not in (*_FILE_OPTIONS, *_TEXT_OPTIONS)}
         run |= {"threads": None, "file_format": self.file_format or schema.format or "text"}
@@ -281,16 +282,20 @@ class MaxEnt(Estimator):
         return params | {"file_format": None} if is_for_texts else params
 
     def _options(self, job: Job, encoding: str) -> ReadOptions:
-        is_settled, ngrams = job != "train", NgramHasher.of(self.ngrams, self.char_ngrams)
-        schema = self._schema if is_settled else Schema()
+        is_settled = job != "train"
+        schema = text_schema = self._schema if is_settled else Schema()
         table = {name: getattr(self, name) for name in _TABLE_OPTIONS}
         text, label = schema.fields
         fields = self.field or text, self.label if isinstance(self.label, str) else label
-        if not is_settled and (self.ngrams, self.char_ngrams, self.field) != (None, None, None):
-            schema = Schema(ngrams=ngrams, fields=fields)
+        if not is_settled:
+            text_schema = Schema(
+                ngrams=NgramHasher.of(self.ngrams, self.char_ngrams), fields=fields
+            )
+        wants_texts = any(each is not None for each in (self.ngrams, self.char_ngrams, self.field))
         return ReadOptions(
             job,
-            schema,
+            text_schema if wants_texts else schema,
+            text_schema,
             is_settled,
             is_general=not self._labels if is_settled else self.form == "general",
             classes=self._labels if is_settled else (),
@@ -299,7 +304,6 @@ class MaxEnt(Estimator):
             table=TableOptions(**table | ({"label": None} if self.label is False else {})),
             has_labels=self.label is not False,
             fields=fields,
-            ngrams=ngrams,
             skip_bad=bool(self.skip_bad),
             threads=thread_count(self.threads),
         )

@@ -97,6 +97,8 @@ class Predictor:
         return total
 
     def _read(self, X: Any) -> Iterator[ExampleBatch]:
+        if self.options.schema.ngrams and isinstance(X, str) and X != "-" and not os.path.exists(X):
+            raise InputError(f"there is no file {X!r:.60}; put a single text in a list")
         return ExampleInput.of(X, None, None, self.options).batches()
 
     def _on_one_thread(self) -> "Predictor":

@@ -34,18 +34,13 @@ def read_training(given: ExampleInput, whole: bool) -> tuple[Shards[Shard], Sche
         raise InputError(f"{given.name} has no examples; give at least one")
     if given.paths:
         logger.info(f"{given.name}: {_summary(first, reader.census)}")
-        if (
-            first.schema.layout
-            and "word" in first.schema.layout.columns
-            and not first.schema.ngrams
-        ):
-            logger.info("its texts are only split at white space; for raw text give `ngrams=2`")
+        if (layout := first.schema.layout) and "word" in layout.columns and not first.schema.ngrams:
+            logger.info("Its texts are only split at white space; for raw text give `ngrams=2`.")
         if problem := next(misreadings(first, reader.census, given.options), None):
             raise InputError(problem)
     places = {label: place for place, label in enumerate(sorted(reader.numbers))}
-    data = shards.viewed(
-        partial(_completed, np.array([*map(places.get, reader.numbers)], np.int32))
-    )
+    numbers = np.array([places[label] for label in reader.numbers], np.int32)
+    data = shards.viewed(partial(_completed, numbers))
     return data, first.schema, [] if given.options.is_general else list(places)
 
 

@@ -89,6 +89,7 @@ class ReadOptions:
 
     job: Job
     schema: Schema
+    text_schema: Schema  # The one to use if the input turns out to be raw texts.
     is_settled: bool
     is_general: bool
     classes: Sequence[Any]  # Of a fitted model.
@@ -97,7 +98,6 @@ class ReadOptions:
     table: TableOptions
     has_labels: bool  # Unless the user says that files have none.
     fields: tuple[str, str]  # The keys of a document's text and of its label.
-    ngrams: NgramHasher  # For training data that turns out to be raw texts.
     skip_bad: bool
     threads: int
 
@@ -105,20 +105,13 @@ class ReadOptions:
     def needs_labels(self) -> bool:
         return self.job != "predict"
 
-    @property
-    def text_schema(self) -> Schema:
-        """The schema for input that is raw texts."""
-        if self.is_settled:
-            return self.schema
-        return replace(self.schema, ngrams=self.ngrams, fields=self.fields)
-
     @cached_property
     def places(self) -> dict[str, int]:
         """Each class's place, by its spelling in a file."""
         return {spelt(label): at for at, label in enumerate(self.classes)}
 
     def settled(self, schema: Schema) -> "ReadOptions":
-        return replace(self, schema=schema, is_settled=True)
+        return replace(self, schema=schema, text_schema=schema, is_settled=True)
 
 
 class ExampleBatch(NamedTuple):

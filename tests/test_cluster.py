@@ -214,14 +214,13 @@ def test_normalisers_equal_local_ones(cluster, local_trf, settings):
         assert local_trf.estimate_log_z(lengths=[3, 5], **settings) == local
 
 
-def test_scores_equal_local_ones_though_a_worker_dies(cluster, local_trf, caplog):
+def test_scores_equal_local_ones_though_a_worker_dies(cluster, local_trf):
     text = [*lines(2000) * 30, "the " * 200]
     with trfkit.use_cluster(cluster.address):
         stream = local_trf.score_stream(text)
         first = next(stream)
         cluster.kill_worker()
         remote = [first, *stream]
-    assert "scored in pieces" in caplog.text  # A worker's warning reaches the user.
     assert remote == local_trf.score_batch(text).tolist()
 
 
@@ -262,7 +261,7 @@ def test_workers_answer_a_folder(cluster, command, tmp_path, parts, monkeypatch)
             assert Path(f"{folder}.out", file.name).read_text() == command(*use, file).stdout != ""
 
 
-def test_workers_filter_documents(cluster, tmp_path):
+def test_workers_filter_documents(cluster, tmp_path, caplog):
     (folder := tmp_path / "in").mkdir()
     pq.write_table(pa.table({"text": [*lines(40), None]}), folder / "a")
     (folder / "b").write_text("".join(json.dumps({"text": text}) + "\n" for text in lines(60)))
@@ -270,7 +269,9 @@ def test_workers_filter_documents(cluster, tmp_path):
     for where in contextlib.nullcontext(), trfkit.use_cluster(cluster.address):
         with where:
             model = trfkit.NgramLanguageModel(2).fit(folder, skip_bad=True)
+            caplog.clear()
             counts = model.score_files(folder, out := tmp_path / "out", keep=0.25, skip_bad=True)
+            assert "skipped 1 bad document" in caplog.text  # A worker's warning reaches the user.
             model.score_files(folder / "a", one := io.BytesIO(), skip_bad=True)
         assert counts == {"documents": 100, "kept": 25, "skipped": 1}
         found.append([one.getvalue(), (out / "a").read_bytes(), (out / "b").read_bytes()])

@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 
 class DualAscent:
-    """Every attribute has a weight for each label. Memory holds a float for each example's too."""
+    """Trains by dual coordinate ascent, with a float for each example and label."""
 
     def __init__(self, parts: Shards[MaxEntLikelihood], callback: Callback | None) -> None:
         self._parts, self._callback = stored(parts, transposed=False), callback
@@ -136,7 +136,7 @@ def _ascend(
 
 
 def _is_held_out(part: MaxEntLikelihood) -> np.ndarray:
-    """It goes by an example's attributes, so that no copy of a held-out text is trained on."""
+    """Which examples are held out. It goes by attributes, so that copies stay together."""
     sums = np.add.reduceat(part.rows.indices, part.rows.offsets[:-1], dtype=np.int64)
     return sums % HELD_OUT_ONE_IN == 0
 

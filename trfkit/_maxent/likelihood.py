@@ -253,7 +253,7 @@ class _FullTable:
 
     @classmethod
     def if_it_suits(cls, pairs: Pairs) -> "_FullTable | None":
-        """If at least half of the table would be in use."""
+        """The full table, or None if under half of it would be in use."""
         suits = pairs.starts is not None and pairs.attributes * pairs.labels <= 2 * pairs.size
         return cls(pairs) if suits else None
 

@@ -52,7 +52,7 @@ class NgramHasher(Portable):
         return native.BUCKETS if self.buckets is None else len(self.buckets)
 
     def keeping(self, buckets: np.ndarray, counts: np.ndarray) -> "NgramHasher":
-        """With these buckets, each of which so many texts have. All have the end's."""
+        """The hasher with only these buckets, and an idf from how many texts have each."""
         idf = 1 + np.log(counts.max(initial=1) / counts)
         return replace(self, buckets=buckets.astype(np.int32), idf=idf.astype(np.float32))
 

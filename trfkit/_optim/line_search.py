@@ -40,7 +40,7 @@ class _Trial(NamedTuple):
 
 
 class Walk:
-    """A method sets `vectors.direction`, then calls `search` and `accept`."""
+    """A line search. A method sets `vectors.direction`, then calls `search` and `accept`."""
 
     def __init__(self, problem: Problem, start: np.ndarray, settings: Settings, slots: int) -> None:
         self.vectors = Vectors(

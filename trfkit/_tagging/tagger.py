@@ -429,7 +429,7 @@ class SequenceTagger(Estimator):
 
 
 def _without_sources(params: dict[str, Any]) -> dict[str, Any]:
-    """A fitted model holds what came of its files and dicts, and not their paths or contents."""
+    """The arguments as a fitted model keeps them: with no folders and no dicts' contents."""
     for name in params.keys() & {"template", "allowed_transitions", *KINDS}:
         if isinstance(given := params[name], Mapping):
             params[name] = "(a dict, which was not saved)"

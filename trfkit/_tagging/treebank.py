@@ -297,7 +297,7 @@ class TreebankParts(NamedTuple):
 def paragraphs(
     sentences: list[TreebankSentence], unmarked: int | None = None
 ) -> Iterator[list[TreebankSentence]]:
-    """As the treebank marks them. Without marks, of so many sentences each, or all in one."""
+    """Group sentences as the treebank marks them, or else `unmarked` at a time, or all."""
     firsts = [at for at, each in enumerate(sentences) if at and each.starts_paragraph]
     firsts = firsts or [*range(unmarked, len(sentences), unmarked)] if unmarked else firsts
     return (sentences[a:b] for a, b in pairwise([0, *firsts, len(sentences)]))

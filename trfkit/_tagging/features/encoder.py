@@ -114,7 +114,7 @@ class _Window(NamedTuple):
 
 
 class Transformer:
-    """A network that gives a vector for each token of texts of any length."""
+    """A Hugging Face network. Only safetensors are opened, and its own code never runs."""
 
     def __init__(self, name: str, layers: range | None = None) -> None:
         self._tokenizer, network, pinned, missing = open_network(
@@ -179,7 +179,7 @@ class Transformer:
         return vectors
 
     def _pieces(self, text: str) -> tuple[list[int], np.ndarray]:
-        """With a space in front, the first word gets the pieces that it would have later on."""
+        """A text's pieces and offsets. A space goes first, so the first word is like others."""
         found = self._tokenizer(
             " " + text.encode(errors="replace").decode(),
             add_special_tokens=False,
@@ -190,7 +190,7 @@ class Transformer:
         return found["input_ids"], np.array(found["offset_mapping"], np.int64).reshape(-1, 2) - 1
 
     def _run(self, rows: list[list[int]], is_rounded: bool) -> np.ndarray:
-        """[rows, the longest, width]"""
+        """The mean of the chosen layers' states, as [rows, the longest row, width]."""
         import torch
 
         ids = torch.full((len(rows), max(map(len, rows))), self._tokenizer.pad_token_id or 0)
@@ -203,7 +203,7 @@ class Transformer:
 
 
 def _has_bfloat16() -> bool:
-    """Its products are three times as fast in hardware, and far slower when emulated."""
+    """Whether the processor has bfloat16, which is fast in hardware and slow if emulated."""
     import torch
 
     is_uncapped = os.environ.get("TRFKIT_SIMD", "avx512") == "avx512"
@@ -211,7 +211,7 @@ def _has_bfloat16() -> bool:
 
 
 def _windows(first: int, end: int, room: int) -> Iterator[_Window]:
-    """They overlap, so that every piece has context on both sides."""
+    """Cut pieces into windows that overlap, so that each has context on both sides."""
     margin, done = int(room * _MARGIN), first
     while done < end:
         start = max(min(done - margin, end - room), first)

@@ -112,7 +112,7 @@ class TokenRecords(Input):
 
     @classmethod
     def of(cls, file: Any, head: list[Record], runs: Iterable[list[Record]]) -> Input | None:
-        """None if the first records are rather documents, which have a text and no such tags."""
+        """The input, or None if the first records are documents, with a text and no tags."""
         for record in (each for each in head[:10] if isinstance(each.value, dict)):
             lists = [
                 k for k, x in record.value.items() if type(x) is list and {*map(type, x)} == {str}

@@ -17,7 +17,7 @@ from trfkit._io.layout import Column, TableOptions
 from trfkit._io.text import Source
 from trfkit._maxent.inputs import FORMATS, ExampleInput
 from trfkit._maxent.prediction import Predictor, as_array, figures_of
-from trfkit._maxent.schema import Job, ReadOptions, Schema
+from trfkit._maxent.schema import ExampleSchema, Job, ReadOptions
 from trfkit._maxent.texts import NgramHasher
 from trfkit._maxent.training import MaxEntTraining
 from trfkit._native.maxent import Pairs
@@ -283,12 +283,12 @@ class MaxEnt(Estimator):
 
     def _options(self, job: Job, encoding: str) -> ReadOptions:
         is_settled = job != "train"
-        schema = text_schema = self._schema if is_settled else Schema()
+        schema = text_schema = self._schema if is_settled else ExampleSchema()
         table = {name: getattr(self, name) for name in _TABLE_OPTIONS}
         text, label = schema.fields
         fields = self.field or text, self.label if isinstance(self.label, str) else label
         if not is_settled:
-            text_schema = Schema(
+            text_schema = ExampleSchema(
                 ngrams=NgramHasher.of(self.ngrams, self.char_ngrams), fields=fields
             )
         wants_texts = any(each is not None for each in (self.ngrams, self.char_ngrams, self.field))
@@ -324,7 +324,7 @@ class MaxEnt(Estimator):
         return meta | self._outcome(), arrays
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        self._schema, self._labels = Schema.restored(meta, arrays), list(meta["labels"])
+        self._schema, self._labels = ExampleSchema.restored(meta, arrays), list(meta["labels"])
         self._pairs = Pairs(
             self._schema.size + bool(meta["intercept"]),
             max(len(self._labels), 1),

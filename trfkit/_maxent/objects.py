@@ -18,8 +18,8 @@ from trfkit._io.records import Record
 from trfkit._maxent.schema import (
     MIN_TO_JUDGE,
     ExampleBatch,
+    ExampleSchema,
     ReadOptions,
-    Schema,
     are_too_many,
     numbered,
 )
@@ -99,7 +99,7 @@ def _features(X: Any, y: Any, options: ReadOptions) -> ExampleBatch:
         reader.add(_of_one_width(X, reader))
     if is_new:  # Columns stand for attributes only if matrices were all the input.
         is_matrix = reader.width is not None and all(map(str.isdecimal, lexicon))
-        schema = Schema(lexicon, reader.width if is_matrix else None, names)
+        schema = ExampleSchema(lexicon, reader.width if is_matrix else None, names)
     count, rows = len(reader), reader.take()
     if count >= MIN_TO_JUDGE and not (is_new or len(rows.attributes) or _is_matrix(X)):
         logger.warning("X has no feature that the model knows, so all its answers are the same")
@@ -122,7 +122,7 @@ def _without_frame(X: Any) -> tuple[Any, tuple[str, ...]]:
     return _as_dicts(cells, names), names
 
 
-def _as_trained(X: Any, schema: Schema) -> tuple[Any, Lexicon]:
+def _as_trained(X: Any, schema: ExampleSchema) -> tuple[Any, Lexicon]:
     """Later examples in the form that training's had, and the lexicon of their attributes."""
     if _is_frame(X):
         return _matched(X, schema), schema.lexicon
@@ -133,7 +133,7 @@ def _as_trained(X: Any, schema: Schema) -> tuple[Any, Lexicon]:
     return X, schema.named_lexicon if is_named else schema.lexicon
 
 
-def _matched(frame: Any, schema: Schema) -> Any:
+def _matched(frame: Any, schema: ExampleSchema) -> Any:
     """A data frame's cells in training's columns: a matrix, or else dicts."""
     own, names, cells = list(map(str, _header(frame))), schema.names, np.asarray(frame)
     if names and own != list(names):

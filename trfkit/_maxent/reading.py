@@ -13,7 +13,7 @@ from trfkit._data.reading import read_shards
 from trfkit._data.shards import Shard, Shards
 from trfkit._maxent.doubts import LabelCensus, misreadings
 from trfkit._maxent.inputs import ExampleInput
-from trfkit._maxent.schema import ExampleBatch, Schema
+from trfkit._maxent.schema import ExampleBatch, ExampleSchema
 from trfkit._native.core import Lexicon
 
 WHOLE_BYTES = 24 << 20  # Data up to this size stays in memory, where training needs ten times it.
@@ -22,7 +22,9 @@ _LABELS_SHOWN = 8
 logger = logging.getLogger(__name__)
 
 
-def read_training(given: ExampleInput, whole: bool) -> tuple[Shards[Shard], Schema, list[Any]]:
+def read_training(
+    given: ExampleInput, whole: bool
+) -> tuple[Shards[Shard], ExampleSchema, list[Any]]:
     """The examples, how they were read, and the labels in sorted order.
 
     Unless it must be `whole`, the data of large files waits on disk.

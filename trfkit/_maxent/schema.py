@@ -22,7 +22,7 @@ _MAX_LABEL_SHARE = 0.7  # With more labels for each example, most of them occur 
 
 
 @dataclass(frozen=True)
-class Schema:
+class ExampleSchema:
     """A model's attributes, and what else it needs to read later examples as it did training's."""
 
     lexicon: Lexicon = field(default_factory=Lexicon)
@@ -51,7 +51,7 @@ class Schema:
 
     def keeping(
         self, kept: np.ndarray, counts: np.ndarray
-    ) -> tuple["Schema", Callable[[Rows], Rows]]:
+    ) -> tuple["ExampleSchema", Callable[[Rows], Rows]]:
         """The schema with only these attributes, which occur so often, and its change to rows."""
         if self.ngrams:
             ngrams = self.ngrams.keeping(kept, counts)
@@ -72,7 +72,7 @@ class Schema:
         return meta, {"attribute_text": text, "attribute_offsets": offsets}
 
     @classmethod
-    def restored(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Schema":
+    def restored(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> "ExampleSchema":
         layout = TrainingLayout(*meta["layout"]) if meta["layout"] else None
         schema = cls(Lexicon(), meta["width"], tuple(meta["columns"]), layout, meta["format"])
         if "ngrams" in meta:
@@ -88,8 +88,8 @@ class ReadOptions:
     """How one call reads its input. In training, the first examples settle the schema."""
 
     job: Job
-    schema: Schema
-    text_schema: Schema  # The one to use if the input turns out to be raw texts.
+    schema: ExampleSchema
+    text_schema: ExampleSchema  # The one to use if the input turns out to be raw texts.
     is_settled: bool
     is_general: bool
     classes: Sequence[Any]  # Of a fitted model.
@@ -110,14 +110,14 @@ class ReadOptions:
         """Each class's place, by its spelling in a file."""
         return {spelt(label): at for at, label in enumerate(self.classes)}
 
-    def settled(self, schema: Schema) -> "ReadOptions":
+    def settled(self, schema: ExampleSchema) -> "ReadOptions":
         return replace(self, schema=schema, text_schema=schema, is_settled=True)
 
 
 class ExampleBatch(NamedTuple):
     """What every kind of input becomes. In the general form, each outcome is a row."""
 
-    schema: Schema  # How it was read.
+    schema: ExampleSchema  # How it was read.
     rows: Rows
     labels: list[Any]
     gold: np.ndarray  # int32 [rows] A place in `labels`. Lines without labels leave it empty.
@@ -133,7 +133,7 @@ class ExampleBatch(NamedTuple):
         return len(self.rows.offsets if self.starts is None else self.starts) - 1
 
 
-def hashed(schema: Schema, source: str, texts: list[LabelledText]) -> ExampleBatch:
+def hashed(schema: ExampleSchema, source: str, texts: list[LabelledText]) -> ExampleBatch:
     """A batch of a file's raw texts."""
     assert schema.ngrams is not None
     labels, strings, lines = zip(*texts, strict=True)

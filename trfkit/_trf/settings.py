@@ -45,7 +45,7 @@ FIRST_SQUARE = 0.1  # Keeps AdaGrad's first steps in proportion to the gradient.
 PIECE_TOKENS = 1 << 17  # Between two of these, Ctrl-C is heard.
 TOKENS_BEFORE_THREADS = 1 << 15  # Batches start too small to share.
 # Sparse features learn the text faster than other potentials, and would leave them nothing.
-PASSES_ALONE = 4
+PASSES_ALONE = 6
 POTENTIAL_RATE, DROPOUT = 0.1, 0.3
 # L2 penalties. Long skips say little, and where many agree they are hard to self-normalise.
 WORD_PENALTIES = {"n-gram": 0.5, "short skip": 2.0, "long skip": 24.0}
@@ -230,7 +230,7 @@ REPAIR_VARIANCE = 0.02  # Over a context's count, since the common ones serve ot
 USUAL_SINGLE_COUNT = 0.3
 UNSEEN_SHARE = 0.5  # Of that, for a class that only fills a row.
 UNDERFIT_SHARE = 0.4  # Of a rare feature's occurrences in real text, those that the model lacks.
-COMPACT_LOSS = 0.007  # What a compact table may be expected to lose, in nats a token,
+COMPACT_LOSS = 0.009  # What a compact table may be expected to lose, in nats a token,
 HIGHEST_USUAL_PRICE = 1e-9  # unless a small one would give up more than this to save a bit.
 CELLS_PER_FEATURE, USUAL_BITS = 1.14, 14  # Roughly. A feature stays if it is worth so many bits.
 LISTED_CELLS = 1.25  # A pattern with so few values for each feature is listed, and so exact.

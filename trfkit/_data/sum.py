@@ -26,17 +26,18 @@ def summed(parts: Shards[Any]) -> Any:
         return parts.get(0)
     threads = list(cluster.workers().values())
     makers = [partial(Whole, part) for part in parts.get(0).split(threads)]
-    return Sum(Remote(cluster.hold(makers), min(threads)))
+    return Sum(Remote(cluster.hold(makers), min(threads)), by_reach=False)
 
 
 class Sum:
     """A problem for `_optim`. Each machine has one of its parts in memory at a time."""
 
-    def __init__(self, parts: Shards[Any]) -> None:
+    def __init__(self, parts: Shards[Any], by_reach: bool = True) -> None:
+        """Parts of data that fits in memory reach most weights, so picking those would not pay."""
         self._parts, self._precision = parts, parts.at(0, lambda part: part.precision)
         self.threads = sum(parts.by_machine(lambda own: own.get(0).threads))
         if isinstance(parts, Remote):
-            self._shares = parts.held.derive(repeat(_Share))
+            self._shares = parts.held.derive(repeat(partial(_Share, by_reach)))
             self._places = list(self._shares.each(lambda share, _: share.places))
 
     def evaluate(self, weights: np.ndarray, gradient: np.ndarray) -> float:
@@ -74,7 +75,7 @@ class Sum:
         if isinstance(self._parts, Local):
             return _add_up(self._parts, method, weights, result)
         total, result[:], sent = 0.0, 0, weights.astype(self._precision, copy=False)
-        requests = dict(enumerate(map(sent.take, self._places)))
+        requests = {worker: sent[places] for worker, places in enumerate(self._places)}
         answers = self._shares.each(lambda share, own: share.add_up(method, own), requests)
         for places, (loss, part) in zip(self._places, answers, strict=True):
             total += loss
@@ -85,15 +86,16 @@ class Sum:
 class _Share:
     """One worker's parts, as a function of the weights that they reach."""
 
-    def __init__(self, parts: Local[Any]) -> None:
+    def __init__(self, by_reach: bool, parts: Local[Any]) -> None:
         self._parts, marks = parts, parts.total(lambda part: part.reach(), operator.or_)
-        self.places, self._size = np.flatnonzero(marks).astype(np.int32), len(marks)
+        self._size = len(marks)
+        self.places = np.flatnonzero(marks).astype(np.int32) if by_reach else slice(None)
 
     def add_up(self, method: str, own: np.ndarray) -> tuple[float, np.ndarray]:
         weights, result = np.zeros(self._size), np.empty(self._size)
         weights[self.places] = own
         loss = _add_up(self._parts, method, weights, result)
-        return loss, result.take(self.places).astype(own.dtype, copy=False)
+        return loss, result[self.places].astype(own.dtype, copy=False)
 
 
 def _add_up(parts: Local[Any], method: str, weights: np.ndarray, result: np.ndarray) -> float:

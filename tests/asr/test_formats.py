@@ -226,6 +226,7 @@ def test_the_native_table_as_people_save_it(text, write):
         ('{"u": {"hyp_1": {"score": 1, "text": "a"}\n', "not JSON"),
         ('{"u": {"hyp_1": {"text": "a"}}}', "score of hyp_1 of u"),
         ('[{"input": ["a", "b"], "score": [1]}]', "as many scores"),
+        ('{"u": {"hyp_1": {"text": "a", "score": 0}}, "u": {}}', "has the key 'u' twice"),
         ("0 ||| a ||| 1 ||| 1\n0 ||| b\n", "line 2: expected ID"),
     ],
 )

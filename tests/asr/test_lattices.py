@@ -150,7 +150,9 @@ def test_a_folder_is_read_at_any_depth_and_loses_nothing(command, write):
         asr.read_lattices(write("short", one_word().replace("N=2", "N=3")))
 
 
-@pytest.mark.parametrize("word", ["SENT-START", "SENT-END", "sil", "SIL", "!sent_end", "NSN"])
+@pytest.mark.parametrize(
+    "word", ["SENT-START", "SENT-END", "sil", "[SIL]", "SIL", "!sent_end", "NSN"]
+)
 def test_markers_are_no_words(word, command):
     lattice = one_word(rivals=f"W={word} a=-1")
     assert command("rescore", "--non-word", "NSN", stdin=lattice).stdout == "-\n"

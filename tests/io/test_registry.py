@@ -58,6 +58,15 @@ def test_a_format_that_the_job_does_not_read_is_refused_unless_the_user_insists(
     assert TextFile(path).format(["text", "subtitles"], "text") == "subtitles"
 
 
+@pytest.mark.parametrize(
+    ("text", "title"),
+    [("{\\rtf1\\ansi a b}", "Rich Text"), ("version https://git-lfs.github.com/spec/v1", "LFS")],
+)
+def test_what_only_looks_like_text_is_named(command, text, title):
+    result = command("lm", "score", zoo.PRESENT / "ngram.model", stdin=text, status=1)
+    assert title in result.stderr
+
+
 def run(arguments, **streams):
     subprocess.run([sys.executable, "-m", "trfkit", *arguments], check=True, **streams)
 

@@ -82,6 +82,13 @@ def test_the_clean_files_model_or_the_options_name(run, tmp_path, header, form, 
         assert run("predict", CLEAN).stdout == answers
 
 
+def test_a_row_of_totals_is_no_class(run):
+    data = "label,height\n" + "big,1.9\nsmall,1.5\n" * 5 + "Total,17\n"
+    assert (
+        "line 12: the label 'Total' starts a row of totals" in run("train", data, status=1).stderr
+    )
+
+
 def test_labels_with_spaces(run, tmp_path):
     data = each("very {y}\t{text}")
     assert "--separator tab" in run("train", data, status=1).stderr

@@ -244,6 +244,12 @@ TEXT = {
         "take the text out of it, without the numbers and times",
     ),
     "markup": Format("XML or HTML", _starts(rb"(?i)\s*(<\?xml |<!doctype html)"), _TEXT_ALONE),
+    "rtf": Format("in Rich Text Format", _starts(rb"\{\\rtf1"), "save it as plain text"),
+    "git-lfs": Format(
+        "only Git LFS's pointer to a file",
+        _starts(rb"version https://git-lfs\."),
+        "fetch the file with `git lfs pull`",
+    ),
     "fasttext": Format(
         "in fastText's format",
         _every_line(rb"(.*\s)?__label__\S+(\s.*)?"),

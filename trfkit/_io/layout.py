@@ -15,6 +15,7 @@ Line = tuple[int, str]
 Column = int | str | None
 
 SEPARATORS = {"tab": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+TOTALS = re.compile("(grand |sub)?(totals?|sum):?", re.IGNORECASE)  # Starts a row of sums.
 
 _ROLES = ("word", "label", "id")
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -34,6 +35,17 @@ class Record(NamedTuple):
         for key in [field] if isinstance(value, dict) and field in value else field.split("."):
             value = value.get(key) if isinstance(value, dict) else None
         return value
+
+    def unambiguous(self) -> Any:
+        """The value, unless an object in it repeats a key, of which JSON keeps only the last."""
+
+        def check(pairs: list[tuple[str, Any]]) -> None:
+            for key, count in Counter(key for key, _ in pairs).most_common(1):
+                if count > 1:
+                    raise self.fault(f"an object has the key {key!r:.40} twice; keep one")
+
+        json.loads(self.text, object_pairs_hook=check)
+        return self.value
 
     def with_keys(self, added: Mapping[str, Any], replacing: Collection[str] = ()) -> bytes:
         """The object on one line, with more keys. Its own may give way only if in `replacing`."""

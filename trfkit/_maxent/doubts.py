@@ -11,7 +11,7 @@ import numpy as np
 
 from trfkit._core.errors import InputError
 from trfkit._io.documents import FORMATS
-from trfkit._io.layout import name_key
+from trfkit._io.layout import TOTALS, name_key
 from trfkit._io.tables import Table
 from trfkit._maxent.files import ROLES, ExampleFile
 from trfkit._maxent.schema import MIN_TO_JUDGE, ExampleBatch, ReadOptions, are_too_many
@@ -156,6 +156,8 @@ def _stray_labels(found: LabelCensus) -> Iterator[tuple[str, str]]:
         )
         if count * _RARER <= found.counts[usual]:
             yield label, f"is a class apart from {usual!a:.40}; spell them alike"
+        elif count == 1 and TOTALS.fullmatch(label):
+            yield label, "starts a row of totals; take out what is no example"
         elif count == 1 and not found.entries[label] and found.entries.total():
             yield label, "occurs once, with no features; take out what is no example"
 

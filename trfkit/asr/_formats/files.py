@@ -8,6 +8,7 @@ import numpy as np
 
 from trfkit._core.errors import InputError
 from trfkit._io.folders import files_of, is_folder
+from trfkit._io.records import read_records
 from trfkit._io.text import TextFile, split_tokens
 from trfkit.asr._formats.rows import (
     ListBuilder,
@@ -110,7 +111,8 @@ def read_vosk(source: TextFile) -> NBestLists:
 
 def read_mlm(file: TextFile) -> NBestLists:
     rows, references = ListBuilder(file.name, ["score"]), {}
-    with located(file.name, values_of(file)) as values:
+    records = [(x.line, x.unambiguous()) for x in read_records(file.blocks, file.name)]
+    with located(file.name, records) as values:
         for utterance, entry in (x for value in values for x in _expect(value, dict, "it").items()):
             if "hyp_1" not in _expect(entry, dict, utterance):
                 raise InputError(f"{brief(utterance)} has no hyp_1, as mlm-scoring's lists do")

@@ -32,7 +32,8 @@ _DECODER_OUTPUT = "decoder.ctm"
 _SUFFIX = re.compile(r"\.(slf|lat|htk)$")
 _NAME = re.compile(rf"{_SUFFIX.pattern}|^lat\.\d+$")
 _MARKER = re.compile(
-    r"!(null|enter|exit|sil)|!?sent[-_](start|end)|</?s>|<(eps|sil)>|-pau-|sil|sp", re.IGNORECASE
+    r"!(null|enter|exit|sil)|!?sent[-_](start|end)|</?s>|<(eps|sil)>|-pau-|\[?sil\]?|sp",
+    re.IGNORECASE,
 )
 _FILLER = re.compile(r"\[.*\]|\+\+.*\+\+|<(?!unk>).*>", re.IGNORECASE)
 _TIME_REWARD = 1e4  # For a link at the decoder's own times: more than scores ever differ by.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trfkit._core.errors import InputError
-from trfkit._io.layout import Roles, TableOptions, name_key
+from trfkit._io.layout import TOTALS, Roles, TableOptions, name_key
 from trfkit._io.sniffing import HEAD_LINES
 from trfkit._io.tables import Table
 from trfkit._io.text import Source, TextFile
@@ -44,7 +44,6 @@ _AVERAGE = re.compile(r"avg|average|mean|norm|per_|conf")
 _COST = re.compile(r"cost|loss|nll|neg")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
 _DATE = re.compile(r"\d+([-/.:])\d+\1\d+([ T].*)?")
-_TOTALS = re.compile("(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 # However badly it is spelt, a number must be refused rather than left out as a remark.
 _NUMBER_LIKE = re.compile(r"\W*(tensor\(.*|nan|inf\w*|\d[\W\de]*\w{0,4}\W*)", re.IGNORECASE)
 _FORMULA_MARKS = ("=", "+", "-", "@")
@@ -104,7 +103,7 @@ def _read(
             utterance, text = cells[roles["id"]], cells[roles["word"]]
             if not utterance:
                 raise InputError("utt is empty; give every row its utterance's id")
-            if not text and _TOTALS.fullmatch(utterance):
+            if not text and TOTALS.fullmatch(utterance):
                 raise InputError("this row holds totals, not a hypothesis; delete it")
             scores = [score(cells[at], name, utterance) for at, name in columns.items()]
             rows.add(utterance, None if rank_at is None else _rank(cells[rank_at]), text, scores)

@@ -20,7 +20,15 @@ import pytest
 import trfkit
 from benchmarks.loopback import Loopback
 from tests.maxent.test_texts import noisy, write_lines
-from tests.test_shards import DOCUMENTS, EXACT, assert_alike, cut, examples
+from tests.test_shards import (
+    DOCUMENTS,
+    EXACT,
+    assert_alike,
+    assert_suited_alike,
+    cut,
+    examples,
+    suited,
+)
 from trfkit._data.cluster import Cluster, current_cluster, installed_code
 
 SAMPLES = Path(__file__).parents[1] / "data" / "samples"
@@ -138,6 +146,14 @@ def test_workers_number_things_as_one_reader_does(cluster, tmp_path, monkeypatch
     local = trfkit.CRF(**settings).fit(data, checkpoint=tmp_path / "state")
     with trfkit.use_cluster(cluster.address):
         assert_alike(trfkit.CRF(**settings).fit(data, checkpoint=tmp_path / "state"), local)
+
+
+@pytest.mark.parametrize("kind", ["parts", "spans"])
+def test_workers_train_a_tagger_that_suits_itself(cluster, tmp_path, monkeypatch, kind):
+    data, model = suited(kind, tmp_path / "data", monkeypatch), {"l2": 3, "max_iterations": 3}
+    local = trfkit.CRF(**model).fit(data)
+    with trfkit.use_cluster(cluster.address):
+        assert_suited_alike(kind, trfkit.CRF(**model).fit(data), local)
 
 
 def test_workers_tune_and_start_stochastically(cluster, parts, monkeypatch):

@@ -106,6 +106,43 @@ def test_a_tagger_from_shards(shrink, kind, more):
         assert_alike(streamed, whole)
 
 
+def suited(kind, folder, monkeypatch):
+    """Files whose labels have parts, or are split spans in documents; some are only in the last."""
+    monkeypatch.setattr("trfkit._tagging.training.layout.SPANS_TO_SPLIT", 10)
+    monkeypatch.setattr("trfkit._tagging.training.dataset.PRESET_TOKENS", 100)
+    labels = {"parts": "N|Sg V|Sg N|Pl V|Pl A|Pl", "spans": "O B-X I-X O B-Y"}[kind].split()
+    random = np.random.default_rng(0)
+    folder.mkdir()
+    for number in range(3):
+        rows = random.integers(0, 6, (150, 5 if number == 2 else 4)) + np.arange(4 + number // 2)
+        (folder / str(number)).write_text(
+            "".join(
+                f"-DOCSTART- {labels[0]}\n\n" * (k % 30 == 0)
+                + "".join(f"{'wW'[w % 4 == 0]}{w} {x}\n" for w, x in zip(row, labels, strict=False))
+                + "\n"
+                for k, row in enumerate(rows.tolist())
+            )
+        )
+    return folder
+
+
+def assert_suited_alike(kind, a, b):
+    names = {str(weight.attribute) for weight in a.strongest_weights(None)}
+    if kind == "parts":
+        assert "Pl" in {weight.label for weight in a.strongest_weights(None)}
+    else:
+        assert all(any(mark in name for name in names) for mark in ("goes on)", "run-place"))
+    assert_alike(a, b, 0.02)
+
+
+@pytest.mark.parametrize("kind", ["parts", "spans"])
+def test_a_tagger_that_suits_itself_from_shards(shrink, tmp_path, monkeypatch, kind):
+    data, model = suited(kind, tmp_path / "data", monkeypatch), {"l2": 3, "tolerance": 1e-7}
+    whole, counts = trfkit.CRF(**model).fit(data), shrink()
+    assert_suited_alike(kind, trfkit.CRF(**model).fit(data), whole)
+    assert min(counts) > 1
+
+
 def test_values_weights_and_hidden_labels_in_some_shards(shrink, caplog):
     whole = trfkit.CRF(tolerance=1e-7, min_count=2).fit(*valued())
     warned, counts = caplog.messages, shrink()

@@ -167,7 +167,8 @@ def test_dev_and_warm_start(command, samples, chunker, tmp_path):
     stopped = command.json(*start, "--dev", samples[1], "--patience", 1)
     assert stopped["stop_reason"] == "early_stopping"
     resumed = command.json(*start, "--warm-start", chunker)
-    assert resumed["objective"] <= trfkit.load(chunker).objective_
+    # The saved weights are rounded to 32 bits, which moves an optimum's objective a little.
+    assert resumed["objective"] <= trfkit.load(chunker).objective_ * (1 + 1e-7)
 
 
 def test_confidence_and_nbest_columns(command, chunker, samples):

@@ -16,7 +16,7 @@ def entities(count, seed=0):
     """Names of one or two words among other words, some of which are names at times."""
     random, X, y = np.random.default_rng(seed), [], []
     for _ in range(count):
-        name = [f"N{k}" for k in random.integers(0, 9, random.integers(1, 3))]
+        name = [f"n{k}" for k in random.integers(0, 9, random.integers(1, 3))]
         X.append([f"w{random.integers(9)}", *name, f"w{random.integers(9)}"])
         y.append([*("O", "B-X", "I-X")[: 1 + len(name)], "B-X" if X[-1][-1] == "w0" else "O"])
     return X, y
@@ -34,7 +34,7 @@ def test_split_spans_give_one_distribution_over_the_users_labels(split):
         str(w.attribute).endswith("goes on)") for w in split.strongest_weights(None, label="B-X")
     )
     assert (split.classes_, split.transitions_.shape) == (["O", "B-X", "I-X"], (3, 3))
-    X, paths = [["w1", "N2", "N3", "w0"]], list(itertools.product(split.classes_, repeat=4))
+    X, paths = [["w1", "n2", "n3", "w0"]], list(itertools.product(split.classes_, repeat=4))
     exact = dict(zip(paths, np.exp(split.log_probability(X * len(paths), paths)), strict=True))
     assert sum(exact.values()) == pytest.approx(1, abs=1e-5)
     assert min(exact.values()) > 0
@@ -66,21 +66,22 @@ def test_a_split_model_trains_on_with_new_and_missing_labels(split):
     model, (X, y) = pickle.loads(pickle.dumps(split)).set_params(l2=0.1), entities(30, 1)
     y = [[None, *labels[1:-1], {"O", "B-X"}] for labels in y]
     model.partial_fit(X + [["in", "New", "York"]] * 9, y + [["O", "B-LOC", "I-LOC"]] * 9)
-    found = model.predict([["in", "New", "York"], ["w1", "N1", "N2", "w2"]])
+    found = model.predict([["in", "New", "York"], ["w1", "n1", "n2", "w2"]])
     assert found == [["O", "B-LOC", "I-LOC"], ["O", "B-X", "I-X", "O"]]
 
 
 @pytest.mark.parametrize(
     ("labels", "preset"),
     [
-        ("B-X O I-X", "default"),
+        ("B-X O O", "default"),
+        ("O B-X I-X", "fields"),
         ("N V A", "pos"),
         ("a a b", "fields"),
         ("N|Sg V|Sg N|Pl", "morphology"),
     ],
 )
 def test_the_labels_pick_the_preset(labels, preset):
-    X, y = [["a", "b", "c"]] * 2, [labels.split()] * 2
+    X, y = [["A", "b", "c"]] * 2, [labels.split()] * 2
     assert CRF().fit(X, y).objective_ == CRF(template=preset).fit(X, y).objective_
 
 
@@ -88,7 +89,7 @@ def test_a_word_sees_its_longest_run_in_its_own_document(monkeypatch):
     monkeypatch.setattr("trfkit._tagging.features.context.MIN_TOKENS", 2)
     sentences = ["Lund won", "The coach Ida Lund saw the cup", "in Lund"]
     words, starts = " ".join(sentences).split(), [0, 2, 9, 11]
-    table = with_context(TokenTable.of(words, 1, starts), np.array([0, 2]), is_training=False)
+    table = with_context(TokenTable.of(words, 1, starts), np.array([0, 2]))
     rows = list(zip(*map(table.column, range(7)), strict=True))
     assert rows[0] == ("Lund", "c", "e", "Ida", "Lund", "coach", "saw")
     assert rows[1] == ("won", *[""] * 6)
@@ -109,8 +110,31 @@ def test_marked_documents_are_context_by_default(tmp_path):
         kinds = itertools.cycle([("mr", "PER"), ("in", "LOC")])
         (tmp_path / name).write_text("".join(document(k, *next(kinds)) for k in numbers))
     train, test = (TaggedFile(tmp_path / name) for name in ("train", "test"))
-    assert pickle.loads(pickle.dumps(CRF().fit(train))).evaluate(test).f1 == 1
-    assert CRF(template="default").fit(train).evaluate(test).f1 < 0.9
+    model, plain = pickle.loads(pickle.dumps(CRF().fit(train))), CRF(template="default").fit(train)
+    assert plain.evaluate(test).f1 < 0.9 < model.evaluate(test).f1
+    unmarked = [["then", "Abc", "won"]]
+    expected = plain.predict_marginals(unmarked)[0]
+    assert model.predict_marginals(unmarked)[0] == pytest.approx(expected, abs=1e-3)
+
+
+def test_only_spans_without_capitals_are_split(monkeypatch):
+    monkeypatch.setattr("trfkit._tagging.training.layout.SPANS_TO_SPLIT", 10)
+    X, y = entities(30)
+    assert CRF().fit(X, y).objective_ != CRF(template="fields").fit(X, y).objective_
+    X = [[word.replace("n", "N") for word in words] for words in X]
+    assert CRF().fit(X, y).objective_ == CRF(template="default").fit(X, y).objective_
+
+
+def test_a_classifier_of_first_parts_is_added_to_the_chain():
+    X, y = [["a"], ["b"], ["c"], ["d"], ["ab"]], [["N|Sg"], ["V|Sg"], ["N|Pl"], ["X"], ["V|Pl"]]
+    classes = CRF(template="morphology", pairs="all").fit(X, [[labels[0][0]] for labels in y])
+    own, chain, expert = (
+        np.log(model.predict_marginals([["a"]])[0][0])
+        for model in (CRF().fit(X, y), CRF(template="morphology").fit(X, y), classes)
+    )
+    added = own - chain
+    assert added[0] == pytest.approx(added[2], abs=1e-3)  # It says nothing of the other parts.
+    assert added[0] - added[1] == pytest.approx(2 * (expert[0] - expert[1]), rel=0.1)
 
 
 def written(X, y):

@@ -28,6 +28,7 @@ from trfkit._tagging.inputs.documents import DocumentInput
 from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit._tagging.inputs.tagged_file import TaggedFile, open_input, several_files
 from trfkit._tagging.tagger import SequenceTagger
+from trfkit._tagging.training import experts
 from trfkit._tagging.training.dataset import Dataset, DatasetReader
 from trfkit._tagging.training.layout import Move, lay_out, without_zeros
 from trfkit._tagging.training.recipe import BY_MARGIN, PairChoice, Recipe, label_margins
@@ -197,9 +198,8 @@ class LogLinearTagger(SequenceTagger):
 
             recipe = Recipe.of(vars(self), reader.features.templates, self._local)
             choice = PairChoice.of(vars(self), reader.features.templates)
-            choice = choice._replace(
-                may_split=reader.picks_preset and not (is_partial or self._local)
-            )
+            is_default = reader.picks_preset and not (is_partial or self._local)
+            choice = choice._replace(may_split=is_default and reader.has_phrases)
             chain, data, move = lay_out(
                 reader.features, data, self.allowed_transitions, choice, earlier, local=self._local
             )
@@ -212,11 +212,13 @@ class LogLinearTagger(SequenceTagger):
             margins = label_margins(
                 self.class_weight, chain.labels, data.census.labels, recipe.algorithm
             )
+            plain = experts.without_context(chain, data)
             tuned, line = self._tuning(
-                Tuner(chain, data, dev, margins, recipe, choice, callback),
+                Tuner(chain, plain, dev, margins, recipe, choice, callback),
                 source,
                 earlier,
                 is_partial,
+                is_default,
             )
             if tuned is not None:
                 margins = margins + tuned.margin * self._may_add_margin()
@@ -231,8 +233,13 @@ class LogLinearTagger(SequenceTagger):
             resumed = move if is_partial and earlier else None
             state = self._online_state(chain, recipe, resumed) if is_online else None
             chain, outcome = train(
-                chain, data, margins, recipe, watcher, state, is_partial=is_partial
+                chain, plain, margins, recipe, watcher, state, is_partial=is_partial
             )
+            del plain
+            if not is_partial:
+                chain = experts.with_context(chain, data, margins, recipe)
+            if is_default:
+                chain = experts.with_first_parts(chain, data, recipe)
 
         if tuned is not None:
             chain = with_bias(chain, tuned.bias)
@@ -260,7 +267,7 @@ class LogLinearTagger(SequenceTagger):
         return reader
 
     def _tuning(
-        self, tuner: Tuner, source: Input, earlier: Chain | None, is_partial: bool
+        self, tuner: Tuner, source: Input, earlier: Chain | None, is_partial: bool, is_default: bool
     ) -> tuple[Tuned | None, Calibration | None]:
         """The settings and the calibration that held-out data gives, or gave an earlier model."""
         if self.tune not in (None, False, True):
@@ -276,7 +283,7 @@ class LogLinearTagger(SequenceTagger):
             return None, None
         is_usual = isinstance(source, DocumentInput) or bool(tuner.chain.features.others)
         if not (is_usual if self.tune is None else self.tune):
-            return None, tuner.pilot_calibration()
+            return None, tuner.pilot_calibration() if is_default else None
         if tuner.has_evidence():
             may_change_l2 = self.l2 is None and has_l2
             return tuner.choose(may_change_l2=may_change_l2, may_add_margin=self._may_add_margin())

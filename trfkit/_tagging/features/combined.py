@@ -73,16 +73,25 @@ class FeatureSet:
         templates.is_preset |= params["template"] is None and schema.label == 0  # 0 is the word.
         return cls(TemplateSource(templates, schema, tokenizer), others)
 
-    def suited_to(self, head: Sequence[TokenBatch], labels: Sequence[Any]) -> "FeatureSet":
-        """In place of the default, the preset that suits the labels of training's first batches."""
+    def suited_to(
+        self, head: Sequence[TokenBatch], labels: Sequence[Any]
+    ) -> tuple["FeatureSet", bool]:
+        """The preset that suits training's first batches, and whether their spans are phrases.
+
+        Capitals show where a name ends, and its type is the hard part. With a phrase, the end is.
+        """
         assert isinstance(self.spec, ColumnSpec)
         gold = np.concatenate([batch.gold for batch in head if batch.gold is not None])
         starts = join_offsets([batch.starts for batch in head])
         scheme = Scheme.of_data(labels, np.maximum(gold, -1), starts)
+        is_capital = np.array([word[:1].isupper() for x in head for word in x.tokens.column(0)])
+        in_spans = is_capital[np.isin(gold, np.flatnonzero(scheme.types >= 0))]
+        are_fields = scheme.name == "io" and "O" not in labels
+        are_phrases = scheme.describes_spans and (are_fields or 2 * in_spans.sum() < len(in_spans))
         if self.spec.schema.is_text:
             name = "documents"
         elif scheme.describes_spans or len(labels) < 2:
-            name = "fields" if scheme.name == "io" and "O" not in labels else "default"
+            name = "fields" if are_phrases else "default"
         else:
             name = "morphology" if shared_parts(labels) else "pos"
         templates = Templates.open(name)
@@ -91,7 +100,8 @@ class FeatureSet:
             lines = [*templates.source, *context.TEMPLATES]
             templates = Templates(f"{templates.name}, with documents as context", lines, True)
         _log.info(f"features: {templates.name}")
-        return FeatureSet(TemplateSource(templates, self.spec.schema, self.spec.tokenizer))
+        source = TemplateSource(templates, self.spec.schema, self.spec.tokenizer)
+        return FeatureSet(source), bool(are_phrases)
 
     @property
     def segments(self) -> bool:
@@ -140,6 +150,14 @@ class FeatureSet:
         result = np.zeros(len(self), bool)
         for source, numbers in zip(self._sources, self._numbers, strict=True):
             result[numbers[(numbers >= 0) & source.is_edge()]] = True
+        return result
+
+    def is_context(self) -> np.ndarray:
+        """Which attributes come from the templates that documents add to a preset."""
+        result = np.zeros(len(self), bool)
+        if isinstance(first := self._first, TemplateSource) and not self.others:
+            for line in {*context.TEMPLATES} & {*first.templates.source}:
+                result[first.starting_with(line.partition("%")[0])] = True
         return result
 
     def select(self, attributes: np.ndarray | None = None) -> "FeatureSet":

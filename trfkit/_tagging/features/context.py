@@ -11,7 +11,6 @@ from trfkit._io.columns import TokenTable
 from trfkit._native.core import Lexicon
 
 MIN_TOKENS = 100  # In a shorter document few names are mentioned twice, so it gives no context.
-LEFT_OUT = 5  # In training, one document in so many gives none, so that a model can do without.
 COLUMNS = ("case", "place", "first", "last", "before", "after")
 # A prefix of an empty cell is no attribute, so these give other tokens none.
 TEMPLATES = [
@@ -28,9 +27,7 @@ TEMPLATES = [
 _MARKS = b"nlcbsebi"
 
 
-def with_context(
-    table: TokenTable, documents: np.ndarray | None, *, is_training: bool
-) -> TokenTable:
+def with_context(table: TokenTable, documents: np.ndarray | None) -> TokenTable:
     """The table with `COLUMNS` after its own. Without `documents`, each sequence is one."""
     count, starts = len(table.fields), table.starts
     words = table.numbers(0, lexicon := Lexicon())
@@ -43,9 +40,7 @@ def with_context(
     # A group is a word within a document, in any case.
     firsts = starts if documents is None else starts[documents]
     owners = np.searchsorted(firsts, np.arange(count), "right")
-    sizes = np.bincount(owners)[owners]
-    # Going by its size, a document is left out or not however the input is cut into batches.
-    is_capital &= (sizes >= MIN_TOKENS) & ((sizes % LEFT_OUT > 0) | (not is_training))
+    is_capital &= np.bincount(owners)[owners] >= MIN_TOKENS
     groups = np.unique(owners * len(spellings) + folded[words], return_inverse=True)[1]
     is_inner = is_capital & ~is_edge[:-1]
     has_lower = np.bincount(groups, ~is_capital)[groups] > 0

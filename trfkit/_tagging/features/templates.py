@@ -179,21 +179,18 @@ class TemplateSource(FeatureSource):
         table = batch.tokens
         if self.spec.by_document:
             table = table.select(range(self.spec.needed))
-            table = context.with_context(table, batch.document_starts, is_training=grow)
+            table = context.with_context(table, batch.document_starts)
         found = self._program.expand(table.text, table.fields, table.starts, self._index, grow)
         return Rows(*found, None)
 
     def review(self, counts: np.ndarray, tokens: int) -> None:
         """Learn to cut raw text as the words were cut. A template for the word has counted them."""
         spec, found = self.spec, map(_WHOLE_WORD.fullmatch, self.templates.source)
-        prefix = next((match[1].encode() for match in found if match), None)
+        prefix = next((match[1] for match in found if match), None)
         if prefix is None or spec.needed > 1 or spec.characters or spec.tokenizer:
             return
-        text, offsets = self._names()
-        own = np.flatnonzero(np.diff(offsets) > len(prefix))
-        for at, byte in enumerate(prefix):
-            own = own[text[offsets[own] + at] == byte]
-        names = Lexicon.from_arrays(*select_names(text, offsets, own))
+        own = self.starting_with(prefix)
+        names = Lexicon.from_arrays(*select_names(*self._names(), own))
         pairs = zip(names, counts[own].tolist(), strict=False)
         if words := {name.partition(":")[2]: count for name, count in pairs if count}:
             self.spec = spec._replace(tokenizer=CorpusTokenizer.of(words))
@@ -201,6 +198,14 @@ class TemplateSource(FeatureSource):
     def name(self, attribute: int) -> str:
         name = self._text[self._offsets[attribute] : self._offsets[attribute + 1]]
         return name.tobytes().decode(errors="backslashreplace")  # Patterns can split a character.
+
+    def starting_with(self, prefix: str) -> np.ndarray:
+        """The attributes whose names have this prefix, and more."""
+        text, offsets = self._names()
+        own = np.flatnonzero(np.diff(offsets) > len(start := prefix.encode()))
+        for at, byte in enumerate(start):
+            own = own[text[offsets[own] + at] == byte]
+        return own
 
     def is_edge(self) -> np.ndarray:
         text, offsets = self._names()

@@ -158,6 +158,7 @@ class DatasetReader:
     callback: Callback | None = None
     grow: bool = True
     picks_preset: bool = False
+    has_phrases: bool = field(default=False, init=False)  # Spans that capitals do not set off.
     _merger: "_FeatureMerger | None" = field(default=None, init=False)
 
     def dataset(self, *, whole: bool = True) -> Dataset:
@@ -206,7 +207,7 @@ class DatasetReader:
             if sum(each.starts[-1] for each in head) >= PRESET_TOKENS:
                 break
         if head:
-            self.features = self.features.suited_to(head, self.coder.labels)
+            self.features, self.has_phrases = self.features.suited_to(head, self.coder.labels)
         return itertools.chain(head, batches)
 
     def delegate(self) -> Callable[[int, list[str]], "DatasetReader"]:

@@ -32,6 +32,7 @@ OUTSIDE_LABEL = "O"
 FOLDS = 5
 RUNS = 20  # Sentences are held out in so many runs, since those of one document share its names.
 PILOT_SHARE = 4  # A model of one part in so many is about as overconfident as that of the whole.
+PILOT_SPANS = 1000  # With fewer, that model is too much worse than the whole.
 MARGIN = 5.0  # In nats. Three times as much does no better.
 # An event is a span, or a token if there are none. With enough, F1 is sure to a point.
 MIN_EVENTS, ENOUGH_EVENTS = 30, 3000
@@ -98,10 +99,12 @@ class Tuner:
     def pilot_calibration(self) -> Calibration | None:
         """A calibration without tuning: a quick model of part of the data judges the rest.
 
-        Only the default model of spans takes that time, on large data with no dev data.
+        That takes time, so it is only for spans in large data with no dev data.
         """
-        is_wanted = self.chain.splits_spans and self.data.is_large and self.dev is None
+        is_wanted = self.data.is_large and self.dev is None
         if not is_wanted or self.recipe.algorithm not in ALGORITHMS:
+            return None
+        if not self.chain.span_scheme().describes_spans or self._events(self.data) < PILOT_SPANS:
             return None
         pick = partial(_in_runs, lambda runs: runs % PILOT_SHARE > 0)
         [(chain, training, held_out)] = split(self.chain, self.data, self.choice, [pick])

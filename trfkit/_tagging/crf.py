@@ -178,6 +178,7 @@ class LogLinearTagger(SequenceTagger):
         files: Sequence[TaggedFile] = (),
         is_partial: bool = False,
         survey: bool = False,
+        is_signed: bool = False,
         checkpoint: Source | None = None,
         on_layout: Callable[[int], None] | None = None,
         observer: Observer | None = None,
@@ -186,6 +187,7 @@ class LogLinearTagger(SequenceTagger):
 
         `survey` checks the data; a small part of a stream may rightly look odd. `on_layout` is told
         the number of weights before they are trained. `files` are the source's, if it has several.
+        `is_signed` is for `PairChoice`.
         """
         earlier = self._chain if self._is_fitted() and (is_partial or self.warm_start) else None
         is_online = self.algorithm not in batch.ALGORITHMS
@@ -199,7 +201,9 @@ class LogLinearTagger(SequenceTagger):
             recipe = Recipe.of(vars(self), reader.features.templates, self._local)
             choice = PairChoice.of(vars(self), reader.features.templates)
             is_default = reader.picks_preset and not (is_partial or self._local)
-            choice = choice._replace(may_split=is_default and reader.has_phrases)
+            choice = choice._replace(
+                may_split=is_default and reader.has_phrases, is_signed=is_signed
+            )
             chain, data, move = lay_out(
                 reader.features, data, self.allowed_transitions, choice, earlier, local=self._local
             )
@@ -335,7 +339,7 @@ class CRF(LogLinearTagger):
         for "common" attributes and the seen for the rest. With "parts", labels such as
         "NOUN Case=Nom" also share the weights of their parts. By default the preset's, or "seen".
     transitions: the same for pairs of labels, or "none". By default as `pairs`.
-    min_count: leave out pairs whose values add up to less.
+    min_count: leave out pairs whose values add up to less. Above 0, absolute values count.
     allowed_transitions: "bio", "bioes" or (label, next label) pairs, with None for either end of
         the sequence. The rest are ruled out in training and in prediction.
     class_weight: "balanced", or {label: how many times an error on it counts}.

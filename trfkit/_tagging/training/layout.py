@@ -117,7 +117,11 @@ def choose_keys(
     labels, columns, count = len(members), sum(members.shape), len(is_edge)
     # A cut-off is for rare pairs, so a frequent one must not fall below it by negative values.
     is_cut = choice.min_count is not None and choice.min_count > 0
-    shards = data.shards.viewed(_with_absolute_values) if is_cut else data.shards
+    shards = (
+        data.shards.viewed(_with_absolute_values)
+        if is_cut and not choice.is_signed
+        else data.shards
+    )
     keys, sums = shards.total(
         partial(_seen_keys, is_edge, data.coder.candidates(), members), add_by_key
     )

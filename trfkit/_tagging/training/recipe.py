@@ -43,6 +43,7 @@ class PairChoice(NamedTuple):
     transitions: str  # "seen", "common", "all" or "none"
     min_count: float | None  # The least sum of values that a pair needs.
     may_split: bool = False  # Whether a new chain with enough spans tells their ends apart.
+    is_signed: bool = False  # Whether negative values count against a cut-off, as in CRFsuite.
 
     @classmethod
     def of(cls, params: Mapping[str, Any], templates: Templates | None) -> "PairChoice":

@@ -170,7 +170,9 @@ class BaseTrainer:
             self._report("on_iteration", text, log.last_iteration)
             return _parameters.should_stop(algorithm, params, line)
 
-        model._fit(training, None, held_out, None, on_layout=prepared, observer=observe)
+        model._fit(
+            training, None, held_out, None, is_signed=True, on_layout=prepared, observer=observe
+        )
         log.training_seconds = seconds = time.perf_counter() - began - (log.featgen_seconds or 0)
         self._report("on_optimization_end", f"Total seconds required for training: {seconds:.3f}\n")
         return model

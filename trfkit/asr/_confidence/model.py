@@ -28,7 +28,7 @@ from trfkit.asr._confidence.sausages import Sausages, build_sausages
 from trfkit.asr._error_rates import MIN_UTTERANCES, hypothesis_errors
 from trfkit.asr._huggingface import NeuralLanguageModel
 from trfkit.asr._lattice import checked_lattices, lists_of
-from trfkit.asr._lists import NBestLists, best_rows
+from trfkit.asr._lists import MAX_SCORE, NBestLists, best_rows
 from trfkit.asr._rescorer import Decoded, Rescorer
 from trfkit.asr._scorers import Models, WordMap
 from trfkit.asr._transcripts import Word
@@ -244,7 +244,9 @@ class ConfidenceModel(Estimator):
             self._views = ListViews(self._rescorer, [total, decoder])
         elif "lattice_rescorer" in meta:
             self._rescorer = Rescorer._from_settings(meta["lattice_rescorer"], models)
-            self._views = LatticeViews(self._rescorer, dict(meta["lattice_scales"]))
+            given = meta["lattice_scales"].items()
+            scales = {name: checks.number(name, x, -MAX_SCORE, MAX_SCORE) for name, x in given}
+            self._views = LatticeViews(self._rescorer, scales)
         else:
             options = {name: meta[name] for name in ("fold_case", "word_maps")}
             self._rescorer = Rescorer(models, **options)

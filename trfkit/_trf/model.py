@@ -406,7 +406,9 @@ class TRFLanguageModel(LanguageModel):
     def _describe(self) -> dict[str, Any]:
         fitted, record = self._fitted, self._fitted.record
         facts = {"vocabulary": len(self._vocabulary), "classes": fitted.layout.classes - 1}
-        facts["features"] = record.get("features") or len(fitted.arrays["weights"])
+        facts["features"] = (
+            record["features"] if fitted.is_compact else len(fitted.arrays["weights"])
+        )
         is_field = isinstance(fitted, FittedField)
         figures = {key: record[key] for key in record if "perplexity" in key}
         return facts | {

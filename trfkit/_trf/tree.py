@@ -239,7 +239,12 @@ class FeatureTree:
         starts = tree.table_starts
         if starts.shape != (len(layout.templates.shapes) + 1,) or tree.counts.shape != (len(tree),):
             raise ValueError("the levels of its features do not meet")
-        if starts[0] or starts[-1] != tree.first_group or np.diff(starts).min() < 0:
+        if (
+            starts.dtype != np.int32
+            or starts[0]
+            or starts[-1] != tree.first_group
+            or np.diff(starts).min() < 0
+        ):
             raise ValueError("its features are out of order")
         return tree
 

@@ -111,7 +111,7 @@ def test_marked_documents_are_context_by_default(tmp_path):
         (tmp_path / name).write_text("".join(document(k, *next(kinds)) for k in numbers))
     train, test = (TaggedFile(tmp_path / name) for name in ("train", "test"))
     model, plain = pickle.loads(pickle.dumps(CRF().fit(train))), CRF(template="default").fit(train)
-    assert plain.evaluate(test).f1 < 0.9 < model.evaluate(test).f1
+    assert plain.evaluate(test).f1 < 0.9 < model.evaluate(test).f1 == 1
     unmarked = [["then", "Abc", "won"]]
     expected = plain.predict_marginals(unmarked)[0]
     assert model.predict_marginals(unmarked)[0] == pytest.approx(expected, abs=1e-3)

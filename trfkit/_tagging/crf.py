@@ -216,9 +216,8 @@ class LogLinearTagger(SequenceTagger):
             margins = label_margins(
                 self.class_weight, chain.labels, data.census.labels, recipe.algorithm
             )
-            plain = experts.without_context(chain, data)
             tuned, line = self._tuning(
-                Tuner(chain, plain, dev, margins, recipe, choice, callback),
+                Tuner(chain, data, dev, margins, recipe, choice, callback),
                 source,
                 earlier,
                 is_partial,
@@ -236,6 +235,7 @@ class LogLinearTagger(SequenceTagger):
             watcher = Watcher(chain, dev, patience, self.algorithm, callback, progress, observer)
             resumed = move if is_partial and earlier else None
             state = self._online_state(chain, recipe, resumed) if is_online else None
+            plain = experts.without_context(chain, data)
             chain, outcome = train(
                 chain, plain, margins, recipe, watcher, state, is_partial=is_partial
             )

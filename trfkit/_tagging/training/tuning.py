@@ -24,6 +24,7 @@ from trfkit._tagging.chain.trellis import pad
 from trfkit._tagging.features.combined import FeatureBatch
 from trfkit._tagging.inputs.batch import ColumnSpec, TokenBatch
 from trfkit._tagging.training.dataset import Dataset, take, useful_sequences
+from trfkit._tagging.training.experts import with_context, without_context
 from trfkit._tagging.training.layout import choose_keys, in_states
 from trfkit._tagging.training.recipe import PairChoice, Recipe
 from trfkit._tagging.training.trainers import Watcher, train
@@ -109,8 +110,7 @@ class Tuner:
         pick = partial(_in_runs, lambda runs: runs % PILOT_SHARE > 0)
         [(chain, training, held_out)] = split(self.chain, self.data, self.choice, [pick])
         report(self.callback, "calibrating", 0, 1)
-        chain = train(chain, training, self.margins, self.recipe, Watcher(chain))[0]
-        return calibration([(chain, held_out)])
+        return calibration([(_trained(chain, training, self.margins, self.recipe), held_out)])
 
     def _tried(self, margin: float, l2: float) -> tuple[Tuned, list[Fold]]:
         """The best bias for these settings, with its score, and the folds that they trained."""
@@ -119,7 +119,7 @@ class Tuner:
         biases = np.array(BIASES if has_bias else [0.0])
         tallies = [Tally((self.dev or self.data).coder.labels, scheme) for _ in biases]
         for done, (chain, training, held_out) in enumerate(self._folds, 1):
-            chain = train(chain, training, self.margins + margin, recipe, Watcher(chain))[0]
+            chain = _trained(chain, training, self.margins + margin, recipe)
             folds.append(Fold(replace(chain), training, held_out))  # A copy keeps no scorer.
             for gold, starts, paths in held_out.shards.each(partial(_answers, chain, biases)):
                 for tally, path in zip(tallies, paths, strict=False):
@@ -185,6 +185,12 @@ def calibration(trials: Iterable[tuple[Chain, Dataset]]) -> Calibration | None:
 def with_bias(chain: Chain, bias: float) -> Chain:
     against = np.array([-bias * (label == OUTSIDE_LABEL) for label in chain.labels], np.float32)
     return replace(chain, weights=replace(chain.weights, bias=against[chain.states.labels]))
+
+
+def _trained(chain: Chain, data: Dataset, margins: np.ndarray, recipe: Recipe) -> Chain:
+    """A fold's model. It gets its context as the final one does, whose confidence it stands for."""
+    chain = train(chain, without_context(chain, data), margins, recipe, Watcher(chain))[0]
+    return with_context(chain, data, margins, recipe)
 
 
 def _drawn(seed: int, fold: int, shard: Shard) -> np.ndarray:

@@ -42,6 +42,8 @@ class Segmenter(Portable):
     is_subword: ClassVar[bool] = True
 
     def __init__(self, arrays: Arrays) -> None:
+        if self.is_subword and "data" not in arrays:
+            raise ValueError("the tokeniser's own file is missing")
         self.arrays = arrays
 
     def __eq__(self, other: object) -> bool:
@@ -79,6 +81,11 @@ class UnicodeWords(Segmenter):
     """The tagger's tokens, at Unicode's word boundaries."""
 
     kind, is_subword = "words", False
+
+    def __init__(self, arrays: Arrays) -> None:
+        super().__init__(arrays)
+        if self._tokenizer is None:
+            raise ValueError("the tokeniser's word boundaries are missing")
 
     def cut(self, words: list[str]) -> Iterable[Sequence[str]]:
         table = self._tokenizer.cut(words).table

@@ -408,9 +408,12 @@ class SequenceTagger(Estimator):
         return meta, arrays
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        self._outcome = Outcome(**meta["training"])
+        tuned = dict(meta["training"].get("tuned") or {}) or None
+        self._outcome = Outcome(**meta["training"] | {"tuned": tuned})
         self._chain = Chain.restore(meta, arrays, self._local)
         if "treebank" in meta:
+            if not all(isinstance(label, str) for label in self._chain.labels):
+                raise ValueError("a treebank's labels are strings")
             self._treebank = TreebankParts.restore(meta["treebank"], arrays)
 
     def _describe(self) -> dict[str, Any]:

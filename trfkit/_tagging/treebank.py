@@ -283,7 +283,8 @@ class TreebankParts(NamedTuple):
     def restore(cls, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> "TreebankParts":
         def crf(name: str) -> Any:
             own = {k.partition(".")[2]: x for k, x in arrays.items() if k.startswith(f"{name}.")}
-            return meta[name] and Chain.restore(meta[name], own, False)
+            is_absent = name == "divisions" and not meta[name]
+            return None if is_absent else Chain.restore(meta[name], own, False)
 
         if not meta:
             return cls(Lemmatizer(arrays["lemmas"]), None)

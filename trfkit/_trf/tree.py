@@ -246,6 +246,8 @@ class FeatureTree:
             or np.diff(starts).min() < 0
         ):
             raise ValueError("its features are out of order")
+        if not 0 <= tree.counts.min(initial=0) <= tree.counts.max(initial=0) < 2**32:
+            raise ValueError("its counts are out of range")
         return tree
 
 

@@ -9,7 +9,11 @@ TRAIN = "tagger train data -o out"
 LINK = "J=0 S=0 E=1 W=a a=0\n"
 TOO_MUCH = {
     "line": ("lm train data -o out", lambda: "a" * (17 << 20), "16 MiB"),
-    "labels": (TRAIN, lambda: "".join(f"a {n}\n" for n in range(8193)), "8,192"),
+    "labels": (
+        f"{TRAIN} --word 0 --label 1",
+        lambda: "".join(f"a {n}\n" for n in range(8193)),
+        "8,192",
+    ),
     "columns": (TRAIN, lambda: "a " * 10_002, "10,000 columns"),
     "templates": (
         "tagger train small -o out --template data",
@@ -21,7 +25,7 @@ TOO_MUCH = {
     "hypotheses": ("rescore data -o out", lambda: LISTS + "u\t0\ta\n" * 100_001, "100,000"),
     "scores": (
         "rescore data -o out",
-        lambda: "".join(f"s{n}\t" for n in range(1001)) + "utt\ttext\n",
+        lambda: "".join(f"s{n}\t" for n in range(1001)) + "utt\ttext\n" + "0\t" * 1001 + "u\ta\n",
         "1,000 score columns",
     ),
     "alignment": ("wer data data", lambda: "u" + " a" * 200_001, "200,000"),

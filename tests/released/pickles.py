@@ -226,7 +226,7 @@ ASR = {
     ),
     "neural": (
         lambda _: asr.NeuralLanguageModel("distilbert/distilgpt2"),
-        attributes("name bfloat16"),
+        lambda made: [made.name.partition("@")[0], made.bfloat16],  # A new pickle adds the commit.
     ),
     "asr-names": (exported(asr), names),
 }

@@ -8,6 +8,7 @@ is near 1. The text is held out because q has learnt its training text by heart.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -58,12 +59,10 @@ def fit_tilt(
     pool = np.concatenate([_features(field, batch) for batch in batches])
     first, second = (_features(field, half) for half in halves)
     longest = max(text.longest, *(half.lengths.max(initial=0) for half in halves))
-    longer = pool[np.concatenate([batch.lengths for batch in batches]) > longest]
-
-    def solve(held: np.ndarray) -> np.ndarray:
-        """Lines longer than any in the text keep q's share, so that scores take no step there."""
-        count = round(len(held) * len(longer) / max(len(pool) - len(longer), 1))
-        return _joint_sa(pool, start, cap, iterations, np.concatenate([held, longer[:count]]))
+    is_longer = np.concatenate([batch.lengths for batch in batches]) > longest
+    is_longer &= longest < _KNOTS[-1] and not is_longer.all()
+    pool, longer = pool[~is_longer], pool[is_longer]  # The text says nothing of longer lines.
+    solve = partial(_joint_sa, pool, start, cap, iterations)
 
     def gain(weights: np.ndarray, held: np.ndarray) -> float:
         tilts, drawn = (np.minimum(x @ weights.astype(np.float32), cap) for x in (held, pool))
@@ -72,7 +71,11 @@ def fit_tilt(
     folds, shares = ((solve(first), second), (solve(second), first)), np.linspace(0, 1, 11)
     gains = [sum(gain(start + share * move, held) for move, held in folds) for share in shares]
     move = shares[np.argmax(gains)] * solve(np.concatenate([first, second]))
-    return _adopt(field, start + move, cap), float(max(gains))
+    tilt = _adopt(field, start + move, cap)
+    # Longer lines keep about q's share, so that scores take no step at the longest length.
+    weights, prior = np.exp(np.minimum(longer @ (start + move), cap)), 0.01 * count
+    tilt.zeta[longest + 1 :] += math.log((weights.sum() + prior) / (len(longer) + prior))
+    return tilt, float(max(gains))
 
 
 def _features(field: Field, corpus: Corpus) -> np.ndarray:

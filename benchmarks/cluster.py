@@ -34,7 +34,7 @@ ITERATIONS = 25
 WORKERS, WORKER_MIB, COPIES, FILES = 4, 512, 10, 16
 # The command, with no limit on the data that it holds in memory.
 _HELD_WHOLE = """
-import math, trfkit._cli, trfkit._maxent.reading as a, trfkit._tagging.training.dataset as b
+import math, trfkit._cli, trfkit._maxent.training as a, trfkit._tagging.training.dataset as b
 a.WHOLE_BYTES = b.WHOLE_BYTES = math.inf
 trfkit._cli.main()
 """

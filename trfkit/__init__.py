@@ -25,8 +25,7 @@ if _typing.TYPE_CHECKING:
     from trfkit._lm.cluster import cluster_words
     from trfkit._load import describe, load
     from trfkit._maxent.model import MaxEnt
-    from trfkit._mixture.adapting import adapt
-    from trfkit._mixture.model import InterpolatedLanguageModel
+    from trfkit._mixture.model import InterpolatedLanguageModel, adapt
     from trfkit._ngram.model import NgramLanguageModel
     from trfkit._plots import check_picture
     from trfkit._selection import select_text

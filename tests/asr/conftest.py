@@ -2,7 +2,7 @@ import pytest
 
 import trfkit
 from trfkit import asr
-from trfkit._core.resources import DATA
+from trfkit._io.folders import DATA
 
 
 @pytest.fixture(scope="session")

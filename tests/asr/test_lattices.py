@@ -12,7 +12,7 @@ import pytest
 
 import trfkit
 from trfkit import InputError, asr
-from trfkit.asr._search import MAX_STATES
+from trfkit.asr._lattice import MAX_STATES
 
 NODES = "N=4 L=4\nI=0 t=0\nI=1 t=0.5 W=boat {}\nI=2 t=0.5 W=goat {}\nI=3 t=0.5\n"
 RIVALS = NODES + "J=0 S=0 E=1 l=-2 {}\nJ=1 S=0 E=2 l=-1 {}\nJ=2 S=1 E=3\nJ=3 S=2 E=3\n"

@@ -12,7 +12,7 @@ from itertools import combinations
 import pytest
 
 import trfkit
-from trfkit._core.resources import DATA
+from trfkit._io.folders import DATA
 from trfkit.compat import kenlm as ours
 
 TRAIN, VALID = DATA / "samples/text.train.txt", DATA / "samples/text.valid.txt"

@@ -10,7 +10,7 @@ import xxhash
 import trfkit
 from tests.released import zoo
 from trfkit import asr, fields
-from trfkit._core import resources
+from trfkit._io import folders
 from trfkit._lm.cluster import read_classes
 from trfkit._trf.templates import read_templates
 from trfkit.compat import pycrfsuite
@@ -174,7 +174,7 @@ def arpa(path):
     "a 0\nb 1\nc 1\n",
     *(
         lambda _, preset=preset: Path(preset).read_bytes()
-        for preset in resources.presets("features").values()
+        for preset in folders.presets("features").values()
     ),
 )
 def language_model_files(path):

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from trfkit import InputError, ParameterError
-from trfkit._cli import table_options
+from trfkit._cli import options
 from trfkit._io.sniffing import Roles, TableOptions
 from trfkit._io.tables import Table
 from trfkit._io.text import Block, TextFile
@@ -228,11 +228,11 @@ def test_headings_of_a_plain_file_become_blank_lines():
 
 def test_the_options_become_a_readers_arguments():
     @click.command()
-    @table_options.layout
-    @table_options.column("word", "words", "0")
-    @table_options.column("label", "labels", "the last")
+    @options.layout
+    @options.column("word", "words", "0")
+    @options.column("label", "labels", "the last")
     def command(**given):
-        found.append(TableOptions(**table_options.take(given)))
+        found.append(TableOptions(**options.take_table(given)))
 
     found = []
     CliRunner().invoke(command, [])

@@ -5,7 +5,7 @@ import pytest
 import trfkit
 from tests.released import zoo
 from trfkit import NgramLanguageModel, TRFLanguageModel
-from trfkit._core.resources import DATA
+from trfkit._io.folders import DATA
 
 OLD = (DATA / "samples/text.train.txt").read_text().splitlines()[:200]
 NEW = [f"The {who} wears {what}!" for who in ("sailor", "model") for what in ("Jeans", "denim")] * 9

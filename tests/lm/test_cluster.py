@@ -5,10 +5,9 @@ from scipy.special import xlogy
 import trfkit
 from trfkit._lm.cluster import _Clustering, exchange_classes, read_classes
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import ShardedText
+from trfkit._lm.shards import ShardedText, Workspace
 from trfkit._lm.training_text import read_training_text
 from trfkit._lm.vocabulary import Vocabulary
-from trfkit._lm.workspace import Workspace
 
 
 def log_likelihood(corpus, class_of):

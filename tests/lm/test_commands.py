@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import trfkit
-from trfkit._core.resources import DATA
+from trfkit._io.folders import DATA
 
 TRAIN, VALID = DATA / "samples/text.train.txt", DATA / "samples/text.valid.txt"
 

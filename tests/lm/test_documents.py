@@ -9,7 +9,7 @@ import pytest
 from xopen import xopen
 
 import trfkit
-from trfkit._core.resources import DATA
+from trfkit._io.folders import DATA
 
 TRAIN = DATA / "samples/text.train.txt"
 GOOD, OTHER = TRAIN.read_text().splitlines()[:2]

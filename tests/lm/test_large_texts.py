@@ -16,9 +16,8 @@ from trfkit._data import spool
 from trfkit._data.shards import end_to_end
 from trfkit._lm import counting, shards
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import ShardedText
-from trfkit._lm.workspace import Workspace
-from trfkit._ngram import building
+from trfkit._lm.shards import ShardedText, Workspace
+from trfkit._ngram import tables
 from trfkit._trf import settings
 from trfkit._trf.lengths import Lengths
 from trfkit._trf.training import held_out
@@ -34,7 +33,7 @@ def cramp(monkeypatch):
         monkeypatch.setattr(shards, "_SLICES", 4)
         monkeypatch.setattr(counting, "BLOCK_RECORDS", 1500)
         monkeypatch.setattr(counting, "_PIECE_RECORDS", 1)
-        monkeypatch.setattr(building, "_section", lambda *_: 2500)
+        monkeypatch.setattr(tables, "_section", lambda *_: 2500)
         monkeypatch.setattr(spool.Allowance, "_take", lambda *_: False)
 
     return apply

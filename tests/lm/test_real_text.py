@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import trfkit
 from trfkit import InterpolatedLanguageModel, NgramLanguageModel
-from trfkit._core.resources import DATA
+from trfkit._io.folders import DATA
 from trfkit._lm.vocabulary import Vocabulary
 from trfkit.compat import kenlm
 

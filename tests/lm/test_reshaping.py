@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import trfkit
-from trfkit._core.resources import DATA
+from trfkit._io.folders import DATA
 from trfkit._ngram import reshaping
 
 TRAIN, VALID = DATA / "samples/text.train.txt", DATA / "samples/text.valid.txt"

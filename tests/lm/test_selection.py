@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import trfkit
-from trfkit._core.resources import DATA
+from trfkit._io.folders import DATA
 from trfkit._selection import HASHER
 
 LINES = (DATA / "samples/text.train.txt").read_text().splitlines()

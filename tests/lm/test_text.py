@@ -8,7 +8,7 @@ import pytest
 
 import trfkit
 from trfkit import NgramLanguageModel
-from trfkit._core.resources import DATA
+from trfkit._io.folders import DATA
 from trfkit._lm.text import TextSource
 
 TRAIN = DATA / "samples/text.train.txt"

@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 
 import trfkit
 from trfkit import CRF, InputError, TaggedFile
-from trfkit._metrics.calibration import Calibration
+from trfkit._metrics.evaluation import Calibration
 
 CLEAN = "Ida\tB-PER\nLund\tI-PER\nsang\tO\n\nin\tO\nOslo\tB-LOC\n\n"
 PLAIN = "Ida N\nsang V\n\n"

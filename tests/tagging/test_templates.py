@@ -6,7 +6,7 @@ import pickle
 import pytest
 
 from trfkit import CRF, InputError, ParameterError, TaggedFile
-from trfkit._core.resources import presets
+from trfkit._io.folders import presets
 from trfkit._tagging.features.combined import FeatureSet
 from trfkit._tagging.inputs.sequences import Sequences
 

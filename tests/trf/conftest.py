@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import ShardedText
-from trfkit._lm.workspace import Workspace
+from trfkit._lm.shards import ShardedText, Workspace
 from trfkit._trf import selection, sentence_potentials
 from trfkit._trf.field import Field, Run, Seeds
 from trfkit._trf.lengths import Lengths

@@ -12,7 +12,7 @@ from trfkit import ParameterError
 from trfkit._optim.stochastic import Gain
 from trfkit._trf import settings
 from trfkit._trf.settings import Moves
-from trfkit._trf.training.softmax import SoftmaxFit
+from trfkit._trf.training.pipeline import SoftmaxFit
 from trfkit._trf.tree import CONTEXTS, GROUPS, WORDS, pair
 from trfkit._trf.unnormalized import check, joint, normalizers
 from trfkit._trf.unnormalized.fitted import ScoringTable, buckets_of

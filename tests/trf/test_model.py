@@ -199,7 +199,7 @@ def test_bad_settings_are_named(params, message):
 @pytest.mark.slow
 def test_a_memory_limit_raises_the_cutoffs_or_refuses(saved, stories, caplog, monkeypatch):
     monkeypatch.setattr("trfkit._trf.settings.BASE_BYTES", 0)
-    monkeypatch.setattr("trfkit._lm.workspace._BASE_BYTES", 0)
+    monkeypatch.setattr("trfkit._lm.shards._BASE_BYTES", 0)
     limited = quick(memory_limit=0.003).fit(stories["train"], stories["valid"])
     assert len(limited._fitted.field.tree) < 0.5 * len(trfkit.load(saved)._fitted.field.tree)
     assert "to fit in memory" in caplog.text
@@ -288,7 +288,7 @@ def test_a_checkpoint_keeps_its_features_and_weights_when_presets_change(tmp_pat
     with pytest.raises(StopError):
         quick().fit(TINY, checkpoint=tmp_path / "state", callback=stop)
     monkeypatch.setattr(
-        "trfkit._core.resources.presets", lambda _: {"default": features(tmp_path, "w[1]")}
+        "trfkit._io.folders.presets", lambda _: {"default": features(tmp_path, "w[1]")}
     )
     seen = []
     model = quick().fit(TINY, checkpoint=tmp_path / "state", callback=seen.append)

@@ -13,13 +13,13 @@ from typing import Any
 import click
 
 from trfkit import ParameterError, TrfkitError, __version__
-from trfkit._cli import streams
+from trfkit._cli import output
 from trfkit._cli.output import WarningHandler, message, printable
 
 # A command's module is imported only to run it, and imports NumPy only inside its functions.
 _COMMANDS = {
     "demo": "trfkit._cli.demo:demo",
-    "info": "trfkit._cli.info:info",
+    "info": "trfkit._cli.demo:info",
     "tagger": "trfkit._cli.tagger:tagger",
     "lm": "trfkit._cli.lm:lm",
     "rescore": "trfkit._cli.rescore:rescore",
@@ -76,7 +76,7 @@ def cli() -> None:
 def main() -> None:
     # The kernels bring their own threads; idle BLAS threads would spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    streams.prepare()
+    output.prepare()
     # Imports make many objects and no garbage, and searching them is a tenth of a short command.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

@@ -13,8 +13,8 @@ from typing import Any
 import click
 
 import trfkit
-from trfkit._cli import lm_options, options, output, table_options
-from trfkit._core.errors import InputError, ParameterError
+from trfkit import InputError, ParameterError
+from trfkit._cli import options, output
 
 _DECODED = "native jsonl kaldi espnet srilm nemo vosk mlm hyporadise moses slf kaldi-lattice"
 _READING = "format beam_size acoustic_scale lm_scale drop_fillers frame_shift encoding"
@@ -26,9 +26,9 @@ _WEIGHT = re.compile(r"`weights=\{'(.*?)': (\w+)\}`")
 TRANSCRIPT_FORMATS = click.Choice(["kaldi", "trn", "manifest", "lines", "table", "stm", "ctm"])
 
 tables = options.together(
-    table_options.layout,
-    table_options.column("word", "the text", "by the header"),
-    table_options.column("id", "the utterance's id", "by the header"),
+    options.layout,
+    options.column("word", "the text", "by the header"),
+    options.column("id", "the utterance's id", "by the header"),
     options.encoding,
 )
 decoded = options.together(
@@ -45,7 +45,7 @@ decoded = options.together(
 references = options.together(
     click.option("--ref-format", type=TRANSCRIPT_FORMATS, help="[default: recognised]"),
     click.option("--ref-encoding", metavar="NAME", help="Their encoding [default: --encoding]."),
-    table_options.column("label", "the references' text", "as --word"),
+    options.column("label", "the references' text", "as --word"),
 )
 counting = options.together(
     click.option("--fold-case/--no-fold-case", default=None, help="Whether to ignore case."),
@@ -94,7 +94,7 @@ models = options.together(
         help="The SentencePiece file of an ARPA or binary KenLM model.",
     ),
     click.option("--bfloat16", is_flag=True, help="Run neural models faster and less exactly."),
-    lm_options.as_is,
+    options.as_is,
 )
 
 

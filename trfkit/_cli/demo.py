@@ -1,4 +1,4 @@
-"""`trfkit demo`: the three jobs, run as the commands that a user would type."""
+"""`trfkit info`, and `trfkit demo`: the three jobs, as the commands that a user would type."""
 
 import contextlib
 import os
@@ -9,9 +9,10 @@ from pathlib import Path
 
 import click
 
+import trfkit
 from trfkit import ParameterError
-from trfkit._cli import output
-from trfkit._core.resources import DATA
+from trfkit._cli import options, output
+from trfkit._io.folders import DATA
 
 _JOBS = {
     "Tag raw text, and a corpus of tokens, with conditional random fields": [
@@ -71,3 +72,11 @@ def _beside_the_samples(keep: str | None) -> Iterator[None]:
         stack.callback(os.chdir, Path.cwd())
         os.chdir(folder)
         yield
+
+
+@click.command()
+@click.argument("model")
+@options.as_json
+def info(model: str, as_json: bool) -> None:
+    """Describe a saved model."""
+    output.show(trfkit.describe(model), as_json)

@@ -6,8 +6,66 @@ from typing import Any
 import click
 
 import trfkit
-from trfkit._cli import lm_options, lm_train, options, output
-from trfkit._cli.lm_score import score, select
+from trfkit._cli import lm_train, options, output
+
+
+@click.command()
+@click.argument("model")
+@click.argument("text", default="-")
+@click.option("--unnormalized", is_flag=True, help="For a TRF, leave out the normaliser.")
+@click.option("--per-word", is_flag=True, help="Add each word and its contribution, after tabs.")
+@click.option("--min-perplexity", type=float, metavar="X", help="Drop the documents below this.")
+@click.option("--max-perplexity", type=float, metavar="X", help="Drop the documents above this.")
+@click.option(
+    "--keep", type=float, metavar="FRACTION", help="Keep the documents of lowest perplexity."
+)
+@options.as_is
+@options.unchecked
+@options.models_tokenizer
+@options.prefix
+@options.output_folder
+@options.threads
+@options.scheduler
+@options.reading
+@options.quiet
+@options.as_json
+def score(
+    model: str, text: str, folder: str | None, threads: int | None, quiet: bool, **params: Any
+) -> None:
+    """Print each line's natural-log probability.
+
+    Given documents, print each with log_probability, perplexity, tokens and oov added.
+    TEXT may be a folder, with -o.
+    """
+    options.check_one_stdin(model, text)
+    target = output.destination(text, folder)
+    loaded = trfkit.load(model, expect="language model", tokenizer=params.pop("tokenizer"))
+    options.ready_to_score(loaded, threads, params.pop("as_is"), params.pop("unchecked"))
+    with output.progress(quiet or not folder) as callback:
+        counts = loaded.score_files(text, target, callback=callback, **params)
+    if any(params[name] for name in ("min_perplexity", "max_perplexity", "keep")) and not quiet:
+        click.echo(f"Kept {counts['kept']:,} of {counts['documents']:,} documents", err=True)
+
+
+def _amount(text: str) -> float:
+    return int(text) if text.isdecimal() else float(text)
+
+
+@click.command()
+@click.argument("pool", default="-")
+@click.option("--like", required=True, metavar="TEXT", help="A sample of the text that is wanted.")
+@click.option(
+    "--keep", required=True, type=_amount, metavar="N|FRACTION", help="How much to print."
+)
+@options.threads
+@options.reading
+@options.quiet
+def select(pool: str, like: str, quiet: bool, **params: Any) -> None:
+    """Print the lines or documents of POOL that are most like a sample, best first."""
+    options.check_one_stdin(pool, like)
+    counts = trfkit.select_text(pool, output.STANDARD, like=Path(like), **params)
+    if not quiet:
+        click.echo(f"Kept {counts['kept']:,} of {counts['documents']:,}", err=True)
 
 
 @click.group(commands=[score, select, *lm_train.COMMANDS])
@@ -21,12 +79,12 @@ def lm() -> None:
 @lm.command("eval")
 @click.argument("model")
 @click.argument("text", default="-")
-@lm_options.as_is
-@lm_options.unchecked
-@lm_options.models_tokenizer
+@options.as_is
+@options.unchecked
+@options.models_tokenizer
 @options.threads
 @options.scheduler
-@lm_options.reading
+@options.reading
 @options.quiet
 @options.as_json
 def evaluate(
@@ -46,7 +104,7 @@ def evaluate(
     """
     options.check_one_stdin(model, text)
     loaded = trfkit.load(model, expect="language model", tokenizer=tokenizer)
-    lm_options.ready_to_score(loaded, threads, as_is, unchecked)
+    options.ready_to_score(loaded, threads, as_is, unchecked)
     output.show(loaded.evaluate(Path(text), **reading), as_json)
 
 
@@ -73,10 +131,10 @@ def sample(
 @click.option("--classes", type=int, default=200, metavar="N", help="How many [default: 200].")
 @click.option("--vocab-size", type=int, metavar="N", help="Keep the N commonest words, and <unk>.")
 @click.option("--characters", is_flag=True, help="Cluster characters instead of words.")
-@lm_options.tokenizer
+@options.tokenizer
 @options.seed
 @options.threads
-@lm_options.reading
+@options.reading
 @options.quiet
 @options.as_json
 def cluster(text: str, classes: int, quiet: bool, as_json: bool, **settings: Any) -> None:
@@ -116,7 +174,7 @@ def export(model: str, target: str, quiet: bool) -> None:
 @lm.command("import")
 @click.argument("arpa")
 @options.model_output
-@lm_options.tokenizer
+@options.tokenizer
 @click.option("--encoding", metavar="NAME", help="Encoding of the ARPA file [default: utf-8].")
 @options.quiet
 def import_arpa(arpa: str, output: str, quiet: bool, **settings: Any) -> None:
@@ -136,10 +194,10 @@ def import_arpa(arpa: str, output: str, quiet: bool, **settings: Any) -> None:
     default="linear",
     help="Log-linear scores rank sentences, but are not probabilities [default: linear].",
 )
-@lm_options.as_is
+@options.as_is
 @options.seed
 @options.threads
-@lm_options.reading
+@options.reading
 @options.quiet
 @options.as_json
 def interpolate(
@@ -152,7 +210,7 @@ def interpolate(
     **settings: Any,
 ) -> None:
     """Combine language models into one."""
-    reading = lm_options.pop_reading(settings)
+    reading = options.pop_reading(settings)
     if (valid is None) == (weights is None):
         raise trfkit.ParameterError("give either --valid FILE, to fit the weights on, or --weights")
     try:

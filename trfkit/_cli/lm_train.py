@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 import trfkit
-from trfkit._cli import lm_options, options
+from trfkit import ParameterError
+from trfkit._cli import options
 from trfkit._cli import output as screen
-from trfkit._core.errors import ParameterError
 
 _ONLY_FOR = {
     "trf": ("features", "classes", "init", "moves", "max_iterations", "checkpoint", "unchecked"),
@@ -50,7 +50,7 @@ _memory_limit = click.option(
 @click.option("--vocab-size", type=int, metavar="N", help="Keep the N commonest words, and <unk>.")
 @click.option("--vocab", metavar="FILE", help="Keep the words of this list, and <unk>.")
 @click.option("--characters", is_flag=True, help="Model characters instead of words.")
-@lm_options.tokenizer
+@options.tokenizer
 @click.option(
     "--init",
     type=click.Choice(["local", "zero"]),
@@ -62,7 +62,7 @@ _memory_limit = click.option(
     help="From zero: with published, sample as the papers do [default: all].",
 )
 @_max_iterations
-@lm_options.unchecked
+@options.unchecked
 @_memory_limit
 @options.temp_dir
 @options.checkpoint
@@ -71,7 +71,7 @@ _memory_limit = click.option(
 @options.seed
 @options.threads
 @options.scheduler
-@lm_options.reading
+@options.reading
 @options.quiet
 @options.as_json
 def train(
@@ -83,7 +83,7 @@ def train(
     **settings: Any,
 ) -> None:
     """Train a language model on files or folders of text, with one sentence a line."""
-    reading = lm_options.pop_reading(settings)
+    reading = options.pop_reading(settings)
     settings["unchecked"] = settings["unchecked"] or None
     given = {name: value for name, value in settings.items() if value is not None}
     other = "kn" if kind == "trf" else "trf"
@@ -125,14 +125,14 @@ def train(
     help="Go on training a TRF itself. It learns no new word, and can be compacted.",
 )
 @_max_iterations
-@lm_options.unchecked
+@options.unchecked
 @_memory_limit
 @options.temp_dir
 @options.checkpoint
 @options.seed
 @options.threads
 @options.scheduler
-@lm_options.reading
+@options.reading
 @options.quiet
 @options.as_json
 def adapt(
@@ -151,9 +151,9 @@ def adapt(
     """Teach a model the words and phrases of a new domain."""
     options.check_one_stdin(model, text, valid)
     trfkit.check_outputs([checkpoint], [text, valid], models=[output])
-    reading = lm_options.pop_reading(settings)
+    reading = options.pop_reading(settings)
     loaded = trfkit.load(model, expect="trf" if keep_vocabulary else "language model")
-    lm_options.ready_to_score(loaded, threads, False, unchecked)
+    options.ready_to_score(loaded, threads, False, unchecked)
     held = Path(valid) if valid else None
     with screen.progress(quiet) as callback:
         more: dict[str, Any] = {"checkpoint": checkpoint, "callback": callback, **reading}
@@ -170,7 +170,7 @@ def adapt(
 @click.option(
     "--size", required=True, metavar="SIZE", help="A fraction such as 0.25, or a size such as 50MB."
 )
-@lm_options.unchecked
+@options.unchecked
 @options.seed
 @options.threads
 @options.scheduler
@@ -194,7 +194,7 @@ def prune(model: str, output: str, size: str, quiet: bool, as_json: bool, **sett
 @options.model_output
 @click.option("--size", metavar="SIZE", help="Prune too, to a size such as 10MB or a fraction.")
 @click.option("--valid", metavar="FILE", help="For a TRF, text on which to measure the cost.")
-@lm_options.unchecked
+@options.unchecked
 @options.seed
 @options.threads
 @options.scheduler

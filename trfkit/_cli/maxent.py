@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import trfkit
-from trfkit._cli import options, output, table_options
+from trfkit._cli import options, output
 
 _ALGORITHMS = ["lbfgs", "owlqn", "cg-prp", "cg-fr", "steepest", "iis", "gis"]
 _FORMATS = ["text", "values", "svmlight", "jsonl", "parquet", "fasttext", "folders", "lines"]
@@ -40,10 +40,10 @@ _format = options.together(
     ),
     click.option("--field", metavar="KEY", help="Where documents have their text [default: text]."),
     options.skip_bad,
-    table_options.layout,
-    table_options.column("label", "labels", "by the header, or the first"),
-    table_options.column("word", "text", "by the header, or all the others"),
-    table_options.column("id", "ids, which are not features", "by the header"),
+    options.layout,
+    options.column("label", "labels", "by the header, or the first"),
+    options.column("word", "text", "by the header, or all the others"),
+    options.column("id", "ids, which are not features", "by the header"),
 )
 _model_options = options.together(
     click.option("--l1", type=float, metavar="X", help="Penalty on Σ|w| [default: 0]."),

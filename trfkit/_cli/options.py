@@ -1,14 +1,16 @@
-"""Options that mean the same in every command."""
+"""Options that mean the same in several commands."""
 
 import logging
 import os
+import re
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import Any
 
 import click
 
 import trfkit
-from trfkit._core.errors import ParameterError
+from trfkit import ParameterError
 
 _NOT_A_FILE = "this cannot go to standard output; give a file's name in place of -"
 
@@ -115,3 +117,76 @@ def check_one_stdin(*inputs: str | None) -> None:
 def output_file(name: str, help: str) -> Decorator:
     """An option for a further result, which cannot share standard output with the main one."""
     return click.option(name, metavar="FILE", callback=_file_name, help=help)
+
+
+TABLE_NAMES = ("separator", "header", "word", "label", "id")
+
+layout = together(
+    click.option(
+        "--separator",
+        metavar="NAME",
+        help="tab, space, comma, semicolon, pipe or a character [default: recognised].",
+    ),
+    click.option(
+        "--header/--no-header",
+        default=None,
+        help="Whether a row names the columns [default: recognised].",
+    ),
+)
+reading = together(
+    click.option(
+        "--format",
+        metavar="NAME",
+        help="text, jsonl or parquet [default: as the first lines show].",
+    ),
+    click.option("--field", metavar="KEY", help="Where documents have their text [default: text]."),
+    skip_bad,
+    encoding,
+)
+as_is = click.option(
+    "--as-is",
+    is_flag=True,
+    help="As KenLM does: keep case and punctuation, and do not spell unknown words.",
+)
+unchecked = click.option(
+    "--unchecked", is_flag=True, help="Accept a TRF that failed its check for hidden mass."
+)
+tokenizer = click.option(
+    "--tokenizer",
+    metavar="NAME",
+    help="spaces, words, pieces:N, FILE.model or hf:NAME [default: pieces for documents].",
+)
+models_tokenizer = click.option(
+    "--tokenizer", metavar="FILE", help="The SentencePiece file of an ARPA or binary KenLM model."
+)
+
+
+def column(role: str, holds: str, default: str) -> Decorator:
+    """`--word`, `--label` or `--id`, which gives a number or a name."""
+    return click.option(
+        f"--{role}",
+        metavar="COLUMN",
+        callback=_number_or_name,
+        help=f"The column of {holds}: a number from 0, or a name [default: {default}].",
+    )
+
+
+def take_table(given: dict[str, Any]) -> dict[str, Any]:
+    """Remove the table's options from a command's arguments, as keywords for a reader."""
+    return {name: given.pop(name) for name in TABLE_NAMES if name in given}
+
+
+def _number_or_name(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
+    return int(text) if text and re.fullmatch(r"[-+]?[0-9]{1,9}", text) else text
+
+
+def pop_reading(settings: dict[str, Any]) -> dict[str, Any]:
+    """Take the values of `reading` from among a command's arguments."""
+    return {name: settings.pop(name) for name in ("format", "field", "skip_bad", "encoding")}
+
+
+def ready_to_score(model: Any, threads: int | None, as_is: bool, unchecked: bool) -> None:
+    """Give a loaded model the options of a command that scores."""
+    model.set_params(threads=threads, as_is=as_is or model.as_is)
+    if "unchecked" in model.get_params():  # An n-gram model has no check.
+        model.set_params(unchecked=unchecked)

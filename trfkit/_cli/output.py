@@ -1,6 +1,8 @@
 """Results on standard output; progress and warnings on standard error."""
 
 import contextlib
+import errno
+import io
 import json
 import logging
 import math
@@ -14,8 +16,9 @@ from typing import Any
 
 import click
 
-from trfkit._core.errors import ParameterError
-from trfkit._core.progress import Callback, Progress
+from trfkit import ParameterError, Progress
+
+Callback = Callable[[Progress], object]
 
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _ARGUMENT = re.compile(r"`([a-z][a-z0-9_]*)=([^`]*)`")
@@ -191,3 +194,42 @@ def _finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def prepare() -> None:
+    # A closed stream's number would go to the next file opened, which might be the model.
+    # Its stand-in is open in the wrong direction, so that using it still fails.
+    for number, mode in enumerate((os.O_WRONLY, os.O_RDONLY, os.O_RDONLY)):
+        try:
+            os.fstat(number)
+        except OSError:
+            os.open(os.devnull, mode)
+    # Always with a buffer: it finishes a short write, which PYTHONUNBUFFERED would let pass.
+    results, messages = _Results(1, "w", closefd=False), _Messages(2, "w", closefd=False)
+    sys.stdout = io.TextIOWrapper(io.BufferedWriter(results), "utf-8", line_buffering=True)
+    encoding = sys.stderr.encoding if sys.stderr else "utf-8"
+    sys.stderr = io.TextIOWrapper(
+        io.BufferedWriter(messages), encoding, "backslashreplace", line_buffering=True
+    )
+
+
+class _Results(io.FileIO):
+    _failed = False
+
+    def write(self, data: Any) -> int:
+        if self._failed:  # It has been reported, and the flush at exit would report it again.
+            return len(data)
+        try:
+            return os.write(self.fileno(), data)
+        except OSError as error:
+            self._failed, error.filename = True, "standard output"
+            if error.errno == errno.EBADF:
+                error.strerror = "it is closed; to discard the results, send them to /dev/null"
+            raise
+
+
+class _Messages(io.FileIO):
+    def write(self, data: Any) -> int:
+        with contextlib.suppress(OSError):
+            return os.write(self.fileno(), data)
+        return len(data)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import trfkit
+from trfkit import ParameterError
 from trfkit._cli import asr_options, options, output, wer
-from trfkit._core.errors import ParameterError
 
 if TYPE_CHECKING:
     from trfkit.asr import Rescorer

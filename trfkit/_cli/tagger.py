@@ -10,7 +10,7 @@ import click
 
 import trfkit
 from trfkit import ModelFileError, ParameterError
-from trfkit._cli import options, output, table_options
+from trfkit._cli import options, output
 
 _KINDS = ["crf", "memm", "hmm"]
 _ONLINE_ALGORITHMS = ["sgd", "perceptron", "pa", "arow", "max-margin"]
@@ -48,8 +48,8 @@ _file_options = options.together(
         help="How the input is written; raw is a text on each line "
         "[default: recognised, or as the model needs].",
     ),
-    table_options.layout,
-    table_options.column("word", "words, or the JSON key of a text", "the first"),
+    options.layout,
+    options.column("word", "words, or the JSON key of a text", "the first"),
     click.option(
         "--label",
         multiple=True,
@@ -58,7 +58,7 @@ _file_options = options.together(
         help="The column of labels: a number from 0, a name, or CoNLL-U fields such as UPOS,FEATS; "
         "all learns to turn raw text into CoNLL-U [default: the last, or UPOS].",
     ),
-    table_options.column("id", "sequences' ids", "none; an empty line ends each"),
+    options.column("id", "sequences' ids", "none; an empty line ends each"),
     click.option("--missing", metavar="MARK", help="The mark of an unknown label; A|B is either."),
     click.option(
         "--offsets",
@@ -244,7 +244,7 @@ def tag(
 @click.argument("model", required=False)
 @click.argument("data", metavar="[TEST]", required=False)
 @click.option("--predictions", metavar="FILE", help="Score this file's labels, and use no model.")
-@table_options.column("predicted", "predicted labels in that file", "the last")
+@options.column("predicted", "predicted labels in that file", "the last")
 @click.option("--folds", type=int, metavar="N", help="Cross-validate a default CRF, with no MODEL.")
 @click.option("--strict", is_flag=True, help="Count only well-formed spans, unlike conlleval.")
 @click.option(

@@ -19,7 +19,7 @@ HOMES = {
     "NgramLanguageModel": "trfkit._ngram.model",
     "TRFLanguageModel": "trfkit._trf.model",
     "TaggedFile": "trfkit._tagging.inputs.tagged_file",
-    "adapt": "trfkit._mixture.adapting",
+    "adapt": "trfkit._mixture.model",
     "check_outputs": "trfkit._io.folders",
     "check_picture": "trfkit._plots",
     "cluster_words": "trfkit._lm.cluster",

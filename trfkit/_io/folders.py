@@ -1,4 +1,4 @@
-"""The one walker of folders, and the check that an output replaces none of the files it finds."""
+"""Folders: their one walker, the presets that ship in them, and outputs that replace no input."""
 
 import contextlib
 import os
@@ -9,6 +9,10 @@ from pathlib import Path
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._io.output import check_writable
 from trfkit._io.text import Source, name_of
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries data/ inside the package; a checkout has it alongside.
+DATA = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent / "data"
 
 
 def files_of(sources: Iterable[Source]) -> list[str]:
@@ -75,3 +79,8 @@ def _statuses(source: Source) -> Iterator[os.stat_result]:
         else:
             files = _inside(Path(source)) if is_folder(source) else [source]
             yield from map(os.stat, filter(os.path.exists, files))
+
+
+def presets(folder: str) -> dict[str, Path]:
+    """The files of data/FOLDER, by name without the suffix."""
+    return {path.stem: path for path in sorted((DATA / folder).iterdir())}

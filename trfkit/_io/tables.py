@@ -4,18 +4,24 @@ A role's column is the first of these that there is: the one that an option name
 the header calls so; the one that it had in the model's training file; and its usual place.
 """
 
+import logging
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import NamedTuple
 
 from trfkit._core import checks
-from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._io.layout import Layout, Line, Roles, TableOptions, name_key
 from trfkit._io.sniffing import HEAD_LINES, find_layout
-from trfkit._io.text import Block, TextFile, lines_of, split_tokens
+from trfkit._io.text import Block, Source, TextFile, lines_of, split_tokens
 
 _NEARLY_ALL = 0.9
+_CLASS_FILE = Roles(
+    {"word": ("word", "token"), "label": ("class", "cluster", "label")}, {"word": 0, "label": 0}
+)
+_BROWN_PATHS = re.compile(rb"([01]+\t[^\t\n]*\t[0-9]+\s+)+")  # The class, the word and its count.
 
 
 class TrainingLayout(NamedTuple):
@@ -205,3 +211,28 @@ def _column_given(layout: Layout, role: str, given: int | str) -> int:
         f"{layout.source} has no column called {given!r}: {found}; "
         f"give `{role}=` a name in the header, or a number from 0"
     )
+
+
+def read_word_classes(source: Source, encoding: str = "utf-8") -> dict[str, str]:
+    file, labels, blank = TextFile(source, encoding), dict[str, str](), []
+    is_brown = _BROWN_PATHS.fullmatch(file.head.data)
+    options = TableOptions("tab", False, word=1, label=0) if is_brown else TableOptions()
+    layout, columns = (table := Table.of(file, _CLASS_FILE, options)).layout, table.columns
+    for number, line in file.lines():
+        if number < layout.first_line or not (cells := layout.splitter.filled_cells(line)):
+            continue
+        if (is_brown or layout.names) and len(cells) == layout.width:
+            cells = [cells[columns[role]] for role in ("word", "label") if role in columns]
+        fields = split_tokens(" ".join(cells))
+        if len(fields) == 1 and (not cells[0] or line[0] == " "):
+            blank.append(number)
+        elif len(fields) != 2:
+            problem = f"expected a word and its class, but found {len(fields)} column(s)"
+            raise at_line(file.name, number, f"{problem}; `trfkit lm cluster` writes such a file")
+        elif labels.setdefault(*fields) != fields[1]:
+            problem = f"{fields[0]!r} has a class already; keep one line for it"
+            raise at_line(file.name, number, problem)
+    if blank:
+        problem = f"rows left out for a blank word: {len(blank):,}"
+        logging.getLogger("trfkit").warning(f"{file.name}, line {blank[0]}: {problem}")
+    return labels

@@ -21,7 +21,7 @@ from trfkit._lm.sampling import ByWord
 from trfkit._lm.score_files import FileScorer
 from trfkit._lm.text import Sentence, Text, TextSource, sentence_blocks
 from trfkit._lm.vocabulary import END, Encoded, Vocabulary
-from trfkit._native.sentences import Scorer
+from trfkit._native.sentences import WordScorer
 
 Result = TypeVar("Result")
 
@@ -184,7 +184,7 @@ class LanguageModel(Estimator):
         return _without_folders(params)
 
     @cached_property
-    def _kept_scorer(self) -> Scorer:
+    def _kept_scorer(self) -> WordScorer:
         self._require_fitted()
         return self._word_scorer()
 
@@ -193,11 +193,11 @@ class LanguageModel(Estimator):
         scorer = self._kept_scorer
         return partial(self._vocabulary.encoder(self.as_is).score, scorer)
 
-    def _word_scorer(self, short_states: bool = False) -> Scorer:
+    def _word_scorer(self, short_states: bool = False) -> WordScorer:
         """A scorer of single sentences or words. `short_states` may cost a pass over tables."""
         raise NotImplementedError
 
-    def _stepper(self) -> tuple[Scorer, bool, float] | None:
+    def _stepper(self) -> tuple[WordScorer, bool, float] | None:
         """What a lattice search needs, or None if a word's score reads too far back.
 
         That is the scorer, whether its own states are short, and a further score for each word.

@@ -10,14 +10,13 @@ import numpy as np
 from trfkit._core import checks, parallel
 from trfkit._core.errors import InputError
 from trfkit._core.progress import Callback, report
-from trfkit._io.classes import read_word_classes
+from trfkit._io.tables import read_word_classes
 from trfkit._io.text import Source, name_of
 from trfkit._lm import counting
-from trfkit._lm.shards import ShardedText
+from trfkit._lm.shards import ShardedText, Workspace
 from trfkit._lm.text import Text, TextSource
 from trfkit._lm.training_text import read_training_text
 from trfkit._lm.vocabulary import Vocabulary
-from trfkit._lm.workspace import Workspace
 from trfkit._native.cluster import Exchange
 
 MAX_CLASSES = 4096

@@ -17,7 +17,7 @@ from trfkit._data.cluster import Portable
 from trfkit._data.spool import Spool
 from trfkit._lm import shards
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.workspace import Workspace
+from trfkit._lm.shards import Workspace
 from trfkit._native.counting import RecordFormat
 
 Result = TypeVar("Result")

@@ -13,11 +13,10 @@ from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._io.text import Source, TextFile, split_tokens
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import BYTES_PER_WORD, ShardedText, read_divided
+from trfkit._lm.shards import BYTES_PER_WORD, ShardedText, Workspace, read_divided
 from trfkit._lm.text import Text, TextSource, sentence_blocks
 from trfkit._lm.tokenizers import Segmenter, learner_for
 from trfkit._lm.vocabulary import BEGIN, END, GAP, UNKNOWN, Vocabulary, WordList
-from trfkit._lm.workspace import Workspace
 from trfkit._native.core import Lexicon
 from trfkit._native.sentences import TextEncoder
 

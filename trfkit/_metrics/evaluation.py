@@ -1,4 +1,4 @@
-"""How predicted labels compare with the right ones: by token, by sequence and by span."""
+"""How predicted labels compare with the right ones, and the calibration of their confidence."""
 
 import logging
 from collections import Counter, defaultdict
@@ -11,13 +11,15 @@ import numpy as np
 from trfkit._core.errors import InputError
 from trfkit._core.public import public
 from trfkit._io.text import Source
-from trfkit._metrics.parts import features_of
-from trfkit._metrics.spans import Scheme, Spans
+from trfkit._metrics.spans import Scheme, Spans, features_of
 from trfkit._plots import plot_confusion
 
 CONFIDENCE_BINS = 10
 
 _log = logging.getLogger("trfkit")
+MIN_PREDICTIONS = 30  # Fewer say too little to correct a model by.
+_CERTAIN = 1 - 1e-6  # Single precision tells no higher probability from 1.
+_PRIOR = 1.0  # The precision of a Gaussian prior round the slope 1 and the offset 0.
 
 
 @public
@@ -205,3 +207,37 @@ def _by_feature(features: list[dict[str, str]], confusion: np.ndarray) -> dict[s
 
 def _ratio(part: Any, whole: Any) -> float:
     return float(part / whole) if whole else 0.0
+
+
+class Calibration(NamedTuple):
+    """A confidence c becomes sigmoid(slope·logit(c) + offset)."""
+
+    slope: float
+    offset: float
+
+    @classmethod
+    def fit(cls, confidences: np.ndarray, is_right: np.ndarray) -> "Calibration | None":
+        """The likeliest line for predictions on held-out data, or None if they are too few."""
+        if len(confidences) < MIN_PREDICTIONS:
+            return None
+        inputs = np.stack([_logit(confidences), np.ones(len(confidences))], 1)
+        # Steps by a bound on the Hessian cannot overshoot, as Newton's own may.
+        bound, line = inputs.T @ inputs / 4 + _PRIOR * np.eye(2), np.array([1.0, 0.0])
+        for _ in range(1000):
+            gradient = (_sigmoid(inputs @ line) - is_right) @ inputs + _PRIOR * (line - [1, 0])
+            line -= (step := np.linalg.solve(bound, gradient))
+            if np.abs(step).max() < 1e-6:
+                break
+        return cls(*line.round(4).tolist())
+
+    def apply(self, confidences: np.ndarray) -> np.ndarray:
+        return _sigmoid(self.slope * _logit(confidences) + self.offset)
+
+
+def _logit(probabilities: np.ndarray) -> np.ndarray:
+    clipped = probabilities.clip(1 - _CERTAIN, _CERTAIN)
+    return np.log(clipped / (1 - clipped))
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(logits / 2)) / 2

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterator
 
-from trfkit._native.sentences import Scorer, State, TextEncoder
+from trfkit._native.sentences import State, TextEncoder, WordScorer
 
 class FullScoreReturn:
     log_prob: float
@@ -11,7 +11,7 @@ class FullScoreReturn:
 class Model:
     def __init__(
         self,
-        scorer: Scorer,
+        scorer: WordScorer,
         encoder: TextEncoder | None,
         score_sentence: Callable[[str], float | None],
         has_whole_words: bool,

@@ -11,7 +11,7 @@ from libc.stdint cimport int32_t
 from libc.string cimport memchr
 
 from trfkit._native.arrays cimport require
-from trfkit._native.sentences cimport Scorer, State
+from trfkit._native.sentences cimport WordScorer, State
 
 from trfkit._core.errors import InputError
 
@@ -70,13 +70,13 @@ cdef class Model:
     """`encoder` reads whatever is not one of the model's words as it stands. Without one, that is
     simply unknown. `gap` is the token between two words, or -1."""
 
-    cdef Scorer _scorer
+    cdef WordScorer _scorer
     cdef object _encoder, _score_sentence
     cdef bint _has_whole_words
     cdef int32_t _gap
     cdef State _beginning
 
-    def __init__(self, Scorer scorer not None, encoder, score_sentence, has_whole_words, gap):
+    def __init__(self, WordScorer scorer not None, encoder, score_sentence, has_whole_words, gap):
         require(-1 <= gap < scorer.end)
         self._scorer, self._encoder, self._score_sentence = scorer, encoder, score_sentence
         self._has_whole_words, self._gap, self._beginning = has_whole_words, gap, State()
@@ -91,7 +91,7 @@ cdef class Model:
 
     cdef inline int step(self, State state, const char *word, Py_ssize_t size, Step *out) except -1:
         """Score a word, and move the state past it."""
-        cdef Scorer scorer = self._scorer
+        cdef WordScorer scorer = self._scorer
         cdef int32_t number = self.number(word, size)
         if number > scorer.end and self._encoder is not None:
             out[0] = Step(0, 1, False)
@@ -111,7 +111,7 @@ cdef class Model:
         return 0
 
     cdef inline int advance(self, State before, str word, State after, Step *out) except -1:
-        cdef Scorer scorer = self.scorer()
+        cdef WordScorer scorer = self.scorer()
         cdef Py_ssize_t size
         cdef const char *text = PyUnicode_AsUTF8AndSize(word, &size)
         if before.size and before.owner != scorer.signature:
@@ -121,7 +121,7 @@ cdef class Model:
             scorer.start(after, False)
         return self.step(after, text, size, out)
 
-    cdef inline Scorer scorer(self):
+    cdef inline WordScorer scorer(self):
         if self._scorer is None:
             raise InputError("this Model has no file; call Model.__init__ with its path")
         return self._scorer
@@ -133,7 +133,7 @@ cdef class Model:
 
     def score(self, sentence, bint bos=True, bint eos=True):
         """log10 p of the words, after <s> if `bos` and with </s> if `eos`."""
-        cdef Scorer scorer = self.scorer()
+        cdef WordScorer scorer = self.scorer()
         cdef Py_ssize_t size, start, end = 0
         cdef const char *text = utf8(sentence, &size)
         if bos and eos and not (memchr(text, c"<", size) != NULL and _MARKER.search(text[:size])):

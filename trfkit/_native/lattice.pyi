@@ -2,7 +2,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from trfkit._native.sentences import Scorer
+from trfkit._native.sentences import WordScorer
 
 class LatticeGraph:
     """A lattice's shape. Words and scores are arrays beside the links; word 0 is none."""
@@ -49,7 +49,7 @@ class Models:
 
     def __init__(
         self,
-        parts: Sequence[tuple[Scorer, bool, float, np.ndarray, np.ndarray]],
+        parts: Sequence[tuple[WordScorer, bool, float, np.ndarray, np.ndarray]],
         phrases: Callable[[int, int], tuple[int, float]] | None = None,
     ): ...
 

@@ -23,7 +23,7 @@ from trfkit._native.core cimport (
     trf_lexicon_text,
     trf_status,
 )
-from trfkit._native.sentences cimport Scorer, State
+from trfkit._native.sentences cimport WordScorer, State
 
 
 cdef extern from "lattice/graph.h" nogil:
@@ -88,13 +88,13 @@ cdef double *reals(array, Py_ssize_t size) except? NULL:
 
 @cython.final
 cdef class Part:
-    cdef Scorer scorer
+    cdef WordScorer scorer
     cdef bint has_states
     cdef double weight
     cdef const int32_t[::1] words
     cdef const int64_t[::1] offsets
 
-    def __init__(self, Scorer scorer not None, has_states, weight, words, offsets):
+    def __init__(self, WordScorer scorer not None, has_states, weight, words, offsets):
         require(0 <= words.min(initial=0) and words.max(initial=0) < scorer.end)
         require(offsets[0] == 0 and offsets.max() <= len(words) and all(np.diff(offsets) >= 0))
         self.scorer, self.has_states, self.weight = scorer, has_states, weight

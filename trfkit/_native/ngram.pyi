@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trfkit._native.core import Lexicon
-from trfkit._native.sentences import Scorer
+from trfkit._native.sentences import WordScorer
 
 MAX_ORDER: int
 PACKED_CODES: int
@@ -44,7 +44,7 @@ class Tables:
     ) -> np.ndarray:
         """A word after each history; see src_c/ngram/sample.h."""
 
-class NgramScorer(Scorer):
+class NgramScorer(WordScorer):
     def __init__(
         self, vocabulary: object, tables: Tables, is_context: Sequence[np.ndarray]
     ) -> None: ...

@@ -5,7 +5,7 @@ import numpy as np
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from trfkit._native.core cimport TRF_INVALID, Lexicon, check, trf_lexicon, trf_status
-from trfkit._native.sentences cimport SHORT_BYTES, Scorer, State
+from trfkit._native.sentences cimport SHORT_BYTES, WordScorer, State
 
 
 cdef extern from "ngram/table.h" nogil:
@@ -211,7 +211,7 @@ cdef class Tables:
         return drawn
 
 
-cdef class NgramScorer(Scorer):
+cdef class NgramScorer(WordScorer):
     """A state's items are the contexts of src_c/ngram/step.h, two to each."""
 
     cdef trf_ngram_model c

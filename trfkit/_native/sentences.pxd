@@ -19,7 +19,7 @@ cdef class State:
     cdef int assign(self, State other) except -1
 
 
-cdef class Scorer:
+cdef class WordScorer:
     cdef Lexicon lexicon
     cdef int32_t unknown, end  # The sentence's beginning is end + 1.
     cdef bint characters

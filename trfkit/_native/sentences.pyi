@@ -34,7 +34,7 @@ class TextEncoder:
     def reform(self, lines: bytes) -> bytes:
         """The lines in the model's form, without any lone marks, as text to learn from."""
 
-    def score(self, scorer: Scorer, sentence: object) -> float | None:
+    def score(self, scorer: WordScorer, sentence: object) -> float | None:
         """A short sentence's log probability. None leaves anything else to the batch code."""
 
     def tokens(self, text: str, is_prose: bool) -> tuple[list[int], float]:
@@ -43,7 +43,7 @@ class TextEncoder:
 class State:
     foreign: Any
 
-class Scorer:
+class WordScorer:
     order: int
     def __init__(self, vocabulary: object, order: int, model: object = None) -> None: ...
     def last_word_score(self, words: np.ndarray) -> float: ...

@@ -201,7 +201,7 @@ cdef class TextEncoder:
             result.spelling += spellings[i]
         return True
 
-    def score(self, Scorer scorer not None, sentence):
+    def score(self, WordScorer scorer not None, sentence):
         cdef ShortSentence encoded
         require(<size_t>scorer.end == self.lexicon.table.count)
         if self.encode_short(sentence, False, &encoded):
@@ -280,7 +280,7 @@ cdef class State:
 (<PyTypeObject *>State).tp_name = "trfkit.compat.kenlm.State"  # For pickles.
 
 
-cdef class Scorer:
+cdef class WordScorer:
     """A language model, for calls so small that making an array would cost more than the scoring.
 
     This class serves any model through `model`, which has `word_score` and `sentence_score` for

@@ -2,7 +2,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from trfkit._native.sentences import Scorer
+from trfkit._native.sentences import WordScorer
 
 MAX_SLOTS: int
 MAX_PLACEMENTS: int
@@ -215,7 +215,7 @@ class TableKernels:
     ) -> None: ...
     def score(self, stream: np.ndarray) -> np.ndarray: ...
 
-class FieldScorer(Scorer):
+class FieldScorer(WordScorer):
     def __init__(
         self,
         vocabulary: object,

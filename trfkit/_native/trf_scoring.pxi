@@ -3,7 +3,7 @@
 from libc.math cimport fmax, fmin
 
 from trfkit._native.core cimport TRF_INVALID
-from trfkit._native.sentences cimport Scorer
+from trfkit._native.sentences cimport WordScorer
 
 
 cdef extern from "trf/scoring/scorer.h" nogil:
@@ -102,7 +102,7 @@ cdef class TableKernels:
         return scores
 
 
-cdef class FieldScorer(Scorer):
+cdef class FieldScorer(WordScorer):
     """Scores a sentence of l words as min(weight - log_z[l], 0) + log_shares[l].
 
     The weight is the sum of the words' scores, which come from a TableKernels or a ReferenceKernels, and of
@@ -156,7 +156,7 @@ cdef class FieldScorer(Scorer):
 
     cdef double sentence_score(self, const int32_t *words, size_t count) except? 1:
         if count >= <size_t>self.log_z.shape[0]:
-            return Scorer.sentence_score(self, words, count)
+            return WordScorer.sentence_score(self, words, count)
         cdef int32_t stream[MAX_SCORED_WORDS + 2]
         cdef float scores[MAX_SCORED_WORDS + 1]
         cdef double total = 0

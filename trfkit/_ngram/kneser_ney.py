@@ -11,11 +11,9 @@ from trfkit._core import parallel
 from trfkit._core.progress import Callback, report
 from trfkit._data.spool import Spool
 from trfkit._lm import counting
-from trfkit._lm.shards import ShardedText
-from trfkit._lm.workspace import Workspace
+from trfkit._lm.shards import ShardedText, Workspace
 from trfkit._native.ngram import KneserNey
-from trfkit._ngram.building import PerfectHash, entries_of, perfect_hash
-from trfkit._ngram.tables import BackoffTables
+from trfkit._ngram.tables import BackoffTables, PerfectHash, entries_of, perfect_hash
 
 Discounts = tuple[float, float, float]
 

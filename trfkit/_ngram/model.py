@@ -16,12 +16,11 @@ from trfkit._lm import sizes
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.sampling import ByWord, sample_by_word
-from trfkit._lm.shards import BYTES_PER_WORD
+from trfkit._lm.shards import BYTES_PER_WORD, Workspace
 from trfkit._lm.text import Sentence, Text, TextSource
 from trfkit._lm.tokenizers import LearntPieces
 from trfkit._lm.training_text import read_training_text
 from trfkit._lm.vocabulary import END, Vocabulary, WordList
-from trfkit._lm.workspace import Workspace
 from trfkit._native.ngram import MAX_ORDER, NgramScorer
 from trfkit._ngram import arpa, kneser_ney, reshaping
 from trfkit._ngram.packed import PackedTables, packed_bytes

@@ -16,7 +16,7 @@ from trfkit._data.shards import label_arrays, row_arrays
 from trfkit._io import store
 from trfkit._io.checkpoint import Checkpoint
 from trfkit._io.text import Source
-from trfkit._metrics.calibration import Calibration
+from trfkit._metrics.evaluation import Calibration
 from trfkit._metrics.plausibility import LabelsRead
 from trfkit._optim import batch
 from trfkit._tagging.chain.model import Chain

@@ -20,7 +20,7 @@ from trfkit._lm.corpus import Corpus
 from trfkit._lm.sampling import ByWord
 from trfkit._lm.text import Text, TextSource
 from trfkit._lm.vocabulary import Vocabulary, WordList
-from trfkit._native.sentences import Scorer
+from trfkit._native.sentences import WordScorer
 from trfkit._trf import reshaping, settings, tilted
 from trfkit._trf.field import Run, Seeds
 from trfkit._trf.lengths import Normalizer
@@ -355,10 +355,10 @@ class TRFLanguageModel(LanguageModel):
         """The size of the file, if it held this."""
         return sizes.saved_bytes(self._state_with(fitted))
 
-    def _word_scorer(self, short_states: bool = False) -> Scorer:
+    def _word_scorer(self, short_states: bool = False) -> WordScorer:
         return self._scoring().scorer(self._vocabulary, ThroughBatches(self))
 
-    def _stepper(self) -> tuple[Scorer, bool, float]:
+    def _stepper(self) -> tuple[WordScorer, bool, float]:
         return self._word_scorer(), False, self._scoring().score_per_word()
 
     def _next_log_probabilities(self, prefixes: Corpus) -> np.ndarray:

@@ -10,8 +10,7 @@ import numpy as np
 from trfkit._core.progress import Callback, report
 from trfkit._io.features import spans
 from trfkit._lm import counting
-from trfkit._lm.shards import ShardedText
-from trfkit._lm.workspace import Workspace
+from trfkit._lm.shards import ShardedText, Workspace
 from trfkit._native.trf import trim_heap
 from trfkit._trf import settings
 from trfkit._trf.templates import FeatureFile, FeatureLayout, distances

@@ -13,9 +13,9 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from trfkit._core import resources
 from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._data.cluster import Portable
+from trfkit._io import folders
 from trfkit._io.text import Source, read_lines
 from trfkit._lm.corpus import Corpus
 from trfkit._native import trf as native
@@ -92,7 +92,7 @@ class FeatureFile:
 
 def read_templates(source: Source) -> FeatureFile:
     """A preset by its name, or a file."""
-    presets = resources.presets("features")
+    presets = folders.presets("features")
     if not isinstance(source, str | os.PathLike):
         raise ParameterError(f"features must be a preset's name or a file's, not {source!r}")
     if source not in presets and not os.path.exists(source):

@@ -1,8 +1,7 @@
 """Speech recognisers' output: rescoring, error rates and word confidence."""
 
 from trfkit._core import public as _public
-from trfkit.asr._confidence.model import ConfidenceModel
-from trfkit.asr._confidence.quality import ConfidenceQuality
+from trfkit.asr._confidence.model import ConfidenceModel, ConfidenceQuality
 from trfkit.asr._confidence.sausages import Sausages, build_sausages
 from trfkit.asr._error_rates import Comparison, ErrorRate, oracle
 from trfkit.asr._formats import read_decoded, read_nbest

@@ -6,7 +6,7 @@ import numpy as np
 
 from trfkit._io.text import Source
 from trfkit._plots import picture
-from trfkit.asr._confidence.quality import ConfidenceQuality
+from trfkit.asr._confidence.model import ConfidenceQuality
 
 _DET_TICKS = np.array([0.5, 2, 5, 10, 20, 40, 60, 80, 95])
 

@@ -19,7 +19,7 @@ from trfkit._io.records import read_records
 from trfkit._io.text import Source, name_of, read_blocks
 from trfkit.asr._error_rates import MIN_UTTERANCES, ErrorRate, Units, hypothesis_errors, oracle
 from trfkit.asr._hotwords import HOTWORDS, HotWords, Phrases
-from trfkit.asr._lattice import LANGUAGE, Lattice, checked_lattices, lists_of
+from trfkit.asr._lattice import LANGUAGE, Lattice, Search, checked_lattices, lists_of
 from trfkit.asr._lists import (
     CHARACTER_COUNT,
     IMPOSSIBLE,
@@ -31,7 +31,6 @@ from trfkit.asr._lists import (
     best_rows,
 )
 from trfkit.asr._scorers import Models, WordMap, named_models, scorers, unknown_column
-from trfkit.asr._search import Search
 from trfkit.asr._transcripts import check_references
 from trfkit.asr._tuning import mix, reveals_errors, tune
 

@@ -9,7 +9,7 @@ from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.progress import Callback
 from trfkit._estimator import Estimator
-from trfkit.fields import _learning, _sampling, _structure
+from trfkit.fields import _learning, _sampling
 from trfkit.fields._graph import UNOBSERVED, Potentials, Variables
 from trfkit.fields._sampling import Estimate, GibbsChains, generator, impossible, nothing_found
 
@@ -104,7 +104,7 @@ class DiscreteField(_learning.FitOptions, Estimator):
         potentials, tables, states = self._potentials(), self._tables(), self._variables.states
         chains = GibbsChains(potentials, row[None], generator(seed, self.seed), 1)
         chains.avoid_zeros(tables)
-        beliefs = _structure.frequencies(chains.rows, states, ())
+        beliefs = _learning.frequencies(chains.rows, states, ())
         if np.isfinite(tables).all():  # Otherwise spread beliefs would meet a zero, and F = −∞.
             free = (row == UNOBSERVED).repeat(states)
             beliefs = np.where(free, 0.1 * beliefs + 0.9 / states.repeat(states), beliefs)
@@ -215,8 +215,8 @@ class DiscreteField(_learning.FitOptions, Estimator):
         data = _learning.UniqueRows(self._rows(X))
         floor = 4 / data.size**0.5 if threshold is None else checks.number("threshold", threshold)
         rows, settings = self._rows(held_out, "held_out"), self._checked()
-        path = _structure.l1_path(self._potentials(), data, rows, settings, chosen, floor, callback)
-        best, scores = _structure.sparsest_good(path), {point.l1: point.score for point in path}
+        path = _learning.l1_path(self._potentials(), data, rows, settings, chosen, floor, callback)
+        best, scores = _learning.sparsest_good(path), {point.l1: point.score for point in path}
         return Selection(self._pruned(best.kept, best.weights), best.l1, scores)
 
     def _fit(self, data: _learning.UniqueRows, warm: bool, callback: Callback | None) -> None:

@@ -14,7 +14,7 @@ from trfkit._core.progress import Callback, report
 from trfkit._estimator import State
 from trfkit._io.text import Source
 from trfkit._plots import plot_graph
-from trfkit.fields import _structure
+from trfkit.fields import _learning
 from trfkit.fields._field import DiscreteField
 from trfkit.fields._graph import (
     LARGEST,
@@ -27,8 +27,7 @@ from trfkit.fields._graph import (
     real_array,
     refuse,
 )
-from trfkit.fields._learning import EXACT_METHODS, MAX_TABLE, UniqueRows
-from trfkit.fields._structure import Conjunction
+from trfkit.fields._learning import EXACT_METHODS, MAX_TABLE, Conjunction, UniqueRows
 
 _CANDIDATE_SAMPLES = 20_000
 
@@ -160,7 +159,7 @@ class MarkovNetwork(DiscreteField):
         active = learner._conjunctions()
         while len(added) < count:
             expected = learner._frequencies()
-            gain, best = _structure.best_conjunction(rows, states, active, max_order, expected)
+            gain, best = _learning.best_conjunction(rows, states, active, max_order, expected)
             if not best or gain < min_gain:
                 break
             active.append(best)
@@ -227,12 +226,12 @@ class MarkovNetwork(DiscreteField):
         return found
 
     def _frequencies(self) -> Callable[[Conjunction], np.ndarray]:
-        """`_structure.frequencies` under the model: exact if `method` is, or else from samples."""
+        """`_learning.frequencies` under the model: exact if `method` is, or else from samples."""
         states, settings = self._variables.states, self._checked()
         if settings.method not in EXACT_METHODS:
             samples = self.sample(_CANDIDATE_SAMPLES, thin=2)
             floor = 0.5 / len(samples)  # What no sample shows is rare, not impossible.
-            return lambda parent: _structure.frequencies(samples, states, parent).clip(floor)
+            return lambda parent: _learning.frequencies(samples, states, parent).clip(floor)
         probed = self._potentials().probing(np.arange(len(states))[:, None])
         tables, log_z = probed.tables(self._weights()), self.log_partition()
 

@@ -15,9 +15,8 @@ from trfkit._core import checks
 from trfkit._core.errors import InputError
 from trfkit._estimator import State
 from trfkit._io.features import Rows
-from trfkit._metrics.calibration import Calibration
-from trfkit._metrics.parts import membership
-from trfkit._metrics.spans import BEGIN, INSIDE, SCHEMES, Scheme
+from trfkit._metrics.evaluation import Calibration
+from trfkit._metrics.spans import BEGIN, INSIDE, SCHEMES, Scheme, membership
 from trfkit._native.chain import MAX_PARTS, ChainLayout, ChainScorer, padded
 from trfkit._native.core import Lexicon
 from trfkit._native.rows import read_plain

@@ -10,8 +10,7 @@ import numpy as np
 from trfkit._core.errors import ParameterError
 from trfkit._estimator import State
 from trfkit._io.features import Rows, join_offsets, side_by_side
-from trfkit._metrics.parts import shared_parts
-from trfkit._metrics.spans import Scheme
+from trfkit._metrics.spans import Scheme, shared_parts
 from trfkit._tagging.features import context
 from trfkit._tagging.features.encoder import Encoder
 from trfkit._tagging.features.knowledge import Gazetteers, WordClasses, WordVectors

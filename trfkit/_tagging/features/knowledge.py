@@ -14,12 +14,11 @@ import numpy as np
 from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._estimator import State
-from trfkit._io.classes import read_word_classes
 from trfkit._io.features import Rows
 from trfkit._io.formats import plain_name
 from trfkit._io.layout import Roles, TableOptions
 from trfkit._io.records import Record, read_records
-from trfkit._io.tables import Table
+from trfkit._io.tables import Table, read_word_classes
 from trfkit._io.text import Source, TextFile, name_of, read_blocks, split_tokens
 from trfkit._native.core import Lexicon
 from trfkit._native.templates import Index, mark_phrases, phrase_keys

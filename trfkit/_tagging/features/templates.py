@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._core import checks, resources
+from trfkit._core import checks
 from trfkit._core.errors import InputError, ParameterError, at_line
 from trfkit._estimator import State
+from trfkit._io import folders
 from trfkit._io.features import Rows, join_offsets
 from trfkit._io.tables import TrainingLayout
 from trfkit._io.text import ASCII_SPACE, Source, read_lines
@@ -93,7 +94,7 @@ class Templates:
     @classmethod
     def open(cls, template: Any) -> "Templates":
         """From a preset's name, a file, or a list of lines."""
-        presets = resources.presets("templates")
+        presets = folders.presets("templates")
         if isinstance(template, list | tuple) and all(isinstance(line, str) for line in template):
             templates = cls("the template", template)
         elif isinstance(template, str) and template in presets:

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from trfkit._data.shards import Shard
-from trfkit._metrics.parts import parts_of
+from trfkit._metrics.spans import parts_of
 from trfkit._tagging.chain.model import Chain
 from trfkit._tagging.inputs.labels import MISSING, LabelCoder
 from trfkit._tagging.training.dataset import Dataset

@@ -11,7 +11,7 @@ import numpy as np
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._data.shards import Shard, add_by_key
 from trfkit._io.features import seen_pairs
-from trfkit._metrics.parts import membership, shared_parts
+from trfkit._metrics.spans import membership, shared_parts
 from trfkit._native.chain import MAX_PARTS, padded
 from trfkit._tagging.chain.model import (
     MAX_WEIGHTS,

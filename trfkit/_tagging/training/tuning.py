@@ -15,8 +15,7 @@ import numpy as np
 
 from trfkit._core.progress import Callback, report
 from trfkit._data.shards import Shard
-from trfkit._metrics.calibration import Calibration
-from trfkit._metrics.evaluation import Tally
+from trfkit._metrics.evaluation import Calibration, Tally
 from trfkit._optim.batch import ALGORITHMS
 from trfkit._tagging.chain.decoding import Decoder
 from trfkit._tagging.chain.model import Chain, best_paths

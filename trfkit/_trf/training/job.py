@@ -10,21 +10,20 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from trfkit import _migrations
-from trfkit._core import checks, resources
+from trfkit._core import checks
 from trfkit._core.errors import ParameterError
 from trfkit._core.progress import Callback, report
 from trfkit._data.shards import end_to_end
-from trfkit._io import store
+from trfkit._io import folders, store
 from trfkit._io.checkpoint import KIND, Checkpoint, fill
 from trfkit._io.output import check_writable
 from trfkit._io.text import Source
 from trfkit._lm import cluster
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import ShardedText
+from trfkit._lm.shards import ShardedText, Workspace
 from trfkit._lm.text import TextSource
 from trfkit._lm.training_text import read_training_text
 from trfkit._lm.vocabulary import Encoded, Vocabulary
-from trfkit._lm.workspace import Workspace
 from trfkit._trf import reshaping, selection, sentence_potentials, settings
 from trfkit._trf.field import Field, Metrics, Run, Seeds
 from trfkit._trf.lengths import Lengths
@@ -78,7 +77,7 @@ def to_fit(
     """The vocabulary and the job for a new TRF with the parameters of `model`."""
     seeds, workspace = _checked_settings(model, checkpoint)
     local = checks.choice("init", model.init, ("local", "zero")) == "local"
-    is_preset = isinstance(model.features, str) and model.features in resources.presets("features")
+    is_preset = isinstance(model.features, str) and model.features in folders.presets("features")
     preset = str(model.features) if is_preset else None
     release, lines = begun_run(checkpoint, preset)
     asked = parse_templates(lines, str(preset)) if lines else read_templates(model.features)

@@ -17,7 +17,7 @@ def test_a_model_that_was_copied_keeps_its_answers_when_its_file_is_written_over
     assert zoo.answers(name, model) == zoo.answers(name, trfkit.load(zoo.PRESENT / f"{name}.model"))
 
 
-@pytest.mark.parametrize("name", ["crf", "maxent", "ngram", "trf", "interpolated"])
+@pytest.mark.parametrize("name", ["ngram", "trf", "interpolated"])
 def test_a_mapped_model_keeps_its_answers_when_another_is_saved_there(name, tmp_path, monkeypatch):
     monkeypatch.setattr(store, "_MAX_BYTES_COPIED", 0)
     model = trfkit.load(path := shutil.copy(zoo.PRESENT / f"{name}.model", tmp_path / "m"))

@@ -45,7 +45,7 @@ def test_every_altered_byte_and_every_truncation_is_refused(path):
         (lambda data: data[:-20], "cut short"),
         (lambda data: data[:-20] + b"x" + data[-19:], "damaged"),
         (lambda data: b"some text\n" * 9, "not a trfkit model"),
-        (lambda data: data.replace(b'_version":"2"', b'_version":"3"'), "upgrade trfkit"),
+        (lambda data: data.replace(b'_version":"3"', b'_version":"4"'), "upgrade trfkit"),
     ],
 )
 def test_each_fault_has_its_own_message(path, harm, message):

@@ -35,7 +35,7 @@ if _typing.TYPE_CHECKING:
     from trfkit._tagging.inputs.tagged_file import TaggedFile
     from trfkit._trf.model import TRFLanguageModel
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "CRF",

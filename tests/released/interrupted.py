@@ -20,6 +20,7 @@ RUNS = {
     "trf-vectors-in-local-start": (VECTORS, "local", "local start"),
     "trf-vectors-in-flattening": (VECTORS, "local", "flattening"),
     "trf-vectors-in-joint-sa": (VECTORS, "local", "joint SA"),
+    "trf-in-reference-model": ("default", "local", "reference model"),
     "trf-zero-in-joint-sa": ("paper", "zero", "joint SA"),
 }
 
@@ -46,6 +47,6 @@ def cut_short(name, checkpoint):
 
 
 if __name__ == "__main__":
-    for name in RUNS:
+    for name in "trf-in-reference-model", "trf-zero-in-joint-sa":  # Today's stages that save.
         if not (path := zoo.PRESENT / f"{name}.checkpoint").exists():
             cut_short(name, path)

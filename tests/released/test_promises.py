@@ -11,6 +11,7 @@ from trfkit._io import store
 from trfkit._trf.training.job import begun_run
 
 SAVED = [path for folder in zoo.FOLDERS for path in sorted(folder.glob("*.model"))]
+INTERRUPTED = [path for folder in zoo.FOLDERS for path in sorted(folder.glob("trf-*.checkpoint"))]
 
 
 def test_every_kind_has_a_fixture():
@@ -36,7 +37,7 @@ def test_a_saved_trf_checkpoint_resumes(folder, width, tmp_path):
     model = zoo.resumable("trf", shutil.copy(folder / "trf.checkpoint", tmp_path))
     history = store.read(folder / "trf.checkpoint").meta["parts"]["field"]["history"]
     assert model.history_[: len(history)] == history
-    assert "reference model" not in {entry["stage"] for entry in model.history_}
+    assert "reference model" not in {entry["stage"] for entry in model.history_[len(history) :]}
 
 
 def test_the_first_releases_run_keeps_its_schedule_when_it_is_saved_again(tmp_path):
@@ -48,10 +49,9 @@ def test_the_first_releases_run_keeps_its_schedule_when_it_is_saved_again(tmp_pa
     assert (release, lines[0]) == (1, "w[1:4]")
 
 
-@pytest.mark.parametrize("folder", zoo.FOLDERS, ids=lambda folder: folder.name)
-@pytest.mark.parametrize("name", interrupted.RUNS)
-def test_an_interrupted_trf_goes_on_from_its_stage_and_finishes(folder, name, tmp_path):
-    path, seen = shutil.copy(folder / f"{name}.checkpoint", tmp_path), []
+@pytest.mark.parametrize("saved", INTERRUPTED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_an_interrupted_trf_goes_on_from_its_stage_and_finishes(saved, tmp_path):
+    name, path, seen = saved.stem, shutil.copy(saved, tmp_path), []
     history = store.read(path).meta["parts"]["field"]["history"]
     stage, step = history[-1]["stage"], history[-1]["step"]
     assert stage == interrupted.RUNS[name][2]
@@ -59,10 +59,12 @@ def test_an_interrupted_trf_goes_on_from_its_stage_and_finishes(folder, name, tm
     model = interrupted.fit(name, path, seen.append)
     assert model.history_[: len(history)] == history
     assert len(model.history_) > len(history)
-    assert model.history_[-1]["stage"] == "joint SA"
+    assert model.history_[-1]["stage"] == (
+        "every line" if stage == "reference model" else "joint SA"
+    )
     first = next(p for p in seen if p.stage in ("reference model", "joint SA"))
     # A reference model that was finished is not fitted again, whatever stage came after it.
-    is_within = stage == "local start" or interrupted.RUNS[name][1] == "zero"
+    is_within = stage in ("local start", "reference model") or interrupted.RUNS[name][1] == "zero"
     assert first.done == (step if is_within else first.total)
     afresh = interrupted.fit(name, None)
     perplexities = [each.evaluate(zoo.TEXT)["perplexity"] for each in (model, afresh)]

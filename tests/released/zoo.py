@@ -98,6 +98,28 @@ def mixture(method):
     return trfkit.InterpolatedLanguageModel(parts, method=method, weights=[0.4, 0.6]).fit()
 
 
+def crf_with_lemmas(path):
+    return trfkit.CRF().fit(trfkit.TaggedFile(path, format="conllu", label="all"))
+
+
+def crf_with_context():
+    """With spans split inside, calibrated confidences and the document as context."""
+    texts = [f"sore throat hit Ida {n}" for n in range(40)]
+    with (
+        mock.patch("trfkit._tagging.training.layout.SPANS_TO_SPLIT", 1),
+        mock.patch("trfkit._tagging.features.context.MIN_TOKENS", 1),
+    ):
+        return trfkit.CRF().fit([{"text": text, "label": [[0, 11, "ILL"]]} for text in texts])
+
+
+def spans_of(text):
+    return lambda model: [list(span.values()) for span in model.annotate([text])[0]["spans"]]
+
+
+def spelt_scores(model):
+    return [model.score_batch([*PROBES, "A, b Unseen!"]), model.vocabulary_]
+
+
 def annotations(model):
     spans = model.annotate(["😀 Ada's 中 met A.B"])[0]["spans"]
     words = [["A", ".", "B", "met", "中"]]
@@ -160,6 +182,19 @@ ZOO = {
         lambda _: trfkit.CRF(gazetteer={"codes": ["SKU-0004-000"]}).fit(CODES, TAGS[2:0:-1]),
         tags(CODES),
     ),
+    "crf-parts": (
+        lambda _: trfkit.CRF().fit([WORDS[0]] * 2, [["N|Sg", "V|Sg", "N|Pl"]] * 2),
+        tags(WORDS),
+    ),
+    "crf-cutting": (
+        lambda _: trfkit.CRF().fit([["Ada", "'s", "U.S."]] * 3, [["B-PER", "O", "B-LOC"]] * 3),
+        spans_of("Ada's U.S."),
+    ),
+    "crf-context": (lambda _: crf_with_context(), spans_of("sore throat hit Ida")),
+    "crf-lemmas": (
+        lambda folder: from_file(folder, f"# text = Ada met\n{TREEBANK}\n" * 6, crf_with_lemmas),
+        lambda model: [model.lemmatize(WORDS), spans_of("Ada met")(model)],
+    ),
     "memm": (lambda _: trfkit.MEMM().fit(DICTS, TAGS), tags(DICTS)),
     "hmm": (lambda _: trfkit.HMM().fit(WORDS, TAGS), tags(WORDS)),
     "ngram": (lambda _: ngram(), scores),
@@ -167,6 +202,15 @@ ZOO = {
     "ngram-pruned": (lambda _: trfkit.NgramLanguageModel(3).fit(LONG_TEXT).prune_to(0.8), scores),
     "ngram-imported": (ngram_from_arpa, scores),
     "ngram-characters": (lambda _: trfkit.NgramLanguageModel(3, characters=True).fit(TEXT), scores),
+    "ngram-pieces": (
+        lambda _: trfkit.NgramLanguageModel(3, tokenizer="pieces:30").fit(TEXT),
+        spelt_scores,
+    ),
+    "ngram-words": (
+        lambda _: trfkit.NgramLanguageModel(3, tokenizer="words").fit(TEXT),
+        spelt_scores,
+    ),
+    "adapted": (lambda _: trfkit.adapt(ngram(2), ["x y", "a x", "y b"] * 4), spelt_scores),
     "trf": (lambda _: trf(), trf_answers),
     "trf-zero": (lambda _: trf("paper", init="zero", characters=True), trf_answers),
     "trf-vectors": (partial(trf_with, VECTORS), trf_answers),
@@ -190,6 +234,10 @@ ZOO = {
     "maxent-table": (
         lambda folder: from_file(folder, EXAMPLE_TABLE, trfkit.MaxEnt().fit),
         lambda model: [model.classes_, model.predict_proba(WORDS)],
+    ),
+    "maxent-texts": (
+        lambda _: trfkit.MaxEnt().fit(["a good film", "中文 dull plot!"], ["pos", "neg"]),
+        lambda model: model.predict_proba(["good", "文 dull"]),
     ),
     "maxent-general": (
         lambda _: trfkit.MaxEnt(form="general").fit(OUTCOMES, [0, 1]),

@@ -22,13 +22,15 @@ from trfkit._io import formats
 from trfkit._io.output import replacing
 from trfkit._io.text import Source, is_stream
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _ALIGNMENT = 64
 _CHECKSUM_BYTES = 8
 _PIECE_BYTES = 1 << 22
-# A larger file is mapped, so that processes share it. Nothing can change one that was copied.
+# A larger file of these kinds is mapped, since it may outgrow memory and processes can share it.
+# Any other is copied, and then nothing can change it.
 _MAX_BYTES_COPIED = 32 << 20
+_MAPPED_KINDS = ("trf", "ngram", "interpolated", "checkpoint")
 _DTYPES = {
     "BOOL": "bool",
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
@@ -127,7 +129,7 @@ def _parse(name: str, file: BufferedReader) -> Contents:
         )
     if start + header["_checksum"]["data_offsets"][1] > len(data):
         raise cut_short
-    if len(data) <= _MAX_BYTES_COPIED:
+    if len(data) <= _MAX_BYTES_COPIED or metadata["kind"] not in _MAPPED_KINDS:
         data = _aligned(len(mapped))
         file.readinto(data.data)
         data.flags.writeable = False

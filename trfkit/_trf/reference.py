@@ -84,7 +84,6 @@ def kneser_ney(tree: FeatureTree) -> np.ndarray:
     numbers, parts = ngram_shapes(tree.layout.templates), [np.zeros(0, np.float32)]
     unigrams = tree.counts[tree.span(0, WORDS)].astype(np.float64)
     for size, number in enumerate(numbers):
-        native.trim_heap()  # The allocator would keep the last order's arrays beside these.
         table = tree.table(number)
         counts = table.counts[WORDS]
         if size + 1 < len(numbers):
@@ -100,10 +99,13 @@ def _continuation_counts(table: FeatureTable, longer: FeatureTable) -> np.ndarra
     An occurrence that no longer n-gram holds, through cut-offs or pruning, counts as one of them.
     """
     seen = table.counts[WORDS]
-    index = native.KeyIndex(len(seen))
-    index.add(table.keys(0, WORDS))
-    rows = index.add(longer.keys(0, WORDS, contexts=longer.contexts[:, 1:].copy()))
-    del index
+    endings = longer.keys(0, WORDS, contexts=longer.contexts[:, 1:].copy())
+    keys = table.keys(0, WORDS)
+    native.trim_heap()  # Memory peaks with the index.
+    (index := native.KeyIndex(len(seen))).add(keys)
+    rows = index.add(endings)
+    del index, keys, endings
+    native.trim_heap()
     extended = np.bincount(rows, longer.counts[WORDS], len(seen))[: len(seen)]
     return np.maximum(seen - extended, 0) + np.bincount(rows, minlength=len(seen))[: len(seen)]
 

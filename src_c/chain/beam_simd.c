@@ -12,15 +12,15 @@
 
 static const float BEAM = 5; /* In nats. */
 /* A smaller residual is rounded at random to this or to 0, so that most vectors of them are all 0. */
-static const float LEAST_RESIDUAL = 1e-2f;
+static const float MIN_RESIDUAL = 1e-2f;
 
-enum { MOST_KEPT = 32 };
+enum { MAX_KEPT = 32 };
 
 typedef struct {
     size_t count;
     float inverse; /* 1 / c_t */
-    int32_t labels[MOST_KEPT]; /* Gold is first. */
-    float emission[MOST_KEPT], alpha[MOST_KEPT];
+    int32_t labels[MAX_KEPT]; /* Gold is first. */
+    float emission[MAX_KEPT], alpha[MAX_KEPT];
 } position;
 
 _Static_assert(sizeof(position) <= TRF_BEAM_CELLS * sizeof(float), "TRF_BEAM_CELLS is too small");
@@ -64,12 +64,12 @@ static void choose(const trf_chain *chain, float *scores, const float *into, int
     here->labels[0] = gold;
     for (int tries = 0;; least += 1.5f) { /* Where too many are kept, the beam narrows. */
         count = 1;
-        for (size_t j = 0; j < chain->labels && count < MOST_KEPT; j += TRF_LANES) {
+        for (size_t j = 0; j < chain->labels && count < MAX_KEPT; j += TRF_LANES) {
             unsigned kept = trf_bits_of(ranked(scores, into, j) + exponential(&states) > least);
-            for (; kept && count < MOST_KEPT; kept &= kept - 1)
+            for (; kept && count < MAX_KEPT; kept &= kept - 1)
                 count += (here->labels[count] = (int32_t)j + __builtin_ctz(kept)) != gold;
         }
-        if (count < MOST_KEPT || ++tries == 16) break;
+        if (count < MAX_KEPT || ++tries == 16) break;
     }
     for (size_t k = 1; k < count; k++) {
         const int32_t j = here->labels[k];
@@ -97,12 +97,12 @@ static double forward(const trf_chain *chain, const trf_sequence *sequence, cons
     const float *into = NULL;
     double log_z = 0;
     for (size_t t = 0; t < sequence->length; t++, here++, scores += chain->stride) {
-        float shift = -INFINITY, total = 0, factors[MOST_KEPT];
+        float shift = -INFINITY, total = 0, factors[MAX_KEPT];
         choose(chain, scores, into, gold[t], here);
         for (size_t k = 0; k < here->count; k++)
             shift = scores[here->labels[k]] > shift ? scores[here->labels[k]] : shift;
         factors_of(scores, here, shift, here->emission);
-        for (size_t k = 0; k < MOST_KEPT; k++) here->alpha[k] = !t;
+        for (size_t k = 0; k < MAX_KEPT; k++) here->alpha[k] = !t;
         for (size_t i = 0; t && i < here[-1].count; i++) {
             factors_of(chain->transitions + (size_t)here[-1].labels[i] * chain->stride, here, 0,
                        factors);
@@ -125,15 +125,15 @@ static double forward(const trf_chain *chain, const trf_sequence *sequence, cons
 }
 
 static inline float rounded(float residual) {
-    const float threshold = LEAST_RESIDUAL * 0x1p-24f * (float)(random_from(residual) >> 40);
-    return residual >= LEAST_RESIDUAL ? residual : residual > threshold ? LEAST_RESIDUAL : 0;
+    const float threshold = MIN_RESIDUAL * 0x1p-24f * (float)(random_from(residual) >> 40);
+    return residual >= MIN_RESIDUAL ? residual : residual > threshold ? MIN_RESIDUAL : 0;
 }
 
 static void backward(trf_chain *chain, trf_sequence *sequence) {
     const size_t stride = chain->stride;
     const float weight = sequence->weight;
-    float beta[MOST_KEPT], onward[MOST_KEPT], factors[MOST_KEPT];
-    for (size_t k = 0; k < MOST_KEPT; k++) beta[k] = 1;
+    float beta[MAX_KEPT], onward[MAX_KEPT], factors[MAX_KEPT];
+    for (size_t k = 0; k < MAX_KEPT; k++) beta[k] = 1;
     for (size_t t = sequence->length; t-- > 0;) {
         const position *here = (const position *)chain->work + t;
         float *row = sequence->scores + t * stride, others = 0;

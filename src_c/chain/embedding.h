@@ -5,20 +5,20 @@
 #include "chain/linear.h"
 
 /* Eight sums hide a multiply-add's latency, and twelve leave AVX2 four registers to work with. */
-enum { MOST_ROWS = 8, TILE_VECTORS = 3 };
+enum { MAX_ROWS = 8, TILE_VECTORS = 3 };
 /* Floats in a cache line, and tokens whose scores and present lines of values stay in the nearest cache.
  */
 enum { LINE = 16, BLOCK_TOKENS = 64 };
 
-TRF_INLINE size_t rows_of(int vectors) { return vectors == 1 ? MOST_ROWS : 4; }
+TRF_INLINE size_t rows_of(int vectors) { return vectors == 1 ? MAX_ROWS : 4; }
 
 /* Add to `vectors` of the scores of a tile of tokens. A short tile repeats its last token. */
 TRF_INLINE void score_tile(const trf_plan *plan, size_t first, const float *table, size_t stride,
                            float scale, float *scores, const int vectors) {
     const struct trf_embedded *tokens = plan->embedding.tokens + first;
     const size_t count = plan->embedding.count - first, rows = rows_of(vectors);
-    const float *values[MOST_ROWS];
-    trf_vec sums[MOST_ROWS][TILE_VECTORS] = {0};
+    const float *values[MAX_ROWS];
+    trf_vec sums[MAX_ROWS][TILE_VECTORS] = {0};
     for (size_t r = 0; r < rows; r++) values[r] = tokens[r < count ? r : count - 1].values;
     for (size_t i = 0, width = plan->embedding.width; i < width;) {
         for (size_t r = rows; r < 2 * rows && r < count; r++)
@@ -45,7 +45,7 @@ TRF_INLINE void spread_tile(const struct trf_embedded *tokens, size_t count, siz
                             const int rows, float *table,
                             size_t stride, float scale, const float *scores, const int vectors,
                             const int is_squared, int keeps_zeros) {
-    trf_vec sums[MOST_ROWS][TILE_VECTORS] = {0};
+    trf_vec sums[MAX_ROWS][TILE_VECTORS] = {0};
     for (size_t k = 0; k < count; k++) {
         const struct trf_embedded each = tokens[k];
         __builtin_prefetch(each.values + first + LINE);

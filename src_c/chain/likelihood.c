@@ -16,9 +16,9 @@ typedef struct {
 /* One block, which is freed through `dense`. It is read at random, so huge pages are worth some waste.
  */
 static trf_status open_table(trf_table *table, const trf_linear *layout) {
-    enum { LEAST_HUGE = (4 << 20) / sizeof(float) };
+    enum { MIN_HUGE = (4 << 20) / sizeof(float) };
     const size_t cells = layout->dense * layout->stride, size = cells + trf_linear_size(layout);
-    if (!(table->dense = trf_memory_zeros(size > LEAST_HUGE / 2 && size < LEAST_HUGE ? LEAST_HUGE : size,
+    if (!(table->dense = trf_memory_zeros(size > MIN_HUGE / 2 && size < MIN_HUGE ? MIN_HUGE : size,
                                           sizeof(float))))
         return TRF_NO_MEMORY;
     table->sparse = table->dense + cells;

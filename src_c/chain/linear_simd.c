@@ -8,7 +8,7 @@
 
 enum { SCORE, SPREAD, SPREAD_KEEPING_ZEROS }; /* What `spread` may be. */
 
-enum { MOST_VECTORS = 8 };
+enum { MAX_VECTORS = 8 };
 
 /* Add each token's dense rows to its scores, or the reverse, for a strip of `width` vectors. A strip
  * goes through all the tokens, so that the rows which they share stay in the nearest cache. */
@@ -17,11 +17,11 @@ TRF_INLINE void dense_strip(const trf_plan *plan, const float *values, float *ta
                             const int spread) {
     const uint32_t *attributes = plan->dense, *ends = plan->dense_ends;
     for (size_t t = 0, k = 0, length = plan->length; t < length; t++, row += stride) {
-        trf_vec held[MOST_VECTORS];
+        trf_vec held[MAX_VECTORS];
         for (int v = 0; v < width; v++)
             held[v] = spread ? scale * trf_load(row + v * TRF_LANES) : (trf_vec){0};
         if (spread &&
-            stride > MOST_VECTORS * TRF_LANES) { /* Rough gradients over many labels are mostly zeros. */
+            stride > MAX_VECTORS * TRF_LANES) { /* Rough gradients over many labels are mostly zeros. */
             trf_ivec is_any = {0};
             for (int v = 0; v < width; v++) is_any |= held[v] != 0;
             if (!trf_bits_of(is_any)) k = ends[t];
@@ -53,7 +53,7 @@ TRF_INLINE void dense_pass(const trf_linear *layout, const trf_plan *plan, const
     dense_strip(plan, values, table + j, stride, scale, bias + j, rows + j, width, spread), \
         j += width * TRF_LANES
         const size_t left = (layout->columns - j + TRF_LANES - 1) / TRF_LANES;
-        if (left >= MOST_VECTORS) STRIP(MOST_VECTORS);
+        if (left >= MAX_VECTORS) STRIP(MAX_VECTORS);
         else if (left >= 4) STRIP(4);
         else if (left == 3) STRIP(3);
         else if (left == 2) STRIP(2);

@@ -3,7 +3,7 @@
 #include "chain/linear.h"
 
 enum {
-    LEAST_WIDTH = 16, /* Of an embedding. */
+    MIN_WIDTH = 16, /* Of an embedding. */
     FLAT = 8,         /* The most weights that a row may have, to be listed with the flat ones. */
 };
 
@@ -12,8 +12,8 @@ typedef int32_t flat_row __attribute__((vector_size(FLAT * sizeof(int32_t))));
 #define RESERVE(name, count) TRF_TRY(TRF_RESERVE(plan->name, plan->capacity.name, count))
 
 static void fetch(const void *first, const void *end) {
-    enum { LINE = 64, MOST = 64 * LINE }; /* The processor follows a longer stream by itself. */
-    for (const char *at = first; at < (const char *)end && at < (const char *)first + MOST; at += LINE)
+    enum { LINE = 64, MAX_AHEAD = 64 * LINE }; /* The processor follows a longer stream by itself. */
+    for (const char *at = first; at < (const char *)end && at < (const char *)first + MAX_AHEAD; at += LINE)
         __builtin_prefetch(at);
 }
 
@@ -21,10 +21,10 @@ static void fetch(const void *first, const void *end) {
 static void find_embedding(trf_plan *plan, const int64_t *offsets, size_t length,
                            const int32_t *attributes, size_t dense) {
     for (size_t t = 0; t < length; t++)
-        for (int64_t end = offsets[t + 1], start; end - offsets[t] >= LEAST_WIDTH; end = start) {
+        for (int64_t end = offsets[t + 1], start; end - offsets[t] >= MIN_WIDTH; end = start) {
             for (start = end - 1; start > offsets[t] && attributes[start - 1] + 1 == attributes[start];)
                 start--;
-            if (end - start < LEAST_WIDTH || (size_t)attributes[end - 1] >= dense) continue;
+            if (end - start < MIN_WIDTH || (size_t)attributes[end - 1] >= dense) continue;
             plan->embedding.run = attributes + start;
             plan->embedding.after = offsets[t + 1] - end;
             plan->embedding.first = (size_t)attributes[start];
@@ -45,8 +45,8 @@ TRF_INLINE void sort_entries(trf_plan *plan, const int64_t *offsets, size_t leng
     for (size_t t = 0; t < length; t++, token++) {
         const int64_t end = offsets[t + 1];
         if (run && t + 2 < length) { /* Rows with an embedding start far apart. */
-            fetch(attributes + offsets[t + 2], attributes + offsets[t + 2] + LEAST_WIDTH * 2);
-            fetch(values + offsets[t + 2], values + offsets[t + 2] + LEAST_WIDTH * 2);
+            fetch(attributes + offsets[t + 2], attributes + offsets[t + 2] + MIN_WIDTH * 2);
+            fetch(values + offsets[t + 2], values + offsets[t + 2] + MIN_WIDTH * 2);
         }
         int64_t start = end - plan->embedding.after - width;
         if (run && start >= entry && !memcmp(attributes + start, run, (size_t)width * sizeof *run))

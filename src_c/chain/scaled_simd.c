@@ -15,14 +15,14 @@
 typedef double wide_vec __attribute__((vector_size(8 * TRF_LANES)));
 
 /* A state has `ways` vectors, so that one reading of a link serves that many times the lanes. */
-enum { MOST_WAYS = TRF_LANES < TRF_PAD ? 2 : 1 };
+enum { MAX_WAYS = TRF_LANES < TRF_PAD ? 2 : 1 };
 #define EACH_WAY(w) _Pragma("GCC unroll 2") for (int w = 0; w < ways; w++)
 
 typedef struct {
     trf_sequence *sequences;
     size_t count, longest;
-    trf_ivec lengths[MOST_WAYS];
-    trf_vec weights[MOST_WAYS];
+    trf_ivec lengths[MAX_WAYS];
+    trf_vec weights[MAX_WAYS];
     trf_vec *alpha, *emission; /* [longest, labels + 1, ways]; the extra state stays zero. */
     trf_vec *inverses;         /* [longest, ways] 1 / c_t */
     float *idle;               /* [stride] The row of a lane that has no token. */
@@ -83,13 +83,13 @@ TRF_INLINE void advance(const trf_chain *chain, const lanes *group, size_t t, tr
     const float *base = chain->base;
     trf_vec *alpha = group->alpha + t * size, *emission = group->emission + t * size;
     const trf_vec *previous = t ? alpha - size : NULL;
-    trf_vec total[MOST_WAYS] = {0};
+    trf_vec total[MAX_WAYS] = {0};
     for (size_t j = 0; !t && j < labels; j++)
         EACH_WAY(w) total[w] += alpha[j * ways + w] = emission[j * ways + w];
     for (; t && row < last; row++) {
         const size_t j = row->label;
         __builtin_prefetch(alpha + size + (last - row) * ways, 1, 2);
-        trf_vec even[MOST_WAYS], odd[MOST_WAYS] = {0};
+        trf_vec even[MAX_WAYS], odd[MAX_WAYS] = {0};
         EACH_WAY(w) even[w] = trf_splat(base[j]);
         for (const trf_link *end = links + row->end; link < end; link += TRF_LINK_RUN) EACH_WAY(w) {
             even[w] += link[0].factor * state_at(previous, link[0], ways)[w];
@@ -97,7 +97,7 @@ TRF_INLINE void advance(const trf_chain *chain, const lanes *group, size_t t, tr
         }
         EACH_WAY(w) total[w] += alpha[j * ways + w] = emission[j * ways + w] * (even[w] + odd[w]);
     }
-    trf_vec inverse[MOST_WAYS];
+    trf_vec inverse[MAX_WAYS];
     EACH_WAY(w) {
         group->inverses[t * ways + w] = inverse[w] = 1.0f / (scale[w] = total[w]);
         alpha[labels * ways + w] = emission[labels * ways + w] = (trf_vec){0};
@@ -107,10 +107,10 @@ TRF_INLINE void advance(const trf_chain *chain, const lanes *group, size_t t, tr
 
 TRF_INLINE void forward(const trf_chain *chain, const lanes *group, const int ways) {
     enum { FACTORS = 16 }; /* Each c_t lies within e^±44, so this many fit in a double. */
-    wide_vec product[MOST_WAYS], log_z[MOST_WAYS] = {0};
+    wide_vec product[MAX_WAYS], log_z[MAX_WAYS] = {0};
     EACH_WAY(w) product[w] = 1.0 - (wide_vec){0};
     for (size_t t = 0; t < group->longest; t++) {
-        trf_vec scale[MOST_WAYS], shift[MOST_WAYS];
+        trf_vec scale[MAX_WAYS], shift[MAX_WAYS];
         trf_vec *emission = group->emission + t * (chain->labels + 1) * ways;
         for (int w = 0; w < ways; w++) {
             exchange(chain, group, t, w, emission, ways, 0);
@@ -143,7 +143,7 @@ TRF_INLINE void retreat(const trf_chain *chain, const lanes *group, size_t t, tr
     const float *base = chain->base;
     trf_vec *alpha = group->alpha + t * size, *emission = group->emission + t * size;
     const trf_vec *onward = emission + size, *inverse = group->inverses + t * ways;
-    trf_vec *sums = (trf_vec *)chain->link_sums, start[MOST_WAYS], total[MOST_WAYS] = {0};
+    trf_vec *sums = (trf_vec *)chain->link_sums, start[MAX_WAYS], total[MAX_WAYS] = {0};
     EACH_WAY(w)
         start[w] =
             common[w] + trf_select(group->lengths[w] == (int32_t)t + 1, group->weights[w], trf_splat(0));
@@ -153,7 +153,7 @@ TRF_INLINE void retreat(const trf_chain *chain, const lanes *group, size_t t, tr
          */
         __builtin_prefetch(alpha - (t ? last - row : 0) * ways, 1, 2);
         __builtin_prefetch(emission - (t ? last - row : 0) * ways, 1, 2);
-        trf_vec even[MOST_WAYS], odd[MOST_WAYS] = {0}, from[MOST_WAYS];
+        trf_vec even[MAX_WAYS], odd[MAX_WAYS] = {0}, from[MAX_WAYS];
         EACH_WAY(w) even[w] = start[w], from[w] = alpha[i * ways + w];
         for (const trf_link *end = links + row->end; link < end;
              link += TRF_LINK_RUN, sums += TRF_LINK_RUN) {
@@ -197,7 +197,7 @@ TRF_INLINE void run(const trf_chain *chain, lanes *group, float *const *filtered
                          chain->stride * sizeof(float));
     forward(chain, group, ways);
     if (filtered) write_log_alpha(chain, group, filtered, ways);
-    trf_vec common[MOST_WAYS] = {0};
+    trf_vec common[MAX_WAYS] = {0};
     for (size_t t = group->longest; t-- > 0;) {
         retreat(chain, group, t, common, ways);
         for (int w = 0; w < ways; w++) exchange(chain, group, t, w, group->alpha + t * size, ways, 1);
@@ -206,17 +206,17 @@ TRF_INLINE void run(const trf_chain *chain, lanes *group, float *const *filtered
 
 void TRF_SIMD(trf_scaled_posteriors)(trf_chain *chain, trf_sequence *sequences, size_t count,
                                      float *const *filtered) {
-    for (size_t first = 0; first < count; first += MOST_WAYS * TRF_LANES) {
+    for (size_t first = 0; first < count; first += MAX_WAYS * TRF_LANES) {
         lanes group = {.sequences = sequences + first};
-        for (size_t k = 0; k < MOST_WAYS * TRF_LANES && first + k < count; group.count = ++k) {
+        for (size_t k = 0; k < MAX_WAYS * TRF_LANES && first + k < count; group.count = ++k) {
             const trf_sequence *sequence = group.sequences + k;
             group.lengths[k / TRF_LANES][k % TRF_LANES] = (int32_t)sequence->length;
             group.weights[k / TRF_LANES][k % TRF_LANES] = sequence->weight;
             if (sequence->length > group.longest) group.longest = sequence->length;
         }
-        if (MOST_WAYS == 1 || group.count <= TRF_LANES)
+        if (MAX_WAYS == 1 || group.count <= TRF_LANES)
             run(chain, &group, filtered ? filtered + first : NULL, 1);
-        else run(chain, &group, filtered ? filtered + first : NULL, MOST_WAYS);
+        else run(chain, &group, filtered ? filtered + first : NULL, MAX_WAYS);
     }
 }
 

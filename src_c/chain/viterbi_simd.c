@@ -9,13 +9,13 @@
  */
 #include "chain/chain.h"
 
-enum { MOST_VECTORS = 4 };
+enum { MAX_VECTORS = 4 };
 
 /* The best of `count` sources, or of the first `count` labels, for `width` vectors of labels. */
 TRF_INLINE trf_vec relax(const float *previous, const float *into, size_t stride,
                          const int32_t *sources, size_t count, float shift, float *delta, float *in,
                          const int width) {
-    trf_vec best[MOST_VECTORS], top = trf_splat(-INFINITY);
+    trf_vec best[MAX_VECTORS], top = trf_splat(-INFINITY);
     for (int v = 0; v < width; v++) best[v] = top;
 #pragma GCC unroll 2
     for (size_t k = 0; k < count; k++) {
@@ -38,7 +38,7 @@ TRF_INLINE float advance(const trf_chain *chain, const float *into, const int32_
     const size_t stride = chain->stride;
     const float *previous = delta - stride;
     trf_vec top = trf_splat(-INFINITY);
-    for (size_t j = 0; j < chain->labels; j += MOST_VECTORS * TRF_LANES) {
+    for (size_t j = 0; j < chain->labels; j += MAX_VECTORS * TRF_LANES) {
 #define RELAX(width) relax(previous, into + j, stride, sources, count, shift, delta + j, in + j, width)
         const size_t left = (chain->labels - j + TRF_LANES - 1) / TRF_LANES;
         top = trf_max(top, left == 1   ? RELAX(1)

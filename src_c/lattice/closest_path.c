@@ -10,7 +10,7 @@
 #include "lattice/graph.h"
 
 enum { UNREACHED = INT32_MAX / 2 };
-static const double LEAST_SCORE = -1e10; /* So that impossible paths still have an order. */
+static const double MIN_SCORE = -1e10; /* So that impossible paths still have an order. */
 
 typedef struct {
     double score;
@@ -59,7 +59,7 @@ trf_status trf_graph_closest_path(const trf_graph *g, const int32_t *words, cons
         cell *to = cells + (size_t)g->ends[link] * width;
         if (from->edits == UNREACHED) continue;
         if (at == g->first[g->starts[link]]) leave_out(from, length);
-        const double score = fmax(scores[link], LEAST_SCORE);
+        const double score = fmax(scores[link], MIN_SCORE);
         for (size_t i = 0; i <= length; i++) {
             offer(to + i, from + i, word != 0, score, link, 0);
             if (word && i) offer(to + i, from + i - 1, word != target[i - 1], score, link, 1);

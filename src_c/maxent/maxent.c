@@ -4,7 +4,7 @@
 #include "core/team.h"
 
 /* Fewer multiplications than this are done sooner than a thread starts. */
-enum { LEAST_SHARE = 1 << 18 };
+enum { MIN_SHARE = 1 << 18 };
 
 typedef struct {
     const trf_maxent *model;
@@ -46,7 +46,7 @@ trf_status trf_maxent_run(const trf_maxent *model, trf_maxent_step step, trf_sim
                           int threads, double *loss) {
     job work = {model, step, level, trf_memory_zeros((size_t)threads, sizeof(double))};
     if (!work.losses) return TRF_NO_MEMORY;
-    size_t useful = work_before(&work, item_count(&work)) * model->pairs.labels / LEAST_SHARE + 1;
+    size_t useful = work_before(&work, item_count(&work)) * model->pairs.labels / MIN_SHARE + 1;
     int members = useful < (size_t)threads ? (int)useful : threads;
     trf_status status = trf_team_run(members, run_share, &work);
     *loss = 0;

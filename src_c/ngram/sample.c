@@ -5,7 +5,7 @@
 #include "core/rng.h"
 
 /* A sound model accepts at least one proposal in every few. */
-enum { MOST_PROPOSALS = 100000 };
+enum { MAX_PROPOSALS = 100000 };
 
 /* The entry within [low, high) whose stretch of `cumulative` holds `point`. */
 static int64_t bisect(const double *cumulative, int64_t low, int64_t high, double point) {
@@ -30,7 +30,7 @@ static int32_t draw(const trf_ngram_table *tables, const trf_ngram_successors *s
         total += masses[n] = backoff * (cumulative[range[1]] - cumulative[range[0]]);
         if (n) backoff *= exp(tables[n - 1].entries[contexts[n]].backoff);
     }
-    for (int proposal = 0; proposal < MOST_PROPOSALS; proposal++) {
+    for (int proposal = 0; proposal < MAX_PROPOSALS; proposal++) {
         size_t n = order - 1;
         for (double point = total * trf_rng_uniform(rng); n && point >= masses[n]; n--)
             point -= masses[n];

@@ -4,7 +4,7 @@
 #include "core/team.h"
 
 /* A smaller share is done sooner than a thread starts. */
-enum { LEAST_SHARE = 1 << 16 };
+enum { MIN_SHARE = 1 << 16 };
 
 typedef struct {
     const trf_descent *descent;
@@ -26,7 +26,7 @@ trf_status trf_optim_pass(const trf_descent *descent, trf_pass pass, trf_simd le
                           double *sums) {
     if (descent->pairs > TRF_MAX_PAIRS || (pass == TRF_PASS_ACCEPT && descent->pairs < 1))
         return TRF_INVALID;
-    size_t useful = descent->size / LEAST_SHARE + 1;
+    size_t useful = descent->size / MIN_SHARE + 1;
     int members = useful < (size_t)threads ? (int)useful : threads;
     job work = {descent, pass, level, trf_memory_zeros(members * TRF_PASS_SUMS, sizeof(double))};
     if (!work.sums) return TRF_NO_MEMORY;

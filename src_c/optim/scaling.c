@@ -14,7 +14,7 @@
 #include "core/memory.h"
 #include "core/team.h"
 
-enum { LEAST_SHARE = 1 << 16, MAX_ROUNDS = 20 };
+enum { MIN_SHARE = 1 << 16, MAX_ROUNDS = 20 };
 
 /* Newton's error is about the square of its last step. */
 static const double SETTLED = 0.01;
@@ -71,7 +71,7 @@ static void run_share(void *shared, trf_team *team, int member, int members) {
 }
 
 trf_status trf_optim_scale(const trf_scaling *scaling, int threads, trf_scaling_sums *sums) {
-    size_t useful = scaling->size / LEAST_SHARE + 1;
+    size_t useful = scaling->size / MIN_SHARE + 1;
     int members = useful < (size_t)threads ? (int)useful : threads;
     job work = {scaling, trf_memory_zeros((size_t)members, sizeof *sums)};
     if (!work.sums) return TRF_NO_MEMORY;

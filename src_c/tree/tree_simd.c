@@ -14,8 +14,8 @@
 #include "core/memory.h"
 #include "tree/tree.h"
 
-#define LEAST_FACTOR 1e-100
-#define LEAST_BELIEF 1e-200
+#define MIN_FACTOR 1e-100
+#define MIN_BELIEF 1e-200
 
 /* Rows are padded with zeros to `width`, a whole number of vectors. */
 typedef struct {
@@ -52,7 +52,7 @@ TRF_INLINE int normalise(const passes *p, double *belief, double *log_z) {
     for (size_t c = 0; c < p->width; c += TRF_DLANES)
         trf_dstore(belief + c, trf_dload(belief + c) * scale);
     *log_z += log(sum);
-    return reaches(belief, p->labels, LEAST_BELIEF);
+    return reaches(belief, p->labels, MIN_BELIEF);
 }
 
 static int start(const passes *p, const trf_tree *tree, double *log_z) {
@@ -61,7 +61,7 @@ static int start(const passes *p, const trf_tree *tree, double *log_z) {
         p->shifts[kind] = largest(tree->edge + kind * labels * labels, labels * labels);
         for (size_t row = kind * labels; row < (kind + 1) * labels; row++) {
             exponentiate(p, p->factors + row * width, tree->edge + row * labels, p->shifts[kind]);
-            if (!reaches(p->factors + row * width, labels, LEAST_FACTOR)) return 0;
+            if (!reaches(p->factors + row * width, labels, MIN_FACTOR)) return 0;
         }
     }
     for (size_t v = 0; v < tree->vertices; v++) {

@@ -43,8 +43,8 @@ cdef extern from "rows/queue.h" nogil:
 cdef enum:
     MAX_DEPTH = 32
     UNNAMED = -2
-    LEAST_VECTOR = 16  # Fewer numbers are spelt out sooner than their columns are found.
-    MOST_VECTORS = 256  # Names that all differ would only fill the memory.
+    MIN_VECTOR = 16  # Fewer numbers are spelt out sooner than their columns are found.
+    MAX_VECTORS = 256  # Names that all differ would only fill the memory.
 
 
 cdef bint are_floats(list items) noexcept:
@@ -147,7 +147,7 @@ cdef class RowBuilder(RowStore):
 
     cdef columns_after(self, size_t start, Py_ssize_t width):
         """The attributes of at least `width` columns, whose names begin as the present one does."""
-        if self.columns is None or len(self.columns) > MOST_VECTORS:
+        if self.columns is None or len(self.columns) > MAX_VECTORS:
             self.columns = {}
         beginning = self.name[:start]
         attributes = self.columns.get(beginning)
@@ -195,11 +195,11 @@ cdef class RowBuilder(RowStore):
         """Names stand for themselves, and numbers are named by their place."""
         cdef Py_ssize_t place = 0
         if type(items) is list:
-            if len(<list>items) >= LEAST_VECTOR and are_floats(items):
+            if len(<list>items) >= MIN_VECTOR and are_floats(items):
                 return self.put_vector(np.array(items), start)
         elif isinstance(items, np.ndarray):
             if type(items) is np.ndarray and items.ndim == 1 and items.dtype.kind in "biuf":
-                if len(items) >= LEAST_VECTOR:
+                if len(items) >= MIN_VECTOR:
                     return self.put_vector(np.ascontiguousarray(items, np.float64), start)
             items = np.atleast_1d(items).tolist()
         elif isinstance(items, (set, frozenset)):

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -323,6 +324,7 @@ def test_a_timeout_in_the_work_is_not_waited_out(cluster):
 @pytest.mark.parametrize("accepts", [False, True])
 def test_a_scheduler_that_never_answers_is_named(monkeypatch, accepts):
     monkeypatch.setattr(trfkit._data.cluster, "CONNECT_SECONDS", 0.3)
+    loops = {thread for thread in threading.enumerate() if thread.name == "IO loop"}
     with socket.socket() as ours:  # Bound, so that the port is nobody else's.
         ours.bind(("127.0.0.1", 0))
         if accepts:
@@ -330,6 +332,7 @@ def test_a_scheduler_that_never_answers_is_named(monkeypatch, accepts):
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
         with pytest.raises(trfkit.ClusterError, match=address), trfkit.use_cluster(address):
             pass
+    assert {thread for thread in threading.enumerate() if thread.name == "IO loop"} <= loops
 
 
 def test_a_worker_on_another_python_is_sent_no_code(cluster, monkeypatch):

@@ -308,8 +308,13 @@ def _dask() -> Any:
 def _connect(address: str) -> Any:
     class Client(_dask().Client):  # type: ignore[misc]
         def start(self, **options: Any) -> None:
-            # Dask's own `timeout` ends once the port accepts, and then it waits for ever.
-            super().start(callback_timeout=CONNECT_SECONDS, **options)
+            try:
+                # Dask's own `timeout` ends once the port accepts, and then it waits for ever.
+                super().start(callback_timeout=CONNECT_SECONDS, **options)
+            except Exception:
+                # Left to the garbage collector, it could close under a lock that it needs.
+                self.close()
+                raise
 
     try:
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)

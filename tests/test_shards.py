@@ -37,7 +37,7 @@ def shrink(monkeypatch):
             "_tagging.training.dataset.WHOLE_BYTES": 1000,
             "_tagging.training.dataset.SHARD_BYTES": 20_000,
             "_tagging.training.dataset.SHARD_BYTES_PER_WEIGHT": 0,
-            "_maxent.reading.WHOLE_BYTES": 1000,
+            "_maxent.training.WHOLE_BYTES": 1000,
             "_maxent.likelihood.SHARD_BYTES": 60_000,
             "_maxent.likelihood.SHARD_BYTES_PER_WEIGHT": 0,
         }.items():

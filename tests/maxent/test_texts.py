@@ -124,7 +124,7 @@ def test_shards_that_are_sorted_by_label(monkeypatch, tmp_path):
     X, y = noisy(1500)
     documents = [{"text": text, "label": int(label)} for text, label in zip(X, y, strict=True)]
     whole, stages = MaxEnt().fit(documents), []
-    for name in "_maxent.reading.WHOLE_BYTES", "_io.text._BLOCK_BYTES":
+    for name in "_maxent.training.WHOLE_BYTES", "_io.text._BLOCK_BYTES":
         monkeypatch.setattr(f"trfkit.{name}", 8000)
     monkeypatch.setattr("trfkit._maxent.likelihood.SHARD_BYTES", 1)
     monkeypatch.setattr("trfkit._maxent.likelihood.SHARD_BYTES_PER_WEIGHT", 0)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import trfkit
-from benchmarks.loopback import Loopback
 
 X = [[{"word": "Lima", "title": True}, {"word": "sleeps", "title": False}]]
 y = [["B-LOC", "O"]]
@@ -15,6 +14,7 @@ LABELS = ["O", "B-PER", "I-PER"]
 
 
 def test_sklearn_crfsuite(write, run):
+    pytest.importorskip("sklearn")
     from trfkit.compat import sklearn_crfsuite
     from trfkit.compat.sklearn_crfsuite import CRF, metrics, scorers
 
@@ -129,6 +129,9 @@ def test_a_cluster(write, run):
         write(f"news/{name}.txt", "Ada\tB-PER\nwrote\tO\n\n" * 3)
         write(f"text/{name}.txt", f"the boat sails\nthe {name} boat\n")
         write(f"examples/{name}.txt", "V verb=join prep=as\nN verb=is prep=of\n" * 2)
+    pytest.importorskip("distributed")
+    from benchmarks.loopback import Loopback
+
     with Loopback() as cluster:
         cluster.scale(1)
         on = f"--scheduler {cluster.address}"

@@ -229,16 +229,17 @@ def test_joint_sa_from_zero_reaches_maximum_likelihood(blank_toy, name, monkeypa
         return penalty / 2 * weights @ weights - data @ log_p, slope + penalty * weights
 
     best = optimize.minimize(loss, np.zeros(len(declared)), jac=True, tol=1e-12).x
-    best_log_z = np.log(np.bincount(lengths, np.exp(counts @ best)))
 
     gains = Gain(10, 300, 0, 300), Gain(1, 0, 0.6)
     changes = {"gains": gains, "offset_per_feature": 0, "penalty": penalty, "precision": 0}
     recipe = replace(getattr(settings, name), iterations=8000, **changes)
     stage = joint.JointApproximation(toy.run, toy.shards, None, recipe)
-    list(stage.run(0))
+    zetas = [stage.state["zeta"][1:].copy() for _ in stage.run(0)]
     assert np.abs(best).max() > 0.3
     assert field.weights[declared] == pytest.approx(best, abs=0.03)
-    assert stage.state["zeta"][1:] == pytest.approx(best_log_z[1:] - best_log_z[1], abs=0.1)
+    # ζ wanders about the ln Z of the weights that were reached, in which their errors add up.
+    log_z = np.log(np.bincount(lengths, np.exp(counts @ field.weights[declared])))
+    assert np.mean(zetas[len(zetas) // 2 :], 0) == pytest.approx(log_z[1:] - log_z[1], abs=0.1)
 
 
 @pytest.mark.parametrize("vectors", [[], ["vectors rank=16 reach=1"]])

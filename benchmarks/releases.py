@@ -29,14 +29,15 @@ def jobs(folder: Path) -> dict[str, list[object]]:
     chunks, text = "conll2000/train.txt.xz", "novels/train-1m.txt.xz"
     examples = write_task(harness.corpus("conll2000"), "train", folder)
     (dev, dev_ref), (test, ref) = (librispeech.read(x).write(folder / x) for x in ("dev", "test"))
+    quiet, tuning = "--quiet", ("--tune-on", dev, "--tune-ref", dev_ref)
     return {
-        "tagger train": [unpacked(chunks), "-o", "crf", "--template", "conll2000"],
+        "tagger train": [unpacked(chunks), "-o", "crf", "--template", "conll2000", quiet],
         "tagger tag": ["crf", unpacked(chunks, 5)],
-        "maxent train": [examples, "-o", "maxent", "--pairs", "seen"],
+        "maxent train": [examples, "-o", "maxent", "--pairs", "seen", quiet],
         "maxent predict": ["maxent", examples],
-        "lm train": [unpacked(text), "-o", "kn", "--model", "kn"],
+        "lm train": [unpacked(text), "-o", "kn", "--model", "kn", quiet],
         "lm score": ["kn", unpacked(text, 5)],
-        "rescore": [test, "--lm", "kn", "--tune-on", dev, "--tune-ref", dev_ref, "--ref", ref],
+        "rescore": [test, "--lm", "kn", *tuning, "--ref", ref, quiet],
     }
 
 
@@ -51,7 +52,7 @@ def main(other: str) -> None:
             runs: dict[str, list[harness.Run]] = {version: [] for version in commands}
             for version in [*commands] * TURNS:
                 os.chdir(Path(name, version))
-                command = *commands[version], "-m", "trfkit", *job.split(), *arguments, "--quiet"
+                command = *commands[version], "-m", "trfkit", *job.split(), *arguments
                 runs[version].append(harness.measure(*command, output=Path(os.devnull)))
             for what, unit in ("seconds", "s"), ("cpu_seconds", "CPU s"), ("peak_mib", "MiB"):
                 ours, theirs = (min(getattr(run, what) for run in runs[x]) for x in commands)

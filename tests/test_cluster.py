@@ -278,6 +278,14 @@ def test_workers_answer_a_folder(cluster, command, tmp_path, parts, monkeypatch)
             assert Path(f"{folder}.out", file.name).read_text() == command(*use, file).stdout != ""
 
 
+def test_copies_of_a_text_share_their_spans_across_files(cluster, tmp_path):
+    for name, spans in ("a", '[[0, 4, "PER"]]'), ("b", "[]"), ("c", "[]"):
+        (tmp_path / f"{name}.jsonl").write_text(f'{{"text": "Mira left", "label": {spans}}}\n')
+    with trfkit.use_cluster(cluster.address):
+        model = trfkit.CRF().fit(trfkit.TaggedFile(tmp_path))
+    assert model.annotate(["Mira left"])[0]["spans"][0]["confidence"] > 0.9
+
+
 def test_workers_filter_documents(cluster, tmp_path, caplog):
     (folder := tmp_path / "in").mkdir()
     pq.write_table(pa.table({"text": [*lines(40), None]}), folder / "a")

@@ -163,9 +163,9 @@ class DatasetReader:
 
     def dataset(self, *, whole: bool = True) -> Dataset:
         """All of the input. Unless it must be held `whole`, large data goes to disk or workers."""
-        shards = read_shards(
-            self, WHOLE_BYTES, may_split=not whole, may_deal=self.sample_weight is None
-        )
+        # Copies of a text share their spans, so one reader must see all the documents.
+        may_deal = self.sample_weight is None and not isinstance(self.source, DocumentInput)
+        shards = read_shards(self, WHOLE_BYTES, may_split=not whole, may_deal=may_deal)
         data = Dataset(shards, self.coder, self.source.name)
         if self._merger is not None:
             self.features = FeatureSet.restore(*self._merger.state())
@@ -213,11 +213,11 @@ class DatasetReader:
     def delegate(self) -> Callable[[int, list[str]], "DatasetReader"]:
         self._merger = _FeatureMerger(self.features)
         begun, labels, files = self._merger.state(), list(self.coder.labels), self.several
-        name, documents = self.source.name, isinstance(self.source, DocumentInput)
+        name = self.source.name
 
         def on_worker(first: int, paths: list[str]) -> DatasetReader:
             own = [replace(x, path=path) for x, path in zip(files[first:], paths, strict=False)]
-            source = open_series(name, own, (), documents)
+            source = open_series(name, own, documents=False)
             return DatasetReader(source, FeatureSet.restore(*begun), LabelCoder(labels))
 
         return on_worker

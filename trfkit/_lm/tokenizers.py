@@ -104,7 +104,8 @@ class SentencePieces(Segmenter):
     kind = "sentencepiece"
 
     def cut(self, words: list[str]) -> Iterable[Sequence[str]]:
-        return self._processor.encode(words, out_type=str, num_threads=1)
+        # Given a list, SentencePiece would start a thread, which costs more than a sentence does.
+        return [self._processor.encode(word, out_type=str) for word in words]
 
     def join(self, tokens: Sequence[str]) -> str:
         return "".join(tokens).replace(_WORD_START, " ").strip(" ")

@@ -38,6 +38,13 @@ def name_of_all(sources: Sequence[Source]) -> str:
     return name_of(os.fspath(sources[0])) + f" and {len(sources) - 1:,} more" * (len(sources) > 1)
 
 
+def name_alone(path: Source) -> str:
+    """What a saved model keeps of a path: no folder of its author's. A hub's name stays whole."""
+    name = os.fspath(path)
+    is_on_hub = name.startswith("hf:") and not os.path.isdir(name.removeprefix("hf:"))
+    return name if is_on_hub else os.path.basename(os.path.abspath(name))
+
+
 def check_outputs(
     outputs: Iterable[Source | None] = (),
     inputs: Iterable[Source | None] = (),

@@ -15,6 +15,7 @@ from trfkit._core.progress import Callback
 from trfkit._data.answering import SMALL_BLOCK_BYTES
 from trfkit._data.cluster import spread
 from trfkit._estimator import Estimator
+from trfkit._io.folders import name_alone
 from trfkit._io.text import Source
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.sampling import ByWord
@@ -290,12 +291,7 @@ class LanguageModel(Estimator):
 def _without_folders(params: dict[str, Any]) -> dict[str, Any]:
     """The arguments with each file's name alone, as a fitted model keeps them."""
     files = (key for key in _FILE_PARAMS if isinstance(params.get(key), str | os.PathLike))
-    return params | {key: _name_alone(os.fspath(params[key])) for key in files}
-
-
-def _name_alone(name: str) -> str:
-    is_on_hub = name.startswith("hf:") and not os.path.isdir(name.removeprefix("hf:"))
-    return name if is_on_hub else os.path.basename(name)
+    return params | {key: name_alone(params[key]) for key in files}
 
 
 class ThroughBatches:

@@ -15,6 +15,7 @@ from trfkit._core.parallel import thread_count
 from trfkit._core.progress import Callback
 from trfkit._data.cluster import spread
 from trfkit._estimator import Estimator, State
+from trfkit._io.folders import name_alone
 from trfkit._io.text import Source, is_stream, split_tokens
 from trfkit._metrics.evaluation import Evaluation
 from trfkit._tagging import inspection, scoring, writing
@@ -404,7 +405,7 @@ class SequenceTagger(Estimator):
         meta, arrays = self._whole_state()
         for kind, source in meta["features"].get("sources", ()):
             if kind == "encoder":  # Until now it had its whole path, for a cluster's workers.
-                source["name"] = _file_name(source["name"])
+                source["name"] = name_alone(source["name"])
         return meta, arrays
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -437,16 +438,10 @@ def _without_sources(params: dict[str, Any]) -> dict[str, Any]:
         if isinstance(given := params[name], Mapping):
             params[name] = "(a dict, which was not saved)"
         elif isinstance(given, str | os.PathLike):
-            params[name] = _file_name(given)
+            params[name] = name_alone(given)
         elif name == "gazetteer" and given is not None:
-            params[name] = list(map(_file_name, given))
+            params[name] = list(map(name_alone, given))
     return params
-
-
-def _file_name(path: Source) -> str:
-    name = os.fspath(path)
-    is_on_hub = name.startswith("hf:") and not os.path.isdir(name[3:])
-    return name if is_on_hub else os.path.basename(os.path.abspath(name))
 
 
 def _rereadable(X: Any, y: Any) -> tuple[Any, Any]:

@@ -1,36 +1,34 @@
 import mmap
-import os
-import resource
+import sys
 
+import psutil
 import pytest
 
 from trfkit._core import memory
 
 MB = 1 << 20
-INSTALLED = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 V1 = "36 27 0:32 {root} {folder} rw,relatime shared:9 - cgroup cgroup rw,memory\n"
 V2 = "46 36 0:42 {root} {folder} rw - cgroup2 cgroup2 rw\n"
 
 
 @pytest.fixture
-def rlimits(tmp_path, monkeypatch):
-    """A process with no limits yet, whose files are in `tmp_path`."""
-    limits = {}
+def process(tmp_path, monkeypatch):
+    """The folder of a process with no limits yet."""
     monkeypatch.setattr(memory, "_PROCESS", tmp_path)
-    monkeypatch.setattr(
-        resource, "getrlimit", lambda kind: (limits.get(kind, resource.RLIM_INFINITY),) * 2
+    return tmp_path
+
+
+def test_without_limits_it_is_the_machines_memory(process):
+    assert memory.available_bytes() == psutil.virtual_memory().total
+
+
+@pytest.mark.parametrize(("name", "left"), [("Max address space", 70), ("Max data size", 90)])
+def test_an_rlimit_less_what_is_mapped(process, name, left):
+    (process / "status").write_text("Name:\ta:b\nVmSize:\t   30720 kB\nVmData:\t   10240 kB\n")
+    limits = {"Max data size": "unlimited", "Max stack size": MB, name: 100 * MB}
+    (process / "limits").write_text(
+        "".join(f"{key:26}{soft:<21}unlimited  bytes\n" for key, soft in limits.items())
     )
-    return limits
-
-
-def test_without_limits_it_is_the_machines_memory(rlimits):
-    assert memory.available_bytes() == INSTALLED
-
-
-@pytest.mark.parametrize(("kind", "left"), [(resource.RLIMIT_AS, 70), (resource.RLIMIT_DATA, 90)])
-def test_an_rlimit_less_what_is_mapped(rlimits, tmp_path, kind, left):
-    (tmp_path / "status").write_text("Name:\ta:b\nVmSize:\t   30720 kB\nVmData:\t   10240 kB\n")
-    rlimits[kind] = 100 * MB
     assert memory.available_bytes() == left * MB
 
 
@@ -49,16 +47,20 @@ def test_an_rlimit_less_what_is_mapped(rlimits, tmp_path, kind, left):
         ),
     ],
 )
-def test_the_least_limit_of_the_groups_above(rlimits, tmp_path, mount, root, group, files):
-    (tmp_path / "cgroup").write_text(f"{group}\n")
-    (tmp_path / "mountinfo").write_text(mount.format(root=root, folder=tmp_path / "groups"))
+def test_the_least_limit_of_the_groups_above(process, monkeypatch, mount, root, group, files):
+    monkeypatch.chdir(process)
+    (process / "cgroup").write_text(f"{group}\n", newline="\n")
+    (process / "mountinfo").write_text(mount.format(root=root, folder="groups"), newline="\n")
     for name, limit in files.items():
-        (path := tmp_path / "groups" / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"{limit}\n")
+        (path := process / "groups" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{limit}\n", newline="\n")
     assert memory.available_bytes() == 64 * MB
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits the address space")
 def test_this_process_can_map_what_it_is_promised_and_no_more():
+    import resource
+
     before = resource.getrlimit(resource.RLIMIT_AS)
     with open("/proc/self/statm") as file:
         mapped = int(file.read().split()[0]) * mmap.PAGESIZE

@@ -1,19 +1,13 @@
 /* CRFsuite's text format. A backslash escapes a colon or a backslash, and is otherwise itself. */
-#define _GNU_SOURCE /* For strtod_l: a program's locale must not change what a file means. */
 #include <float.h>
-#include <locale.h>
-#include <math.h>
-#ifdef __APPLE__
-#include <xlocale.h>
-#endif
 
 #include "columns/table.h"
+#include "core/decimal.h"
 
 typedef struct {
     trf_lexicon *attributes;
     int grow;
     trf_row_buffer *rows;
-    locale_t locale;
     char *name;
     size_t name_capacity;
 } reader;
@@ -28,9 +22,8 @@ static trf_status read_field(reader *self, const char *at, const char *end, size
     }
     *value = 1;
     if (end - at <= 1) return TRF_OK;
-    char *stop;
-    double number = trf_is_space(at[1]) ? NAN : strtod_l(at + 1, &stop, self->locale);
-    if (!(fabs(number) <= FLT_MAX) || stop != end) return TRF_INVALID;
+    double number;
+    if (!trf_read_decimal(at + 1, end, &number) || !(fabs(number) <= FLT_MAX)) return TRF_INVALID;
     *value = (float)number;
     return TRF_OK;
 }
@@ -84,12 +77,10 @@ static trf_status read_lines(reader *self, trf_table *table, const char *text, s
 trf_status trf_table_parse_crfsuite(trf_table *table, const char *text, size_t length,
                                     trf_lexicon *attributes, int grow, trf_row_buffer *rows,
                                     float *weights) {
-    reader self = {attributes, grow, rows, newlocale(LC_ALL_MASK, "C", (locale_t)0), NULL, 0};
-    if (!self.locale) return TRF_NO_MEMORY;
+    reader self = {attributes, grow, rows, NULL, 0};
     table->tokens = table->sequences = 0;
     table->starts[0] = 0;
     trf_status status = read_lines(&self, table, text, length, weights);
-    freelocale(self.locale);
     free(self.name);
     return status;
 }

@@ -2,20 +2,31 @@
 
 #include <stdint.h>
 #include <string.h>
+#ifndef _WIN32
 #include <sys/mman.h>
+#endif
 
 enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
 
-void *trf_memory_zeros(size_t count, size_t size) {
-    size_t bytes;
+static void *aligned(size_t bytes) {
+#ifdef _WIN32
+    return _aligned_malloc(bytes, CACHE_LINE); /* See core/windows_heap.h. */
+#else
     void *block;
-    if (__builtin_mul_overflow(count, size, &bytes)) return NULL;
     int huge = bytes >= 2 * HUGE_PAGE;
-    if (posix_memalign(&block, huge ? HUGE_PAGE : CACHE_LINE, bytes ? bytes : 1)) return NULL;
+    if (posix_memalign(&block, huge ? HUGE_PAGE : CACHE_LINE, bytes)) return NULL;
 #ifdef MADV_HUGEPAGE
     if (huge) madvise(block, bytes, MADV_HUGEPAGE);
 #endif
-    return memset(block, 0, bytes);
+    return block;
+#endif
+}
+
+void *trf_memory_zeros(size_t count, size_t size) {
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes)) return NULL;
+    void *block = aligned(bytes ? bytes : 1);
+    return block ? memset(block, 0, bytes) : NULL;
 }
 
 trf_status trf_memory_reserve(void *array, size_t *capacity, size_t needed, size_t size) {

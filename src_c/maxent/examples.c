@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "core/decimal.h"
 #include "core/memory.h"
 
 static const double LARGEST_VALUE = 3e38;
@@ -26,40 +27,6 @@ static span next_field(span *text) {
 static span unsigned_part(span text) {
     text.at += text.at < text.end && (*text.at == '-' || *text.at == '+');
     return text;
-}
-
-/* Take digits off the text, add them to `number`, and count them. */
-static size_t take_digits(span *text, double *number) {
-    const char *first = text->at;
-    for (; text->at < text->end && is_digit(*text->at); text->at++)
-        *number = *number * 10 + (*text->at - '0');
-    return (size_t)(text->at - first);
-}
-
-/* Whether the text is a decimal number. strtod would go by the locale, and the last bit of a double
- * does not matter, since values are kept as floats. */
-static int read_number(span text, double *value) {
-    static const double powers[] = {1,   1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
-                                    1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
-    span rest = unsigned_part(text);
-    double digits = 0, exponent = 0;
-    size_t whole = take_digits(&rest, &digits), fraction = 0;
-    if (rest.at < rest.end && *rest.at == '.') {
-        rest.at++;
-        fraction = take_digits(&rest, &digits);
-    }
-    if (!whole && !fraction) return 0;
-    if (rest.at < rest.end) {
-        if ((*rest.at++ | 0x20) != 'e') return 0;
-        const int is_negative = rest.at < rest.end && *rest.at == '-';
-        rest = unsigned_part(rest);
-        if (!take_digits(&rest, &exponent) || rest.at < rest.end) return 0;
-        if (is_negative) exponent = -exponent;
-    }
-    const double places = (double)fraction - exponent;
-    const double divisor = 0 <= places && places <= 15 ? powers[(int)places] : pow(10, places);
-    *value = (*text.at == '-' ? -digits : digits) / divisor;
-    return 1;
 }
 
 static int is_word(span text, const char *lower) {
@@ -107,7 +74,7 @@ static trf_status put_valued(trf_example_reader *reader, trf_example_block *bloc
     span number = {field.end, field.end};
     while (number.at > field.at && number.at[-1] != ':') number.at--;
     double value;
-    if (!read_number(number, &value))
+    if (!trf_read_decimal(number.at, number.end, &value))
         return is_spoilt_number(number) ? TRF_INVALID : put(reader, block, field, 1);
     if (number.at > field.at + 1) return put(reader, block, (span){field.at, number.at - 1}, value);
     char name[24];
@@ -119,7 +86,7 @@ static trf_status put_indexed(trf_example_reader *reader, trf_example_block *blo
     while (index.end < field.end && is_digit(*index.end)) index.end++;
     double value;
     if (!size_of(index) || index.end == field.end || *index.end != ':' ||
-        !read_number((span){index.end + 1, field.end}, &value))
+        !trf_read_decimal(index.end + 1, field.end, &value))
         return size_of(field) >= 4 && !memcmp(field.at, "qid:", 4) ? TRF_OK : TRF_INVALID;
     while (size_of(index) > 1 && *index.at == '0') index.at++;
     return put(reader, block, index, value);

@@ -204,32 +204,40 @@ def prepare() -> None:
             os.fstat(number)
         except OSError:
             os.open(os.devnull, mode)
-    # Always with a buffer: it finishes a short write, which PYTHONUNBUFFERED would let pass.
-    results, messages = _Results(1, "w", closefd=False), _Messages(2, "w", closefd=False)
-    sys.stdout = io.TextIOWrapper(io.BufferedWriter(results), "utf-8", line_buffering=True)
-    encoding = sys.stderr.encoding if sys.stderr else "utf-8"
-    sys.stderr = io.TextIOWrapper(
-        io.BufferedWriter(messages), encoding, "backslashreplace", line_buffering=True
-    )
+    sys.stdout = _Results(1).as_text("strict")
+    sys.stderr = _Messages(2).as_text("backslashreplace")
 
 
-class _Results(io.FileIO):
+class _Standard(io.FileIO):
+    def __init__(self, number: int) -> None:
+        super().__init__(number, "w", closefd=False)
+        # Only `open` knows how to write UTF-8 to Windows's console.
+        self._raw = open(number, "wb", buffering=0, closefd=False)  # noqa: SIM115
+
+    def as_text(self, errors: str) -> io.TextIOWrapper:
+        """The buffer finishes a short write, which PYTHONUNBUFFERED would let pass."""
+        return io.TextIOWrapper(io.BufferedWriter(self), "utf-8", errors, "\n", line_buffering=True)
+
+
+class _Results(_Standard):
     _failed = False
 
     def write(self, data: Any) -> int:
         if self._failed:  # It has been reported, and the flush at exit would report it again.
             return len(data)
         try:
-            return os.write(self.fileno(), data)
+            return self._raw.write(data)
         except OSError as error:
             self._failed, error.filename = True, "standard output"
+            if error.errno == errno.EINVAL:  # What Windows says when a pipe's reader has gone.
+                raise BrokenPipeError from None
             if error.errno == errno.EBADF:
                 error.strerror = "it is closed; to discard the results, send them to /dev/null"
             raise
 
 
-class _Messages(io.FileIO):
+class _Messages(_Standard):
     def write(self, data: Any) -> int:
         with contextlib.suppress(OSError):
-            return os.write(self.fileno(), data)
+            return self._raw.write(data)
         return len(data)

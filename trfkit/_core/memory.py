@@ -2,13 +2,12 @@
 
 import contextlib
 import os
-import resource
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-_PROCESS = Path("/proc/self")
+_PROCESS = Path("/proc/self")  # Only Linux has these files, or these limits.
 # Each limit, and the line of the process's status that counts against it.
-_RESOURCES = {resource.RLIMIT_AS: "VmSize", resource.RLIMIT_DATA: "VmData"}
+_RLIMITS = {"Max address space": "VmSize", "Max data size": "VmData"}
 # By the type of file system. Past `memory.high` a process lives, but is slowed to a crawl.
 _CGROUP_FILES = {"cgroup": ["memory.limit_in_bytes"], "cgroup2": ["memory.max", "memory.high"]}
 
@@ -18,15 +17,17 @@ def available_bytes() -> int:
 
     What other processes use is not counted, so that the answer is the same from run to run.
     """
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(0, min([installed, *_left_by_rlimits(), *_cgroup_limits()]))
+    import psutil
+
+    return max(0, min([psutil.virtual_memory().total, *_left_by_rlimits(), *_cgroup_limits()]))
 
 
 def _left_by_rlimits() -> Iterator[int]:
     status = dict(line.split(":", 1) for line in _lines(_PROCESS / "status"))
-    for kind, field in _RESOURCES.items():
-        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            yield limit - 1024 * int(status.get(field, "0 kB").split()[0])
+    for line in _lines(_PROCESS / "limits"):
+        name, _, limits = line.partition("  ")
+        if name in _RLIMITS and (limit := limits.split()[0]).isdigit():
+            yield int(limit) - 1024 * int(status.get(_RLIMITS[name], "0 kB").split()[0])
 
 
 def _cgroup_limits() -> Iterator[int]:

@@ -1,7 +1,6 @@
 """Arrays that wait on disk, so that memory need not follow the size of a corpus.
 
-Temporary files are in `tempfile`'s folder. They have no names, so the system removes them however
-the process ends.
+Temporary files are in `tempfile`'s folder. The system removes them however the process ends.
 """
 
 import errno
@@ -106,8 +105,9 @@ class _File:
         place = self._size + -self._size % array.dtype.alignment
         data, written = np.ascontiguousarray(array).reshape(-1).view(np.uint8), 0
         try:
+            os.lseek(self._descriptor, place, os.SEEK_SET)
             while written < len(data):
-                written += os.pwrite(self._descriptor, data[written:].data, place + written)
+                written += os.write(self._descriptor, data[written:].data)
         except OSError as error:
             if error.errno not in _NO_ROOM:
                 raise

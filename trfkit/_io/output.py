@@ -49,7 +49,7 @@ def replacing(path: Source, *, is_model: bool = False) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         if target.exists():
             partial.chmod(stat.S_IMODE(target.stat().st_mode))
-        partial.replace(target)
+        _put_in_place(partial, target)
     except OSError as error:
         if error.errno and error.filename in (None, str(partial)):
             error.filename = os.fspath(path)
@@ -74,6 +74,16 @@ def replacing_compressed(path: Source, *, is_model: bool = False) -> Iterator[IO
             xopen(borrowed, "wb", format=suffix, threads=0) as compressed,
         ):
             yield compressed
+
+
+def _put_in_place(finished: Path, target: Path) -> None:
+    """Windows refuses while a program has the target open. Hours of work must outlive that."""
+    try:
+        finished.replace(target)
+    except PermissionError as error:
+        kept = finished.rename(target.with_name(f"new-{os.urandom(3).hex()}-{target.name}"))
+        problem = f"it is protected, or open in some program, so the new file is {kept}"
+        raise PermissionError(error.errno, problem) from None
 
 
 def _stream_at(path: Path) -> int | Path | None:

@@ -29,8 +29,9 @@ _CHECKSUM_BYTES = 8
 _PIECE_BYTES = 1 << 22
 # A larger file of these kinds is mapped, since it may outgrow memory and processes can share it.
 # Any other is copied, and then nothing can change it.
+# Windows cannot replace a file that is mapped, so none is there.
 _MAX_BYTES_COPIED = 32 << 20
-_MAPPED_KINDS = ("trf", "ngram", "interpolated", "checkpoint")
+_MAPPED_KINDS = ("trf", "ngram", "interpolated", "checkpoint") if os.name == "posix" else ()
 _DTYPES = {
     "BOOL": "bool",
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
@@ -93,7 +94,7 @@ def unmapped(array: np.ndarray) -> np.ndarray:
     """The array, moved from its file, if it has one, to large pages, where reads are faster."""
     if not isinstance(array.base, mmap.mmap):
         return array
-    array.base.madvise(mmap.MADV_DONTNEED)  # So that the copy adds nothing to the memory in use.
+    _release_pages(array)  # So that the copy adds nothing to the memory in use.
     copy = _aligned(array.nbytes).view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
@@ -108,32 +109,35 @@ def _aligned(size: int) -> np.ndarray:
     return room[-room.ctypes.data % _ALIGNMENT :][:size]
 
 
-def _checksum(data: Any) -> bytes:
-    return xxhash.xxh3_64_digest(memoryview(data)[:-_CHECKSUM_BYTES])
+def _release_pages(array: np.ndarray) -> None:
+    """Give back the memory of an array that is mapped from a file, where the system lets us."""
+    if isinstance(array.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        array.base.madvise(mmap.MADV_DONTNEED)
 
 
 def _parse(name: str, file: BufferedReader) -> Contents:
-    mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    checksum = mapped[-_CHECKSUM_BYTES:]
-    data: Any = mapped
-    start = 8 + struct.unpack_from("<Q", data)[0]
+    size = os.fstat(file.fileno()).st_size
+    start = 8 + struct.unpack("<Q", file.read(8))[0]
     cut_short = ModelFileError(f"{name} is cut short; copy or train it again")
-    if start > len(data):
+    if start > size:
         raise cut_short
-    header = json.loads(data[8:start])
+    header = json.loads(file.read(start - 8))
     metadata = header.pop("__metadata__")
     if (version := int(metadata["format_version"])) > FORMAT_VERSION:
         raise ModelFileError(
             f"{name} has format version {version}, newer than this release's {FORMAT_VERSION}; "
             "upgrade trfkit"
         )
-    if start + header["_checksum"]["data_offsets"][1] > len(data):
+    if start + header["_checksum"]["data_offsets"][1] > size:
         raise cut_short
-    if len(data) <= _MAX_BYTES_COPIED or metadata["kind"] not in _MAPPED_KINDS:
-        data = _aligned(len(mapped))
+    if size > _MAX_BYTES_COPIED and metadata["kind"] in _MAPPED_KINDS:
+        data: Any = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    else:
+        data = _aligned(size)
+        file.seek(0)
         file.readinto(data.data)
         data.flags.writeable = False
-    if _checksum(data) != checksum:
+    if xxhash.xxh3_64_digest(memoryview(data)[:-_CHECKSUM_BYTES]) != bytes(data[-_CHECKSUM_BYTES:]):
         raise damaged(name, "its checksum is wrong")
     with safetensors.safe_open(name, "numpy"):
         pass
@@ -179,8 +183,7 @@ def _pieces(contents: Contents) -> Iterator[bytes | memoryview]:
         data = array.reshape(-1).view(np.uint8).data
         for start in range(0, len(data), _PIECE_BYTES):
             yield data[start : start + _PIECE_BYTES]
-            if isinstance(array.base, mmap.mmap):  # It may be larger than memory.
-                array.base.madvise(mmap.MADV_DONTNEED)
+            _release_pages(array)  # It may be larger than memory.
 
 
 def plain(value: object) -> Any:

@@ -61,6 +61,15 @@ def picture(path: Source, width: float = 6.4, height: float = 4.4) -> Iterator["
             figure.savefig(file, format=file_format, dpi=110)
 
 
+@contextlib.contextmanager
+def chart(path: Source, xlabel: str, ylabel: str, *size: float) -> Iterator["Axes"]:
+    """The axes of a `picture` of named curves, with a grid and a legend."""
+    with picture(path, *size) as figure:
+        yield (axes := figure.add_subplot(xlabel=xlabel, ylabel=ylabel))
+        axes.grid(alpha=0.3)
+        axes.legend()
+
+
 def caption(text: object, limit: int = 30) -> str:
     """A user's text cut to `limit` characters, with control characters spelt out."""
     shown = _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(text)[: limit + 1])
@@ -117,8 +126,7 @@ def plot_convergence(curves: Mapping[str, Sequence[tuple[float, float]]], path: 
     """Draw each named run's (seconds, objective) points, as distances from the best of them all."""
     runs = {name: np.array(points).T for name, points in curves.items()}
     best = min(objectives.min() for _, objectives in runs.values())
-    with picture(path) as figure:
-        axes = figure.subplots()
+    with chart(path, "seconds", "distance from the best objective, as a fraction of it") as axes:
         for name, (seconds, objectives) in runs.items():
             distances = (objectives - best) / max(abs(best), 1.0)
             axes.loglog(seconds, np.maximum(distances, _FLOOR / 10), label=name)
@@ -126,9 +134,6 @@ def plot_convergence(curves: Mapping[str, Sequence[tuple[float, float]]], path: 
             axis.set_major_formatter("{x:g}")
             axis.set_minor_formatter("")
         axes.set_ylim(bottom=_FLOOR)
-        axes.set(xlabel="seconds", ylabel="distance from the best objective, as a fraction of it")
-        axes.grid(alpha=0.3)
-        axes.legend(loc="lower left")
 
 
 def plot_graph(path: Source, names: Sequence[str], edges: np.ndarray) -> None:

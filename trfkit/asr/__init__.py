@@ -1,7 +1,12 @@
 """Speech recognisers' output: rescoring, error rates and word confidence."""
 
 from trfkit._core import public as _public
-from trfkit.asr._confidence.model import ConfidenceModel, ConfidenceQuality
+from trfkit.asr._confidence.model import (
+    ConfidenceModel,
+    ConfidenceQuality,
+    plot_calibration,
+    plot_det,
+)
 from trfkit.asr._confidence.sausages import Sausages, build_sausages
 from trfkit.asr._error_rates import Comparison, ErrorRate, oracle
 from trfkit.asr._formats import read_decoded, read_nbest
@@ -14,7 +19,6 @@ from trfkit.asr._hotwords import read_hotwords
 from trfkit.asr._huggingface import NeuralLanguageModel
 from trfkit.asr._lattice import Lattice
 from trfkit.asr._lists import NBestLists
-from trfkit.asr._plots import plot_calibration, plot_det, plot_error_curves
 from trfkit.asr._rescorer import Rescorer
 from trfkit.asr._sclite import Alternatives as Alternatives  # For pickles.
 from trfkit.asr._scorers import Scorer as Scorer  # For pickles.
@@ -22,6 +26,7 @@ from trfkit.asr._scorers import open_model
 from trfkit.asr._transcripts import Segment as Segment  # For pickles.
 from trfkit.asr._transcripts import Transcript as Transcript  # For pickles.
 from trfkit.asr._transcripts import Word
+from trfkit.asr._tuning import plot_error_curves
 
 __all__ = [
     "Comparison",

@@ -6,12 +6,14 @@ exp(w·f) (Smith and Eisner's minimum risk). A penalty on w keeps that distribut
 is relaxed only where that removes more errors than chance would.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from trfkit._io.text import Source
 from trfkit._optim.batch import minimize
+from trfkit._plots import chart
 from trfkit.asr._lists import best_rows, gaps, softmax, spread
 
 # In cross-validation over speakers, the first is best for 45 lists and near the best for thousands.
@@ -97,6 +99,13 @@ def reveals_errors(column: np.ndarray, errors: np.ndarray, offsets: np.ndarray) 
         for each in (column, errors)
     )
     return bool(abs(x @ y) > _MAX_HONEST_CORRELATION * np.linalg.norm(x) * np.linalg.norm(y))
+
+
+def plot_error_curves(curves: Mapping[str, tuple[np.ndarray, np.ndarray]], path: Source) -> None:
+    """Draw each named result of `Rescorer.error_curve`, with a dot at the weight in force."""
+    with chart(path, "language-model weight", "error rate (%)") as axes:
+        for name, (weights, rates) in curves.items():
+            axes.plot(weights, 100 * rates, "-o", markevery=[len(weights) // 3], label=name)
 
 
 def _candidates(risk: _Risk, size: int) -> Iterator[np.ndarray]:

@@ -17,6 +17,7 @@ from trfkit._estimator import Estimator, State
 from trfkit._io.text import Source
 from trfkit._lm.base import KINDS, LanguageModel
 from trfkit._optim.batch import minimize
+from trfkit._plots import chart
 from trfkit.asr._confidence.crf import (
     NONE,
     RampEncoder,
@@ -37,9 +38,10 @@ from trfkit.asr._transcripts import Word, Words, check_references, words_of
 
 HYPOTHESES = ("first-pass", "consensus", "crf")
 _BATCH = 1_000  # Utterances whose features are held at once, when predicting.
+_SUREST = 1e-7  # A confidence of exactly 0 or 1 would make one mistake cost without limit.
+_DET_TICKS = np.array([0.5, 2, 5, 10, 20, 40, 60, 80, 95])  # In per cent.
 
 logger = logging.getLogger(__name__)
-_SUREST = 1e-7  # A confidence of exactly 0 or 1 would make one mistake cost without limit.
 
 
 class ConfidenceModel(Estimator):
@@ -345,3 +347,31 @@ class ConfidenceQuality:
     def _loss(self, confidences: np.ndarray) -> float:
         chances = np.where(self.correct, confidences, 1 - confidences)
         return float(-np.log(np.maximum(chances, _SUREST)).sum())
+
+
+def plot_det(qualities: Mapping[str, ConfidenceQuality], path: Source) -> None:
+    """Draw each one's trade-off between its two kinds of mistake, on normal-deviate axes."""
+    from scipy.special import ndtri
+
+    ticks, labels = ndtri(_DET_TICKS / 100), [f"{tick:g}" for tick in _DET_TICKS]
+    with chart(path, "wrong words accepted (%)", "right words rejected (%)", 5.2, 5.0) as axes:
+        for name, quality in qualities.items():
+            curve = np.array(quality.det_curve())
+            # A tie is a straight line between its ends, which these axes bend.
+            steps = np.linspace(-1, 1, 2001)
+            points = (np.interp(steps, curve[0] - curve[1], rates) for rates in curve)
+            x, y = (ndtri(rates.clip(1e-4, 1 - 1e-4)) for rates in points)
+            axes.plot(x, y, label=f"{name} (EER {quality.equal_error_rate:.3f})")
+        axes.plot(ticks, ticks, ":", color="grey")
+        axes.set_xticks(ticks, labels)
+        axes.set_yticks(ticks, labels)
+        axes.set(xlim=ticks[[0, -1]], ylim=ticks[[0, -1]])
+
+
+def plot_calibration(qualities: Mapping[str, ConfidenceQuality], path: Source) -> None:
+    """Draw how often words are right against their confidence. The diagonal is honest."""
+    with chart(path, "confidence", "share of words that are right", 5.2, 5.0) as axes:
+        axes.plot([0, 1], [0, 1], ":", color="grey")
+        for name, quality in qualities.items():
+            label = f"{name} (NCE {quality.normalized_cross_entropy:.3f})"
+            axes.plot(*quality.calibration_curve(), "-o", label=label)

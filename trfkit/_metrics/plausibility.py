@@ -1,13 +1,21 @@
-"""Signs that the labels which were read are not the ones that the user meant."""
+"""Signs that the columns or the labels which were read are not the ones that the user meant."""
 
 import logging
+import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from trfkit._core.errors import InputError
+from trfkit._core.errors import InputError, at_line
+from trfkit._io.columns import TokenTable
+from trfkit._io.layout import TableOptions
+from trfkit._io.text import Block, TextFile, lines_of
+from trfkit._metrics.spans import marks_spans
+
+ONE_A_LINE = "put each token on a line of its own, and an empty line after each sequence"
 
 _MIN_TOKENS = 10  # In fewer, every label may well differ.
 _MAX_LABELS = 0.7  # As a share of the tokens. With more, most labels occur just once.
@@ -18,6 +26,8 @@ _HEADINGS = (
     "category chunk class entity gold intent label labels ner ner_tag ner_tags pos pos_tag "
     "sentiment tag tags target topic upos xpos y"
 )
+_JOINED_PAIRS = r" *\S+([/_|])\w[^\s/]*( +\S+\1[^\s/]+)+ *"  # Ida/B-PER sang/O
+_NUMBERED = r"[A-Za-z_#(]*[0-9]{1,18}(?:[-_.:][0-9]{1,18})*[.):]?"  # 7, 7., 2-7, s7
 
 _log = logging.getLogger("trfkit")
 
@@ -105,6 +115,84 @@ class LabelsRead(NamedTuple):
 
     def _place(self, label: Any) -> str:
         return self.places.get(label, self.name)
+
+
+def check_columns(
+    file: TextFile, options: TableOptions, head: TokenTable, word: int, label: int, has_more: bool
+) -> None:
+    """Refuse a table whose first rows show that its columns are not what they are taken for.
+
+    It `has_more` if other columns of input follow the word's.
+    """
+    words, labels = head.column(word), head.column(label)
+    if options.header is None and _is_heading(labels[0], {*labels[1:]}):
+        problem = (
+            f"the label {labels[0]!r:.40} is unlike the others; give `header=True` if this is "
+            "a header or a title, and else `header=False`"
+        )
+        raise at_line(file.name, head.lines[0], problem)
+    if options.columns.keys() - {"id"}:
+        return
+    if not options.separator and first_of_most(file.head, re.compile(_JOINED_PAIRS).fullmatch):
+        problem = f"a sentence of word/label pairs; {ONE_A_LINE}, and give their `separator=`"
+    elif has_more and _counts_up(words):
+        problem = (
+            f"the words in column {word} count {', '.join(words[:3]):.30}; name the words' "
+            f"column with `word={word + 1}`, and a sentence's number with `id=`"
+        )
+    elif first_of_most(file.head, _is_sentence) or np.mean([*map(_are_lists, words, labels)]) > 0.5:
+        problem = f"a whole sentence is on one line; {ONE_A_LINE}"
+    elif all(len(each) > 2 and each[0] == each[-1] == "'" for each in labels):
+        problem = f"single quotes would stay in the label {labels[0]:.30}; use double ones"
+    elif _are_swapped(words, labels):
+        problem = (
+            f"column {word} is taken for the words, but looks like labels; give "
+            f"`label={word}`, or `format='crfsuite'` if attributes follow it after tabs"
+        )
+    else:
+        return
+    raise at_line(file.name, head.lines[0], f"{problem}, or give `word={word}` if this is meant")
+
+
+def first_of_most(head: Block, is_such: Callable[[str], object]) -> int | None:
+    """The number of the first line of some kind, if most lines are."""
+    lines = [x for x in lines_of(head) if x[1].strip() and x[1][:2] != "# "]
+    found = [number for number, text in lines if is_such(text)]
+    return found[0] if 2 * len(found) > len(lines) else None
+
+
+def _counts_up(words: list[str]) -> bool:
+    """Whether they are numbers that nearly always rise, as those of tokens or sentences do."""
+    if not all(re.fullmatch(_NUMBERED, word) for word in words):
+        return False
+    numbers = [[*map(int, re.findall("[0-9]+", word))] for word in words]
+    rising = sum(a <= b or b == numbers[0] for a, b in pairwise(numbers))
+    return any(a < b for a, b in pairwise(numbers)) and rising >= 0.9 * (len(words) - 1)
+
+
+def _is_sentence(line: str) -> bool:
+    """Whether it is words, a tab and as many labels, or else a tree in brackets."""
+    words, _, labels = line.strip().partition("\t")
+    return _are_lists(words, labels) or bool(re.match(r"\(\S* ?\(\S+ .*\)\)$", line))
+
+
+def _are_lists(words: str, labels: str) -> bool:
+    """Whether two cells have as many parts as each other, or are lists as pandas writes them."""
+    are_bracketed = all(re.match(r"\[['\"\d].*\]$", cell) for cell in (words, labels))
+    return are_bracketed or words.count(" ") == labels.count(" ") > 0
+
+
+def _is_heading(first: str, others: set[str]) -> bool:
+    """Whether the first label has small letters, where the others have only capitals."""
+    are_capitals = len(others) > 1 and all(label.upper() == label for label in others)
+    return are_capitals and first.isalpha() and len(first) > 2 and not first.isupper()
+
+
+def _are_swapped(words: list[str], labels: list[str]) -> bool:
+    """Whether only the words mark spans, or the labels are far the more varied."""
+    if marks_spans(words) and not marks_spans(labels):
+        return True
+    return len({*labels}) > max(2 * len({*words}), 0.15 * len(words), 10)
 
 
 def _spelling(label: Any) -> str:

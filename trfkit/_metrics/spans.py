@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -124,13 +124,8 @@ class Scheme(NamedTuple):
     def label(self, role: int, kind: str, *known: object) -> str:
         """The label with that role and type: one that is `known`, or one of their form."""
         same = (name for name, own in _ROLES.items() if own == role)
-        names = [
-            x
-            for r in same
-            for d in "-_"
-            for x in (r + d + kind, kind + d + r, r.lower() + d + kind)
-        ]
-        names = list(filter(self.form.fullmatch, names))
+        forms = ((r + d + kind, kind + d + r, r.lower() + d + kind) for r in same for d in "-_")
+        names = [name for three in forms for name in three if self.form.fullmatch(name)]
         return next((name for name in names if name in known), names[0])
 
     def continues(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
@@ -202,6 +197,12 @@ class Scheme(NamedTuple):
         return has_outside and bool(begun | continued) and 2 * others <= len(labels)
 
 
+def marks_spans(cells: Iterable[str]) -> bool:
+    """Whether these look like the labels of typed spans."""
+    scheme = Scheme.of(list(dict.fromkeys(cells)))
+    return scheme.describes_spans and any(scheme.type_names)
+
+
 def parts_of(label: object) -> list[str]:
     """A label's distinct parts, without CoNLL-U's empty field, "_"."""
     return [part for part in dict.fromkeys(_PART.findall(str(label))) if part != "_"]
@@ -226,10 +227,8 @@ def shared_parts(labels: Sequence[object]) -> list[str]:
 
 def membership(labels: Sequence[object], parts: Sequence[str]) -> np.ndarray:
     """bool [labels, parts]: which of these parts each label has."""
-    members, numbers = (
-        np.zeros((len(labels), len(parts)), bool),
-        {x: k for k, x in enumerate(parts)},
-    )
+    members = np.zeros((len(labels), len(parts)), bool)
+    numbers = {part: number for number, part in enumerate(parts)}
     for row, label in zip(members, labels if parts else (), strict=False):
         row[[numbers[part] for part in parts_of(label) if part in numbers]] = True
     return members

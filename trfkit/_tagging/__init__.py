@@ -7,5 +7,5 @@ Data moves one way, and no package imports one that comes after it:
     chain       rows and weights             ->  a trellis, and its paths and marginals
     training    rows and labels              ->  weights
 
-`tagger.py` joins them for prediction, and `loglinear.py` and `hmm.py` for training.
+`tagger.py` joins them for prediction, and `crf.py` and `hmm.py` for training.
 """

@@ -1,6 +1,7 @@
 """The hidden Markov model, written as a chain's scores so that it shares all of their inference."""
 
 import logging
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ _WORD = ["U:%x[0,0]"]
 _log = logging.getLogger("trfkit")
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class HMM(SequenceTagger):
     """A hidden Markov model: p(x, y) = Π_t p(y_t | y_{t-1})·p(x_t | y_t).
 
@@ -41,28 +43,15 @@ class HMM(SequenceTagger):
 
     _kind = "hmm"
 
-    def __init__(
-        self,
-        *,
-        emissions: str | None = None,
-        template: TemplateLike | None = None,
-        states: int | None = None,
-        smoothing: float = 0.01,
-        allowed_transitions: Any = None,
-        max_iterations: int = 200,
-        tolerance: float = 1e-5,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self.emissions = emissions
-        self.template = template
-        self.states = states
-        self.smoothing = smoothing
-        self.allowed_transitions = allowed_transitions
-        self.max_iterations = max_iterations
-        self.tolerance = tolerance
-        self.seed = seed
-        self.threads = threads
+    emissions: str | None = None
+    template: TemplateLike | None = None
+    states: int | None = None
+    smoothing: float = 0.01
+    allowed_transitions: Any = None
+    max_iterations: int = 200
+    tolerance: float = 1e-5
+    seed: int = 0
+    threads: int | None = None
 
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, callback: Callback | None = None
@@ -99,7 +88,7 @@ class HMM(SequenceTagger):
 
     def log_likelihood(self, X: Any) -> np.ndarray:
         """ln p(x) for each sequence. All unknown words are one symbol."""
-        return np.array(self._each_sequence(Decoder.log_z, X, None, None))
+        return np.array(self._each_sequence(Decoder.log_z, X))
 
     def _is_bernoulli(self, features: FeatureSet) -> bool:
         if self.emissions is not None:
@@ -169,8 +158,6 @@ class _BaumWelch:
     def first_counts(self, random: np.random.Generator) -> EventCounts:
         """EM's first counts: known labels count whole, and others are shared among candidates."""
         emissions, labels, steps = self._known
-        if self._data.is_complete:
-            return self._known
         emissions, gold = emissions.copy(), self._data.first.gold
         codes = np.unique(gold[gold < 0])
         for code, candidates in zip(codes, self._data.coder.allowed(codes), strict=True):

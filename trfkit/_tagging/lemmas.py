@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 
 from trfkit._core.errors import ModelFileError
+from trfkit._data.cluster import Portable
 
 _MAX_ENDING, _ENDINGS = 8, 3  # A form is compared by so many of its longest known endings.
 _ENDING_WEIGHT = 2.0  # Each further character in common makes a rule count so many times as much,
@@ -19,7 +19,7 @@ _VOTERS, _RULES = 300, 6  # The forms with an ending that are asked, and the rul
 
 
 @dataclass(frozen=True)
-class Lemmatizer:
+class Lemmatizer(Portable):
     stored: np.ndarray  # uint8: JSON of each label's forms, and the commonest lemma of each
 
     @classmethod
@@ -30,9 +30,6 @@ class Lemmatizer:
             if lemma != "_" or form == "_":
                 found[label].setdefault(form, lemma)
         return cls(np.frombuffer(json.dumps(found, ensure_ascii=False).encode(), np.uint8))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Lemmatizer, (self.stored,)
 
     @cached_property
     def lemma(self) -> Callable[[str, str], str]:
@@ -47,10 +44,8 @@ class _LemmaRules:
     """Rules from forms to lemmas, by label, and to fall back on by its first field alone."""
 
     def __init__(self, lemmas: dict[str, dict[str, str]]) -> None:
-        self._seen, self._known = (
-            defaultdict[str, dict[str, str]](dict),
-            dict[tuple[str, str], str](),
-        )
+        self._seen = defaultdict[str, dict[str, str]](dict)
+        self._known: dict[tuple[str, str], str] = {}
         self._lowered = Counter[str]()  # How many more capitals a label's lemmas lose than keep.
         for label, own in lemmas.items():
             part = label.partition(" ")[0]

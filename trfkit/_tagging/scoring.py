@@ -1,4 +1,4 @@
-"""A tagger's answers against an input's own labels: scores, cross-validation and likely errors."""
+"""A tagger's answers against an input's own labels: its scores, and likely errors."""
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator
@@ -19,8 +19,7 @@ from trfkit._tagging.inputs.batch import ColumnSpec, Input
 from trfkit._tagging.inputs.labels import MISSING, Label, LabelCoder
 from trfkit._tagging.writing import Marked, marked_texts
 
-# A tagger's `_map`: some work's result for each batch of an input, whose labels a coder numbers.
-Mapper = Callable[[Callable[[FeatureBatch], Any], Input, LabelCoder], Iterable[Any]]
+Mapper = Callable[..., Iterable[Any]]  # A tagger's `_each_batch`.
 
 
 @public
@@ -47,10 +46,10 @@ class Scoring:
     def add(
         self,
         mapper: Mapper,
-        decoder: Decoder,
         source: Input,
-        sequences: range | None = None,
+        allowed_transitions: Any = None,
         *,
+        sequences: range | None = None,
         with_confidence: bool = True,
         marked: list[Marked] | None = None,
     ) -> None:
@@ -58,15 +57,15 @@ class Scoring:
         # Confidences are of the model's own spans, which another scheme may cut differently.
         with_confidence &= self._scheme.form is self._chain.span_scheme().form
 
-        def work(batch: FeatureBatch) -> tuple[Any, ...]:
+        def work(decoder: Decoder, batch: FeatureBatch) -> tuple[Any, ...]:
             read = batch.read
             answers = decoder.answers(batch) if with_confidence else (decoder.viterbi(batch), None)
             misfits = (read.documents and read.documents.misfits) or Misfits()
             texts = [] if marked is None else marked_texts(decoder, batch, self._coder)
             return read.gold, read.starts, read.text and read.text.lines, misfits, texts, *answers
 
-        done = 0
-        for gold, starts, lines, misfits, texts, path, chances in mapper(work, source, self._coder):
+        done, batches = 0, mapper(work, source, allowed_transitions, self._coder)
+        for gold, starts, lines, misfits, texts, path, chances in batches:
             if marked is not None:
                 marked += texts
             place = partial(_place, source.name, lines, starts, done)
@@ -90,13 +89,12 @@ class Scoring:
         return result
 
 
-def suspects(mapper: Mapper, chain: Chain, source: Input, count: int) -> list[Suspect]:
+def suspects(mapper: Mapper, labels: list[Label], source: Input, count: int) -> list[Suspect]:
     """The sequences with the least probable labels, by the token in each that is worst."""
-    coder, decoder = LabelCoder(chain.labels, grow=False), Decoder(chain)
 
     def each() -> Iterator[Suspect]:
         done = 0
-        for sequences, found in mapper(partial(_worst_tokens, decoder), source, coder):
+        for sequences, found in mapper(_worst_tokens, source, None, LabelCoder(labels, grow=False)):
             yield from (x._replace(sequence=done + x.sequence) for x in found)
             done += sequences
 

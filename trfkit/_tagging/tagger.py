@@ -1,11 +1,10 @@
-"""What CRF, MEMM and HMM share: everything but training."""
+"""What CRF, MEMM and HMM share: labelling, and scoring the labels."""
 
-import copy
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,26 +13,24 @@ from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.parallel import thread_count
 from trfkit._core.progress import Callback
 from trfkit._data.cluster import spread
-from trfkit._estimator import Estimator, State
-from trfkit._io.folders import name_alone
 from trfkit._io.text import Source, is_stream, split_tokens
 from trfkit._metrics.evaluation import Evaluation
 from trfkit._tagging import inspection, scoring, writing
 from trfkit._tagging.chain.decoding import Decoder, Prediction
-from trfkit._tagging.chain.model import Chain, Outcome
-from trfkit._tagging.chain.trellis import MAX_NBEST, allowed_graph, listed_pairs
-from trfkit._tagging.features.combined import KINDS, FeatureBatch, FeatureSet
-from trfkit._tagging.inputs.batch import ColumnSpec, Input, TokenBatch
+from trfkit._tagging.chain.trellis import MAX_NBEST, allowed_graph
+from trfkit._tagging.features.combined import FeatureBatch, FeatureSet
+from trfkit._tagging.fitted import FittedTagger
+from trfkit._tagging.inputs.batch import ColumnSpec, Input, Job
 from trfkit._tagging.inputs.documents import DocumentInput
 from trfkit._tagging.inputs.labels import Label, LabelCoder
 from trfkit._tagging.inputs.sequences import Sequences, TokenRecords
 from trfkit._tagging.inputs.tagged_file import TaggedFile, open_file, open_input, several_files
-from trfkit._tagging.treebank import SplitText, TreebankParts
+from trfkit._tagging.treebank import SplitText
 
 Result = TypeVar("Result")
 
 
-class SequenceTagger(Estimator):
+class SequenceTagger(FittedTagger):
     """A model that gives each token of a sequence a label.
 
     `X` is a `TaggedFile`, or any iterable of sequences. A token is a word, a tuple of columns, a
@@ -48,11 +45,6 @@ class SequenceTagger(Estimator):
     allowed_transitions: "bio", "bioes" or (label, next label) pairs, with None for either end.
     """
 
-    _local: ClassVar[bool] = False
-    _chain: Chain
-    _outcome: Outcome
-    _treebank: TreebankParts | None = None
-    allowed_transitions: Any
     threads: int | None
 
     def predict(
@@ -110,8 +102,8 @@ class SequenceTagger(Estimator):
             predict = partial(self.predict_confidence, allowed_transitions=allowed_transitions)
             pairs = itertools.chain.from_iterable(source.texts())
             return [{**x.value, "spans": self._treebank.spans(text, predict)} for x, text in pairs]
-        work = partial(writing.annotated, self._decoder(allowed_transitions))
-        return list(itertools.chain.from_iterable(self._map(work, source, None)))
+        batches = self._each_batch(writing.annotated, source, allowed_transitions)
+        return list(itertools.chain.from_iterable(batches))
 
     def lemmatize(self, X: Any) -> list[list[str]]:
         """Each sequence's lemmas, by a model of CoNLL-U whose label has LEMMA, or is "all"."""
@@ -126,7 +118,7 @@ class SequenceTagger(Estimator):
                 for own in decoder.labels(batch)
             ]
 
-        return self._each_sequence(work, X, None, None)
+        return self._each_sequence(work, X)
 
     def segment(self, texts: Iterable[str]) -> list[list[str]]:
         """Each text's words, by a model trained with a template for segmentation."""
@@ -137,7 +129,7 @@ class SequenceTagger(Estimator):
             text = writing.Writer().answers(decoder, batch)[0].text.decode()
             return list(map(split_tokens, text.split("\n")[:-1]))
 
-        return self._each_sequence(work, texts, None, None)
+        return self._each_sequence(work, texts)
 
     def tag_file(
         self,
@@ -171,7 +163,7 @@ class SequenceTagger(Estimator):
         writer = writing.Writer(
             confidence, nbest, misc, bool(html), bool(least_confident), parts and parts.lemmatizer
         )
-        batches = self._each_batch(writer.answers, source, pinned or None, allowed_transitions)
+        batches = self._each_batch(writer.answers, source, allowed_transitions, is_pinned=pinned)
         answers: Iterable[writing.Answer] = itertools.chain.from_iterable(batches)
         if least_confident:
             answers = writing.least_confident(answers, least_confident)
@@ -180,7 +172,7 @@ class SequenceTagger(Estimator):
     def score(self, X: Any, y: Any = None) -> float:
         """The fraction of tokens that get the right label."""
         scores, source = scoring.Scoring(self._fitted), open_input(X, y, known=self.classes_)
-        scores.add(self._map, self._decoder(None), source, with_confidence=False)
+        scores.add(self._each_batch, source, with_confidence=False)
         return scores.result(source).accuracy
 
     def evaluate(
@@ -202,7 +194,7 @@ class SequenceTagger(Estimator):
         scores = scoring.Scoring(self._fitted, scheme, strict)
         source = open_input(X, y, known=self.classes_)
         conllu, marked = self._treebank and source.treebank(), list[Any]() if html else None
-        scores.add(self._map, self._decoder(allowed_transitions), source, marked=marked)
+        scores.add(self._each_batch, source, allowed_transitions, marked=marked)
         result = scores.result(source)
         if html and marked:
             list(writing.with_page([writing.Answer(b"", marked)], html))
@@ -225,19 +217,15 @@ class SequenceTagger(Estimator):
         The parts are runs of sequences, so that few documents lie on both sides.
         """
         X, y = _rereadable(X, y)
-        spec = FeatureSet.new(
-            source := open_input(X, y), {"template": vars(self)["template"]}, "default"
-        ).spec
+        source, scores = open_input(X, y), None
+        spec = FeatureSet.new(source, {"template": vars(self)["template"]}, "default").spec
         count = sum(len(job(spec).starts) - 1 for job in source.jobs(spec, LabelCoder(), grow=True))
-        cuts, scores = (
-            np.linspace(0, count, 1 + checks.integer("folds", folds, 2, max(count, 2))),
-            None,
-        )
+        cuts = np.linspace(0, count, 1 + checks.integer("folds", folds, 2, max(count, 2)))
         for first, end in itertools.pairwise(cuts.round().astype(int).tolist()):
             weights = np.repeat([1, 0, 1], [first, end - first, count - end])
             model = self._unfitted().fit(X, y, weights, callback=callback)
             scores = scores or scoring.Scoring(model._chain, scheme, strict)
-            scores.add(model._map, model._decoder(None), open_input(X, y), range(first, end))
+            scores.add(model._each_batch, open_input(X, y), sequences=range(first, end))
         assert scores is not None
         return scores.result(source)
 
@@ -250,7 +238,7 @@ class SequenceTagger(Estimator):
         """
         (X, y), count = _rereadable(X, y), checks.integer("n", n, 1)
         model = self._unfitted().fit(X, y, callback=callback)
-        return scoring.suspects(model._map, model._chain, open_input(X, y), count)
+        return scoring.suspects(model._each_batch, model.classes_, open_input(X, y), count)
 
     def strongest_weights(
         self, n: int | None = 20, *, label: Label | None = None
@@ -273,44 +261,6 @@ class SequenceTagger(Estimator):
         [job] = Sequences([sequence]).jobs(features.spec, None, grow=False)
         return inspection.explain(self._chain, features.encode(job(features.spec)), position, rival)
 
-    @property
-    def classes_(self) -> list[Label]:
-        """The labels, in the order in which training met them."""
-        return list(self._fitted.labels)
-
-    @property
-    def transitions_(self) -> np.ndarray:
-        """The score of each label (row) being followed by each (column); -inf if not allowed."""
-        return self._fitted.transitions()
-
-    @property
-    def history_(self) -> list[dict[str, float]]:
-        """The figures of each iteration of the latest training."""
-        return self._trained.history
-
-    @property
-    def stop_reason_(self) -> str | None:
-        """One of converged, plateau, precision, early_stopping, max_iterations and counted."""
-        return self._trained.reason
-
-    @property
-    def objective_(self) -> float | None:
-        return self._trained.objective
-
-    @property
-    def n_iter_(self) -> int:
-        return self._trained.iterations
-
-    @property
-    def _fitted(self) -> Chain:
-        self._require_fitted()
-        return self._chain
-
-    @property
-    def _trained(self) -> Outcome:
-        self._require_fitted()
-        return self._outcome
-
     def _open(self, file: TaggedFile | Source) -> Input:
         file = file if isinstance(file, TaggedFile) else TaggedFile(file)
         if several_files(file):
@@ -320,128 +270,47 @@ class SequenceTagger(Estimator):
     def _unfitted(self) -> Any:
         return type(self)(**self.get_params())
 
-    def _decoder(self, allowed_transitions: Any, pins: LabelCoder | None = None) -> Decoder:
-        chain = self._fitted
-        if allowed_transitions is None:
-            return Decoder(chain, None, pins)
-        return Decoder(chain, allowed_graph(allowed_transitions, chain.labels), pins)
-
     def _each_batch(
         self,
         work: Callable[[Decoder, FeatureBatch], Result],
         source: Input,
-        pinned: Any,
-        allowed_transitions: Any,
-    ) -> Iterator[Result]:
-        chain = self._fitted
-        pins = None if pinned is None else LabelCoder(chain.labels, grow=False)
-        decoder = self._decoder(allowed_transitions, pins)
-        if pins is None:
-            return self._map(partial(work, decoder), source, None)
-        # Each batch adds to the pins' coder, which the decoder reads, so they take turns.
-        features = chain.features
-        jobs = source.jobs(features.spec, pins, grow=False)
-        return (work(decoder, features.encode(job(features.spec))) for job in jobs)
-
-    def _map(
-        self, work: Callable[[FeatureBatch], Result], source: Input, coder: LabelCoder | None
+        allowed_transitions: Any = None,
+        coder: LabelCoder | None = None,
+        *,
+        is_pinned: bool = False,
     ) -> Iterator[Result]:
         """The work's result for each batch, in order. A coder brings the input's labels too."""
-        chain, threads = self._fitted, thread_count(self.threads)
-        jobs = source.jobs(chain.features.spec, coder, grow=False)
-        if threads > 1:
-            first = list(itertools.islice(jobs, 2))
-            jobs, threads = itertools.chain(first, jobs), threads if len(first) == 2 else 1
+        chain, threads, graph = self._fitted, thread_count(self.threads), None
+        if allowed_transitions is not None:
+            graph = allowed_graph(allowed_transitions, chain.labels)
+        pins = LabelCoder(chain.labels, grow=False) if is_pinned else None
+        decoder, spec = Decoder(chain, graph, pins), chain.features.spec
 
-        def finish(batch: TokenBatch) -> Result:
-            return work(chain.features.encode(batch))
+        def finish(job: Job) -> Result:
+            return work(decoder, chain.features.encode(job(spec)))
 
-        if coder is None:
-            return spread(lambda job: finish(job(chain.features.spec)), jobs, threads)
-        # Only one thread may add labels.
-        return spread(finish, (job(chain.features.spec) for job in jobs), threads)
+        jobs = source.jobs(spec, coder or pins, grow=False)
+        if is_pinned:  # Each batch adds to the pins' coder, which the decoder reads.
+            return map(finish, jobs)
+        if coder is not None:  # Only one thread may add labels.
+            jobs = (job(spec).ready for job in jobs)
+        first = list(itertools.islice(jobs, 2 if threads > 1 else 0))
+        return spread(finish, itertools.chain(first, jobs), threads if len(first) == 2 else 1)
 
     def _each_sequence(
         self,
         work: Callable[[Decoder, FeatureBatch], Any],
         X: Any,
-        pinned: Any,
-        allowed_transitions: Any,
+        pinned: Any = None,
+        allowed_transitions: Any = None,
         name: str = "pinned",
     ) -> list[Any]:
         chain = self._fitted
         source = open_input(X, None if pinned is True else pinned, name, chain.labels)
         if pinned is True and isinstance(source, Sequences) and not chain.features.segments:
             raise ParameterError(f"{name} must hold a list of labels for each sequence")
-        batches = self._each_batch(work, source, pinned, allowed_transitions)
+        batches = self._each_batch(work, source, allowed_transitions, is_pinned=pinned is not None)
         return list(itertools.chain.from_iterable(batches))
-
-    def _is_fitted(self) -> bool:
-        return hasattr(self, "_chain")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        build, (kind, params, state) = super().__reduce__()
-        return build, (kind, params if state is None else _without_sources(params), state)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "SequenceTagger":
-        """Unlike a pickle, a copy stays with its author, and can be fitted again."""
-        state = self._whole_state() if self._is_fitted() else None
-        return self._build(*copy.deepcopy((self.get_params(), state), memo))
-
-    def _saved_params(self) -> dict[str, Any]:
-        params = _without_sources(super()._saved_params())
-        if not isinstance(self.allowed_transitions, str | os.PathLike | None):
-            params["allowed_transitions"] = listed_pairs(self.allowed_transitions)
-        return params
-
-    def _whole_state(self) -> State:
-        meta, arrays = self._chain.state()
-        if self._treebank is not None:
-            meta["treebank"], more = self._treebank.state()
-            arrays |= more
-        return meta | {"training": self._outcome.state()}, arrays
-
-    def _state(self) -> State:
-        meta, arrays = self._whole_state()
-        for kind, source in meta["features"].get("sources", ()):
-            if kind == "encoder":  # Until now it had its whole path, for a cluster's workers.
-                source["name"] = name_alone(source["name"])
-        return meta, arrays
-
-    def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        tuned = dict(meta["training"].get("tuned") or {}) or None
-        self._outcome = Outcome(**meta["training"] | {"tuned": tuned})
-        self._chain = Chain.restore(meta, arrays, self._local)
-        if "treebank" in meta:
-            if not all(isinstance(label, str) for label in self._chain.labels):
-                raise ValueError("a treebank's labels are strings")
-            self._treebank = TreebankParts.restore(meta["treebank"], arrays)
-
-    def _describe(self) -> dict[str, Any]:
-        chain, outcome = self._fitted, self._outcome
-        templates = chain.features.templates
-        return {
-            "labels": len(chain.labels),
-            "templates": None if templates is None else len(templates),
-            "attributes": chain.weights.attributes,
-            "features": outcome.features,
-            "active_features": int(np.count_nonzero(chain.weights.values)),
-            "objective": outcome.objective,
-            "iterations": outcome.iterations,
-            "stop_reason": outcome.reason,
-        }
-
-
-def _without_sources(params: dict[str, Any]) -> dict[str, Any]:
-    """The arguments as a fitted model keeps them: with no folders and no dicts' contents."""
-    for name in params.keys() & {"template", "allowed_transitions", *KINDS}:
-        if isinstance(given := params[name], Mapping):
-            params[name] = "(a dict, which was not saved)"
-        elif isinstance(given, str | os.PathLike):
-            params[name] = name_alone(given)
-        elif name == "gazetteer" and given is not None:
-            params[name] = list(map(name_alone, given))
-    return params
 
 
 def _rereadable(X: Any, y: Any) -> tuple[Any, Any]:

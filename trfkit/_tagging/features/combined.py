@@ -114,7 +114,7 @@ class FeatureSet:
             # A file may have columns to spare, but a program has built its tuples on purpose.
             if unread := sorted({*range(self.spec.schema.columns)} - read):
                 _log.log(
-                    logging.INFO if data.files else logging.WARNING,
+                    logging.INFO if data.file else logging.WARNING,
                     f"{data.name}: {self.templates.name} never reads column "
                     f"{', '.join(map(str, unread)):.40} of the input, where the word is 0; the "
                     "preset default reads every column, and a template of your own can read any",

@@ -279,7 +279,7 @@ def _unwrapped(record: Record) -> Iterator[Record]:
     value = record.value
     if isinstance(value, str):
         yield record._replace(value={"text": value}, text="")
-    elif _is_pair(value):
+    elif is_pair(value):
         yield record._replace(value={**value[1], "text": value[0]}, text="")
     elif not isinstance(value, Mapping):
         raise InputError(f'{_place(record)}: this has no string under "text", as in {EXAMPLE}')
@@ -290,7 +290,7 @@ def _unwrapped(record: Record) -> Iterator[Record]:
         yield record
 
 
-def _is_pair(value: Any) -> bool:
+def is_pair(value: Any) -> bool:
     """Whether it is a text and its annotations, as spaCy trains on."""
     is_two = isinstance(value, list | tuple) and len(value) == 2
     return is_two and isinstance(value[0], str) and isinstance(value[1], Mapping)
@@ -299,7 +299,7 @@ def _is_pair(value: Any) -> bool:
 def _lists_documents(value: Any) -> bool:
     first = next(filter(None, value), None) if isinstance(value, list) else None
     is_object = isinstance(first, Mapping) and "text" in first
-    return _is_pair(first) or (is_object and not {"spans", "entities"}.isdisjoint(first or ()))
+    return is_pair(first) or (is_object and not {"spans", "entities"}.isdisjoint(first or ()))
 
 
 def _is_task(fields: Mapping[str, Any]) -> bool:

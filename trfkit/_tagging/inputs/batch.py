@@ -148,8 +148,6 @@ class Input:
 
     name: str
     file: Any = None  # The first `TaggedFile`, if it has tokens.
-    files = 0  # How many such there are.
-    marks_documents = False
     asks_for_lemmas = False  # Whether it is CoNLL-U, and its label has LEMMA or is "all".
 
     def describe(self, spec: Spec) -> str:

@@ -23,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from trfkit._core.errors import ModelFileError
+from trfkit._data.cluster import Portable
 from trfkit._io.columns import TokenTable
 from trfkit._io.features import spans
 from trfkit._native.core import Lexicon
@@ -47,7 +48,7 @@ def piece_pattern(word: str = r"[\p{L}\p{N}]") -> Any:
 
 
 @dataclass(frozen=True)
-class CorpusTokenizer:
+class CorpusTokenizer(Portable):
     stored: np.ndarray  # uint8: its gains as JSON, which is parsed only if there is text to cut
 
     @classmethod
@@ -94,9 +95,6 @@ class CorpusTokenizer:
 
     def state(self) -> dict[str, np.ndarray]:
         return {"token_gains": self.stored}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return CorpusTokenizer, (self.stored,)
 
     @cached_property
     def _gains(self) -> tuple[dict[str, float], dict[str, float], dict[str, float], float]:

@@ -39,28 +39,25 @@ _log = logging.getLogger("trfkit")
 class DocumentInput(Input):
     """JSON documents, plain lines, or the same from Python."""
 
-    marks_documents = True
-
-    def __init__(self, name: str, parts: Iterable[Part]) -> None:
-        self.name, self._parts = name, parts
-
-    @classmethod
-    def of_json(cls, name: str, runs: Iterable[list[Record]], file: Any) -> "DocumentInput":
-        return cls(name, [(SpanReader(name, file), runs)])
+    def __init__(self, name: str, runs: Iterable[list[Record]], file: Any = None) -> None:
+        self.name = name
+        self._parts: Iterable[Part] = [(SpanReader(name, file), runs)]
 
     @classmethod
     def of_lines(cls, file: TextFile) -> "DocumentInput":
         runs = (block.data.decode().split("\n")[:-1] for block in file.blocks)
         records = ([Record({"text": x}, "", file.name, 0) for x in run] for run in runs)
-        return cls.of_json(file.name, records, None)
+        return cls(file.name, records)
 
     @classmethod
     def of_objects(cls, name: str, values: Iterable[Any]) -> "DocumentInput":
         records = (Record(x, "", f"{name}[{index}]", 0) for index, x in enumerate(values))
-        return cls.of_json(name, iter(lambda: list(itertools.islice(records, 1000)), []), None)
+        return cls(name, iter(lambda: list(itertools.islice(records, 1000)), []))
 
     def followed_by(self, name: str, rest: Iterable["DocumentInput"]) -> "DocumentInput":
-        return DocumentInput(name, (x for y in itertools.chain([self], rest) for x in y._parts))
+        later = (part for each in rest for part in each._parts)
+        self.name, self._parts = name, itertools.chain(self._parts, later)
+        return self
 
     def describe(self, spec: Spec) -> str:
         return "raw text, cut at Unicode's word boundaries"
@@ -75,10 +72,8 @@ class DocumentInput(Input):
             tokens = tokenizer.cut(document.text for document in chosen)
             return [document for document, *_, is_exact in _placed(chosen, tokens) if not is_exact]
 
-        marked = ([x for x in batch if x.spans] for batch in self._corpus.batches(merge=False))
-        head = [
-            x for batch in itertools.islice(filter(None, marked), _FITTED_BATCHES) for x in batch
-        ]
+        marked = filter(None, ([x for x in xs if x.spans] for xs in self._corpus.batches()))
+        head = [x for batch in itertools.islice(marked, _FITTED_BATCHES) for x in batch]
         if not head:
             raise InputError(f"{self.name} has no accepted span; give JSON lines such as {EXAMPLE}")
         cut = misfits(tokenizer := Tokenizer.standard(), head)
@@ -187,10 +182,10 @@ class _AnnotatedCorpus:
         are_tags = scheme.describes_spans and any(scheme.type_names)
         self._scheme = scheme if are_tags and len(scheme.type_names) < len(labels) else None
 
-    def batches(self, *, merge: bool) -> Iterator[list[AnnotatedText]]:
+    def batches(self, *, merge: bool = False) -> Iterator[list[AnnotatedText]]:
         """With `merge`, each copy of a text has the spans of all. A repeated span counts once."""
         merged: dict[str, dict[TextSpan, None]] = {}
-        for batch in self.batches(merge=False) if merge and self._repeated else ():
+        for batch in self.batches() if merge and self._repeated else ():
             for _, text, spans, _ in (x for x in batch if hash(x.text) in self._repeated):
                 merged.setdefault(text, {}).update(dict.fromkeys(spans))
         gaining = 0

@@ -1,7 +1,7 @@
 """Files with a token on each line, as batches: tables, CoNLL-U and CRFsuite's text format."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise, starmap
@@ -16,7 +16,7 @@ from trfkit._io.columns import Dialect, TokenTable
 from trfkit._io.layout import Roles, TableOptions
 from trfkit._io.tables import Table, TrainingLayout
 from trfkit._io.text import Block, TextFile, lines_of
-from trfkit._metrics.spans import Scheme
+from trfkit._metrics.plausibility import ONE_A_LINE, check_columns, first_of_most
 from trfkit._native.core import Lexicon
 from trfkit._tagging.inputs.batch import (
     AttributeSpec,
@@ -44,17 +44,14 @@ ROLES = Roles(
     {"label": -1, "word": 0, "id": None},
 )
 
-_ONE_A_LINE = "put each token on a line of its own, and an empty line after each sequence"
 _NOT_TOKENS = (
-    f"this is text, or has columns that the model does not know; {_ONE_A_LINE}, or give "
+    f"this is text, or has columns that the model does not know; {ONE_A_LINE}, or give "
     "`format='raw'` for text, `word=0` for columns, or `separator='tab'` for tokens with spaces"
 )
 _TAGS, _LEMMA = "UPOS,XPOS,FEATS", columns.CONLLU_FIELDS.index("LEMMA")
 _NEVER_EMPTY = ("UPOS", "XPOS", "DEPREL")  # In other fields, _ is a value like any other.
 # Five words, or four characters and the full stop of a script that has no spaces.
 _SENTENCE = re.compile(rb"(?m)^(?!# ) *(\S+ +){4}\S|\xe3\x80\x82(?<=\S{15})")
-_JOINED_PAIRS = re.compile(r" *\S+([/_|])\w[^\s/]*( +\S+\1[^\s/]+)+ *")  # Ida/B-PER sang/O
-_NUMBERED = re.compile(r"[A-Za-z_#(]*[0-9]{1,18}(?:[-_.:][0-9]{1,18})*[.):]?")  # 7, 7., 2-7, s7
 
 
 @dataclass(frozen=True)
@@ -106,8 +103,6 @@ class ColumnPlan:
 class FileInput(Input):
     """A `TaggedFile` in one of those formats. `known` are the labels of the model that takes it."""
 
-    files = 1
-
     def __init__(self, file: Any, text: TextFile, format: str, known: Collection[Label]) -> None:
         self.file, self.text, self.name, self.format = file, text, text.name, format
         self.options = TableOptions(file.separator, file.header, file.word, file.label, file.id)
@@ -115,10 +110,6 @@ class FileInput(Input):
         self._plan: ColumnPlan | None = None  # Training's, once `schema` has made it.
         is_named = format == "conllu" and file.label is not None
         self.asks_for_lemmas = is_named and self.conllu_plan().task is not None
-
-    @property
-    def marks_documents(self) -> bool:  # type: ignore[override]
-        return bool(columns.DOCUMENT_MARK.search(self.text.head.data))
 
     def describe(self, spec: Spec) -> str:
         if (plan := self._plan) is None:
@@ -158,7 +149,7 @@ class FileInput(Input):
             texts = self._characters(" " if coder else "")
             return (partial(text.batch, coder) for text in texts)
         plan = self._plan or self.plan(spec.schema, spec.needed, labelled=coder is not None)
-        by_document = spec.by_document and self.marks_documents
+        by_document = spec.by_document and bool(columns.DOCUMENT_MARK.search(self.text.head.data))
         blocks = self.sequences(plan, by_document)
         if plan.dialect == ("tabs", 1) and self.options.separator is None:
             blocks = map(self._without_sentences, blocks)
@@ -181,14 +172,14 @@ class FileInput(Input):
         if trained:
             return self._plan_for_model(trained, needed, labelled)
         plan = self.table_plan(Table.of(self.text, ROLES, self.options))
-        if not (head := plan.parse(self.text.head)).lines.size:
+        if not plan.parse(self.text.head).lines.size:
             raise InputError(f"{self.name} has no tokens; give a token and its label on each line")
         if not plan.inputs or not plan.labels:
             raise InputError(
                 f"{self.name} has one column for the word and the label; give both on each line, "
                 "and `separator=` if they are not separated by white space"
             )
-        self._check_columns(plan, head)
+        self._check_columns(plan)
         return plan
 
     def conllu_plan(self, trained: Schema | None = None) -> ColumnPlan:
@@ -240,14 +231,14 @@ class FileInput(Input):
         is_remembered = layout.width > 1 and (plan.inputs[:1] != [0] or layout.separator == "\t")
         if count == 1 and not (labelled or is_told or is_last_label or is_remembered):
             # Any line can pass for a word and its label, so the labels had to show.
-            if line := self._first_of_most(re.compile(r"\S +\S").search):
+            if line := first_of_most(self.text.head, re.compile(r"\S +\S").search):
                 raise at_line(self.name, line, _NOT_TOKENS)
             mark = "space" if usual.separator == " " else "tab"
             return read(None, replace(self.options, separator=mark, header=False), False)[0]
 
         if len(plan.inputs) > count and not (is_told or trained.is_open):
             if count == 1 and is_last_label and not self._holds_labels(layout, plan.inputs[-1]):
-                self._check_columns(plan, plan.parse(self.text.head))
+                self._check_columns(plan)
             else:
                 needed = MAX_COLUMNS + 1  # Nothing shows which of the columns are the model's.
         if len(plan.inputs) < needed or (labelled and not plan.labels):
@@ -272,50 +263,13 @@ class FileInput(Input):
         """The block, once it is known to hold single tokens and no whole sentence."""
         data = block.data
         if (b" " in data or b"\xe3" in data) and (found := _SENTENCE.search(data)):
-            raise at_line(
-                self.name, block.first_line + data.count(b"\n", 0, found.start()), _NOT_TOKENS
-            )
+            line = block.first_line + data.count(b"\n", 0, found.start())
+            raise at_line(self.name, line, _NOT_TOKENS)
         return block
 
-    def _first_of_most(self, is_such: Callable[[str], object]) -> int | None:
-        """The first line of some kind, if most of the head's are."""
-        lines = [x for x in lines_of(self.text.head) if x[1].strip() and x[1][:2] != "# "]
-        found = [number for number, text in lines if is_such(text)]
-        return found[0] if 2 * len(found) > len(lines) else None
-
-    def _check_columns(self, plan: ColumnPlan, head: TokenTable) -> None:
-        """Refuse a table whose first rows show that its columns are not what they are taken for."""
-        words, labels = head.column(first := plan.inputs[0]), head.column(plan.labels[0])
-        if self.options.header is None and _is_heading(labels[0], {*labels[1:]}):
-            problem = (
-                f"the label {labels[0]!r:.40} is unlike the others; give `header=True` if this is "
-                "a header or a title, and else `header=False`"
-            )
-            raise at_line(self.name, head.lines[0], problem)
-        if self.options.columns.keys() - {"id"}:
-            return
-        if not self.options.separator and self._first_of_most(_JOINED_PAIRS.fullmatch):
-            problem = f"a sentence of word/label pairs; {_ONE_A_LINE}, and give their `separator=`"
-        elif len(plan.inputs) > 1 and _counts_up(words):
-            problem = (
-                f"the words in column {first} count {', '.join(words[:3]):.30}; name the words' "
-                f"column with `word={first + 1}`, and a sentence's number with `id=`"
-            )
-        elif self._first_of_most(_is_sentence) or 2 * sum(map(_are_lists, words, labels)) > len(
-            words
-        ):
-            problem = f"a whole sentence is on one line; {_ONE_A_LINE}"
-        elif all(len(label) > 2 and label[0] == label[-1] == "'" for label in labels):
-            problem = f"single quotes would stay in the label {labels[0]:.30}; use double ones"
-        elif _are_swapped(words, labels):
-            problem = (
-                f"column {first} is taken for the words, but looks like labels; give "
-                f"`label={first}`, or `format='crfsuite'` if attributes follow it after tabs"
-            )
-        else:
-            return
-        problem += f", or give `word={first}` if this is meant"
-        raise at_line(self.name, head.lines[0], problem)
+    def _check_columns(self, plan: ColumnPlan) -> None:
+        head, word = plan.parse(self.text.head), plan.inputs[0]
+        check_columns(self.text, self.options, head, word, plan.labels[0], len(plan.inputs) > 1)
 
     def _characters(self, between: str) -> Iterator[Characters]:
         if self.format != "conllu":
@@ -354,56 +308,13 @@ def conllu_plan(
     if fields == columns.CONLLU_FIELDS and _LEMMA in labels and (task or not trained):
         labels.remove(_LEMMA)
         task = "lemmas" if labels else "only lemmas"
-        labels = labels or [
-            find("label", x, 0) for x in ((trained and trained.field) or _TAGS).split(",")
-        ]
+        tags = (trained and trained.field) or _TAGS
+        labels = labels or [find("label", each, 0) for each in tags.split(",")]
     if task and fields != columns.CONLLU_FIELDS:
         raise InputError(f"{source} needs CoNLL-U's ten fields, for the lemmas; convert it")
-    inputs = [
-        at for at in range(word, len(fields)) if at not in labels and not (task and at == _LEMMA)
-    ]
-    return ColumnPlan(
-        source, Dialect("conllu", len(fields)), inputs, labels, missing, fields, task=task
-    )
-
-
-def _counts_up(words: list[str]) -> bool:
-    """Whether they are numbers that nearly always rise, as those of tokens or sentences do."""
-    if not all(map(_NUMBERED.fullmatch, words)):
-        return False
-    numbers = [[*map(int, re.findall("[0-9]+", word))] for word in words]
-    rising = sum(a <= b or b == numbers[0] for a, b in pairwise(numbers))
-    return any(a < b for a, b in pairwise(numbers)) and rising >= 0.9 * (len(words) - 1)
-
-
-def _is_sentence(line: str) -> bool:
-    """Whether it is words, a tab and as many labels, or else a tree in brackets."""
-    words, _, labels = line.strip().partition("\t")
-    return _are_lists(words, labels) or bool(re.match(r"\(\S* ?\(\S+ .*\)\)$", line))
-
-
-def _are_lists(words: str, labels: str) -> bool:
-    """Whether two cells have as many parts as each other, or are lists as pandas writes them."""
-    are_bracketed = all(re.match(r"\[['\"\d].*\]$", cell) for cell in (words, labels))
-    return are_bracketed or words.count(" ") == labels.count(" ") > 0
-
-
-def _is_heading(first: str, others: set[str]) -> bool:
-    """Whether the first label has small letters, where the others have only capitals."""
-    are_capitals = len(others) > 1 and all(label.upper() == label for label in others)
-    return are_capitals and first.isalpha() and len(first) > 2 and not first.isupper()
-
-
-def marks_spans(cells: Iterable[str]) -> bool:
-    scheme = Scheme.of(list(dict.fromkeys(cells)))
-    return scheme.describes_spans and any(scheme.type_names)
-
-
-def _are_swapped(words: list[str], labels: list[str]) -> bool:
-    """Whether only the words mark spans, or the labels are far the more varied."""
-    if marks_spans(words) and not marks_spans(labels):
-        return True
-    return len({*labels}) > max(2 * len({*words}), 0.15 * len(words), 10)
+    inputs = sorted({*range(word, len(fields))} - {*labels, *[_LEMMA] * bool(task)})
+    dialect = Dialect("conllu", len(fields))
+    return ColumnPlan(source, dialect, inputs, labels, missing, fields, task=task)
 
 
 def _coded(
@@ -434,10 +345,8 @@ def column_batch(
     block: Block, plan: ColumnPlan, coder: LabelCoder | None, by_document: bool, spec: Any
 ) -> TokenBatch:
     text = plan.parse(block)
-    tokens, gold = (
-        text.select(plan.inputs[: spec.needed]),
-        plan.gold(text, coder) if coder else None,
-    )
+    tokens = text.select(plan.inputs[: spec.needed])
+    gold = plan.gold(text, coder) if coder else None
     batch = TokenBatch(tokens, text.starts, gold, None, text, plan, block.first_line == 1)
     return batch._replace(document_starts=text.document_starts(block)) if by_document else batch
 

@@ -82,9 +82,8 @@ class LabelCoder:
 
     def allowed(self, codes: np.ndarray) -> np.ndarray:
         """bool [tokens, labels]: which labels each code leaves open."""
-        return np.concatenate([np.eye(len(self.labels), dtype=bool), self.candidates()[::-1]])[
-            codes
-        ]
+        singles = np.eye(len(self.labels), dtype=bool)
+        return np.concatenate([singles, self.candidates()[::-1]])[codes]
 
     def name_strays(self, scheme: Scheme) -> None:
         """Warn of the labels that have no place in the scheme."""

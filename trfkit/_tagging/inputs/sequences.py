@@ -12,7 +12,9 @@ from trfkit._io.columns import TokenTable
 from trfkit._io.features import RowReader
 from trfkit._io.records import Record
 from trfkit._io.text import split_tokens
+from trfkit._metrics.spans import marks_spans
 from trfkit._native.core import Lexicon
+from trfkit._tagging.inputs.annotations import is_pair
 from trfkit._tagging.inputs.batch import (
     AttributeSpec,
     Characters,
@@ -23,7 +25,7 @@ from trfkit._tagging.inputs.batch import (
     Spec,
     TokenBatch,
 )
-from trfkit._tagging.inputs.files import ROLES, marks_spans
+from trfkit._tagging.inputs.files import ROLES
 from trfkit._tagging.inputs.labels import LabelCoder
 
 BATCH_TOKENS = 20_000  # Enough to hide Python's cost for each batch.
@@ -55,11 +57,8 @@ class Sequences(Input):
         self._sequences = itertools.chain(head, self._sequences)
         if self._has_labels or not head:
             return None
-        if isinstance(item := head[0], list | tuple) and len(item) == 2:
-            is_pair = isinstance(item[0], str) and isinstance(item[1], Mapping)
-            return self._sequences if is_pair and "entities" in item[1] else None
-        is_object = isinstance(item, Mapping) and ("text" in item or "data" in item)
-        return self._sequences if is_object else None
+        is_object = isinstance(item := head[0], Mapping) and ("text" in item or "data" in item)
+        return self._sequences if is_object or (is_pair(item) and "entities" in item[1]) else None
 
     def jobs(self, spec: Spec, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
         items = ((f"X[{k}]", x, f"{self._labels_name}[{k}]", y) for k, x, y in self.pairs())
@@ -99,8 +98,6 @@ class Sequences(Input):
 class TokenRecords(Input):
     """JSON objects with a list of tokens and a list of their tags, as Hugging Face's data sets."""
 
-    files = 1
-
     def __init__(self, file: Any, first: Record, runs: Iterable[list[Record]], word: str) -> None:
         self.file, self.name, self._runs, self._word = file, first.source, runs, word
         self._tag_keys = [
@@ -114,17 +111,14 @@ class TokenRecords(Input):
     def of(cls, file: Any, head: list[Record], runs: Iterable[list[Record]]) -> Input | None:
         """The input, or None if the first records are documents, with a text and no tags."""
         for record in (each for each in head[:10] if isinstance(each.value, dict)):
-            lists = [
-                k for k, x in record.value.items() if type(x) is list and {*map(type, x)} == {str}
-            ]
+            fields = record.value
+            lists = [k for k, x in fields.items() if type(x) is list and {*map(type, x)} == {str}]
             # Of lists with other names, the words are the most varied one that marks no spans.
             lists.sort(key=lambda key: _unlikeness_to_words(key, head))
             usual = [key for key in ROLES.names["word"] if key in lists]
             if word := next((x for x in usual + lists if file.word in (None, x)), None):
                 found = cls(file, record, runs, word)
-                is_document = not {"text", "data", "annotations"}.isdisjoint(
-                    record.value.keys() - lists
-                )
+                is_document = {"text", "data", "annotations"} & (fields.keys() - lists)
                 if (found._tag_keys and (usual or file.word)) or not is_document:
                     return found
         return None
@@ -135,15 +129,10 @@ class TokenRecords(Input):
     def jobs(self, spec: Spec, coder: LabelCoder | None, *, grow: bool) -> Iterator[Job]:
         if not isinstance(spec, ColumnSpec) or spec.characters:
             raise InputError(f"{self.name} has lists of words, which this model does not read")
-        label = "" if coder is None else self._label_key()
+        word, label = self._word, "" if coder is None else self._label_key()
         for records in self._runs:
             items = (
-                (
-                    f"{x.place}: {self._word}",
-                    x.get(self._word),
-                    f"{x.place}: {label}",
-                    x.get(label) or [],
-                )
+                (f"{x.place}: {word}", x.get(word), f"{x.place}: {label}", x.get(label) or [])
                 for x in records
             )
             yield _batch(items, spec, coder, grow, math.inf)._replace(records=records).ready

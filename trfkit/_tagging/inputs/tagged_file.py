@@ -151,15 +151,14 @@ def open_file(file: TaggedFile, known: Collection[Label] = (), spec: Spec | None
         return DocumentInput.of_lines(text)
     parsed = (list(block.parse()) for block in record_blocks(text.blocks, text.name))
     runs = itertools.chain([first := next(parsed, [])], parsed)
-    return TokenRecords.of(file, first, runs) or DocumentInput.of_json(text.name, runs, file)
+    return TokenRecords.of(file, first, runs) or DocumentInput(text.name, runs, file)
 
 
 class FileSeries(Input):
     """Several files of tokens. Later ones are read as a model trained on the first reads them."""
 
-    def __init__(self, name: str, first: Input, rest: Iterator[Input], count: int) -> None:
-        self.name, self.file, self.files = name, first.file, count
-        self._inputs, self.marks_documents = itertools.chain([first], rest), first.marks_documents
+    def __init__(self, name: str, first: Input, rest: Iterator[Input]) -> None:
+        self.name, self.file, self._inputs = name, first.file, itertools.chain([first], rest)
         self.asks_for_lemmas = first.asks_for_lemmas
         for method in "describe", "own_attributes", "schema":
             setattr(self, method, getattr(first, method))
@@ -193,12 +192,10 @@ def open_series(
         return found
 
     filled = [f for f in files if not os.path.isfile(f.path) or os.path.getsize(f.path)]
-    if not filled and documents:
-        return DocumentInput.of_objects(name, [])
     inputs = map(opened, filled or files)
     if isinstance(first := next(inputs), DocumentInput):
         return first.followed_by(name, inputs)
-    return FileSeries(name, first, inputs, len(filled))
+    return FileSeries(name, first, inputs)
 
 
 def several_files(X: Any) -> list[TaggedFile]:
@@ -270,9 +267,7 @@ def _two_files(*sources: FileInput) -> tuple[list[Side], dict[str, float] | None
     scores = None
     if plan.fields == other.fields == CONLLU_FIELDS:
         texts = read_sentences(right.text), read_sentences(given.text)
-        if scores := treebank_scores(
-            *texts
-        ):  # Only the words that correspond have labels to compare.
+        if scores := treebank_scores(*texts):  # Only words that correspond have labels to compare.
             own, theirs = np.array(aligned_words(*texts)).T
             starts = np.unique(np.searchsorted(own, right.starts))
             right = TokenTable(right.text, right.fields[own], starts, right.lines[own])

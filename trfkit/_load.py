@@ -47,6 +47,9 @@ def load(
 
     With `expect`, any other model is refused. It is "tagger", "language model", or one or more of
     the kinds that `describe` gives. `tokenizer` is the one that cut an ARPA or KenLM model's text.
+
+    Wapiti's CRFs and MEMMs, and the text models of `crf_learn -t`, must be in UTF-8. They tag as
+    those programs do, but for ties within single precision, and take the last column for the label.
     """
     model, wanted = _open(path, tokenizer), [expect] if isinstance(expect, str) else expect
     if wanted and not any(model._kind in _FAMILIES.get(each, [each]) for each in wanted):

@@ -2,7 +2,7 @@
 
 A text's merit is its cross-entropy under a model of the pool, less that under a model of the
 sample. Both are of bags of hashed n-grams, and know just the sample's, so that junk is unknown to
-both and the pool takes no memory. docs/curating.md has the formula.
+both and the pool takes no memory.
 """
 
 from collections import Counter
@@ -45,6 +45,11 @@ def select_text(
 
     `keep` is their number if it is an int, or else their fraction. `reading` is as for a language
     model, and serves both texts. This gives the counts `documents` and `kept`.
+
+    A text with n n-grams has the merit Σ ln(½ + ½ · p_sample / p_pool) / (n + 250), over its words,
+    pairs of words, and runs of 4 and 5 characters. The halves keep one rare word from sinking a
+    text, and the 250 keeps two lucky words from carrying a short one. Word order counts for little.
+    The pool is read twice, and at most twice what is kept is held in memory.
     """
     if not (isinstance(keep, Integral) or checks.number("keep", keep) <= 1) or keep <= 0:
         raise ParameterError(f"`keep=` takes a whole number or a fraction above 0, not {keep!r}")

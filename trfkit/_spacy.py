@@ -1,4 +1,10 @@
-"""A tagger as a component of a spaCy pipeline. spaCy finds `make_component` by its entry point."""
+"""A tagger as a component of a spaCy pipeline. spaCy finds `make_component` by its entry point.
+
+A model of spans sets `doc.ents`, beside any that are there, and `doc.spans["trfkit"]`, with the
+confidences in its `attrs["scores"]`. Any other sets `token.tag_`, or with `"sets": "pos"`,
+`token.pos_`. A model of documents cuts the text itself, and its spans widen to spaCy's tokens. A
+model of tokens gets spaCy's, a sentence at a time if sentences are marked.
+"""
 
 import tempfile
 from collections.abc import Iterable, Iterator

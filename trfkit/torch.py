@@ -36,12 +36,25 @@ class CRF(torch.nn.Module):
     """A linear-chain CRF over a network's scores. It takes pytorch-crf's calls and state dicts.
 
     `emissions` is (tokens, batch, num_tags), or (batch, tokens, num_tags) with `batch_first`.
-    `tags` and `mask` have its first two dimensions. Tokens where the mask is 0 are left out,
-    wherever they stand. An emission of -inf rules a tag out at that token.
+    `tags` and `mask` have its first two dimensions. An emission of -inf rules a tag out.
 
-    labels: the tags' names, for `allowed_transitions`. Results always have numbers.
-    allowed_transitions: "bio", "bioes" or (label, next label) pairs, with None for either end of
-        the sequence. The rest are ruled out in training and in decoding.
+    It differs from pytorch-crf 0.7.2 in three ways. Tokens where the mask is 0 are left out
+    wherever they stand, whatever their tags and scores. The tag -1 at a kept token is an error. NaN
+    or +inf in the scores gives a NaN loss, which a gradient scaler skips, and an error in decoding.
+
+    The kernels run on one CPU thread, in single precision. Tensors on another device are copied
+    there and back, which has not been tested on a GPU. Double precision, second derivatives and the
+    marginals' gradients use PyTorch's own operations, and are slow. Under `torch.compile` the layer
+    runs outside the graph. TorchScript, tracing, ONNX and `torch.func` cannot take it in: export
+    the network alone, and decode with `LinearChain`.
+
+    Args:
+        num_tags: The number of tags, up to 8,192.
+        batch_first: Whether the batch is the first dimension.
+        labels: The tags' names, for `allowed_transitions`. Results always have numbers.
+        allowed_transitions: "bio", "bioes" or (label, next label) pairs, with None for either end
+            of the sequence. The rest are ruled out in training and in decoding. They are not in the
+            state dict, so give them again when you build the layer.
     """
 
     def __init__(
@@ -77,11 +90,10 @@ class CRF(torch.nn.Module):
     def forward(
         self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None, reduction: str = "sum"
     ) -> Tensor:
-        """ln p(tags | emissions), whose negative is the loss.
+        """Return ln p(tags | emissions), whose negative is the loss.
 
-        reduction: "none" for each sequence's, or their "sum", "mean" or "token_mean".
-
-        The result has at least single precision, since in half precision a sum would overflow.
+        `reduction` is "none" for each sequence's, or their "sum", "mean" or "token_mean". The
+        result has at least single precision, since in half precision a sum would overflow.
         """
         checks.choice("reduction", reduction, ("none", "sum", "mean", "token_mean"))
         batch, scores = self._read(emissions, mask)

@@ -1,4 +1,8 @@
-"""A table's first lines decide its separator, its quoting, and where its rows begin."""
+"""A table's first lines decide its separator, its quoting, and where its rows begin.
+
+Where spaces separate tokens, comments count only if the file begins with one. A header's repeats in
+joined files, a data frame's index column, and Markdown's fences and rule are left out.
+"""
 
 import re
 from collections import Counter

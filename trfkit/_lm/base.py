@@ -81,6 +81,21 @@ class LanguageModel(Estimator):
         """The log probability of one sentence, its end included.
 
         With `unnormalized`, a random field gives its weight λ·f(x) instead.
+
+        A sentence is a string or a list of words. Only ASCII white space separates words, unless
+        the model has a tokeniser. `<s>` and `</s>` at its ends are dropped.
+
+        An unknown word gets the probability of `<unk>` times that of its spelling, under a 4-gram
+        model of the bytes of the vocabulary. A literal `<unk>` pays nothing for spelling. Before
+        that, a word that the model does not know is brought to the form of the vocabulary:
+
+        - to its case, if over 95% of its words have one case;
+        - without punctuation, if it has almost none, so that `Well-known,` is `well known`;
+        - split at no-break, thin and wide spaces, if none of its words has one; and
+        - to Unicode's NFC, unless its accents stand apart from their letters.
+
+        Symbols such as `#` and `/` stay, as do runs of more than five marks. `as_is=True` turns off
+        both the spelling and these changes.
         """
         if not unnormalized and (score := self._score_short(sentence)) is not None:
             return score
@@ -116,6 +131,11 @@ class LanguageModel(Estimator):
 
         Documents get their figures, and may be filtered by bounds or to the best fraction, `keep`.
         This gives the counts `documents`, `kept` and `skipped`.
+
+        JSON lines come back byte for byte, with the new keys at the end. Parquet keeps its columns
+        and types. A document that already has one of the keys is refused, unless `prefix` sets them
+        apart. One with no words has the perplexity null, and any filter drops it. `keep` scores the
+        input twice, applies within the bounds, and keeps the first of equals.
         """
         self._require_fitted()
         filters = min_perplexity, max_perplexity, keep, prefix
@@ -123,7 +143,12 @@ class LanguageModel(Estimator):
         return scorer.run(self, path, output, callback)
 
     def score_words(self, sentence: Sentence) -> list[tuple[str, float]]:
-        """Each word as the model sees it, then `</s>`, with contributions that sum to `score`."""
+        """Each word as the model sees it, then `</s>`, with contributions that sum to `score`.
+
+        A contribution is ln p(word | history), with the spelling of an unknown word. For a TRF that
+        comes from the reference model, and `</s>` also carries the tilt and Z. A compact TRF's
+        contributions are not probabilities.
+        """
         return self._contributions(self._encode_text([sentence]))[0]
 
     def next_log_probabilities(self, prefixes: Iterable[Sentence]) -> np.ndarray:
@@ -142,9 +167,17 @@ class LanguageModel(Estimator):
         return np.concatenate([np.zeros(0, np.int64), *counts])
 
     def evaluate(self, text: Text, **reading: Any) -> dict[str, Any]:
-        """Perplexity over the words plus one end for each sentence, and the unknown-word rate.
+        """Return the `perplexity`, `log_probability`, `sentences`, `tokens`, `oov` and `oov_rate`.
 
-        As in training, blank lines are not sentences.
+        Perplexity averages over `tokens`: the words, unknown ones included, and one end for each
+        sentence. `oov` counts a literal `<unk>` too. As in training, blank lines are passed over.
+
+        Args:
+            text: An iterable of sentences, or one or a list of `pathlib.Path`s of files or folders.
+                A bare string is refused, since it could be a sentence or a file's name.
+            **reading: How files are read, here and in every other method: `encoding`; `format`
+                ("text", "jsonl" or "parquet"); `field`, the key of a document's text, such as
+                "meta.body"; and `skip_bad`, which leaves out bad documents.
         """
         source = TextSource.of(text, **reading)
         totals = sum(self._map(self._totals, source), np.zeros(4))

@@ -42,7 +42,11 @@ def cluster_words(
     callback: Callback | None = None,
     **reading: Any,
 ) -> dict[str, int]:
-    """A class for each word of the vocabulary that a language model would take from `text`."""
+    """A class for each word of the vocabulary that a language model would take from `text`.
+
+    Exchange clustering with annealing maximises the likelihood of a class bigram model. It takes up
+    to 4,096 classes and 2³¹ − 1 tokens. The result depends on `seed`, and not on `threads`.
+    """
     checks.integer("classes", classes, 1, MAX_CLASSES)
     source, workspace = TextSource.of(text, **reading), Workspace.of(None, threads)
     vocabulary, shards = read_training_text(

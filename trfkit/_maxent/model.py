@@ -31,36 +31,71 @@ _TEXT_OPTIONS = ("ngrams", "char_ngrams")
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MaxEnt(Estimator):
-    """A conditional maximum-entropy model, also known as multinomial logistic regression.
+    """A conditional maximum-entropy classifier, also known as multinomial logistic regression.
 
-    It minimises Σ −ln p(y | x) + l1·Σ|w| + l2·Σw². `X` is a file's or a folder's name, a list of
-    `Path`s, a data frame, a dense or sparse matrix, or any iterable of feature dicts or lists,
-    raw texts or documents.
+    It minimises Σ −ln p(y | x) + l1·Σ|w| + l2·Σw², so a Gaussian prior of variance σ² is l2 =
+    1/(2σ²). `X` is a file's or a folder's name, a list of `Path`s, a data frame, a dense or sparse
+    matrix, or any iterable of feature dicts or lists, raw texts or documents. In a dict, a number
+    is a value and not a category. Labels are all strings or all numbers.
 
-    algorithm: "lbfgs", "owlqn", "cg-prp", "cg-fr", "steepest", "iis" or "gis"; for texts
-        also "sdca", which is their default.
-    l2: by default 1. For texts it is chosen on a held-out fifth of them, and is then `l2_`.
-    ngrams, char_ngrams: a text's longest word n-gram, by default 2, and its shortest and longest
-        character n-grams, by default (1, 4), or 0 for none. With either, any file is raw text.
-    form: "labels" has a weight for each (attribute, label) pair. In the "general" form each outcome
-        brings its own features: `X[i]` lists example i's outcomes, and `y[i]` is the position of
-        the one observed, or a count for each.
-    intercept: give each label a weight of its own, without a penalty.
-    pairs: "all", or only those "seen" in training.
-    min_count: leave out attributes that occur less often; with "seen", pairs. By default 1, or
-        2 from a thousand texts on.
-    tolerance: stop once the objective is provably within this fraction of its optimum. With l2 = 0,
-        stop once the gradient's norm is this fraction of the objective. By default 1e-6, and for
-        texts 0.01.
-    max_iterations: stop with a warning after this many; by default 100,000.
-    file_format: "text", "values" (NAME:NUMBER) or "svmlight"; for raw texts "jsonl", "parquet",
-        "fasttext", "folders" or "lines". By default it is recognised.
-    separator, header: how a file's rows are split, and whether one names the columns.
-    label, word, id: a file's columns of the label, the text and an id, by number or name. Later
-        files are read as training's was, unless they have a layout of their own. `label=False`
-        says that they have no labels.
-    field: the key of a document's text, such as "meta.body". `label` may name that of its label.
-    skip_bad: count bad documents and leave them out, and do not stop.
+    A **raw text** is put in NFKC form and one case, and cut into words and marks; in scripts
+    without spaces each character is a word. Its features are word n-grams, pairs with one word
+    between, and the character n-grams of its first 512 bytes. Each kind is hashed to 2²¹ buckets.
+    Values are weighted by inverse document frequency, and each text is scaled to length 1.
+
+    In a **table**, the features are the tokens of the `word` column, or else of all columns but the
+    label's and the id's. If a header names several, each token starts with its column's name, as in
+    `from:Paris`. A file that is likely to be misread is refused, with the argument that lets it
+    through.
+
+    There may be 2³¹ − 1 weights, and as many examples in memory times labels. Large files wait on
+    disk, at about 30 bytes for each feature of each example. "iis", `compare`, `sample_weight` and
+    Python's own objects need all the data in memory.
+
+    Args:
+        algorithm: "lbfgs" (the default; OWL-QN if l1 > 0), "owlqn", conjugate gradient as "cg-prp"
+            or "cg-fr", "steepest", or iterative scaling as "iis" or "gis". Only the first two take
+            l1, and iterative scaling refuses negative values. Texts default to "sdca", dual
+            coordinate ascent on one thread. On large data with l1 = 0 and no `max_iterations`,
+            stochastic passes (SVRG) may precede L-BFGS, depending on `threads`.
+        l1: The penalty that sets weights to exactly zero.
+        l2: By default 1. For texts it is chosen on a held-out fifth, from 1 down to 1/256; under
+            about a hundred texts it is 1/64.
+        ngrams: A text's longest word n-gram, by default 2 and at most 8.
+        char_ngrams: Its shortest and longest character n-grams, by default (1, 4), or 0 for none.
+            With this or `ngrams`, any file is raw text.
+        form: "labels" has a weight for each (attribute, label) pair. In the "general" form each
+            outcome brings its own features: `X[i]` lists example i's outcomes, and `y[i]` is the
+            position of the one observed, or a count for each.
+        intercept: Give each label a weight of its own, without a penalty.
+        pairs: "all", or only those "seen" in training.
+        min_count: Leave out attributes that occur less often; with "seen", pairs. Sample weights do
+            not scale the count. By default 1, or 2 from a thousand texts on.
+        tolerance: Stop once the objective is provably within this fraction of its optimum. With l2
+            = 0, stop once the gradient's norm is this fraction of the objective. By default 1e-6,
+            and for texts 0.01.
+        max_iterations: Stop with a warning after this many; by default 100,000.
+        file_format: "text" (each feature is a name), "values" (NAME:NUMBER has that value, and a
+            bare number is named by its place) or "svmlight"; for raw texts "jsonl", "parquet",
+            "fasttext", "folders" or "lines". By default it is recognised.
+        separator: What splits a file's rows.
+        header: Whether a row names the columns.
+        label: The label's column, by number or name, or its key in a document. False says that a
+            file has no labels. Later files are read as training's was, unless they have a header.
+        word: The text's column.
+        id: A column of ids, which are not features.
+        field: The key of a document's text, such as "meta.body".
+        skip_bad: Count bad documents and leave them out, and do not stop.
+        threads: All cores by default.
+
+    Attributes:
+        algorithm_: The trainer that was used.
+        l2_: The penalty that was used.
+        objective_: The objective where training ended.
+        n_iter_: The number of iterations, stochastic passes included.
+        stop_reason_: "converged", "max_iterations", or "precision" if rounding hid any more
+            descent.
+        history_: Each iteration's figures. It is not saved with the model.
     """
 
     _kind = "maxent"
@@ -179,6 +214,9 @@ class MaxEnt(Estimator):
         It gives each one's figures, and leaves this model as it is.
         By default, all that suit the data and the penalty take part. `max_seconds` limits each,
         and `plot` names a picture of their convergence against time.
+
+        L-BFGS runs here without its preconditioner and stochastic start. The divergence is KL(data
+        ‖ model) on the training data, in nats for each example.
         """
         limit = math.inf if max_seconds is None else checks.number("max_seconds", max_seconds)
         names = [algorithms] if isinstance(algorithms, str) else [*dict.fromkeys(algorithms or ())]

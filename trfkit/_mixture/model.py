@@ -85,7 +85,12 @@ class InterpolatedLanguageModel(BackoffModel):
         self.threads = threads
 
     def fit(self, text: Text | None = None, **reading: Any) -> "InterpolatedLanguageModel":
-        """Choose the weights that make held-out `text` likeliest, unless `weights` gives them."""
+        """Choose the weights that make held-out `text` likeliest, unless `weights` gives them.
+
+        Linear weights are fitted by EM, and log-linear ones by maximum likelihood with a sampled
+        normaliser. The parts must cut text alike. A part shares its probability for `<unk>` among
+        the words that it lacks, by their spelling, so it still sums to 1.
+        """
         log_linear = checks.choice("method", self.method, METHODS) == "log-linear"
         parallel.thread_count(self.threads)
         vocabulary, parts = mixing.unite(self.models)
@@ -289,6 +294,9 @@ def adapt(
 
     It is a linear mixture of `model` with one of the same kind, trained on the text in the form and
     tokens of `model`. The weights are fitted to `valid`, or else to some passages of the text.
+
+    A mixture gains one more part. A compact TRF mixes only by sentence, which gains far less, so
+    adapt the full one.
     """
     if not isinstance(model, LanguageModel) or not model.vocabulary_:
         raise ParameterError(f"only a language model can be adapted, not a {type(model).__name__}")

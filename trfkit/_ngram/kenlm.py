@@ -28,7 +28,13 @@ _LETTER, _OTHER_BYTE, _WORD_END = np.log([5 / 8 / 52, 2 / 8 / 204, 1 / 8]).tolis
 
 
 class KenLMModel(LanguageModel):
-    """A model in KenLM's binary format. It scores text, and does nothing that needs its tables."""
+    """A model in KenLM's binary format. It scores text, and does nothing that needs its tables.
+
+    KenLM's module cannot list a model's words. So text is brought to the model's case, going by its
+    words of one letter, but keeps its punctuation, and an unknown word pays a fixed price for each
+    byte. It scores on one thread, and on a lattice rescores only the best paths. Sampling, mixing
+    and pruning need the ARPA file. A pickle holds only the file's path.
+    """
 
     _kind = "kenlm"
 

@@ -59,19 +59,28 @@ class BackoffModel(LanguageModel):
 class NgramLanguageModel(BackoffModel):
     """A back-off n-gram model: interpolated modified Kneser-Ney, or whatever an ARPA file holds.
 
+    Where an order has too few rare n-grams to estimate its discounts, they are 0.5, 1 and 1.5. Each
+    order is stored under a perfect hash with exact keys, and may hold 1.9 billion n-grams.
+
     Args:
-        order: The longest n-gram.
-        vocab_size: Keep this many of the commonest words, besides `<unk>`. By default, all.
-        vocab: The model's words, as a list or a file. Any others become `<unk>`.
+        order: The longest n-gram, up to 255. An order that no sentence can fill is lowered.
+        vocab_size: Keep this many of the commonest words, besides `<unk>`. By default all are kept.
+            A quarter of the words seen once are then counted as `<unk>`, so that it learns where
+            rare words stand, unless the text holds `<unk>` or has at most 1,000 distinct words.
+        vocab: The model's words, as a list or a file with one on each line. Any others become
+            `<unk>`. A listed word that the text lacks is still known.
         prune: For each order, drop the n-grams seen this many times or fewer. It starts with 0 and
             never falls, and its last value serves the remaining orders: (0, 0, 1) drops the
             trigrams and longer n-grams seen once.
-        characters: Model characters instead of words.
-        tokenizer: "spaces", "words", "pieces:N", a SentencePiece file, or "hf:NAME". The model
-            keeps it. By default, pieces for documents, and spaces for other text.
+        characters: Model characters instead of words. White space between words becomes `▁`.
+        tokenizer: "spaces"; "words", at Unicode's word boundaries; "pieces:N", which SentencePiece
+            learns; "pieces", which is 4,000 besides the characters; a SentencePiece file; or a
+            Hugging Face tokeniser, as "hf:NAME" or its JSON file, which needs the `tokenizers`
+            package. The model keeps it. By default, pieces for documents, and spaces otherwise.
         as_is: Score words as they are written, and an unknown one as `<unk>` alone, like KenLM.
-        memory_limit: In GB. What does not fit waits in temporary files, and the model is the same.
-            By default, most of the machine's.
+        memory_limit: In GB; by default 80% of what the machine allows. The model is the same under
+            any limit. About 35 bytes for each n-gram wait on disk, and about 120 for each distinct
+            word and 2.5 for each n-gram of the largest order must stay in memory.
         threads: All cores by default.
 
     Attributes:
@@ -132,6 +141,11 @@ class NgramLanguageModel(BackoffModel):
         """Open an ARPA file, as `trfkit.load` does, in an encoding that need not be UTF-8.
 
         `tokenizer` is the one that cut the model's text, so that it takes ordinary text.
+
+        It takes IRSTLM's iARPA, CRLF, spaces for tabs, text before the header, missing back-off
+        weights, `<UNK>`, and n-grams whose contexts were pruned away. With no unknown word in the
+        file, such words get the probability 10⁻¹⁰⁰, and a warning says so. Wrong counts, NaN, a
+        positive log probability, a repeated n-gram or a missing sentence marker is an error.
         """
         vocabulary, tables = arpa.read_arpa(path, encoding, tokenizer)
         model = NgramLanguageModel(
@@ -174,6 +188,8 @@ class NgramLanguageModel(BackoffModel):
         """Round each weight to a byte and pack the n-grams, in about a fifth of the space.
 
         With `size`, which is as for `prune_to`, prune first if that is not small enough.
+
+        Keys stay exact. As in KenLM's quantised trie, probabilities then sum to 1 only roughly.
         """
         self._require_fitted()
         tables = self._tables.unpacked if size is None else self._pruned(size, packed_bytes)

@@ -115,11 +115,24 @@ class LogLinearTagger(SequenceTagger):
         checkpoint: Source | None = None,
         callback: Callback | None = None,
     ) -> Self:
-        """Train. Files bring their own labels; `sample_weight` has a number for each sequence.
+        """Train the model, and return it.
 
-        A label may be None if it is unknown, or a set of candidates. Dev data is scored after each
-        iteration, by span F1 or else accuracy, for `patience`. Training saves to `checkpoint`
-        about once a minute, and resumes from that file if it exists.
+        Data that is too large for memory waits in temporary files, at 4 bytes for each attribute of
+        each token (8 with values), and twice that at first. Stochastic passes then shuffle only the
+        shards and the sequences within each, so shuffle sorted data before an online trainer gets
+        it. Dev data, and the data of "iis", are held whole.
+
+        Args:
+            X: A `TaggedFile`, a list of them, or any iterable of sequences. A token is a word, a
+                tuple of columns, a dict or list of features, or a row of a matrix. For embeddings,
+                use `pairs="all"` and add a constant column.
+            y: Each sequence's labels, all strings or all ints. Files and documents bring their own.
+                For a gradient trainer, a label may be None if unknown, or a set of candidates.
+            sample_weight: A number for each sequence.
+            X_dev: Data to score after each iteration, by span F1 or else accuracy, for `patience`.
+            y_dev: Its labels.
+            checkpoint: A file that training saves to about once a minute, and resumes from.
+            callback: A function that is given each `Progress`.
         """
         if X_dev is None and y_dev is not None:
             raise ParameterError("y_dev needs X_dev")
@@ -164,7 +177,10 @@ class LogLinearTagger(SequenceTagger):
     def tuned_(self) -> dict[str, float] | None:
         """The `margin`, `l2` and `bias` against O that tuning chose, and the held-out `score`.
 
-        That is a mean over neighbouring biases, which is steadier than the score at one.
+        Tuning tries margins of 0 and 5 nats, l2 in steps of 4 while the score rises, and biases
+        from −1 to 6. It leaves `l2` alone if that is given, and the margin if `class_weight` is.
+        The score is span F1, averaged over neighbouring biases to steady it. With under 30 spans
+        nothing is tuned.
         """
         return self._trained.tuned
 
@@ -320,47 +336,84 @@ class LogLinearTagger(SequenceTagger):
 
 
 class CRF(LogLinearTagger):
-    """A linear-chain CRF: p(y | x) = exp(Σ_t w·f(y_{t-1}, y_t, x, t)) / Z(x).
+    """A linear-chain conditional random field, which gives each token of a sequence a label.
 
     Training minimises Σ −ln p(y | x) + l1·Σ|w| + l2·Σw².
 
-    template: a preset's name, a CRF++ or Wapiti file, or its lines. Words and files get the preset
-        that suits their labels. Other tokens are taken as features, so tuples need a template.
-    gazetteer: a file of phrases or of spaCy's patterns, a list of such files, or {name: phrases}.
-    classes: a file of words and their classes, or such a dict, as `cluster_words` gives.
-    vectors: a file of word vectors in word2vec's or GloVe's text format, or {word: vector}.
-    encoder: "hf:NAME" or the folder of a Hugging Face network, which is not trained further.
-    tune: choose a margin, l2 unless it is given, and a bias against O, on dev data or else by
-        cross-validation. By default this is done for documents, and with any of those four.
-    algorithm: "lbfgs" (OWL-QN if l1 > 0), "owlqn", "cg-prp", "cg-fr", "steepest", "iis", "gis",
-        "sgd", "perceptron", "pa", "arow" or "max-margin".
-    l2: by default the preset's, or 1.
-    pairs: the (attribute, label) pairs that get weights: those "seen" in training, "all", or all
-        for "common" attributes and the seen for the rest. With "parts", labels such as
-        "NOUN Case=Nom" also share the weights of their parts. By default the preset's, or "seen".
-    transitions: the same for pairs of labels, or "none". By default as `pairs`.
-    min_count: leave out pairs whose values add up to less. Above 0, absolute values count.
-    allowed_transitions: "bio", "bioes" or (label, next label) pairs, with None for either end of
-        the sequence. The rest are ruled out in training and in prediction.
-    class_weight: "balanced", or {label: how many times an error on it counts}.
-    tolerance: batch trainers stop provably within this fraction of the optimum. By default 1e-4,
-        and L-BFGS also stops when it gains little. sgd and max-margin stop when ten passes gain
-        less than this (1e-3).
-    patience: with dev data, stop after this many iterations without a better score, and keep the
-        best weights. None only records the scores.
-    warm_start: let `fit` start from the present weights and templates.
-    algorithm_options: a dict of the trainer's own settings; docs/tagging.md lists them.
+    With no template and no outside knowledge, the labels of the first 10,000 tokens choose the
+    preset: `default` for names, `fields` for other spans, `morphology` for labels with parts, and
+    otherwise `pos`. Three more things then happen, which naming a preset turns off:
+
+    - If the input marks documents (`-DOCSTART-`, `# newdoc`, or JSON texts) that average 100 tokens
+      or more, a capitalised word sees its other mentions. The weights for that come from a second
+      model, so `objective_` and the scores during training leave them out.
+    - With 1,000 or more spans that are not names, each label has two states inside the model: the
+      span ends here, or it goes on. Results always have your own labels.
+    - If labels have parts, a classifier of the first part is trained apart and added.
+
+    A model may have 8,192 labels, 10,000 templates and 2³¹ − 1 weights, in single precision. It
+    holds tables of labels² numbers. Transitions that see the input or are forbidden, and very long
+    sequences, cost labels² steps for each token. A template's attributes are found by hash, so an
+    unknown one passes for a known one about once in 2·10⁹ look-ups.
+
+    Args:
+        template: A preset's name, a CRF++ or Wapiti file, or its lines. Without one, tokens that
+            are not plain words are taken as features, so tuples of columns need a template.
+        gazetteer: A file of phrases or of spaCy's patterns, a list of such files, or {name:
+            phrases}. Case, the encoding of accents and tokenisation are ignored. Of patterns,
+            strings and tests of ORTH, TEXT, LOWER and NORM are read, with IN and "OP": "?". There
+            may be 256 labels.
+        classes: A file of words and their classes, the `paths` file of Brown clusters, or a dict
+            such as `cluster_words` gives. A token sees the classes of two words on each side too.
+        vectors: A file in word2vec's or GloVe's text format, or {word: vector}. Like classes, they
+            are looked up as written and then in lower case. Up to 1% of the rows may be bad.
+        encoder: "hf:NAME", "hf:NAME@REVISION" or the folder of a Hugging Face network, which is not
+            trained further. A token gets the mean over its pieces and the middle layers, and
+            training holds 8 bytes for each token and dimension. A processor with bfloat16 uses it,
+            which moves scores slightly; TRFKIT_SIMD=avx2 prevents that.
+        tune: Whether to choose the settings in `tuned_`, on dev data or else by cross-validation.
+            By default this is done for documents, and with any of the four arguments above.
+        algorithm: A batch trainer: "lbfgs" (OWL-QN if l1 > 0), "owlqn", "cg-prp", "cg-fr",
+            "steepest", "iis" or "gis". Or an online one, which uses one thread: "sgd", "max-margin"
+            (100 passes at most), "perceptron", "pa" or "arow" (30 passes). The last four do not fit
+            probabilities, so their confidences are not calibrated.
+        l1: The penalty that sets weights to exactly zero.
+        l2: The penalty on squared weights. By default the preset's, or 1.
+        pairs: The (attribute, label) pairs that get weights: those "seen" in training, "all", or
+            all for "common" attributes and the seen for the rest. With "parts", labels such as
+            "NOUN Case=Nom" are split at spaces and at any of `|:;+`, and up to 512 parts share
+            weights; that needs a gradient trainer. By default the preset's, or "seen".
+        transitions: The same for pairs of labels, or "none". By default as `pairs`.
+        min_count: Leave out pairs whose values add up to less. Above 0, absolute values count.
+        allowed_transitions: "bio", "bioes" or (label, next label) pairs, with None for either end
+            of the sequence. The rest are ruled out in training and in prediction.
+        class_weight: "balanced", or {label: how many times an error on it counts}.
+        max_iterations: The most iterations or passes.
+        tolerance: Batch trainers stop provably within this fraction of the optimum. By default it
+            is 1e-4, and L-BFGS also stops when it gains little; giving a value turns that off.
+            "sgd" and "max-margin" stop when ten passes gain less than this, by default 1e-3.
+        patience: With dev data, stop after this many iterations without a better score, and keep
+            the best weights. None only records the scores.
+        warm_start: Let `fit` start from the present weights and templates.
+        algorithm_options: A dict of the trainer's own settings. Batch trainers stop when `period`
+            (10) iterations gain less than the fraction `plateau`. L-BFGS also has `memory` (10),
+            and `sgd_passes`, the stochastic passes that give it a start when l1 = 0. "sgd" and
+            "max-margin" have `rate` and `period`. "pa" has `c` (1), `variant` (1) and
+            `error_sensitive`, and "arow" has `variance` (1) and `gamma` (1). Online trainers but
+            "sgd" have `averaging`.
+        seed: The seed for shuffling.
+        threads: All cores by default.
     """
 
     _kind = "crf"
 
 
 class MEMM(LogLinearTagger):
-    """A MEMM: p(y | x) = Π_t p(y_t | y_{t-1}, x), each step a maximum-entropy classifier.
+    """A maximum-entropy Markov model, in which a classifier chooses each label given the last.
 
-    It has the parameters of `CRF`. As each step is normalised alone, a label with few successors
-    pays little heed to the input that follows it: this is label bias. Training needs every label,
-    and a trainer that works on the likelihood.
+    It has the parameters and methods of `CRF`. As each step is normalised alone, a label with few
+    successors pays little heed to the input that follows it: this is label bias. Training needs
+    every label, and a trainer that works on the likelihood.
     """
 
     _kind = "memm"

@@ -27,18 +27,20 @@ _log = logging.getLogger("trfkit")
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class HMM(SequenceTagger):
-    """A hidden Markov model: p(x, y) = Π_t p(y_t | y_{t-1})·p(x_t | y_t).
+    """A hidden Markov model, in which each label depends on the last and emits its token.
 
-    It is trained by counting if every label is known, and otherwise by EM (Baum-Welch).
+    It is trained by counting if every label is known, and otherwise by EM (Baum-Welch). It holds
+    its training data in memory, and predicts and evaluates with the methods of `CRF`.
 
-    emissions: "word" draws one symbol at each token. "bernoulli" makes each attribute present or
-        absent, independently. By default, words are symbols and features are Bernoulli.
-    template: makes the symbol or the attributes from the columns. By default, the first column.
-    states: the number of labels to find when training has none; they are named 0, 1, ...
-    smoothing: the count added to every event. For words, labels share it as they share the words
-        seen once, which is also how an unknown word is judged.
-    allowed_transitions: as for `CRF`.
-    tolerance: EM stops when an iteration gains less than this fraction of the objective.
+    Args:
+        emissions: "word" draws one symbol at each token. "bernoulli" makes each attribute present
+            or absent, independently. By default, words are symbols and features are Bernoulli.
+        template: Makes the symbol or the attributes from the columns. By default, the first column.
+        states: The number of labels to find when training has none; they are named 0, 1, ...
+        smoothing: The count added to every event. For words, labels share it as they share the
+            words seen once, which is also how an unknown word is judged.
+        allowed_transitions: As for `CRF`.
+        tolerance: EM stops when an iteration gains less than this fraction of the objective.
     """
 
     _kind = "hmm"

@@ -50,7 +50,16 @@ class SequenceTagger(FittedTagger):
     def predict(
         self, X: Any, *, pinned: Any = None, allowed_transitions: Any = None
     ) -> list[list[Label]]:
-        """Each sequence's likeliest labels."""
+        """Return each sequence's likeliest labels.
+
+        Args:
+            X: Sequences of the kind that the model was trained on, or a `TaggedFile`.
+            pinned: Labels to keep, in the shape of `y`, with None where the label is free and a set
+                where there is a choice.
+            allowed_transitions: "bio", "bioes" or (label, next label) pairs, with None for either
+                end. In the other `predict` methods, probabilities are conditional on both
+                constraints.
+        """
         is_free = pinned is None and allowed_transitions is None
         if is_free and (labels := self._fitted.label_plainly(X)) is not None:
             return labels
@@ -72,7 +81,12 @@ class SequenceTagger(FittedTagger):
     def predict_confidence(
         self, X: Any, *, pinned: Any = None, allowed_transitions: Any = None
     ) -> list[Prediction]:
-        """The likeliest labels, with the probability of each token, span and sequence."""
+        """The likeliest labels, with the probability of each token, span and sequence.
+
+        A span's probability is that of its exact extent and type. If training held data out, it is
+        calibrated on that data, unless labels are `pinned`. A default model of large data with
+        1,000 spans or more is calibrated with no option.
+        """
         return self._each_sequence(Decoder.predictions, X, pinned, allowed_transitions)
 
     def log_probability(self, X: Any, y: Any = None) -> np.ndarray:
@@ -89,6 +103,11 @@ class SequenceTagger(FittedTagger):
         A span has `start` and `end` in code points, `label`, `text` and `confidence`. Where the
         labels mark no spans, as with parts of speech, each token is one. A model of all of
         a treebank also gives each word's `lemma`, and the number of its `sentence`.
+
+        A model of documents cuts text at Unicode's word boundaries, and by character in scripts
+        without spaces. A mark inside a word, as in `Levi's`, becomes a token if over 0.5% of the
+        training spans end at it. A model of tokens cuts text as its corpus was cut, if it has a
+        template such as `Uword:%x[0,0]`. It finds no sentences, so give it one at a time.
         """
         if isinstance(texts, TaggedFile | os.PathLike):
             source = self._open(texts)
@@ -185,11 +204,20 @@ class SequenceTagger(FittedTagger):
         allowed_transitions: Any = None,
         html: Source | None = None,
     ) -> Evaluation:
-        """Scores by token, label and span. Spans are read as conlleval does, unless `strict`.
+        """Compare the predictions with the right labels, and return an `Evaluation`.
 
-        scheme: "io", "iob1", "iob2", "ioe1", "ioe2" or "bioes", for what counts as well formed.
-            By default that of the training data.
-        html: a file for a page of the sequences, with the errors marked.
+        Labels such as B-PER, PER-B or b-per also get span scores, as do plain labels that mostly
+        come in runs. A label that the model never saw counts as an error. `calibration_error` is
+        the mean gap between the confidence and the precision of spans, over ten bins.
+
+        Args:
+            strict: Count only well-formed spans. By default any label but O may open a span, as in
+                conlleval.
+            scheme: What is well formed; by default the scheme of the training data. In "io" any
+                span is. In "iob2" a span starts with B, and in "ioe2" it ends with E. In "iob1" and
+                "ioe1" those letters only part two spans of one type. "bioes" also covers BILOU and
+                BMES. "suffix" is for labels such as PER-B that are not recognised unaided.
+            html: A file for a page of the sequences, with the errors marked.
         """
         scores = scoring.Scoring(self._fitted, scheme, strict)
         source = open_input(X, y, known=self.classes_)
@@ -232,9 +260,10 @@ class SequenceTagger(FittedTagger):
     def check(
         self, X: Any, y: Any = None, *, n: int = 100, callback: Callback | None = None
     ) -> list[scoring.Suspect]:
-        """The `n` sequences whose labels are likeliest to be wrong, the worst first.
+        """Return the `n` sequences whose labels are likeliest to be wrong, the worst first.
 
-        A copy is trained on X, and they have the labels to which it gives the least probability.
+        A copy of the model is trained on X, and these hold the labels that it finds least probable.
+        X is read several times, so it cannot be a pipe.
         """
         (X, y), count = _rereadable(X, y), checks.integer("n", n, 1)
         model = self._unfitted().fit(X, y, callback=callback)

@@ -2,6 +2,10 @@
 
 One CRF marks where tokens and sentences end, another says how a token divides into words, and
 lemmas come from rules for endings.
+
+A multiword token divides by the number of letters in its later words, or by a list, as French `du`
+does. A known form keeps its lemma. Any other changes its ending as forms with that ending and those
+tags do, preferring a lemma that the treebank has.
 """
 
 import unicodedata

@@ -130,6 +130,10 @@ class TRFLanguageModel(LanguageModel):
 
         A few weights are fitted to `valid`, or else to some held-out lines of the text. Training
         saves its state to `checkpoint` about once a minute, and resumes from that file.
+
+        `valid` should be like the text that the model will score. If 90% of its distinct sentences
+        are in the training text, lines are held out as if it had not been given. Held-out lines are
+        learnt in the end, unless the text is large.
         """
         texts = TextSource.of(text, **reading), _source(valid, reading)
         vocabulary, work = job.to_fit(self, *texts, checkpoint, callback)
@@ -192,6 +196,11 @@ class TRFLanguageModel(LanguageModel):
 
         `size` is as for `prune`. `trfkit.describe` then gives the rise in perplexity, on `valid`
         or else on the full model's own samples.
+
+        The result can only score. It leaves out Kneser-Ney, so it loses more on text that repeats
+        itself. Lengths are normalised up to 512 at most, and a longer line is scored in pieces. The
+        normaliser and the check are of the field as the file scores it, rounding and chance matches
+        included. If the check fails, compacting is refused.
         """
         run, full, room = self._run(self.seed).child("compact"), self._fitted, None
         text, measured_on = None, "foretold from the counts"
@@ -252,9 +261,18 @@ class TRFLanguageModel(LanguageModel):
         seed: int = 0,
         callback: Callback | None = None,
     ) -> tuple[dict[int, float], dict[int, float]]:
-        """ln Z_l and its standard error for these lengths, or all. The model is not changed.
+        """Estimate ln Z and its standard error for these lengths, or all. The model is not changed.
 
-        `method` is exact, smc or ais. `particles` and `steps` say how hard the last two work.
+        Sampling estimates Z without bias, so ln Z errs low, and a standard error cannot show weight
+        that no sample met.
+
+        Args:
+            method: "exact" sums over all histories, and is refused past 2²⁷ pairs of a history and
+                a word, or with sentence potentials. "smc" is sequential Monte Carlo. "ais" is
+                annealed importance sampling, which is slow, so give it few `lengths`. For the
+                default model, both of those take independent draws from the reference model.
+            particles: The number of particles, or of annealing runs.
+            steps: The number of temperatures in annealing.
         """
         wanted = self._wanted(lengths)
         normalizer, _ = self._estimate(method, wanted, particles, steps, seed, callback)
@@ -264,26 +282,31 @@ class TRFLanguageModel(LanguageModel):
 
     @property
     def log_z_(self) -> np.ndarray:
+        """ln Z for each length that was normalised, from 0."""
         self._require_fitted()
         return self._fitted.normalizer.log_z.copy()
 
     @property
     def standard_error_(self) -> np.ndarray:
+        """The standard error of each value of `log_z_`."""
         self._require_fitted()
         return self._fitted.normalizer.standard_error.copy()
 
     @property
     def normalizer_(self) -> str:
+        """The method behind `log_z_`: exact, smc or ais."""
         self._require_fitted()
         return self._fitted.normalizer.method
 
     @property
     def history_(self) -> list[dict[str, Any]]:
+        """A record for each step of training."""
         self._require_fitted()
         return [dict(entry) for entry in self._fitted.record["history"]]
 
     @property
     def check_(self) -> dict[str, Any]:
+        """The `outcome` of the check for hidden mass, and for the default model its `bound`."""
         self._require_fitted()
         return dict(self._fitted.record["check"])
 

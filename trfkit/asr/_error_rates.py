@@ -209,7 +209,11 @@ class ErrorRate:
         return f"<ErrorRate {self.rate:.2%}: {self.errors} of {self.length}>"
 
     def interval(self, *, seed: int = 0) -> tuple[float, float]:
-        """A 95% interval for the rate, from resampling the utterances; NaN for fewer than 10."""
+        """A 95% interval for the rate, from resampling the utterances; NaN for fewer than 10.
+
+        It is a percentile interval from 2,000 resamples. A speaker's utterances are not
+        independent, so the uncertainty for new speakers is larger.
+        """
         return _middle(_bootstrap(self._errors, self._lengths, seed))
 
     def compare(self, baseline: "ErrorRate", *, seed: int = 0) -> Comparison:
@@ -243,7 +247,12 @@ class ErrorRate:
         return rates
 
     def alignments(self) -> Iterator[tuple[str, list[Pair]]]:
-        """Each utterance's pairs of reference and hypothesis, with None across from a gap."""
+        """Each utterance's pairs of reference and hypothesis, with None across from a gap.
+
+        An alignment has the fewest errors, and may take 200,000 units. Where several tie, tools may
+        split the errors differently. sclite weighs a substitution 4 and a gap 3, so now and then it
+        counts more: 6 for `a b c d e` against `d e x y z`, where the fewest is 5.
+        """
         aligned = sclite_alignment if self._speakers else align
         return ((utterance, aligned(*pair)) for utterance, pair in self._pairs.items())
 

@@ -109,7 +109,11 @@ class NeuralLanguageModel:
     def score_batch(
         self, sentences: Sequence[str], *, callback: Callback | None = None
     ) -> np.ndarray:
-        """The natural-log probability of each sentence, its end included."""
+        """The natural-log probability of each sentence, its end included.
+
+        A sentence is scored as a document, even by a model that was tuned for chat. Lists in upper
+        case are put in lower case.
+        """
         import torch
 
         torch.set_num_threads(self.threads or torch.get_num_threads())

@@ -130,18 +130,22 @@ class Lattice:
 
     @cached_property
     def starts(self) -> tuple[int, ...]:
+        """The node that each link leaves."""
         return tuple(self._links.starts.tolist())
 
     @cached_property
     def ends(self) -> tuple[int, ...]:
+        """The node that each link enters."""
         return tuple(self._links.ends.tolist())
 
     @cached_property
     def words(self) -> tuple[str, ...]:
+        """Each link's word, or ""."""
         return tuple(self._links.vocabulary[word] for word in self._links.words.tolist())
 
     @cached_property
     def scores(self) -> tuple[float, ...]:
+        """Each link's score, as a natural logarithm."""
         return tuple(self._scores.tolist())
 
     def posteriors(self, *, scale: float = 1.0) -> np.ndarray:

@@ -125,7 +125,16 @@ class Rescorer:
         *,
         callback: Callback | None = None,
     ) -> "Rescorer":
-        """Tune every weight to make the fewest errors on these lists."""
+        """Tune every weight to make the fewest errors on these lists.
+
+        The tuner minimises the expected number of errors, which fits chance less than the count
+        does. On lattices it searches and tunes in turn, for nine rounds at most. References against
+        which even the oracle has 90% errors are refused.
+
+        A column of doubtful meaning, such as a duration, is tuned unless it follows the errors or
+        marks a best hypothesis of every list. One that counts rows, or has a name such as `id` or
+        `wer`, is left out.
+        """
         for name in "weights_", "mixture_":
             vars(self).pop(name, None)
         if isinstance(lists, NBestLists):
@@ -182,14 +191,26 @@ class Rescorer:
         return scored.best(self._totals(scored))
 
     def rescore_lattices(self, lattices: Sequence[Lattice]) -> list[Lattice]:
-        """Lattices whose links have the new scores, as far as those belong to single words."""
+        """Lattices whose links have the new scores, as far as those belong to single words.
+
+        The search splits each node by the states of the language models, and keeps the 64 best
+        unless `beam` is infinite. It uses the word scores of n-gram models and TRFs, and hot words.
+        For any other model the lattice's `lm` stands in. Terms on whole sentences are left out, so
+        with a TRF or a neural model the best path may differ from `predict`.
+        """
         search = self._search(checked_lattices(lattices))
         for name in self.models.keys() - search.steppers.keys():
             logger.warning(f"{name} scores only whole sentences, so the lattices lack its scores")
         return list(map(search.rescored, lattices))
 
     def weights_for(self, lists: Decoded) -> dict[str, float]:
-        """The weights in force, tuned or not. One that differs between lattices is NaN."""
+        """The weights in force, tuned or not. One that differs between lattices is NaN.
+
+        Untuned, a column of log probabilities weighs 1 (`total` alone, if there is one), and the
+        models share 0.3. Any other column needs a weight. `NAME:unknown` counts the words that a
+        model lacks, and weighs 0, or −10 times the model's weight if the model does not spell them.
+        `hotwords` weighs 4, or 6 times the models' weights if that is more.
+        """
         weights = self._terms(self.add_scores(lists))[0]
         return {key: math.nan if np.ptp(x) else float(np.max(x)) for key, x in weights.items()}
 

@@ -1,8 +1,7 @@
 """Stand-ins for other packages, so that their users' programs run after a change of import.
 
-from trfkit.compat import kenlm, pycrfsuite, sklearn_crfsuite
-
-`transformers` and `flashlight` put a language model inside those packages' decoders.
+`kenlm`, `pycrfsuite` and `sklearn_crfsuite` have the interfaces of those packages. `transformers`
+and `flashlight` put a language model inside those packages' decoders.
 """
 
 import importlib as _importlib

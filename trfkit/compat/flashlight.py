@@ -20,6 +20,9 @@ class LM(decoder.LM):
 
     `model` is a language model or its file. `words` is the decoder's `Dictionary`, or a list of its
     words by number. In each thread it serves one utterance at a time.
+
+    A decoder does not keep a Python model alive. trfkit keeps the latest eight, so hold a reference
+    if you make more.
     """
 
     def __init__(self, model: Any, words: Sequence[str] | Any) -> None:

@@ -32,10 +32,14 @@ __all__ = [
 
 
 class LoadMethod:
+    """KenLM's ways to load a binary file, for `Config.load_method`."""
+
     LAZY, POPULATE_OR_LAZY, POPULATE_OR_READ, READ, PARALLEL_READ = range(5)
 
 
 class ARPALoadComplain:
+    """KenLM's levels of complaint about ARPA files. They have no effect here."""
+
     ALL, EXPENSIVE, NONE = range(3)
 
 
@@ -52,6 +56,10 @@ class Model(_native.Model):
     """A language model, with the methods of `kenlm.Model`.
 
     An ARPA file gives KenLM's own numbers. A trfkit model gives those of its `score`.
+
+    A TRF's word scores sum to `score` exactly. That of `</s>` carries the potentials on the whole
+    sentence and the normaliser, so `score` without `bos` or `eos` sums word scores alone. A compact
+    TRF's word scores are not probabilities, and may be above 0.
     """
 
     __slots__ = ("path",)

@@ -30,7 +30,12 @@ _LETTER_BONUS = 1.0
 
 
 class LogitsProcessor(transformers.LogitsProcessor):
-    """Shallow fusion with a language model or its file. `tokenizer` is the network's."""
+    """Shallow fusion with a language model or its file. `tokenizer` is the network's.
+
+    It works with greedy search, beams and sampling. Only a row's 12 likeliest tokens are scored,
+    and the others get the least of those gains. A special token, such as a timestamp, ends a
+    sentence.
+    """
 
     def __init__(self, model: Any, tokenizer: Any, weight: float = 0.3) -> None:
         if isinstance(model, str | os.PathLike):

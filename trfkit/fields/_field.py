@@ -133,6 +133,9 @@ class DiscreteField(_learning.FitOptions, Estimator):
         "exact" draws are independent. With "gibbs", row i comes from chain i mod `chains`, which
         makes `burn_in` sweeps and then `thin` before each of its rows. Chains begin at random, or
         at `start`: a value, a row, or a row for each chain.
+
+        Strong potentials make a chain slow to leave a mode, and zeros can make that impossible.
+        Near an Ising model's critical β, raise `burn_in` and `thin`; above it, give `start=1`.
         """
         count = checks.integer("count", count, 1)
         row, rng = self._variables.evidence(evidence), generator(seed, self.seed)
@@ -187,6 +190,9 @@ class DiscreteField(_learning.FitOptions, Estimator):
         """Learn the weights from rows of values. Masked values are missing.
 
         `history_` gets the objective at each iteration, except by the stochastic method.
+
+        Mask NaN with `np.ma.masked_invalid`. With missing values or hidden variables the loss is
+        not convex, so compare several values of `seed` by `score`.
         """
         self._fit(_learning.UniqueRows(self._rows(X)), self.warm_start, callback)
         return self

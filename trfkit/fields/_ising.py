@@ -48,14 +48,18 @@ class SpinVariables(Variables):
 
 @dataclass(eq=False, repr=False)
 class Ising(DiscreteField):
-    """Spins of ±1, with p(s) ∝ exp(−β E(s)) and E(s) = −Σ_edges J s_i s_j − Σ_i h_i s_i.
+    """Spins of ±1, with p(s) ∝ exp(−β·E(s)), where E(s) = −Σ J·s·s′ over edges − Σ h·s over spins.
 
-    shape: the number of spins, or (rows, columns), numbered row by row and drawn as a grid.
-    edges: pairs of spins' numbers.
-    couplings, fields: J and h, one for all or one each. `fit` learns one each, as `couplings_`
-        and `fields_`, and its priors are on βJ and βh.
+    It has the queries and other arguments of `MarkovNetwork`, and up to 2²⁵ spins. Samples and
+    evidence hold −1 and +1, and a marginal lists −1 first. Sampling sums in single precision, so a
+    flip less likely than 6e-8 never happens.
 
-    The other arguments are `MarkovNetwork`'s.
+    Args:
+        shape: The number of spins, or (rows, columns), numbered row by row and drawn as a grid.
+        edges: Pairs of spins' numbers. A repeated edge adds up.
+        couplings: J, one for all edges or one for each. `fit` learns one each, with priors on βJ.
+        fields: h, likewise for the spins.
+        beta: The inverse temperature. A square lattice with J = 1 orders at about 0.4407.
     """
 
     _kind = "ising"

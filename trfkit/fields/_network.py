@@ -34,18 +34,29 @@ _CANDIDATE_SAMPLES = 20_000
 
 @dataclass(eq=False, repr=False)
 class MarkovNetwork(DiscreteField):
-    """Discrete variables whose joint probability is a product of potentials, over Z.
+    """Discrete variables whose joint probability is a product of potentials, divided by its sum Z.
 
-    states: each variable's number of states, by name; or a list, whose variables are numbered.
-    hidden: the variables that have no column in data.
-    method: how `fit` learns. "likelihood" and "em" are exact; "pseudo-likelihood" and
-        "stochastic" (maximum likelihood with persistent chains) work on a graph of any width.
-    l1, l2: a Laplacian and a Gaussian prior. The objective is Σ −ln p + l1·Σ|w| + l2·Σw².
-    tolerance: as for `MaxEnt`.
-    max_iterations: by default 2,000 for "em" and "stochastic", and no practical limit otherwise.
-    chains, learning_rate: for "stochastic".
-    warm_start: let `fit` begin at the present weights, not at 0.
-    max_table: the most cells that a table of exact inference may have.
+    States count from 0. Every query takes `evidence`, a dict from variables to states, so ln
+    p(evidence) is `log_partition(evidence) - log_partition()`.
+
+    Args:
+        states: Each variable's number of states, by name; or a list, whose variables are numbered.
+        hidden: The variables that have no column in data.
+        method: How `fit` learns. "likelihood" and "em" are exact. "pseudo-likelihood" and
+            "stochastic" (maximum likelihood with persistent chains) work on a graph of any width.
+            All but "pseudo-likelihood" take missing values.
+        l1: A Laplacian prior. The objective is Σ −ln p + l1·Σ|w| + l2·Σw².
+        l2: A Gaussian prior. Without one, the weight of a feature that never occurs keeps falling.
+        tolerance: As for `MaxEnt`.
+        max_iterations: By default 2,000 for "em" and "stochastic", and no practical limit
+            otherwise.
+        chains: The number of chains for "stochastic".
+        learning_rate: Its rate, which holds for a quarter of the run and then falls. The second
+            half of the run is averaged.
+        warm_start: Let `fit` begin at the present weights, not at 0.
+        max_table: The most cells, of 8 bytes, that a table of exact inference may have. Messages
+            may take 2²⁷ cells in all, or eight times this. A larger query is refused before any
+            work.
     """
 
     _kind = "markov-network"
@@ -147,6 +158,9 @@ class MarkovNetwork(DiscreteField):
         Candidates, of up to `max_order` variables, are scored by what they would add to the mean
         log-likelihood while the earlier weights are held. Then all weights are refitted. It stops
         when no gain reaches `min_gain`.
+
+        A candidate with the frequency p in the data and q in the model adds p·ln(p / q) + (1 −
+        p)·ln((1 − p) / (1 − q)). `X` must have no missing values.
         """
         count, min_gain = checks.integer("count", count), checks.number("min_gain", min_gain)
         max_order = checks.integer("max_order", max_order, 1)

@@ -46,6 +46,7 @@ class _LayeredModel(Estimator):
     threads: int | None = None
 
     def fit_transform(self: Any, X: Any, y: Any = None) -> np.ndarray:
+        """Train on X, and return its `transform`."""
         return self.fit(X).transform(X)
 
     def plot_samples(self: Any, path: Source, *, shape: tuple[int, int] | None = None) -> None:
@@ -64,15 +65,19 @@ class _LayeredModel(Estimator):
 
 @dataclass(eq=False, repr=False)
 class RBM(_LayeredModel):
-    """Two layers of binary units, with ln p(v, h) = b·v + c·h + vᵀWh − ln Z.
+    """A restricted Boltzmann machine: two layers of binary units, with edges only between them.
 
-    hidden: the number of hidden units.
-    method: "pcd" keeps its chains between batches; "cd" restarts them at each batch's rows.
-    k: Gibbs sweeps for each batch.
-    learning_rate: the first batch's; it falls in a straight line to 0.
-    l2: a Gaussian prior on W. The objective is Σ −ln p + l2·ΣW².
+    It has ln p(v, h) = b·v + c·h + vᵀWh − ln Z. Training and `transform` take values from 0 to 1,
+    and likelihoods need 0 or 1. Training runs in single precision on one thread.
 
-    Training and `transform` take values from 0 to 1; likelihoods need 0 or 1.
+    Args:
+        hidden: The number of hidden units, up to 65,536.
+        method: "pcd" keeps its chains between batches; "cd" restarts them at each batch's rows.
+        k: Gibbs sweeps for each batch.
+        epochs: Passes over the data. Persistent chains stop mixing once the weights are large, and
+            more passes can then lower the likelihood, so choose this and `l2` on held-out rows.
+        learning_rate: The first batch's; it falls in a straight line to 0.
+        l2: A Gaussian prior on W. The objective is Σ −ln p + l2·ΣW².
     """
 
     _kind = "rbm"
@@ -147,7 +152,12 @@ class RBM(_LayeredModel):
         return estimate
 
     def score_samples(self, X: Any, *, log_z: float | None = None) -> np.ndarray:
-        """Each row's ln p. Unless given, ln Z is exact if it can be, and otherwise by AIS."""
+        """Each row's ln p. Unless given, ln Z is exact if it can be, and otherwise by AIS.
+
+        An estimate from fewer than 16 effective chains is refused: make one with more `steps`, and
+        give it as `log_z`. A mode that no chain finds makes the likelihood too high. scikit-learn's
+        method of this name gives a pseudo-likelihood, so the two do not compare.
+        """
         energies = self.free_energy(X)
         if log_z is None and min(self.weights_.shape) <= MAX_EXACT_UNITS:
             log_z = self.log_partition()
@@ -227,11 +237,11 @@ class RBM(_LayeredModel):
 
 @dataclass(eq=False, repr=False)
 class DBN(_LayeredModel):
-    """An RBM on top, whose visible units drive directed layers of logistic units below it.
+    """A deep belief network: an RBM on top, which drives directed layers of logistic units.
 
-    hidden: the number of units in each hidden layer, from the bottom.
-
-    The other arguments are `RBM`'s, and hold for every layer. `layers_` lists the RBMs.
+    `hidden` has the number of units in each hidden layer, from the bottom. The other arguments are
+    `RBM`'s, and hold for every layer. `layers_` lists the RBMs. Training is greedy: there is no
+    fine-tuning, and no likelihood for the whole stack.
     """
 
     _kind = "dbn"

@@ -34,15 +34,21 @@ TRANSITION = "\0"
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class TreeCRF(Estimator):
-    """Labels for the vertices of given trees, with exact inference.
+    """A CRF that labels the vertices of given trees, with exact inference.
 
     It minimises Σ −ln p(y | x) + l1·Σ|w| + l2·Σw². A vertex's features have weights for its label,
-    and an edge's for the labels at its two ends. `X` is any iterable of `Tree`, or a CoNLL-U file,
-    which brings its own labels.
+    and an edge's for the labels at its two ends. `X` is any iterable of `Tree`, or a CoNLL-U file
+    or folder, which brings its own labels.
 
-    pairs: which pairs of a feature and labels have a weight: those "seen" in training, or "all".
-    label, relations: how a file is read; see `read_conllu`.
-    tolerance, max_iterations: as for `MaxEnt`.
+    There may be 1,024 labels. Edges with the same features share a matrix of labels² scores, and
+    those matrices may have 2²⁷ cells in all.
+
+    Args:
+        pairs: Which pairs of a feature and labels have a weight: those "seen" in training, or
+            "all".
+        label: A file's label: "UPOS", "XPOS", "FEATS", "DEPREL" or "MISC".
+        relations: Give a file's edges their DEPREL, which says much about the part of speech.
+        tolerance: As for `MaxEnt`.
     """
 
     _kind = "tree-crf"

@@ -27,10 +27,11 @@ _AFFIX_SIZES = (1, 2, 3, 4)
 class Tree(NamedTuple):
     """A tree or a forest. Features are dicts, lists or a matrix's rows, as for `CRF`.
 
-    vertices: each vertex's features.
-    parents: each vertex's parent, counted from 0; -1 at a root.
-    edges: the features of each vertex's edge to its parent, if any. A root's are not used.
-    names: what a picture calls the vertices.
+    Attributes:
+        vertices: Each vertex's features.
+        parents: Each vertex's parent, counted from 0; -1 at a root.
+        edges: The features of each vertex's edge to its parent, if any. A root's are not used.
+        names: What a picture calls the vertices.
     """
 
     vertices: Any

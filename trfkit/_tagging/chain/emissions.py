@@ -24,18 +24,21 @@ from trfkit._tagging.inputs.labels import MAX_LABELS, Label
 
 @public
 class LinearChain:
-    """Decodes arrays of emission scores, under which a labelling y has a probability ∝
+    """Decodes arrays of emission scores, such as a neural network's, without PyTorch.
 
-        exp(start[y_1] + Σ_t emissions[t, y_t] + Σ_t transitions[y_{t-1}, y_t] + end[y_T])
+    A labelling's score adds its emissions, its transitions, and the scores of its first and last
+    labels. Its probability is proportional to the exponential of that.
 
     `emissions` is a (sequences, tokens, labels) array, or a list of (tokens, labels) arrays, of
-    logits or log-probabilities. A score of -inf rules a label out. Tokens where `mask` is 0 are
+    logits or log probabilities. A score of -inf rules a label out. Tokens where `mask` is 0 are
     left out of the chain and of the results.
 
-    transitions: the score of each label (row) being followed by each (column). By default 0.
-    start_transitions, end_transitions: the score of each label coming first, and last.
-    labels: the columns' names, which results then have in place of numbers.
-    allowed_transitions: "bio", "bioes" or (label, next label) pairs, with None for either end.
+    Args:
+        transitions: The score of each label (row) being followed by each (column). By default 0.
+        start_transitions: The score of each label coming first.
+        end_transitions: The score of each label coming last.
+        labels: The columns' names, which results then have in place of numbers.
+        allowed_transitions: "bio", "bioes" or (label, next label) pairs, with None for either end.
     """
 
     def __init__(

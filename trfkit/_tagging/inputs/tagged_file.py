@@ -40,19 +40,47 @@ _log = logging.getLogger("trfkit")
 class TaggedFile:
     """A file that stands in for X and y. It is streamed, and never becomes Python objects.
 
-    To train or evaluate, `path` may be a folder, and X a list of these.
+    In a file of **tokens**, only ASCII white space separates, `#` is a token, and `-DOCSTART-`
+    lines are passed through. CoNLL-U's ranges and empty nodes are not tagged, and CoNLL-U Plus
+    follows `global.columns`. A sequence may take 256 MiB. Training refuses columns that can hardly
+    be meant, such as words that count 1, 2, 3, `word/label` pairs, one label only or a misspelt
+    label. Giving `word` and `label` lets such a file through.
 
-    format: "columns", "conllu", "crfsuite", "jsonl" (documents, or lists of tokens), or "raw" (a
-        text on each line). By default the file or the model shows which it is.
-    label: the label's column, as a number from 0 or a name in the header; fields of CoNLL-U, as in
-        "UPOS,FEATS" or "all"; or a key of JSON. By default the header's, the last, UPOS, or
-        what the model was trained on.
-    word: the word's column, or the key of the tokens or text. Columns before it are left out.
-    id: a column that changes where a new sequence starts.
-    separator, header: how the columns are written, where that is not to be recognised.
-    missing: the mark of an unknown label. With it, `A|B` is a label known to be A or B.
-    offsets: what the offsets of documents' spans count, where that is not to be recognised.
-    unannotated: "skip" the documents that have no list of spans, or take them as "empty".
+    A file of **documents** is JSON lines, or one JSON array, which is held whole. It may come from:
+
+    - Prodigy: `text` and `spans`. Whatever was rejected or ignored is left out.
+    - doccano: `text` or `data`, with `label` as triples or `entities` with offsets.
+    - spaCy: the `ents` or span groups of `Doc.to_json()`, or pairs of a text and its `entities`.
+    - Label Studio: JSON, of which the ground truth or else the last annotation counts, or JSON-MIN.
+      Skipped tasks and predictions are left out.
+
+    A span's label may also be under `entity`, `entity_group`, `type` or `tag`. Spans labelled
+    B-PER, I-PER and O are joined, and copies of one text get the spans of all. White space at a
+    span's ends is trimmed. In training, a span that cuts a token is widened, and one that overlaps
+    a longer or earlier span is left out. In scoring, both count as missed.
+
+    Args:
+        path: The file. To train or evaluate it may be a folder, and X may be a list of these. The
+            first file then settles the columns.
+        format: "columns", "conllu", "crfsuite" (a label and `name:value` attributes between tabs,
+            with a backslash before any other colon), "jsonl" (documents, or lists of tokens and
+            tags), or "raw" (a text on each line). By default the file or the model shows which.
+        label: The label's column, as a number from 0 or a name in the header; fields of CoNLL-U, as
+            in "UPOS,FEATS" or "all"; or a key of JSON. By default the header's, the last, UPOS, or
+            what the model was trained on.
+        missing: The mark of an unknown label. With it, `A|B` is a label known to be A or B.
+            CoNLL-U's lists, labels like `Case=Nom|Number=Plur` and a bar after a backslash stay
+            whole.
+        encoding: The file's encoding.
+        word: The word's column, or the key of the tokens or text. Columns before it are left out,
+            and templates do not count them.
+        id: A column that changes where a new sequence starts. An empty cell continues a sequence.
+        separator: What separates the columns, if that is not to be recognised.
+        header: Whether a row names the columns, if that is not to be recognised.
+        offsets: What spans' offsets count: "characters", "utf-16", "bytes", "lf" or "crlf" (a line
+            end counts 1 or 2), "utf-16-lf" or "tokens", perhaps followed by ",from-1" or
+            ",inclusive". By default characters, unless another count clearly fits the spans better.
+        unannotated: "skip" the documents that have no list of spans, or take them as "empty".
     """
 
     path: Source
@@ -90,8 +118,10 @@ class TaggedFile:
     ) -> Evaluation:
         """Score predictions that are already made, as a model's `evaluate` scores its own.
 
-        predicted: their column, by default the last, with the right labels before it. Or another
-            `TaggedFile` with the same tokens, whose labels they are.
+        Args:
+            predicted: Their column, by default the last, with the right labels before it. Or
+                another `TaggedFile` with the same tokens, whose labels they are. Between CoNLL-U
+                files, the fields that differ are scored.
         """
         source, coder = _open_columns(self, "evaluate"), LabelCoder()
         if isinstance(predicted, TaggedFile):

@@ -89,7 +89,14 @@ class ConfidenceModel(Estimator):
         *,
         callback: Callback | None = None,
     ) -> "ConfidenceModel":
-        """Train on a decoder's output for speech that neither it nor the models were trained on."""
+        """Train on a decoder's output for speech that neither it nor the models were trained on.
+
+        A bin's states are its candidate words, no word, and "none of these", which also stands for
+        rivals past the twelfth. States go by role, so transitions can learn that errors come in
+        runs. The features are posteriors under several weightings, the entropy of the bin and its
+        neighbours, the word and its context, its duration and acoustic score, and each language
+        model's scores. Each number becomes ramps between its quantiles.
+        """
         l1, l2 = checks.number("l1", self.l1), checks.number("l2", self.l2)
         limit = checks.integer("max_iterations", self.max_iterations, 1)
         how = {

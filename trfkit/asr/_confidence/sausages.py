@@ -157,6 +157,10 @@ def build_sausages(
 
     In lists, the score is the `total` column, which `Rescorer.rescore` adds, or else the sum of
     the columns, under any `weights`. In a lattice it is as `Lattice.posteriors` says.
+
+    A list's hypotheses join best first, each by its cheapest edit against those before, and may
+    have 5,000 words. In a lattice the first pass opens the bins, and other links join by overlap in
+    time. Links with a posterior below 10⁻⁸ are left out.
     """
     scale = checks.number("scale", scale, 0, 1e6)
     if isinstance(decoded, NBestLists):

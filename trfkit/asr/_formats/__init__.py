@@ -47,12 +47,29 @@ def read_nbest(
     word: int | str | None = None,
     id: int | str | None = None,
 ) -> NBestLists:
-    """Read a decoder's file or folder.
+    """Read a decoder's n-best lists from a file or folder, as `NBestLists`.
 
-    `format` is native, jsonl, kaldi, espnet, srilm, nemo, vosk, mlm, hyporadise or moses. It is
-    needed where the files do not say what they are, since the sign and base of their scores depend
-    on it. NeMo's files need `beam_size` too. The last four arguments describe a native table:
-    `word` and `id` are the columns of the text and the utterance, by name or by number from 0.
+    Scores become natural logarithms, with higher meaning better. `format` is needed where the files
+    do not say what they are, since the sign and base of their scores depend on it:
+
+    - "native" and "jsonl" have a row or an object for each hypothesis, with `utt` and `text`. The
+      lowest `rank` is the first pass, or else the highest `total` or sum of log probabilities.
+    - "kaldi" is the folder of `words_text` (or `words` and `words.txt`) and its cost files, or of
+      job folders. Costs are negated, and the acoustic one weighs 0.1 until it is tuned. Sums such
+      as `lmwt.withlm` are left out beside their parts.
+    - "espnet" is the decoding folder, its `logdir`, or one job's output.
+    - "srilm" is a folder with a file for each utterance. Three-column lists give `am` and `lm`, and
+      need the format named. NBestList1.0 gives `total`, and NBestList2.0 all three and word times.
+    - "vosk" is a file or folder of results. An utterance has its file's name, and a number from 1
+      if the file has several.
+    - "nemo" is the beams file. It is never recognised, needs `beam_size`, and keeps the decoder's
+      own base. Utterances are numbered from 0.
+    - "mlm" and "hyporadise" are the JSON of mlm-scoring and HyPoradise, which hold references too.
+    - "moses" gives `total` and each feature.
+
+    Where lists have no scores, the logarithm of the rank stands in. A score of -inf is held as
+    -10¹⁰. A list may have 100,000 hypotheses and 1,000 columns. The last four arguments describe a
+    native table: `word` and `id` are the columns of the text and the utterance.
     """
     file = TextFile(source, encoding)
     format = _format_of(file, format, _LIST_FORMATS)

@@ -64,6 +64,17 @@ def read_lattices(
     `first_pass` is the decoder's own output, by default a folder's decoder.ctm. Silences, sentence
     markers and `non_words` are no words, nor with `drop_fillers` are those like [noise].
     `frame_shift` is Kaldi's, in seconds.
+
+    In **SLF**, HTK's `base`, `acscale`, `lmscale`, `prscale` and `wdpenalty` count, as do SRILM's
+    `ds` and `x1` to `x9` where the header scales them. The header's scales are divided by its
+    `lmscale`, and other terms keep their ratio to the acoustic scale. Sphinx's lattices have no LM
+    scores, so `lm` is what their posteriors hold besides the acoustic scores at 1/20. Kaldi's
+    `convert_slf.pl` writes no scale, so give one. Sub-lattices and backward ones are refused.
+
+    **Kaldi's** are text, from `lattice-copy` with `ark,t:`. Only compact lattices have times, which
+    are those of words after `lattice-align-words`.
+
+    A lattice may have 5,000,000 links, and 20,000,000 once a search has expanded it.
     """
     if format is not None:
         checks.choice("format", format, FORMATS)

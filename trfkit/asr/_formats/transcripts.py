@@ -182,12 +182,24 @@ def read_transcripts(
     id: int | str | None = None,
     utterances: Collection[str] | None = None,
 ) -> dict[str, str]:
-    """Each utterance's words.
+    """Read each utterance's words, as a dict by id.
 
-    `format` is kaldi (`utt words`), table (CSV and the like), trn (`words (utt)`), manifest (NeMo's
-    JSON lines), lines (words alone), stm or ctm. A manifest and lines number their utterances from
-    0. All but `lines` are recognised. `word` and `id` are a table's columns, by name or by number
-    from 0, or a manifest's fields. If `utterances` is given, the file must have just those ids.
+    `format` is one of these, and all but "lines" are recognised:
+
+    - "kaldi" is `utt words`, and "table" is CSV or the like.
+    - "trn" is sclite's `words (utt)` or Sphinx's `words (utt score)`. `{ a / b / @ }` takes the
+      reading with the fewest errors, `@` is no word, and `(uh)` is optional, as with `sclite -D`.
+    - "manifest" is NeMo's JSON lines, and "lines" is words alone. Both number utterances from 0.
+    - "stm" and "ctm" are NIST's. An id is the recording, with its channel and a segment's number
+      where there are several. A word belongs to the first segment that ends after its middle.
+      IGNORE_TIME_SEGMENT_IN_SCORING drops a segment, and `<ALT>` is refused.
+
+    `word` and `id` are a table's columns, by name or by number from 0, or a manifest's fields. If
+    `utterances` is given, the file must have just those ids.
+
+    When hypotheses are scored, a field such as `pred_text`, `hypothesis` or `prediction` counts
+    before the reference text beside it. Two manifests are paired by their audio and `offset`, or
+    else by a field such as `id`; `id="line"` pairs them in order.
     """
     file, options = TextFile(source, encoding), TableOptions(separator, header, word, None, id)
     found = file.format(FORMATS if format else (*_NIST, "jsonl"), "table", format)

@@ -1,4 +1,7 @@
-"""The papers' comparison: Kneser-Ney, a TRF and an LSTM, all of one text and vocabulary."""
+"""The papers' comparison: Kneser-Ney, a TRF and an LSTM, all of one text and vocabulary.
+
+The LSTM cannot spell an unknown word, so the other two score the text as is.
+"""
 
 import lzma
 import math
@@ -66,8 +69,8 @@ def compare(workshop: Workshop) -> None:
     options = "train", train, "--vocab-size", VOCABULARY
     trained = workshop.make("novels-10k", *options, "--valid", valid)
     trained.show_cost()
-    trf = trfkit.load(trained.path).set_params(threads=1)
-    ngram = trfkit.NgramLanguageModel(5, vocab_size=VOCABULARY, threads=1).fit(train)
+    trf = trfkit.load(trained.path).set_params(as_is=True, threads=1)
+    ngram = trfkit.NgramLanguageModel(5, vocab_size=VOCABULARY, as_is=True, threads=1).fit(train)
     if set(ngram.vocabulary_) != set(trf.vocabulary_):
         raise SystemExit("The vocabularies differ, so the perplexities do not compare.")
     lstm, texts = _lstm(workshop, trf.vocabulary_), {n: _lines(n) for n in ("valid", "test")}
@@ -86,7 +89,7 @@ def compare(workshop: Workshop) -> None:
         {n: np.concatenate(lstm.word_scores(t)) for n, t in texts.items()},
     )
     tokens = sum(len(line.split()) + 1 for line in texts["test"])
-    print("Test perplexity; the TRF is normalised by SMC")
+    print("Test perplexity; the TRF is normalised by sampling")
     for name, total in totals.items():
         harness.figure(f"  {name}", math.exp(-total / tokens))
     remembering = {name: Remembering(model) for name, model in models.items()}

@@ -30,7 +30,8 @@ from tests.test_shards import (
     examples,
     suited,
 )
-from trfkit._data.cluster import Cluster, current_cluster, installed_code
+from trfkit._data.cluster import current_cluster
+from trfkit._data.workers import Cluster, installed_code
 
 SAMPLES = Path(__file__).parents[1] / "data" / "samples"
 CHUNKS, TEXT = SAMPLES / "chunks.train.txt", SAMPLES / "text.train.txt"
@@ -315,7 +316,7 @@ def test_a_file_that_a_worker_lacks_is_named(cluster, parts, monkeypatch):
 
 
 def test_a_task_may_outlast_many_polls(cluster, monkeypatch):
-    monkeypatch.setattr(trfkit._data.cluster, "_POLL_SECONDS", 0.005)
+    monkeypatch.setattr(trfkit._data.workers, "_POLL_SECONDS", 0.005)
     with trfkit.use_cluster(cluster.address):
         held = current_cluster().share("done")
         assert list(held.map(lambda value, wait: time.sleep(wait) or value, [0.5])) == ["done"]
@@ -331,7 +332,7 @@ def test_a_timeout_in_the_work_is_not_waited_out(cluster):
 
 @pytest.mark.parametrize("accepts", [False, True])
 def test_a_scheduler_that_never_answers_is_named(monkeypatch, accepts):
-    monkeypatch.setattr(trfkit._data.cluster, "CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(trfkit._data.workers, "CONNECT_SECONDS", 0.3)
     loops = {thread for thread in threading.enumerate() if thread.name == "IO loop"}
     with socket.socket() as ours:  # Bound, so that the port is nobody else's.
         ours.bind(("127.0.0.1", 0))
@@ -360,7 +361,7 @@ def test_a_worker_with_another_commit_of_this_version_is_refused(cluster, monkey
     built = shutil.ignore_patterns("*.so", "*.c", "__pycache__")
     package = shutil.copytree(trfkit.__path__[0], tmp_path / "copy", ignore=built)
     monkeypatch.setattr(trfkit, "__path__", [str(package)])
-    monkeypatch.setattr(trfkit._data.cluster, "installed_code", installed_code.__wrapped__)
+    monkeypatch.setattr(trfkit._data.workers, "installed_code", installed_code.__wrapped__)
     with trfkit.use_cluster(cluster.address):  # The same source in another place is no other.
         (package / "_estimator.py").write_text("")
     refusal = pytest.raises(trfkit.ClusterError, match=f"has trfkit {trfkit.__version__} with")
@@ -369,7 +370,7 @@ def test_a_worker_with_another_commit_of_this_version_is_refused(cluster, monkey
 
 
 def test_a_scheduler_without_workers_is_refused(cluster, monkeypatch):
-    monkeypatch.setattr(trfkit._data.cluster, "WORKERLESS_SECONDS", 0.2)
+    monkeypatch.setattr(trfkit._data.workers, "WORKERLESS_SECONDS", 0.2)
     cluster.scale(0)
     with pytest.raises(trfkit.ClusterError, match="no worker"), trfkit.use_cluster(cluster.address):
         pass
@@ -380,7 +381,7 @@ def test_a_scheduler_that_hangs_is_an_error(monkeypatch):
         doomed.scale(1)
         with trfkit.use_cluster(doomed.address):
             for name in "SILENT_SECONDS", "CONNECT_SECONDS":
-                monkeypatch.setattr(trfkit._data.cluster, name, 0.3)
+                monkeypatch.setattr(trfkit._data.workers, name, 0.3)
             doomed.scheduler.send_signal(signal.SIGSTOP)
             with pytest.raises(trfkit.ClusterError, match="lost"):
                 trfkit.MaxEnt().fit([["a"], ["b"]], [0, 1])

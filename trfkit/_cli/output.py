@@ -20,15 +20,15 @@ from trfkit import ParameterError, Progress
 
 Callback = Callable[[Progress], object]
 
-_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_ARGUMENT = re.compile(r"`([a-z][a-z0-9_]*)=([^`]*)`")
+_CONTROLS = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
+_ARGUMENT = r"`([a-z][a-z0-9_]*)=([^`]*)`"
 _FLAGS = {"file_format": "format"}  # Options that are not named as their arguments are.
 _SECONDS_BETWEEN_LINES = 5.0
 
 
 def printable(text: str) -> str:
     """The text with control characters spelt out, so that users' words cannot drive a terminal."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+    return re.sub(_CONTROLS, lambda match: ascii(match[0])[1:-1], text)
 
 
 def message(text: str) -> str:
@@ -40,7 +40,7 @@ def message(text: str) -> str:
             value, f"--{name} {value}".strip()
         )
 
-    return printable(_ARGUMENT.sub(option, text))
+    return printable(re.sub(_ARGUMENT, option, text))
 
 
 def write(data: bytes) -> None:

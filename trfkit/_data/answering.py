@@ -12,9 +12,7 @@ import numpy as np
 from trfkit._core.errors import ClusterError, ParameterError
 from trfkit._core.parallel import stop_if_abandoned, thread_count
 from trfkit._core.progress import Callback, report
-from trfkit._data.cluster import current_cluster, spread
-from trfkit._data.reading import check_on_worker
-from trfkit._data.spool import Allowance, Spool
+from trfkit._data.cluster import check_on_worker, current_cluster, spread
 from trfkit._io import formats
 from trfkit._io.documents import Columns, DocumentReader, Faults, Parsed, Written, file_bytes, taken
 from trfkit._io.folders import files_of, is_folder
@@ -90,6 +88,8 @@ def twice(file: TextFile) -> tuple[TextFile, TextFile]:
     """The file for one pass and then another. What a pipe gives waits on disk between them."""
     if not is_stream(file.source):
         return file, file.reopened()
+    from trfkit._data.spool import Allowance, Spool
+
     spool, first_lines, blocks = Spool(Allowance(0)), [], file.blocks
 
     def recorded() -> Iterator[Block]:

@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from trfkit._core.errors import InputError
-from trfkit._data.cluster import current_cluster
+from trfkit._data.cluster import check_on_worker, current_cluster
 from trfkit._data.shards import Local, Remote, Shard, Shards, Whole
 from trfkit._io.text import is_stream
 
@@ -96,16 +96,6 @@ def read_on_workers(
     changes = [partial(_merged_run, digests, merge(findings)) for digests, findings in found]
     # The runs are about equal, so the worker with the fewest threads sets the pace.
     return Remote(held.derive(changes), min(workers.values()))
-
-
-def check_on_worker(path: str, size: int) -> None:
-    """Refuse a file that this worker does not see as the client does."""
-    if not os.path.isfile(path) or os.path.getsize(path) != size:
-        problem = "another file than this machine" if os.path.isfile(path) else "no file"
-        raise InputError(
-            f"a worker has {problem} at {path}; workers read several files or a folder "
-            "themselves, so give each of them the same files at the same paths"
-        )
 
 
 def _gathered(reader: Reader, limit: float, whole_bytes: int) -> Local[Shard]:

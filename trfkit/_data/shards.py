@@ -7,14 +7,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, reduce
 from itertools import repeat
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from trfkit._core import parallel
-from trfkit._data.cluster import Held
 from trfkit._data.spool import Allowance, Spool
 from trfkit._io.features import Rows, join_offsets, join_rows
+
+if TYPE_CHECKING:
+    from trfkit._data.workers import Held
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -172,7 +174,7 @@ class Whole(Local[Item]):
 class Remote(Shards[Item]):
     """Shards on workers. Each of the held values is one worker's `Local`."""
 
-    def __init__(self, held: Held, threads: int) -> None:
+    def __init__(self, held: "Held", threads: int) -> None:
         self.held, self._threads = held, threads
 
     def __len__(self) -> int:

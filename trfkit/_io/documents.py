@@ -6,7 +6,6 @@ import json
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -115,16 +114,16 @@ class Faults:
             logger.warning(f"skipped {self.count:,} {documents}; the first is {self._first}")
 
 
-@dataclass(frozen=True)
 class DocumentReader(Generic[Item]):
     """`read` takes what a job needs from a record's `fields`, or raises its `fault`.
 
     Open the file with the same `skip_bad`, and give it with its format, one of `FORMATS` or "text".
     """
 
-    read: Callable[[Record], Item]
-    fields: Sequence[str]
-    skip_bad: bool = False
+    def __init__(
+        self, read: Callable[[Record], Item], fields: Sequence[str], skip_bad: bool = False
+    ) -> None:
+        self.read, self.fields, self.skip_bad = read, fields, skip_bad
 
     def items(self, file: TextFile, format: str) -> Iterator[list[Item]]:
         """What is read from each document, a block at a time."""

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from trfkit._core.errors import InputError, at_line
 from trfkit._io.text import Block
 
-_SPREAD_OUT = re.compile(rb'\s*(\[\s*[^\s"]|[\[{][ \t]*\n)')  # An array, or an indented value.
-_ARRAY = re.compile(r'\s*\[(?!\s*")')  # One that starts with a string is a record: ["text", {}].
+_SPREAD_OUT = rb'\s*(\[\s*[^\s"]|[\[{][ \t]*\n)'  # An array, or an indented value.
+_ARRAY = r'\s*\[(?!\s*")'  # One that starts with a string is a record: ["text", {}].
 _BETWEEN = re.compile(r"[\s,:]*")
 _DECODER, _ENCODER = json.JSONDecoder(), json.JSONEncoder(ensure_ascii=False)
 
@@ -94,7 +94,7 @@ class RecordBlock(NamedTuple):
                     yield record
 
     def _values(self, text: str, first: int) -> Iterator[Record]:
-        array = _ARRAY.match(text)
+        array = re.match(_ARRAY, text)
         at, counted, line = array.end() if array else 0, 0, first
         try:
             if array:
@@ -117,7 +117,7 @@ def record_blocks(blocks: Iterable[Block], source: str) -> Iterator[RecordBlock]
     """JSON lines as they come. An array, or JSON that is spread over lines, is held whole."""
     filled = itertools.dropwhile(lambda block: block.data.isspace(), blocks)
     for number, block in enumerate(filled):
-        if number == 0 and _SPREAD_OUT.match(block.data):
+        if number == 0 and re.match(_SPREAD_OUT, block.data):
             whole = b"".join(part.data for part in itertools.chain([block], filled))
             yield RecordBlock(Block(whole, block.first_line), source, False)
         else:

@@ -21,7 +21,7 @@ _NEARLY_ALL = 0.9
 _CLASS_FILE = Roles(
     {"word": ("word", "token"), "label": ("class", "cluster", "label")}, {"word": 0, "label": 0}
 )
-_BROWN_PATHS = re.compile(rb"([01]+\t[^\t\n]*\t[0-9]+\s+)+")  # The class, the word and its count.
+_BROWN_PATHS = rb"([01]+\t[^\t\n]*\t[0-9]+\s+)+"  # The class, the word and its count.
 
 
 class TrainingLayout(NamedTuple):
@@ -215,7 +215,7 @@ def _column_given(layout: Layout, role: str, given: int | str) -> int:
 
 def read_word_classes(source: Source, encoding: str = "utf-8") -> dict[str, str]:
     file, labels, blank = TextFile(source, encoding), dict[str, str](), []
-    is_brown = _BROWN_PATHS.fullmatch(file.head.data)
+    is_brown = re.fullmatch(_BROWN_PATHS, file.head.data)
     options = TableOptions("tab", False, word=1, label=0) if is_brown else TableOptions()
     layout, columns = (table := Table.of(file, _CLASS_FILE, options)).layout, table.columns
     for number, line in file.lines():

@@ -13,7 +13,7 @@ class Model:
         self,
         scorer: WordScorer,
         encoder: TextEncoder | None,
-        score_sentence: Callable[[str], float | None],
+        score_sentence: Callable[[str, bool, bool], float | None],
         has_whole_words: bool,
         gap: int,
     ) -> None: ...

@@ -1,8 +1,6 @@
 # cython: binding=False, auto_pickle=False
 """The calls of the `kenlm` module, on any scorer. Its logarithms are to base 10."""
 
-import re
-
 cimport cython
 from cpython.object cimport PyTypeObject
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
@@ -19,8 +17,16 @@ from trfkit._core.errors import InputError
 cdef extern from "core/lexicon.h" nogil:
     bint trf_is_space(char)
 
-# KenLM scores these as words, where trfkit's own reading of a line drops them.
-_MARKER = re.compile(b"</?[sS]>")
+
+cdef bint has_marker(const char *at, const char *end) noexcept:
+    """KenLM scores <s> and </s> as words, where trfkit's own reading of a line drops them."""
+    while True:
+        at = <const char *>memchr(at, c"<", end - at)
+        if at == NULL:
+            return False
+        at += 2 if at + 1 < end and at[1] == c"/" else 1
+        if end - at >= 2 and at[0] in b"sS" and at[1] == c">":
+            return True
 
 
 cdef inline const char *utf8(text, Py_ssize_t *size) except NULL:
@@ -136,9 +142,9 @@ cdef class Model:
         cdef WordScorer scorer = self.scorer()
         cdef Py_ssize_t size, start, end = 0
         cdef const char *text = utf8(sentence, &size)
-        if bos and eos and not (memchr(text, c"<", size) != NULL and _MARKER.search(text[:size])):
+        if not has_marker(text, text + size):
             line = sentence if isinstance(sentence, str) else sentence.decode(errors="replace")
-            if (score := self._score_sentence(line)) is not None:
+            if (score := self._score_sentence(line, bos, eos)) is not None:
                 return M_LOG10E * <double>score
         cdef State state = State.__new__(State)
         cdef double total = 0

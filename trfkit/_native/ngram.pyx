@@ -256,7 +256,9 @@ cdef class NgramScorer(WordScorer):
             )
         return score
 
-    cdef double sentence_score(self, const int32_t *words, size_t count) except? 1:
+    cdef double sentence_score(
+        self, const int32_t *words, size_t count, bint begin, bint end
+    ) except? 1:
         cdef float room[SHORT_BYTES + 1]
         cdef float[::1] larger
         cdef float *scores = room
@@ -267,10 +269,10 @@ cdef class NgramScorer(WordScorer):
             larger = np.empty(count + 1, np.float32)
             scores = &larger[0]
         if self.c.packed:
-            check(trf_ngram_walk(&self.c, words, offsets, 1, True, scores, NULL))
+            check(trf_ngram_walk(&self.c, words, offsets, 1, begin, scores, NULL))
         else:
-            check(trf_ngram_score(self.c.tables, self.c.order, words, offsets, 1, True, scores, NULL))
-        for i in range(count + 1):
+            check(trf_ngram_score(self.c.tables, self.c.order, words, offsets, 1, begin, scores, NULL))
+        for i in range(count + end):
             total += scores[i]
         return total
 

@@ -31,4 +31,7 @@ cdef class WordScorer:
     cdef int start(self, State state, bint begin) except -1
     cdef double step(self, State state, int32_t word, int *matched) except? 1
     cdef double word_score(self, const int32_t *words, size_t count) except? 1
-    cdef double sentence_score(self, const int32_t *words, size_t count) except? 1
+    cdef double end_score(self, State state) except? 1
+    cdef double sentence_score(
+        self, const int32_t *words, size_t count, bint begin, bint end
+    ) except? 1

@@ -34,7 +34,9 @@ class TextEncoder:
     def reform(self, lines: bytes) -> bytes:
         """The lines in the model's form, without any lone marks, as text to learn from."""
 
-    def score(self, scorer: WordScorer, sentence: object) -> float | None:
+    def score(
+        self, scorer: WordScorer, sentence: object, begin: bool = True, end: bool = True
+    ) -> float | None:
         """A short sentence's log probability. None leaves anything else to the batch code."""
 
     def tokens(self, text: str, is_prose: bool) -> tuple[list[int], float]:

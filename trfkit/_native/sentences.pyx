@@ -13,7 +13,7 @@ from cpython.object cimport Py_EQ, Py_GE, Py_GT, Py_LE, Py_LT, PyObject_RichComp
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memchr, memcmp, memcpy
 
 from trfkit._native.arrays cimport copied, require
 from trfkit._native.core cimport Lexicon, check, trf_lexicon, trf_lexicon_find, trf_status
@@ -177,7 +177,7 @@ cdef class TextEncoder:
         if size > SHORT_BYTES or (size > len(sentence) and is_decomposed(text[:size])):
             return False
         memcpy(line, text, size)
-        if "\n" in <str>sentence:
+        if memchr(text, c"\n", size) != NULL:
             for i in range(size):
                 line[i] = c" " if line[i] == c"\n" else line[i]
         line[size] = c"\n"
@@ -201,11 +201,11 @@ cdef class TextEncoder:
             result.spelling += spellings[i]
         return True
 
-    def score(self, WordScorer scorer not None, sentence):
+    def score(self, WordScorer scorer not None, sentence, bint begin=True, bint end=True):
         cdef ShortSentence encoded
         require(<size_t>scorer.end == self.lexicon.table.count)
         if self.encode_short(sentence, False, &encoded):
-            return scorer.sentence_score(encoded.words, encoded.count) + encoded.spelling
+            return scorer.sentence_score(encoded.words, encoded.count, begin, end) + encoded.spelling
 
     def tokens(self, str text not None, bint is_prose):
         cdef ShortSentence encoded
@@ -312,11 +312,11 @@ cdef class WordScorer:
         if word > self.end:
             self.start(state, True)
             return 0  # As in KenLM's models.
+        state.reserve(state.size + 1)
+        state.items[state.size] = word
         if word == self.end and state.size and state.items[0] == self.end:
-            score = self.sentence_score(state.items + 1, state.size - 1) - state.total
+            score = self.end_score(state)
         else:
-            state.reserve(state.size + 1)
-            state.items[state.size] = word
             score = self.word_score(state.items, state.size + 1)
             state.size += 1
             state.total += score
@@ -328,8 +328,24 @@ cdef class WordScorer:
         """Of the last of these, after the others."""
         return self.model.word_score(copied(words, count, np.int32))
 
-    cdef double sentence_score(self, const int32_t *words, size_t count) except? 1:
-        return self.model.sentence_score(copied(words, count, np.int32))
+    cdef double end_score(self, State state) except? 1:
+        """What a whole sentence's words leave of its score. The end symbol follows its items."""
+        return self.sentence_score(state.items + 1, state.size - 1, True, True) - state.total
+
+    cdef double sentence_score(
+        self, const int32_t *words, size_t count, bint begin, bint end
+    ) except? 1:
+        """Of the words, after the sentence's beginning if `begin`, and with its end if `end`."""
+        if begin and end:
+            return self.model.sentence_score(copied(words, count, np.int32))
+        cdef State state = State.__new__(State)
+        cdef double total = 0
+        cdef size_t t
+        cdef int matched
+        self.start(state, begin)
+        for t in range(count + end):
+            total += self.step(state, words[t] if t < count else self.end, &matched)
+        return total
 
     def last_word_score(self, const int32_t[::1] words):
         """`word_score`, for the parts of a mixture."""

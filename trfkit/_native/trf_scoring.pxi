@@ -3,7 +3,7 @@
 from libc.math cimport fmax, fmin
 
 from trfkit._native.core cimport TRF_INVALID
-from trfkit._native.sentences cimport WordScorer
+from trfkit._native.sentences cimport State, WordScorer
 
 
 cdef extern from "trf/scoring/scorer.h" nogil:
@@ -28,8 +28,9 @@ cdef extern from "trf/scoring/scorer.h" nogil:
         const trf_bucket *buckets
         size_t size
         trf_compact compact
+    void trf_fetch(const void *)
     size_t trf_pattern_cells(const trf_pattern *)
-    bint trf_compact_is_sound(const trf_compact *, const trf_layout *)
+    trf_status trf_compact_prepare(trf_compact *, const trf_layout *)
     trf_status trf_compact_build(
         trf_simd, const trf_pattern *, const int32_t *, const uint8_t *, size_t, uint8_t *)
     trf_status trf_scorer_add(trf_bucket *, size_t, const uint64_t *, const float *, size_t)
@@ -86,11 +87,12 @@ cdef class TableKernels:
         # A copy, so that what was checked stays as it is even if the file is overwritten.
         patterns, cells, levels = np.array(arrays["patterns"]), arrays["cells"], arrays["levels"]
         self.arrays = potentials, patterns, cells, levels
-        self.c.compact = trf_compact(
-            <trf_pattern *>integers(patterns, (len(patterns), sizeof(trf_pattern) // 4)),
-            <uint8_t *>address(cells, np.uint8), floats(levels),
-            len(patterns), cells.size, levels.size)
-        require(levels.size < 2**29 and trf_compact_is_sound(&self.c.compact, &layout.c))
+        cdef trf_compact *table = &self.c.compact
+        table.patterns = <trf_pattern *>integers(patterns, (len(patterns), sizeof(trf_pattern) // 4))
+        table.cells, table.levels = <uint8_t *>address(cells, np.uint8), floats(levels)
+        table.pattern_count, table.cell_bytes, table.level_count = len(patterns), cells.size, levels.size
+        require(levels.size < 2**29)
+        check(trf_compact_prepare(table, &layout.c))
 
     def score(self, const int32_t[::1] stream):
         cdef size_t count = self.layout.positions(stream)
@@ -154,21 +156,42 @@ cdef class FieldScorer(WordScorer):
         self.score_words(words + count - 1, depth, 1, &score)
         return score
 
-    cdef double sentence_score(self, const int32_t *words, size_t count) except? 1:
+    cdef double end_score(self, State state) except? 1:
+        cdef size_t count = state.size - 1
         if count >= <size_t>self.log_z.shape[0]:
-            return WordScorer.sentence_score(self, words, count)
+            return WordScorer.end_score(self, state)
+        cdef double weight = state.total + self.word_score(state.items, state.size + 1)
+        return self.normalized(weight, state.items + 1, count) - state.total
+
+    cdef double sentence_score(
+        self, const int32_t *words, size_t count, bint begin, bint end
+    ) except? 1:
+        if count > MAX_SCORED_WORDS or (begin and end and count >= <size_t>self.log_z.shape[0]):
+            return WordScorer.sentence_score(self, words, count, begin, end)
         cdef int32_t stream[MAX_SCORED_WORDS + 2]
         cdef float scores[MAX_SCORED_WORDS + 1]
         cdef double total = 0
         cdef size_t t
         stream[0] = stream[count + 1] = self.end
-        for t in range(count):
-            stream[t + 1] = words[t]
-        self.score_words(stream + 1, 1, count + 1, scores)
-        for t in range(count + 1):
+        memcpy(stream + 1, words, count * sizeof(int32_t))
+        if begin and end and self.has_topic:
+            self.fetch_topics(words, count)
+        self.score_words(stream + 1, begin, count + end, scores)
+        for t in range(count + end):
             total += scores[t]
-        total += self.sentence_terms(words, count)
-        return fmin(total - self.log_z[count], 0) + self.log_shares[count]
+        return self.normalized(total, words, count) if begin and end else total
+
+    cdef void fetch_topics(self, const int32_t *words, size_t count) noexcept:
+        """Their vectors then arrive while the words are scored."""
+        cdef size_t t
+        for t in range(count):
+            trf_fetch(&self.topic_vectors[words[t], 0])
+            trf_fetch(&self.topic_vectors[words[t], self.topic_vectors.shape[1] - 1])
+
+    cdef double normalized(self, double weight, const int32_t *words, size_t count) except? 1:
+        """ln p of a sentence, from the sum of its words' and its end's scores."""
+        weight += self.sentence_terms(words, count)
+        return fmin(weight - self.log_z[count], 0) + self.log_shares[count]
 
     cdef double sentence_terms(self, const int32_t *words, size_t count) except? 1:
         cdef int64_t[2] offsets = [0, count]

@@ -18,9 +18,19 @@ static int is_sound(const trf_compact *table, const trf_layout *layout, int32_t 
            (size_t)p->first_line * TRF_LINE_BYTES + bits / 8 + 4 <= table->cell_bytes;
 }
 
-int trf_compact_is_sound(const trf_compact *table, const trf_layout *layout) {
-    if (table->pattern_count > TRF_MAX_PATTERNS) return 0;
-    for (size_t number = 0; number < table->pattern_count; number++)
-        if (!is_sound(table, layout, (int32_t)number)) return 0;
-    return 1;
+trf_status trf_compact_prepare(trf_compact *table, const trf_layout *layout) {
+    if (table->pattern_count > TRF_MAX_PATTERNS) return TRF_INVALID;
+    for (int32_t number = 0; number < (int32_t)table->pattern_count; number++) {
+        if (!is_sound(table, layout, number)) return TRF_INVALID;
+        const trf_pattern *p = table->patterns + number;
+        uint32_t stride = 1;
+        for (int slot = p->slots - 1; slot >= 0; slot--) {
+            table->multipliers[number][slot] =
+                p->bits ? trf_multipliers_of(p, slot) : (trf_multipliers){stride, 0};
+            stride *= (uint32_t)(p->is_word[slot] ? layout->words : layout->classes);
+        }
+        table->segments[number] = (uint32_t)p->segments;
+        table->segment_sizes[number] = p->bits ? 1u << p->segment_bits : 0;
+    }
+    return TRF_OK;
 }

@@ -20,6 +20,7 @@ enum {
     TRF_MAX_PATTERNS = 3 * TRF_MAX_PLACEMENTS,
     TRF_MAX_CELL_BITS = 25, /* Four bytes then hold a cell, wherever it starts. */
     TRF_LINE_BYTES = 64,
+    TRF_POSITIONS_PER_MASK = 64,
 };
 
 typedef struct {
@@ -31,18 +32,32 @@ typedef struct {
 } trf_pattern;
 
 typedef struct {
+    uint32_t x, y;
+} trf_multipliers;
+
+/* What the symbol in this slot of a hashed pattern is multiplied by: see compact_hash.h. */
+static inline trf_multipliers trf_multipliers_of(const trf_pattern *pattern, int slot) {
+    const uint64_t both = trf_hash_mix(TRF_GOLDEN * ((uint64_t)(uint32_t)pattern->seed * 16 + slot + 1));
+    return (trf_multipliers){(uint32_t)both | 1, (uint32_t)(both >> 32) | 1};
+}
+
+typedef struct {
     const trf_pattern *patterns;
     const uint8_t *cells;
     const float *levels;
     size_t pattern_count, cell_bytes, level_count;
+    /* By pattern, from trf_compact_prepare. In a listed one, x is a slot's stride in the levels. */
+    trf_multipliers multipliers[TRF_MAX_PATTERNS][TRF_PATTERN_SLOTS];
+    uint32_t segments[TRF_MAX_PATTERNS], segment_sizes[TRF_MAX_PATTERNS];
 } trf_compact;
 
 static inline size_t trf_pattern_cells(const trf_pattern *pattern) {
     return (size_t)(pattern->segments + 2) << pattern->segment_bits;
 }
 
-/* Whether scoring would stay within the arrays, whatever the cells hold. */
-int trf_compact_is_sound(const trf_compact *table, const trf_layout *layout);
+/* Work out the rest of a table from its arrays. TRF_INVALID unless scoring would stay within them,
+ * whatever the cells hold. */
+trf_status trf_compact_prepare(trf_compact *table, const trf_layout *layout);
 
 /* Fill a pattern's zeroed cells so that row i of symbols[count][slots] gives codes[i]. TRF_INVALID
  * if this seed allows no solution, which is rare unless two rows are the same. */
@@ -50,10 +65,9 @@ TRF_SIMD_DECLARE(trf_status, trf_compact_build, const trf_pattern *pattern, cons
                  const uint8_t *codes, size_t count, uint8_t *cells);
 
 /* Add the weights at some positions. Every array is padded to whole vectors, and `words` and
- * `classes` can be read the layout's reach back. `matches` is room for a mask for each pattern and
- * vector. */
-TRF_SIMD_DECLARE(void, trf_compact_add, const trf_compact *table, const trf_layout *layout,
-                 const int32_t *words, const int32_t *classes, const int32_t *depths, int count,
-                 uint16_t *matches, float *scores);
+ * `classes` can be read the layout's reach back. `matches` is room for each pattern's masks. */
+TRF_SIMD_DECLARE(void, trf_compact_add, const trf_compact *table, const int32_t *words,
+                 const int32_t *classes, const int32_t *depths, int count, uint64_t *matches,
+                 float *scores);
 
 #endif

@@ -1,21 +1,34 @@
-/* A vector of positions goes through a pattern at once, with no branch. The hash is two sums of
- * 32 bits, since vectors multiply no wider numbers quickly. Model files depend on it.
+/* Scoring from a compact table. A look-up reads three cache lines, so the work is to hide misses.
  *
- * All positions go through one pattern before the next, since its cells fit a cache that the whole
- * table does not.
+ * A task takes 64 positions through one pattern, in two halves: `ask` hashes them, and `answer`
+ * reads the cells. All positions go through one pattern before the next. For a long text, that
+ * pattern's cells then fit a cache that the whole table does not. For a sentence, each pattern is
+ * asked as soon as its gate is answered, so that the misses of several overlap.
+ *
+ * Every path adds the same weights in the same order.
  */
-#include "trf/scoring/compact.h"
+#include "trf/scoring/compact_hash.h"
 
-#include "core/memory.h"
-#include "core/vec.h"
-
-enum { CHUNK = 256 };
-
-typedef uint32_t uvec __attribute__((vector_size(4 * TRF_LANES)));
+enum { TASK = TRF_POSITIONS_PER_MASK, MAX_WAITING = 8 };
 
 typedef struct {
-    uvec cells[3], mask;
-} place;
+    _Alignas(64) uint32_t cells[3][TASK]; /* The byte where each starts, and then four bytes from it. */
+    uint32_t shifts[3][TASK];             /* The bit in that byte. */
+    uint32_t codes[TASK];                 /* The hash's mask, or a listed pattern's index. */
+    uint64_t open;                        /* The positions that have the history and the gate. */
+} task;
+
+typedef struct {
+    int number, first; /* Of a pattern, and of a position. */
+} cursor;
+
+typedef struct {
+    const trf_compact *table;
+    const int32_t *symbols[2], *depths; /* The classes and the words. */
+    int count, masks;                   /* The positions, and the masks that they take. */
+    uint64_t *matches;
+    float *scores;
+} text;
 
 TRF_INLINE uvec load(const void *from) {
     uvec v;
@@ -23,200 +36,167 @@ TRF_INLINE uvec load(const void *from) {
     return v;
 }
 
-/* The four bytes at each offset. */
-TRF_INLINE uvec gather(const void *base, uvec offsets) {
-#if TRF_LANES == 16
-    return (uvec)_mm512_i32gather_epi32((__m512i)offsets, base, 1);
-#elif TRF_LANES == 8
-    return (uvec)_mm256_i32gather_epi32(base, (__m256i)offsets, 1);
-#else
-    for (int i = 0; i < TRF_LANES; i++) {
-        uint32_t bytes;
-        memcpy(&bytes, (const char *)base + offsets[i], 4);
-        offsets[i] = bytes;
-    }
-    return offsets;
-#endif
-}
+TRF_INLINE void store(void *to, uvec v) { memcpy(to, &v, sizeof v); }
 
-TRF_INLINE uint64_t multipliers_of(const trf_pattern *pattern, int slot) {
-    return trf_hash_mix(TRF_GOLDEN * ((uint64_t)(uint32_t)pattern->seed * 16 + slot + 1)) | 0x100000001u;
-}
-
-TRF_INLINE uvec stir(uvec x) {
-    x = (x ^ x >> 16) * 0x7FEB352Du;
-    return x ^ x >> 15;
-}
-
-/* One cell in each of three segments that follow one another. */
-TRF_INLINE place place_of(const trf_pattern *pattern, uvec x, uvec y) {
-    const uint32_t size = 1u << pattern->segment_bits;
-    x += stir(y);
-    y += stir(x);
-    x += stir(y);
-    const uvec first = (x >> 16) * (uint32_t)pattern->segments >> 16 << pattern->segment_bits;
-    return (place){{first + (x & (size - 1)), first + size + (y & (size - 1)),
-                    first + 2 * size + (y >> 16 & (size - 1))},
-                   stir(x ^ y)};
-}
-
-static void add_listed(const trf_pattern *pattern, const float *levels, const trf_layout *layout,
-                       const int32_t *const *columns, const uvec *open, int vectors, float *scores) {
-    for (int v = 0; v < vectors; v++, scores += TRF_LANES) {
-        uvec index = {0};
-        for (int slot = 0; slot < pattern->slots; slot++)
-            index = index * (uint32_t)(pattern->is_word[slot] ? layout->words : layout->classes) +
-                    load(columns[slot] + v * TRF_LANES);
-        trf_store(scores, trf_load(scores) + (trf_vec)(gather(levels, 4 * index) & open[v]));
-    }
-}
-
-/* `open` says where to look, and is left saying where the pattern matched. */
-static void add_hashed(const trf_pattern *pattern, const float *levels, const uint8_t *cells,
-                       const int32_t *const *columns, uvec *open, int vectors, float *scores) {
-    const uint32_t bits = pattern->bits, level_count = pattern->level_count;
-    uint64_t multipliers[TRF_PATTERN_SLOTS];
-    place places[CHUNK / TRF_LANES];
-    for (int slot = 0; slot < pattern->slots; slot++) multipliers[slot] = multipliers_of(pattern, slot);
-    for (int v = 0; v < vectors; v++) {
-        uvec x = {0}, y = {0};
-        for (int slot = 0; slot < pattern->slots; slot++) {
-            const uvec symbols = load(columns[slot] + v * TRF_LANES) + 1;
-            x += symbols * (uint32_t)multipliers[slot];
-            y += symbols * (uint32_t)(multipliers[slot] >> 32);
-        }
-        places[v] = place_of(pattern, x, y);
-        /* Where the gate is shut, the first cell is read, which costs no cache miss. */
-        for (int k = 0; k < 3; k++) places[v].cells[k] = places[v].cells[k] * bits & open[v];
-    }
-    for (int v = 0; v < vectors; v++)
-        for (int k = 0; k < 3; k++)
-            places[v].mask ^= gather(cells, places[v].cells[k] >> 3) >> (places[v].cells[k] & 7);
-    for (int v = 0; v < vectors; v++, scores += TRF_LANES) {
-        const uvec codes = places[v].mask & ((1u << bits) - 1);
-        open[v] &= (uvec)((trf_ivec)codes < (int32_t)level_count);
-        trf_store(scores, trf_load(scores) + (trf_vec)(gather(levels, 4 * codes & open[v]) & open[v]));
-    }
+TRF_INLINE const uint8_t *cells_of(const trf_compact *table, const trf_pattern *pattern) {
+    return table->cells + (size_t)pattern->first_line * TRF_LINE_BYTES;
 }
 
 /* Lines come far faster in order than as look-ups ask for them. It pays if most will be asked for. */
-static void read_ahead(const trf_pattern *pattern, const uint8_t *cells, int count) {
+TRF_INLINE size_t lines_to_read_ahead(const trf_pattern *pattern, int count) {
     const size_t lines = trf_pattern_cells(pattern) * pattern->bits / 8 / TRF_LINE_BYTES;
-    if (lines > (size_t)count) return;
-    for (size_t i = 0; i < lines; i++) (void)((const volatile uint8_t *)cells)[i * TRF_LINE_BYTES];
+    return lines <= (size_t)count ? lines : 0;
 }
 
-void TRF_SIMD(trf_compact_add)(const trf_compact *table, const trf_layout *layout,
-                               const int32_t *words, const int32_t *classes, const int32_t *depths,
-                               int count, uint16_t *matches, float *scores) {
-    const size_t stride = (count + TRF_LANES - 1) / TRF_LANES;
-    const trf_ivec lane_bits = 1 << trf_lane_numbers();
-    for (size_t number = 0; number < table->pattern_count; number++) {
-        const trf_pattern *pattern = table->patterns + number;
-        const float *levels = table->levels + pattern->first_level;
-        const uint8_t *cells = NULL;
-        if (pattern->bits) {
-            cells = table->cells + (size_t)pattern->first_line * TRF_LINE_BYTES;
-            read_ahead(pattern, cells, count);
-        }
-        for (int t = 0; t < count; t += CHUNK) {
-            const int vectors = ((count - t < CHUNK ? count - t : CHUNK) + TRF_LANES - 1) / TRF_LANES;
-            uint16_t *masks = matches + t / TRF_LANES;
-            const int32_t *columns[TRF_PATTERN_SLOTS];
-            uvec open[CHUNK / TRF_LANES];
-            for (int slot = 0; slot < pattern->slots; slot++)
-                columns[slot] = (pattern->is_word[slot] ? words : classes) + t - pattern->distance[slot];
-            for (int v = 0; v < vectors; v++) {
-                open[v] = (uvec)((trf_ivec)load(depths + t + v * TRF_LANES) >= pattern->reach);
-                if (pattern->gate >= 0)
-                    open[v] &= (uvec)((lane_bits & masks[pattern->gate * stride + v]) != 0);
-            }
-            if (cells)
-                add_hashed(pattern, levels, cells, columns, open, vectors, scores + t);
-            else
-                add_listed(pattern, levels, layout, columns, open, vectors, scores + t);
-            for (int v = 0; v < vectors; v++) masks[number * stride + v] = trf_bits_of((trf_ivec)open[v]);
-        }
+/* levels[codes] where `found`, and 0 elsewhere. */
+TRF_INLINE trf_vec weights_of(const float *levels, int count, uvec codes, trf_ivec found) {
+    codes &= (uvec)found;
+#if TRF_LANES == 16
+    trf_vec weights = {0};
+    if (count > 128) weights = _mm512_i32gather_ps((__m512i)codes, levels, 4);
+    /* A few levels are picked from registers, in a fraction of a gather's time. */
+    for (int k = 0; k < count && count <= 128; k += 32) {
+        const trf_vec low = trf_load_first(levels + k, count - k);
+        const trf_vec high = count - k > 16 ? trf_load_first(levels + k + 16, count - k - 16) : low;
+        weights = trf_select((trf_ivec)codes >= k, _mm512_permutex2var_ps(low, (__m512i)codes, high), weights);
     }
+#else
+    trf_vec weights;
+    (void)count;
+    for (int i = 0; i < TRF_LANES; i++) weights[i] = levels[codes[i]];
+#endif
+    return (trf_vec)((trf_ivec)weights & found);
 }
 
-/* Building solves one XOR equation for each feature. A cell that only one equation uses can settle
- * it last, so such equations are peeled off until none is left, and then solved in reverse. */
-
-typedef struct {
-    uint32_t cells[3], value;
-} equation;
-
-typedef struct {
-    uint32_t uses, equations; /* The XOR of their numbers, which is the number if there is one. */
-} cell_uses;
-
-static void list_equations(const trf_pattern *pattern, const int32_t *symbols, const uint8_t *codes,
-                           size_t count, equation *equations, cell_uses *uses) {
-    for (size_t first = 0; first < count; first += TRF_LANES) {
-        const size_t lanes = count - first < TRF_LANES ? count - first : TRF_LANES;
-        uvec x = {0}, y = {0}, column = {0};
+TRF_INLINE void ask(const text *all, cursor at, task *restrict own) {
+    const trf_pattern *restrict pattern = all->table->patterns + at.number;
+    const trf_multipliers *by = all->table->multipliers[at.number];
+    const int count = all->count - at.first < TASK ? all->count - at.first : TASK;
+    uint64_t open = 0;
+    for (int t = 0; t < count; t += TRF_LANES) {
+        open |= (uint64_t)trf_bits_of((trf_ivec)load(all->depths + at.first + t) >= pattern->reach) << t;
+        uvec x = {0}, y = {0};
         for (int slot = 0; slot < pattern->slots; slot++) {
-            for (size_t i = 0; i < lanes; i++) column[i] = symbols[(first + i) * pattern->slots + slot] + 1;
-            x += column * (uint32_t)multipliers_of(pattern, slot);
-            y += column * (uint32_t)(multipliers_of(pattern, slot) >> 32);
+            const int32_t *column = all->symbols[pattern->is_word[slot] != 0] - pattern->distance[slot];
+            const uvec symbols = load(column + at.first + t) + (pattern->bits != 0);
+            x += symbols * by[slot].x, y += symbols * by[slot].y;
         }
-        const place at = place_of(pattern, x, y);
-        for (size_t i = 0; i < lanes; i++) {
-            equations[first + i].value = (at.mask[i] ^ codes[first + i]) & ((1u << pattern->bits) - 1);
-            for (int k = 0; k < 3; k++) {
-                cell_uses *cell = uses + (equations[first + i].cells[k] = at.cells[k][i]);
-                cell->uses++;
-                cell->equations ^= (uint32_t)(first + i);
-            }
-        }
-    }
-}
-
-/* List the cells in the order of peeling, each of which keeps its equation's number. */
-static size_t peel(const equation *equations, cell_uses *uses, size_t cell_count, uint32_t *order) {
-    size_t waiting = 0, peeled = 0;
-    for (size_t cell = 0; cell < cell_count; cell++)
-        if (uses[cell].uses == 1) order[waiting++] = (uint32_t)cell;
-    for (size_t next = 0; next < waiting; next++) {
-        const uint32_t cell = order[next], number = uses[cell].equations;
-        if (!uses[cell].uses) continue;
-        order[peeled++] = cell;
+        store(own->codes + t, x);
+        if (!pattern->bits) continue;
+        const place found = place_in(pattern, x, y);
+        store(own->codes + t, found.mask);
         for (int k = 0; k < 3; k++) {
-            const uint32_t other = equations[number].cells[k];
-            if (other != cell) uses[other].equations ^= number;
-            if (--uses[other].uses == 1) order[waiting++] = other;
+            store(own->cells[k] + t, found.cells[k] * (uint32_t)pattern->bits >> 3);
+            store(own->shifts[k] + t, found.cells[k] * (uint32_t)pattern->bits & 7);
         }
     }
-    return peeled;
+    if (pattern->gate >= 0) open &= all->matches[pattern->gate * all->masks + at.first / TASK];
+    own->open = open;
+    if (!pattern->bits) return;
+    const volatile uint8_t *cells = cells_of(all->table, pattern);
+    const size_t lines = lines_to_read_ahead(pattern, all->count);
+    for (size_t i = 0; !at.first && i < lines; i++) (void)cells[i * TRF_LINE_BYTES];
+    for (; !lines && open; open &= open - 1)
+        for (int k = 0; k < 3; k++) trf_fetch((const uint8_t *)cells + own->cells[k][__builtin_ctzll(open)]);
 }
 
-static void solve(const equation *each, uint32_t cell, size_t bits, uint8_t *cells) {
-    uint32_t value = each->value, bytes;
-    for (int k = 0; k < 3; k++) {
-        memcpy(&bytes, cells + each->cells[k] * bits / 8, 4);
-        value ^= bytes >> each->cells[k] * bits % 8;
+TRF_INLINE void answer(const text *all, cursor at, task *restrict own) {
+    const trf_pattern *pattern = all->table->patterns + at.number;
+    const int count = all->count - at.first < TASK ? all->count - at.first : TASK;
+    const int bits = pattern->bits, level_count = pattern->level_count;
+    const float *levels = all->table->levels + pattern->first_level;
+    if (bits) {
+        const uint8_t *cells = cells_of(all->table, pattern);
+        for (uint64_t open = own->open; open; open &= open - 1)
+            for (int k = 0, t = __builtin_ctzll(open); k < 3; k++)
+                memcpy(own->cells[k] + t, cells + own->cells[k][t], 4);
     }
-    memcpy(&bytes, cells + cell * bits / 8, 4);
-    bytes |= (value & ((1u << bits) - 1)) << cell * bits % 8;
-    memcpy(cells + cell * bits / 8, &bytes, 4);
+    const trf_ivec lane_bits = 1 << trf_lane_numbers();
+    float *scores = all->scores + at.first;
+    uint64_t matched = 0;
+    for (int t = 0; t < count; t += TRF_LANES) {
+        uvec codes = load(own->codes + t);
+        if (bits) {
+            for (int k = 0; k < 3; k++) codes ^= load(own->cells[k] + t) >> load(own->shifts[k] + t);
+            codes &= (1u << bits) - 1;
+        }
+        const trf_ivec found = ((lane_bits & (int32_t)(own->open >> t)) != 0) & ((trf_ivec)codes < level_count);
+        matched |= (uint64_t)trf_bits_of(found) << t;
+        trf_store(scores + t, trf_load(scores + t) + weights_of(levels, level_count, codes, found));
+    }
+    all->matches[at.number * all->masks + at.first / TASK] = matched;
 }
 
-trf_status TRF_SIMD(trf_compact_build)(const trf_pattern *pattern, const int32_t *symbols,
-                                       const uint8_t *codes, size_t count, uint8_t *cells) {
-    const size_t cell_count = trf_pattern_cells(pattern);
-    equation *equations = trf_memory_zeros(count, sizeof *equations);
-    cell_uses *uses = trf_memory_zeros(cell_count, sizeof *uses);
-    uint32_t *order = trf_memory_zeros(cell_count, sizeof *order);
-    trf_status status = equations && uses && order ? TRF_OK : TRF_NO_MEMORY;
-    if (status == TRF_OK) {
-        list_equations(pattern, symbols, codes, count, equations, uses);
-        if (peel(equations, uses, cell_count, order) < count) status = TRF_INVALID;
+TRF_INLINE cursor after(const text *all, cursor at) {
+    return at.first + TASK < all->count ? (cursor){at.number, at.first + TASK} : (cursor){at.number + 1, 0};
+}
+
+/* A lone position has its patterns in the lanes. It reads their cells whatever the gates say, which
+ * makes one wait for memory out of a chain of them. */
+static float add_at(const text *all, float score) {
+    const trf_compact *table = all->table;
+    const int count = (int)table->pattern_count;
+    _Alignas(64) uint32_t xs[TRF_MAX_PATTERNS], ys[TRF_MAX_PATTERNS], masks[TRF_MAX_PATTERNS];
+    _Alignas(64) uint32_t offsets[3][TRF_MAX_PATTERNS];
+    memset(xs + count / TRF_LANES * TRF_LANES, 0, count % TRF_LANES ? sizeof(uvec) : 0);
+    memset(ys + count / TRF_LANES * TRF_LANES, 0, count % TRF_LANES ? sizeof(uvec) : 0);
+    for (int n = 0; n < count; n++) {
+        const trf_pattern *pattern = table->patterns + n;
+        uint32_t x = 0, y = 0;
+        for (int slot = 0; slot < pattern->slots; slot++) {
+            const uint32_t symbol =
+                all->symbols[pattern->is_word[slot] != 0][-pattern->distance[slot]] + (pattern->bits != 0);
+            x += symbol * table->multipliers[n][slot].x, y += symbol * table->multipliers[n][slot].y;
+        }
+        xs[n] = x, ys[n] = y;
     }
-    for (size_t i = count; status == TRF_OK && i--;)
-        solve(equations + uses[order[i]].equations, order[i], pattern->bits, cells);
-    free(equations);
-    free(uses);
-    free(order);
-    return status;
+    for (int n = 0; n < count; n += TRF_LANES) {
+        const place found =
+            place_of(load(xs + n), load(ys + n), load(table->segments + n), load(table->segment_sizes + n));
+        store(masks + n, found.mask);
+        for (int k = 0; k < 3; k++) store(offsets[k] + n, found.cells[k]);
+    }
+    for (int n = 0; n < count; n++) {
+        const trf_pattern *pattern = table->patterns + n;
+        for (int k = 0; k < 3 && pattern->bits; k++)
+            trf_fetch(cells_of(table, pattern) + ((offsets[k][n] *= pattern->bits) >> 3));
+    }
+    uint32_t found[1 + TRF_MAX_PATTERNS]; /* All ones or 0, for no gate and then for each pattern. */
+    found[0] = ~0u;
+    for (int n = 0; n < count; n++) {
+        const trf_pattern *pattern = table->patterns + n;
+        uint32_t code = pattern->bits ? masks[n] : xs[n], bytes;
+        for (int k = 0; k < 3 && pattern->bits; k++) {
+            memcpy(&bytes, cells_of(table, pattern) + (offsets[k][n] >> 3), 4);
+            code = (code ^ bytes >> (offsets[k][n] & 7)) & ((1u << pattern->bits) - 1);
+        }
+        const uint32_t holds = (code < (uint32_t)pattern->level_count) & (*all->depths >= pattern->reach);
+        found[1 + n] = found[1 + pattern->gate] & -holds;
+        union { float weight; uint32_t bits; } level = {table->levels[pattern->first_level + (code & found[1 + n])]};
+        level.bits &= found[1 + n];
+        score += level.weight;
+    }
+    return score;
+}
+
+void TRF_SIMD(trf_compact_add)(const trf_compact *table, const int32_t *words, const int32_t *classes,
+                               const int32_t *depths, int count, uint64_t *matches, float *scores) {
+    const text all = {table, {classes, words}, depths, count, (count + TASK - 1) / TASK, matches, scores};
+    if (count == 1) {
+        *scores = add_at(&all, *scores);
+        return;
+    }
+    task waiting[MAX_WAITING];
+    const unsigned most = all.masks > MAX_WAITING ? 2 : MAX_WAITING;
+    cursor next = {0}, oldest = {0};
+    for (unsigned asked = 0, answered = 0; oldest.number < (int)table->pattern_count;) {
+        if (next.number < (int)table->pattern_count && asked - answered < most &&
+            table->patterns[next.number].gate < oldest.number) {
+            ask(&all, next, waiting + (asked++ & (most - 1)));
+            next = after(&all, next);
+        } else {
+            answer(&all, oldest, waiting + (answered++ & (most - 1)));
+            oldest = after(&all, oldest);
+        }
+    }
 }

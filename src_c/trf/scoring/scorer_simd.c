@@ -129,7 +129,7 @@ static __attribute__((noinline)) void add_buckets(const trf_scorer *scorer, cons
 #define ROOM(size) (2 * TRF_MAX_REACH + 3 * (size))
 
 static void run_in_blocks(const trf_scorer *scorer, const int32_t *at, int depth, size_t count,
-                          int size, int32_t *room, float *sums, uint16_t *matches, float *scores) {
+                          int size, int32_t *room, float *sums, uint64_t *matches, float *scores) {
     const trf_layout *layout = &scorer->layout;
     const int32_t end = trf_end(layout);
     int32_t *words = room + TRF_MAX_REACH, *classes = words + size + TRF_MAX_REACH;
@@ -137,14 +137,16 @@ static void run_in_blocks(const trf_scorer *scorer, const int32_t *at, int depth
     for (size_t first = 0; first < count; first += size, at += size) {
         const int length = count - first < (size_t)size ? (int)(count - first) : size;
         const int padded = (length + TRF_LANES - 1) / TRF_LANES * TRF_LANES;
-        for (int t = -layout->reach, known = -depth; t < padded; t++) {
-            words[t] = t < known || t >= length ? end : at[t];
+        for (int t = -layout->reach; t < 0; t++) {
+            words[t] = t < -depth ? end : at[t];
             classes[t] = layout->class_of[words[t]];
         }
-        for (int t = 0; t < padded; t++) {
-            depths[t] = t < length ? depth : -1;
-            depth = words[t] == end ? 1 : depth + (depth < TRF_MAX_REACH);
-            sums[t] = 0;
+        for (int i = 0, t = padded - TRF_LANES; i < TRF_LANES; i++, t++)
+            words[t] = end, classes[t] = 0, depths[t] = -1, sums[t] = 0;
+        for (int t = 0; t < length; t++) {
+            classes[t] = layout->class_of[words[t] = at[t]];
+            depths[t] = depth, sums[t] = 0;
+            depth = at[t] == end ? 1 : depth + (depth < TRF_MAX_REACH);
         }
         for (int k = 0; k < scorer->potentials.count; k++) {
             const trf_potential *each = scorer->potentials.each + k;
@@ -153,8 +155,7 @@ static void run_in_blocks(const trf_scorer *scorer, const int32_t *at, int depth
         if (scorer->buckets)
             add_buckets(scorer, words, classes, depths, length, sums);
         else
-            TRF_SIMD(trf_compact_add)(&scorer->compact, layout, words, classes, depths, length,
-                                      matches, sums);
+            TRF_SIMD(trf_compact_add)(&scorer->compact, words, classes, depths, length, matches, sums);
         memcpy(scores + first, sums, length * sizeof *sums);
     }
 }
@@ -163,11 +164,11 @@ static void run_in_blocks(const trf_scorer *scorer, const int32_t *at, int depth
 static int run_in_long_blocks(const trf_scorer *scorer, const int32_t *at, int depth, size_t count,
                               float *scores) {
     const size_t size = count < COMPACT_BLOCK ? trf_padded(count) : COMPACT_BLOCK;
-    const size_t masks = scorer->compact.pattern_count * size / TRF_LANES;
-    int32_t *room = malloc((ROOM(size) + size) * sizeof(int32_t) + masks * sizeof(uint16_t));
+    const size_t masks = scorer->compact.pattern_count * (size / TRF_POSITIONS_PER_MASK + 1);
+    int32_t *room = malloc((ROOM(size) + size) * sizeof(int32_t) + masks * sizeof(uint64_t));
     if (!room) return 0;
     float *sums = (float *)(room + ROOM(size));
-    run_in_blocks(scorer, at, depth, count, (int)size, room, sums, (uint16_t *)(sums + size), scores);
+    run_in_blocks(scorer, at, depth, count, (int)size, room, sums, (uint64_t *)(sums + size), scores);
     free(room);
     return 1;
 }
@@ -178,7 +179,7 @@ void TRF_SIMD(trf_scorer_run)(const trf_scorer *scorer, const int32_t *at, int d
         return;
     int32_t room[ROOM(BLOCK)];
     float sums[BLOCK];
-    uint16_t matches[TRF_MAX_PATTERNS * SHORT_BLOCK / TRF_LANES];
+    uint64_t matches[TRF_MAX_PATTERNS * SHORT_BLOCK / TRF_POSITIONS_PER_MASK];
     const int size = scorer->buckets ? BLOCK : SHORT_BLOCK;
     run_in_blocks(scorer, at, depth, count, size, room, sums, matches, scores);
 }

@@ -1,5 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
+ifneq ($(filter docs,$(MAKECMDGOALS)),)
+EXTRAS ?= test,docs
+endif
 EXTRAS ?= test
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed-$(EXTRAS)
@@ -7,7 +10,7 @@ LOG := $(VENV)/install.log
 # Follows a command, to show its output only if it fails.
 LOGGED := >$(LOG) 2>&1 || { cat $(LOG); exit 1; }
 
-.PHONY: build demo test lint clean
+.PHONY: build demo test lint docs clean
 
 build: $(INSTALLED)
 	@$(BIN)/python setup.py --quiet build_ext --inplace
@@ -25,6 +28,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 clean:
 	rm -rf build trfkit.egg-info trfkit/_native/*.so

@@ -2,13 +2,16 @@
 
 A comment shows a result if it is a literal, after an expression or on the next line: `...` stands
 for anything, and numbers hold to the digits shown. An `output` block is what the one above prints.
+If its title says that figures may differ, as they do between processors, decimals hold within 5%.
+
+`make docs` checks the links between the pages.
 """
 
 import ast
 import contextlib
-import doctest
 import io
 import json
+import math
 import os
 import re
 import shutil
@@ -24,8 +27,9 @@ from tests.fuzz.parsers import SLF
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "data" / "samples"
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"^```(sh|python|output)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+BLOCK = re.compile(r"^```(sh|python|output)( .*?)?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+DECIMAL = r"(-?\d+\.\d+)"
 
 
 def head(name, count):
@@ -46,13 +50,11 @@ def texts():
 
 
 def lists():
-    for name, part in (("dev", "dev"), ("test", "test"), ("new", "test")):
-        shutil.copy(SAMPLES / f"{part}.nbest.tsv", f"{name}.tsv")
-        shutil.copy(SAMPLES / f"{part}.ref", f"{name}.ref")
-    trfkit.asr.write_transcripts("first-pass.txt", trfkit.asr.read_nbest("test.tsv").first_pass())
-    model = trfkit.NgramLanguageModel(2).fit(SAMPLES / "text.train.txt")
-    model.save("news.trf")  # Any language model will do, and this one is quick.
-    model.save("news.arpa.gz")
+    first_pass = trfkit.asr.read_nbest("test.nbest.tsv").first_pass()
+    trfkit.asr.write_transcripts("first-pass.txt", first_pass)
+    shutil.copy("test.ref", "best.txt")
+    # Any language model will do, and this one is quick.
+    trfkit.NgramLanguageModel(2).fit(SAMPLES / "text.train.txt").save("news.trf")
     Path("lattices").mkdir()
     Path("lattices/u.slf").write_text(SLF)
     shutil.copytree("lattices", "dev-lattices")
@@ -61,7 +63,7 @@ def lists():
 
 
 def examples():
-    for name in ("train", "test", "new"):
+    for name in ("train", "test"):
         Path(f"{name}.txt").write_text("V verb=join prep=as\nN verb=is prep=of\nN prep=as\n")
 
 
@@ -79,11 +81,12 @@ def features():
     Path("features.txt").write_text("B-LOC\tword\\:Lima\nO\tword\\:sleeps\n")
 
 
-# The files that each page takes the reader to have.
+# The files that each page takes the reader to have, besides the samples.
 FILES = {
     "confidence": lists,
     "curating": documents,
     "decoders": lists,
+    "error-rates": lists,
     "from-crfsuite": features,
     "from-kenlm": texts,
     "language-models": texts,
@@ -142,12 +145,22 @@ def run_shell(code):
     return run.stdout.decode()
 
 
+def prints(printed, shown, tolerance):
+    """Whether the texts agree, but for white space, `...` and the tolerance on decimals."""
+    parts = re.split(DECIMAL, " ".join(shown.split()))
+    pattern = DECIMAL.join(re.escape(text).replace(r"\.\.\.", ".*") for text in parts[::2])
+    match = re.fullmatch(pattern, " ".join(printed.split()))
+    return match is not None and all(
+        math.isclose(float(ours), float(theirs), rel_tol=tolerance)
+        for ours, theirs in zip(match.groups(), parts[1::2], strict=True)
+    )
+
+
 def run_page(text):
     names, printed = {}, ""
-    for language, code in BLOCK.findall(text):
+    for language, title, code in BLOCK.findall(text):
         if language == "output":
-            loosely = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-            assert doctest.OutputChecker().check_output(code, printed, loosely), printed
+            assert prints(printed, code, 0.05 if "may differ" in title else 0), printed
         else:
             printed = run_python(code, names) if language == "python" else run_shell(code)
 
@@ -159,6 +172,8 @@ def run_page(text):
         '```python\n{"a": 1, "b": 2}\n# {"a": ..., "b": 3}\n```',
         "```python\n[0.126, 0.5]  # 0.12 0.5\n```",
         "```sh\necho a b\n```\n```output\na ... c\n```",
+        "```sh\necho 1.01\n```\n```output\n1.02\n```",
+        '```sh\necho 1.1\n```\n```output title="Figures may differ"\n1.2\n```',
     ],
 )
 def test_a_wrong_result_is_noticed(page):
@@ -167,21 +182,32 @@ def test_a_wrong_result_is_noticed(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem
+    "page",
+    [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
+    ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
     monkeypatch.chdir(tmp_path)
-    Path("data").symlink_to(ROOT / "data")
-    FILES.get(page.stem, lambda: None)()
-    run_page(page.read_text())
+    shutil.copytree(SAMPLES, "data/samples" if page.parent == ROOT else ".", dirs_exist_ok=True)
+    if page.parent.name == "docs":
+        FILES.get(page.stem, lambda: None)()
+    run_page(page.read_text("utf-8"))
 
 
-@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("docs/*/*.md")], ids=lambda page: page.name)
-def test_the_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in (re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings)
+def test_the_pages_and_files_that_are_named_exist():
+    """Those that `make docs` cannot check: pages in the code and README, and code in the pages."""
+    for source in ROOT / "README.md", *ROOT.glob("trfkit/**/*.py"), *ROOT.glob("data/features/*"):
+        for name in re.findall(r"docs/[\w/-]+\.md", source.read_text("utf-8")):
+            assert (ROOT / name).exists(), source
+    for page in PAGES:
+        for name in re.findall(r"`(\w+/[\w/]+(?:\.py|\.[ch]|/))`", page.read_text("utf-8")):
+            assert (ROOT / name).exists() or (ROOT / "trfkit" / name).exists(), page
+
+
+def test_every_public_name_is_in_the_reference():
+    pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/api/*.md"))
+    listed = set(re.findall(r"^::: (\S+)", pages, re.MULTILINE))
+    for package in trfkit, trfkit.asr, trfkit.compat, trfkit.fields:
+        names = {f"{package.__name__}.{name}" for name in package.__all__}
+        assert package.__name__ in listed or names <= listed, names - listed

@@ -67,7 +67,8 @@ class Rescorer:
         lm_columns: Score columns that are language models' log probabilities, to treat as models.
         fold_case: Put text into each model's case, and ignore case when counting errors.
         word_maps: For a model's name, words to replace before it scores them.
-        unit, strip_punctuation: How errors are counted, as for `ErrorRate`.
+        unit: What errors are counted in, as for `ErrorRate`.
+        strip_punctuation: Ignore punctuation when counting errors.
         hotwords: Phrases to favour: a list for all utterances, a dict of lists by utterance (None
             for all), or a file. `set_hotwords` changes them, and keeps the weights.
         weights: Weights by name, to use without `fit`. Others keep rough defaults.

@@ -52,12 +52,14 @@ class ConfidenceModel(Estimator):
     Args:
         models: Language models, as for `Rescorer`. A saved file holds a copy of each, or a neural
             model's name.
-        l1, l2: Penalties on the weights' sizes and on their squares. With l1, OWL-QN trains it.
-        fold_case, strip_punctuation, word_maps: As for `Rescorer`.
+        l1: The penalty on the weights' sizes. With it, OWL-QN trains the model.
+        l2: The penalty on their squares.
+        fold_case: As for `Rescorer`, and so are `strip_punctuation` and `word_maps`.
         max_iterations: A limit for L-BFGS.
 
     Attributes:
-        objective_, n_iter_: Where training ended.
+        objective_: The objective where training ended.
+        n_iter_: The number of iterations.
     """
 
     _kind = "confidence"

@@ -16,6 +16,7 @@ from trfkit._trf.unnormalized import normalizers
 from trfkit._trf.unnormalized.compact_table import Packer
 from trfkit._trf.unnormalized.compacting import CorrectedField
 from trfkit._trf.unnormalized.fitted import buckets_of
+from trfkit._trf.unnormalized.long_lines import MORE_LENGTHS, LongLines
 from trfkit.compat import kenlm
 
 
@@ -119,6 +120,39 @@ def test_a_compact_model(files, stories):
     assert total == pytest.approx(small._fitted.lengths.shares[1], rel=1e-5)
 
 
+def switching_letters(rng, count, length):
+    """Lines of a and b, which switch with a chance of 0.7, and ln of each one's chance."""
+    switches = rng.random((count, length)) < np.append(0.5, np.full(length - 1, 0.7))
+    chances = np.log(np.where(switches[:, 1:], 0.7, 0.3)).sum(axis=1) + np.log(0.5)
+    return np.array(["a", "b"])[switches.cumsum(axis=1) % 2].tolist(), chances
+
+
+def test_a_long_line_is_scored_whole_and_its_length_keeps_its_share(tmp_path, monkeypatch):
+    monkeypatch.setattr(settings, "PARTICLES", 2000)
+    rng = np.random.default_rng(0)
+    text = [line for size in range(1, 9) for line in switching_letters(rng, 1000, size)[0]]
+    (tmp_path / "features").write_text("w[1:2]")
+    model = trfkit.TRFLanguageModel(tmp_path / "features", max_iterations=0).fit(text).compact()
+    longest, log_shares = len(model.log_z_) - 1, model._fitted.lengths.log_shares
+    for size in (longest + 1, longest + 100, longest + 300):
+        lines, chances = switching_letters(rng, 300, size)
+        total = np.exp(model.score_batch(lines) - chances - log_shares(np.array(size))).mean()
+        assert 0.7 < total < 1.4
+    # Wherever a letter is doubled, it costs the same.
+    lines = [["a", "b"] * k + ["b"] + ["a", "b"] * (200 - k) for k in range(1, 200)]
+    assert np.ptp(model.score_batch(lines)) < 1e-3
+
+
+def test_a_loop_that_the_particles_missed_cannot_pay_for_the_rest_of_its_line():
+    log_z = -0.1 * np.arange(11 + MORE_LENGTHS)
+    long_lines = LongLines(log_z[:11], log_z[11:])
+    assert long_lines.log_z(np.array([3, 50, 1000])) == pytest.approx([-0.3, -5, -100])
+    lines = Corpus.from_lengths(np.zeros(203), [3, 200])
+    scores = np.full(lines.tokens, -5.0)
+    scores[4 + 10 + 64 :] = 0.4
+    assert long_lines.excesses(lines, scores) == pytest.approx([0, 64 * 0.5])
+
+
 def test_the_context_bias_of_a_repeated_word_is_kept(stories, tmp_path):
     (tmp_path / "features").write_text("w[1:3]")
     model = trfkit.TRFLanguageModel(tmp_path / "features", max_iterations=0)
@@ -170,7 +204,7 @@ def test_behind_the_kenlm_interface(files, stories, name):
         assert [sum(steps), model.score(line)] == pytest.approx([score] * 2, rel=1e-9)
         assert model.score(line, eos=False) == pytest.approx(sum(steps[:-1]))
         assert math.isfinite(model.score(line, bos=False))
-        if name != "mixed" and line != lines[-1]:
+        if name != "mixed":
             words = [part / math.log(10) for _, part in native_model.score_words(line)]
             assert steps == pytest.approx(words, abs=1e-6)
     assert len(seen) < sum(len(line.split()) + 1 for line in lines)  # Some states were equal.

@@ -58,6 +58,14 @@ class Corpus:
         offsets = self.offsets[first : end + 1]
         return Corpus(self.words[offsets[0] : offsets[-1]], offsets - offsets[0])
 
+    def first_words(self, count: int) -> "Corpus":
+        """The sentences, each cut off after so many words."""
+        lengths = self.lengths
+        if lengths.max(initial=0) <= count:
+            return self
+        places = np.arange(len(self.words)) - np.repeat(self.offsets[:-1], lengths)
+        return Corpus.from_lengths(self.words[places < count], np.minimum(lengths, count))
+
     def last_words(self, count: int, padding: int) -> np.ndarray:
         """[sentences, count], with `padding` in front of a sentence that has fewer."""
         places = self.offsets[1:, None] + np.arange(-count, 0)

@@ -20,6 +20,8 @@ from trfkit._trf.tilted import TiltedReference, map_draws
 from trfkit._trf.unnormalized.check import check_and_repair
 from trfkit._trf.unnormalized.compact_table import Packer, loss_of
 from trfkit._trf.unnormalized.fitted import FittedField, buckets_of, rounded, with_arrays
+from trfkit._trf.unnormalized.long_lines import MORE_LENGTHS
+from trfkit._trf.unnormalized.normalizers import by_smc
 from trfkit._trf.unnormalized.self_normalization import self_normalize
 
 
@@ -45,6 +47,7 @@ def compacted(
         """Each table has chance matches of its own, so each is checked."""
         field, stored = run.field, rounded(run.field.potentials)
         report(callback, "compacting", 0, None)
+        made.clear()
         plan = (packer := Packer(field)).plan(room)
         table = packer.build(plan, run.seeds.child("table").generator())
         potentials = with_arrays(field.potentials, stored)
@@ -52,11 +55,19 @@ def compacted(
         made.update(features=packer.feature_count(plan), loss=loss_of(plan))
         del packer
         parts = field.tree, field.weights, field.proposal, potentials, field.tilt
-        return replace(run, field=CorrectedField(*parts, compact=table, buckets=buckets_of(field)))
+        made["field"] = CorrectedField(
+            *parts, compact=table, buckets=buckets_of(field), tilted_words=run.lengths.longest
+        )
+        return replace(run, field=made["field"])
 
     normalizer, check = check_and_repair(run, None, callback, as_compact)
     if full.record["check"]["outcome"] == "failed":  # That check had the training text to search.
         check["outcome"] = "failed"
+    if run.field.proposal is not None:  # Without a softmax, particles cannot be trusted so far.
+        longer = Lengths.count(run.lengths.counts, at_least=run.lengths.longest + MORE_LENGTHS)
+        further = replace(run.child("long lines"), field=made["field"], lengths=longer)
+        log_z = by_smc(further, settings.PARTICLES // settings.FEWER_PARTICLES).log_z
+        made["arrays"]["more_log_z"] = log_z[-MORE_LENGTHS:]
     record = {"history": full.record["history"], "check": check, "sa_log_z": None}
     record |= {"features": made["features"], "perplexity_cost": math.expm1(made["loss"])}
     parts = made["potentials"], made["arrays"], run.lengths, normalizer, record
@@ -66,6 +77,7 @@ def compacted(
 def empty_table(full: FittedField | TiltedReference) -> FittedField:
     """A compact model less its table, to measure what the rest takes."""
     arrays = rounded(full.potentials) | full.field.tilt.saved()
+    arrays["more_log_z"] = np.zeros(MORE_LENGTHS)
     parts = full.potentials, arrays, full.lengths, full.normalizer, full.record
     return FittedField(full.layout, *parts)
 
@@ -80,13 +92,15 @@ class CorrectedField(Field):
 
     compact: Mapping[str, np.ndarray] = field(default_factory=dict)
     buckets: np.ndarray | None = None  # The tree's weights, where they are quicker to find.
+    tilted_words: int = settings.MAX_LONGEST  # The sentence potentials read no further.
 
     @property
     def has_sentence_potentials(self) -> bool:
         return True
 
     def sentence_terms(self, corpus: Corpus) -> np.ndarray:
-        return super().sentence_terms(corpus) + self._corrections(corpus)
+        tilts = super().sentence_terms(corpus.first_words(self.tilted_words))
+        return tilts + self._corrections(corpus)
 
     @cached_property
     def _tables(self) -> list[native.TableKernels]:

@@ -19,6 +19,7 @@ from trfkit._trf.field import Field, Run, Seeds, sentence_sums
 from trfkit._trf.lengths import Lengths, Normalizer, restored_state, saved_state
 from trfkit._trf.potentials import Potential, Tilt, WordPotential
 from trfkit._trf.templates import FeatureLayout
+from trfkit._trf.unnormalized.long_lines import LongLines
 from trfkit._trf.unnormalized.sampling import grow
 
 _COMPACT_TABLE = ("patterns", "cells", "levels")
@@ -135,17 +136,30 @@ class FittedField:
         )
         return Corpus.from_lengths(np.concatenate(list(picks)), lengths)
 
+    @cached_property
+    def _long_lines(self) -> LongLines | None:
+        """None for a field that scores a long line as the product of its pieces."""
+        more = self.arrays.get("more_log_z")
+        return None if more is None else LongLines(self.normalizer.log_z, more)
+
     def log_weights(self, corpus: Corpus) -> np.ndarray:
         """λ·f(x)"""
-        words = sentence_sums(self.word_scores(corpus), corpus)
-        return words + self.tilt.scores(self.potentials, corpus)
+        scores, long_lines = self.word_scores(corpus), self._long_lines
+        weights = sentence_sums(scores, corpus)
+        if long_lines:
+            weights -= long_lines.excesses(corpus, scores)
+            corpus = corpus.first_words(self.lengths.longest)
+        return weights + self.tilt.scores(self.potentials, corpus)
 
     def log_probabilities(self, corpus: Corpus) -> np.ndarray:
-        return self.normalizer.log_probabilities(corpus, self.lengths, self.log_weights)
+        if not self._long_lines:
+            return self.normalizer.log_probabilities(corpus, self.lengths, self.log_weights)
+        given_length = self.log_weights(corpus) - self._long_lines.log_z(corpus.lengths)
+        return np.minimum(given_length, 0) + self.lengths.log_shares(corpus.lengths)
 
     def contributions(self, corpus: Corpus) -> np.ndarray:
         """s(w | h) for each word, and for each sentence's end the rest of its log probability."""
-        pieces = self.lengths.pieces(corpus)[0]
+        pieces = corpus if self._long_lines else self.lengths.pieces(corpus)[0]
         words = np.delete(self.word_scores(pieces), pieces.token_offsets[1:] - 1)
         scores = np.insert(words.astype(np.float64), corpus.offsets[1:], 0)
         rest = self.log_probabilities(corpus) - sentence_sums(scores, corpus)
@@ -172,7 +186,7 @@ class FittedField:
         potentials = sentence_potentials.restore(layout, expanded(arrays))
         fitted = cls(layout, potentials, arrays, lengths, normalizer, record)
         if fitted.is_compact:
-            fitted._table, fitted.tilt, int(record["features"])
+            fitted._table, fitted.tilt, fitted._long_lines, int(record["features"])
         return fitted
 
 

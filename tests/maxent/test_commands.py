@@ -106,7 +106,10 @@ def test_compare_leaves_out_what_cannot_work(caplog):
 def test_ppattach(corpora, tmp_path):
     train, dev = (write_task(corpora / "ppattach", split, tmp_path) for split in ("train", "dev"))
     # Every example has four features, so IIS would repeat GIS. A looser stop keeps the test short.
-    for algorithm in ["gis", "steepest", "cg-fr", "cg-prp", "lbfgs"]:
+    for algorithm in ["steepest", "cg-fr", "cg-prp", "lbfgs"]:
         model = MaxEnt(algorithm=algorithm, tolerance=1e-4).fit(train)
         assert model.objective_ == pytest.approx(6398.86, rel=1e-4)
         assert model.score(dev) == pytest.approx(0.8205, abs=1e-3)
+    # At the default penalty, GIS takes many seconds.
+    gis, lbfgs = (MaxEnt(algorithm=x, l2=30, tolerance=1e-4).fit(train) for x in ("gis", "lbfgs"))
+    assert gis.objective_ == pytest.approx(lbfgs.objective_, rel=1e-4)

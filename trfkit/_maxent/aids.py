@@ -38,16 +38,6 @@ def moments(part: MaxEntLikelihood) -> np.ndarray:
     return np.stack([counts, np.bincount(rows.indices, entry_shares * rows.data**2, attributes)])
 
 
-def curvature_of(pairs: Pairs, counts: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    """Each attribute's mean square, times the root of its count for one label.
-
-    The mean square makes training indifferent to a feature's unit. The count itself would overstate
-    the curvature, which fades as the model grows sure of the examples that it has seen often.
-    """
-    curvature = squares / np.sqrt(np.where(counts > 0, counts, 1) * pairs.labels)
-    return np.repeat(curvature.clip(max=1e37).astype(np.float32), np.diff(starts_of(pairs)))
-
-
 class MergedTwins(NamedTuple):
     """Attributes with the same value in every row, trained as one.
 
@@ -63,14 +53,14 @@ class MergedTwins(NamedTuple):
 
     @classmethod
     def of(cls, parts: Shards[MaxEntLikelihood], pairs: Pairs, intercept: bool) -> "MergedTwins":
-        twin = parts.total(_first_twins, _twins_in_both)
+        twin = parts.total(_first_twins, lambda a, b: _first_equal(a * len(a) + b))
         if intercept:
             twin[-1] = len(twin) - 1  # It has no penalty, so it is like no other.
         kept, source, counts = np.unique(twin, return_inverse=True, return_counts=True)
         return cls(kept, pairs_of(pairs, kept), source, np.sqrt(counts))
 
     def merged(self, part: MaxEntLikelihood) -> MaxEntLikelihood:
-        rows = to_scipy(part.rows).tocsc()[:, self.kept].tocsr()
+        rows = to_scipy(part.rows)[:, self.kept]
         values = rows.data * self.scales[rows.indices]
         matrix = Sparse(rows.indptr, rows.indices, values, len(self.kept))
         return MaxEntLikelihood(matrix, self.pairs, part.targets, part.threads)
@@ -79,31 +69,27 @@ class MergedTwins(NamedTuple):
         """The original attributes' weights."""
         starts = starts_of(self.pairs)
         shared = weights / np.repeat(self.scales, np.diff(starts))
-        if self.pairs.starts is None:
+        if self.pairs.starts is None:  # This needs no index as long as the weights.
             return shared.reshape(-1, self.pairs.labels)[self.source].ravel()
         return shared[spans(starts, self.source)[1]]
 
 
 def _first_twins(part: MaxEntLikelihood) -> np.ndarray:
     """Each attribute's first twin. A random projection proposes it, and the entries decide."""
-    from scipy import sparse
-
-    columns, pairs = to_scipy(part.rows).tocsc(), part.pairs
+    matrices, pairs, random = [to_scipy(part.rows)], part.pairs, np.random.default_rng(0)
     if pairs.starts is not None and pairs.label_of is not None:  # Twins have the same pairs too.
-        labels = to_scipy(Sparse(pairs.starts, pairs.label_of, None, pairs.labels))
-        columns = sparse.hstack([columns.T, labels], format="csr").T
-    projected = np.random.default_rng(0).random(columns.shape[0]) @ columns
-    _, first, group = np.unique(projected, return_index=True, return_inverse=True)
-    twin = first[group]
+        matrices.append(to_scipy(Sparse(pairs.starts, pairs.label_of, None, pairs.labels)).T)
+    twin = _first_equal(sum(random.random(matrix.shape[0]) @ matrix for matrix in matrices))
     later = np.flatnonzero(twin != np.arange(len(twin)))
-    differences = (columns[:, later] != columns[:, twin[later]]).tocsc()
-    wrong = later[np.diff(differences.indptr) > 0]
-    twin[wrong] = wrong
+    for matrix in matrices:
+        wrong = later[(matrix[:, later] != matrix[:, twin[later]]).nonzero()[1]]
+        twin[wrong] = wrong
     return twin
 
 
-def _twins_in_both(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    _, first, group = np.unique(a * len(a) + b, return_index=True, return_inverse=True)
+def _first_equal(values: Any) -> np.ndarray:
+    """For each value, the place of the first that equals it."""
+    _, first, group = np.unique(values, return_index=True, return_inverse=True)
     return first[group]
 
 

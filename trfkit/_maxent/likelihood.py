@@ -66,10 +66,8 @@ class MaxEntLikelihood(Portable):
         ranges = parallel.shards(whole.starts, len(threads))
         for (first, last), count in zip(ranges, threads, strict=False):
             starts = whole.starts[first : last + 1]
-            a, b = starts[0], starts[-1]
-            own = Shard.of(
-                whole.rows.between(a, b), starts - a, whole.gold[a:b], whole.weights[a:b]
-            )
+            rows = whole.rows.between(a := starts[0], b := starts[-1])
+            own = Shard.of(rows, starts - a, whole.gold[a:b], whole.weights[a:b])
             parts.append(MaxEntLikelihood.of(own, self.pairs, count))
         return parts
 
@@ -140,11 +138,14 @@ class MaxEntLikelihood(Portable):
 
     @cached_property
     def _table(self) -> "_FullTable | None":
-        return _FullTable.if_it_suits(self.pairs)
+        """The full table, or None if under half of it would be in use."""
+        pairs = self.pairs
+        suits = pairs.starts is not None and pairs.attributes * pairs.labels <= 2 * pairs.size
+        return _FullTable(pairs) if suits else None
 
     @cached_property
     def _columns(self) -> Sparse:
-        return _transposed(to_scipy(self.rows))
+        return transpose(to_scipy(self.rows))
 
     @cached_property
     def _scaling(self) -> _ScalingData:
@@ -160,15 +161,14 @@ class MaxEntLikelihood(Portable):
         parts, part_of_entry = np.unique(codes, return_inverse=True)
         owner, part_total = np.divmod(parts, len(totals))
         shape = len(self.rows), len(parts)
-        columns = _transposed(type(matrix)((matrix.data, part_of_entry, matrix.indptr), shape))
+        columns = transpose(type(matrix)((matrix.data, part_of_entry, matrix.indptr), shape))
 
         part_starts, weight = spans(starts_of(self.pairs), owner)
         order = np.argsort(weight, kind="stable")
         offsets = np.r_[0, np.cumsum(np.bincount(weight, minlength=self.pairs.size))]
         terms = Terms(offsets, np.repeat(totals[part_total], np.diff(part_starts))[order])
-        return _ScalingData(
-            terms, columns, pairs_of(self.pairs, owner), np.empty(len(weight)), order
-        )
+        pairs = pairs_of(self.pairs, owner)
+        return _ScalingData(terms, columns, pairs, np.empty(len(weight)), order)
 
     def _expect(self, weights: np.ndarray, *, subtract: bool) -> float:
         pairs = self.pairs
@@ -215,7 +215,7 @@ def stored(parts: Shards[MaxEntLikelihood], *, transposed: bool = True) -> Shard
 
 
 def with_intercept(rows: Rows, attribute: int) -> Rows:
-    """The intercept is a last attribute that every row has."""
+    """The rows, each of which also has this attribute."""
     offsets, attributes, values = rows
     attributes = np.insert(attributes, offsets[1:], attribute)
     values = None if values is None else np.insert(values, offsets[1:], 1)
@@ -226,12 +226,31 @@ def to_scipy(matrix: Sparse) -> Any:
     from scipy import sparse
 
     values = np.ones(len(matrix.indices)) if matrix.values is None else matrix.values
-    return sparse.csr_array((values, matrix.indices, matrix.offsets), (len(matrix), matrix.width))
+    # With 64-bit offsets, SciPy would widen the indices too.
+    offsets = matrix.offsets.astype(np.int32 if len(values) < 2**31 else np.int64)
+    return sparse.csr_array((values, matrix.indices, offsets), (len(matrix), matrix.width))
 
 
 def starts_of(pairs: Pairs) -> np.ndarray:
     """Where each attribute's weights begin."""
     return np.arange(pairs.attributes + 1) * pairs.labels if pairs.starts is None else pairs.starts
+
+
+def owners_of(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+    """Each weight's attribute and label."""
+    if pairs.starts is None or pairs.label_of is None:
+        return np.divmod(np.arange(pairs.size), pairs.labels)
+    return np.arange(pairs.attributes).repeat(np.diff(pairs.starts)), pairs.label_of
+
+
+def curvature_of(pairs: Pairs, counts: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """For L-BFGS's preconditioner: each attribute's mean square, times the root of its count.
+
+    The mean square makes training indifferent to a feature's unit. The count itself would overstate
+    the curvature, which fades as the model grows sure of the examples that it has seen often.
+    """
+    curvature = squares / np.sqrt(np.where(counts > 0, counts, 1) * pairs.labels)
+    return np.repeat(curvature.clip(max=1e37).astype(np.float32), np.diff(starts_of(pairs)))
 
 
 def pairs_of(pairs: Pairs, chosen: np.ndarray) -> Pairs:
@@ -247,18 +266,11 @@ class _FullTable:
 
     def __init__(self, seen: Pairs) -> None:
         self.pairs = Pairs(seen.attributes, seen.labels)
-        firsts = starts_of(self.pairs)[:-1]
-        self.places = np.repeat(firsts, np.diff(starts_of(seen))) + seen.label_of
+        self.places = np.ravel_multi_index(owners_of(seen), (seen.attributes, seen.labels))
         self.weights, self.sums = np.zeros((2, self.pairs.size))
 
-    @classmethod
-    def if_it_suits(cls, pairs: Pairs) -> "_FullTable | None":
-        """The full table, or None if under half of it would be in use."""
-        suits = pairs.starts is not None and pairs.attributes * pairs.labels <= 2 * pairs.size
-        return cls(pairs) if suits else None
 
-
-def _transposed(matrix: Any) -> Sparse:
+def transpose(matrix: Any) -> Sparse:
     columns = matrix.tocsc()
     return Sparse(columns.indptr, columns.indices, columns.data, matrix.shape[0])
 

@@ -16,6 +16,7 @@ from trfkit._io.checkpoint import Checkpoint
 from trfkit._io.layout import Column, TableOptions
 from trfkit._io.text import Source
 from trfkit._maxent.inputs import FORMATS, ExampleInput
+from trfkit._maxent.likelihood import owners_of
 from trfkit._maxent.prediction import Predictor, as_array, figures_of
 from trfkit._maxent.schema import ExampleSchema, Job, ReadOptions
 from trfkit._maxent.texts import NgramHasher
@@ -279,8 +280,7 @@ class MaxEnt(Estimator):
             table = self._weights.reshape(pairs.attributes, pairs.labels).copy()
         else:
             table = np.zeros((pairs.attributes, pairs.labels))
-            owners = np.repeat(np.arange(pairs.attributes), np.diff(pairs.starts))
-            table[owners, pairs.label_of] = self._weights
+            table[owners_of(pairs)] = self._weights
         table = table[: self._schema.size].T
         if (width := self._schema.width) is None:
             return table

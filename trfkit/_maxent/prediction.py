@@ -125,16 +125,16 @@ class Predictor:
             return np.array([each.argmax() for each in self._outcome_scores(batch)], int)
         return np.concatenate([scores.argmax(1) for scores in self._scores(batch)])
 
-    def _lines(self, scores: np.ndarray, top: int | None) -> Iterator[str]:
+    def _lines(self, scores: np.ndarray, top: int | None) -> list[str]:
         names = list(self.options.places)
         if top is None:
-            yield from (f"{names[y]}\n" for y in scores.argmax(1).tolist())
-            return
-        top = min(checks.integer("top", top, 1), len(names))
+            return list(map([f"{name}\n" for name in names].__getitem__, scores.argmax(1).tolist()))
+        top, lines = min(checks.integer("top", top, 1), len(names)), []
         for row in np.exp(_log_softmax(scores)):
             best = np.flatnonzero(row >= np.partition(row, -top)[-top])  # Far faster than a sort.
             best = best[np.argsort(-row[best], kind="stable")[:top]]
-            yield "\t".join(f"{names[y]}\t{row[y]:.6g}" for y in best) + "\n"
+            lines.append("\t".join(f"{names[y]}\t{row[y]:.6g}" for y in best) + "\n")
+        return lines
 
     def _kept(self, keep: Any) -> tuple[int, float]:
         """The place of the label that documents are kept by, and the probability that it needs."""

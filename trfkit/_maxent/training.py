@@ -18,11 +18,11 @@ from trfkit._data.sum import summed
 from trfkit._io.checkpoint import Checkpoint
 from trfkit._io.features import seen_pairs
 from trfkit._io.text import Source
-from trfkit._maxent.aids import MergedTwins, SvrgWarmStart, curvature_of, moments
+from trfkit._maxent.aids import MergedTwins, SvrgWarmStart, moments
 from trfkit._maxent.doubts import LabelCensus, misreadings
 from trfkit._maxent.dual import DualAscent
 from trfkit._maxent.inputs import ExampleInput
-from trfkit._maxent.likelihood import MaxEntLikelihood, stored, with_intercept
+from trfkit._maxent.likelihood import MaxEntLikelihood, curvature_of, stored, with_intercept
 from trfkit._maxent.schema import ExampleBatch, ExampleSchema
 from trfkit._native.core import Lexicon
 from trfkit._native.maxent import Pairs
@@ -78,9 +78,8 @@ class MaxEntTraining:
         params, parts, pairs = self.params, self._parts, self.pairs
         if params["algorithm"] == "sdca":
             dual = DualAscent(parts, self._callback)
-            result = dual.minimize(
-                params["l2"], params["tolerance"], params["max_iterations"], checkpoint
-            )
+            limits = params["tolerance"], params["max_iterations"]
+            result = dual.minimize(params["l2"], *limits, checkpoint)
             params["l2"] = dual.l2
             return result
         l2, options = self._l2(), dict[str, Any](checkpoint=checkpoint)
@@ -145,7 +144,7 @@ class MaxEntTraining:
             except ParameterError as error:
                 if names:
                     raise
-                logging.getLogger(__name__).warning("left out of the comparison: %s", error)
+                logger.warning("left out of the comparison: %s", error)
         return able
 
     def _l2(self) -> float:

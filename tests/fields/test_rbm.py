@@ -166,7 +166,7 @@ def test_persistent_chains_beat_cd_on_digits(digits):
     persistent, restarted = (RBM(20, method=method).fit(train) for method in ("pcd", "cd"))
     log_z = persistent.log_partition()
     assert persistent.score_samples(test, log_z=log_z).mean() > max(-145, restarted.score(test))
-    assert persistent.estimate_log_partition().value == pytest.approx(log_z, abs=0.5)
+    assert persistent.estimate_log_partition(steps=2000).value == pytest.approx(log_z, abs=0.5)
 
 
 def test_a_dbns_features_beat_pixels(digits):

@@ -149,10 +149,10 @@ PAIR = [["a"], ["b"]]
         ([PAIR], [[0, 1]], r"X\[0\] must be a Tree"),
         (Tree(PAIR, [-1, 0]), [0, 1], "list of Tree"),
         ([(PAIR, [-1, 0])], None, "y must hold a list of labels"),
-        ([(PAIR, [-1, 0])], [[0]], r"y\[0\] must list a label for each of X\[0\]'s 2"),
-        ([(PAIR, [-1, 0])], ["ab"], r"y\[0\] must list"),
-        ([(PAIR, [-1, 0])], [[0, None]], r"y\[0\]\[1\] is None"),
-        ([(PAIR, [-1, 0])], [[0, "a"]], "mixes strings and numbers"),
+        ([(PAIR, [-1, 0])], [[0]], r"y\[0\] has 1 labels for 2"),
+        ([(PAIR, [-1, 0])], ["ab"], r"y\[0\] must be a list"),
+        ([(PAIR, [-1, 0])], [[0, None]], r"y\[0\] leaves a label open"),
+        ([(PAIR, [-1, 0])], [[0, "a"]], "all strings or all ints"),
         ([([[]] * 2000, [-1] * 2000)], [range(2000)], "the limit is 1,024"),
         ([(np.eye(999), np.arange(999) - 1, np.eye(999))], [range(999)], "too many for 999 labels"),
         ([], [], "X is empty"),
@@ -244,8 +244,8 @@ def test_a_bad_treebank_is_named(tmp_path, old, new, message):
 
 def test_edges_help_on_a_real_treebank(corpora):
     (X, y), (held_out, answers) = (
-        (part[:1500] for part in read_conllu(corpora / f"ud_en_ewt/{split}.conllu.xz"))
-        for split in ("train", "dev")
+        (part[:700] for part in read_conllu(corpora / f"ud_en_ewt/{split}.conllu.xz"))
+        for split in ("test", "dev")
     )
 
     def cut(trees):

@@ -41,6 +41,7 @@ class DiscreteField(_learning.FitOptions, Estimator):
     _structural: ClassVar[tuple[str, ...]]
     """The constructor's arguments that cannot be changed afterwards."""
     _variables: Variables
+    _potentials: Potentials
 
     @property
     def variables(self) -> Sequence[Any]:
@@ -60,7 +61,7 @@ class DiscreteField(_learning.FitOptions, Estimator):
         """
         from scipy.sparse.csgraph import connected_components
 
-        adjacency = self._potentials().adjacency
+        adjacency = self._potentials.adjacency
         free = np.setdiff1d(np.arange(adjacency.shape[0]), self._variables.numbers(given))
         numbers = self._variables.numbers
         component = np.full(adjacency.shape[0], -1)
@@ -71,7 +72,7 @@ class DiscreteField(_learning.FitOptions, Estimator):
 
     def log_partition(self, evidence: Evidence = None) -> float:
         """ln Z, exactly, summed over the assignments that agree with the evidence."""
-        row, graph = self._variables.evidence(evidence), self._potentials().graph
+        row, graph = self._variables.evidence(evidence), self._potentials.graph
         [log_z] = graph.eliminate(self._tables(), row[None], max_table=self._checked().max_table)
         if log_z == -np.inf:
             raise impossible(row)
@@ -85,7 +86,7 @@ class DiscreteField(_learning.FitOptions, Estimator):
     def marginal(self, variables: Any, evidence: Evidence = None) -> np.ndarray:
         """The exact joint distribution of some variables, with an axis for each."""
         scope = self._variables.scope(variables)
-        shape = self._potentials().states[scope]
+        shape = self._potentials.states[scope]
         if shape.prod(dtype=np.float64) > (limit := self._checked().max_table):
             raise InputError(f"this marginal is too large: over `max_table={limit}` cells")
         return self._probe(scope[None], evidence).reshape(shape)
@@ -101,7 +102,7 @@ class DiscreteField(_learning.FitOptions, Estimator):
         They start near uniform, and another seed may find another local optimum.
         """
         row = self._variables.evidence(evidence)
-        potentials, tables, states = self._potentials(), self._tables(), self._variables.states
+        potentials, tables, states = self._potentials, self._tables(), self._variables.states
         chains = GibbsChains(potentials, row[None], generator(seed, self.seed), 1)
         chains.avoid_zeros(tables)
         beliefs = _learning.frequencies(chains.rows, states, ())
@@ -164,7 +165,7 @@ class DiscreteField(_learning.FitOptions, Estimator):
         """ln Z by annealed importance sampling, in `steps` sweeps from the uniform distribution."""
         row, tables = self._variables.evidence(evidence), self._tables()
         rows = np.tile(row, (checks.integer("chains", chains, 2), 1))
-        particles = GibbsChains(self._potentials(), rows, generator(seed, self.seed), self.threads)
+        particles = GibbsChains(self._potentials, rows, generator(seed, self.seed), self.threads)
         log_weights = particles.anneal(tables, checks.integer("steps", steps, 1))
         if np.isneginf(log_weights).all():
             raise nothing_found()
@@ -172,7 +173,7 @@ class DiscreteField(_learning.FitOptions, Estimator):
 
     def score_samples(self, X: Any, *, log_z: float | None = None) -> np.ndarray:
         """ln p of each row's observed values. `log_z` may be an estimate, for a wide graph."""
-        rows, tables, graph = self._rows(X), self._tables(), self._potentials().graph
+        rows, tables, graph = self._rows(X), self._tables(), self._potentials.graph
         log_z = self.log_partition() if log_z is None else checks.number("log_z", log_z, -np.inf)
         return graph.eliminate(tables, rows, max_table=self._checked().max_table) - log_z
 
@@ -182,9 +183,8 @@ class DiscreteField(_learning.FitOptions, Estimator):
 
     def pseudo_score(self, X: Any, y: None = None) -> float:
         """The mean over rows of Σ_v ln p(x_v | the rest), which needs no ln Z."""
-        if ((rows := self._rows(X)) == UNOBSERVED).any():
-            raise InputError("pseudo-likelihood needs every value, and X has missing ones")
-        return float(self._potentials().graph.pseudo_likelihood(self._tables(), rows).mean())
+        rows = self._complete_rows(X, "pseudo-likelihood")
+        return float(self._potentials.graph.pseudo_likelihood(self._tables(), rows).mean())
 
     def fit(self: Self, X: Any, y: None = None, *, callback: Callback | None = None) -> Self:
         """Learn the weights from rows of values. Masked values are missing.
@@ -221,31 +221,31 @@ class DiscreteField(_learning.FitOptions, Estimator):
         data = _learning.UniqueRows(self._rows(X))
         floor = 4 / data.size**0.5 if threshold is None else checks.number("threshold", threshold)
         rows, settings = self._rows(held_out, "held_out"), self._checked()
-        path = _learning.l1_path(self._potentials(), data, rows, settings, chosen, floor, callback)
+        path = _learning.l1_path(self._potentials, data, rows, settings, chosen, floor, callback)
         best, scores = _learning.sparsest_good(path), {point.l1: point.score for point in path}
         return Selection(self._pruned(best.kept, best.weights), best.l1, scores)
 
     def _fit(self, data: _learning.UniqueRows, warm: bool, callback: Callback | None) -> None:
         self._require_learnable()
-        potentials = self._potentials()
+        potentials = self._potentials
         start = self._weights() if warm else np.zeros(potentials.size)
         weights, objectives = _learning.learn(potentials, data, start, self._checked(), callback)
         self._set_weights(weights)
         self.history_ = [{"number": n, "objective": value} for n, value in enumerate(objectives)]
 
     def _tables(self) -> np.ndarray:
-        return self._potentials().tables(self._weights())
+        return self._potentials.tables(self._weights())
 
     def _probe(self, scopes: np.ndarray, evidence: Evidence) -> np.ndarray:
         """The marginals of each row of `scopes`, concatenated."""
-        probed, row = self._potentials().probing(scopes), self._variables.evidence(evidence)
+        probed, row = self._potentials.probing(scopes), self._variables.evidence(evidence)
         log_z, cells = probed.expect(probed.tables(self._weights()), row, self._checked().max_table)
         if log_z == -np.inf:
             raise impossible(row)
-        return cells[self._potentials().graph.cells :]
+        return cells[self._potentials.graph.cells :]
 
     def _complete(self, row: np.ndarray, count: int, stream: int | None) -> np.ndarray:
-        graph, limit = self._potentials().graph, self._checked().max_table
+        graph, limit = self._potentials.graph, self._checked().max_table
         if (rows := graph.complete(self._tables(), row, count, stream, max_table=limit)) is None:
             raise impossible(row)
         return rows
@@ -253,7 +253,7 @@ class DiscreteField(_learning.FitOptions, Estimator):
     def _sampler(
         self, evidence: np.ndarray, start: np.ndarray | None, rng: np.random.Generator
     ) -> Sampler:
-        potentials, tables = self._potentials(), self._tables()
+        potentials, tables = self._potentials, self._tables()
         chains = GibbsChains(potentials, evidence, rng, self.threads)
         if start is None:
             chains.avoid_zeros(tables)
@@ -271,13 +271,15 @@ class DiscreteField(_learning.FitOptions, Estimator):
     def _rows(self, X: Any, name: str = "X") -> np.ndarray:
         return self._variables.rows(name, X)
 
+    def _complete_rows(self, X: Any, use: str) -> np.ndarray:
+        if ((rows := self._rows(X)) == UNOBSERVED).any():
+            raise InputError(f"{use} needs every value, and X has missing ones")
+        return rows
+
     def _is_fitted(self) -> bool:
         return True
 
     def _require_learnable(self) -> None:
-        raise NotImplementedError
-
-    def _potentials(self) -> Potentials:
         raise NotImplementedError
 
     def _weights(self) -> np.ndarray:

@@ -114,9 +114,7 @@ class Ising(DiscreteField):
 
     def energy(self, X: Any) -> np.ndarray:
         """E(s) of each row. It does not depend on β."""
-        if ((rows := self._rows(X)) == UNOBSERVED).any():
-            raise InputError("the energy needs every spin, and X has missing ones")
-        potentials = self._potentials()
+        rows, potentials = self._complete_rows(X, "the energy"), self._potentials
         return -potentials.graph.score(potentials.tables(self._present()), rows)
 
     def plot_samples(self, path: Source, betas: Sequence[float] | None = None) -> None:
@@ -157,7 +155,7 @@ class Ising(DiscreteField):
         return advance
 
     @cached_property
-    def _tabulated(self) -> Potentials:
+    def _potentials(self) -> Potentials:  # type: ignore[override]
         edges, spins = len(self._pairs), len(self.variables)
         cells = np.arange(4 * edges + 2 * spins)
         sizes = np.repeat([2, 1], [edges, spins])
@@ -170,9 +168,6 @@ class Ising(DiscreteField):
             np.r_[np.tile([1, -1, -1, 1], edges), np.tile([-1, 1], spins)],
         )
         return Potentials(self._variables.states, factors, edges + spins)
-
-    def _potentials(self) -> Potentials:
-        return self._tabulated
 
     def _require_learnable(self) -> None:
         if not self._beta():
@@ -195,9 +190,7 @@ class Ising(DiscreteField):
 
     def _saved_params(self) -> dict[str, Any]:
         arrays = ("edges", "couplings", "fields")
-        return {
-            name: value for name, value in super()._saved_params().items() if name not in arrays
-        }
+        return {name: x for name, x in super()._saved_params().items() if name not in arrays}
 
     def _state(self) -> State:
         arrays = {

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -18,7 +19,6 @@ from trfkit.fields import _learning
 from trfkit.fields._field import DiscreteField
 from trfkit.fields._graph import (
     LARGEST,
-    UNOBSERVED,
     Factors,
     Potentials,
     Variables,
@@ -72,7 +72,6 @@ class MarkovNetwork(DiscreteField):
         self._values: list[float] = []
         # Factors are joined when first used, so that adding n of them takes time linear in n.
         self._parts = [Factors()]
-        self._joined: Potentials | None = None
 
     @classmethod
     def fully_connected(
@@ -112,12 +111,9 @@ class MarkovNetwork(DiscreteField):
         if not isinstance(features, Mapping) or not features:
             raise InputError("features must map at least one weight's name to a table")
         names = [plain_name(name) for name in features]
-        tables = np.stack(
-            [
-                self._table(place := f"features[{name!r}]", numbers, finite_array(place, table))
-                for name, table in features.items()
-            ]
-        ).reshape(len(names), -1)
+        places = {f"features[{name!r}]": table for name, table in features.items()}
+        given = [self._table(at, numbers, finite_array(at, table)) for at, table in places.items()]
+        tables = np.stack(given).reshape(len(names), -1)
         rows, cells = tables.nonzero()
         weights = self._weight_numbers(names)[rows]
         return self._add(numbers, np.zeros(tables.shape[1]), cells, weights, tables[rows, cells])
@@ -164,8 +160,7 @@ class MarkovNetwork(DiscreteField):
         """
         count, min_gain = checks.integer("count", count), checks.number("min_gain", min_gain)
         max_order = checks.integer("max_order", max_order, 1)
-        if ((rows := self._rows(X)) == UNOBSERVED).any():
-            raise InputError("induce_features needs every value, and X has missing ones")
+        rows = self._complete_rows(X, "induce_features")
         data, states, added = UniqueRows(rows), self._variables.states, dict[str, float]()
         learner = copy.copy(self)  # So that an error or Ctrl-C leaves this network whole.
         if learner._values:
@@ -193,7 +188,7 @@ class MarkovNetwork(DiscreteField):
         return copy.copy(self)
 
     def _pairs(self) -> np.ndarray:
-        pairs = np.column_stack(self._potentials().adjacency.sorted_indices().nonzero())
+        pairs = np.column_stack(self._potentials.adjacency.sorted_indices().nonzero())
         return pairs[pairs[:, 0] < pairs[:, 1]]
 
     def _table(self, name: str, scope: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -211,7 +206,7 @@ class MarkovNetwork(DiscreteField):
 
     def _add(self, scope: np.ndarray, fixed: np.ndarray, *entries: np.ndarray) -> "MarkovNetwork":
         self._parts.append(Factors([0, len(scope)], scope, fixed.ravel(), *entries))
-        self._joined = None
+        vars(self).pop("_potentials", None)
         return self
 
     def _spell(self, conjunction: Conjunction) -> str:
@@ -227,7 +222,7 @@ class MarkovNetwork(DiscreteField):
 
     def _conjunctions(self) -> list[Conjunction]:
         """The conjunctions that have weights. Such a weight marks one cell, and is named for it."""
-        potentials = self._potentials()
+        potentials = self._potentials
         f, starts, names = potentials.factors, potentials.graph.table_offsets(), list(self._numbers)
         found = []
         for cell, weight in zip(f.cells, f.features, strict=True):
@@ -246,7 +241,7 @@ class MarkovNetwork(DiscreteField):
             samples = self.sample(_CANDIDATE_SAMPLES, thin=2)
             floor = 0.5 / len(samples)  # What no sample shows is rare, not impossible.
             return lambda parent: _learning.frequencies(samples, states, parent).clip(floor)
-        probed = self._potentials().probing(np.arange(len(states))[:, None])
+        probed = self._potentials.probing(np.arange(len(states))[:, None])
         tables, log_z = probed.tables(self._weights()), self.log_partition()
 
         def exactly(parent: Conjunction) -> np.ndarray:
@@ -265,11 +260,10 @@ class MarkovNetwork(DiscreteField):
         if not self._values:
             raise InputError("this network has no weights to learn; add_features makes them")
 
-    def _potentials(self) -> Potentials:
-        if self._joined is None:
-            self._parts = [factors := Factors.join(self._parts)]
-            self._joined = Potentials(self._variables.states, factors, len(self._values))
-        return self._joined
+    @cached_property
+    def _potentials(self) -> Potentials:  # type: ignore[override]
+        self._parts = [factors := Factors.join(self._parts)]
+        return Potentials(self._variables.states, factors, len(self._values))
 
     def _weights(self) -> np.ndarray:
         return np.array(self._values, np.float64)
@@ -280,12 +274,12 @@ class MarkovNetwork(DiscreteField):
     def _pruned(self, kept: np.ndarray, weights: np.ndarray) -> "MarkovNetwork":
         network = type(self)(**self.get_params())
         names = [name for name, keep in zip(self._numbers, kept, strict=True) if keep]
-        network._take(self._potentials().keeping(kept).factors, names, weights)
+        network._take(self._potentials.keeping(kept).factors, names, weights)
         return network
 
     def _take(self, factors: Factors, names: Sequence[Any], weights: np.ndarray) -> None:
-        self._joined = Potentials(self._variables.states, factors, len(names))
-        self._joined.check()
+        self._potentials = Potentials(self._variables.states, factors, len(names))
+        self._potentials.check()
         self._parts = [factors]
         self._numbers = {plain_name(name): number for number, name in enumerate(names)}
         if not weights.shape == (len(names),) == (len(self._numbers),):
@@ -299,7 +293,7 @@ class MarkovNetwork(DiscreteField):
 
     def _state(self) -> State:
         names = list(self.variables) if isinstance(self.states, Mapping) else None
-        arrays = vars(self._potentials().factors) | {"weights": self._weights()}
+        arrays = vars(self._potentials.factors) | {"weights": self._weights()}
         return {"variables": names, "weights": list(self._numbers)}, arrays
 
     def _restore(self, meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -311,7 +305,7 @@ class MarkovNetwork(DiscreteField):
         self._take(factors, meta["weights"], arrays["weights"])
 
     def _describe(self) -> dict[str, Any]:
-        factors = len(self._potentials().factors.scope_offsets) - 1
+        factors = len(self._potentials.factors.scope_offsets) - 1
         return {"variables": len(self.variables), "factors": factors, "weights": len(self._values)}
 
 

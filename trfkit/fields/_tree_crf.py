@@ -17,11 +17,13 @@ from trfkit._core.progress import Callback
 from trfkit._estimator import Estimator, State
 from trfkit._io.features import RowReader, Rows, join_rows, seen_pairs
 from trfkit._io.text import Source
+from trfkit._maxent.likelihood import curvature_of, owners_of, to_scipy, transpose, with_intercept
 from trfkit._native.core import Lexicon
 from trfkit._native.maxent import Pairs, Sparse, collect, score
 from trfkit._native.tree import Forest
 from trfkit._optim.batch import check_algorithm, minimize
 from trfkit._plots import plot_tree
+from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit.fields._graph import finite_array
 from trfkit.fields._trees import ROOT, Tree, TreeBatch, batches, label_numbers, sentences
 
@@ -74,14 +76,8 @@ class TreeCRF(Estimator):
         X, y = self._labelled(X, y, encoding)
         read = list(batches(X, *readers))
         classes, gold = _classes(y, [size for batch in read for size in np.diff(batch.starts)])
-        likelihood = TreeLikelihood(
-            [batch for batch in read if len(batch.parents)],
-            gold,
-            len(classes),
-            (len(names[0]), len(names[1])),
-            every_pair,
-            threads,
-        )
+        filled, sizes = [batch for batch in read if len(batch.parents)], list(map(len, names))
+        likelihood = TreeLikelihood(filled, gold, len(classes), sizes, every_pair, threads)
         result = minimize(
             likelihood,
             np.zeros(len(likelihood.curvature)),
@@ -192,7 +188,7 @@ class TreeCRF(Estimator):
     def _scores(self, batch: TreeBatch) -> tuple[np.ndarray, np.ndarray]:
         count = len(self.classes_)
         check_size(len(batch.kind_rows.offsets) - 1, count)
-        edge = self._edge.scores(with_transition(batch.kind_rows))
+        edge = self._edge.scores(with_intercept(batch.kind_rows, 0))
         return self._vertex.scores(batch.vertex_rows), edge.reshape(-1, count, count)
 
     def _sum(self, batch: TreeBatch) -> tuple[np.ndarray, np.ndarray]:
@@ -202,7 +198,7 @@ class TreeCRF(Estimator):
         return Forest(batch.parents).sum_product(*self._scores(batch), batch.kinds)[:2]
 
     def _numbers(self, y: Any, sizes: list[int]) -> np.ndarray:
-        return label_numbers(y, sizes, {label: at for at, label in enumerate(self.classes_)})
+        return label_numbers(y, sizes, LabelCoder(self.classes_))
 
     def _is_fitted(self) -> bool:
         return hasattr(self, "classes_")
@@ -232,18 +228,13 @@ class TreeCRF(Estimator):
 
 def _classes(y: Any, sizes: list[int]) -> tuple[list[Any], np.ndarray]:
     """The labels in sorted order, and each vertex's place among them."""
-    numbers: dict[Any, int] = {}
-    gold = label_numbers(y, sizes, numbers)
+    gold = label_numbers(y, sizes, coder := LabelCoder())
     if not len(gold):
         raise InputError("X is empty; training needs at least one vertex")
-    if len(set(map(type, numbers))) > 1:
-        raise InputError("y mixes strings and numbers; make the labels all one or the other")
-    if len(numbers) > MAX_LABELS:
-        raise InputError(
-            f"there are {len(numbers):,} different labels; the limit is {MAX_LABELS:,}"
-        )
-    classes = sorted(numbers)
-    return classes, np.argsort([numbers[label] for label in classes])[gold]
+    if (count := len(coder.labels)) > MAX_LABELS:
+        raise InputError(f"there are {count:,} different labels; the limit is {MAX_LABELS:,}")
+    classes = sorted(coder.labels)
+    return classes, np.argsort(coder.encode(classes, count, "y"))[gold]
 
 
 @dataclass(frozen=True)
@@ -263,7 +254,7 @@ class OutcomeWeights:
 
     def items(self) -> Iterator[tuple[str, int, float]]:
         """The attribute, outcome and value of each weight that is not 0."""
-        attributes, outcomes = _owners(self.pairs)
+        attributes, outcomes = owners_of(self.pairs)
         for at in np.flatnonzero(self.values):
             yield self.names[attributes[at]], int(outcomes[at]), float(self.values[at])
 
@@ -284,16 +275,6 @@ class OutcomeWeights:
         if own["weights"].shape != (pairs.size,):
             raise InputError("its weights do not fit their names")
         return cls(names, width, pairs, finite_array("weights", own["weights"]))
-
-
-def with_transition(rows: Rows) -> Rows:
-    """Edges' rows, each with the attribute `TRANSITION` first."""
-    firsts = rows.offsets[:-1]
-    return Rows(
-        rows.offsets + np.arange(len(rows.offsets)),
-        np.insert(rows.attributes, firsts, 0),
-        np.insert(rows.explicit_values(), firsts, 1),
-    )
 
 
 def edge_outcomes(batch: TreeBatch, gold: np.ndarray, labels: int) -> tuple[np.ndarray, np.ndarray]:
@@ -324,11 +305,8 @@ class _TreeTerm:
         from scipy.sparse import csr_array
 
         count = len(rows.offsets) - 1
-        values = rows.explicit_values().astype(np.float64)
-        matrix = csr_array((values, rows.attributes, rows.offsets), (count, shape[0]))
-        columns = matrix.tocsc()
         self.rows = Sparse(*rows, shape[0])
-        self.columns = Sparse(columns.indptr, columns.indices, columns.data, count)
+        self.columns = transpose(matrix := to_scipy(self.rows))
         seen = csr_array((np.ones(len(where)), (where, outcomes)), (count, shape[1]))
         if every_pair:
             if shape[0] * shape[1] > MAX_CELLS:
@@ -341,11 +319,9 @@ class _TreeTerm:
         self.observed = np.empty(self.pairs.size)
         collect(self.columns, self.pairs, seen.toarray(), self.observed, 1)
 
-        # For L-BFGS's preconditioner: an attribute's mean square, times the root of its count.
         uses = np.bincount(where, minlength=count).repeat(np.diff(rows.offsets))
-        counts, squares = (np.bincount(rows.attributes, uses * x, shape[0]) for x in (1, values**2))
-        curvature = squares / np.sqrt(counts.clip(1) * shape[1])
-        self.curvature = curvature.clip(max=1e37).astype(np.float32)[_owners(self.pairs)[0]]
+        moments = (np.bincount(rows.attributes, uses * x, shape[0]) for x in (1, matrix.data**2))
+        self.curvature = curvature_of(self.pairs, *moments)
 
 
 class TreeLikelihood:
@@ -356,7 +332,7 @@ class TreeLikelihood:
         batches: Sequence[TreeBatch],
         gold: np.ndarray,
         labels: int,
-        attributes: tuple[int, int],
+        attributes: Sequence[int],
         every_pair: bool,
         threads: int,
     ) -> None:
@@ -375,7 +351,7 @@ class TreeLikelihood:
         self.vertex = _TreeTerm(
             rows, (attributes[0], labels), np.arange(len(gold)), gold, every_pair
         )
-        rows = with_transition(join_rows([batch.kind_rows for batch in batches]))
+        rows = with_intercept(join_rows([batch.kind_rows for batch in batches]), 0)
         where, outcomes = np.hstack(edges)
         self.edge = _TreeTerm(rows, (attributes[1], labels**2), where, outcomes, every_pair)
         self.curvature = np.r_[self.vertex.curvature, self.edge.curvature]
@@ -404,10 +380,3 @@ class TreeLikelihood:
             collect(term.columns, term.pairs, cells, part, threads)
         gradient -= self._observed
         return float(log_z - np.einsum("i,i", weights, self._observed))
-
-
-def _owners(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
-    """Each weight's attribute and outcome."""
-    if pairs.starts is None or pairs.label_of is None:
-        return np.divmod(np.arange(pairs.size), pairs.labels)
-    return np.arange(pairs.attributes).repeat(np.diff(pairs.starts)), pairs.label_of

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import groupby, pairwise
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from trfkit._io.features import RowReader, Rows
 from trfkit._io.folders import files_of
 from trfkit._io.text import Source, TextFile
 from trfkit._native.tree import Forest
+from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit.fields._graph import real_array, refuse
 
 ROOT = -1
@@ -89,30 +89,16 @@ def _spelt(cycle: Sequence[int], first: int) -> str:
     return " → ".join(shown if len(shown) <= 9 else [*shown[:7], "…", shown[-1]])
 
 
-def label_numbers(y: Any, sizes: Sequence[int], numbers: dict[Any, int]) -> np.ndarray:
-    """Every vertex's label as its number in `numbers`, which takes new labels in."""
-    if not _is_list(y) or len(y := list(y)) != len(sizes):
+def label_numbers(y: Any, sizes: Sequence[int], coder: LabelCoder) -> np.ndarray:
+    """Every vertex's label as its number in the coder, which takes new labels in."""
+    if not isinstance(y, Iterable) or len(y := list(y)) != len(sizes):
         raise InputError(f"y must hold a list of labels for each of X's {len(sizes):,} trees")
-    flat: list[Any] = []
+    numbers: list[int] = []
     for index, (labels, size) in enumerate(zip(y, sizes, strict=True)):
-        if not _is_list(labels) or len(labels := list(labels)) != size:
-            raise InputError(
-                f"y[{index}] must list a label for each of X[{index}]'s {size} vertices"
-            )
-        for kind in set(map(type, labels)):
-            if not issubclass(kind, str | Integral):
-                at = list(map(type, labels)).index(kind)
-                raise InputError(
-                    f"y[{index}][{at}] is {labels[at]!r:.40}; a label is a string or a whole number"
-                )
-        flat += labels
-    for label in dict.fromkeys(flat):
-        numbers.setdefault(str(label) if isinstance(label, str) else int(label), len(numbers))
-    return np.fromiter(map(numbers.__getitem__, flat), np.int32, len(flat))
-
-
-def _is_list(items: Any) -> bool:
-    return isinstance(items, Iterable) and not isinstance(items, str | bytes | Mapping)
+        numbers += (own := coder.encode(labels, size, f"y[{index}]"))
+        if min(own, default=0) < 0:
+            raise InputError(f"y[{index}] leaves a label open; give each vertex a string or an int")
+    return np.array(numbers, np.int32)
 
 
 def _add(tree: Any, place: str, vertices: RowReader, edges: RowReader) -> np.ndarray:
@@ -241,10 +227,9 @@ def _parents(table: TokenTable, file: str) -> list[int]:
     places, parents = (np.array([numbers.get(x, -2) for x in field]) for field in (ids, heads))
     firsts = table.starts[:-1].repeat(sizes)
     for at in np.flatnonzero(places != np.arange(len(ids)) - firsts)[:1]:
-        problem = f"the ID is {ids[at]!r:.20}, not {at - firsts[at] + 1}; number each sentence's"
-        raise at_line(
-            file, table.lines[at], f"{problem} words from 1, and end it with an empty line"
-        )
+        problem = f"the ID is {ids[at]!r:.20}, not {at - firsts[at] + 1}"
+        remedy = "number each sentence's words from 1, and end it with an empty line"
+        raise at_line(file, table.lines[at], f"{problem}; {remedy}")
     for at in np.flatnonzero((parents < -1) | (parents >= sizes.repeat(sizes)))[:1]:
         problem = f"the HEAD is {heads[at]!r:.20}; give the ID of a word of its sentence, or 0"
         raise at_line(file, table.lines[at], problem)

@@ -284,26 +284,16 @@ class Trainer(BaseTrainer):
     def on_start(self, log: str) -> None:
         print(log, end="")
 
+    on_featgen_end = on_prepared = on_optimization_end = on_end = on_start
+
     def on_featgen_progress(self, log: str, percent: int) -> None:
         print(log, end="")
-
-    def on_featgen_end(self, log: str) -> None:
-        print(log, end="")
-
-    def on_prepared(self, log: str) -> None:
-        print(log, end="")
-
-    def on_prepare_error(self, log: str) -> None:
-        """Never called: a trainer that cannot start raises an error."""
 
     def on_iteration(self, log: str, info: dict[str, Any]) -> None:
         print(log, end="")
 
-    def on_optimization_end(self, log: str) -> None:
-        print(log, end="")
-
-    def on_end(self, log: str) -> None:
-        print(log, end="")
+    def on_prepare_error(self, log: str) -> None:
+        """Never called: a trainer that cannot start raises an error."""
 
 
 def _holdout_figures(result: Evaluation) -> dict[str, Any]:

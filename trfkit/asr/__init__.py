@@ -10,7 +10,7 @@ from trfkit.asr._confidence.model import (
 from trfkit.asr._confidence.sausages import Sausages, build_sausages
 from trfkit.asr._error_rates import Comparison, ErrorRate, oracle
 from trfkit.asr._formats import read_decoded, read_nbest
-from trfkit.asr._formats.folders import read_scores
+from trfkit.asr._formats.decoders import read_scores
 from trfkit.asr._formats.lattices import read_lattices
 from trfkit.asr._formats.slf import write_lattices
 from trfkit.asr._formats.table import write_nbest

@@ -89,9 +89,8 @@ class Lattice:
         if max(map(abs, (*starts, *ends)), default=0) > 2 * MAX_LINKS:
             raise InputError(f"the lattice of {utterance} has a node past {2 * MAX_LINKS:,}")
         columns = {ACOUSTIC: np.array(scores, np.float64)}
-        self._hold(
-            utterance, Links.spelt(starts, ends, words, columns, {ACOUSTIC: 1.0}), start, end, times
-        )
+        held = Links.spelt(starts, ends, words, columns, {ACOUSTIC: 1.0})
+        self._hold(utterance, held, start, end, times)
 
     @classmethod
     def _of(cls, *parts: Any) -> "Lattice":
@@ -199,9 +198,8 @@ class Lattice:
 
     def _first_links(self) -> np.ndarray:
         """The decoder's choice, or else the best path."""
-        return (
-            self._best_paths(self._scores, 1)[0] if self._first_pass is None else self._first_pass
-        )
+        known = self._first_pass
+        return self._best_paths(self._scores, 1)[0] if known is None else known
 
     def _closest(self, words: Sequence[str], scores: np.ndarray, key: Any = str) -> np.ndarray:
         """The best of the paths with the fewest edits from these words, once `key` has read all."""
@@ -250,11 +248,11 @@ def checked_lattices(decoded: object) -> Sequence[Lattice]:
     return decoded
 
 
-def lists_of(lattices: Sequence[Lattice], paths: Paths) -> NBestLists:
-    """Each lattice's first pass and then its paths, with the sums of their links' columns."""
-    texts, times = {}, []
+def lists_of(lattices: Sequence[Lattice], paths: Paths = ()) -> NBestLists:
+    """Each lattice's first pass and then any paths, with the sums of their links' columns."""
+    lattices, texts, times = checked_lattices(lattices), {}, []
     columns: dict[str, list[np.ndarray]] = {name: [] for x in lattices for name in x._links.columns}
-    for lattice, given in zip(lattices, paths, strict=True):
+    for lattice, given in zip(lattices, paths or [()] * len(lattices), strict=True):
         links, seconds = lattice._links, lattice._times
         own = list({path.tobytes(): path for path in [lattice._first_links(), *given]}.values())
         texts[lattice.utterance], joined = lattice._spell(own), np.concatenate(own)

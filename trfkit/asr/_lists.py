@@ -97,13 +97,23 @@ class NBestLists:
 
     def _subset(self, some: slice) -> "NBestLists":
         """Consecutive lists, without their references."""
-        lists, bounds = copy.copy(self), self.offsets[some.start : some.stop + 1]
-        rows = slice(bounds[0], bounds[-1])
+        bounds = self.offsets[some.start : some.stop + 1]
+        lists = self._taken(np.arange(bounds[0], bounds[-1]))
         lists.utterances, lists.offsets = self.utterances[some], bounds - bounds[0]
-        lists.texts, lists.references = self.texts[rows], None
+        lists.references = None
+        return lists
+
+    def _ranked(self, totals: Any) -> "NBestLists":
+        """The same lists, each with the highest of the totals first."""
+        owners = spread(np.arange(len(self)), self.offsets)
+        return self._taken(np.lexsort((np.broadcast_to(-totals, owners.shape), owners)))
+
+    def _taken(self, rows: np.ndarray) -> "NBestLists":
+        lists = copy.copy(self)
+        lists.texts = [self.texts[row] for row in rows.tolist()]
         lists.scores = {name: column[rows] for name, column in self.scores.items()}
         lists._spare = {name: column[rows] for name, column in self._spare.items()}
-        lists._times = self._times and self._times[rows]
+        lists._times = self._times and [self._times[row] for row in rows.tolist()]
         return lists
 
     def _rows(self) -> list[tuple[str, slice]]:

@@ -4,7 +4,7 @@ import copy
 import json
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -19,33 +19,23 @@ from trfkit._io.records import read_records
 from trfkit._io.text import Source, name_of, read_blocks
 from trfkit.asr._error_rates import MIN_UTTERANCES, ErrorRate, Units, hypothesis_errors, oracle
 from trfkit.asr._hotwords import HOTWORDS, HotWords, Phrases
-from trfkit.asr._lattice import LANGUAGE, Lattice, Search, checked_lattices, lists_of
+from trfkit.asr._lattice import Lattice, Search, checked_lattices, lists_of
 from trfkit.asr._lists import (
-    CHARACTER_COUNT,
-    IMPOSSIBLE,
     MAX_HYPOTHESES,
     MAX_SCORE,
     TOTAL,
-    WORD_COUNT,
     NBestLists,
     best_rows,
 )
 from trfkit.asr._scorers import Models, WordMap, named_models, scorers, unknown_column
 from trfkit.asr._transcripts import check_references
-from trfkit.asr._tuning import mix, reveals_errors, tune
+from trfkit.asr._tuning import reveals_errors, tune
+from trfkit.asr._weights import MIXTURE, OWN_TERMS, WeightedSum, term
 
 Decoded = NBestLists | Sequence[Lattice]
 
-LOG_RANK = "log_rank"  # Stands in for the decoder's scores in lists that have none.
-MIXTURE = "mixture"
-
 _FILE_FORMAT = {"format": "trfkit-weights", "format_version": 1}
 _SAVED_OPTIONS = ("combine", "lm_columns", "fold_case", "strip_punctuation", "word_maps", "unit")
-# Before tuning: the language models' weights together. A model's <unk> stands for some e^10 words.
-_UNTUNED_LM_WEIGHT = 0.3
-_UNKNOWN_WORD_SCORE = -10.0
-# A hot word's default is the larger of these: in the decoder's nats, and in the language models'.
-_MIN_HOT_WEIGHT, _HOT_LM_SCORE = 4.0, 6.0
 _HOPELESS_RATE = 0.9
 _MAX_ROUNDS = 9  # Of searching lattices and tuning.
 _SETTLED = 0.01
@@ -54,7 +44,7 @@ _CLEARLY = 0.03  # Later weights were tuned on more paths, so earlier ones must 
 logger = logging.getLogger(__name__)
 
 
-class Rescorer:
+class Rescorer(WeightedSum):
     """Gives each hypothesis a weighted sum of its score columns, LM scores and length.
 
     In place of `lists`, every method takes lattices, and searches them for its hypotheses.
@@ -138,29 +128,19 @@ class Rescorer:
         """
         for name in "weights_", "mixture_":
             vars(self).pop(name, None)
-        if isinstance(lists, NBestLists):
-            self._tune(lists, *self._review(lists, references), callback)
-        else:
-            first_pass = lists_of(checked_lattices(lists), [[]] * len(lists))
-            self._tune_on_lattices(lists, *self._review(first_pass, references), callback)
+        first_pass = lists if isinstance(lists, NBestLists) else lists_of(lists)
+        tuner: Any = self._tune if first_pass is lists else self._tune_on_lattices
+        tuner(lists, *self._review(first_pass, references), callback)
         return self
 
     def add_scores(self, lists: Decoded, *, callback: Callback | None = None) -> NBestLists:
         """The lists with the models' columns. No method scores the result again."""
         if not isinstance(lists, NBestLists):
-            lists = lists_of(checked_lattices(lists), self._best_paths(lists, callback))
+            lists = lists_of(lists, self._best_paths(lists, callback))
         if lists._scored_by is self._mark:
             return lists
         for name in self.models:
-            if name in {
-                *lists.scores,
-                TOTAL,
-                WORD_COUNT,
-                CHARACTER_COUNT,
-                LOG_RANK,
-                MIXTURE,
-                HOTWORDS,
-            }:
+            if name in lists.scores or name in OWN_TERMS:
                 raise ParameterError(
                     f"{name} names both a model and a score column; leave the model out, or "
                     "give it another name"
@@ -169,9 +149,8 @@ class Rescorer:
         check = len(lists) >= MIN_UTTERANCES or not hasattr(self, "weights_")
         for scorer in self._scorers:
             lists = lists.with_scores(scorer.columns(lists.texts, callback, check))
-        lists = lists.with_scores(
-            {HOTWORDS: self._hotwords.counts(lists)} if self._hotwords else {}
-        )
+        hot = {HOTWORDS: self._hotwords.counts(lists)} if self._hotwords else {}
+        lists = lists.with_scores(hot)
         lists._scored_by = self._mark
         return lists
 
@@ -199,7 +178,7 @@ class Rescorer:
         For any other model the lattice's `lm` stands in. Terms on whole sentences are left out, so
         with a TRF or a neural model the best path may differ from `predict`.
         """
-        search = self._search(checked_lattices(lattices))
+        search = self._search(lattices)
         for name in self.models.keys() - search.steppers.keys():
             logger.warning(f"{name} scores only whole sentences, so the lattices lack its scores")
         return list(map(search.rescored, lattices))
@@ -345,7 +324,7 @@ class Rescorer:
         errors = hypothesis_errors(lists, references, units)
         scored = self.add_scores(lists, callback=callback)
         names, mixed = self._names(scored.scores), list(self._shares())
-        features = {name: _column(scored, name) for name in names if name != MIXTURE}
+        features = {name: term(scored, name) for name in names if name != MIXTURE}
         copies = {name for name, x in lists.scores.items() if np.array_equal(-x, errors)}
         for name in (copies | lists._doubts.keys()) & features.keys() - set(self.lm_columns):
             if "cost" not in name.lower() and reveals_errors(features[name], errors, lists.offsets):
@@ -399,7 +378,7 @@ class Rescorer:
 
     def _search(self, lattices: Sequence[Lattice]) -> Search:
         """A search under the weights in force, with a mixture as the product of its parts."""
-        columns = {name: 0.0 for lattice in lattices for name in lattice._links.columns}
+        columns = {name: 0.0 for x in checked_lattices(lattices) for name in x._links.columns}
 
         def weights(lattice: Lattice) -> dict[str, float]:
             found = self._weights(columns, columns | lattice._own_weights)
@@ -415,100 +394,6 @@ class Rescorer:
             paths.append(search.best_paths(lattice, self.nbest))
             report(callback, "searching lattices", len(paths), len(lattices))
         return paths
-
-    def _shares(self) -> dict[str, float]:
-        """Each model's share of the mixture, if there is one."""
-        lms = self._lms() if self.combine == "linear" else []
-        return getattr(self, "mixture_", {name: 1 / len(lms) for name in lms})
-
-    def _lms(self) -> list[str]:
-        return [*self.models, *self.lm_columns]
-
-    def _names(self, columns: Iterable[str]) -> list[str]:
-        """The terms of the sum, for lists that have these columns."""
-        added = [name for scorer in self._scorers for name in scorer.names]
-        added += [HOTWORDS] if self._hotwords else []
-        names = dict.fromkeys([*columns, *added])
-        for name in self.lm_columns:
-            if name not in names or name in self.models:
-                raise ParameterError(f"the lists have no column {name}; check `lm_columns=`")
-        ranks = [] if names.keys() - {*added, *self.lm_columns} else [LOG_RANK]
-        terms = dict.fromkeys([*ranks, *names, WORD_COUNT, CHARACTER_COUNT])
-        mixed = self._shares()
-        return [name for name in terms if name not in mixed] + [MIXTURE] * bool(mixed)
-
-    def _weights(self, columns: Iterable[str], own: Mapping[str, Any]) -> dict[str, Any]:
-        """The weights in force for lists with these columns, whose decoder's are `own`."""
-        names = self._names(columns)
-        if stray := [name for name in self.weights if name not in names]:
-            raise ParameterError(f"nothing is called {stray[0]}; give weights for {names}")
-        if not hasattr(self, "weights_"):
-            return self._untuned(names, {**own, **self.weights})
-        weights = {
-            key: x for key, x in self.weights_.items() if key in names or (x and key != HOTWORDS)
-        }
-        if HOTWORDS in names:
-            weights.setdefault(HOTWORDS, self._hot_weight(weights))
-        if weights.keys() != set(names):
-            raise InputError(
-                f"the weights are for {list(weights)}, and these lists give {names}; "
-                "use the same score columns throughout"
-            )
-        return weights
-
-    def _untuned(self, names: list[str], known: Mapping[str, Any]) -> dict[str, Any]:
-        """The weights that are `known`, and rough defaults for the rest."""
-        lms = [MIXTURE] if self.combine == "linear" else self._lms()
-        weights = {name: float(name == TOTAL or TOTAL not in names) for name in names}
-        weights |= {WORD_COUNT: 0.0, CHARACTER_COUNT: 0.0}
-        weights |= {name: known.get(name, _UNTUNED_LM_WEIGHT / len(lms)) for name in lms}
-        for each in self._scorers:
-            weight = weights.get(each.name) or weights.get(MIXTURE, 0) / len(self._lms())
-            weights[unknown_column(each.name)] = (
-                0.0 if each.spells else _UNKNOWN_WORD_SCORE * weight
-            )
-        weights[HOTWORDS] = self._hot_weight({**weights, **known})
-        return {name: known.get(name, weights[name]) for name in names}
-
-    def _hot_weight(self, weights: Mapping[str, Any]) -> Any:
-        """The default, which offsets what the language models, or the decoder's own, charge."""
-        lms = sum(weights.get(name, 0.0) for name in {MIXTURE, LANGUAGE, *self._lms()})
-        return np.maximum(_HOT_LM_SCORE * lms, _MIN_HOT_WEIGHT)
-
-    def _terms(self, scored: NBestLists) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """The weights in force, and what each one multiplies."""
-        named = getattr(self, "weights_", self.weights)
-        spare = [name for name in scored._spare if name in named]
-        weights = self._weights([*scored.scores, *spare], scored._own_weights)
-        for name, doubt in scored._doubts.items():
-            if name not in named and name not in self.lm_columns and weights[name]:
-                raise InputError(
-                    f"{scored._origin}: the column {name} {doubt}; tune the weights, or give "
-                    f"`weights={{{name!r}: X}}`: 0 to leave it out, -1 for a cost, 1 for a score"
-                )
-        terms = {name: _column(scored, name) for name in weights if name != MIXTURE}
-        if shares := self._shares():
-            parts = np.array([scored.scores[name] for name in shares])
-            terms[MIXTURE] = mix(parts, np.array(list(shares.values())))
-        return weights, terms
-
-    def _totals(self, scored: NBestLists) -> np.ndarray:
-        weights, terms = self._terms(scored)
-        return np.sum([_weighted(terms[name], weight) for name, weight in weights.items()], 0)
-
-
-def _column(lists: NBestLists, name: str) -> np.ndarray:
-    """A column of the lists, or one of the terms that any lists have."""
-    if name in lists.scores or name in lists._spare:
-        return {**lists._spare, **lists.scores}[name]
-    if name == LOG_RANK:
-        return -np.log1p(lists._ranks())
-    return lists._word_counts() if name == WORD_COUNT else np.array(list(map(len, lists.texts)))
-
-
-def _weighted(scores: np.ndarray, weight: Any) -> np.ndarray:
-    """The product, in which an impossible hypothesis loses under a negative weight too."""
-    return scores * np.where(scores == IMPOSSIBLE, abs(weight), weight)
 
 
 def _checked_weights(weights: Mapping[str, float]) -> dict[str, float]:

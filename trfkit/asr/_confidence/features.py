@@ -164,9 +164,7 @@ def gather(
     own = list(_bin_numbers(sausages, line))
     theirs = [*log_p[rivals].T, *(log_p[rivals] - log_p[first[homes]]).T, sausages._ranks[rivals]]
     theirs.append(np.array([len(word) for word in rival_words]))
-    theirs.append(
-        np.array(list(map(normalized_similarity, (words[x] for x in homes), rival_words)))
-    )
+    theirs.append(np.array([*map(normalized_similarity, (words[x] for x in homes), rival_words)]))
     own += list(_utterance_numbers(sausages, line, facts))
     for column in () if word_facts is None else word_facts.T:
         (by_bin := np.full(len(first), np.nan))[line.places] = column
@@ -175,11 +173,9 @@ def gather(
     own += [familiar[first], counts[first] == 0]
     own += [line.beside(familiar[first], step) for step in (-1, 1)]
     theirs += [familiar[rivals], counts[rivals] == 0]
+    places = np.append(np.arange(len(first)), homes)
     for scorer in scorers:
-        judged = _judge(
-            scorer, line, np.append(np.arange(len(first)), homes), words + rival_words, callback
-        )
-        for column in judged:
+        for column in _judge(scorer, line, places, words + rival_words, callback):
             mine, rival = column[: len(first)], column[len(first) :]
             own += [mine, line.beside(mine, -1), line.beside(mine, 1)]
             theirs += [rival, rival - mine[homes]]

@@ -4,7 +4,7 @@ import logging
 import math
 import pkgutil
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,7 @@ _DET_TICKS = np.array([0.5, 2, 5, 10, 20, 40, 60, 80, 95])  # In per cent.
 logger = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class ConfidenceModel(Estimator):
     """A linear-chain CRF over sausages. A word's confidence is its marginal probability.
 
@@ -63,26 +64,15 @@ class ConfidenceModel(Estimator):
     """
 
     _kind = "confidence"
-    _views: Any  # ListViews or LatticeViews.
 
-    def __init__(
-        self,
-        models: Models = (),
-        *,
-        l1: float = 0.0,
-        l2: float = 2.0,
-        fold_case: bool | None = None,
-        strip_punctuation: bool | None = None,
-        word_maps: Mapping[str, WordMap] | None = None,
-        max_iterations: int = 1000,
-    ) -> None:
-        self.models = models
-        self.l1 = l1
-        self.l2 = l2
-        self.fold_case = fold_case
-        self.strip_punctuation = strip_punctuation
-        self.word_maps = word_maps
-        self.max_iterations = max_iterations
+    models: Models = ()
+    _: KW_ONLY
+    l1: float = 0.0
+    l2: float = 2.0
+    fold_case: bool | None = None
+    strip_punctuation: bool | None = None
+    word_maps: Mapping[str, WordMap] | None = None
+    max_iterations: int = 1000
 
     def fit(
         self,
@@ -101,14 +91,12 @@ class ConfidenceModel(Estimator):
         """
         l1, l2 = checks.number("l1", self.l1), checks.number("l2", self.l2)
         limit = checks.integer("max_iterations", self.max_iterations, 1)
-        how = {
-            name: getattr(self, name) for name in ("fold_case", "strip_punctuation", "word_maps")
-        }
+        how = {key: getattr(self, key) for key in ("fold_case", "strip_punctuation", "word_maps")}
         rescorer = Rescorer(self.models, unit="word", **how)
         if isinstance(decoded, NBestLists):
             decoded = lists = rescorer.add_scores(decoded, callback=callback)
         else:
-            lists = lists_of(checked_lattices(decoded), [[]] * len(decoded))
+            lists = lists_of(decoded)
         references, units = rescorer._counting(lists, references)
         errors = hypothesis_errors(lists, references, units)
         if len(lists) >= MIN_UTTERANCES and not errors[lists.offsets[:-1]].any():
@@ -214,9 +202,8 @@ class ConfidenceModel(Estimator):
             sausages = (observed := self._views(batch, None)).sausages
             counts = self._counts.of_entries(sausages, None)
             evidence = gather(observed, counts, self._rescorer._scorers, None)
-            marginals = (
-                SausageChains.of(evidence, *self._encoders).marginals(self._weights).clip(0, 1)
-            )
+            chains = SausageChains.of(evidence, *self._encoders)
+            marginals = chains.marginals(self._weights).clip(0, 1)
             chances = np.zeros(len(sausages._words))
             chances[evidence.table[evidence.table >= 0]] = marginals[evidence.table >= 0]
             report(callback, "confidence", start + len(batch), len(decoded))

@@ -10,20 +10,20 @@ from trfkit._io import formats
 from trfkit._io.folders import files_of, is_folder
 from trfkit._io.layout import TableOptions
 from trfkit._io.text import Source, TextFile
-from trfkit.asr._formats import files, folders, lattices, table
+from trfkit.asr._formats import decoders, lattices, table
 from trfkit.asr._lattice import Lattice
 from trfkit.asr._lists import NBestLists
 
 _FROM_PATHS = {
-    "kaldi": folders.read_kaldi,
-    "espnet": folders.read_espnet,
-    "srilm": folders.read_srilm,
-    "vosk": files.read_vosk,
+    "kaldi": decoders.read_kaldi,
+    "espnet": decoders.read_espnet,
+    "srilm": decoders.read_srilm,
+    "vosk": decoders.read_vosk,
 }
 _FROM_FILES = {
-    "mlm": files.read_mlm,
-    "hyporadise": files.read_hyporadise,
-    "moses": files.read_moses,
+    "mlm": decoders.read_mlm,
+    "hyporadise": decoders.read_hyporadise,
+    "moses": decoders.read_moses,
 }
 _LIST_FORMATS = ("native", "jsonl", "nemo", *_FROM_PATHS, *_FROM_FILES)
 _FOR_LATTICES = (
@@ -123,7 +123,7 @@ def _read_lists(
     elif format in _FROM_FILES:
         lists = _FROM_FILES[format](file)
     elif beam_size is not None:
-        lists = files.read_nemo(file, checks.integer("beam_size", beam_size, 1))
+        lists = decoders.read_nemo(file, checks.integer("beam_size", beam_size, 1))
     else:
         read = table.read_json_rows if format == "jsonl" else table.read_table
         lists = read(file, TableOptions(**layout))

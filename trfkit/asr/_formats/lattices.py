@@ -21,7 +21,7 @@ from trfkit._io import formats
 from trfkit._io.folders import files_of, is_folder
 from trfkit._io.text import Source, TextFile, split_tokens, start_of
 from trfkit.asr._formats import slf
-from trfkit.asr._formats.folders import KALDI_ACOUSTIC_SCALE, SYMBOLS, spelling_of
+from trfkit.asr._formats.decoders import KALDI_ACOUSTIC_SCALE, SYMBOLS, spelling_of
 from trfkit.asr._formats.rows import base_name, brief, located
 from trfkit.asr._formats.transcripts import read_transcripts
 from trfkit.asr._lattice import ACOUSTIC, LANGUAGE, MAX_LINKS, Lattice, Links

@@ -137,11 +137,8 @@ class _SlfFile:
     def text(self, number: int) -> str:
         """A value, unescaped if HTK could have written it so: no header says whether it did."""
         text, encoding = self._texts[number], self.encoding
-        if (
-            len(text) > 2
-            and text[0] == text[-1]
-            and (text[0] == '"' or (text[0] == "'" and " " in text))
-        ):
+        is_quoted = len(text) > 2 and text[0] == text[-1]
+        if is_quoted and (text[0] == '"' or (text[0] == "'" and " " in text)):
             text = text[1:-1]
         if "\\" not in text or b"\\" in _ESCAPE.sub(b"", text.encode()):
             return text
@@ -304,12 +301,8 @@ def _slf_lines(lattice: Lattice) -> Iterator[str]:
     for number, node in enumerate(nodes.tolist()):
         yield f"I={number}" if times is None else f"I={number} t={times[node]:.3f}"
     words = [_escaped(word) or NULL for word in links.vocabulary]
-    columns = (
-        *numbers.reshape(2, -1),
-        links.words[kept],
-        acoustic[kept],
-        (scores - scale * acoustic)[kept],
-    )
+    rest = scores - scale * acoustic
+    columns = *numbers.reshape(2, -1), links.words[kept], acoustic[kept], rest[kept]
     for number, (a, b, word, am, lm) in enumerate(zip(*(x.tolist() for x in columns), strict=True)):
         yield f"J={number} S={a} E={b} W={words[word]} a={am:.6f} l={lm:.6f}"
 

@@ -24,7 +24,7 @@ from trfkit.asr._formats.rows import (
     values_of,
     write_lines,
 )
-from trfkit.asr._lists import TOTAL, NBestLists, gaps, spread
+from trfkit.asr._lists import TOTAL, NBestLists, gaps
 
 _ROLES = Roles(
     {"id": ID_NAMES, "word": ("text", "hypothesis", "hyp", "transcript", "sentence")},
@@ -78,7 +78,7 @@ def read_json_rows(file: TextFile, options: TableOptions) -> NBestLists:
 def write_nbest(path: Source, lists: NBestLists) -> None:
     """Write lists as the native table. If they have a `total` column, it sets the ranks."""
     header = "\t".join(["utt", "rank", *map(_cell, lists.scores), "text"])
-    write_lines(path, chain([header], _table_rows(lists)))
+    write_lines(path, chain([header], _table_rows(lists._ranked(lists.scores.get(TOTAL, 0)))))
 
 
 def _read(
@@ -117,9 +117,7 @@ def _read(
     if rank_at is not None:
         return lists
     trusted = [x for name, x in lists.scores.items() if name not in lists._doubts]
-    return _sorted(
-        lists, lists.scores.get(TOTAL, sum(trusted)) if TOTAL not in lists._doubts else 0
-    )
+    return lists._ranked(lists.scores.get(TOTAL, sum(trusted)) if TOTAL not in lists._doubts else 0)
 
 
 def _number_columns(others: Mapping[int, str], head: Sequence[list[str]]) -> dict[int, str]:
@@ -133,9 +131,8 @@ def _number_columns(others: Mapping[int, str], head: Sequence[list[str]]) -> dic
             count = sum(bool(_NUMBER_LIKE.fullmatch(x)) and not _DATE.fullmatch(x) for x in cells)
             has_numbers = 2 * count > len(cells)
         if has_numbers:
-            columns[at] = (
-                TOTAL if name_key(name) == TOTAL and TOTAL not in others.values() else name
-            )
+            is_total = name_key(name) == TOTAL and TOTAL not in others.values()
+            columns[at] = TOTAL if is_total else name
     return columns
 
 
@@ -168,28 +165,10 @@ def _doubt(name: str, lists: NBestLists, is_ranked: bool) -> str | None:
     return None
 
 
-def _sorted(lists: NBestLists, totals: Any) -> NBestLists:
-    """The same lists, each with the highest of the totals first."""
-    order = _order(lists, totals)
-    lists.texts = [lists.texts[row] for row in order.tolist()]
-    lists.scores, lists._spare = (
-        {name: column[order] for name, column in each.items()}
-        for each in (lists.scores, lists._spare)
-    )
-    return lists
-
-
-def _order(lists: NBestLists, totals: Any) -> np.ndarray:
-    owners = spread(np.arange(len(lists)), lists.offsets)
-    return np.lexsort((np.broadcast_to(-totals, owners.shape), owners))
-
-
 def _table_rows(lists: NBestLists) -> Iterator[str]:
-    order = _order(lists, lists.scores.get(TOTAL, 0))
     for utterance, rows in lists._rows():
-        columns = (map(repr, column[order[rows]].tolist()) for column in lists.scores.values())
-        texts = (_cell(lists.texts[row]) for row in order[rows])
-        for rank, cells in enumerate(zip(*columns, texts, strict=True), 1):
+        columns = (map(repr, column[rows].tolist()) for column in lists.scores.values())
+        for rank, cells in enumerate(zip(*columns, map(_cell, lists.texts[rows]), strict=True), 1):
             yield "\t".join([_cell(utterance), str(rank), *cells])
 
 

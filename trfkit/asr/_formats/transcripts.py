@@ -95,9 +95,8 @@ def read_ctm(file: TextFile) -> dict[str, str]:
     counts, texts = Counter(recording for recording, _ in channels), dict[str, str]()
     for (recording, channel), words in channels.items():
         timed = sorted((word for word in words if word[0] != "@"), key=lambda word: word[1])
-        text = _with(
-            Transcript.of_timed(timed), timed=timed, channel=(recording.lower(), channel.lower())
-        )
+        name = recording.lower(), channel.lower()
+        text = _with(" ".join(word for word, *_ in timed), timed=timed, channel=name)
         texts[recording if counts[recording] == 1 else f"{recording}-{channel}"] = text
     return texts
 
@@ -429,9 +428,7 @@ def _doubt(table: Table, texts: Mapping[str, str], has_known_ids: bool) -> str |
         if options.header is None:
             return f"{taken}, but it may be a header; give `header=True` or `header=False`"
     elif table.layout.separator == " " and not options.separator:
-        are_letters = all(len(key) == 1 and key.isascii() for key in texts) and set(texts) - set(
-            "aAiI"
-        )
+        are_letters = all(len(x) == 1 and x.isascii() for x in texts) and {*texts} - {*"aAiI"}
         if not are_letters and 2 * sum(bool(_WORD.fullmatch(key)) for key in texts) > len(texts):
             return f"{taken}, but it looks like a word; {_LINES_REMEDY}, or else `format='kaldi'`"
     return None

@@ -103,11 +103,14 @@ def tagger() -> None:
 @tagger.command()
 @click.argument("data", metavar="[TRAIN]...", nargs=-1)
 @options.model_output
-@click.option("--model", "kind", type=click.Choice(_KINDS), help="[default: crf]")
+@click.option(
+    "--model", "kind", type=click.Choice(_KINDS), help="The kind of tagger [default: crf]."
+)
 @click.option(
     "--template",
     metavar="PRESET|FILE",
-    help="default, pos, chunk, ner, segment, conll2000, or a CRF++ or Wapiti file.",
+    help="default, ner, documents, fields, pos, morphology, chunk, segment, conll2000, "
+    "or a CRF++ or Wapiti file [default: by the labels].",
 )
 @click.option("--template-encoding", metavar="NAME", help="That file's encoding [default: utf-8].")
 @click.option(
@@ -134,8 +137,16 @@ def tagger() -> None:
 @click.option("--l2", type=float, metavar="X", help="Penalty on Σw² [default: the preset's, or 1].")
 @click.option("--max-iterations", type=int, metavar="N", help="Stop after this many.")
 @click.option("--tolerance", type=float, metavar="X", help="How near the optimum to stop.")
-@click.option("--pairs", type=click.Choice(_PAIRS), help="Attribute-label pairs to weigh.")
-@click.option("--transitions", type=click.Choice([*_PAIRS, "none"]), help="Label pairs to weigh.")
+@click.option(
+    "--pairs",
+    type=click.Choice([*_PAIRS, "parts"]),
+    help="Which pairs of an attribute and a label get weights [default: the preset's].",
+)
+@click.option(
+    "--transitions",
+    type=click.Choice([*_PAIRS, "none"]),
+    help="Which pairs of labels get weights [default: as --pairs].",
+)
 @click.option("--min-count", type=float, metavar="X", help="Leave out rarer pairs.")
 @click.option(
     "--class-weight",
@@ -154,9 +165,16 @@ def tagger() -> None:
 )
 @_allowed
 @click.option("--warm-start", metavar="MODEL", help="Go on from this model and its settings.")
-@click.option("--emissions", type=click.Choice(["word", "bernoulli"]), help="For an HMM.")
-@click.option("--smoothing", type=float, metavar="X", help="For an HMM [default: 0.01].")
-@click.option("--states", type=int, metavar="N", help="For an HMM, when every label is missing.")
+@click.option(
+    "--emissions", type=click.Choice(["word", "bernoulli"]), help="What an HMM's states emit."
+)
+@click.option("--smoothing", type=float, metavar="X", help="An HMM's added count [default: 0.01].")
+@click.option(
+    "--states",
+    type=int,
+    metavar="N",
+    help="An HMM's number of states, when every label is missing.",
+)
 @options.checkpoint
 @options.temp_dir
 @_file_options
@@ -305,7 +323,9 @@ def evaluate(model: str | None, data: str | None, plot: str | None, **params: An
 
 @tagger.command()
 @click.argument("data")
-@click.option("-n", "count", type=int, default=100, metavar="N", help="How many [default: 100].")
+@click.option(
+    "-n", "count", type=int, default=100, metavar="N", help="How many sequences [default: 100]."
+)
 @_file_options
 @options.threads
 @options.quiet
@@ -326,7 +346,9 @@ def check(data: str, count: int, quiet: bool, as_json: bool, **params: Any) -> N
 
 @tagger.command()
 @click.argument("model")
-@click.option("-n", "count", type=int, default=20, metavar="N", help="How many [default: 20].")
+@click.option(
+    "-n", "count", type=int, default=20, metavar="N", help="How many weights [default: 20]."
+)
 @click.option("--label", metavar="LABEL", help="Only those for this label.")
 @options.as_json
 def weights(model: str, count: int, label: str | None, as_json: bool) -> None:

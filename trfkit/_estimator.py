@@ -62,10 +62,16 @@ class Estimator:
         *,
         callback: Callback | None = None,
     ) -> list[Any]:
-        """Write `answer(model, file)`: for a file to an open one, or for a folder into another.
+        """Apply a function to a file, or to every file of a folder, and write its results.
 
         Threads or a cluster's workers share a folder's files, and each result appears under its
-        file's name once it is whole. If `answer` is a generator, this gives what it returned.
+        file's name once it is whole.
+
+        Args:
+            answer: A function of the model and a file, which yields bytes. If it is a generator,
+                `answer_files` gives back what it returned.
+            path: The file or folder to read.
+            output: An open binary file, or for a folder the folder to write.
         """
         return answer_files(self, answer, path, output, callback)
 

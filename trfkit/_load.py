@@ -60,7 +60,7 @@ def load(
 
 
 def describe(path: Source | Estimator) -> dict[str, Any]:
-    """A fitted model's facts. For a model's file, its kind, format and size come first."""
+    """Return a dict of facts about a fitted model or a model's file, as `trfkit info` shows."""
     if isinstance(path, Estimator):
         path._require_fitted()
         return path._describe()

@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 
 def check_picture(path: Source) -> str:
-    """Refuse a picture that cannot be drawn or written, and otherwise return its file format."""
+    """Return a picture's file format, or raise an error if it cannot be drawn or written."""
     if importlib.util.find_spec("matplotlib") is None:
         raise TrfkitError("pictures need matplotlib; install trfkit with its `plots` extra")
     check_writable(path)

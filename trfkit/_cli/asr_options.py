@@ -32,25 +32,56 @@ tables = options.together(
     options.encoding,
 )
 decoded = options.together(
-    click.option("--format", type=click.Choice(_DECODED.split()), help="[default: recognised]"),
+    click.option(
+        "--format",
+        type=click.Choice(_DECODED.split()),
+        help="The decoder's format [default: recognised].",
+    ),
     click.option("--beam-size", type=int, metavar="N", help="Hypotheses in each NeMo list."),
-    click.option("--acoustic-scale", type=float, help="Of a lattice's `am` [default: its own]."),
-    click.option("--lm-scale", type=float, help="Of its LM scores [default: 1]."),
+    click.option(
+        "--acoustic-scale",
+        type=float,
+        help="The scale of a lattice's acoustic scores [default: its own].",
+    ),
+    click.option("--lm-scale", type=float, help="The scale of a lattice's LM scores [default: 1]."),
     click.option("--first-pass", metavar="FILE", help="The decoder's own output for the lattices."),
-    click.option("--drop-fillers", is_flag=True, default=None, help="Take [noise] for no word."),
-    click.option("--non-word", multiple=True, metavar="WORD", help="Likewise for this word."),
-    click.option("--frame-shift", type=float, metavar="SECONDS", help="Kaldi's [default: 0.01]."),
+    click.option(
+        "--drop-fillers",
+        is_flag=True,
+        default=None,
+        help="Leave out fillers such as [noise] and <laugh>.",
+    ),
+    click.option(
+        "--non-word",
+        multiple=True,
+        metavar="WORD",
+        help="Leave this word out of lattices; may be repeated.",
+    ),
+    click.option(
+        "--frame-shift",
+        type=float,
+        metavar="SECONDS",
+        help="A frame's length in Kaldi's lattices [default: 0.01].",
+    ),
     tables,
 )
 references = options.together(
-    click.option("--ref-format", type=TRANSCRIPT_FORMATS, help="[default: recognised]"),
-    click.option("--ref-encoding", metavar="NAME", help="Their encoding [default: --encoding]."),
+    click.option(
+        "--ref-format",
+        type=TRANSCRIPT_FORMATS,
+        help="The references' format [default: recognised].",
+    ),
+    click.option(
+        "--ref-encoding", metavar="NAME", help="The references' encoding [default: --encoding]."
+    ),
     options.column("label", "the references' text", "as --word"),
 )
 counting = options.together(
     click.option("--fold-case/--no-fold-case", default=None, help="Whether to ignore case."),
     click.option(
-        "--strip-punctuation/--no-strip-punctuation", default=None, help="Likewise punctuation."
+        "--strip-punctuation/--no-strip-punctuation",
+        default=None,
+        help="Whether to ignore punctuation.",
     ),
 )
 report = options.together(
@@ -69,7 +100,7 @@ best = options.together(
     click.option(
         "--output-format",
         type=click.Choice(["kaldi", "trn", "ctm"]),
-        help="Their layout [default: as the name ends, otherwise kaldi].",
+        help="The transcripts' format [default: as the name ends, otherwise kaldi].",
     ),
     click.option("--weight", multiple=True, metavar="NAME=X", help="Set a weight by hand."),
 )

@@ -110,7 +110,9 @@ def evaluate(
 
 @lm.command()
 @click.argument("model")
-@click.option("-n", "count", type=int, default=10, metavar="N", help="How many [default: 10].")
+@click.option(
+    "-n", "count", type=int, default=10, metavar="N", help="How many sentences [default: 10]."
+)
 @options.seed
 @options.threads
 @options.quiet
@@ -128,7 +130,9 @@ def sample(
 
 @lm.command()
 @click.argument("text", default="-")
-@click.option("--classes", type=int, default=200, metavar="N", help="How many [default: 200].")
+@click.option(
+    "--classes", type=int, default=200, metavar="N", help="How many classes [default: 200]."
+)
 @click.option("--vocab-size", type=int, metavar="N", help="Keep the N commonest words, and <unk>.")
 @click.option("--characters", is_flag=True, help="Cluster characters instead of words.")
 @options.tokenizer

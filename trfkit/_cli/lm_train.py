@@ -24,7 +24,7 @@ _max_iterations = click.option(
     "--max-iterations",
     type=click.IntRange(0),
     metavar="N",
-    help="Of joint SA [default: 1,000; 10,000 from zero].",
+    help="Steps of joint stochastic approximation [default: 1,000; 10,000 from zero].",
 )
 _memory_limit = click.option(
     "--memory-limit",
@@ -230,7 +230,12 @@ def compact(
     default="smc",
     help="Dynamic programming, sequential Monte Carlo or annealing [default: smc].",
 )
-@click.option("--particles", type=int, metavar="N", help="[default: by the model and the method]")
+@click.option(
+    "--particles",
+    type=int,
+    metavar="N",
+    help="How many samples to draw [default: by the model and the method].",
+)
 @click.option("--steps", type=int, metavar="N", help="For ais: temperatures [default: 1,000].")
 @click.option("--lengths", metavar="L,L...", help="Estimate only these lengths.")
 @click.option("-o", "--output", metavar="MODEL", help="Write the model with the new estimates.")

@@ -75,7 +75,9 @@ _model_options = options.together(
         metavar="X",
         help="Stop within this fraction of the optimum [default: 1e-6; 0.01 for texts].",
     ),
-    click.option("--max-iterations", type=int, metavar="N", help="[default: 100000]"),
+    click.option(
+        "--max-iterations", type=int, metavar="N", help="Stop after this many [default: 100000]."
+    ),
     _format,
     options.threads,
     options.encoding,

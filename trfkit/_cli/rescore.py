@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @asr_options.models
 @click.option("--hotwords", metavar="FILE", help="Phrases to favour, alone or after `utt<TAB>`.")
 @click.option("--tune-on", metavar="NBEST", help="Lists or lattices to tune the weights on.")
-@click.option("--tune-ref", metavar="REF", help="Their references.")
+@click.option("--tune-ref", metavar="REF", help="The references of --tune-on.")
 @click.option("--ref", metavar="REF", help="References of NBEST: report its error rates.")
 @asr_options.best
 @options.output_file("--output-lists", "Write whole lists with their new scores.")
@@ -37,9 +37,13 @@ if TYPE_CHECKING:
     metavar="NAME=FILE",
     help="Add a column: lines of `UTT-N score`, or a folder with a file for each utterance.",
 )
-@click.option("--tune-scores", multiple=True, metavar="NAME=FILE", help="Likewise for --tune-on.")
+@click.option(
+    "--tune-scores", multiple=True, metavar="NAME=FILE", help="Add the same column to --tune-on."
+)
 @click.option("--lm-column", multiple=True, metavar="NAME", help="Treat a column as a model.")
-@click.option("--beam", type=float, help="Of a lattice's search, in nats, or inf [default: 17].")
+@click.option(
+    "--beam", type=float, help="The width of a lattice's search, in nats, or inf [default: 17]."
+)
 @click.option("--nbest", type=int, help="A lattice's paths to score whole [default: 100].")
 @click.option("--plot", metavar="PICTURE", help="Draw the error rate against the LM weight.")
 @asr_options.counting

@@ -20,10 +20,16 @@ _KINDS = ("substitutions", "deletions", "insertions")
 @click.argument("hyp", default="-")
 @click.option("--baseline", metavar="HYP", help="Another system, to compare by paired bootstrap.")
 @click.option("--by-speaker", is_flag=True, help="Add a row for each speaker, as the ids begin.")
-@click.option("--utt2spk", metavar="FILE", help="Likewise, by lines of `utt speaker`.")
+@click.option(
+    "--utt2spk", metavar="FILE", help="Add a row for each speaker, by lines of `utt speaker`."
+)
 @click.option("--keep-markers", is_flag=True, help="Count <s> and </s> as words.")
 @click.option("--missing-as-deletions", is_flag=True, help="Score a missing hypothesis as empty.")
-@click.option("--hyp-format", type=asr_options.TRANSCRIPT_FORMATS, help="[default: recognised]")
+@click.option(
+    "--hyp-format",
+    type=asr_options.TRANSCRIPT_FORMATS,
+    help="The hypotheses' format [default: recognised].",
+)
 @asr_options.counting
 @asr_options.report
 @asr_options.references

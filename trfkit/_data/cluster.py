@@ -27,7 +27,19 @@ current_cluster = _current.get
 def use_cluster(address: str) -> Iterator[None]:
     """Inside this `with` block, long work runs on the workers of the Dask scheduler at `address`.
 
-    That is CRF, MEMM and maxent gradients, TRF chains and normalisers, and tagging and scoring.
+    The workers compute the gradients of CRFs, MEMMs and maxent models, draw a TRF's samples, count
+    Kneser-Ney's n-grams from several files, and tag and score. Online trainers, HMMs and pinned
+    labels stay on this machine. So does the reading of data for "iis", of data with
+    `sample_weight`, and of a tagger's annotated documents.
+
+    Tagging, scoring and language models give the local result bit for bit. Gradients are equal to
+    rounding. Keep Dask's own memory limit well above what a worker needs for its weights and one
+    shard, since whatever Dask spills has to be read again.
+
+    Raises:
+        ClusterError: If the scheduler does not answer in 10 seconds at first or 60 later, if there
+            is no worker for 60 seconds, or if a machine has another Python or another trfkit.
+            Python source is compared, and compiled code is not.
     """
     if not isinstance(address, str) or not address.strip():
         raise ParameterError(f"give a scheduler's address, such as tcp://host:8786: {address!r}")

@@ -24,6 +24,8 @@ _PRIOR = 1.0  # The precision of a Gaussian prior round the slope 1 and the offs
 
 @public
 class Scores(NamedTuple):
+    """Precision, recall and F1 for one label, type of span or feature."""
+
     precision: float
     recall: float
     f1: float

@@ -38,7 +38,13 @@ class BackoffModel(LanguageModel):
             super().save(path)
 
     def save_arpa(self, path: Source) -> None:
-        """Write an ARPA file, compressed if its name ends in .gz, .bz2, .xz or .zst."""
+        """Write an ARPA file, compressed if its name ends in .gz, .bz2, .xz or .zst.
+
+        Only n-gram models and their linear mixtures can be written. A mixture's probability is
+        exact for each n-gram that a part lists, and approximate for the rest. ARPA cannot hold a
+        tokeniser: give its file again to `from_arpa`. A model that learnt its own pieces is
+        refused.
+        """
         with replacing_compressed(path, is_model=True) as file:
             file.writelines(self.to_arpa())
 

@@ -45,10 +45,12 @@ class FittedTagger(Estimator):
 
     @property
     def objective_(self) -> float | None:
+        """The value of the objective where training ended."""
         return self._trained.objective
 
     @property
     def n_iter_(self) -> int:
+        """The number of iterations that training took."""
         return self._trained.iterations
 
     @property

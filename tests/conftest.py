@@ -13,6 +13,22 @@ from trfkit._native.core import usable_widths
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+if os.name == "nt":
+    # The tests' own files hold the same bytes on every system. The package writes none this way.
+    def write_text(path, text, encoding="utf-8", errors="strict", newline=None):
+        return path.write_bytes(text.encode(encoding, errors))
+
+    def read_text(path, encoding="utf-8", errors=None):
+        with path.open(encoding=encoding, errors=errors) as file:
+            return file.read()
+
+    Path.write_text, Path.read_text = write_text, read_text
+
+
+def pytest_runtest_setup(item):
+    if os.name == "nt" and (mark := item.get_closest_marker("unix")):
+        pytest.skip(f"Windows has no {mark.args[0]}")
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():

@@ -376,6 +376,7 @@ def test_a_scheduler_without_workers_is_refused(cluster, monkeypatch):
         pass
 
 
+@pytest.mark.unix("SIGSTOP")
 def test_a_scheduler_that_hangs_is_an_error(monkeypatch):
     with Loopback() as doomed:
         doomed.scale(1)

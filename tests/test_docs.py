@@ -176,6 +176,7 @@ def run_page(text):
         '```sh\necho 1.1\n```\n```output title="Figures may differ"\n1.2\n```',
     ],
 )
+@pytest.mark.unix("bash")
 def test_a_wrong_result_is_noticed(page):
     with pytest.raises(AssertionError):
         run_page(page)
@@ -186,6 +187,7 @@ def test_a_wrong_result_is_noticed(page):
     [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
     ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
+@pytest.mark.unix("bash")
 def test_the_examples_run(page, tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
     monkeypatch.chdir(tmp_path)

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import resource
 import signal
 import subprocess
 import sys
@@ -32,7 +31,7 @@ def earlier(tmp_path):
 
 def start(*arguments, **options):
     command = [sys.executable, "-B", "-m", "trfkit", *arguments]
-    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
+    return subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8", **options)
 
 
 def wait_for(process, words):
@@ -40,12 +39,14 @@ def wait_for(process, words):
         assert line
 
 
-@pytest.mark.parametrize("fault", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
+@pytest.mark.parametrize(
+    "fault", [pytest.param("ctrl-c", marks=pytest.mark.unix("Ctrl-C for one process")), "kill"]
+)
 @pytest.mark.parametrize(("job", "stage"), [("tagger", "gis"), ("joint SA", "joint SA")])
 def test_a_signal_during_training(earlier, job, stage, fault):
     with start(*TRAININGS[job], "-o", earlier) as training:
         wait_for(training, stage)
-        training.send_signal(fault)
+        training.kill() if fault == "kill" else training.send_signal(signal.SIGINT)
         assert "Traceback" not in training.communicate(timeout=60)[1]
     assert training.returncode != 0
     assert list(earlier.parent.iterdir()) == [earlier]
@@ -57,10 +58,13 @@ def test_a_kill_during_saving(earlier):
         "trfkit.load(sys.argv[1]).save(sys.argv[2])"
     )
     killed = subprocess.run([sys.executable, "-c", program, zoo.PRESENT / "crf.model", earlier])
-    assert killed.returncode == -signal.SIGKILL
+    assert abs(killed.returncode) == 9
 
 
+@pytest.mark.unix("limit on a file's size")
 def test_no_room_to_save(earlier):
+    import resource
+
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 
@@ -114,11 +118,13 @@ class TestEveryKind:
         expected = zoo.answers(name, model := trfkit.load(zoo.PRESENT / f"{name}.model"))
         assert zoo.answers(name, pickle.loads(pickle.dumps(model))) == expected
 
+    @pytest.mark.unix("fork")
     def test_a_used_model_works_after_fork(self, name):
         expected = zoo.answers(name, model := trfkit.load(zoo.PRESENT / f"{name}.model"))
         assert in_a_fork(lambda: zoo.answers(name, model) == expected)
 
 
+@pytest.mark.unix("fork")
 def test_training_on_threads_works_after_fork():
     def objective():
         data = trfkit.TaggedFile(SAMPLES / "chunks.train.txt")

@@ -39,6 +39,7 @@ def shell(tmp_path):
     ],
     ids=["short write", "full", "closed"],
 )
+@pytest.mark.unix("Unix shell")
 def test_a_lost_result_is_an_error(shell, line, message):
     result = shell(line)
     assert result.returncode == 1
@@ -47,6 +48,7 @@ def test_a_lost_result_is_an_error(shell, line, message):
 
 
 @pytest.mark.parametrize(("streams", "status"), [("2>/dev/full", 0), ("<&- >&- 2>&-", 1)])
+@pytest.mark.unix("Unix shell")
 def test_the_model_is_saved_whatever_the_streams(shell, tmp_path, streams, status):
     assert shell(f"trfkit {TRAIN} {streams}").returncode == status
     assert trfkit.load(tmp_path / "model").ngram_counts_[0] == 6

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pty
 import subprocess
 import sys
 import xml.etree.ElementTree as ET
@@ -37,7 +36,7 @@ def folder(tmp_path_factory, command):
 
 
 def on_a_terminal(arguments, folder):
-    reader, terminal = pty.openpty()
+    reader, terminal = os.openpty()
     command = [sys.executable, "-m", "trfkit", *arguments]
     with subprocess.Popen(command, stdout=terminal, stderr=subprocess.STDOUT, cwd=folder):
         os.close(terminal)
@@ -65,12 +64,14 @@ def on_a_terminal(arguments, folder):
         f"tagger explain tagger 0 b --rival x{WORD}",
     ],
 )
+@pytest.mark.unix("openpty")
 def test_a_terminal_gets_no_control_character(folder, line):
     shown = on_a_terminal(line.split(" "), folder)
     assert SPELT in shown
     assert not set(shown) & set("\x1b\x9b")
 
 
+@pytest.mark.unix("openpty")
 def test_json_on_a_terminal(folder):
     shown = on_a_terminal(["tagger", "weights", "tagger", "--json"], folder)
     assert r"\u001b[2J\u009b" in shown

@@ -7,6 +7,7 @@ from trfkit import asr
 from trfkit._native.sausage import align
 
 
+@pytest.mark.unix("timer signals")
 def test_a_signal_stops_the_alignment_of_one_long_list():
     """Left alone, this would run for hours."""
 

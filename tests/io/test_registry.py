@@ -71,6 +71,7 @@ def run(arguments, **streams):
     subprocess.run([sys.executable, "-m", "trfkit", *arguments], check=True, **streams)
 
 
+@pytest.mark.unix("/dev/stdout")
 def test_a_redirection_keeps_its_earlier_content_and_a_pipe_may_be_compressed(tmp_path):
     (path := tmp_path / "all").write_text("earlier\n")
     lists = gzip.compress(b"utt\tam\ttext\nu\t-1\tred fox\n")

@@ -104,10 +104,12 @@ def piped():
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.unix("/dev/fd")
 def test_from_a_pipe(piped, pack):
     assert_is_the_example(trfkit.load(piped(pack(ARPA.encode()))))
 
 
+@pytest.mark.unix("/dev/fd")
 def test_no_other_model_comes_from_a_pipe(piped):
     with pytest.raises(ModelFileError, match="Only ARPA can come through a pipe"):
         trfkit.load(piped((zoo.PRESENT / "ngram.model").read_bytes()))

@@ -1,6 +1,6 @@
-import select
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -40,8 +40,9 @@ def test_score_answers_each_line_of_an_open_pipe(models):
     ) as child:
         for line in ("the sailor", "boats"):
             child.stdin.write(f"{line}\n".encode())
-            assert select.select([child.stdout], [], [], 60)[0]
+            (watchdog := threading.Timer(60, child.kill)).start()
             answer = float(child.stdout.readline())
+            watchdog.cancel()
             assert answer == pytest.approx(trfkit.load(models[0]).score(line))
 
 

@@ -1,7 +1,6 @@
 """Texts in many shards, which wait on disk. Sizes are made tiny, so that a small text will do."""
 
 import os
-import resource
 import subprocess
 import sys
 from collections import Counter
@@ -201,12 +200,14 @@ def test_the_command_takes_files_and_folders(command, folder, tmp_path):
     )
     assert "absent" in command(*train, tmp_path / "m", TEXT, tmp_path / "absent", status=1).stderr
     (folder / "b" / "2").write_bytes(b"fine\ncaf\xe9\n")
-    assert "b/2, line 2" in command(*train, tmp_path / "m", folder, status=1).stderr
+    assert f"b{os.sep}2, line 2" in command(*train, tmp_path / "m", folder, status=1).stderr
     (tmp_path / "empty").mkdir()
     assert "no files" in command(*train, tmp_path / "m", tmp_path / "empty", status=1).stderr
 
 
-@pytest.mark.parametrize("fault", ["full disk", "kill"])
+@pytest.mark.parametrize(
+    "fault", [pytest.param("full disk", marks=pytest.mark.unix("limit on a file's size")), "kill"]
+)
 def test_a_fault_leaves_the_earlier_model(tmp_path, fault):
     NgramLanguageModel(1).fit(["earlier"]).save(tmp_path / "model")
     script = (
@@ -214,14 +215,14 @@ def test_a_fault_leaves_the_earlier_model(tmp_path, fault):
         "os.fsync = lambda _: os.kill(os.getpid(), 9); trfkit._cli.main()"
     )
     arguments = "lm", "train", TEXT, "--model", "kn", "-o", tmp_path / "model"
-    limit = 50_000 if fault == "full disk" else resource.RLIM_INFINITY
+    if fault == "full disk":
+        script = f"import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (50_000, 50_000)); {script}"
     done = subprocess.run(
         [sys.executable, "-c", script, *arguments, "--temp-dir", tmp_path],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
         capture_output=True,
         text=True,
     )
-    assert done.returncode == (-9 if fault == "kill" else 1)
+    assert abs(done.returncode) == (9 if fault == "kill" else 1)
     assert (f"{tmp_path}: no room" in done.stderr) == (fault == "full disk")
     assert fault == "kill" or os.listdir(tmp_path) == ["model"]
     assert "earlier" in trfkit.load(tmp_path / "model")

@@ -1,6 +1,7 @@
 """Which files a language model reads as sentences or documents, and which it refuses by name."""
 
 import json
+import os
 import pickle
 import tarfile
 
@@ -113,7 +114,7 @@ def test_a_model_holds_no_folder_of_its_authors(tmp_path):
     assert model.vocab == words
 
 
-@pytest.mark.parametrize("job", [["train", "--model", "kn", "-o", "/dev/null"], ["cluster"]])
+@pytest.mark.parametrize("job", [["train", "--model", "kn", "-o", os.devnull], ["cluster"]])
 def test_what_was_understood_is_said_unless_quiet(command, job):
     arguments, text = ("lm", *job, "--vocab-size", 2), "a b a\n\n<s> b c a a d </s>\n"
     said = (

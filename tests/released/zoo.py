@@ -51,7 +51,7 @@ def trf(features="default", **more):
 
 
 def from_file(folder, text, make):
-    (path := folder / "input").write_text(text)
+    (path := folder / "input").write_text(text, "utf-8")
     try:
         return make(path)
     finally:

@@ -259,6 +259,7 @@ def test_the_budget_is_the_least_of_the_limits(stories, monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["smc", "ais"])
+@pytest.mark.unix("signals for one thread")
 def test_ctrl_c_does_not_wait_for_the_normalisers_threads(from_zero, method, monkeypatch):
     """Each thread asks at every step whether to stop."""
     asked, ask, after = itertools.count(), parallel.stop_if_abandoned, []

@@ -37,10 +37,9 @@ static span without_markers(span line) {
 /* The next white space. Eight bytes are tested at once, because a loop over single bytes would
  * cost a mispredicted branch for every word. */
 static inline const char *word_end(const char *at, const char *limit) {
-    const uint64_t ones = 0x0101010101010101u;
     for (uint64_t bytes; limit - at >= 8; at += 8) {
         memcpy(&bytes, at, 8);
-        uint64_t blanks = (bytes - (' ' + 1) * ones) & ~bytes & 0x80 * ones;
+        const uint64_t blanks = trf_blanks(bytes);
         if (blanks) {
             at += __builtin_ctzll(blanks) / 8;
             break;
@@ -92,20 +91,50 @@ static trf_status emit_lacking(encoder *self, const char *word, size_t length) {
     return TRF_OK;
 }
 
-static trf_status encode_words(encoder *self, span line) {
-    const trf_lexicon *lexicon = self->how.lexicon;
-    for (const char *at = line.start; at < line.end;) {
-        const char *end = word_end(at, self->limit);
-        end = end < line.end ? end : line.end;
-        const size_t length = (size_t)(end - at);
-        const int is_short = length <= 8 && self->limit - at >= 8;
-        const int32_t number = is_short ? trf_lexicon_find_short(lexicon, at, length)
-                                        : trf_lexicon_find(lexicon, at, length);
+static trf_status encode_word(encoder *self, const char *at, size_t length) {
+    const int is_short = length <= 8 && self->limit - at >= 8;
+    const int32_t number = is_short ? trf_lexicon_find_short(self->how.lexicon, at, length)
+                                    : trf_lexicon_find(self->how.lexicon, at, length);
+    if (number < 0) return emit_lacking(self, at, length);
+    *self->next++ = number;
+    return TRF_OK;
+}
+
+/* Encode a run of short words with one space after each, and move the line's start past them. Their
+ * buckets are all fetched before any is read. */
+static trf_status encode_short_words(encoder *self, span *line) {
+    enum { RUN = 64 };
+    const trf_short_words index = self->how.short_words;
+    const trf_short_bucket *buckets[RUN];
+    const char *starts[RUN + 1], *at = line->start, *end = line->end, *limit = self->limit;
+    trf_short_key keys[RUN];
+    int count = 0;
+    for (; count < RUN && at < end && limit - at >= TRF_SHORT_WORD_READ; count++) {
+        const size_t length = trf_short_length(at);
+        if (length - 1 >= TRF_SHORT_WORD || at + length > end || !trf_is_space(at[length])) break;
+        keys[count] = trf_short_key_of(at, length);
+        __builtin_prefetch(buckets[count] = trf_short_bucket_of(&index, keys[count]));
+        starts[count] = at, at += length + 1;
+    }
+    line->start = starts[count] = at;
+    for (int i = 0; i < count; i++) {
+        const int32_t number = trf_short_find(buckets[i], keys[i]);
         if (number >= 0)
             *self->next++ = number;
         else
-            TRF_TRY(emit_lacking(self, at, length));
-        for (at = end + 1; at < line.end && trf_is_space(*at);) at++;
+            TRF_TRY(encode_word(self, starts[i], (size_t)(starts[i + 1] - starts[i] - 1)));
+    }
+    return TRF_OK;
+}
+
+static trf_status encode_words(encoder *self, span line) {
+    while (line.start < line.end) {
+        if (self->how.short_words.buckets) TRF_TRY(encode_short_words(self, &line));
+        if (line.start >= line.end) break;
+        const char *end = word_end(line.start, self->limit);
+        end = end < line.end ? end : line.end;
+        if (end > line.start) TRF_TRY(encode_word(self, line.start, (size_t)(end - line.start)));
+        line.start = end + 1;
     }
     return TRF_OK;
 }

@@ -8,6 +8,7 @@
 #define TRF_SENTENCES_ENCODE_H
 
 #include "sentences/form.h"
+#include "sentences/short_words.h"
 #include "sentences/spelling.h"
 
 #define TRF_GAP "\xE2\x96\x81" /* U+2581, which stands for the white space between two words. */
@@ -19,6 +20,7 @@ typedef struct {
     const uint32_t *form;         /* NULL, or the one that such a word is first brought to. */
     const trf_spelling *spelling; /* NULL, or what such a word then pays. */
     int is_prose;                 /* Whether the lines are known to stand among words. */
+    trf_short_words short_words;  /* Of the lexicon, or with no buckets. */
 } trf_encoder;
 
 /* There is room for size / 2 words of a text, or for `size` at the character level. */

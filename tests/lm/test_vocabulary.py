@@ -11,6 +11,7 @@ from trfkit._lm.corpus import Corpus
 from trfkit._lm.text import TextSource
 from trfkit._lm.training_text import read_training_text
 from trfkit._lm.vocabulary import Vocabulary
+from trfkit._native.sentences import printed_scores
 
 CLEAN = "the cat sat\n# a\u00a0b 中\u3000文\nthe x\u0085y\u2028z \\\n"
 
@@ -109,3 +110,25 @@ def test_corpus():
     assert taken.lengths.tolist() == [3, 0, 2, 3]
     assert taken.count(1).tolist() == [2, 0, 1, 2]
     assert len(corpus.take([])) == 0
+
+
+def test_a_long_text_has_the_numbers_that_its_words_have():
+    """Short words have an index of their own by then, which must tell any two apart."""
+    rng = np.random.default_rng(0)
+    letters = ["a", "a", "a", "a", "b", "é", "\0", "\x1f"]
+    words = ["".join(letters[k] for k in rng.integers(8, size=n % 18 + 1)) for n in range(4000)]
+    vocabulary = Vocabulary([*words[::2], "a b", "a</s>"])
+    lines = [[words[k] for k in rng.integers(4000, size=size)] for size in range(150)]
+    text = "".join([" ", "\t", "  "][n % 3].join(line) + "</s>\n" for n, line in enumerate(lines))
+    corpus = vocabulary.read(text.encode(), True).corpus
+    assert corpus.lengths.tolist() == list(range(150))
+    assert corpus.words.tolist() == vocabulary.numbers(w for line in lines for w in line).tolist()
+
+
+@pytest.mark.parametrize("last", [-12.5, -1e9, -np.inf, np.nan])
+def test_scores_are_printed_as_python_would(last):
+    scores = np.append(
+        [0, -0.0, -4e-7, 3, -999999999.25], np.random.default_rng(0).normal(0, 99, 99)
+    )
+    scores[-1] = last
+    assert printed_scores(scores).decode() == "".join(f"{score:.6f}\n" for score in scores)

@@ -20,6 +20,7 @@ from trfkit._io.documents import Columns
 from trfkit._io.folders import files_of, is_folder
 from trfkit._io.text import Source, TextFile
 from trfkit._lm.text import TextSource, lines_of_texts
+from trfkit._native.sentences import printed_scores
 
 _INFINITY_BITS = 0x7FF0 << 48  # Positive doubles are in the order of their bits.
 
@@ -131,9 +132,11 @@ class FileScorer:
 
     def _sentences(self, model: Any, file: TextFile) -> Iterator[bytes]:
         def render(lines: bytes) -> bytes:
-            scores = model._score_lines(lines, self.unnormalized).log_probabilities.tolist()
-            words = model._contributions(model._read(lines)) if self.per_word else None
-            return (_json_items if self.as_json else _lines)(scores, words).encode()
+            scores = model._score_lines(lines, self.unnormalized).log_probabilities
+            if not (self.per_word or self.as_json):
+                return printed_scores(scores)
+            words = model._contributions(model._read(lines)) if self.per_word else []
+            return (_json_items if self.as_json else _lines)(scores.tolist(), words).encode()
 
         printed = model._map_blocks(render, (block.data for block in file.blocks))
         return _json_object(printed) if self.as_json else printed
@@ -184,18 +187,16 @@ def _cuts(parts: Iterable[np.ndarray], fraction: float) -> list[_Cut]:
     return [_Cut(float(np.int64(bits).view(np.float64)), own) for own in ties.tolist()]
 
 
-def _lines(scores: list[float], words: list[list[tuple[str, float]]] | None) -> str:
-    if words is None:
-        return ("%.6f\n" * len(scores)) % tuple(scores)  # One call is thrice as fast as a loop.
+def _lines(scores: list[float], words: list[list[tuple[str, float]]]) -> str:
     return "".join(
         "\t".join([f"{total:.6f}", *(f"{word} {part:.6f}" for word, part in parts)]) + "\n"
         for total, parts in zip(scores, words, strict=True)
     )
 
 
-def _json_items(scores: list[float], words: list[list[tuple[str, float]]] | None) -> str:
+def _json_items(scores: list[float], words: list[list[tuple[str, float]]]) -> str:
     items: list[Any] = scores
-    if words is not None:
+    if words:
         items = [{"score": s, "words": parts} for s, parts in zip(scores, words, strict=True)]
     return json.dumps(items, ensure_ascii=False)[1:-1]
 

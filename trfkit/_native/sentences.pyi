@@ -9,6 +9,9 @@ FORM_CODES: int
 FORM_MARK: int
 FORM_SPLITS: int
 
+def printed_scores(scores: np.ndarray) -> bytes:
+    """Each score on a line, with six decimals."""
+
 class TextEncoder:
     """Text to word numbers. See src_c/sentences/encode.h."""
 

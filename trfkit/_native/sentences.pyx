@@ -26,6 +26,8 @@ cdef extern from "sentences/encode.h" nogil:
     enum: TRF_FORM_CODES, TRF_FORM_MARK, TRF_FORM_SPLITS, TRF_FORM_GROWTH
     ctypedef struct trf_spelling:
         void *entries
+    ctypedef struct trf_short_words:
+        void *buckets
     ctypedef struct trf_encoder:
         trf_lexicon *lexicon
         int32_t unknown
@@ -33,6 +35,7 @@ cdef extern from "sentences/encode.h" nogil:
         const uint32_t *form
         const trf_spelling *spelling
         int is_prose
+        trf_short_words short_words
     ctypedef struct trf_encoded:
         int32_t *words
         int64_t *offsets
@@ -40,11 +43,19 @@ cdef extern from "sentences/encode.h" nogil:
         float *spellings
         size_t lacking
     trf_status trf_spelling_learn(trf_spelling *, const trf_lexicon *)
+    trf_status trf_short_words_build(trf_short_words *, const trf_lexicon *)
     size_t trf_sentences_count(const char *, size_t)
     trf_status trf_sentences_encode(const trf_encoder *, const char *, size_t, trf_encoded *)
     size_t trf_sentences_reform(const trf_encoder *, const char *, size_t, char *)
 
+cdef extern from "sentences/print.h" nogil:
+    enum: TRF_PRINTED_BYTES
+    size_t trf_print_scores(const double *, size_t, char *)
+
 FORM_CODES, FORM_MARK, FORM_SPLITS = TRF_FORM_CODES, TRF_FORM_MARK, TRF_FORM_SPLITS
+
+cdef enum:
+    BYTES_TO_INDEX_A_WORD = 8  # Reading so much text takes as long.
 
 
 # Accents, Hangul's vowels and kana's voicing marks that stand apart, as macOS writes them.
@@ -54,6 +65,15 @@ _DECOMPOSED = re.compile(rb"\xcc|\xe1\x85|\xe3\x82[\x99\x9a]")
 cdef bint is_decomposed(bytes text) except -1:
     has_first_byte = b"\xcc" in text or b"\xe1" in text or b"\xe3" in text  # These are found fast.
     return has_first_byte and _DECOMPOSED.search(text) is not None
+
+
+def printed_scores(const double[::1] scores):
+    cdef size_t count = scores.shape[0], size = 0
+    room = PyBytes_FromStringAndSize(NULL, TRF_PRINTED_BYTES * count)
+    cdef char *out = room
+    with nogil:
+        size = trf_print_scores(&scores[0], count, out) if count else 0
+    return room[:size] if size else "".join([f"{score:.6f}\n" for score in scores]).encode()
 
 
 cdef struct ShortSentence:
@@ -70,11 +90,12 @@ cdef class TextEncoder:
     cdef Lexicon lexicon
     cdef object cut, find_form
     cdef bint is_subword, is_ready, composes
+    cdef size_t bytes_read
 
     def __init__(
         self, Lexicon lexicon not None, unknown, characters, cut=None, find_form=None, is_subword=False
     ):
-        self.c = trf_encoder(&lexicon.table, unknown, characters, NULL, NULL, False)
+        self.c.lexicon, self.c.unknown, self.c.characters = &lexicon.table, unknown, characters
         self.lexicon, self.cut, self.find_form = lexicon, cut, find_form
         self.is_subword, self.is_ready = is_subword, find_form is None
         if cut is not None and not self.is_ready:
@@ -82,6 +103,16 @@ cdef class TextEncoder:
 
     def __dealloc__(self):
         free(self.spelling.entries)
+        free(self.c.short_words.buckets)
+
+    cdef int will_read(self, size_t size) except -1:
+        """Index the short words of a finished lexicon, once there is enough text to repay that."""
+        self.bytes_read += size
+        if self.c.short_words.buckets != NULL or self.c.unknown < 0 or self.c.characters:
+            return 0
+        if self.bytes_read > BYTES_TO_INDEX_A_WORD * self.lexicon.table.count:
+            check(trf_short_words_build(&self.c.short_words, &self.lexicon.table))
+        return 0
 
     cdef int get_ready(self) except -1:
         """Find the form and learn to spell, which a text with no unknown word never needs."""
@@ -133,6 +164,7 @@ cdef class TextEncoder:
 
     def encode(self, bytes lines not None, bint is_prose=False):
         lines = self.composed(lines)
+        self.will_read(len(lines))
         cdef trf_encoder c = self.c
         cdef bint was_ready = self.is_ready
         c.is_prose = is_prose
@@ -182,6 +214,7 @@ cdef class TextEncoder:
                 line[i] = c" " if line[i] == c"\n" else line[i]
         line[size] = c"\n"
         text, size = line, size + 1
+        self.will_read(size)
         cdef trf_encoder c = self.c
         c.is_prose = is_prose
         if self.is_subword or self.cut is not None:

@@ -45,6 +45,7 @@ plugins:
             docstring_section_style: list
             filters: ["!^_", "!^(get_metadata_routing|set_(fit|score)_request)$"]
             inherited_members: true
+            line_length: 1000  # The browser wraps signatures, and no formatter need run.
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
@@ -56,6 +57,7 @@ nav:
   - Start:
       - index.md
       - install.md
+      - choosing.md
       - Tutorials:
           - tutorials/tagging.md
           - tutorials/language-model.md

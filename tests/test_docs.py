@@ -77,17 +77,12 @@ def documents():
     Path("labelled.jsonl").write_text("\n".join(map(json.dumps, [*labelled, *junk])))
 
 
-def features():
-    Path("features.txt").write_text("B-LOC\tword\\:Lima\nO\tword\\:sleeps\n")
-
-
 # The files that each page takes the reader to have, besides the samples.
 FILES = {
     "confidence": lists,
     "curating": documents,
     "decoders": lists,
     "error-rates": lists,
-    "from-crfsuite": features,
     "from-kenlm": texts,
     "language-models": texts,
     "large-corpora": texts,

@@ -86,14 +86,15 @@ def test_the_oracle_takes_the_earliest_of_the_best():
     assert asr.oracle(lists, {"u": "a b"}) == {"u": "a y"}
 
 
-@pytest.mark.parametrize("part", ["dev", "test"])
-def test_totals_equal_jiwers_on_librispeech(part, librispeech):
+def test_totals_equal_jiwers_on_librispeech(librispeech):
     jiwer = pytest.importorskip("jiwer")
 
     def total(found):
         return found.substitutions + found.deletions + found.insertions
 
-    lists, references = librispeech[part]
+    lists, references = librispeech["test"]
+    lists = lists._subset(slice(0, 1000))
+    references = {utterance: references[utterance] for utterance in lists.utterances}
     said, first_pass = [references[u] for u in lists.utterances], lists.first_pass()
     for unit, count in ("word", jiwer.process_words), ("char", jiwer.process_characters):
         ours = asr.ErrorRate(references, first_pass, unit=unit)

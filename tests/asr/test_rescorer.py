@@ -10,6 +10,8 @@ import pytest
 
 import trfkit
 from trfkit import InputError, NotFittedError, ParameterError, asr
+from trfkit.asr._error_rates import Units, hypothesis_errors
+from trfkit.asr._lists import best_rows
 from trfkit.asr._tuning import _Risk
 
 
@@ -183,8 +185,9 @@ def test_the_tuner_beats_a_grid_on_librispeech(librispeech, corpora):
     rescorer = asr.Rescorer([model]).fit(*librispeech["dev"])
     lists, references = librispeech["dev"]
     lm, words = model.score_batch(lists.texts), np.array([len(t.split()) for t in lists.texts])
+    each = hypothesis_errors(lists, references, Units())
     grid = (
-        asr.ErrorRate(references, lists.best(lists.scores["am"] + a * lm + b * words)).errors
+        each[best_rows(lists.scores["am"] + a * lm + b * words, lists.offsets)].sum()
         for a, b in product((0.15, 0.25, 0.35), (-0.5, 0, 0.5))
     )
     assert errors(rescorer, lists, references) < min(grid)

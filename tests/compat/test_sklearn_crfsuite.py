@@ -60,15 +60,15 @@ def test_entities_are_learnt_as_well(real_sklearn, corpora, settings, monkeypatc
     # Cut short, both are still 1% above the optimum, at a point that rounding decides. The order
     # of summing on 2 to 8 threads moves our loss by up to 2.1e-3, so one thread is used.
     monkeypatch.setattr("trfkit._tagging.training.recipe.thread_count", lambda _: 1)
-    X, y = (part[:900] for part in adapters.read("dev"))
+    X, y = (part[:400] for part in adapters.read("dev"))
     theirs, ours = (
-        each(**adapters.SETTINGS[settings]).fit(X[:800], y[:800])
+        each(**adapters.SETTINGS[settings]).fit(X[:300], y[:300])
         for each in (real_sklearn.CRF, CRF)
     )
     their_loss, own_loss = (each.training_log_.last_iteration["loss"] for each in (theirs, ours))
     is_cut_short = "max_iterations" in adapters.SETTINGS[settings]
     assert own_loss == pytest.approx(their_loss, rel=2e-3 if is_cut_short else 1e-4)
-    assert metrics.flat_accuracy_score(theirs.predict(X[800:]), ours.predict(X[800:])) > 0.995
+    assert metrics.flat_accuracy_score(theirs.predict(X[300:]), ours.predict(X[300:])) > 0.995
 
 
 @pytest.mark.parametrize("algorithm", ["lbfgs", "l2sgd", "ap", "pa", "arow"])

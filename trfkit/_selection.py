@@ -21,7 +21,7 @@ from trfkit._io.documents import Parsed, Written, file_bytes, joined, taken
 from trfkit._io.folders import files_of
 from trfkit._io.text import Source, TextFile, name_of
 from trfkit._lm.text import Text, TextSource
-from trfkit._maxent.texts import NgramHasher
+from trfkit._maxent.schema import NgramHasher
 
 HASHER = NgramHasher(words=2, shortest=4, longest=5)
 # The sample's model is mixed with the pool's, so that one n-gram that it lacks cannot sink a text.

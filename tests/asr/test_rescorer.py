@@ -12,7 +12,7 @@ import trfkit
 from trfkit import InputError, NotFittedError, ParameterError, asr
 from trfkit.asr._error_rates import Units, hypothesis_errors
 from trfkit.asr._lists import best_rows
-from trfkit.asr._tuning import _Risk
+from trfkit.asr._weights import _Risk
 
 
 def errors(rescorer, lists, references):

@@ -13,7 +13,7 @@ from scipy import sparse
 import trfkit
 from trfkit import InputError, MaxEnt, ModelFileError, ParameterError
 from trfkit._io import store
-from trfkit._maxent.texts import NgramHasher
+from trfkit._maxent.schema import NgramHasher
 
 TEXTS = ["A good film.", "Such fine acting!", "good plot", "one bad film", "Dull, dull", "so bad"]
 LABELS = ["pos"] * 3 + ["neg"] * 3

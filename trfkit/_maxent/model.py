@@ -18,8 +18,7 @@ from trfkit._io.text import Source
 from trfkit._maxent.inputs import FORMATS, ExampleInput
 from trfkit._maxent.likelihood import owners_of
 from trfkit._maxent.prediction import Predictor, as_array, figures_of
-from trfkit._maxent.schema import ExampleSchema, Job, ReadOptions
-from trfkit._maxent.texts import NgramHasher
+from trfkit._maxent.schema import ExampleSchema, Job, NgramHasher, ReadOptions
 from trfkit._maxent.training import MaxEntTraining
 from trfkit._native.maxent import Pairs
 from trfkit._plots import check_picture

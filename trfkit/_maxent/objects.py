@@ -22,8 +22,8 @@ from trfkit._maxent.schema import (
     ReadOptions,
     are_too_many,
     numbered,
+    runs_of,
 )
-from trfkit._maxent.texts import runs_of
 from trfkit._native.core import Lexicon
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)

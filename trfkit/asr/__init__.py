@@ -26,7 +26,7 @@ from trfkit.asr._scorers import open_model
 from trfkit.asr._transcripts import Segment as Segment  # For pickles.
 from trfkit.asr._transcripts import Transcript as Transcript  # For pickles.
 from trfkit.asr._transcripts import Word
-from trfkit.asr._tuning import plot_error_curves
+from trfkit.asr._weights import plot_error_curves
 
 __all__ = [
     "Comparison",

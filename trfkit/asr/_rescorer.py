@@ -29,8 +29,7 @@ from trfkit.asr._lists import (
 )
 from trfkit.asr._scorers import Models, WordMap, named_models, scorers, unknown_column
 from trfkit.asr._transcripts import check_references
-from trfkit.asr._tuning import reveals_errors, tune
-from trfkit.asr._weights import MIXTURE, OWN_TERMS, WeightedSum, term
+from trfkit.asr._weights import MIXTURE, OWN_TERMS, WeightedSum, reveals_errors, term, tune
 
 Decoded = NBestLists | Sequence[Lattice]
 

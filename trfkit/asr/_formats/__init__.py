@@ -37,7 +37,7 @@ _FOR_LATTICES = (
 
 
 def read_nbest(
-    source: Source,
+    source: Source | TextFile,
     *,
     format: str | None = None,
     beam_size: int | None = None,
@@ -71,11 +71,23 @@ def read_nbest(
     -10¹⁰. A list may have 100,000 hypotheses and 1,000 columns. The last four arguments describe a
     native table: `word` and `id` are the columns of the text and the utterance.
     """
-    file = TextFile(source, encoding)
+    file = source if isinstance(source, TextFile) else TextFile(source, encoding)
     format = _format_of(file, format, _LIST_FORMATS)
-    return _read_lists(
-        file, format, beam_size, separator=separator, header=header, word=word, id=id
-    )
+    if (format == "nemo") != (beam_size is not None):
+        raise ParameterError("give `format='nemo'` and `beam_size=` together")
+    if format in _FROM_PATHS:
+        lists = _FROM_PATHS[format](file)
+    elif is_folder(file.source):
+        raise InputError(f"{file.name} is a folder; give the file of {format} lists")
+    elif format in _FROM_FILES:
+        lists = _FROM_FILES[format](file)
+    elif beam_size is not None:
+        lists = decoders.read_nemo(file, checks.integer("beam_size", beam_size, 1))
+    else:
+        read = table.read_json_rows if format == "jsonl" else table.read_table
+        lists = read(file, TableOptions(separator, header, word, None, id))
+    lists._origin = f"{Path(file.name).name} ({format})"
+    return lists
 
 
 def read_decoded(
@@ -89,7 +101,7 @@ def read_decoded(
         return lattices.read_lattices(file, format=format, encoding=encoding, **own)
     for name in own:
         raise ParameterError(f"`{name}=` is for lattices, and {file.name} has lists")
-    return _read_lists(file, found, **options)
+    return read_nbest(file, format=found, **options)
 
 
 def _format_of(file: TextFile, given: str | None, reads: tuple[str, ...]) -> str:
@@ -109,23 +121,3 @@ def _format_of(file: TextFile, given: str | None, reads: tuple[str, ...]) -> str
         f"cannot tell the format of {file.name}, and so the sign of its scores; give `format=` "
         f"one of {', '.join(sorted(among))}"
     )
-
-
-def _read_lists(
-    file: TextFile, format: str, beam_size: int | None = None, **layout: Any
-) -> NBestLists:
-    if (format == "nemo") != (beam_size is not None):
-        raise ParameterError("give `format='nemo'` and `beam_size=` together")
-    if format in _FROM_PATHS:
-        lists = _FROM_PATHS[format](file)
-    elif is_folder(file.source):
-        raise InputError(f"{file.name} is a folder; give the file of {format} lists")
-    elif format in _FROM_FILES:
-        lists = _FROM_FILES[format](file)
-    elif beam_size is not None:
-        lists = decoders.read_nemo(file, checks.integer("beam_size", beam_size, 1))
-    else:
-        read = table.read_json_rows if format == "jsonl" else table.read_table
-        lists = read(file, TableOptions(**layout))
-    lists._origin = f"{Path(file.name).name} ({format})"
-    return lists

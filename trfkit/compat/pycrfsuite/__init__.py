@@ -19,10 +19,9 @@ changed weight goes unnoticed, and it holds 4 GB at most.
 
 from trfkit._core import public as _public
 from trfkit._core.errors import TrfkitError as CRFSuiteError
-from trfkit.compat.pycrfsuite._items import ItemSequence
-from trfkit.compat.pycrfsuite._items import LabelTypeError as LabelTypeError
+from trfkit.compat.pycrfsuite._tagger import ItemSequence, Tagger
+from trfkit.compat.pycrfsuite._tagger import LabelTypeError as LabelTypeError
 from trfkit.compat.pycrfsuite._tagger import ParsedDump as ParsedDump
-from trfkit.compat.pycrfsuite._tagger import Tagger
 from trfkit.compat.pycrfsuite._tagger import TaggerError as TaggerError
 from trfkit.compat.pycrfsuite._trainer import BaseTrainer, Trainer
 from trfkit.compat.pycrfsuite._trainer import LabelScore as LabelScore

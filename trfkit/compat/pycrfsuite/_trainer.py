@@ -22,7 +22,7 @@ from trfkit._tagging.imported import to_crfsuite
 from trfkit._tagging.inputs.batch import AttributeSpec, Input, Job, Spec, TokenBatch
 from trfkit._tagging.inputs.labels import LabelCoder
 from trfkit.compat.pycrfsuite import _parameters
-from trfkit.compat.pycrfsuite._items import plain_items, plain_labels
+from trfkit.compat.pycrfsuite._tagger import plain_items, plain_labels
 
 # For each figure: its name in `CRF.history_`, and its title in the log.
 _FIGURES = {

@@ -20,7 +20,7 @@ from trfkit._io.text import Source
 from trfkit._tagging import crf
 from trfkit._tagging.inputs.sequences import Sequences
 from trfkit.compat.pycrfsuite import ParsedDump, Tagger
-from trfkit.compat.pycrfsuite._items import plain_items, plain_labels
+from trfkit.compat.pycrfsuite._tagger import plain_items, plain_labels
 from trfkit.compat.sklearn_crfsuite.metrics import flat_accuracy_score
 from trfkit.compat.sklearn_crfsuite.trainer import LinePerIterationTrainer
 

@@ -9,7 +9,14 @@ from trfkit._core.public import public
 @public
 @dataclass(frozen=True)
 class Progress:
-    """One report to a `callback`: `done` of `total` steps of `stage`, and the latest figures."""
+    """What a `callback` is given while long work runs.
+
+    Attributes:
+        stage: The name of the present stage.
+        done: How many of its steps are done.
+        total: How many it has, if that is known.
+        metrics: The latest figures, by name.
+    """
 
     stage: str
     done: int

@@ -102,7 +102,7 @@ class LanguageModel(Estimator):
         return float(self.score_batch([sentence], unnormalized=unnormalized)[0])
 
     def score_batch(self, text: Text, *, unnormalized: bool = False, **reading: Any) -> np.ndarray:
-        """The `score` of every sentence, computed on threads."""
+        """Return an array with the `score` of every sentence, computed on threads."""
         return np.concatenate([[], *self._score_blocks(text, unnormalized, reading)])
 
     def score_stream(
@@ -152,10 +152,11 @@ class LanguageModel(Estimator):
         return self._contributions(self._encode_text([sentence]))[0]
 
     def next_log_probabilities(self, prefixes: Iterable[Sentence]) -> np.ndarray:
-        """[prefixes, words + 1]: ln p of what follows each beginning of a sentence.
+        """Return the log probability of every possible next word, after each beginning of a
+        sentence.
 
-        The columns are the words of `vocabulary_` and then the sentence's end, and each row sums
-        to 1. A TRF gives the probabilities of its reference model.
+        There is a row for each prefix. The columns are the words of `vocabulary_` and then the
+        sentence's end, and each row's probabilities sum to 1. A TRF uses its reference model.
         """
         if isinstance(prefixes, str):
             raise InputError("expected a list of prefixes; wrap a single one in a list")

@@ -24,7 +24,7 @@ _PRIOR = 1.0  # The precision of a Gaussian prior round the slope 1 and the offs
 
 @public
 class Scores(NamedTuple):
-    """Precision, recall and F1 for one label, type of span or feature."""
+    """The `precision`, `recall` and `f1` of one label or type of span, and its `support`."""
 
     precision: float
     recall: float
@@ -41,18 +41,21 @@ class Scores(NamedTuple):
 @public
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """Rates are fractions. Precision, recall and F1 are over spans, and None if labels mark none.
+    """The result of a tagger's `evaluate`. Rates are fractions.
 
-    `confusion[i, j]` counts the tokens of `labels[i]` that were given `labels[j]`.
-
-    Where a model found spans, `mean_confidence` is that of those spans. `calibration_error` is the
-    mean gap between confidence and precision, over ten equal bins of confidence weighed by size.
-
-    `by_feature` scores the values of each feature in labels such as "Case=Nom|Number=Plur", and
-    each field of a treebank whose labels join several.
-
-    `treebank` has the F1 scores of the CoNLL 2018 shared task, for a model that gives lemmas or for
-    two files of CoNLL-U: tokens, sentences, words, upos, xpos, ufeats, alltags and lemmas.
+    Attributes:
+        accuracy: The share of the `tokens` that have the right label.
+        sequence_accuracy: The share of the `sequences` that are wholly right.
+        f1: With `precision` and `recall`, the score over spans; None if the labels mark none.
+        mean_confidence: The mean confidence of the spans that the model found.
+        calibration_error: The mean gap between their confidence and their precision, over ten equal
+            bins of confidence weighed by size.
+        by_label: The `Scores` of each label, as `by_span_type` has those of each type of span.
+        by_feature: The `Scores` of each feature in labels such as "Case=Nom|Number=Plur", and of
+            each field of a treebank whose labels join several.
+        treebank: The F1 scores of the CoNLL 2018 shared task, for a model that gives lemmas or for
+            two files of CoNLL-U: tokens, sentences, words, upos, xpos, ufeats, alltags and lemmas.
+        confusion: `confusion[i, j]` counts the tokens of `labels[i]` that were given `labels[j]`.
     """
 
     tokens: int

@@ -18,10 +18,11 @@ from trfkit._tagging.inputs.labels import Label
 
 @public
 class Weight(NamedTuple):
-    """A named weight. A plain transition has no `attribute`, and a state no `previous`.
+    """One `weight` of a tagger, with the `attribute`, `previous` label and `label` that it joins.
 
-    `label` may be a part of labels, such as "Case=Nom", whose weight counts for them all.
-    Where a model splits spans, `attribute` ends in "(span goes on)" if the weight is for that.
+    A plain transition has no `attribute`, and a weight for one label has no `previous`. `label` may
+    be a part of labels, such as "Case=Nom", whose weight counts for them all. Where a model has two
+    states for each label of a span, the second's attributes end in "(span goes on)".
     """
 
     attribute: str | None

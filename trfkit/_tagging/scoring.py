@@ -24,7 +24,11 @@ Mapper = Callable[..., Iterable[Any]]  # A tagger's `_each_batch`.
 
 @public
 class Suspect(NamedTuple):
-    """A sequence whose labels a model doubts, and the token that it doubts most."""
+    """A sequence whose labels a model doubts, and the token that it doubts most.
+
+    `line` is the sequence's first in its file, from 1. `sequence` and `token` count from 0.
+    `probability` is what the model gives to that token's `label`.
+    """
 
     line: int | None  # The sequence's first in its file, from 1.
     sequence: int  # From 0,

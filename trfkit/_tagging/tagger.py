@@ -68,7 +68,7 @@ class SequenceTagger(FittedTagger):
     def predict_marginals(
         self, X: Any, *, pinned: Any = None, allowed_transitions: Any = None
     ) -> list[np.ndarray]:
-        """For each sequence, the probabilities as (tokens, `classes_`)."""
+        """Return an array for each sequence: each token's probability of each of `classes_`."""
         return self._each_sequence(Decoder.marginals, X, pinned, allowed_transitions)
 
     def predict_nbest(
@@ -162,11 +162,16 @@ class SequenceTagger(FittedTagger):
         pinned: bool = False,
         allowed_transitions: Any = None,
     ) -> Iterator[bytes]:
-        """What `trfkit tagger tag` prints, as UTF-8, a block at a time.
+        """Yield what `trfkit tagger tag` prints for a `TaggedFile`, as blocks of UTF-8.
 
-        With `misc`, the figures go into CoNLL-U's MISC field, and not into more columns. With
-        `html`, a page of highlighted spans comes in place of the lines; or, if it names a file,
-        beside them. `least_confident` keeps only so many sequences, the least sure first.
+        Args:
+            confidence: Add the probabilities of each label, its span and its sequence.
+            nbest: Add so many of the best labellings, with their probabilities.
+            misc: Put those figures into CoNLL-U's MISC field, and not into more columns.
+            html: True yields a page of highlighted spans instead. A file's name writes the page
+                too.
+            least_confident: Keep only so many sequences, the least sure first.
+            pinned: Keep the labels that the file already has.
         """
         if nbest is not None:
             checks.integer("nbest", nbest, 1, MAX_NBEST)

@@ -133,14 +133,17 @@ class Units:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One system's error rate minus another's, with a 95% paired bootstrap interval.
+    """The result of `ErrorRate.compare`. With under 10 utterances, all but the difference is NaN.
 
-    With fewer than 10 utterances, all but the difference is NaN.
+    Attributes:
+        difference: This system's error rate minus the baseline's.
+        interval: A 95% interval for that, from a paired bootstrap.
+        probability_better: The share of resamples in which this system is the better.
     """
 
     difference: float
     interval: tuple[float, float]
-    probability_better: float  # The share of resamples in which it makes fewer errors.
+    probability_better: float
 
 
 class ErrorRate:

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 class Word(NamedTuple):
-    """A word, the probability that it is right, and its times in seconds if they are known."""
+    """A `word`, its `confidence`, and its `start` and `end` in seconds if they are known."""
 
     word: str
     confidence: float

@@ -20,7 +20,13 @@ Sampler = Callable[[int], np.ndarray]
 
 
 class MeanField(NamedTuple):
-    """Each variable's belief, the lower bound on ln Z that they give, and it after each sweep."""
+    """The result of `mean_field`.
+
+    Attributes:
+        marginals: Each variable's approximate distribution.
+        bound: The lower bound on ln Z that they give.
+        history: The bound after each sweep.
+    """
 
     marginals: dict[Any, np.ndarray]
     bound: float
@@ -28,7 +34,13 @@ class MeanField(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """The chosen model, the L1 strength that pruned it, and each strength's held-out score."""
+    """The result of `select_edges`.
+
+    Attributes:
+        model: The chosen model.
+        l1: The strength that pruned it.
+        scores: Each strength's held-out score.
+    """
 
     model: Any
     l1: float

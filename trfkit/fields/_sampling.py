@@ -20,7 +20,7 @@ _START_SWEEPS = 500
 
 
 class Estimate(NamedTuple):
-    """An estimate of ln Z by annealed importance sampling.
+    """An estimate of ln Z by annealed importance sampling: its `value` and `standard_error`.
 
     The standard error can be trusted only if `effective_chains` is well above a handful.
     """

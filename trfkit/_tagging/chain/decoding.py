@@ -19,7 +19,10 @@ from trfkit._tagging.inputs.labels import Label, LabelCoder
 
 @public
 class Span(NamedTuple):
-    """The tokens from `start` up to `end`, and the probability of just that extent and type."""
+    """A span of one `type`, over the tokens from `start` up to but not including `end`.
+
+    Its `probability` is that of exactly this extent and type.
+    """
 
     start: int
     end: int

@@ -12,16 +12,13 @@ from trfkit._core.errors import InputError
 from trfkit._core.parallel import thread_count
 from trfkit._core.progress import Callback
 from trfkit._estimator import Estimator, State
-from trfkit._io.checkpoint import Checkpoint
 from trfkit._io.layout import Column, TableOptions
 from trfkit._io.text import Source
 from trfkit._maxent.inputs import FORMATS, ExampleInput
 from trfkit._maxent.likelihood import owners_of
 from trfkit._maxent.prediction import Predictor, as_array, figures_of
 from trfkit._maxent.schema import ExampleSchema, Job, NgramHasher, ReadOptions
-from trfkit._maxent.training import MaxEntTraining
 from trfkit._native.maxent import Pairs
-from trfkit._plots import check_picture
 
 _HISTORY_KEYS = ("objective", "gradient_norm", "evaluations", "seconds")
 _TABLE_OPTIONS = tuple(asdict(TableOptions()))
@@ -135,6 +132,9 @@ class MaxEnt(Estimator):
 
         Training saves to `checkpoint` about once a minute, and resumes from that file if it exists.
         """
+        from trfkit._io.checkpoint import Checkpoint
+        from trfkit._maxent.training import MaxEntTraining
+
         given = ExampleInput.of(X, y, sample_weight, self._options("train", encoding))
         # IIS's terms are of all the data at once.
         training = MaxEntTraining(self.get_params(), given, self.algorithm == "iis", callback)
@@ -218,6 +218,9 @@ class MaxEnt(Estimator):
         L-BFGS runs here without its preconditioner and stochastic start. The divergence is KL(data
         ‖ model) on the training data, in nats for each example.
         """
+        from trfkit._maxent.training import MaxEntTraining
+        from trfkit._plots import check_picture
+
         limit = math.inf if max_seconds is None else checks.number("max_seconds", max_seconds)
         names = [algorithms] if isinstance(algorithms, str) else [*dict.fromkeys(algorithms or ())]
         if plot is not None:

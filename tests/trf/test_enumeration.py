@@ -117,14 +117,14 @@ def test_sampled_normalisers_and_their_errors(toy, method, width):
     assert (found.standard_error[2:] > 0).all()
 
 
-def walked(toy, moves, log_prior, count, start):
+def walked(toy, moves, log_prior, count, start, burn_in=10):
     """The shares of each sentence in 400 chains' samples, once they have left `start`."""
     field = toy.run.field
     starts = np.full((400, len(log_prior) + 1), field.layout.end, np.int32)
     starts[:, 1 : len(start) + 1] = start
     chains = SentenceChains(field, field.weights != 0, moves, toy.text, 1)
-    samples = chains.walk(starts, log_prior, count // 400 + 10, toy.run.seeds).samples
-    return toy.shares(field.layout.sentences(np.concatenate(samples[10:])))
+    samples = chains.walk(starts, log_prior, count // 400 + burn_in, toy.run.seeds).samples
+    return toy.shares(field.layout.sentences(np.concatenate(samples[burn_in:])))
 
 
 def distance(shares, log_weights):
@@ -161,8 +161,31 @@ def test_splices_keep_the_distribution(toy, span, paths, monkeypatch):
     assert distance(shares, 0.5 * target) > 0.06
 
 
+def test_repeats_keep_the_distribution(toy):
+    """Sweeps never change the length, so here it is repeats alone that give each its share."""
+    log_prior = np.array([-np.inf, 0, 0.3, -0.3, 0.4, 0]) - toy.log_z()
+    shares = walked(toy, Moves(sweep=1, repeat=6), log_prior, 40_000, [0, 0, 0], burn_in=40)
+    target = special.softmax(toy.log_weights() + log_prior[toy.all.lengths])
+    loops = [sentence[:2] == sentence[2:4] or len(set(sentence)) == 1 for sentence in toy.places]
+    cells = 2 * toy.all.lengths + loops
+    assert np.bincount(cells, shares) == pytest.approx(np.bincount(cells, target), abs=0.02)
+
+
+def test_a_splice_allows_for_the_features_that_it_does_not_choose_by(blank_toy):
+    toy = blank_toy(["w[1:2]", "w[1]-[4]w[1]"], False, sentences=600)
+    field, log_prior = toy.run.field, np.array([-np.inf, -30, -30, -30, 0, -1.4])
+    field.weights[field.tree.span(2, WORDS)][::2] = 1.5
+    shares = walked(toy, Moves(splice=8), log_prior, 20_000, [0, 1, 2, 3])
+    target = special.softmax(toy.log_weights() + log_prior[toy.all.lengths])
+    blind = special.softmax(log_prior[toy.all.lengths])
+    for_each_weight = np.unique(toy.log_weights().round(3), return_inverse=True)[1]
+    found, right, wrong = (np.bincount(for_each_weight, x) for x in (shares, target, blind))
+    assert found == pytest.approx(right, abs=0.02)
+    assert np.abs(right - wrong).max() > 0.1
+
+
 def test_samples_do_not_depend_on_the_threads(toy):
-    field, moves = toy.run.field, Moves(1, 1, 0, 1)
+    field, moves = toy.run.field, Moves(1, 1, 0, 1, 1)
     starts = np.pad(np.zeros((7, 2), np.int32), ((0, 0), (1, 4)), constant_values=field.layout.end)
     one, three = (
         SentenceChains(field, field.weights != 0, moves, toy.text, threads)

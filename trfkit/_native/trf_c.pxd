@@ -170,7 +170,7 @@ cdef extern from "trf/sampling/chains.h" nogil:
     ctypedef struct trf_chains:
         int32_t count, longest, paths, span
         const double *log_prior
-        double frequencies[4]
+        double frequencies[5]
         const trf_pieces *pieces
         int32_t *sentences
         uint64_t seed, first

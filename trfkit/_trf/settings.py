@@ -130,6 +130,7 @@ class Moves(NamedTuple):
     sweep: float = 0
     plain_sweep: float = 0
     splice: float = 0
+    repeat: float = 0
 
     @property
     def need_index(self) -> bool:
@@ -170,7 +171,7 @@ PUBLISHED = JointRecipe(
 )
 FROM_ZERO = JointRecipe(
     iterations=10_000,
-    moves=Moves(jump=1, sweep=1, splice=1),
+    moves=Moves(jump=1, sweep=1, splice=1, repeat=2),
     gains=(Gain(3, 3000, 1), Gain(1, 0, 0.6)),
     validations=10,
     particles=1024,

@@ -22,7 +22,7 @@ typedef struct {
     const uint8_t *levels; /* [tables][3], whether any context, group or word is listed. */
 } trf_conditionals;
 
-enum { TRF_JUMP, TRF_SWEEP, TRF_PLAIN_SWEEP, TRF_SPLICE, TRF_MOVES };
+enum { TRF_JUMP, TRF_SWEEP, TRF_PLAIN_SWEEP, TRF_SPLICE, TRF_REPEAT, TRF_MOVES };
 enum { TRF_MAX_PIECE = 24 };
 
 /* The target is p(l, x) ∝ exp(log_prior[l] + λ·f(x)), for l from 1 to `longest`. */
@@ -37,7 +37,7 @@ typedef struct {
     int64_t *tallies; /* [count][2][moves], acceptances and tries. A sweep counts each word. */
 } trf_chains;
 
-/* Move each chain once, by a reversible kernel. Splices need no conditional index. */
+/* Move each chain once, by a reversible kernel. Splices and repeats need no conditional index. */
 TRF_SIMD_DECLARE(trf_status, trf_chains_run, const trf_field *field,
                  const trf_conditionals *conditionals, const trf_chains *chains, int threads);
 

@@ -2,6 +2,7 @@
 
 #include "core/team.h"
 #include "trf/sampling/mixture.h"
+#include "trf/sampling/repeat.h"
 #include "trf/sampling/splice.h"
 
 typedef struct {
@@ -21,7 +22,7 @@ static void move(walker *w, const trf_chains *chains, int kind, int backward, in
         return;
     }
     tally[TRF_MOVES + kind]++;
-    tally[kind] += (kind == TRF_JUMP ? jump : splice)(w, chains);
+    tally[kind] += (kind == TRF_JUMP ? jump : kind == TRF_SPLICE ? splice : repeat)(w, chains);
 }
 
 /* Each move is reversible. Making them forward or backward, by chance, makes the whole so too. */

@@ -24,7 +24,7 @@ from trfkit._trf.tree import GROUPS, WORDS, FeatureTree, pair, run_starts
 from trfkit._trf.unnormalized.normalizers import by_cheapest, perplexity, shortest_log_z
 from trfkit._trf.unnormalized.sampling import SentenceChains, grow
 
-_ACCEPTED = "jumps", "classes", "words", "splices"  # For each of `settings.Moves`.
+_ACCEPTED = "jumps", "classes", "words", "splices", "repeats"  # For each of `settings.Moves`.
 _FIRST_SETS, _FIRST_PARTICLES = 4, 16
 
 

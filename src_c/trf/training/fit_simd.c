@@ -4,6 +4,9 @@
  * share out the rows of weights, and each row takes its steps in the order of the batch. So the
  * result depends neither on timing nor on the number of threads.
  *
+ * Rows then move between cores, which can cost all that a second thread gains. But without potentials
+ * the two choices, of a class and of its word, have no weight in common. So each gets its own team.
+ *
  * A row's weights all move whenever its owner occurs, so each such step carries the penalty
  * divided by the owner's count: over a pass that adds up to the penalty once.
  */
@@ -16,18 +19,38 @@ enum {
     BATCH = 128,
     WARM_UP = 1024, /* Steps are long at first, so a batch gains a position after each so many. */
     WORD_ROOM = 1 << 16, /* A batch ends early once its words have so many rivals. */
+    SHORT_ROW = 3,
     MIN_SHARE = 2,     /* Positions for a thread. */
 };
+
+enum { CLASSES, WORDS, CHOICES };
+
+/* The weights that one context or group gives to a choice, which take a step together. */
+typedef struct {
+    int32_t owner, first; /* Among the features. */
+    int32_t size;
+    int32_t residuals; /* Where its own lie, in order, among the position's. */
+} row;
+
+typedef struct {
+    int count;
+    float *residuals;
+    row rows[2 * TRF_MAX_PLACEMENTS];
+} row_list;
 
 typedef struct {
     const trf_field *field;
     trf_fitting *fitting;
     const int32_t *stream;
-    size_t count, class_room;
-    trf_path *paths;          /* [BATCH] */
+    size_t count;
+    int fits[CHOICES], threads;
+    size_t class_room;
+    row_list *lists;          /* [BATCH] */
     trf_history *histories;   /* [potentials][BATCH] */
     trf_residuals *residuals; /* [BATCH] */
-    float *class_residuals, *word_residuals, losses[BATCH];
+    /* For each position: the residuals of its classes and its words, and then of each partial row. */
+    float *room, losses[BATCH][CHOICES];
+    double loss[CHOICES];
     atomic_int lacks_memory;
 } pass;
 
@@ -35,6 +58,7 @@ typedef struct {
 typedef struct {
     int size, member, members;
     size_t places[BATCH], word_places[BATCH];
+    trf_path paths[TRF_PATHS];
     trf_step step;
 } batch;
 
@@ -67,29 +91,101 @@ static float find_residuals(trf_choice choice, int right, float *residuals) {
     return choice.log_sum - choice.scores[right];
 }
 
-static void find_paths(const pass *p, const batch *b, int first, int last) {
-    const int reach = p->field->layout.reach;
-    int32_t windows[TRF_PATHS][TRF_MAX_REACH + 1];
-    for (int i = 0; i < TRF_PATHS && first + i < last; i++)
-        for (size_t place = b->places[first + i], d = 0; d <= (size_t)reach && d <= place; d++)
-            windows[i][reach - d] = p->stream[place - d];
-    trf_find_paths(p->field, &windows[0][reach], TRF_MAX_REACH + 1, last - first, p->paths + first);
+static inline float *weights_of(const trf_field *field, const row *r) {
+    return (size_t)r->first < field->first_word ? field->proposal + (r->first - field->first_group)
+                                                : field->weights + r->first;
 }
 
-static void judge(pass *p, batch *b, int i) {
+static inline void fetch_floats(const float *first, int count) {
+    for (int i = 0; i < count; i += 16) trf_fetch(first + i);
+    trf_fetch(first + count - 1);
+}
+
+/* The empty context has the first row, and is at every position. */
+static inline int has_common_row(const trf_field *field) {
+    return !field->layout.placements[0].slots && field->group_starts[1] == field->layout.classes;
+}
+
+/* How many words of this one's class are weighed against each other. */
+static inline int rival_count(const pass *p, int32_t word) {
+    const int size = class_size(&p->field->layout, p->field->layout.class_of[word]);
+    return p->fits[WORDS] && size > 1 ? size : 0;
+}
+
+static void list_rows(const pass *p, const trf_path *path, int has_rivals, row_list *list) {
+    const trf_field *field = p->field;
+    row *r = list->rows;
+    for (int k = 0; k < path->count; k++) {
+        const int32_t context = path->context[k], *span = field->group_starts + context;
+        *r = (row){context, (int32_t)field->first_group + *span, span[1] - span[0], 0};
+        r += p->fits[CLASSES] && r->size && (context || !has_common_row(field));
+        if (!has_rivals || !trf_has_words(path, k)) continue;
+        span = field->word_starts + path->group[k];
+        *r = (row){(int32_t)field->first_group + path->group[k], (int32_t)field->first_word + *span,
+                   span[1] - span[0], 0};
+        r += r->size > 0;
+        trf_prefetch_row(field->words, span);
+    }
+    list->count = (int)(r - list->rows);
+}
+
+/* The paths and rows of the next few positions, which take each level of the tree together. */
+static void find_rows(const pass *p, batch *b, int first, int last) {
+    const trf_field *field = p->field;
+    const int count = last - first < TRF_PATHS ? last - first : TRF_PATHS;
+    const int32_t *at[TRF_PATHS];
+    uint64_t keys[TRF_PATHS][TRF_MAX_PLACEMENTS];
+    for (int i = 0; i < count; i++) {
+        at[i] = p->stream + b->places[first + i];
+        trf_ask_contexts(field, at[i], 0, trf_depth(&field->layout, at[i]), b->paths + i, keys[i]);
+    }
+    for (int i = 0; i < count; i++) trf_read_contexts(field, keys[i], b->paths + i);
+    for (int i = 0; i < count; i++) trf_ask_classes(field, b->paths + i);
+    for (int i = 0; i < count; i++)
+        if (rival_count(p, *at[i])) trf_find_groups(field, field->layout.class_of[*at[i]], b->paths + i);
+    for (int i = 0; i < count; i++)
+        list_rows(p, b->paths + i, rival_count(p, *at[i]), p->lists + first + i);
+}
+
+static inline void fetch_weights(const trf_field *field, const row_list *list) {
+    for (const row *r = list->rows; r < list->rows + list->count; r++)
+        fetch_floats(weights_of(field, r), r->size);
+}
+
+/* Give each partial row its residuals in a run, while the lists of its symbols are at hand. */
+static void gather_residuals(const trf_field *field, const trf_residuals *own, row_list *list) {
+    float *restrict next = own->words + trf_padded(own->count);
+    list->residuals = own->classes;
+    for (row *r = list->rows; r < list->rows + list->count; r++) {
+        const int of_words = (size_t)r->first >= field->first_word;
+        const float *from = of_words ? own->words : own->classes;
+        const int is_whole = r->size == (of_words ? own->count : field->layout.classes);
+        r->residuals = (int32_t)((is_whole ? from : next) - own->classes);
+        if (is_whole) continue;
+        if (of_words) {
+            const int32_t *words = field->words + (r->first - field->first_word);
+            for (int i = 0; i < r->size; i++) next[i] = from[words[i] - own->first];
+        } else {
+            const uint16_t *classes = field->group_classes + (r->first - field->first_group);
+            for (int i = 0; i < r->size; i++) next[i] = from[classes[i]];
+        }
+        next += r->size;
+    }
+}
+
+static void judge(pass *p, batch *b, int i, const trf_path *path) {
     const trf_field *field = p->field;
     const trf_layout *layout = &field->layout;
     const int32_t *at = p->stream + b->places[i], class = layout->class_of[*at];
-    trf_path *path = p->paths + i;
     trf_choice *classes = &b->step.classes, *words = &b->step.words;
     trf_residuals *own = p->residuals + i;
-    *own = (trf_residuals){p->class_residuals + i * p->class_room,
-                           p->word_residuals + b->word_places[i], layout->class_starts[class],
-                           class_size(layout, class) > 1 ? class_size(layout, class) : 0};
-    trf_ask_words(field, path);
-    trf_choice_clear(classes, layout->classes);
-    trf_add_groups(field, path, field->proposal, classes->scores);
-    if (own->count) trf_weigh_words(field, path, class, words);
+    float *room = p->room + (layout->placement_count + 1) * (i * p->class_room + b->word_places[i]);
+    *own = (trf_residuals){room, room + p->class_room, layout->class_starts[class], rival_count(p, *at)};
+    if (p->fits[CLASSES]) {
+        trf_choice_clear(classes, layout->classes);
+        trf_add_groups(field, path, field->proposal, classes->scores);
+    }
+    if (own->count) trf_add_words(field, path, class, words);
 
     trf_rng rng = trf_rng_start(p->fitting->seed, b->places[i]);
     for (int k = 0; k < field->potentials.count; k++) {
@@ -100,21 +196,12 @@ static void judge(pass *p, batch *b, int i) {
         kind->add_own(h, layout->words, layout->classes, classes->scores);
         kind->add_own(h, own->first, own->count, words->scores);
     }
-    float loss = find_residuals(*classes, class, own->classes);
-    if (own->count) loss += find_residuals(*words, *at - own->first, own->words);
-    p->losses[i] = loss;
+    p->losses[i][CLASSES] = p->fits[CLASSES] ? find_residuals(*classes, class, own->classes) : 0;
+    p->losses[i][WORDS] = own->count ? find_residuals(*words, *at - own->first, own->words) : 0;
     for (int k = 0; k < field->potentials.count; k++)
         trf_kind_of(p->histories + k * BATCH + i)->pass_back(p->histories + k * BATCH + i, own);
+    if (p->fitting->rate) gather_residuals(field, own, p->lists + i);
 }
-
-/* A row that takes a step. Unless it is whole, one of the lists says which residual is whose. */
-typedef struct {
-    float *weights, *squares;
-    const float *residuals, *decay;
-    const uint16_t *classes;
-    const int32_t *words;
-    int size, first_word;
-} row;
 
 TRF_INLINE void descend_lanes(float *weights, float *squares, const float *residuals, int lanes,
                               float rate, float decay) {
@@ -125,55 +212,38 @@ TRF_INLINE void descend_lanes(float *weights, float *squares, const float *resid
     trf_store_first(weights, weight - rate * slope * trf_rough_rsqrt(square), lanes);
 }
 
-static void descend(row r, float rate, float *restrict gathered) {
-    const float *residuals = r.classes || r.words ? gathered : r.residuals, decay = *r.decay;
-    if (r.classes)
-        for (int i = 0; i < r.size; i++) gathered[i] = r.residuals[r.classes[i]];
-    else if (r.words)
-        for (int i = 0; i < r.size; i++) gathered[i] = r.residuals[r.words[i] - r.first_word];
+static inline void descend(const pass *p, const row *r, const float *residuals) {
+    float *weights = weights_of(p->field, r), *squares = p->fitting->squares + r->first;
+    const float rate = p->fitting->rate, decay = p->fitting->decays[r->owner];
+    const int size = r->size;
     int i = 0;
-    for (; i + TRF_LANES <= r.size; i += TRF_LANES)
-        descend_lanes(r.weights + i, r.squares + i, residuals + i, TRF_LANES, rate, decay);
-    if (i < r.size)
-        descend_lanes(r.weights + i, r.squares + i, residuals + i, r.size - i, rate, decay);
+    /* Most rows are this short, and a masked vector would wait for the next line of memory too. */
+    for (; size <= SHORT_ROW && i < size; i++) {
+        const float slope = residuals[i] + decay * weights[i];
+        squares[i] += slope * slope;
+        weights[i] -= rate * slope * trf_rough_rsqrt(trf_splat(squares[i]))[0];
+    }
+    for (; i + TRF_LANES <= size; i += TRF_LANES)
+        descend_lanes(weights + i, squares + i, residuals + i, TRF_LANES, rate, decay);
+    if (i < size) descend_lanes(weights + i, squares + i, residuals + i, size - i, rate, decay);
 }
 
 static inline int owns(const batch *b, size_t owner) {
     return trf_hash_slot(owner * TRF_GOLDEN, b->members) == (size_t)b->member;
 }
 
-/* The empty context has the first row, and is at every position. */
-static inline int has_common_row(const trf_field *field) {
-    return !field->layout.placements[0].slots && field->group_starts[1] == field->layout.classes;
-}
-
-/* This thread's rows at one position. Their sums are fetched while the last position's are used. */
-static int list_rows(const pass *p, const batch *b, int i, row *rows) {
-    const trf_field *field = p->field;
-    const trf_path *path = p->paths + i;
-    const trf_residuals *own = p->residuals + i;
-    float *squares = p->fitting->squares;
+/* This thread's rows at one position. They are fetched while the last position's take their steps. */
+static int claim_rows(const pass *p, const batch *b, const row_list *list, row *claimed) {
     int count = 0;
-    for (int k = 0; k < path->count; k++) {
-        const int32_t context = path->context[k];
-        if (owns(b, context) && (context || !has_common_row(field))) {
-            const int32_t *span = field->group_starts + context, size = span[1] - span[0];
-            trf_prefetch_row(squares + field->first_group, span);
-            trf_fetch(p->fitting->decays + context);
-            rows[count++] = (row){field->proposal + *span, squares + field->first_group + *span,
-                                  own->classes, p->fitting->decays + context,
-                                  size < field->layout.classes ? field->group_classes + *span : NULL,
-                                  NULL, size, 0};
-        }
-        if (own->count && trf_has_words(path, k) && owns(b, path->group[k])) {
-            const int32_t *span = field->word_starts + path->group[k], size = span[1] - span[0];
-            const size_t first = field->first_word + *span;
-            const float *decay = p->fitting->decays + field->first_group + path->group[k];
-            trf_prefetch_row(squares + field->first_word, span);
-            trf_fetch(decay);
-            rows[count++] = (row){field->weights + first, squares + first, own->words, decay, NULL,
-                                  size < own->count ? field->words + *span : NULL, size, own->first};
-        }
+    for (int k = 0; k < list->count; k++) {
+        claimed[count] = list->rows[k];
+        count += owns(b, list->rows[k].owner);
+    }
+    for (const row *r = claimed; r < claimed + count; r++) {
+        trf_fetch(p->fitting->decays + r->owner);
+        fetch_floats(p->fitting->squares + r->first, r->size);
+        fetch_floats(weights_of(p->field, r), r->size);
+        fetch_floats(list->residuals + r->residuals, r->size);
     }
     return count;
 }
@@ -202,13 +272,13 @@ static void descend_common_row(const pass *p, const batch *b) {
 static void descend_rows(const pass *p, const batch *b) {
     row rows[2][2 * TRF_MAX_PLACEMENTS];
     for (int i = 0, waiting = 0; i <= b->size; i++) {
-        const int listed = i < b->size ? list_rows(p, b, i, rows[i % 2]) : 0;
-        /* A field that is being fitted has a proposal, and so no other use for `vocabulary`. */
-        for (int k = 0; k < waiting; k++)
-            descend(rows[!(i % 2)][k], p->fitting->rate, b->step.vocabulary);
+        if (i + 1 < b->size) fetch_floats((const float *)(p->lists + i + 1), 80);
+        const int listed = i < b->size ? claim_rows(p, b, p->lists + i, rows[i % 2]) : 0;
+        for (const row *r = rows[!(i % 2)]; waiting--; r++)
+            descend(p, r, p->lists[i - 1].residuals + r->residuals);
         waiting = listed;
     }
-    if (has_common_row(p->field)) descend_common_row(p, b);
+    if (p->fits[CLASSES] && has_common_row(p->field)) descend_common_row(p, b);
 }
 
 static void fit_share(void *shared, trf_team *team, int member, int members) {
@@ -220,11 +290,14 @@ static void fit_share(void *shared, trf_team *team, int member, int members) {
         const int first = trf_team_share(b.size, member, members);
         const int last = trf_team_share(b.size, member + 1, members);
         for (int i = first; i < last; i++) {
-            if ((i - first) % TRF_PATHS == 0) find_paths(p, &b, i, last);
-            judge(p, &b, i);
+            const int ahead = (i - first) % TRF_PATHS;
+            if (!ahead) find_rows(p, &b, i, last), fetch_weights(p->field, p->lists + i);
+            if (ahead + 1 < TRF_PATHS && i + 1 < last) fetch_weights(p->field, p->lists + i + 1);
+            judge(p, &b, i, b.paths + ahead);
         }
         trf_team_meet(team);
-        for (int i = 0; !member && i < b.size; i++) p->fitting->loss += p->losses[i];
+        for (int i = 0; !member && i < b.size; i++)
+            for (int choice = 0; choice < CHOICES; choice++) p->loss[choice] += p->losses[i][choice];
         if (p->fitting->rate) descend_rows(p, &b);
         for (int k = 0; k < p->field->potentials.count; k++) {
             const trf_batch seen = {p->histories + k * BATCH, p->residuals, b.size, team, member,
@@ -236,24 +309,52 @@ static void fit_share(void *shared, trf_team *team, int member, int members) {
     trf_step_close(&b.step);
 }
 
+static trf_status run_pass(pass *p) {
+    const trf_layout *layout = &p->field->layout;
+    p->class_room = trf_padded(layout->classes);
+    p->lists = trf_memory_zeros(BATCH, sizeof *p->lists);
+    p->histories = trf_memory_zeros(p->field->potentials.count * BATCH, sizeof *p->histories);
+    p->residuals = trf_memory_zeros(BATCH, sizeof *p->residuals);
+    const size_t rivals = BATCH * p->class_room + WORD_ROOM + trf_padded(layout->largest_class);
+    p->room = trf_memory_zeros((layout->placement_count + 1) * rivals, sizeof(float));
+    trf_status status = TRF_NO_MEMORY;
+    if (p->lists && p->histories && p->residuals && p->room)
+        status = trf_team_run(p->threads < BATCH / MIN_SHARE ? p->threads : BATCH / MIN_SHARE, fit_share, p);
+    free(p->lists);
+    free(p->histories);
+    free(p->residuals);
+    free(p->room);
+    return p->lacks_memory ? TRF_NO_MEMORY : status;
+}
+
+typedef struct {
+    const trf_field *field;
+    trf_fitting *fitting;
+    const int32_t *stream;
+    size_t count;
+    int threads;
+    double losses[CHOICES];
+    trf_status statuses[CHOICES];
+} job;
+
+/* One team for both choices, or one for each. The classes are about two thirds of the work. */
+static void lead_team(void *shared, trf_team *leaders, int number, int teams) {
+    job *j = shared;
+    const int for_words = teams > 1 ? (j->threads + 1) / 3 : 0;
+    pass p = {.field = j->field, .fitting = j->fitting, .stream = j->stream, .count = j->count};
+    (void)leaders;
+    p.fits[CLASSES] = number == 0, p.fits[WORDS] = number == teams - 1;
+    p.threads = number ? for_words : j->threads - for_words;
+    j->statuses[number] = run_pass(&p);
+    for (int choice = 0; choice < CHOICES; choice++)
+        if (p.fits[choice]) j->losses[choice] = p.loss[choice];
+}
+
 trf_status TRF_SIMD(trf_local_fit)(const trf_field *field, trf_fitting *fitting,
                                    const int32_t *stream, size_t count, int threads) {
-    pass p = {.field = field, .fitting = fitting, .stream = stream, .count = count};
-    p.class_room = trf_padded(field->layout.classes);
-    p.paths = trf_memory_zeros(BATCH, sizeof *p.paths);
-    p.histories = trf_memory_zeros(field->potentials.count * BATCH, sizeof *p.histories);
-    p.residuals = trf_memory_zeros(BATCH, sizeof *p.residuals);
-    p.class_residuals = trf_memory_zeros(BATCH * p.class_room, sizeof(float));
-    p.word_residuals =
-        trf_memory_zeros(WORD_ROOM + trf_padded(field->layout.largest_class), sizeof(float));
-    trf_status status = TRF_NO_MEMORY;
-    if (p.paths && p.histories && p.residuals && p.class_residuals && p.word_residuals)
-        status = trf_team_run(threads < BATCH / MIN_SHARE ? threads : BATCH / MIN_SHARE,
-                              fit_share, &p);
-    free(p.paths);
-    free(p.histories);
-    free(p.residuals);
-    free(p.class_residuals);
-    free(p.word_residuals);
-    return p.lacks_memory ? TRF_NO_MEMORY : status;
+    job j = {field, fitting, stream, count, threads, {0, 0}, {TRF_OK, TRF_OK}};
+    TRF_TRY(trf_team_run(threads > 1 && !field->potentials.count ? CHOICES : 1, lead_team, &j));
+    fitting->loss += j.losses[CLASSES] + j.losses[WORDS];
+    TRF_TRY(j.statuses[0]);
+    return j.statuses[1];
 }

@@ -34,11 +34,14 @@ def log_lines(seed):
     return [" ".join(rng.choice(words, 6)) + f" id{n % 40}" for n in range(300)] + ["0 " * 10] * 100
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_line_that_no_ngram_can_count_out_gains_from_its_length(seed):
-    models = TRFLanguageModel(seed=seed), trfkit.NgramLanguageModel()
-    ours, theirs = (model.fit(log_lines(seed)).score("0 " * 10) for model in models)
-    assert np.log(1 / 4) > ours > theirs + 0.5
+def test_a_common_line_that_no_ngram_can_count_out_gets_its_share(tmp_path):
+    line, text = "0 " * 10, log_lines(0)
+    assert trfkit.NgramLanguageModel().fit(text).score(line) < -4
+    TRFLanguageModel().fit(text).save(tmp_path / "model")
+    model = trfkit.load(tmp_path / "model")
+    assert model.score(line) == pytest.approx(np.log(1 / 4), abs=0.2)
+    assert model.score(line) == pytest.approx(model.score_batch([line])[0])
+    assert model.adapt(text[:300]).score(line) < np.log(1 / 4)  # Here no line is common.
 
 
 def test_no_step_past_the_longest_training_line(stories):

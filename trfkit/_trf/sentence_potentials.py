@@ -22,6 +22,7 @@ from trfkit._trf.templates import Declaration, FeatureFile, FeatureLayout
 _BAND_EDGES = 2e-5, 6e-5, 2e-4, 6e-4, 2e-3, 6e-3, 2e-2
 _RANK_STEP = 16
 _MIN_AGREEMENT, _KNOTS = -3.0, np.array([1.0, 3.0, 6.0, 12.0])  # A model file depends on these.
+_LINE_VALUE = 3.0  # Likewise. Under the usual prior, a line may then gain about as much as the cap.
 _UNIT_STEP, _MAX_UNITS, _MAX_WORDS = 16, 256, 4096
 SentenceFunction = Callable[[list[list[str]]], ArrayLike]
 
@@ -141,6 +142,40 @@ def _folded_in(text: ShardedText, loadings: np.ndarray) -> tuple[np.ndarray, np.
         directions += holds.T @ (holds @ loadings)
         uses += np.bincount(holds.indices, minlength=len(uses))
     return directions, uses
+
+
+class CommonLines(SentencePotential):
+    """A feature for each line that makes up much of the text, as commands and log messages do.
+
+    Where a line's own n-grams recur in it, as in a row of zeros, q cannot tell where it is in the
+    line. So q gives most of that line's probability to longer and shorter ones.
+    """
+
+    prefix, integers = "lines_", ("hashes",)
+
+    @classmethod
+    def check(cls, options: Options) -> None:
+        if options and not (len(options) == 1 and 0 < options.get("count", 0) <= MAX_FEATURES):
+            raise ValueError("expected `lines`, whose count training finds")
+
+    @classmethod
+    def shapes(cls, layout: FeatureLayout, options: Options) -> Shapes:
+        return {"hashes": (2 * options["count"],), "weights": (options["count"],)}
+
+    @staticmethod
+    def found_in(text: ShardedText) -> tuple[Corpus, np.ndarray]:
+        """The common lines, and each one's share of all lines."""
+        sample = text.sample(settings.SAMPLE_TOKENS, np.random.default_rng(0))
+        _, firsts, counts = np.unique(sample.hashes(), return_index=True, return_counts=True)
+        common = counts >= settings.COMMON_LINE_SHARE * len(sample) + settings.CHANCE_LINES
+        return sample.take(firsts[common]), counts[common] / len(sample)
+
+    def prepare(self, text: ShardedText, rng: "np.random.Generator") -> None:
+        self.arrays["hashes"][:] = self.found_in(text)[0].hashes().view(np.int32)
+
+    def features(self, corpus: Corpus) -> np.ndarray:
+        is_line = corpus.hashes()[:, None] == self.arrays["hashes"].view(np.uint64)
+        return _LINE_VALUE * is_line
 
 
 class Network(SentencePotential):
@@ -317,6 +352,7 @@ KINDS: dict[str, type[Potential]] = {
     "vectors": LowRank,
     "repetition": Repetition,
     "topic": Topic,
+    "lines": CommonLines,
     "network": Network,
     "function": Function,
 }

@@ -80,11 +80,13 @@ UNPENALIZED_SHARE, PENALTY_SLOPE = 0.995, 1.5
 MIN_SUMMARY_VARIANCE = 0.01  # A tiny text spans few directions, and must not forbid the rest.
 SAMPLED_SENTENCES, SAMPLED_WINDOWS = 2000, 40_000  # Enough for a covariance and that quantile.
 
-# The topic potential and the network
+# Sentence potentials
 
 TOPIC_SMOOTHING = 5  # Added to a word's uses, so that the rarest do not take the singular vectors.
 TOPIC_PRIOR_COUNT = 10  # A word seen so often has half of a full vector's square.
 TOPICAL_RATE = 1e-3  # A word of this rate has half a vector, since common words have no topic.
+# A line is common if it is this share of all, and so many more. Held-out text then has it too.
+COMMON_LINE_SHARE, CHANCE_LINES = 0.01, 5
 MIN_OWN_COUNT = 100  # A rarer word enters the network as its class.
 FIRST_INPUT_SIZE = 0.1  # The units of a usual sentence then start short of saturation.
 

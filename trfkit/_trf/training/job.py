@@ -29,7 +29,7 @@ from trfkit._trf.field import Field, Metrics, Run, Seeds
 from trfkit._trf.lengths import Lengths
 from trfkit._trf.potentials import Potential, SentencePotential, WordPotential
 from trfkit._trf.reference import MAX_TRANSITIONS
-from trfkit._trf.sentence_potentials import Function
+from trfkit._trf.sentence_potentials import CommonLines, Function
 from trfkit._trf.templates import FeatureFile, FeatureLayout, parse_templates, read_templates
 from trfkit._trf.training import held_out
 from trfkit._trf.training.held_out import TrainingTexts
@@ -181,6 +181,9 @@ def _templates(
         or (issubclass(kind, SentencePotential) and schedule.preset and not pays)
     }
     lines = [line for line in asked.lines if line.split()[0] not in unwanted]
+    if any(line.split()[0] == "lines" for line in lines):
+        lines = [line for line in lines if line.split()[0] != "lines"]
+        lines += [f"lines count={count}"] if (count := len(CommonLines.found_in(text)[0])) else []
     is_very_large = schedule.is_brief and text.tokens > settings.VERY_LARGE_TEXT
     if is_very_large and schedule.preset == "default":
         lines += [line for line in settings.FURTHER_FEATURES if line not in lines]

@@ -20,7 +20,7 @@ from trfkit._trf.reference import Reference, kneser_ney
 from trfkit._trf.tilted import TiltedReference
 from trfkit._trf.training import held_out
 from trfkit._trf.training.job import Job, Journal
-from trfkit._trf.training.tilt import fit_tilt
+from trfkit._trf.training.tilt import fit_tilt, match_common_lines
 from trfkit._trf.tree import CONTEXTS, GROUPS, FeatureTree
 from trfkit._trf.unnormalized.check import check_and_repair
 from trfkit._trf.unnormalized.fitted import FittedField
@@ -75,6 +75,8 @@ def _tilted(job: Job) -> TiltedReference:
         held_out.smooth(run.field, changes)
         reference = Reference(run.field, kneser_ney(field.tree), mixing)
     reference = replace(reference, field=run.field.tilted(tilt))
+    if texts.whole is not None:
+        match_common_lines(reference, texts.whole)
     return TiltedReference.of(run, reference, record, callback)
 
 

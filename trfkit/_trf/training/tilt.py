@@ -16,10 +16,10 @@ from trfkit._lm.corpus import Corpus
 from trfkit._lm.sampling import EndlessSentenceError
 from trfkit._lm.shards import ShardedText
 from trfkit._trf import settings
-from trfkit._trf.field import Field, Run
+from trfkit._trf.field import Field, Run, sentence_sums
 from trfkit._trf.potentials import Tilt
 from trfkit._trf.reference import Reference
-from trfkit._trf.sentence_potentials import LearntFeatures
+from trfkit._trf.sentence_potentials import CommonLines, LearntFeatures
 from trfkit._trf.tilted import cap_for, draw_count, map_draws
 
 # ζ is a broken line through these lengths, and level after the last. Each short length also has a
@@ -76,6 +76,21 @@ def fit_tilt(
     weights, prior = np.exp(np.minimum(longer @ (start + move), cap)), 0.01 * count
     tilt.zeta[longest + 1 :] += math.log((weights.sum() + prior) / (len(longer) + prior))
     return tilt, float(max(gains))
+
+
+def match_common_lines(reference: Reference, text: ShardedText) -> None:
+    """Raise each common line to its share of the whole text, which held-out lines only hint at.
+
+    None is lowered: a line with an unknown word is commoner in new text than in this one.
+    """
+    field = reference.field
+    for potential in field.sentence_potentials:
+        if isinstance(potential, CommonLines) and potential.weights.any():
+            lines, shares = potential.found_in(text)
+            tilts = replace(field.tilt, cap=math.inf).scores(field.potentials, lines)
+            lacking = np.log(shares) - sentence_sums(reference.word_scores(lines), lines) - tilts
+            steps = np.linalg.lstsq(potential.features(lines), lacking, rcond=None)[0]
+            potential.weights[:] += np.maximum(steps, 0)
 
 
 def _features(field: Field, corpus: Corpus) -> np.ndarray:

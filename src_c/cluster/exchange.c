@@ -1,9 +1,11 @@
 #include "cluster/exchange.h"
 
 #include <math.h>
+#include <stdatomic.h>
 
 #include "core/memory.h"
 #include "core/rng.h"
+#include "core/team.h"
 
 /* Gumbel noise all but never lifts a class from further below the best, in temperatures. */
 enum { NOISE_REACH = 10 };
@@ -100,28 +102,52 @@ static size_t draw_class(const float *gains, size_t classes, double temperature,
     return top;
 }
 
-trf_status trf_cluster_propose(const trf_cluster *self, trf_simd level, const int32_t *words,
-                               size_t count, double temperature, uint64_t seed, int32_t *targets,
-                               float *allowances) {
+typedef struct {
+    const trf_cluster *self;
+    trf_simd level;
+    const int32_t *words;
+    size_t count;
+    double temperature;
+    uint64_t seed;
+    int32_t *targets;
+    float *allowances;
+    atomic_size_t next;
+} proposals;
+
+static void propose(proposals *p, size_t i, trf_cluster_profile *profile, float *gains) {
+    const trf_cluster *self = p->self;
+    const int32_t word = p->words[i];
+    profile_word(self, word, profile);
+    TRF_SIMD_PICK(p->level, trf_cluster_gains)(self, word, profile, gains);
+    merge_pairs_within(self, word, profile, gains);
+    /* A word's gains spread about as the square root of its count does. */
+    double heat = p->temperature * sqrt(self->counts[word]);
+    size_t target = draw_class(gains, self->classes, heat, p->seed, word);
+    double luck = gumbel(p->seed, word, target) - gumbel(p->seed, word, (size_t)self->class_of[word]);
+    p->targets[i] = (int32_t)target;
+    p->allowances[i] = (float)(heat * luck);
+}
+
+/* Words differ widely in cost, so each thread takes a few more when it is free. */
+static void propose_share(void *shared, trf_team *team, int member, int members) {
+    enum { AT_ONCE = 4 };
+    proposals *p = shared;
     trf_cluster_profile profile;
-    TRF_TRY(profile_create(&profile, self->stride));
-    float *gains = trf_memory_zeros(self->stride, sizeof *gains);
-    for (size_t i = 0; gains && i < count; i++) {
-        int32_t word = words[i];
-        profile_word(self, word, &profile);
-        TRF_SIMD_PICK(level, trf_cluster_gains)(self, word, &profile, gains);
-        merge_pairs_within(self, word, &profile, gains);
-        /* A word's gains spread about as the square root of its count does. */
-        double heat = temperature * sqrt(self->counts[word]);
-        size_t target = draw_class(gains, self->classes, heat, seed, word);
-        double luck = gumbel(seed, word, target) - gumbel(seed, word, (size_t)self->class_of[word]);
-        targets[i] = (int32_t)target;
-        allowances[i] = (float)(heat * luck);
-    }
-    trf_status status = gains ? TRF_OK : TRF_NO_MEMORY;
+    (void)team, (void)member, (void)members;
+    if (profile_create(&profile, p->self->stride) != TRF_OK) return;
+    float *gains = trf_memory_zeros(p->self->stride, sizeof *gains);
+    for (size_t first; gains && (first = atomic_fetch_add(&p->next, AT_ONCE)) < p->count;)
+        for (size_t i = first; i < first + AT_ONCE && i < p->count; i++) propose(p, i, &profile, gains);
     free(profile.counts[0]);
     free(gains);
-    return status;
+}
+
+trf_status trf_cluster_propose(const trf_cluster *self, trf_simd level, const int32_t *words,
+                               size_t count, double temperature, uint64_t seed, int32_t *targets,
+                               float *allowances, int threads) {
+    proposals p = {self, level, words, count, temperature, seed, targets, allowances, 0};
+    TRF_TRY(trf_team_run(threads, propose_share, &p));
+    return p.next >= count ? TRF_OK : TRF_NO_MEMORY;
 }
 
 trf_status trf_cluster_move(trf_cluster *self, const int32_t *words, size_t count,

@@ -51,7 +51,7 @@ TRF_SIMD_DECLARE(void, trf_cluster_gains, const trf_cluster *self, int32_t word,
  * likelihood that this draw is prepared to accept. */
 trf_status trf_cluster_propose(const trf_cluster *self, trf_simd level, const int32_t *words,
                                size_t count, double temperature, uint64_t seed, int32_t *targets,
-                               float *allowances);
+                               float *allowances, int threads);
 
 /* Make the proposed moves that are still within their allowance, and empty no class. */
 trf_status trf_cluster_move(trf_cluster *self, const int32_t *words, size_t count,

@@ -2,12 +2,11 @@
 
 import logging
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from trfkit._core import checks, parallel
+from trfkit._core import checks
 from trfkit._core.errors import InputError
 from trfkit._core.progress import Callback, report
 from trfkit._io.tables import read_word_classes
@@ -119,15 +118,11 @@ class _Clustering:
 
     def sweep(self, temperature: float, seed: int, threads: int) -> int:
         """Offer every word a move, in rounds short enough that proposals stay fresh."""
-        propose = partial(self._exchange.propose, temperature=temperature, seed=seed)
         moved = 0
         for start in range(min(_ROUNDS_PER_PASS, len(self._ranked))):
-            words = self._ranked[start::_ROUNDS_PER_PASS]
-            shards = [words[i::threads].copy() for i in range(min(threads, len(words)))]
-            targets, allowances = np.empty(len(words), np.int32), np.empty(len(words), np.float32)
-            for i, proposal in enumerate(parallel.run(propose, shards)):
-                targets[i::threads], allowances[i::threads] = proposal
-            moved += self._exchange.move(words.copy(), targets, allowances)
+            words = self._ranked[start::_ROUNDS_PER_PASS].copy()
+            proposals = self._exchange.propose(words, temperature, seed, min(threads, len(words)))
+            moved += self._exchange.move(words, *proposals)
         return moved
 
     def perplexity(self) -> float:

@@ -16,7 +16,7 @@ class Exchange:
         classes: int,
     ) -> None: ...
     def propose(
-        self, words: np.ndarray, temperature: float, seed: int
+        self, words: np.ndarray, temperature: float, seed: int, threads: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         """A class for each word, and the loss that moving there may cause."""
 

@@ -21,7 +21,8 @@ cdef extern from "cluster/exchange.h" nogil:
         int32_t *totals
         int32_t *pairs[2]
     trf_status trf_cluster_propose(
-        const trf_cluster *, trf_simd, const int32_t *, size_t, double, uint64_t, int32_t *, float *
+        const trf_cluster *, trf_simd, const int32_t *, size_t, double, uint64_t, int32_t *, float *,
+        int
     )
     trf_status trf_cluster_move(
         trf_cluster *, const int32_t *, size_t, const int32_t *, const float *, size_t *
@@ -49,7 +50,7 @@ cdef class Exchange:
         self.arrays.append(array)
         return &array[0]
 
-    def propose(self, const int32_t[::1] words, double temperature, uint64_t seed):
+    def propose(self, const int32_t[::1] words, double temperature, uint64_t seed, int threads=1):
         cdef size_t count = words.shape[0]
         cdef int32_t[::1] targets = np.empty(count, np.int32)
         cdef float[::1] allowances = np.empty(count, np.float32)
@@ -57,7 +58,8 @@ cdef class Exchange:
         cdef trf_status status
         with nogil:
             status = trf_cluster_propose(
-                &self.state, level, &words[0], count, temperature, seed, &targets[0], &allowances[0]
+                &self.state, level, &words[0], count, temperature, seed, &targets[0], &allowances[0],
+                threads
             )
         check(status)
         return targets.base, allowances.base

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trfkit._core import parallel
 from trfkit._core.progress import Callback, report
 from trfkit._io.features import spans
 from trfkit._lm import counting
@@ -125,14 +126,19 @@ def select_tables(
                 for parts in counted:
                     parts[:] = (each.common(layout, least) for each in parts)
                 size = sum(_size(layout, each.table) for parts in counted for each in parts)
+        trim_heap()
         report(callback, "counting features", number + 1, len(shapes))
     if least > usual:
         logger.warning(
             f"to fit in memory, contexts seen fewer than {least} times were left out; "
             "a higher limit would give a better model"
         )
-    tables = [unigrams, *(joined(counted.pop(0), len(shape.kinds)) for shape in shapes[1:])]
-    trim_heap()  # The parts were small blocks, whose room the tree's arrays cannot use.
+    tables, jobs = [unigrams], ((counted.pop(0), len(shape.kinds)) for shape in shapes[1:])
+    # Several tables are then there twice, so threads need room for all of them again.
+    threads = workspace.threads if 2 * size < room else 1
+    for table in parallel.stream(lambda job: joined(*job), jobs, threads):
+        tables.append(table)
+        trim_heap()  # The parts were small blocks, whose room a table's arrays cannot use.
     return tables
 
 

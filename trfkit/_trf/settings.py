@@ -43,7 +43,7 @@ VERY_LARGE_RATES = (0.8, 0.5, 0.25, 0.01)  # One with longer n-grams gains from 
 RATES_BESIDE_POTENTIALS = (0.3, 0.3, 0.2, 0.1, 0.05)  # Higher ones self-normalise worse.
 FIRST_SQUARE = 0.1  # Keeps AdaGrad's first steps in proportion to the gradient.
 PIECE_TOKENS = 1 << 17  # Between two of these, Ctrl-C is heard.
-TOKENS_BEFORE_THREADS = 1 << 15  # Batches start too small to share.
+TOKENS_BEFORE_THREADS = 1 << 16  # Batches start too small to share.
 # Sparse features learn the text faster than other potentials, and would leave them nothing.
 PASSES_ALONE = 6
 POTENTIAL_RATE, DROPOUT = 0.1, 0.3

@@ -56,7 +56,7 @@ class FeatureTable:
         levels = []
         for level, old, more in ((GROUPS, self.groups, new.groups), (WORDS, self.words, new.words)):
             pairs = np.concatenate([old, pair(rows[more >> 32], symbol(more))])
-            order = np.argsort(pairs)
+            order = np.argsort(pairs, kind="stable")  # It is quick on runs that rise already.
             starts = run_starts(pairs[order])
             levels.append(pairs[order][starts])
             both = np.concatenate([self.counts[level], new.counts[level]])

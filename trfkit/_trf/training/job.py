@@ -3,14 +3,14 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from trfkit import _migrations
-from trfkit._core import checks
+from trfkit._core import checks, parallel
 from trfkit._core.errors import ParameterError
 from trfkit._core.progress import Callback, report
 from trfkit._data.shards import end_to_end
@@ -102,11 +102,17 @@ def to_fit(
     )
     layout, order = FeatureLayout.of(templates, class_of)
     vocabulary, texts = vocabulary.reordered(order), texts.renumbered(np.argsort(order))
-    potentials = _potentials(model, layout, vocabulary, texts.training, seeds)
+    potentials = cache(partial(_potentials, model, layout, vocabulary, texts.training, seeds))
 
     def start(text: ShardedText) -> Field:
-        tree = selection.select_tree(layout, text, budget, local, workspace, callback)
-        return Field.blank(tree, [each.copy() for each in potentials], local)
+        select = partial(selection.select_tree, layout, text, budget, local, workspace, callback)
+        # Much of each is on one thread. But a large text may have memory for only one at a time.
+        if workspace.threads > 1 and not schedule.is_brief:
+            both: list[Callable[[], Any]] = [select, potentials]
+            tree, prepared = parallel.run(lambda work: work(), both)
+        else:
+            prepared, tree = potentials(), select()
+        return Field.blank(tree, [each.copy() for each in prepared], local)
 
     lengths = Lengths.count(texts.training.length_counts)
     return vocabulary, Job(start, local, texts, lengths, seeds, schedule, callback)

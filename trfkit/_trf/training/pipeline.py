@@ -150,7 +150,7 @@ class SoftmaxFit:
         shuffled, loss = text.shuffled(run.seeds.generator()), 0.0
         for piece in (each for shard in shuffled for each in blocks(shard, settings.PIECE_TOKENS)):
             stream, [seed] = field.layout.stream(piece), run.seeds.child(done).take(1)
-            threads = run.threads if done >= settings.TOKENS_BEFORE_THREADS else 1
+            threads = run.threads if done + piece.tokens > settings.TOKENS_BEFORE_THREADS else 1
             now = rate + (last_rate - rate) * (done % text.tokens) / text.tokens
             loss += field.native.fit(
                 stream, seed, done, now, self._decays, squares, descents, threads

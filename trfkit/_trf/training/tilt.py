@@ -12,6 +12,7 @@ from functools import partial
 
 import numpy as np
 
+from trfkit._core import parallel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.sampling import EndlessSentenceError
 from trfkit._lm.shards import ShardedText
@@ -68,9 +69,11 @@ def fit_tilt(
         tilts, drawn = (np.minimum(x @ weights.astype(np.float32), cap) for x in (held, pool))
         return tilts.sum() - len(held) * np.log(np.exp(drawn, dtype=np.float64).mean())
 
-    folds, shares = ((solve(first), second), (solve(second), first)), np.linspace(0, 1, 11)
-    gains = [sum(gain(start + share * move, held) for move, held in folds) for share in shares]
-    move = shares[np.argmax(gains)] * solve(np.concatenate([first, second]))
+    texts = first, second, np.concatenate([first, second])
+    *moves, move = parallel.stream(solve, texts, run.threads)
+    folds, shares = list(zip(moves, (second, first), strict=True)), np.linspace(0, 1, 11)
+    gains = [sum(gain(start + share * each, held) for each, held in folds) for share in shares]
+    move *= shares[np.argmax(gains)]
     tilt = _adopt(field, start + move, cap)
     # Longer lines keep about q's share, so that scores take no step at the longest length.
     weights, prior = np.exp(np.minimum(longer @ (start + move), cap)), 0.01 * count

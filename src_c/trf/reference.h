@@ -15,24 +15,40 @@
 
 enum { TRF_BACKOFF_BINS = 4, TRF_MIXING_BINS = (TRF_MAX_SLOTS + 2) * TRF_BACKOFF_BINS };
 
-/* Where a placement's γ and u lie in `kneser_ney`, less the number of the context or the word. */
+/* Where one placement's nodes lie, and how its context is found. */
 typedef struct {
+    int64_t first[3], last[3]; /* Of its contexts, its groups and its words, each counted from 0. */
+    /* For an n-gram, where γ and u lie in `kneser_ney`, less the context's or the word's number. */
     int64_t is_ngram, backoffs, shares;
-} trf_ngram_places;
+    int64_t listed; /* Where its contexts begin in `listed`, or TRF_HASHED, or TRF_IN_BASE. */
+} trf_places;
 
+enum { TRF_HASHED = -1, TRF_IN_BASE = -2 };
+
+/* `listed` and `bases` only save work: trfkit/_trf/reference.py makes them from the field. */
 typedef struct {
     const trf_field *field; /* It has a proposal. */
     const float *kneser_ney;
-    const trf_ngram_places *places; /* [placements] */
-    const float *mixing;            /* [TRF_MIXING_BINS], m */
+    const trf_places *places; /* [placements] */
+    const float *mixing;      /* [TRF_MIXING_BINS], m */
+    const int32_t *listed;    /* A context's number, or -1, for every value of a few symbols. */
+    /* Rows of a score for each class and then each word, both padded to whole vectors. The first is
+     * the empty context's. If there are more, row c + 1 adds what follows a word of the class c. */
+    const float *bases;
+    int32_t base_count, word_count; /* The second is of the tree's words. */
+    const float *unigrams; /* [words], Kneser-Ney's p(w) */
 } trf_reference;
 
 typedef struct {
     float softmax, kneser_ney, bin;
 } trf_parts;
 
+#define TRF_BIN(orders, backoff) \
+    (TRF_BACKOFF_BINS * (orders) + ((backoff > 0.15f) & 1) + ((backoff > 0.45f) & 1) + ((backoff > 0.75f) & 1))
+
 /* ln q of each of at[0 .. count), behind the first of which `depth` symbols can be read. `parts` is
- * NULL, or gets the two probabilities that were mixed. */
+ * NULL, or gets the two probabilities that were mixed. A score does not depend on the text around its
+ * sentence. Only `places` is trusted: a row that leads out of bounds gives TRF_INVALID. */
 TRF_SIMD_DECLARE(trf_status, trf_reference_score, const trf_reference *q, const int32_t *at,
                  int depth, size_t count, float *scores, trf_parts *parts);
 

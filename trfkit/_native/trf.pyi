@@ -17,11 +17,16 @@ MIXING_BINS: int
 PIECE_ORDER: int
 REPEAT_KINDS: int
 MAX_TOPICS: int
+HASHED: int
+IN_BASE: int
 
 class KeyIndex:
     def __init__(self, capacity: int = 0) -> None: ...
     def __len__(self) -> int: ...
     def add(self, keys: np.ndarray) -> np.ndarray: ...
+    @staticmethod
+    def over(buckets: np.ndarray, count: int) -> KeyIndex:
+        """The index whose buckets `np.asarray` gave, once it held all its keys."""
 
 class LayoutKernels:
     def __init__(self, class_starts: np.ndarray, placements: np.ndarray, reach: int) -> None: ...
@@ -190,9 +195,8 @@ class ReferenceKernels:
     def __init__(
         self,
         field: FieldKernels,
-        kneser_ney: np.ndarray | None = None,
         places: np.ndarray | None = None,
-        mixing: np.ndarray | None = None,
+        arrays: Mapping[str, np.ndarray] | None = None,
     ) -> None: ...
     def score(self, stream: np.ndarray, parts: np.ndarray | None = None) -> np.ndarray: ...
     def draw(self, windows: np.ndarray, seed: int) -> None:
@@ -200,6 +204,9 @@ class ReferenceKernels:
 
     def next(self, windows: np.ndarray) -> np.ndarray:
         """[windows, words]"""
+
+def padded(count: int) -> int:
+    """The size of a row of so many floats, in whole vectors."""
 
 def fill_cells(
     pattern: np.ndarray, symbols: np.ndarray, codes: np.ndarray, cells: np.ndarray

@@ -15,8 +15,11 @@ cdef extern from "trf/features/index.h" nogil:
         const int32_t *class_of
         const int32_t *class_starts
         const trf_placement *placements
+    ctypedef struct trf_index_bucket:
+        pass
     ctypedef struct trf_index:
-        size_t count
+        trf_index_bucket *buckets
+        size_t count, size
     void trf_index_keys(
         int32_t, const int32_t *, int, const int32_t *, int, const int32_t *, size_t, uint64_t *)
     trf_status trf_index_reserve(trf_index *, size_t)
@@ -64,28 +67,6 @@ cdef extern from "trf/field.h" nogil:
     void trf_field_list(trf_simd, const trf_field *, const int32_t *, size_t, int32_t *, int64_t *)
     void trf_field_score(trf_simd, const trf_field *, const int32_t *, size_t, float *)
     trf_status trf_field_score_next(trf_simd, const trf_field *, const int32_t *, size_t, float *)
-
-cdef extern from "trf/reference.h" nogil:
-    """
-    #define trf_reference_score(level, ...) TRF_SIMD_PICK(level, trf_reference_score)(__VA_ARGS__)
-    #define trf_reference_draw(level, ...) TRF_SIMD_PICK(level, trf_reference_draw)(__VA_ARGS__)
-    #define trf_reference_next(level, ...) TRF_SIMD_PICK(level, trf_reference_next)(__VA_ARGS__)
-    """
-    enum:
-        TRF_MIXING_BINS
-    ctypedef struct trf_ngram_places:
-        pass
-    ctypedef struct trf_parts:
-        pass
-    ctypedef struct trf_reference:
-        const trf_field *field
-        const float *kneser_ney
-        const trf_ngram_places *places
-        const float *mixing
-    trf_status trf_reference_score(
-        trf_simd, const trf_reference *, const int32_t *, int, size_t, float *, trf_parts *)
-    trf_status trf_reference_draw(trf_simd, const trf_reference *, int32_t *, size_t, uint64_t)
-    trf_status trf_reference_next(trf_simd, const trf_reference *, const int32_t *, size_t, float *)
 
 cdef extern from "trf/training/local.h" nogil:
     """

@@ -136,7 +136,7 @@ cdef class FieldScorer(WordScorer):
 
     cdef int score_words(self, const int32_t *at, int depth, size_t count, float *scores) except -1:
         if self.table is None:
-            check(trf_reference_score(self.level, &self.reference.c, at, depth, count, scores, NULL))
+            check_rows(trf_reference_score(self.level, &self.reference.c, at, depth, count, scores, NULL))
         else:
             trf_scorer_run(self.level, &self.table.c, at, depth, count, scores)
         return 0

@@ -1,14 +1,16 @@
 """A TRF's features, weights and potentials (src_c/trf/field.h), and what work on them needs."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from trfkit._core import parallel
 from trfkit._data.cluster import Portable
-from trfkit._io.store import damaged
+from trfkit._io import store
 from trfkit._lm.corpus import Corpus
 from trfkit._native import trf as native
 from trfkit._trf.lengths import Lengths
@@ -17,6 +19,9 @@ from trfkit._trf.templates import FeatureLayout
 from trfkit._trf.tree import FeatureTree
 
 Metrics = dict[str, float]  # What a step of training measured.
+Kernels = TypeVar("Kernels")
+
+_BYTES_PER_TOKEN = 256  # Copying so much costs about half of what scoring a token does.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,15 +63,14 @@ class Field(Portable):
         return self.has_sentence_potentials or bool(self.tilt.zeta.any())
 
     @cached_property
-    def _context_index(self) -> native.KeyIndex:
+    def index(self) -> native.KeyIndex:
+        """The number of each context."""
         return self.tree.context_index()
 
     def _bound(self, layout: native.LayoutKernels) -> native.FieldKernels:
         tree, others = self.tree, [each.native for each in self.word_potentials]
         rows = tree.group_starts, tree.group_classes, tree.word_starts, tree.words
-        return native.FieldKernels(
-            layout, self._context_index, *rows, self.weights, self.proposal, others
-        )
+        return native.FieldKernels(layout, self.index, *rows, self.weights, self.proposal, others)
 
     @cached_property
     def native(self) -> native.FieldKernels:
@@ -74,7 +78,7 @@ class Field(Portable):
 
     def free_index(self) -> None:
         """Free the index of contexts, which is made again when it is next needed."""
-        for name in ("native", "_context_index"):
+        for name in ("native", "index"):
             vars(self).pop(name, None)
 
     def as_softmax(self) -> "Field":
@@ -89,7 +93,7 @@ class Field(Portable):
     def tilted(self, tilt: Tilt) -> "Field":
         """The same field under another tilt. The two share their index."""
         field = replace(self, tilt=tilt)
-        vars(field)["_context_index"] = self._context_index
+        vars(field)["index"] = self.index
         return field
 
     def untilted(self) -> "Field":
@@ -145,16 +149,56 @@ class Field(Portable):
         arrays: Mapping[str, np.ndarray],
     ) -> "Field":
         """The field of a saved model. Raises a ModelFileError if its arrays are unsound."""
-        try:
-            tree, weights = FeatureTree.restore(layout, arrays), arrays["weights"]
-            groups = weights[tree.first_group : tree.first_word]
-            proposal = groups if "mixing" in arrays else arrays.get("proposal")
-            field = cls(tree, weights, proposal, tuple(potentials), Tilt.restore(arrays))
+        with refusing_damage():
+            field = cls.unchecked(layout, potentials, arrays)
+            if (
+                not 0
+                <= field.tree.counts.min(initial=0)
+                <= field.tree.counts.max(initial=0)
+                < 2**32
+            ):
+                raise ValueError("its counts are out of range")
             if not field.native.is_sound():
                 raise ValueError("its features are out of order")
-        except (LookupError, TypeError, ValueError) as error:
-            raise damaged("the model", error) from None
         return field
+
+    @classmethod
+    def unchecked(
+        cls,
+        layout: FeatureLayout,
+        potentials: Sequence[Potential],
+        arrays: Mapping[str, np.ndarray],
+    ) -> "Field":
+        """The same with no pass over its arrays, for a kernel that checks what it reads."""
+        tree, weights = FeatureTree.restore(layout, arrays), arrays["weights"]
+        groups = weights[tree.first_group : tree.first_word]
+        proposal = groups if "mixing" in arrays else arrays.get("proposal")
+        return cls(tree, weights, proposal, tuple(potentials), Tilt.restore(arrays))
+
+
+@contextmanager
+def refusing_damage() -> Iterator[None]:
+    """Turn the errors of arrays that do not fit together into a ModelFileError."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError) as error:
+        raise store.damaged("the model", error) from None
+
+
+class Mapped(Generic[Kernels]):
+    """Kernels that read their arrays from the model's file, until a copy would pay."""
+
+    def __init__(
+        self, bind: Callable[[Mapping[str, np.ndarray]], Kernels], arrays: Mapping[str, np.ndarray]
+    ) -> None:
+        self._bind, self._arrays, self._kernels = bind, arrays, bind(arrays)
+        self._tokens_left = sum(array.nbytes for array in arrays.values()) // _BYTES_PER_TOKEN
+
+    def after(self, tokens: int) -> Kernels:
+        before, self._tokens_left = self._tokens_left, self._tokens_left - tokens
+        if self._tokens_left < 0 <= before:
+            self._kernels = self._bind({k: store.unmapped(a) for k, a in self._arrays.items()})
+        return self._kernels
 
 
 def sentence_sums(scores: np.ndarray, corpus: Corpus) -> np.ndarray:

@@ -402,11 +402,10 @@ class TRFLanguageModel(LanguageModel):
 
         # Each call checks the user's function, which a mixture that is being opened lacks.
         def tilt(corpus: Corpus) -> np.ndarray:
-            return self._scoring().field.sentence_terms(corpus)
+            return fitted.tilt.scores(self._scoring().potentials, corpus)
 
-        q, field = fitted.reference, fitted.field
-        terms = (tilt, field.tilt.cap) if field.has_sentence_terms else (None, 0.0)
-        return ByWord(q.word_scores, q.next_words, fitted.layout.templates.reach, *terms)
+        terms = (tilt, fitted.tilt.cap) if fitted.has_sentence_terms else (None, 0.0)
+        return ByWord(fitted.word_scores, fitted.next_words, fitted.layout.templates.reach, *terms)
 
     def _word_scores(self, corpus: Corpus) -> np.ndarray:
         return self._scoring().contributions(corpus)

@@ -4,7 +4,7 @@ See src_c/trf/reference.h.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -19,9 +19,10 @@ from trfkit._ngram.kneser_ney import discounts_for
 from trfkit._trf import settings
 from trfkit._trf.field import Field
 from trfkit._trf.templates import FeatureFile, FeatureLayout, distances
-from trfkit._trf.tree import CONTEXTS, WORDS, FeatureTable, FeatureTree
+from trfkit._trf.tree import CONTEXTS, GROUPS, WORDS, FeatureTable, FeatureTree, symbol
 
 MAX_TRANSITIONS = 1 << 27
+_CONTEXTS_PER_CELL = 8  # A model file depends on this, and on `_base_shapes`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,18 +34,20 @@ class Reference(Portable):
     mixing: np.ndarray  # Kneser-Ney's weight, for each bin of histories.
 
     @cached_property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What the kernels read beside the field."""
+        tree, end = self.field.tree, self.field.layout.end
+        unigrams = np.full(end + 1, 1 / (end + 1), np.float32)
+        if ngram_shapes(tree.layout.templates) and tree.table_starts[1]:
+            words = tree.words[: tree.span(0, WORDS).stop - tree.first_word]
+            unigrams *= self.kneser_ney[0]
+            unigrams[words] += self.kneser_ney[1:][: len(words)]
+        shortcuts = {"listed": _listed(tree), "bases": _bases(self.field), "unigrams": unigrams}
+        return {"kneser_ney": self.kneser_ney, "mixing": self.mixing, **shortcuts}
+
+    @cached_property
     def native(self) -> native.ReferenceKernels:
-        tree, size = self.field.tree, 0
-        places = np.zeros((len(tree.table_numbers), 3), np.int64)
-        for number in ngram_shapes(tree.layout.templates):
-            contexts, words = (tree.span(number, level) for level in (CONTEXTS, WORDS))
-            shares = size + contexts.stop - contexts.start
-            places[number] = 1, size - contexts.start, shares - words.start + tree.first_word
-            size = shares + words.stop - words.start
-        if self.kneser_ney.shape != (size,):
-            raise ValueError("its n-grams do not match its features")
-        places = places[[number for number, _ in tree.layout.placements]]
-        return native.ReferenceKernels(self.field.native, self.kneser_ney, places, self.mixing)
+        return kernels(self.field, self.arrays)
 
     def word_scores(self, corpus: Corpus) -> np.ndarray:
         """ln q for each word and sentence end."""
@@ -68,6 +71,72 @@ class Reference(Portable):
         """Independent sentences."""
         layout = self.field.layout
         return grow_sentences(self.next_words, count, rng, layout.templates.reach, layout.end)
+
+
+def kernels(field: Field, arrays: Mapping[str, np.ndarray]) -> native.ReferenceKernels:
+    """Bind a field and its `Reference.arrays`. Raises a ValueError if they do not fit together."""
+    tree, ngrams, listed = field.tree, 0, 0
+    sizes = tree.first_group, len(tree.group_classes), len(tree.words)
+    contexts = tree.table_starts.astype(np.int64)
+    groups = tree.group_starts[contexts]
+    starts = np.column_stack([contexts, groups, tree.word_starts[groups]])  # [shapes + 1, levels]
+    if starts[0].any() or np.diff(starts, axis=0).min() < 0 or tuple(starts[-1]) != sizes:
+        raise ValueError("its features are out of order")
+    places = np.column_stack([starts[:-1], starts[1:], np.zeros((len(starts) - 1, 4), np.int64)])
+    for number in ngram_shapes(tree.layout.templates):
+        first, last = starts[number : number + 2]
+        shares = ngrams + last[CONTEXTS] - first[CONTEXTS]
+        places[number, 6:9] = 1, ngrams - first[CONTEXTS], shares - first[WORDS]
+        ngrams = shares + last[WORDS] - first[WORDS]
+    places[:, 9] = native.HASHED
+    for number, shape in _listed_shapes(tree).items():
+        places[number, 9], listed = listed, listed + math.prod(shape)
+    places[_base_shapes(tree), 9] = native.IN_BASE
+    if arrays["kneser_ney"].shape != (ngrams,) or arrays["listed"].shape != (listed,):
+        raise ValueError("its n-grams do not match its features")
+    places = places[[number for number, _ in tree.layout.placements]]
+    return native.ReferenceKernels(field.native, places, arrays)
+
+
+def _base_shapes(tree: FeatureTree) -> list[int]:
+    """The empty context, and the last word's class if its table is no larger than the weights."""
+    layout = tree.layout
+    fits = layout.classes * (layout.classes + layout.end) <= len(tree)
+    shapes = enumerate(layout.templates.shapes)
+    return [0, *(number for number, shape in shapes if fits and shape.placements == ("c",))]
+
+
+def _bases(field: Field) -> np.ndarray:
+    """The sum of those shapes' rows, as src_c/trf/reference.h lays it out."""
+    tree, layout, numbers = field.tree, field.layout, _base_shapes(field.tree)
+    first_word, rows = native.padded(layout.classes), layout.classes + 1 if numbers[1:] else 1
+    bases = np.zeros((rows, first_word + native.padded(layout.end + 1)), np.float32)
+    for number in numbers:
+        table = tree.table(number)
+        for level, pairs, first in ((GROUPS, table.groups, 0), (WORDS, table.words, first_word)):
+            owners = 1 + table.contexts[table.owners(level), 0] if number else slice(None)
+            bases[owners, first + symbol(pairs)] += field.weights[tree.span(number, level)]
+    return bases
+
+
+def _listed_shapes(tree: FeatureTree) -> dict[int, list[int]]:
+    """The shapes with so few possible contexts that a list beats the index, and their alphabets."""
+    sizes, shapes = {"w": tree.layout.end + 1, "c": tree.layout.classes}, {}
+    for number, shape in enumerate(tree.layout.templates.shapes):
+        alphabets = [sizes[kind] for kind in shape.kinds]
+        if number and math.prod(alphabets) * _CONTEXTS_PER_CELL <= tree.first_group:
+            shapes[number] = alphabets
+    return shapes
+
+
+def _listed(tree: FeatureTree) -> np.ndarray:
+    """For each of those, the number of the context for all values of its symbols, or -1."""
+    lists = [np.zeros(0, np.int32)]
+    for number, alphabets in _listed_shapes(tree).items():
+        lists.append(np.full(math.prod(alphabets), -1, np.int32))
+        cells = np.ravel_multi_index(tuple(tree.contexts(number).T), alphabets)
+        lists[-1][cells] = np.arange(*tree.table_starts[number : number + 2])
+    return np.concatenate(lists)
 
 
 def ngram_shapes(templates: FeatureFile) -> list[int]:

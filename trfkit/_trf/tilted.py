@@ -6,7 +6,7 @@ p(x) = q(x) · exp(min(λ·f(x) − ζ_l, cap)) / Z
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,22 +14,25 @@ import numpy as np
 from trfkit._core.progress import Callback, report
 from trfkit._data.cluster import Portable, spread
 from trfkit._estimator import State
-from trfkit._io.store import damaged
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.sampling import EndlessSentenceError, sample_by_rejection, sampled_z
 from trfkit._lm.vocabulary import Vocabulary
 from trfkit._native import trf as native
 from trfkit._trf import sentence_potentials, settings
-from trfkit._trf.field import Field, Run, Seeds, sentence_sums
+from trfkit._trf.field import Field, Mapped, Run, Seeds, refusing_damage, sentence_sums
 from trfkit._trf.lengths import Lengths, Normalizer, restored_state, saved_state
 from trfkit._trf.potentials import Potential, Tilt
-from trfkit._trf.reference import Reference, is_exact_cheap, kneser_ney, log_sums_by_length
+from trfkit._trf.reference import Reference, is_exact_cheap, kernels, kneser_ney, log_sums_by_length
 from trfkit._trf.reshaping import token_count
 from trfkit._trf.templates import FeatureLayout
 
 Result = TypeVar("Result")
 
 _SHORT_SENTENCE = 512  # Up to so many words, `score` needs no arrays.
+_DERIVED, _NOT_SCORED = (
+    ("kneser_ney", "index", "listed", "bases", "unigrams"),
+    ("symbols", "counts"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +60,7 @@ class TiltedReference(Portable):
         except EndlessSentenceError:
             return cls.of(run, replace(reference, field=field.untilted()), record, callback)
         arrays = field.tree.arrays() | field.parameters() | field.tilt.saved()
-        arrays |= {"kneser_ney": reference.kneser_ney, "mixing": reference.mixing}
+        arrays |= reference.arrays | {"index": np.asarray(field.index)}
         del arrays["proposal"]  # It is a view of the weights.
         model = cls(field.layout, field.potentials, arrays, run.lengths, normalizer, record)
         vars(model)["field"] = field  # With its index.
@@ -72,11 +75,28 @@ class TiltedReference(Portable):
         stored = self.arrays.get("kneser_ney")
         counted = kneser_ney(self.field.tree) if stored is None else stored
         reference = Reference(self.field, counted, self.arrays["mixing"])
-        try:
+        with refusing_damage():
             reference.native  # noqa: B018 (Binding checks every shape.)
-        except ValueError as error:
-            raise damaged("the model", error) from None
         return reference
+
+    @cached_property
+    def tilt(self) -> Tilt:
+        with refusing_damage():
+            return Tilt.restore(self.arrays)
+
+    @property
+    def has_sentence_terms(self) -> bool:
+        with refusing_damage():
+            return Field.unchecked(self.layout, self.potentials, self.arrays).has_sentence_terms
+
+    @cached_property
+    def _kernels(self) -> Mapped[native.ReferenceKernels]:
+        """For scoring, which starts at once if the file has the index, as a pruned one does not."""
+        if "index" not in self.arrays:
+            made = self.reference.native
+            return Mapped(lambda _: made, {})
+        read = {name: array for name, array in self.arrays.items() if name not in _NOT_SCORED}
+        return Mapped(partial(_saved_kernels, self.layout, self.potentials, self.arrays), read)
 
     @property
     def log_z(self) -> float:
@@ -90,27 +110,36 @@ class TiltedReference(Portable):
 
     def lightened(self) -> "TiltedReference":
         """The model without what can be made again from the rest of its file."""
-        return replace(self, arrays={k: a for k, a in self.arrays.items() if k != "kneser_ney"})
+        return replace(self, arrays={k: a for k, a in self.arrays.items() if k not in _DERIVED})
+
+    def word_scores(self, corpus: Corpus) -> np.ndarray:
+        """ln q for each word and sentence end."""
+        return self._kernels.after(corpus.tokens).score(self.layout.stream(corpus))
+
+    def next_words(self, histories: np.ndarray, rng: "np.random.Generator") -> np.ndarray:
+        return self.reference.next_words(histories, rng)
+
+    def sentence_terms(self, corpus: Corpus) -> np.ndarray:
+        return self.tilt.scores(self.potentials, corpus)
 
     def log_weights(self, corpus: Corpus) -> np.ndarray:
         """ln q(x) plus the tilt."""
-        words = sentence_sums(self.reference.word_scores(corpus), corpus)
-        return words + self.field.sentence_terms(corpus)
+        return sentence_sums(self.word_scores(corpus), corpus) + self.sentence_terms(corpus)
 
     def log_probabilities(self, corpus: Corpus) -> np.ndarray:
         return np.minimum(self.log_weights(corpus) - self.log_z, 0)
 
     def contributions(self, corpus: Corpus) -> np.ndarray:
         """ln q for each word, and for each sentence's end the rest of its log probability."""
-        scores = self.reference.word_scores(corpus).astype(np.float64)
-        rest = self.field.sentence_terms(corpus) - self.log_z
+        scores = self.word_scores(corpus).astype(np.float64)
+        rest = self.sentence_terms(corpus) - self.log_z
         scores[corpus.token_offsets[1:] - 1] += np.minimum(rest, -sentence_sums(scores, corpus))
         return scores
 
     def scorer(self, vocabulary: Vocabulary, batches: object) -> native.FieldScorer:
-        log_z, terms = np.full(_SHORT_SENTENCE + 1, self.log_z), (self.potentials, self.field.tilt)
+        log_z, terms = np.full(_SHORT_SENTENCE + 1, self.log_z), (self.potentials, self.tilt)
         return sentence_potentials.word_scorer(
-            vocabulary, batches, self.reference.native, *terms, log_z, np.zeros_like(log_z)
+            vocabulary, batches, self._kernels.after(0), *terms, log_z, np.zeros_like(log_z)
         )
 
     def score_per_word(self) -> float:
@@ -145,6 +174,18 @@ class TiltedReference(Portable):
             raise ValueError("it lacks its weights or its bound")
         potentials = sentence_potentials.restore(layout, arrays)
         return cls(layout, potentials, arrays, *restored_state(meta, arrays), meta["record"])
+
+
+def _saved_kernels(
+    layout: FeatureLayout,
+    potentials: tuple[Potential, ...],
+    saved: Mapping[str, np.ndarray],
+    copies: Mapping[str, np.ndarray],
+) -> native.ReferenceKernels:
+    with refusing_damage():
+        field = Field.unchecked(layout, potentials, arrays := {**saved, **copies})
+        vars(field)["index"] = native.KeyIndex.over(arrays["index"], field.tree.first_group)
+        return kernels(field, arrays)
 
 
 def from_softmax(run: Run, history: list[dict[str, Any]]) -> TiltedReference:

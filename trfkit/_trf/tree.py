@@ -233,7 +233,7 @@ class FeatureTree:
 
     @classmethod
     def restore(cls, layout: FeatureLayout, arrays: Mapping[str, np.ndarray]) -> "FeatureTree":
-        """The inverse of `arrays`. `Field.restore` checks the rows."""
+        """The inverse of `arrays`. The rest is checked by `Field.restore`."""
         structure = {name: arrays[name] for name in _ARRAYS}
         tree = cls(layout, **structure, counts=arrays["counts"].astype(np.float32, copy=False))
         starts = tree.table_starts
@@ -246,8 +246,6 @@ class FeatureTree:
             or np.diff(starts).min() < 0
         ):
             raise ValueError("its features are out of order")
-        if not 0 <= tree.counts.min(initial=0) <= tree.counts.max(initial=0) < 2**32:
-            raise ValueError("its counts are out of range")
         return tree
 
 

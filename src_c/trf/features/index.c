@@ -2,18 +2,29 @@
 
 #include "core/memory.h"
 
-enum { BATCH = 64 }; /* Keys whose slots are fetched from memory together. */
+enum { BATCH = 64 }; /* Keys whose buckets are fetched from memory together. */
+
+/* Buckets for so many keys. They are then 8/15 full, and one in twenty overflows. */
+static size_t buckets_for(size_t count) { return count * 3 / 8 + 1; }
+
+static void insert(trf_index *index, uint64_t key, uint32_t number) {
+    trf_index_bucket *bucket = trf_index_home(index, key);
+    while (bucket->arrivals++ >= TRF_INDEX_WAYS) bucket = trf_index_next(index, bucket);
+    bucket->keys[bucket->arrivals - 1] = key;
+    bucket->numbers[bucket->arrivals - 1] = number;
+}
 
 trf_status trf_index_reserve(trf_index *index, size_t count) {
-    if (2 * count < index->size) return TRF_OK;
     if (count >= INT32_MAX) return TRF_TOO_LARGE;
-    size_t size = count > index->size ? 2 * count + 1 : 2 * index->size + 1;
-    trf_index grown = {trf_memory_zeros(size, sizeof *grown.slots), index->count, size};
-    if (!grown.slots) return TRF_NO_MEMORY;
+    const size_t needed = buckets_for(count);
+    if (needed <= index->size) return TRF_OK;
+    const size_t size = needed > 2 * index->size ? needed : 2 * index->size;
+    trf_index grown = {trf_memory_zeros(size, sizeof *grown.buckets), index->count, size};
+    if (!grown.buckets) return TRF_NO_MEMORY;
     for (size_t at = 0; at < index->size; at++)
-        if (index->slots[at].number)
-            *trf_index_probe(&grown, index->slots[at].key) = index->slots[at];
-    free(index->slots);
+        for (int i = 0; i < TRF_INDEX_WAYS && index->buckets[at].numbers[i]; i++)
+            insert(&grown, index->buckets[at].keys[i], index->buckets[at].numbers[i]);
+    free(index->buckets);
     *index = grown;
     return TRF_OK;
 }
@@ -24,9 +35,9 @@ trf_status trf_index_add(trf_index *index, const uint64_t *keys, size_t count, i
         TRF_TRY(trf_index_reserve(index, index->count + last - first));
         for (size_t i = first; i < last; i++) trf_index_prefetch(index, keys[i]);
         for (size_t i = first; i < last; i++) {
-            trf_index_slot *slot = trf_index_probe(index, keys[i]);
-            if (!slot->number) *slot = (trf_index_slot){keys[i], (uint32_t)++index->count};
-            numbers[i] = (int32_t)slot->number - 1;
+            if ((numbers[i] = trf_index_find(index, keys[i])) >= 0) continue;
+            numbers[i] = (int32_t)index->count++;
+            insert(index, keys[i], (uint32_t)index->count);
         }
     }
     return TRF_OK;
@@ -46,6 +57,6 @@ void trf_index_keys(int32_t table, const int32_t *contexts, int slots, const int
 }
 
 void trf_index_free(trf_index *index) {
-    free(index->slots);
+    free(index->buckets);
     *index = (trf_index){0};
 }

@@ -2,16 +2,24 @@
 #ifndef TRF_INDEX_H
 #define TRF_INDEX_H
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
 #include "core/status.h"
 #include "trf/features/layout.h"
 
-typedef struct __attribute__((packed)) {
-    uint64_t key;
-    uint32_t number; /* One more than the key's number; 0 in an empty slot. */
-} trf_index_slot;
+enum { TRF_INDEX_WAYS = 5 };
+
+/* One cache line. Few overflow, so a search seldom reads a second or takes a wrong branch. */
+typedef struct {
+    uint64_t keys[TRF_INDEX_WAYS];
+    uint32_t numbers[TRF_INDEX_WAYS]; /* One more than each key's number; 0 in an empty place. */
+    uint32_t arrivals;                /* Those that found no place went on to the next bucket. */
+} trf_index_bucket;
 
 typedef struct {
-    trf_index_slot *slots; /* At most half full. */
+    trf_index_bucket *buckets;
     size_t count, size;
 } trf_index;
 
@@ -28,23 +36,50 @@ void trf_index_keys(int32_t table, const int32_t *contexts, int slots, const int
 
 void trf_index_free(trf_index *index);
 
+/* The number of the bucket where a search begins. Products of 32 bits suit vectors. */
+static inline uint32_t trf_index_place(const trf_index *index, uint64_t key) {
+    return (uint32_t)((trf_scatter(key) >> 32) * (uint32_t)index->size >> 32);
+}
+
+static inline trf_index_bucket *trf_index_home(const trf_index *index, uint64_t key) {
+    return index->buckets + trf_index_place(index, key);
+}
+
+static inline trf_index_bucket *trf_index_next(const trf_index *index, trf_index_bucket *bucket) {
+    return bucket + 1 < index->buckets + index->size ? bucket + 1 : index->buckets;
+}
+
 static inline void trf_index_prefetch(const trf_index *index, uint64_t key) {
-    const trf_index_slot *slot = index->slots + trf_hash_slot(trf_scatter(key), index->size);
-    trf_fetch(slot);
-    trf_fetch((const void *)((uintptr_t)slot + 3 * sizeof *slot)); /* A probe often goes so far. */
+    trf_fetch(trf_index_home(index, key));
 }
 
-/* The slot that holds the key, or the empty one where it belongs. */
-static inline trf_index_slot *trf_index_probe(const trf_index *index, uint64_t key) {
-    size_t at = trf_hash_slot(trf_scatter(key), index->size);
-    while (index->slots[at].number && index->slots[at].key != key)
-        if (++at == index->size) at = 0;
-    return index->slots + at;
+/* One more than the key's number, or 0 if the bucket lacks it. */
+static inline uint32_t trf_bucket_number(const trf_index_bucket *bucket, uint64_t key) {
+    unsigned ways = 0;
+#ifdef __AVX2__
+    const __m256i first = _mm256_loadu_si256((const __m256i *)bucket->keys);
+    ways = _mm256_movemask_pd((__m256d)_mm256_cmpeq_epi64(first, _mm256_set1_epi64x((int64_t)key)));
+#else
+    for (int i = 0; i < TRF_INDEX_WAYS - 1; i++) ways |= (unsigned)(bucket->keys[i] == key) << i;
+#endif
+    const int way = __builtin_ctz(ways | 1u << (TRF_INDEX_WAYS - 1));
+    return bucket->numbers[way] & -(bucket->keys[way] == key);
 }
 
-/* The key's number, or -1. */
+/* Whether a search that got this from the bucket goes on. It is one test, since it seldom does,
+ * while whether the key was found cannot be predicted. */
+static inline int trf_bucket_passes_on(const trf_index_bucket *bucket, uint32_t number) {
+    return (bucket->arrivals & -(number == 0)) > TRF_INDEX_WAYS;
+}
+
+/* The key's number, or -1. The search ends even if the buckets, from a file, have all overflowed. */
 static inline int32_t trf_index_find(const trf_index *index, uint64_t key) {
-    return (int32_t)trf_index_probe(index, key)->number - 1;
+    trf_index_bucket *const home = trf_index_home(index, key), *bucket = home;
+    uint32_t number;
+    do number = trf_bucket_number(bucket, key);
+    while (__builtin_expect(trf_bucket_passes_on(bucket, number), 0) &&
+           (bucket = trf_index_next(index, bucket)) != home);
+    return (int32_t)(number - 1);
 }
 
 #endif

@@ -24,6 +24,11 @@ static inline void trf_fetch(const void *address) {
     __asm__ volatile("");
 }
 
+/* The same for one of some 4-byte items, whose number may be out of bounds. */
+static inline void trf_fetch_item(const void *items, int32_t number) {
+    trf_fetch((const void *)((uintptr_t)items + 4 * (uintptr_t)(intptr_t)number));
+}
+
 /* The offsets at which a context is read. Tied distances are several placements on one table. */
 typedef struct {
     int32_t table, has_words;

@@ -42,7 +42,9 @@ trf_status trf_table_number(const char *text, const trf_span *spans, size_t step
 
 /* Copy the text, less white space at the ends of lines, with a label for each of `count` spans that
  * lie `step` apart: in its place if `replace`, otherwise after a tab at the end of its line. `out`
- * has room for the text and, for each span, a tab and its label. Gives the length. */
+ * has room for the text and, for each span, a tab and its label, and TRF_TABLE_SLACK more. Gives the
+ * length. */
+#define TRF_TABLE_SLACK 32
 size_t trf_table_write(const char *text, size_t length, const trf_span *spans, size_t step,
                        size_t count, const trf_lexicon *labels, const int32_t *numbers, int replace,
                        char *out);

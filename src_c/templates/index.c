@@ -1,12 +1,14 @@
 #include "templates/index.h"
 
 static void place(trf_index *index, size_t first) {
-    enum { AHEAD = 16 };
+    enum { AHEAD = 32 };
     for (size_t number = first; number < index->count; number++) {
         if (number + AHEAD < index->count) trf_index_prefetch(index, index->keys[number + AHEAD]);
-        size_t at = trf_hash_slot(index->keys[number], index->slot_count);
-        while (index->slots[at].number) at = at + 1 < index->slot_count ? at + 1 : 0;
-        index->slots[at] = (trf_lexicon_slot){(uint32_t)index->keys[number], (uint32_t)number + 1};
+        size_t at = trf_hash_slot(index->keys[number], index->bucket_count);
+        while (index->buckets[at].numbers[TRF_BUCKET - 1]) at = at + 1 < index->bucket_count ? at + 1 : 0;
+        trf_bucket *bucket = index->buckets + at;
+        const int slot = __builtin_ctz(trf_bucket_matches(bucket->numbers, 0));
+        bucket->checks[slot] = (uint32_t)index->keys[number], bucket->numbers[slot] = (uint32_t)number + 1;
     }
 }
 
@@ -15,13 +17,13 @@ trf_status trf_index_extend(trf_index *index, const uint64_t *keys, size_t count
     if (total >= INT32_MAX) return TRF_TOO_LARGE;
     TRF_TRY(TRF_RESERVE(index->keys, index->key_capacity, total + 1));
     if (count) memcpy(index->keys + first, keys, count * sizeof *keys);
-    if (2 * total >= index->slot_count) {
+    if (total >= 5 * index->bucket_count) {
         /* An index that is filled at once is a trained model's, and needs no room to grow. */
-        size_t slot_count = (first ? 4 : 3) * total + 64;
-        trf_lexicon_slot *slots = trf_memory_zeros(slot_count, sizeof *slots);
-        if (!slots) return TRF_NO_MEMORY;
-        free(index->slots);
-        index->slots = slots, index->slot_count = slot_count, first = 0;
+        size_t bucket_count = total / (first ? 2 : 4) + 8;
+        trf_bucket *buckets = trf_memory_zeros(bucket_count, sizeof *buckets);
+        if (!buckets) return TRF_NO_MEMORY;
+        free(index->buckets);
+        index->buckets = buckets, index->bucket_count = bucket_count, first = 0;
     }
     index->count = total;
     place(index, first);
@@ -30,6 +32,6 @@ trf_status trf_index_extend(trf_index *index, const uint64_t *keys, size_t count
 
 void trf_index_free(trf_index *index) {
     free(index->keys);
-    free(index->slots);
+    free(index->buckets);
     *index = (trf_index){0};
 }

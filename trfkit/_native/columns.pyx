@@ -10,6 +10,7 @@ from trfkit._native.core cimport TRF_INVALID, Lexicon, check, trf_lexicon, trf_s
 
 
 cdef extern from "columns/table.h" nogil:
+    enum: TRF_TABLE_SLACK
     ctypedef struct trf_span:
         pass
     ctypedef enum trf_dialect:
@@ -120,7 +121,7 @@ def number(bytes text not None, fields, size_t column, Lexicon lexicon not None)
 def write(bytes text not None, fields, size_t column, Lexicon labels not None, numbers, bint replace):
     require(len(numbers) == len(fields) and numbers.min(initial=0) >= 0)
     label_bytes = np.diff(labels.to_arrays()[1]).take(numbers).sum()
-    out = np.empty(len(text) + len(numbers) + label_bytes, np.uint8)
+    out = np.empty(len(text) + len(numbers) + label_bytes + TRF_TABLE_SLACK, np.uint8)
     cdef const char *data = text
     cdef const trf_span *spans = column_of(fields, column)
     cdef const int32_t *chosen = <int32_t *>address(numbers, np.int32)

@@ -6,7 +6,7 @@ from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 
 from trfkit._native.arrays cimport address, copied, require
-from trfkit._native.core cimport Lexicon, check, trf_lexicon, trf_status
+from trfkit._native.core cimport Lexicon, check, simd_level, trf_lexicon, trf_simd, trf_status
 
 
 cdef extern from "Python.h" nogil:
@@ -61,8 +61,8 @@ cdef extern from "templates/expand.h" nogil:
     trf_status trf_index_extend(trf_index *, const uint64_t *, size_t)
     void trf_index_free(trf_index *)
     trf_status trf_templates_expand(
-        const trf_program *, const char *, const trf_table *, trf_index *, trf_names *, int64_t *,
-        int32_t *,
+        trf_simd, const trf_program *, const char *, const trf_table *, trf_index *, trf_names *,
+        int64_t *, int32_t *,
     )
     uint64_t trf_name_key(const char *, size_t)
     void trf_names_select(const char *, const int64_t *, const int64_t *, size_t, char *)
@@ -125,6 +125,9 @@ cdef class Index:
         free(self.names.bytes)
         free(self.names.ends)
 
+    def __len__(self):
+        return self.index.count
+
     def keys(self):
         return copied(self.index.keys, self.index.count, np.uint64)
 
@@ -160,9 +163,10 @@ cdef class Program:
         cdef int64_t *ends = <int64_t *>address(offsets, np.int64)
         cdef int32_t *numbers = <int32_t *>address(attributes, np.int32)
         cdef trf_names *names = &index.names if grow else NULL
+        cdef trf_simd level = simd_level()
         with nogil:
             status = trf_templates_expand(
-                &self.program, data, &table, &index.index, names, ends, numbers
+                level, &self.program, data, &table, &index.index, names, ends, numbers
             )
         check(status)
         return offsets, attributes[: offsets[len(fields)]]

@@ -174,7 +174,7 @@ class TemplateSource(FeatureSource):
         return source
 
     def __len__(self) -> int:
-        return len(self._index.keys())
+        return len(self._index)
 
     def rows(self, batch: TokenBatch, *, grow: bool) -> Rows:
         table = batch.tokens

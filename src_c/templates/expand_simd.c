@@ -1,11 +1,13 @@
 /* A piece of a sequence goes through three passes: hash each view of each token, combine the hashes
  * into keys, and look the keys up. The keys of several pieces wait for the last pass, so that it can
- * fetch each slot some tokens before it is read. */
+ * fetch each bucket some tokens before it is read. Words recur, so their views' hashes are remembered. */
 #include "templates/expand.h"
 
 #include <stdio.h>
 
-enum { PIECE = 64, WINDOW = PIECE + 2 * TRF_MAX_REACH, AHEAD = 5, QUEUE = 2 * PIECE + 8 };
+enum { PIECE = 64, WINDOW = PIECE + 2 * TRF_MAX_REACH, AHEAD = 6, QUEUE = 3 * PIECE + 8 };
+enum { SPARE = 8 };                /* Keys after the last, which a vector or a fetch ahead may reach. */
+enum { MAX_REMEMBERED = 1 << 16 }; /* Hashes, which take half of a second-level cache. */
 static const uint64_t NOTHING = 0; /* In place of a hash or a key. */
 
 typedef struct {
@@ -18,6 +20,9 @@ typedef struct {
     uint64_t *edge_hashes; /* [views, 2·TRF_MAX_REACH + 1] By distance past an end, signed. */
     uint64_t *hashes;      /* [views, WINDOW] The piece, with TRF_MAX_REACH places on each side. */
     uint64_t *keys;        /* [templates, QUEUE] */
+    int32_t *derived;      /* The views that are not plain, column by column. */
+    uint64_t *remembered;  /* [words, 1 + derived] A key of a column's token, then its views' hashes. */
+    size_t derived_count, words;
     ptrdiff_t waiting;     /* The tokens that have keys there. */
     size_t readable;       /* The text is at least this long. */
     const trf_span *fields; /* The sequence's. */
@@ -81,44 +86,70 @@ static inline int is_plain(const trf_view *view) {
            (view->kind == TRF_VIEW_TOKEN && view->folding == TRF_KEEP_CASE);
 }
 
+/* Hash `count` derived views of one column, at the tokens from `begin` to `end` of the piece at `first`. */
+static trf_status derive(expander *self, const int32_t *own, size_t count, ptrdiff_t first,
+                         ptrdiff_t begin, ptrdiff_t end) {
+    const trf_view *views = self->program->views;
+    const size_t column = (size_t)views[own[0]].column;
+    for (ptrdiff_t at = begin; at < end; at++) {
+        const trf_span span = self->fields[(size_t)at * self->table->columns + column];
+        const size_t length = span.end - span.start;
+        const uint64_t hash = length > 8 ? trf_name_key(self->text + span.start, length) : hash_of_field(self, span),
+                       key = trf_hash_mix(hash + column * TRF_GOLDEN) | 1;
+        uint64_t *known = self->remembered + trf_hash_slot(key, self->words) * (1 + self->derived_count);
+        for (size_t k = 0; known[0] != key && k < count; k++) {
+            trf_string string;
+            TRF_TRY(view_at(self, views + own[k], at, &string));
+            known[1 + k] = hash_of(self, string);
+        }
+        known[0] = key;
+        uint64_t *hashes = self->hashes + TRF_MAX_REACH + at - first;
+        for (size_t k = 0; k < count; k++) hashes[own[k] * WINDOW] = known[1 + k];
+    }
+    return TRF_OK;
+}
+
 static trf_status hash_views(expander *self, ptrdiff_t first, ptrdiff_t count) {
     const trf_view *views = self->program->views;
     const ptrdiff_t low = first - self->reach, high = first + count + self->reach;
     const ptrdiff_t begin = low > 0 ? low : 0, end = high < self->length ? high : self->length;
     const size_t columns = self->table->columns, view_count = self->program->view_count;
-    int are_plain = 1;
     for (size_t v = 0; v < view_count; v++) {
         const uint64_t *edges = self->edge_hashes + v * (2 * TRF_MAX_REACH + 1) + TRF_MAX_REACH;
         const trf_span *fields = self->fields + views[v].column;
         uint64_t *hashes = self->hashes + v * WINDOW + TRF_MAX_REACH;
         for (ptrdiff_t at = low; at < begin; at++) hashes[at - first] = edges[at];
         for (ptrdiff_t at = end; at < high; at++) hashes[at - first] = edges[at - self->length + 1];
-        if (!is_plain(views + v)) are_plain = 0;
-        else if (views[v].kind == TRF_VIEW_BEYOND)
+        if (views[v].kind == TRF_VIEW_BEYOND)
             for (ptrdiff_t at = begin; at < end; at++) hashes[at - first] = NOTHING;
-        else
+        else if (is_plain(views + v))
             for (ptrdiff_t at = begin; at < end; at++)
                 hashes[at - first] = hash_of_field(self, fields[(size_t)at * columns]);
     }
-    /* The others go a token at a time, so that they share its lower case. */
-    for (ptrdiff_t at = begin; at < end && !are_plain; at++)
-        for (size_t v = 0; v < view_count; v++) {
-            trf_string string;
-            if (is_plain(views + v)) continue;
-            TRF_TRY(view_at(self, views + v, at, &string));
-            self->hashes[v * WINDOW + (size_t)(TRF_MAX_REACH + at - first)] = hash_of(self, string);
-        }
+    const int32_t *derived = self->derived;
+    for (size_t k = 0, next = 0; k < self->derived_count; k = next) {
+        while (next < self->derived_count && views[derived[next]].column == views[derived[k]].column) next++;
+        TRF_TRY(derive(self, derived + k, next - k, first, begin, end));
+    }
     return TRF_OK;
 }
 
 /* Extend the seed, or else the keys, by `size` rows of hashes. A hash is odd unless it is NOTHING. */
-static inline void extend_keys(uint64_t *restrict keys, ptrdiff_t count, const uint64_t *seed,
-                               const uint64_t *const *hashes, const int size) {
-    for (ptrdiff_t t = 0; t < count; t++) {
-        uint64_t key = seed ? *seed : keys[t], is_there = seed || key != NOTHING;
-        for (int m = 0; m < size; m++)
-            key = trf_hash_extend(key, hashes[m][t]), is_there &= hashes[m][t];
-        keys[t] = key & -is_there;
+TRF_INLINE void extend_keys(uint64_t *restrict keys, ptrdiff_t count, const uint64_t *seed,
+                            const uint64_t *const *hashes, const int size) {
+    typedef uint64_t lanes __attribute__((vector_size(sizeof(trf_vec))));
+    for (ptrdiff_t t = 0; t < count; t += sizeof(lanes) / sizeof *keys) {
+        lanes key = {0}, hash;
+        if (seed) key += *seed;
+        else memcpy(&key, keys + t, sizeof key);
+        lanes is_there = seed ? 1 + (lanes){0} : (lanes)(key != 0) & 1;
+        for (int m = 0; m < size; m++) { /* trf_hash_extend, in each lane. */
+            memcpy(&hash, hashes[m] + t, sizeof hash);
+            key = (key ^ hash) * TRF_GOLDEN;
+            key ^= key >> 32, is_there &= hash;
+        }
+        key &= -is_there;
+        memcpy(keys + t, &key, sizeof key);
     }
 }
 
@@ -199,7 +230,7 @@ static trf_status key_by_names(expander *self, ptrdiff_t first, ptrdiff_t count)
     return TRF_OK;
 }
 
-static inline void fetch_first(const expander *self, const trf_index *index) {
+TRF_INLINE void fetch_first(const expander *self, const trf_index *index) {
     for (ptrdiff_t t = 0; t < AHEAD; t++)
         for (size_t k = 0; k < self->program->template_count; k++)
             trf_index_prefetch(index, self->keys[k * QUEUE + (size_t)t]);
@@ -215,9 +246,8 @@ static void find_keys(expander *self, const trf_index *shared, int64_t *offsets,
         for (const uint64_t *key = self->keys + t, *end = key + templates * QUEUE; key != end;
              key += QUEUE) {
             trf_index_prefetch(&index, key[AHEAD]);
-            if (*key == NOTHING) continue;
-            int32_t number = attributes[filled] = trf_index_find(&index, *key);
-            filled += number >= 0;
+            const int32_t number = attributes[filled] = trf_index_find(&index, *key);
+            filled += (number >= 0) & (*key != NOTHING);
         }
         offsets[t + 1] = filled;
     }
@@ -257,6 +287,12 @@ static trf_status prepare(expander *self) {
         }
     }
     for (size_t v = 0; v < program->view_count; v++) {
+        if (!is_plain(program->views + v)) {
+            size_t at = self->derived_count++;
+            for (; at && program->views[self->derived[at - 1]].column > program->views[v].column; at--)
+                self->derived[at] = self->derived[at - 1];
+            self->derived[at] = (int32_t)v;
+        }
         for (ptrdiff_t past = -self->reach; past <= self->reach; past++) {
             trf_string string;
             TRF_TRY(view_edge(self, program->views + v, past, &string));
@@ -272,6 +308,10 @@ static trf_status expand(expander *self, trf_index *index, trf_names *names, int
     const trf_table *table = self->table;
     TRF_TRY(prepare(self));
     const size_t tokens = (size_t)table->starts[table->sequences];
+    const size_t most = MAX_REMEMBERED / (1 + self->derived_count);
+    self->words = 1 + (self->derived_count ? (tokens / 2 < most ? tokens / 2 : most) : 0);
+    if (!(self->remembered = trf_memory_zeros(self->words * (1 + self->derived_count), sizeof(uint64_t))))
+        return TRF_NO_MEMORY;
     self->readable = tokens ? table->fields[tokens * table->columns - 1].end : 0;
     offsets[0] = 0;
     for (size_t s = 0; s < table->sequences; s++) {
@@ -280,7 +320,7 @@ static trf_status expand(expander *self, trf_index *index, trf_names *names, int
         for (ptrdiff_t first = 0; first < self->length; first += PIECE) {
             ptrdiff_t count = self->length - first < PIECE ? self->length - first : PIECE;
             int64_t *rows = offsets + table->starts[s] + first;
-            if (self->waiting + count + AHEAD > QUEUE)
+            if (self->waiting + count + SPARE > QUEUE)
                 find_keys(self, index, rows - self->waiting, attributes);
             TRF_TRY(hash_views(self, first, count));
             TRF_TRY(make_keys(self, count));
@@ -293,9 +333,9 @@ static trf_status expand(expander *self, trf_index *index, trf_names *names, int
     return TRF_OK;
 }
 
-trf_status trf_templates_expand(const trf_program *program, const char *text, const trf_table *table,
-                                trf_index *index, trf_names *names, int64_t *offsets,
-                                int32_t *attributes) {
+trf_status TRF_SIMD(trf_templates_expand)(const trf_program *program, const char *text,
+                                          const trf_table *table, trf_index *index, trf_names *names,
+                                          int64_t *offsets, int32_t *attributes) {
     expander self = {
         .program = program,
         .text = text,
@@ -305,8 +345,9 @@ trf_status trf_templates_expand(const trf_program *program, const char *text, co
         .edge_hashes = trf_memory_zeros(program->view_count * (2 * TRF_MAX_REACH + 1), sizeof(uint64_t)),
         .hashes = trf_memory_zeros(program->view_count * WINDOW, sizeof(uint64_t)),
         .keys = trf_memory_zeros((program->template_count + 1) * QUEUE, sizeof(uint64_t)),
+        .derived = trf_memory_zeros(program->view_count, sizeof(int32_t)),
     };
-    trf_status status = self.seeds && self.edge_hashes && self.hashes && self.keys
+    trf_status status = self.derived && self.seeds && self.edge_hashes && self.hashes && self.keys
                             ? expand(&self, index, names, offsets, attributes)
                             : TRF_NO_MEMORY;
     trf_viewer_free(&self.viewer);
@@ -314,15 +355,9 @@ trf_status trf_templates_expand(const trf_program *program, const char *text, co
     free(self.edge_hashes);
     free(self.hashes);
     free(self.keys);
+    free(self.derived);
+    free(self.remembered);
     free(self.spelt.bytes);
     free(self.spelt.ends);
     return status;
-}
-
-void trf_names_select(const char *bytes, const int64_t *offsets, const int64_t *numbers,
-                      size_t count, char *out) {
-    for (size_t i = 0; i < count; i++) {
-        size_t length = (size_t)(offsets[numbers[i] + 1] - offsets[numbers[i]]);
-        out = (char *)memcpy(out, bytes + offsets[numbers[i]], length) + length;
-    }
 }

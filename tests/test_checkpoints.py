@@ -46,6 +46,7 @@ def check_resuming(model, data, folder, stops, **more):
 @pytest.mark.parametrize("algorithm", OPTIONS)
 def test_a_crf(algorithm, tmp_path):
     model = trfkit.CRF(algorithm=algorithm, l1=0.1 * (algorithm == "owlqn"), max_iterations=18)
+    model.set_params(tolerance=1e-8 if algorithm == "lbfgs" else None)  # It starts near the end.
     check_resuming(model, sequences(20), tmp_path, [(algorithm, 1), (algorithm, 4), (algorithm, 9)])
 
 
@@ -56,7 +57,7 @@ def test_a_full_memory_and_a_memm(tmp_path):
 
 @pytest.mark.parametrize("stop", [("stochastic start", 3), ("stochastic start", 18), ("lbfgs", 3)])
 def test_a_head_start(stop, tmp_path):
-    check_resuming(trfkit.CRF(tolerance=1e-8, threads=2), sequences(500), tmp_path, [stop])
+    check_resuming(trfkit.CRF(tolerance=1e-8, threads=2), sequences(200), tmp_path, [stop])
 
 
 def test_the_best_weights_on_dev_are_remembered(tmp_path):

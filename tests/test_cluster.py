@@ -159,8 +159,6 @@ def test_workers_train_a_tagger_that_suits_itself(cluster, tmp_path, monkeypatch
 
 
 def test_workers_tune_and_start_stochastically(cluster, parts, monkeypatch):
-    monkeypatch.setattr("trfkit._tagging.training.dataset.LARGE_TOKENS", 0)
-    monkeypatch.setattr("trfkit._tagging.training.dataset.LARGE_SEQUENCES", 0)
     monkeypatch.setattr("trfkit._tagging.training.tuning.ENOUGH_EVENTS", 1)
     model = trfkit.CRF(template=EXACT["template"], tune=True, l2=1, max_iterations=3)
     local = model.fit(parts).tuned_["score"], model.objective_

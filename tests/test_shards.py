@@ -153,9 +153,7 @@ def test_values_weights_and_hidden_labels_in_some_shards(shrink, caplog):
 
 
 @pytest.mark.parametrize("algorithm", ["sgd", "perceptron", "lbfgs"])
-def test_stochastic_passes_reach_every_shard(shrink, monkeypatch, algorithm):
-    monkeypatch.setattr("trfkit._tagging.training.dataset.LARGE_TOKENS", 0)
-    monkeypatch.setattr("trfkit._tagging.training.dataset.LARGE_SEQUENCES", 0)
+def test_stochastic_passes_reach_every_shard(shrink, algorithm):
     X, y = [[[f"w{i // 10}"]] * 6 for i in range(900)], [[i // 10 % 3] * 6 for i in range(900)]
     counts, stages = shrink(), []
     model = trfkit.CRF(algorithm=algorithm, max_iterations=8, transitions="none")

@@ -2,7 +2,8 @@
 #include "chain/chain.h"
 
 /* The scaled kernel drops a state that is e^87 behind its position's best. Transitions into and
- * out of it can make up twice their range, so within this range its loss is below rounding. */
+ * out of it can make up twice their range, so within this range its loss is below rounding. One that is ruled
+ * out has no range, so then the kernel checks that every state gets as much mass as the range would give. */
 static const float SCALED_RANGE = 35;
 
 enum {
@@ -65,15 +66,18 @@ trf_status trf_cells_reserve(float **cells, size_t *capacity, size_t count) {
 trf_status trf_chain_prepare(trf_chain *chain, const float *transitions, const int32_t *cells,
                              size_t count) {
     float low = 0, high = 0;
+    int has_forbidden = 0;
     if (!chain->pairs && !(chain->pairs = calloc(chain->labels * chain->stride, sizeof(double))))
         return TRF_NO_MEMORY;
     trf_chain_collect(chain);
     chain->transitions = transitions;
     for (size_t k = 0; k < count; k++) {
         const float weight = transitions[cells[k]];
-        low = weight < low ? weight : low, high = weight > high ? weight : high;
+        if (weight == -INFINITY) has_forbidden = 1;
+        else low = weight < low ? weight : low, high = weight > high ? weight : high;
     }
     if (!(chain->scaled = high - low <= SCALED_RANGE)) return TRF_OK;
+    chain->floor = has_forbidden ? expf(high - SCALED_RANGE) : 0;
     TRF_TRY(trf_chain_link(chain, cells, count));
     const size_t links = chain->outgoing.rows[chain->labels - 1].end;
     return trf_cells_reserve(&chain->link_sums, &chain->sum_capacity, (links + 1) * TRF_PAD);
@@ -86,7 +90,7 @@ void trf_chain_collect(trf_chain *chain) {
 
 trf_status trf_chain_posteriors(trf_chain *chain, trf_sequence *group, size_t count,
                                 float *const *filtered) {
-    size_t longest = 0, stride = chain->stride;
+    size_t longest = 0, done = 0, stride = chain->stride;
     int scaled = chain->scaled;
     for (size_t i = 0; i < count; i++) {
         if (group[i].length > longest) longest = group[i].length;
@@ -95,13 +99,13 @@ trf_status trf_chain_posteriors(trf_chain *chain, trf_sequence *group, size_t co
     if (scaled && longest <= MAX_SCALED_LENGTH && longest * chain->labels <= MAX_SCALED_CELLS) {
         size_t vectors = longest * (2 * (chain->labels + 1) + 1) + TRF_PAD + stride;
         TRF_TRY(trf_cells_reserve(&chain->work, &chain->work_capacity, vectors * TRF_PAD));
-        TRF_SIMD_PICK(chain->level, trf_scaled_posteriors)(chain, group, count, filtered);
+        done = TRF_SIMD_PICK(chain->level, trf_scaled_posteriors)(chain, group, count, filtered);
         if ((chain->pending += longest) >= COLLECT_EVERY) trf_chain_collect(chain);
-        return TRF_OK;
+        if (done == count) return TRF_OK;
     }
     TRF_TRY(
         trf_cells_reserve(&chain->work, &chain->work_capacity, (longest + chain->labels + 1) * stride));
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = done; i < count; i++) {
         TRF_SIMD_PICK(chain->level, trf_log_forward)(chain, group + i);
         if (filtered) memcpy(filtered[i], chain->work, group[i].length * stride * sizeof(float));
         TRF_SIMD_PICK(chain->level, trf_log_backward)(chain, group + i);

@@ -49,10 +49,12 @@ typedef struct {
     trf_simd level;
     size_t labels, stride;
     const float *transitions; /* [labels, stride] */
+    const float *columns;     /* NULL, or their transpose, with which paths are traced faster. */
     double *pairs;            /* [labels, stride] Expected transitions, added up by `collect`. */
 
     int scaled;  /* Whether the transitions suit the scaled kernel. If so: */
     float *base; /* [labels] */
+    float floor; /* 0; or if some are ruled out, the least mass with which a state may be reached. */
     trf_links incoming, outgoing;
     uint32_t *tally;  /* [labels + TRF_LINK_RUN + 1] For sorting the labels. */
     float *link_sums; /* A vector for each outgoing link: expectations that are not yet in `pairs`, */
@@ -110,8 +112,9 @@ static inline const float *trf_chain_into(const trf_chain *chain, const trf_sequ
 /* Fill `base`, `incoming` and `outgoing`, given the cells of trf_chain_prepare. */
 trf_status trf_chain_link(trf_chain *chain, const int32_t *cells, size_t count);
 
-/* The kernels behind the functions above. They find `work` large enough. */
-TRF_SIMD_DECLARE(void, trf_scaled_posteriors, trf_chain *, trf_sequence *group, size_t count,
+/* The kernels behind the functions above. They find `work` large enough. The first gives the number
+ * of sequences that it did before one fell below the floor, and leaves the others as they were. */
+TRF_SIMD_DECLARE(size_t, trf_scaled_posteriors, trf_chain *, trf_sequence *group, size_t count,
                  float *const *filtered);
 TRF_SIMD_DECLARE(void, trf_scaled_collect, trf_chain *);
 TRF_SIMD_DECLARE(void, trf_log_forward, const trf_chain *, trf_sequence *);
@@ -125,5 +128,8 @@ TRF_SIMD_DECLARE(double, trf_log_softmax, float *row, size_t stride, float weigh
 TRF_SIMD_DECLARE(void, trf_beam_residuals, trf_chain *, trf_sequence *, const int32_t *gold);
 /* Leaves in `work` [length, stride] the best score with which each state is reached. */
 TRF_SIMD_DECLARE(void, trf_viterbi_forward, trf_chain *, trf_sequence *);
+/* Then fills the path before `position` with each label's best source. Ties go to the first. */
+TRF_SIMD_DECLARE(void, trf_viterbi_trace, const trf_chain *, const trf_sequence *, int32_t *path,
+                 size_t position);
 
 #endif

@@ -3,7 +3,7 @@
 trf_status trf_decoder_open(trf_decoder *decoder, trf_simd level, const trf_chain_model *model) {
     *decoder = (trf_decoder){.model = model};
     TRF_TRY(trf_chain_open(&decoder->chain, level, model->layout.labels, model->layout.stride));
-    decoder->chain.transitions = model->transitions;
+    decoder->chain.transitions = model->transitions, decoder->chain.columns = model->columns;
     return TRF_OK;
 }
 

@@ -10,6 +10,7 @@ typedef struct {
     trf_table weights;
     const float *bias;        /* [stride] */
     const float *transitions; /* [labels, stride] */
+    const float *columns;     /* [labels, stride] Their transpose. */
     const float *ends;        /* [2, stride] The scores for coming first, and last. */
     int local;                /* Whether each step is normalised alone: a MEMM. */
 } trf_chain_model;

@@ -12,14 +12,17 @@
 static trf_status list_linked(trf_learner *learner) {
     const trf_linear *layout = &learner->data->layout;
     const float *graph = learner->data->graph;
-    size_t capacity = 0, at = (size_t)layout->offsets[layout->count];
+    const size_t first = (size_t)layout->offsets[layout->count];
+    size_t capacity = 0, at = first;
     for (size_t cell = 0; cell < layout->labels * layout->stride; cell++) {
         const int has_weight = at < trf_linear_size(layout) && (size_t)layout->targets[at] == cell;
         if (!has_weight && graph[cell] == 0) continue;
+        const size_t mirror = (layout->labels + cell % layout->stride) * layout->stride + cell / layout->stride;
+        if (cell % layout->stride >= layout->labels) return TRF_INVALID;
         TRF_TRY(TRF_RESERVE(learner->linked, capacity, learner->linked_count + 1));
         learner->linked[learner->linked_count++] = (int32_t)cell;
-        learner->transitions[cell] = graph[cell];
-        at += (size_t)has_weight;
+        learner->transitions[cell] = learner->transitions[mirror] = graph[cell];
+        if (has_weight) learner->mirrors[at++ - first] = (int32_t)mirror;
     }
     return at == trf_linear_size(layout) ? TRF_OK : TRF_INVALID;
 }
@@ -28,10 +31,14 @@ trf_status trf_learner_open(trf_learner *learner, const trf_examples *data) {
     const trf_linear *layout = &data->layout;
     *learner = (trf_learner){
         .data = data,
-        .transitions = trf_memory_zeros(layout->labels * layout->stride, sizeof(float)),
+        .transitions = trf_memory_zeros(2 * layout->labels * layout->stride, sizeof(float)),
+        .side_pairs = trf_memory_zeros(2 * layout->labels * layout->stride, sizeof(float)),
+        .mirrors = trf_memory_zeros(trf_linear_size(layout) - (size_t)layout->offsets[layout->count],
+                                    sizeof(int32_t)),
         .bias = trf_memory_zeros(layout->stride, sizeof(float)),
     };
-    if (!learner->transitions || !learner->bias) return TRF_NO_MEMORY;
+    if (!learner->transitions || !learner->side_pairs || !learner->mirrors || !learner->bias)
+        return TRF_NO_MEMORY;
     for (size_t j = layout->columns; j < layout->stride; j++) learner->bias[j] = -INFINITY;
     TRF_TRY(list_linked(learner));
     TRF_TRY(trf_chain_open(&learner->chain, data->level, layout->labels, layout->stride));
@@ -42,6 +49,9 @@ void trf_learner_close(trf_learner *learner) {
     trf_chain_close(&learner->chain);
     trf_plan_free(&learner->made);
     free(learner->transitions);
+    free(learner->side_pairs);
+    free(learner->mirrors);
+    free(learner->fragments);
     free(learner->linked);
     free(learner->bias);
     free(learner->cells);
@@ -55,19 +65,25 @@ trf_status trf_learner_prepare(trf_learner *learner) {
 
 void trf_learner_load(trf_learner *learner, const float *weights, float scale) {
     const trf_linear *layout = &learner->data->layout;
+    const int32_t *mirror = learner->mirrors;
     for (size_t at = (size_t)layout->offsets[layout->count]; at < trf_linear_size(layout); at++) {
-        int32_t cell = layout->targets[at];
-        learner->transitions[cell] = learner->data->graph[cell] + scale * weights[at];
+        const int32_t cell = layout->targets[at];
+        learner->transitions[cell] = learner->transitions[*mirror++] =
+            learner->data->graph[cell] + scale * weights[at];
     }
     learner->chain.is_bounded = 0;
 }
 
 void trf_learner_spread_transitions(trf_learner *learner, float *target, float scale) {
     const trf_linear *layout = &learner->data->layout;
+    const int32_t *mirror = learner->mirrors;
+    double *pairs = learner->chain.pairs;
+    float *sides = learner->side_pairs;
     trf_chain_collect(&learner->chain);
-    for (size_t at = (size_t)layout->offsets[layout->count]; at < trf_linear_size(layout); at++) {
-        target[at] += scale * (float)learner->chain.pairs[layout->targets[at]];
-        learner->chain.pairs[layout->targets[at]] = 0;
+    for (size_t at = (size_t)layout->offsets[layout->count]; at < trf_linear_size(layout); at++, mirror++) {
+        const int32_t cell = layout->targets[at];
+        target[at] += scale * ((float)pairs[cell] + sides[cell] + sides[*mirror]);
+        pairs[cell] = sides[cell] = sides[*mirror] = 0;
     }
 }
 
@@ -75,36 +91,43 @@ static void add_row(float *row, const float *addend, size_t count) {
     for (size_t j = 0; j < count; j++) row[j] += addend[j];
 }
 
+trf_status trf_learner_score_plan(trf_learner *learner, const trf_plan *plan, const trf_table *weights,
+                                  float scale) {
+    const trf_linear *layout = &learner->data->layout;
+    TRF_TRY(trf_cells_reserve(&learner->cells, &learner->cell_capacity,
+                              2 * trf_linear_cells(layout, plan->length)));
+    float *own = trf_linear_has_edges(layout) ? learner->cells + plan->length * layout->stride : NULL;
+    learner->plan = plan;
+    learner->run = (trf_sequence){plan->length, learner->cells, own, 1, 0};
+    TRF_SIMD_PICK(learner->data->level, trf_linear_score)
+    (layout, plan, weights, scale, learner->bias, learner->transitions, &learner->run);
+    return TRF_OK;
+}
+
 trf_status trf_learner_score(trf_learner *learner, const trf_table *weights, float scale,
                              const int64_t *numbers, size_t count) {
     const trf_examples *data = learner->data;
-    const trf_linear *layout = &data->layout;
-    const size_t labels = layout->labels, stride = layout->stride;
-    int64_t bounds[TRF_GROUP][2];
+    const size_t labels = data->layout.labels, stride = data->layout.stride;
+    trf_fragment runs[TRF_GROUP];
     for (size_t i = 0; i < count; i++) {
-        bounds[i][0] = data->starts[numbers[i]], bounds[i][1] = data->starts[numbers[i] + 1];
-        __builtin_prefetch(data->gold + bounds[i][0]), __builtin_prefetch(data->gold + bounds[i][1]);
+        runs[i] = (trf_fragment){data->starts[numbers[i]], data->starts[numbers[i] + 1], numbers[i]};
+        __builtin_prefetch(data->gold + runs[i].first), __builtin_prefetch(data->gold + runs[i].end);
     }
-    if (!(learner->plan = learner->memo ? trf_memo_find(learner->memo, numbers, count) : NULL)) {
-        TRF_TRY(
-            trf_plan_make(&learner->made, layout, &data->tokens, (const int64_t (*)[2])bounds, count));
-        learner->plan = &learner->made;
-        if (learner->memo) trf_memo_offer(learner->memo, numbers, count, learner->plan);
+    const trf_plan *plan = learner->memo ? trf_memo_find(learner->memo, numbers, count) : NULL;
+    if (!plan) {
+        TRF_TRY(TRF_SIMD_PICK(data->level, trf_plan_make)(&learner->made, &data->layout, &data->tokens, runs, count));
+        plan = &learner->made;
+        if (learner->memo) trf_memo_offer(learner->memo, numbers, count, plan);
     }
-    const size_t total = learner->plan->length;
-    TRF_TRY(trf_cells_reserve(&learner->cells, &learner->cell_capacity,
-                              2 * trf_linear_cells(layout, total)));
-    float *cells = learner->cells, *own = trf_linear_has_edges(layout) ? cells + total * stride : NULL;
-    learner->run = (trf_sequence){total, cells, own, 1, 0};
-    TRF_SIMD_PICK(data->level, trf_linear_score)
-    (layout, learner->plan, weights, scale, learner->bias, learner->transitions, &learner->run);
+    TRF_TRY(trf_learner_score_plan(learner, plan, weights, scale));
+    float *cells = learner->run.scores, *own = learner->run.transitions;
     for (size_t i = 0; i < count; i++) {
-        const size_t length = (size_t)(bounds[i][1] - bounds[i][0]);
+        const size_t length = (size_t)(runs[i].end - runs[i].first);
         learner->group[i] = (trf_sequence){length, cells, own, data->weights[numbers[i]], 0};
         add_row(cells, data->graph + labels * stride, labels);
         if (!data->local)
             add_row(cells + (length - 1) * stride, data->graph + (labels + 1) * stride, labels);
-        for (const int32_t *gold = data->gold + bounds[i][0]; gold < data->gold + bounds[i][1];
+        for (const int32_t *gold = data->gold + runs[i].first; gold < data->gold + runs[i].end;
              gold++, cells += stride)
             if (*gold >= 0) cells[*gold] -= data->margins[*gold];
     }
@@ -133,7 +156,8 @@ static int is_complete(const int32_t *gold, size_t length) {
     return signs >= 0;
 }
 
-static void subtract_gold(trf_chain *chain, trf_sequence *sequence, const int32_t *gold) {
+void trf_learner_subtract_gold(trf_learner *learner, trf_sequence *sequence, const int32_t *gold) {
+    trf_chain *chain = &learner->chain;
     for (size_t t = 0; t < sequence->length; t++) {
         sequence->scores[t * chain->stride + (size_t)gold[t]] -= sequence->weight;
         if (!t) continue;
@@ -208,29 +232,9 @@ trf_status trf_learner_differentiate(trf_learner *learner, const int64_t *number
         learner->loss += group[i].weight * (group[i].log_z - (twins[i] ? twins[i]->log_z : 0));
         if (statistic == TRF_CURVATURE) marginals_to_variances(group + i, cells);
         else if (twins[i]) add_row(group[i].scores, twins[i]->scores, cells);
-        else if (is_complete(gold, group[i].length)) subtract_gold(chain, group + i, gold);
+        else if (is_complete(gold, group[i].length)) trf_learner_subtract_gold(learner, group + i, gold);
     }
     if (statistic == TRF_CURVATURE) trf_plan_square(&learner->made);
-    TRF_SIMD_PICK(data->level, trf_linear_spread)(&data->layout, learner->plan, target, scale,
-                                                  &learner->run);
-    return TRF_OK;
-}
-
-trf_status trf_learner_estimate(trf_learner *learner, const int64_t *numbers, size_t count,
-                                trf_table *target, float scale) {
-    const trf_examples *data = learner->data;
-    trf_chain *chain = &learner->chain;
-    for (size_t i = 0; i < count; i++) {
-        trf_sequence *sequence = learner->group + i;
-        const int32_t *gold = gold_of(learner, numbers[i]);
-        if (data->local || sequence->transitions || !is_complete(gold, sequence->length))
-            return TRF_INVALID;
-        const double own = trf_learner_path_score(learner, sequence, gold);
-        TRF_TRY(
-            trf_cells_reserve(&chain->work, &chain->work_capacity, sequence->length * TRF_BEAM_CELLS));
-        TRF_SIMD_PICK(data->level, trf_beam_residuals)(chain, sequence, gold);
-        if (isfinite(sequence->log_z)) learner->loss += sequence->weight * (sequence->log_z - own);
-    }
     TRF_SIMD_PICK(data->level, trf_linear_spread)(&data->layout, learner->plan, target, scale,
                                                   &learner->run);
     return TRF_OK;

@@ -69,13 +69,16 @@ static void take_weights(const trf_linear *layout, share own, const double *weig
     for (size_t at = own.first; at < own.last; at++) table->sparse[at] = (float)weights[at];
 }
 
-static void add_table(const trf_linear *layout, share own, const trf_table *table, double *result) {
+/* result = scale·table, plus what it holds unless this table `is_first`. */
+TRF_INLINE void add_table(const trf_linear *layout, share own, const trf_table *table, double scale,
+                          double *result, const int is_first) {
     for (size_t row = own.first_row; row < own.last_row; row++) {
         const float *dense = table->dense + row * layout->stride;
         for (int32_t at = layout->offsets[row]; at < layout->offsets[row + 1]; at++)
-            result[at] += dense[layout->targets[at]];
+            result[at] = (is_first ? 0 : result[at]) + scale * dense[layout->targets[at]];
     }
-    for (size_t at = own.first; at < own.last; at++) result[at] += table->sparse[at];
+    for (size_t at = own.first; at < own.last; at++)
+        result[at] = (is_first ? 0 : result[at]) + scale * table->sparse[at];
 }
 
 static size_t group_size(const trf_linear *layout) {
@@ -88,7 +91,6 @@ static trf_status differentiate(const request *job, trf_learner *learner, size_t
     const trf_table *weights = &job->likelihood->weights;
     const size_t size = group_size(layout);
     memset(learner->own.sparse, 0, trf_linear_size(layout) * sizeof(float));
-    memset(learner->own.dense, 0, layout->dense * layout->stride * sizeof(float));
     trf_learner_load(learner, weights->sparse, 1);
     TRF_TRY(trf_learner_prepare(learner));
     for (size_t first = member * size; first < job->count; first += members * size) {
@@ -101,38 +103,43 @@ static trf_status differentiate(const request *job, trf_learner *learner, size_t
     return TRF_OK;
 }
 
-/* Leave this member's part of the mean in its table. The weights are `scale` times the table. */
+/* Take this member's steps. Its weights are `scale` times its table, so that they shrink at no cost. */
 static trf_status descend(const request *job, trf_learner *learner, size_t member, size_t members) {
     const trf_linear *layout = &learner->data->layout;
-    const trf_table *start = &job->likelihood->weights;
-    const size_t cells = layout->dense * layout->stride;
-    const double gain = job->steps->gain * (double)members;
+    const trf_steps *steps = job->steps;
+    const double gain = steps->gain * (double)members;
     trf_table *own = &learner->own;
     double scale = 1;
-    memcpy(own->sparse, start->sparse, trf_linear_size(layout) * sizeof(float));
-    memcpy(own->dense, start->dense, cells * sizeof(float));
+    take_weights(layout, share_of(layout, 0, 1), job->weights, own);
     /* With hundreds of labels, preparing the transitions costs more than a step, so steps share it. */
     const size_t sharing = layout->labels < 200 ? 1 : 4;
-    for (size_t k = member, taken = 0; k < job->count; k += members) {
-        const int64_t *numbers = job->order + job->steps->bounds[2 * k];
-        size_t count = (size_t)(job->steps->bounds[2 * k + 1] - job->steps->bounds[2 * k]);
+    size_t taken = 0;
+    float step = 0;
+    for (size_t k = member; k < job->count; k += members) {
+        const int64_t *numbers = job->order + steps->bounds[2 * k], *starts = learner->data->starts;
+        const size_t count = (size_t)(steps->bounds[2 * k + 1] - steps->bounds[2 * k]);
         if (!count || count > group_size(layout)) return TRF_INVALID;
-        float step = (float)(-gain / scale);
-        if (taken++ % sharing == 0) {
-            trf_learner_load(learner, own->sparse, (float)scale);
-            if (!job->steps->is_rough) TRF_TRY(trf_learner_prepare(learner));
+        const size_t longest = (size_t)(starts[numbers[0] + 1] - starts[numbers[0]]),
+                     length = steps->chances ? TRF_STEP_LENGTH : longest;
+        for (size_t done = 0; done < longest; done += length) {
+            step = (float)(-gain / scale);
+            if (taken++ % sharing == 0) {
+                trf_learner_load(learner, own->sparse, (float)scale);
+                if (!steps->has_beam) TRF_TRY(trf_learner_prepare(learner));
+            }
+            if (steps->chances) {
+                TRF_TRY(trf_learner_sample(learner, steps, numbers, count, done, (float)scale, step));
+            } else {
+                TRF_TRY(trf_learner_score(learner, own, (float)scale, numbers, count));
+                TRF_TRY(trf_learner_differentiate(learner, numbers, count, TRF_GRADIENT, own, step));
+            }
+            if (taken % sharing == 0) trf_learner_spread_transitions(learner, own->sparse, step);
+            const double part = fmin((double)length, (double)(longest - done)) / (double)longest;
+            scale /= 1 + gain * steps->decay * (double)count * part;
         }
-        TRF_TRY(trf_learner_score(learner, own, (float)scale, numbers, count));
-        TRF_TRY(job->steps->is_rough
-                    ? trf_learner_estimate(learner, numbers, count, own, step)
-                    : trf_learner_differentiate(learner, numbers, count, TRF_GRADIENT, own, step));
-        if (taken % sharing == 0 || k + members >= job->count)
-            trf_learner_spread_transitions(learner, own->sparse, step);
-        scale /= 1 + gain * job->steps->decay * (double)count;
     }
-    const float part = (float)(scale / (double)members);
-    for (size_t at = 0; at < trf_linear_size(layout); at++) own->sparse[at] *= part;
-    for (size_t at = 0; at < cells; at++) own->dense[at] *= part;
+    if (taken % sharing) trf_learner_spread_transitions(learner, own->sparse, step);
+    learner->own_scale = scale / (double)members;
     return TRF_OK;
 }
 
@@ -141,19 +148,19 @@ static void work(void *shared, trf_team *team, int member, int members) {
     trf_learner *learners = job->likelihood->learners, *learner = learners + member;
     const trf_linear *layout = &job->likelihood->data->layout;
     const share own = share_of(layout, member, members);
-    take_weights(layout, own, job->weights, &job->likelihood->weights);
+    if (!job->steps) take_weights(layout, own, job->weights, &job->likelihood->weights);
+    memset(learner->own.dense, 0, layout->dense * layout->stride * sizeof(float));
     trf_team_meet(team);
-    learner->loss = 0;
-    learner->memo = job->statistic == TRF_CURVATURE ? NULL : &job->likelihood->memo;
+    learner->loss = 0, learner->own_scale = 1;
+    learner->memo = job->statistic == TRF_CURVATURE && learner->data->tokens.values ? NULL : &job->likelihood->memo;
     learner->own.keeps_zeros =
         job->steps && (size_t)layout->offsets[layout->dense] < layout->dense * layout->labels;
     learner->status =
         (job->steps ? descend : differentiate)(job, learner, (size_t)member, (size_t)members);
-    size_t first = (size_t)layout->offsets[own.first_row], last = (size_t)layout->offsets[own.last_row];
-    memset(job->result + first, 0, (last - first) * sizeof(double));
-    memset(job->result + own.first, 0, (own.last - own.first) * sizeof(double));
     trf_team_meet(team);
-    for (int i = 0; i < members; i++) add_table(layout, own, &learners[i].own, job->result);
+    add_table(layout, own, &learners->own, learners->own_scale, job->result, 1);
+    for (int i = 1; i < members; i++)
+        add_table(layout, own, &learners[i].own, learners[i].own_scale, job->result, 0);
 }
 
 static trf_status run(request *job, int threads, double *loss) {

@@ -9,8 +9,8 @@ trf_status trf_linear_apply(trf_simd level, const trf_linear *layout, trf_plan *
                               .scores = run->scores + first * layout->stride};
         if (run->transitions)
             piece.transitions = run->transitions + first * layout->labels * layout->stride;
-        const int64_t bounds[1][2] = {{(int64_t)first, (int64_t)(first + piece.length)}};
-        TRF_TRY(trf_plan_make(plan, layout, tokens, bounds, 1));
+        const trf_fragment bounds = {(int64_t)first, (int64_t)(first + piece.length), 0};
+        TRF_TRY(TRF_SIMD_PICK(level, trf_plan_make)(plan, layout, tokens, &bounds, 1));
         TRF_SIMD_PICK(level, trf_linear_score)(layout, plan, weights, 1, bias, shared, &piece);
     }
     return TRF_OK;

@@ -53,7 +53,15 @@ typedef struct {
 } trf_tokens;
 
 /* How many rows ahead of the one being added to start fetching. */
-#define TRF_ROWS_AHEAD 32
+#define TRF_ROWS_AHEAD 128
+
+/* Start to fetch a range. A function that only does this must be inlined, or GCC drops its calls. */
+TRF_INLINE void trf_fetch(const void *first, const void *end) {
+    enum { LINE = 64, MAX_AHEAD = 64 * LINE }; /* The processor follows a longer stream by itself. */
+    const uintptr_t from = (uintptr_t)first / LINE * LINE;
+    for (uintptr_t at = from; at < (uintptr_t)end && at < from + MAX_AHEAD; at += LINE)
+        __builtin_prefetch((const void *)at);
+}
 
 /* A run of tokens with its entries sorted by kind, so that no loop has to branch on that. */
 typedef struct {
@@ -61,9 +69,7 @@ typedef struct {
     int has_values;
     uint32_t *dense_ends; /* [length] */
     uint32_t *dense;      /* Attributes, then TRF_ROWS_AHEAD zeros. */
-    struct trf_rare {
-        uint32_t attribute, token;
-    } *rare;
+    uint32_t *rare, *rare_tokens; /* Likewise, and the token of each. */
     /* The rare attributes with few weights, as one list of each weight's place and its score's. */
     int32_t *flat_places, *flat_cells;
     float *dense_values, *rare_values, *flat_values;
@@ -80,14 +86,19 @@ typedef struct {
         } *tokens;
     } embedding;
     struct {
-        size_t dense_ends, dense, rare, flat_places, flat_cells, dense_values, rare_values, flat_values,
-            embedded;
+        size_t dense_ends, dense, rare, rare_tokens, flat_places, flat_cells, dense_values, rare_values,
+            flat_values, embedded;
     } capacity;
 } trf_plan;
 
-/* Plan `count` runs of tokens, as if they stood end to end. `bounds` has each one's first and end. */
-trf_status trf_plan_make(trf_plan *plan, const trf_linear *layout, const trf_tokens *tokens,
-                         const int64_t (*bounds)[2], size_t count);
+/* A run of tokens. In training, it is all or part of a sequence. */
+typedef struct {
+    int64_t first, end, sequence;
+} trf_fragment;
+
+/* Plan `count` runs of tokens, as if they stood end to end. */
+TRF_SIMD_DECLARE(trf_status, trf_plan_make, trf_plan *, const trf_linear *, const trf_tokens *,
+                 const trf_fragment *runs, size_t count);
 /* The bytes that a copy of the plan takes, and that copy in one such block, which is freed whole. */
 size_t trf_plan_bytes(const trf_plan *plan);
 void trf_plan_copy(const trf_plan *plan, void *block);

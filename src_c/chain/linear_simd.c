@@ -16,6 +16,7 @@ TRF_INLINE void dense_strip(const trf_plan *plan, const float *values, float *ta
                             float scale, const float *bias, float *row, const int width,
                             const int spread) {
     const uint32_t *attributes = plan->dense, *ends = plan->dense_ends;
+    const size_t ahead = (width * TRF_LANES > 2 * TRF_PAD ? TRF_ROWS_AHEAD / 4 : TRF_ROWS_AHEAD) - 1;
     for (size_t t = 0, k = 0, length = plan->length; t < length; t++, row += stride) {
         trf_vec held[MAX_VECTORS];
         for (int v = 0; v < width; v++)
@@ -29,7 +30,7 @@ TRF_INLINE void dense_strip(const trf_plan *plan, const float *values, float *ta
         for (const size_t end = ends[t]; k < end; k++) {
             float *weights = table + attributes[k] * stride, value = values ? values[k] : 1;
             for (int v = 0; v < width * TRF_LANES; v += TRF_PAD)
-                __builtin_prefetch(table + attributes[k + TRF_ROWS_AHEAD - 1] * stride + v);
+                __builtin_prefetch(table + attributes[k + ahead] * stride + v);
 #pragma GCC unroll 8
             for (int v = 0; v < width; v++, weights += TRF_LANES) {
                 const trf_vec old = trf_load(weights);
@@ -66,6 +67,7 @@ TRF_INLINE void dense_pass(const trf_linear *layout, const trf_plan *plan, const
 TRF_INLINE void flat_pass(const trf_plan *plan, const float *values, float *weights, float scale,
                           float *scores, const int spread) {
     const int32_t *places = plan->flat_places, *cells = plan->flat_cells;
+    for (size_t k = 0; k < TRF_ROWS_AHEAD; k++) __builtin_prefetch(weights + places[k]);
     for (size_t k = 0, count = plan->flat_count; k < count; k++) {
         const float value = values ? scale * values[k] : scale;
         __builtin_prefetch(weights + places[k + TRF_ROWS_AHEAD - 1]);
@@ -82,25 +84,25 @@ TRF_INLINE void add_run(float *sums, const float *terms, float factor, int32_t c
 TRF_INLINE void rare_pass(const trf_linear *layout, const trf_plan *plan, const float *values,
                           float *weights, float scale, const trf_sequence *sequence,
                           const int spread) {
-    enum { AHEAD = 6 };
+    enum { AHEAD = 12 };
     const int32_t *offsets = layout->offsets, *targets = layout->targets;
     const size_t stride = layout->stride;
     const int32_t parts = (int32_t)(layout->columns - layout->labels);
     for (size_t k = 0; k < plan->rare_count; k++) {
-        __builtin_prefetch(offsets + plan->rare[k + 3 * AHEAD].attribute);
-        const int32_t *later = offsets + plan->rare[k + AHEAD].attribute;
+        __builtin_prefetch(offsets + plan->rare[k + 3 * AHEAD]);
+        const int32_t *later = offsets + plan->rare[k + AHEAD];
         const int32_t places[] = {later[0], later[0] + (later[1] - later[0]) / 2, later[1]};
         for (int i = 0; i < 3; i++)
             __builtin_prefetch(targets + places[i]), __builtin_prefetch(weights + places[i]);
-        const struct trf_rare rare = plan->rare[k];
+        const size_t attribute = plan->rare[k], token = plan->rare_tokens[k];
         const float value = values ? scale * values[k] : scale;
-        float *row = rare.attribute < layout->first_edge
-                         ? sequence->scores + rare.token * stride
-                         : sequence->transitions + rare.token * layout->labels * stride;
-        int32_t at = offsets[rare.attribute], end = offsets[rare.attribute + 1];
+        float *row = attribute < layout->first_edge
+                         ? sequence->scores + token * stride
+                         : sequence->transitions + token * layout->labels * stride;
+        int32_t at = offsets[attribute], end = offsets[attribute + 1];
         /* A row that ends in a weight for every part needs no look-ups there. */
         if (parts && end - at >= parts && targets[end - parts] == (int32_t)layout->labels &&
-            rare.attribute < layout->first_edge) {
+            attribute < layout->first_edge) {
             float *own = weights + (end -= parts), *shared = row + layout->labels;
             add_run(spread ? own : shared, spread ? shared : own, value, parts);
         }

@@ -44,7 +44,7 @@ trf_status trf_chain_link(trf_chain *chain, const int32_t *cells, size_t count) 
     const uint32_t labels = (uint32_t)chain->labels, stride = (uint32_t)chain->stride;
     const float *transitions = chain->transitions;
     float *base = chain->base;
-    uint32_t full = 0; /* The labels of base 0, which have a link from every label. */
+    uint32_t full = 0; /* The labels of base 0, which have a link from every label that is allowed. */
     for (uint32_t to = 0; to < labels; to++) base[to] = 1;
     for (uint32_t k = 0, from = 0; k < count; k++) {
         const uint32_t to = target_of(cells[k], stride, &from);
@@ -55,6 +55,7 @@ trf_status trf_chain_link(trf_chain *chain, const int32_t *cells, size_t count) 
     for (uint32_t k = 0, from = 0; k < count; k++) {
         const uint32_t to = target_of(cells[k], stride, &from);
         if (base[to] != 0) chain->incoming.next[to]++, chain->outgoing.next[from]++;
+        else if (transitions[cells[k]] == -INFINITY) chain->incoming.next[to]--, chain->outgoing.next[from]--;
     }
     TRF_TRY(lay_out(chain, &chain->incoming));
     TRF_TRY(lay_out(chain, &chain->outgoing));
@@ -65,7 +66,7 @@ trf_status trf_chain_link(trf_chain *chain, const int32_t *cells, size_t count) 
     for (uint32_t to = 0; to < labels; to++)
         for (uint32_t from = 0; from < labels && base[to] == 0; from++) {
             const float weight = transitions[(size_t)from * stride + to];
-            add_link(chain, from, to, weight != 0 ? expf(weight) : 1);
+            if (weight != -INFINITY) add_link(chain, from, to, weight != 0 ? expf(weight) : 1);
         }
     return TRF_OK;
 }

@@ -1,5 +1,5 @@
-/* A counting sort brings each attribute's occurrences together; its few targets are then tallied.
- * Where there are fewer pairs than occurrences, a table of them all is faster. */
+/* A frequent attribute has a row in a table of sums. A counting sort brings the occurrences of each
+ * of the others together, and its few targets are then tallied. */
 #include "chain/pairs.h"
 
 typedef struct {
@@ -37,61 +37,71 @@ static trf_status add_attribute(trf_pairs *pairs, size_t attribute, const occurr
     return TRF_OK;
 }
 
-/* Adding anything but -0 to a sum of -0 changes its bits, so that marks the pairs not yet seen. */
-static trf_status count_in_table(trf_pairs *pairs, const trf_tokens *tokens, size_t length,
-                                 const int32_t *targets, const float *weights, size_t attribute_count,
-                                 size_t labels) {
-    const size_t cells = attribute_count * labels;
-    pairs->sums = malloc((cells + 1) * sizeof *pairs->sums);
-    pairs->keys = malloc((cells + 1) * sizeof *pairs->keys);
-    if (!pairs->sums || !pairs->keys) return TRF_NO_MEMORY;
-    double *sums = pairs->sums;
-    for (size_t cell = 0; cell < cells; cell++) sums[cell] = -0.0;
-    for (size_t t = 0; t < length; t++) {
-        for (int64_t k = tokens->offsets[t]; k < tokens->offsets[t + 1] && targets[2 * t] >= 0; k++) {
-            const float amount = tokens->values ? weights[t] * tokens->values[k] : weights[t];
-            sums[(size_t)tokens->attributes[k] * labels + (size_t)targets[2 * t]] +=
-                (double)amount + 0.0;
-        }
+/* Adding anything but -0 to a sum of -0 changes its bits, so that marks the pairs that were not seen. */
+static trf_status add_row(trf_pairs *pairs, size_t attribute, const double *sums, size_t labels) {
+    TRF_TRY(TRF_RESERVE(pairs->keys, pairs->key_capacity, pairs->count + labels));
+    TRF_TRY(TRF_RESERVE(pairs->sums, pairs->sum_capacity, pairs->count + labels));
+    for (size_t label = 0; label < labels; label++) {
+        pairs->keys[pairs->count] = (int64_t)((uint64_t)attribute << 32 | label);
+        pairs->sums[pairs->count] = sums[label];
+        pairs->count += sums[label] != 0 || !signbit(sums[label]);
     }
-    for (size_t a = 0, cell = 0; a < attribute_count; a++)
-        for (size_t label = 0; label < labels; label++, cell++) {
-            const double sum = sums[pairs->count] = sums[cell];
-            pairs->keys[pairs->count] = (int64_t)(a << 32 | label);
-            pairs->count += sum != 0 || !signbit(sum);
-        }
+    return TRF_OK;
+}
+
+typedef struct {
+    int64_t *places; /* [attributes] Where its next occurrence goes in `sorted`, or ~(its row's first cell). */
+    occurrence *sorted;
+    double *table;
+    tally *tallies;
+} counter;
+
+/* Give each attribute a row if that takes no more room than its occurrences, and else room for those. */
+static trf_status make_room(counter *self, const trf_tokens *tokens, size_t length, const uint8_t *is_edge,
+                            size_t attributes, int64_t labels) {
+    int64_t cells = 0, listed = 0, *places = self->places = trf_memory_zeros(attributes, sizeof *places);
+    if (!places) return TRF_NO_MEMORY;
+    for (int64_t k = 0, entries = tokens->offsets[length]; k < entries; k++) places[tokens->attributes[k]]++;
+    for (size_t a = 0; a < attributes; a++) {
+        const int64_t count = places[a];
+        if (count >= labels && !is_edge[a]) places[a] = ~cells, cells += labels;
+        else places[a] = listed, listed += count;
+    }
+    self->sorted = trf_memory_zeros((size_t)listed, sizeof *self->sorted);
+    self->table = trf_memory_zeros((size_t)cells, sizeof *self->table);
+    if (!self->sorted || !self->table) return TRF_NO_MEMORY;
+    for (int64_t cell = 0; cell < cells; cell++) self->table[cell] = -0.0;
     return TRF_OK;
 }
 
 trf_status trf_pairs_count(trf_pairs *pairs, const trf_tokens *tokens, size_t length,
                            const int32_t *targets, const float *weights, const uint8_t *is_edge,
                            size_t attribute_count, size_t target_count) {
-    const size_t entries = (size_t)tokens->offsets[length];
-    int32_t last = 0;
-    for (size_t t = 0; t < length; t++) last = targets[2 * t] > last ? targets[2 * t] : last;
+    enum { AHEAD = 64 };
+    const int64_t entries = tokens->offsets[length];
+    int32_t labels = 1;
+    for (size_t t = 0; t < length; t++) labels = targets[2 * t] >= labels ? targets[2 * t] + 1 : labels;
     *pairs = (trf_pairs){0};
-    if (attribute_count * ((size_t)last + 1) < entries / 2 && !memchr(is_edge, 1, attribute_count))
-        return count_in_table(pairs, tokens, length, targets, weights, attribute_count,
-                              (size_t)last + 1);
-    size_t *next = trf_memory_zeros(attribute_count + 1, sizeof *next);
-    occurrence *sorted = trf_memory_zeros(entries, sizeof *sorted);
-    tally *tallies = calloc(target_count, sizeof *tallies);
-    trf_status status = next && sorted && tallies ? TRF_OK : TRF_NO_MEMORY;
-    if (status == TRF_OK) {
-        for (size_t k = 0; k < entries; k++) next[tokens->attributes[k] + 1]++;
-        for (size_t a = 0; a < attribute_count; a++) next[a + 1] += next[a];
-        for (size_t t = 0; t < length; t++) {
-            for (int64_t k = tokens->offsets[t]; k < tokens->offsets[t + 1]; k++) {
-                int32_t a = tokens->attributes[k];
-                float amount = tokens->values ? weights[t] * tokens->values[k] : weights[t];
-                sorted[next[a]++] = (occurrence){targets[2 * t + is_edge[a]], amount};
-            }
+    counter self = {.tallies = trf_memory_zeros(target_count, sizeof(tally))};
+    trf_status status =
+        self.tallies ? make_room(&self, tokens, length, is_edge, attribute_count, labels) : TRF_NO_MEMORY;
+    for (size_t t = 0; t < length && status == TRF_OK; t++)
+        for (int64_t k = tokens->offsets[t]; k < tokens->offsets[t + 1]; k++) {
+            if (k + AHEAD < entries) __builtin_prefetch(self.places + tokens->attributes[k + AHEAD]);
+            const int32_t a = tokens->attributes[k];
+            const float amount = tokens->values ? weights[t] * tokens->values[k] : weights[t];
+            if (self.places[a] >= 0) self.sorted[self.places[a]++] = (occurrence){targets[2 * t + is_edge[a]], amount};
+            else if (targets[2 * t] >= 0) self.table[~self.places[a] + targets[2 * t]] += (double)amount + 0.0;
         }
+    for (size_t a = 0, first = 0; a < attribute_count && status == TRF_OK; a++) {
+        const int64_t place = self.places[a];
+        status = place < 0 ? add_row(pairs, a, self.table + ~place, (size_t)labels)
+                           : add_attribute(pairs, a, self.sorted + first, self.sorted + place, self.tallies);
+        first = place < 0 ? first : (size_t)place;
     }
-    for (size_t a = 0; a < attribute_count && status == TRF_OK; a++)
-        status = add_attribute(pairs, a, sorted + (a ? next[a - 1] : 0), sorted + next[a], tallies);
-    free(next);
-    free(sorted);
-    free(tallies);
+    free(self.places);
+    free(self.sorted);
+    free(self.table);
+    free(self.tallies);
     return status;
 }

@@ -12,19 +12,6 @@ typedef struct {
     int32_t label;
 } turn;
 
-/* Fill the path before `position` with each label's best source. Ties go to the first. */
-static void trace(const trf_chain *chain, const trf_sequence *sequence, int32_t *path, size_t position) {
-    const size_t stride = chain->stride;
-    for (size_t t = position; t > 0; t--) {
-        const float *delta = sequence->scores + (t - 1) * stride;
-        const float *into = trf_chain_into(chain, sequence, t) + path[t];
-        const float best = chain->work[t * stride + (size_t)path[t]];
-        size_t i = 0;
-        while (i + 1 < chain->labels && delta[i] + into[i * stride] != best) i++;
-        path[t - 1] = (int32_t)i;
-    }
-}
-
 trf_status trf_chain_viterbi(trf_chain *chain, trf_sequence *sequence, int32_t *path) {
     size_t last = sequence->length - 1, best = 0;
     TRF_TRY(trf_cells_reserve(&chain->work, &chain->work_capacity, (last + 2) * chain->stride));
@@ -32,7 +19,7 @@ trf_status trf_chain_viterbi(trf_chain *chain, trf_sequence *sequence, int32_t *
     const float *delta = sequence->scores + last * chain->stride;
     for (size_t j = 1; j < chain->labels; j++) best = delta[j] > delta[best] ? j : best;
     path[last] = (int32_t)best;
-    if (isfinite(delta[best])) trace(chain, sequence, path, last);
+    if (isfinite(delta[best])) TRF_SIMD_PICK(chain->level, trf_viterbi_trace)(chain, sequence, path, last);
     else memset(path, -1, sequence->length * sizeof *path);
     return TRF_OK;
 }
@@ -75,7 +62,7 @@ trf_status trf_chain_nbest(trf_chain *chain, trf_sequence *sequence, size_t want
         if (number) {
             memcpy(path, paths + turns[number].parent * length, length * sizeof *path);
             path[turns[number].position] = turns[number].label;
-            trace(chain, sequence, path, turns[number].position);
+            TRF_SIMD_PICK(chain->level, trf_viterbi_trace)(chain, sequence, path, turns[number].position);
         }
         if (number + 1 < wanted) offer_turns(chain, sequence, path, number, turns, found, wanted);
     }

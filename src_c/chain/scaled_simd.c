@@ -6,8 +6,8 @@
  * where c_t makes α_t sum to 1. With sequences in the lanes, and not labels, no sum crosses lanes,
  * and M = exp(transitions) costs only its links: pairs without a weight share the term base·Σα.
  *
- * Hazard: a state that underflows is lost for good, so chain.c sends wide or forbidden transitions
- * to the log-space kernel.
+ * Hazard: a state that underflows is lost for good, so chain.c sends wide transitions to the log-space
+ * kernel. With forbidden ones, a lost state may be the only way to another, so `advance` checks.
  */
 #include "chain/chain.h"
 #include "chain/transpose.h"
@@ -74,16 +74,18 @@ TRF_INLINE trf_vec exponentiate(trf_vec *states, size_t labels, const int ways) 
     return best;
 }
 
-/* α_t from e_t. Gives c_t. */
-TRF_INLINE void advance(const trf_chain *chain, const lanes *group, size_t t, trf_vec *scale,
-                        const int ways) {
+/* α_t and c_t from e_t. Gives whether every state that may occur is reached above the floor. */
+TRF_INLINE int advance(const trf_chain *chain, const lanes *group, size_t t, trf_vec *scale,
+                       const int ways) {
     const size_t labels = chain->labels, size = (labels + 1) * ways;
     const struct trf_link_row *row = chain->incoming.rows, *last = row + labels;
     const trf_link *links = chain->incoming.links, *link = links;
     const float *base = chain->base;
     trf_vec *alpha = group->alpha + t * size, *emission = group->emission + t * size;
     const trf_vec *previous = t ? alpha - size : NULL;
+    const float floor = chain->floor;
     trf_vec total[MAX_WAYS] = {0};
+    trf_ivec is_low = {0};
     for (size_t j = 0; !t && j < labels; j++)
         EACH_WAY(w) total[w] += alpha[j * ways + w] = emission[j * ways + w];
     for (; t && row < last; row++) {
@@ -96,6 +98,7 @@ TRF_INLINE void advance(const trf_chain *chain, const lanes *group, size_t t, tr
             odd[w] += link[1].factor * state_at(previous, link[1], ways)[w];
         }
         EACH_WAY(w) total[w] += alpha[j * ways + w] = emission[j * ways + w] * (even[w] + odd[w]);
+        if (floor > 0) EACH_WAY(w) is_low |= (even[w] + odd[w] < floor) & (emission[j * ways + w] > 0);
     }
     trf_vec inverse[MAX_WAYS];
     EACH_WAY(w) {
@@ -103,9 +106,10 @@ TRF_INLINE void advance(const trf_chain *chain, const lanes *group, size_t t, tr
         alpha[labels * ways + w] = emission[labels * ways + w] = (trf_vec){0};
     }
     for (size_t j = 0; j < labels; j++) EACH_WAY(w) alpha[j * ways + w] *= inverse[w];
+    return !trf_bits_of(is_low);
 }
 
-TRF_INLINE void forward(const trf_chain *chain, const lanes *group, const int ways) {
+TRF_INLINE int forward(const trf_chain *chain, const lanes *group, const int ways) {
     enum { FACTORS = 16 }; /* Each c_t lies within e^±44, so this many fit in a double. */
     wide_vec product[MAX_WAYS], log_z[MAX_WAYS] = {0};
     EACH_WAY(w) product[w] = 1.0 - (wide_vec){0};
@@ -116,7 +120,7 @@ TRF_INLINE void forward(const trf_chain *chain, const lanes *group, const int wa
             exchange(chain, group, t, w, emission, ways, 0);
             shift[w] = exponentiate(emission + w, chain->labels, ways);
         }
-        advance(chain, group, t, scale, ways);
+        if (!advance(chain, group, t, scale, ways)) return 0;
         EACH_WAY(w) {
             const trf_ivec active = group->lengths[w] > (int32_t)t;
             product[w] *= __builtin_convertvector(trf_select(active, scale[w], trf_splat(1)), wide_vec);
@@ -129,6 +133,7 @@ TRF_INLINE void forward(const trf_chain *chain, const lanes *group, const int wa
             product[w][i] = 1;
         }
     }
+    return 1;
 }
 
 /* Find β_t, and with it turn α_t into the marginals and e_t into e_t β_t / c_t. That of the next
@@ -188,24 +193,25 @@ static void write_log_alpha(const trf_chain *chain, const lanes *group, float *c
     }
 }
 
-TRF_INLINE void run(const trf_chain *chain, lanes *group, float *const *filtered, const int ways) {
+TRF_INLINE int run(const trf_chain *chain, lanes *group, float *const *filtered, const int ways) {
     const size_t size = (chain->labels + 1) * ways;
     group->alpha = (trf_vec *)chain->work;
     group->inverses = group->alpha + group->longest * size;
     group->emission = group->inverses + group->longest * ways;
     group->idle = memset(group->emission + group->longest * size + TRF_LANES * ways, 0,
                          chain->stride * sizeof(float));
-    forward(chain, group, ways);
+    if (!forward(chain, group, ways)) return 0;
     if (filtered) write_log_alpha(chain, group, filtered, ways);
     trf_vec common[MAX_WAYS] = {0};
     for (size_t t = group->longest; t-- > 0;) {
         retreat(chain, group, t, common, ways);
         for (int w = 0; w < ways; w++) exchange(chain, group, t, w, group->alpha + t * size, ways, 1);
     }
+    return 1;
 }
 
-void TRF_SIMD(trf_scaled_posteriors)(trf_chain *chain, trf_sequence *sequences, size_t count,
-                                     float *const *filtered) {
+size_t TRF_SIMD(trf_scaled_posteriors)(trf_chain *chain, trf_sequence *sequences, size_t count,
+                                       float *const *filtered) {
     for (size_t first = 0; first < count; first += MAX_WAYS * TRF_LANES) {
         lanes group = {.sequences = sequences + first};
         for (size_t k = 0; k < MAX_WAYS * TRF_LANES && first + k < count; group.count = ++k) {
@@ -214,10 +220,11 @@ void TRF_SIMD(trf_scaled_posteriors)(trf_chain *chain, trf_sequence *sequences, 
             group.weights[k / TRF_LANES][k % TRF_LANES] = sequence->weight;
             if (sequence->length > group.longest) group.longest = sequence->length;
         }
-        if (MAX_WAYS == 1 || group.count <= TRF_LANES)
-            run(chain, &group, filtered ? filtered + first : NULL, 1);
-        else run(chain, &group, filtered ? filtered + first : NULL, MAX_WAYS);
+        float *const *own = filtered ? filtered + first : NULL;
+        const int is_narrow = MAX_WAYS == 1 || group.count <= TRF_LANES;
+        if (!(is_narrow ? run(chain, &group, own, 1) : run(chain, &group, own, MAX_WAYS))) return first;
     }
+    return count;
 }
 
 void TRF_SIMD(trf_scaled_collect)(trf_chain *chain) {

@@ -27,14 +27,19 @@ typedef struct {
     trf_sequence run;   /* The group's sequences end to end, */
     const trf_plan *plan; /* and their entries: either `made` or the memo's. */
     trf_plan made;
-    trf_memo *memo;     /* NULL for none, as TRF_CURVATURE needs. */
-    float *transitions; /* [labels, stride] */
+    trf_memo *memo;     /* NULL for none, as TRF_CURVATURE needs to square values. */
+    float *transitions; /* [2, labels, stride] Out of each label, and then into each. */
+    float *side_pairs;  /* [2, labels, stride] Likewise, their gradient beside fragments. */
+    int32_t *mirrors;   /* For each of their weights, its cell in the second half. */
+    trf_fragment *fragments;
+    size_t fragment_capacity;
     int32_t *linked;    /* The cells of those that have a weight or are ruled out, rising. */
     size_t linked_count;
     float *bias;        /* [stride] Zeros, then the padding. */
     float *cells;       /* The group's scores, and room for a copy. */
     size_t cell_capacity;
     trf_table own; /* A gradient, or the weights that this thread steps with. */
+    double own_scale; /* What that counts for, when the threads' are added up. */
     double loss;
     trf_status status;
 } trf_learner;
@@ -49,6 +54,10 @@ void trf_learner_load(trf_learner *learner, const float *weights, float scale);
 /* Make them ready for forward-backward. */
 trf_status trf_learner_prepare(trf_learner *learner);
 
+/* Score a plan's tokens into `run`. */
+trf_status trf_learner_score_plan(trf_learner *learner, const trf_plan *plan, const trf_table *weights,
+                                  float scale);
+
 /* Score some sequences into `group`, with the graph's ends and the margins. At most TRF_GROUP, or
  * one where transitions depend on the input. */
 trf_status trf_learner_score(trf_learner *learner, const trf_table *weights, float scale,
@@ -57,6 +66,9 @@ trf_status trf_learner_score(trf_learner *learner, const trf_table *weights, flo
 /* The score of one labelling of a scored sequence. */
 double trf_learner_path_score(const trf_learner *learner, const trf_sequence *sequence,
                               const int32_t *path);
+
+/* Turn a sequence's marginals, and the chain's expected transitions, into residuals. */
+void trf_learner_subtract_gold(trf_learner *learner, trf_sequence *sequence, const int32_t *gold);
 
 typedef enum {
     TRF_GRADIENT,  /* Expected counts less observed ones. */
@@ -68,11 +80,6 @@ typedef enum {
  * plain transitions is left, unscaled, for trf_learner_spread_transitions. */
 trf_status trf_learner_differentiate(trf_learner *learner, const int64_t *numbers, size_t count,
                                      trf_statistic statistic, trf_table *target, float scale);
-
-/* The same for a rough gradient, by trf_beam_residuals. It takes a CRF with plain transitions, and
- * no missing label. */
-trf_status trf_learner_estimate(trf_learner *learner, const int64_t *numbers, size_t count,
-                                trf_table *target, float scale);
 
 /* Add `scale` times the plain transitions' statistic since the last call to their weights' places. */
 void trf_learner_spread_transitions(trf_learner *learner, float *target, float scale);
@@ -100,8 +107,20 @@ typedef struct {
     size_t count;
     const int64_t *bounds; /* [count, 2] Each step's part of `order`: a group for trf_learner_score. */
     double gain, decay; /* A step takes gain·gradient off w, and gain·decay·w for each sequence. */
-    int is_rough;       /* Whether trf_learner_estimate gives the gradient. */
+    /* [tokens] Each one's chance of being looked at, which the steps revise. NULL for exact steps. The
+     * others take a CRF with plain transitions, and no missing label. */
+    float *chances;
+    uint64_t seed;
+    int has_beam; /* Whether trf_beam_residuals stands in for forward-backward there. */
 } trf_steps;
+
+/* A step that has chances takes at most so many tokens of a sequence. */
+#define TRF_STEP_LENGTH 256
+
+/* Add `step` times an estimate of the gradient to `own`, which times `scale` is the weights. It is that
+ * of at most TRF_GROUP sequences, from after their first `skipped` tokens. */
+trf_status trf_learner_sample(trf_learner *learner, const trf_steps *steps, const int64_t *numbers,
+                              size_t count, size_t skipped, float scale, float step);
 
 /* Stochastic gradient descent on one or two threads. Each takes its own share of the steps, with
  * its gain raised to match, and `weights` becomes the mean of where they end. */

@@ -15,15 +15,19 @@ enum { MAX_VECTORS = 4 };
 TRF_INLINE trf_vec relax(const float *previous, const float *into, size_t stride,
                          const int32_t *sources, size_t count, float shift, float *delta, float *in,
                          const int width) {
-    trf_vec best[MAX_VECTORS], top = trf_splat(-INFINITY);
-    for (int v = 0; v < width; v++) best[v] = top;
-#pragma GCC unroll 2
-    for (size_t k = 0; k < count; k++) {
-        const size_t i = sources ? (size_t)sources[k] : k;
-        for (int v = 0; v < width; v++)
+    trf_vec best[MAX_VECTORS], other[MAX_VECTORS], top = trf_splat(-INFINITY);
+    for (int v = 0; v < width; v++) best[v] = other[v] = top;
+    /* The sources are taken from both ends at once, so that neither maximum waits for the other. */
+    for (size_t k = 0; 2 * k < count; k++) {
+        const size_t i = sources ? (size_t)sources[k] : k,
+                     j = sources ? (size_t)sources[count - 1 - k] : count - 1 - k;
+        for (int v = 0; v < width; v++) {
             best[v] = trf_max(previous[i] + trf_load(into + i * stride + v * TRF_LANES), best[v]);
+            other[v] = trf_max(previous[j] + trf_load(into + j * stride + v * TRF_LANES), other[v]);
+        }
     }
     for (int v = 0; v < width; v++) {
+        best[v] = trf_max(best[v], other[v]);
         trf_vec score = trf_load(delta + v * TRF_LANES) + (best[v] - shift);
         trf_store(delta + v * TRF_LANES, score);
         trf_store(in + v * TRF_LANES, best[v]);
@@ -91,5 +95,29 @@ void TRF_SIMD(trf_viterbi_forward)(trf_chain *chain, trf_sequence *sequence) {
         delta += stride, in += stride;
         shift = prune ? advance(chain, into, sources, count, shift, delta, in)
                       : advance(chain, into, NULL, count, shift, delta, in);
+    }
+}
+
+/* The first i at which δ(i) + column(i) is `best`, or the last label. */
+TRF_INLINE size_t source_of(const float *delta, const float *column, float best, size_t labels) {
+    for (size_t i = 0; i < labels; i += TRF_LANES) {
+        const unsigned found = trf_bits_of(trf_load(delta + i) + trf_load(column + i) == best);
+        if (found) return i + (size_t)__builtin_ctz(found) < labels ? i + (size_t)__builtin_ctz(found) : labels - 1;
+    }
+    return labels - 1;
+}
+
+void TRF_SIMD(trf_viterbi_trace)(const trf_chain *chain, const trf_sequence *sequence, int32_t *path,
+                                 size_t position) {
+    const size_t labels = chain->labels, stride = chain->stride;
+    const float *columns = sequence->transitions ? NULL : chain->columns;
+    for (size_t t = position, label = (size_t)path[t]; t > 0; path[--t] = (int32_t)label) {
+        const float *delta = sequence->scores + (t - 1) * stride, best = chain->work[t * stride + label];
+        if (columns) {
+            label = source_of(delta, columns + label * stride, best, labels);
+            continue;
+        }
+        const float *into = trf_chain_into(chain, sequence, t) + label;
+        for (label = 0; label + 1 < labels && delta[label] + into[label * stride] != best;) label++;
     }
 }

@@ -110,7 +110,8 @@ def test_marked_documents_are_context_by_default(tmp_path):
         kinds = itertools.cycle([("mr", "PER"), ("in", "LOC")])
         (tmp_path / name).write_text("".join(document(k, *next(kinds)) for k in numbers))
     train, test = (TaggedFile(tmp_path / name) for name in ("train", "test"))
-    model, plain = pickle.loads(pickle.dumps(CRF().fit(train))), CRF(template="default").fit(train)
+    model, plain = (CRF(template=x, tolerance=1e-4).fit(train) for x in (None, "default"))
+    model = pickle.loads(pickle.dumps(model))
     assert plain.evaluate(test).f1 < 0.9 < model.evaluate(test).f1 == 1
     unmarked = [["then", "Abc", "won"]]
     expected = plain.predict_marginals(unmarked)[0]
@@ -177,8 +178,7 @@ def test_folds_equal_models_of_the_rest(command, tmp_path):
     assert (found["tokens"], found["sequences"]) == (sum(map(len, X)), 30)
 
 
-def test_large_data_calibrates_its_spans_with_no_option(monkeypatch):
-    monkeypatch.setattr("trfkit._tagging.training.dataset.LARGE_TOKENS", 0)
+def test_enough_spans_are_calibrated_with_no_option():
     random = np.random.default_rng(0)
     X = random.integers(0, 3000, (1600, 4)).astype(str).tolist()
     y = np.where(random.random((1600, 4)) < 0.5, "B-X", "O").tolist()  # Nothing can be learnt.

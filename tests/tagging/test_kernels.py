@@ -111,6 +111,21 @@ def test_viterbi_passes_over_no_state_that_could_win(width, labels, forbidden):
     assert path.tolist() == best_path(scores, transitions)
 
 
+@pytest.mark.parametrize("lead", [0, 120])
+def test_a_state_far_behind_is_kept_if_it_is_the_only_way_on(width, lead):
+    """Label 1 must follow 0 or itself. With a lead, one sequence in the middle needs a lost 0."""
+    rng = np.random.default_rng(0)
+    scores, transitions = rng.normal(0, 2, (40, 6, 5)), rng.normal(0, 1, (5, 5))
+    transitions[2:, 1] = -np.inf
+    scores[27, 2, :2] -= lead
+    scores[27, 3, 1] += 2 * lead
+    found = Trellis.of(scores.reshape(-1, 5), 6 * np.arange(41), transitions).posteriors()
+    log_z, marginals, pairs = zip(*(forward_backward(x, transitions) for x in scores), strict=True)
+    np.testing.assert_allclose(found.log_z, log_z, rtol=1e-5)
+    np.testing.assert_allclose(found.marginals, np.concatenate(marginals), atol=1e-4)
+    np.testing.assert_allclose(found.pair_counts, sum(pairs), atol=1e-3)
+
+
 @pytest.mark.parametrize("kind", [CRF, MEMM, HMM])
 def test_a_short_list_is_tagged_as_a_batch_is(width, tiny, kind):
     X = [[list(token) for token in sequence] for sequence in tiny[0]] if kind is HMM else tiny[0]
@@ -141,20 +156,46 @@ def test_thousands_of_labels():
     assert CRF(l2=0.01, max_iterations=3, threads=1).fit(X, y).predict(X[-5:]) == y[-5:]
 
 
-def test_a_sampled_step_is_the_gradient_on_average(width):
-    weights, data = laid_out(150, True)
+def sampled_step(weights, data, point, chances, seed=0, has_beam=False):
+    """The gradient by which a stochastic pass of a tiny gain moves the weights."""
+    labels = weights.labels
     likelihood = ChainLikelihood(
-        data, np.ones((1, weights.labels), bool), weights, np.zeros(150), False, 1
+        data, np.ones((1, labels), bool), weights, np.zeros(labels), False, 1
     )
-    bounds, rng = np.array([[0, 16], [16, 32], [32, 45]]), np.random.default_rng(0)
-    gradient, steps = exact_gradient(weights, data)[1], []
+    bounds, moved = np.array([[0, 16], [16, 32], [32, 45]]), point.copy()
+    likelihood._kernel.descend(moved, likelihood.order, bounds, 1e-3, 0, chances, seed, has_beam)
+    return (point - moved) / 1e-3
+
+
+def test_a_step_with_a_beam_is_the_gradient_on_average(width):
+    weights, data = laid_out(150, True)
+    rng, gradient, steps = np.random.default_rng(0), exact_gradient(weights, data)[1], []
     for _ in range(40):  # Each point's last bits give it a sample of its own.
         point = (weights.values + rng.normal(0, 1e-4, len(gradient))).astype("f4").astype("f8")
-        likelihood._kernel.descend(moved := point.copy(), likelihood.order, bounds, 1e-3, 0, True)
-        steps.append((point - moved) / 1e-3)
+        steps.append(sampled_step(weights, data, point, np.ones(len(data.gold), "f4"), 0, True))
     one, mean = (np.linalg.norm(step - gradient) for step in (steps[0], np.mean(steps, 0)))
     assert mean < one / 2
     assert mean < 0.05 * np.linalg.norm(gradient)
+
+
+def test_a_step_that_leaves_out_sure_tokens_is_the_gradient_on_average(width):
+    weights, data = laid_out(7, False)
+    values = weights.values.copy()
+    # Each token's attributes are swapped for one that makes its label all but sure.
+    whole = np.flatnonzero(np.diff(weights.offsets[:-1]) == 7)[:7]
+    values[weights.offsets[whole] + np.arange(7)] += 9
+    values[weights.offsets[-2] :] = values[weights.offsets[-2] :].clip(-1) / 2
+    weights = weights.with_values(values)
+    data = data._replace(
+        offsets=np.arange(len(data.gold) + 1), attributes=whole[data.gold].astype("i4")
+    )
+    gradient, point = exact_gradient(weights, data)[1], values.astype(float)
+    chances = np.full((400, len(data.gold)), 0.5, "f4")
+    steps = [sampled_step(weights, data, point, own, k << 32) for k, own in enumerate(chances)]
+    one, mean = (np.linalg.norm(step - gradient) for step in (steps[0], np.mean(steps, 0)))
+    assert mean < min(one / 2, 0.05 * np.linalg.norm(gradient))
+    assert np.mean(chances == 0.5) == pytest.approx(0.5, abs=0.01)  # The rest were looked at,
+    assert chances[chances != 0.5].mean() < 0.45  # and found to be sure.
 
 
 @pytest.mark.parametrize("case", ["plain", "weighted", "margins", "hidden"])

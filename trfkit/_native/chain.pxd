@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 
 from trfkit._native.core cimport trf_simd, trf_status
 
@@ -77,7 +77,9 @@ cdef extern from "chain/train.h" nogil:
         size_t count
         const int64_t *bounds
         double gain, decay
-        int is_rough
+        float *chances
+        uint64_t seed
+        int has_beam
     trf_status trf_likelihood_descend(
         trf_likelihood *, double *, const int64_t *, const trf_steps *, double *
     )
@@ -103,6 +105,7 @@ cdef extern from "chain/decode.h" nogil:
         trf_table weights
         const float *bias
         const float *transitions
+        const float *columns
         const float *ends
         int local
     ctypedef struct trf_decoder:

@@ -96,7 +96,9 @@ class LikelihoodKernel:
         bounds: np.ndarray,
         gain: float,
         decay: float,
-        is_rough: bool,
+        chances: np.ndarray | None,
+        seed: int,
+        has_beam: bool,
     ) -> float:
         """Step `weights` down the gradient of each part of `order` in turn; see trf_steps."""
 

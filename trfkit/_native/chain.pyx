@@ -179,11 +179,14 @@ cdef class ChainScorer:
         require((bias.shape, transitions.shape, ends.shape) == ((stride,), (labels, stride), (2, stride)))
         dense = aligned_floats((layout.layout.dense, stride))
         dense.fill(0)
-        self.arrays, self.transitions = (layout, weights, dense, bias, ends), transitions
+        self.transitions, steps = transitions, aligned_floats((2, labels, stride))
+        steps[:] = transitions
+        steps[1, :, :labels] = transitions[:, :labels].T
+        self.arrays = layout, weights, dense, bias, steps, ends
         self.model = trf_chain_model(
             layout.layout, trf_table(layout.weights_of(weights), <float *>address(dense, "f4"), 0),
-            <float *>address(bias, "f4"), <float *>address(transitions, "f4"),
-            <float *>address(ends, "f4"), local,
+            <float *>address(bias, "f4"), <float *>address(steps[0], "f4"),
+            <float *>address(steps[1], "f4"), <float *>address(ends, "f4"), local,
         )
         trf_linear_fill_dense(&self.model.layout, &self.model.weights)
         check(trf_decoder_open(&self.decoder, simd_level(), &self.model))
@@ -249,6 +252,7 @@ cdef class ChainScorer:
 
 cdef class Examples:
     cdef trf_examples data
+    cdef Py_ssize_t tokens
     cdef object arrays
 
     def __init__(
@@ -259,6 +263,7 @@ cdef class Examples:
         require(graph.shape == (labels + 2, stride) and candidates.shape[1] == stride)
         require(-len(candidates) <= gold.min(initial=0) and gold.max(initial=0) < labels)
         self.arrays = layout, rows, starts, weights, gold, candidates, margins, graph
+        self.tokens = len(gold)
         self.data = trf_examples(
             simd_level(), layout.layout, tokens_of(rows), len(weights),
             <int64_t *>address(starts, np.int64), <float *>address(weights, "f4"), <int32_t *>address(gold, np.int32),
@@ -291,13 +296,15 @@ cdef class LikelihoodKernel:
         check(status)
         return loss
 
-    def descend(self, weights, order, bounds, double gain, double decay, bint is_rough):
+    def descend(self, weights, order, bounds, double gain, double decay, chances, seed, bint has_beam):
+        require(not has_beam if chances is None else len(chances) == self.examples.tokens)
         require(bounds.shape[1] == 2 and 0 <= bounds.min() and bounds.max() <= len(order))
         require(len(weights) == <Py_ssize_t>trf_linear_size(&self.examples.data.layout))
         cdef double *point = <double *>address(weights, np.float64)
         cdef const int64_t *numbers = <int64_t *>address(order, np.int64)
         cdef trf_steps steps = trf_steps(
-            len(bounds), <int64_t *>address(bounds, np.int64), gain, decay, is_rough
+            len(bounds), <int64_t *>address(bounds, np.int64), gain, decay,
+            <float *>address(chances, "f4"), seed, has_beam,
         )
         cdef double loss
         with nogil:

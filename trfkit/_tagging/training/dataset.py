@@ -31,8 +31,6 @@ WHOLE_BYTES = 48 << 20  # Data up to this size stays in memory.
 # Each use of a shard costs a few passes over the weights, so shards grow with the model. At this
 # size, one takes a quarter of what L-BFGS does. Two of them are better held in memory as one.
 SHARD_BYTES, SHARD_BYTES_PER_WEIGHT = 24 << 20, 32
-# Smaller data converges in no time anyway, and a stochastic pass over it has too few steps.
-LARGE_TOKENS, LARGE_SEQUENCES = 20_000, 500
 PRESET_TOKENS = 10_000  # Enough to show what kind of labels there are.
 
 _log = logging.getLogger("trfkit")
@@ -67,10 +65,6 @@ class Dataset:
     def is_complete(self) -> bool:
         """Whether every label is known."""
         return bool(self.census.labels.sum() == self.census.tokens)
-
-    @property
-    def is_large(self) -> bool:
-        return self.census.tokens >= LARGE_TOKENS and self.census.useful >= LARGE_SEQUENCES
 
     def viewed(self, change: Callable[[Shard], Shard]) -> "Dataset":
         return replace(self, shards=self.shards.viewed(change))

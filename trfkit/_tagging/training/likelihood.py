@@ -81,6 +81,12 @@ class ChainLikelihood(Portable):
         numbers = useful_sequences(self.shard)
         return numbers[np.argsort(-np.diff(self.shard.starts)[numbers], kind="stable")]
 
+    @cached_property
+    def chances(self) -> np.ndarray | None:
+        """Each token's chance that a stochastic step looks at it, if steps can leave tokens out."""
+        is_plain = self._is_complete and not self.local and not self.weights.has_edges
+        return np.ones(len(self.shard.gold), np.float32) if is_plain else None
+
     def examples(self, *, dense_rows: bool = True) -> native.Examples:
         return native.Examples(
             self.weights.layout(dense_rows=dense_rows),
@@ -129,11 +135,11 @@ class ChainLikelihood(Portable):
 
     def stages(self, decay: float, random: "np.random.Generator") -> list[Stage]:
         """A stochastic pass over the shard, in a random order. Threads pool after each stage."""
-        is_plain = self._is_complete and not self.local and not self.weights.has_edges
-        is_rough = is_plain and self.weights.labels >= BEAM_LABELS
+        has_beam = self.chances is not None and self.weights.labels >= BEAM_LABELS
+        how = decay, self.chances, int(random.integers(2**63)), has_beam
 
         def stage(bounds: np.ndarray, weights: np.ndarray, gain: float) -> float:
-            return self._kernel.descend(weights, self.order, bounds, gain, decay, is_rough)
+            return self._kernel.descend(weights, self.order, bounds, gain, *how)
 
         parts = np.array_split(random.permutation(self._steps), POOLINGS)
         return [partial(stage, part) for part in parts if len(part)]
@@ -153,7 +159,7 @@ class ChainLikelihood(Portable):
         means = np.bincount(rows.attributes[sample], values) * per_token
         move = np.square(values).sum() * per_token + WRONG_TOKENS * np.square(means).sum()
         rate = float(2 / (max(move, 4) * weights[weights > 0].mean()))
-        return rate * min(1, STEP_TOKENS / lengths.mean())
+        return rate * min(1, STEP_TOKENS / lengths.mean()) if self.chances is None else rate
 
     def counts(self) -> Counts:
         if not self._is_complete:
@@ -251,10 +257,12 @@ def descend(
     seed: int,
     after_pass: Callable[[int], None],
     checkpoint: Checkpoint,
+    chances: np.ndarray | None = None,
 ) -> np.ndarray:
     """The weights after `passes` passes from zero, with the gain 1 / (1/rate + 2·l2·passes).
 
-    The rate grows as the loss falls, and the gain fades at the end.
+    The rate grows as the loss falls, and the gain fades at the end. `chances` are what the stages
+    carry from pass to pass, for the checkpoint to keep.
     """
     random = np.random.default_rng(seed)
     weights, mean, averaged, done = np.zeros(size), np.zeros(size), 0, 0
@@ -262,12 +270,17 @@ def descend(
 
     def state() -> dict[str, Any]:
         counts = {"done": done, "averaged": averaged, "random": random.bit_generator.state}
-        return {"weights": weights, "mean": mean, "pace": vars(pace), **counts}
+        arrays = {"weights": weights, "mean": mean} | (
+            {} if chances is None else {"chances": chances}
+        )
+        return {"pace": vars(pace), **arrays, **counts}
 
     if saved := checkpoint.join("head start", state):  # The name that checkpoints have for it.
         weights[:], mean[:] = saved["weights"], saved["mean"]
         done, averaged, pace = saved["done"], saved["averaged"], _Pace(**saved.get("pace", {}))
         random.bit_generator.state = saved["random"]
+        if chances is not None:
+            chances[:] = saved.get("chances", 1)
     while done < passes:
         stages, loss, growth = stages_of_pass(random), 0.0, pace.growth(threads)
         # These two go by whole passes, so that they treat every shard alike.

@@ -13,7 +13,7 @@ import numpy as np
 
 from trfkit._core.errors import InputError, ParameterError
 from trfkit._core.progress import Callback, report
-from trfkit._data.shards import Local, Shards
+from trfkit._data.shards import Local, Shards, Whole
 from trfkit._data.sum import summed
 from trfkit._io.checkpoint import Checkpoint
 from trfkit._metrics.evaluation import Evaluation, Tally
@@ -147,12 +147,11 @@ def _minimize(
     passes, curvature = options.pop("sgd_passes", 0), None
     if anchored:
         problem = _Shifted(problem, origin)
-    elif passes and recipe.l2 and not recipe.l1 and not start.any() and data.is_large:
+    elif passes and recipe.l2 and not recipe.l1 and not start.any():
         problem, start, curvature = _warm_start(parts, problem, len(start), data, recipe, watcher)
     if options["plateau"] is None:
         usual = PLATEAU if curvature is None else PLATEAU_AFTER_WARM_START
-        own = recipe.template_plateau if data.is_large else 0
-        options["plateau"] = (own or usual) if recipe.tolerance is None else 0.0
+        options["plateau"] = (recipe.template_plateau or usual) if recipe.tolerance is None else 0.0
 
     def absolute(weights: np.ndarray) -> np.ndarray:
         return weights + origin if anchored else weights
@@ -202,6 +201,7 @@ def _warm_start(
         recipe.seed,
         partial(report, watcher.callback, "stochastic start", total=passes),
         watcher.checkpoint,
+        parts.get(0).chances if isinstance(parts, Whole) else None,
     )
     begun = _Begun(problem, start)
     objective = begun.loss + recipe.l2 * np.einsum("i,i", start, start)

@@ -99,10 +99,9 @@ class Tuner:
     def pilot_calibration(self) -> Calibration | None:
         """A calibration without tuning: a quick model of part of the data judges the rest.
 
-        That takes time, so it is only for spans in large data with no dev data.
+        That takes time, so it is only for enough spans, with no dev data.
         """
-        is_wanted = self.data.is_large and self.dev is None
-        if not is_wanted or self.recipe.algorithm not in ALGORITHMS:
+        if self.dev is not None or self.recipe.algorithm not in ALGORITHMS:
             return None
         if not self.chain.span_scheme().describes_spans or self._events(self.data) < PILOT_SPANS:
             return None

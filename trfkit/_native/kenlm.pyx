@@ -138,7 +138,7 @@ cdef class Model:
         return self.scorer().order
 
     def score(self, sentence, bint bos=True, bint eos=True):
-        """log10 p of the words, after <s> if `bos` and with </s> if `eos`."""
+        """log10 p of the words, after `<s>` if `bos` and with `</s>` if `eos`."""
         cdef WordScorer scorer = self.scorer()
         cdef Py_ssize_t size, start, end = 0
         cdef const char *text = utf8(sentence, &size)

@@ -1,8 +1,9 @@
 # The part of trf.pyx that scores with a finished model.
 
 from libc.math cimport fmax, fmin
+from libc.stdlib cimport free
 
-from trfkit._native.core cimport TRF_INVALID
+from trfkit._native.core cimport TRF_INVALID, TRF_NO_MEMORY
 from trfkit._native.sentences cimport State, WordScorer
 
 
@@ -35,6 +36,9 @@ cdef extern from "trf/scoring/scorer.h" nogil:
         trf_simd, const trf_pattern *, const int32_t *, const uint8_t *, size_t, uint8_t *)
     trf_status trf_scorer_add(trf_bucket *, size_t, const uint64_t *, const float *, size_t)
     void trf_scorer_run(trf_simd, const trf_scorer *, const int32_t *, int, size_t, float *)
+
+cdef extern from "trf/scoring/low_rank.h" nogil:
+    void *trf_low_rank_round(trf_potential *)
 
 BUCKET_SIZE, SPILL_BUCKETS = TRF_BUCKET_SIZE, TRF_SPILL_BUCKETS
 PATTERN_SLOTS, MAX_CELL_BITS, LINE_BYTES = TRF_PATTERN_SLOTS, TRF_MAX_CELL_BITS, TRF_LINE_BYTES
@@ -76,9 +80,17 @@ cdef class TableKernels:
     cdef trf_scorer c
     cdef LayoutKernels layout
     cdef object arrays
+    cdef void *strips[TRF_MAX_POTENTIALS]
+
+    def __dealloc__(self):
+        for k in range(TRF_MAX_POTENTIALS):
+            free(self.strips[k])
 
     def __init__(self, LayoutKernels layout not None, potentials, arrays):
         self.layout, self.c.layout, self.c.potentials = layout, layout.c, bound(potentials, layout)
+        for k in range(self.c.potentials.count):
+            self.strips[k] = trf_low_rank_round(&self.c.potentials.each[k])
+            check(TRF_NO_MEMORY if self.strips[k] == NULL else TRF_OK)
         if "buckets" in arrays:
             buckets = arrays["buckets"]
             self.c.buckets, self.c.size = buckets_in(buckets), len(buckets) - TRF_SPILL_BUCKETS

@@ -231,8 +231,9 @@ class LowRank(WordPotential):
         summaries = self.native.read(self.layout.native, windows, self.options["rank"])
         centre = summaries.mean(axis=0, dtype=np.float64)
         variances, axes = np.linalg.eigh(np.cov(summaries.T))
-        deviations = np.sqrt(np.maximum(variances, settings.MIN_SUMMARY_VARIANCE))
-        whitening = settings.PENALTY_SLOPE * axes / deviations
+        covariance = axes * np.maximum(variances, settings.MIN_SUMMARY_VARIANCE) @ axes.T
+        # Of all whitenings, a triangular one takes the fewest products to score.
+        whitening = settings.PENALTY_SLOPE * np.linalg.inv(np.linalg.cholesky(covariance)).T
         self.arrays["fence"][:] = np.vstack([whitening, -centre @ whitening])
         distances = np.linalg.norm((summaries - centre) @ whitening, axis=1)
         self.arrays["radius"][:] = np.quantile(distances, settings.UNPENALIZED_SHARE)

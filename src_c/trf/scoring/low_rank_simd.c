@@ -1,106 +1,166 @@
 /* The low-rank potential for a run of positions, as potentials/low_rank_simd.c defines it.
  *
- * Nearly all the work is multiplying H by two matrices. One position at a time, every multiply-add
- * loads a weight; here each load serves several positions, whose sums stay in registers.
+ * Most of the work is multiplying H by two matrices. That is done in 16 bits, where one instruction
+ * makes twice as many products, and a word's score moves by about 0.0001. Each load of weights
+ * serves several positions, whose sums stay in registers.
  */
+#include "trf/scoring/low_rank.h"
+
 #include <math.h>
 
 #include "core/vec.h"
-#include "trf/potentials/low_rank.h"
+
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#endif
 
 enum {
-    CHUNK = 96,
-    VECTORS = TRF_PAD / TRF_LANES, /* A strip of a matrix is TRF_PAD columns. */
-    ROWS = 12 / VECTORS,
-    ROW = MAX_RANK + 16, /* Of the summaries. At a power of two they would share a few cache sets. */
+    CHUNK = 48,
+    VECTORS = TRF_PAD / TRF_LANES,
+    ROWS = TRF_LANES == 16 ? 12 : 6, /* Positions, each with two vectors of sums. */
+    ROW = MAX_RANK + 32, /* Of the summaries. At a power of two they would share a few cache sets. */
 };
 
-/* sums[r] = (H_r, 1) · strip, for some positions. */
-TRF_INLINE void multiply(const float *strip, int stride, const float *summaries, int rank, int rows,
-                         trf_vec sums[][VECTORS]) {
-    for (int r = 0; r < rows; r++)
-        for (int v = 0; v < VECTORS; v++) sums[r][v] = trf_load(strip + rank * stride + v * TRF_LANES);
-    for (int i = 0; i < rank; i++, strip += stride) {
-#pragma GCC unroll 12
-        for (int r = 0; r < rows; r++)
-#pragma GCC unroll 4
-            for (int v = 0; v < VECTORS; v++)
-                sums[r][v] += summaries[r * ROW + i] * trf_load(strip + v * TRF_LANES);
-    }
+typedef uint32_t uvec __attribute__((vector_size(4 * TRF_LANES)));
+typedef int16_t short_vec __attribute__((vector_size(2 * TRF_LANES)));
+
+/* A position's H, and its terms so far. */
+typedef struct {
+    _Alignas(64) int16_t summary[ROW];
+    trf_vec total, square;
+    const float *heads; /* Its class's. */
+    float scale;        /* Of the summary. */
+} position;
+
+/* Each lane holds two 16-bit numbers. This gives the sum of their two products. */
+TRF_INLINE trf_ivec multiply_pairs(trf_ivec a, trf_ivec b) {
+#if TRF_LANES == 16
+    return (trf_ivec)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+#elif TRF_LANES == 8
+    return (trf_ivec)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+#elif defined(__SSE2__)
+    return (trf_ivec)_mm_madd_epi16((__m128i)a, (__m128i)b);
+#else
+    return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
+#endif
 }
 
-/* With `heads`, add the rectified outputs times both heads; without, the outputs' squares. */
-TRF_INLINE void add_rows(const float *strip, int stride, const float *summaries, int rank, int rows,
-                         const float *heads, int size, const int32_t *classes, const float *common,
-                         trf_vec *totals) {
-    trf_vec sums[ROWS][VECTORS];
-    multiply(strip, stride, summaries, rank, rows, sums);
+/* Take some positions through two vectors of a strip's columns, from `first` on. With `common`, the
+ * heads of every class, the columns are rectified units from number `unit` on; without, the
+ * whitening's. */
+TRF_INLINE void add_rows(const trf_strip *strip, int first, const float *common, int unit, int rows,
+                         position *restrict at) {
+    uvec sums[ROWS][2]; /* Unsigned, since a damaged file may make them wrap. */
+#pragma GCC unroll 12
+    for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (uvec){0};
+    for (int i = 0; i < strip->pair_count; i++) {
+        trf_ivec left, right;
+        memcpy(&left, strip->pairs[i][first], sizeof left);
+        memcpy(&right, strip->pairs[i][first + TRF_LANES], sizeof right);
+#pragma GCC unroll 12
+        for (int r = 0; r < rows; r++) {
+            int32_t pair;
+            memcpy(&pair, at[r].summary + 2 * i, sizeof pair);
+            sums[r][0] += (uvec)multiply_pairs(left, pair + (trf_ivec){0});
+            sums[r][1] += (uvec)multiply_pairs(right, pair + (trf_ivec){0});
+        }
+    }
 #pragma GCC unroll 12
     for (int r = 0; r < rows; r++)
-#pragma GCC unroll 4
-        for (int v = 0; v < VECTORS; v++) {
-            if (!heads) {
-                totals[r] += sums[r][v] * sums[r][v];
-                continue;
-            }
-            const trf_vec own = trf_load(heads + classes[r] * size + v * TRF_LANES);
-            totals[r] += trf_max(sums[r][v], trf_splat(0)) * (own + trf_load(common + v * TRF_LANES));
+#pragma GCC unroll 2
+        for (int v = 0; v < 2; v++) {
+            const int column = first + v * TRF_LANES;
+            const trf_vec scales = trf_load(strip->scales + column) * at[r].scale;
+            const trf_vec output = __builtin_convertvector((trf_ivec)sums[r][v], trf_vec) * scales + trf_load(strip->biases + column);
+            if (common)
+                at[r].total += trf_max(output, trf_splat(0)) *
+                               (trf_load(at[r].heads + unit + column) + trf_load(common + unit + column));
+            else
+                at[r].square += output * output;
         }
 }
 
-TRF_INLINE void add_layer(const float *matrix, int rank, int size, const float *summaries, int count,
-                          const float *heads, const int32_t *classes, int32_t common, trf_vec *totals) {
-    _Alignas(64) float packed[(MAX_RANK + 1) * TRF_PAD];
-    for (int u = 0; u < size; u += TRF_PAD) {
-        const float *own = heads ? heads + u : NULL, *all = heads ? own + common * size : NULL;
+static void add_strip(const trf_strip *strip, const float *common, int unit, int count, position *at) {
+    for (int first = 0; first < TRF_STRIP; first += 2 * TRF_LANES) {
         int t = 0;
-        /* In place, a strip's rows would all fall in a few sets of the cache. */
-        for (int i = 0; i <= rank && count >= ROWS; i++)
-            memcpy(packed + i * TRF_PAD, matrix + i * size + u, TRF_PAD * sizeof(float));
-        for (; t + ROWS <= count; t += ROWS)
-            add_rows(packed, TRF_PAD, summaries + t * ROW, rank, ROWS, own, size, classes + t, all,
-                     totals + t);
-        for (; t < count; t++)
-            add_rows(matrix + u, size, summaries + t * ROW, rank, 1, own, size, classes + t, all,
-                     totals + t);
+        for (; t + ROWS <= count; t += ROWS) add_rows(strip, first, common, unit, ROWS, at + t);
+        for (; t + 3 <= count; t += 3) add_rows(strip, first, common, unit, 3, at + t);
+        for (; t < count; t++) add_rows(strip, first, common, unit, 1, at + t);
     }
 }
 
-TRF_INLINE void fetch_row(const float *row, int rank) {
-    for (int i = 0; i < rank; i += 16) __builtin_prefetch(row + i, 0, 2);
+TRF_INLINE void fetch_rows(const trf_potential *p, int32_t word) {
+    const size_t rank = p->sizes[RANK];
+    for (size_t i = word * rank; i < (word + 1) * rank; i += 16) {
+        __builtin_prefetch(p->arrays[INPUTS] + i, 0, 2);
+        __builtin_prefetch(p->arrays[OUTPUTS] + i, 0, 2);
+        __builtin_prefetch(p->arrays[SLOPES] + i, 0, 2);
+    }
 }
 
 /* Some vectors of H; the more, the less each multiply-add waits on the last. Gives their floats. */
 TRF_INLINE int sum_gated(const float *gates, const float *last, int rank, uint32_t counted,
                          int vectors, float *summary) {
-    trf_vec sums[4 * VECTORS];
-#pragma GCC unroll 16
+    trf_vec sums[6 * VECTORS];
+#pragma GCC unroll 24
     for (int v = 0; v < vectors; v++) sums[v] = trf_splat(0);
     for (; counted; counted &= counted - 1) {
         const int back = __builtin_ctz(counted) * rank;
-#pragma GCC unroll 16
+#pragma GCC unroll 24
         for (int v = 0; v < vectors; v++)
             sums[v] += trf_load(gates + back + v * TRF_LANES) * trf_load(last - back + v * TRF_LANES);
     }
-#pragma GCC unroll 16
+#pragma GCC unroll 24
     for (int v = 0; v < vectors; v++) trf_store(summary + v * TRF_LANES, sums[v]);
     return vectors * TRF_LANES;
 }
 
-/* H at each position. `inputs` is room for each word's vector with its class's. */
-static void summarise(const trf_potential *p, const trf_layout *layout, const int32_t *words,
-                      const int32_t *classes, const int32_t *depths, int count, float *inputs,
-                      float *summaries) {
-    const int rank = p->sizes[RANK], behind = depths[0] < p->reach ? depths[0] : p->reach;
+/* H, from the inputs that end at `last`. Bit d - 1 of `counted` is for the one d places back. */
+TRF_INLINE void summarise(const float *gates, const float *last, int rank, uint32_t counted, float *summary) {
+    for (int i = 0; i < rank;)
+        i += rank - i >= 6 * TRF_PAD   ? sum_gated(gates + i, last + i, rank, counted, 6 * VECTORS, summary + i)
+             : rank - i >= 2 * TRF_PAD ? sum_gated(gates + i, last + i, rank, counted, 2 * VECTORS, summary + i)
+                                       : sum_gated(gates + i, last + i, rank, counted, VECTORS, summary + i);
+}
+
+/* Start a position with the terms that are linear in H, and round H for the others. */
+TRF_INLINE void start(const trf_potential *p, const trf_layout *layout, const int32_t *word,
+                      int32_t class, const float *summary, position *at) {
+    const int rank = p->sizes[RANK];
+    const float *outputs = p->arrays[OUTPUTS], *slopes = p->arrays[SLOPES];
+    const size_t own = (size_t)*word * rank, last = (size_t)word[-1] * rank;
+    const size_t common = (size_t)(layout->words + class) * rank;
+    trf_vec total = {0}, square = {0};
+    for (int i = 0; i < rank; i += TRF_LANES) {
+        const trf_vec part = trf_load(summary + i);
+        square += part * part;
+        total += part * (trf_load(outputs + own + i) + trf_load(outputs + common + i) +
+                         trf_load(slopes + last + i) + trf_load(slopes + common + i));
+    }
+    at->total = total, at->square = trf_splat(0);
+    at->heads = p->arrays[HEADS] + class * p->sizes[UNITS];
+    at->scale = sqrtf(trf_sum_lanes(square) + 1e-20f) * (1.0f / TRF_FIXED_LENGTH);
+    const float factor = 1 / at->scale, rounder = 12582912.0f; /* It leaves a whole number in the low bits. */
+    for (int i = 0; i < rank; i += TRF_LANES) {
+        const short_vec part = __builtin_convertvector((trf_ivec)(trf_load(summary + i) * factor + rounder), short_vec);
+        memcpy(at->summary + i, &part, sizeof part);
+    }
+}
+
+static void add_chunk(const trf_potential *p, const trf_layout *layout, const int32_t *words,
+                      const int32_t *classes, const int32_t *depths, int count, int ahead, float *scores) {
+    const int rank = p->sizes[RANK], units = p->sizes[UNITS];
+    const int behind = depths[0] < p->reach ? depths[0] : p->reach;
+    _Alignas(64) float room[(TRF_MAX_REACH + CHUNK) * MAX_RANK], summary[MAX_RANK];
+    float *inputs = room + TRF_MAX_REACH * rank; /* Each word's vector with its class's. */
+    position at[CHUNK];
     uint32_t repeated = 0; /* Bit d - 1: the word d places back also stands nearer. */
     for (int t = -behind; t < count; t++) {
-        const int depth = t < 0 ? 0 : depths[t] < p->reach ? depths[t] : p->reach;
-        const uint32_t counted = ~repeated & (uint32_t)(((uint64_t)1 << depth) - 1);
-        for (int i = 0; i < rank && t >= 0;) {
-            const float *gates = p->arrays[GATES] + i, *last = inputs + (t - 1) * rank + i;
-            float *summary = summaries + t * ROW + i;
-            i += rank - i >= 4 * TRF_PAD ? sum_gated(gates, last, rank, counted, 4 * VECTORS, summary)
-                                         : sum_gated(gates, last, rank, counted, VECTORS, summary);
+        if (t >= 0) {
+            const int depth = depths[t] < p->reach ? depths[t] : p->reach;
+            const uint32_t counted = ~repeated & (uint32_t)(((uint64_t)1 << depth) - 1);
+            summarise(p->arrays[GATES], inputs + (t - 1) * rank, rank, counted, summary);
+            start(p, layout, words + t, classes[t], summary, at + t);
         }
         for (int d = 1; d < p->reach && t - d >= -behind; d++)
             repeated |= (uint32_t)(words[t - d] == words[t]) << (d - 1);
@@ -110,42 +170,25 @@ static void summarise(const trf_potential *p, const trf_layout *layout, const in
         for (int i = 0; i < rank; i += TRF_LANES)
             trf_store(inputs + t * rank + i, trf_load(own + i) + trf_load(common + i));
     }
-}
-
-static void add_chunk(const trf_potential *p, const trf_layout *layout, const int32_t *words,
-                      const int32_t *classes, const int32_t *depths, int count, float *scores) {
-    const int rank = p->sizes[RANK];
-    _Alignas(64) float inputs[(TRF_MAX_REACH + CHUNK) * MAX_RANK], summaries[CHUNK * ROW];
-    trf_vec totals[CHUNK], squares[CHUNK];
-    for (int t = 0; t < count; t++) {
-        fetch_row(p->arrays[INPUTS] + (size_t)words[t] * rank, rank);
-        totals[t] = squares[t] = trf_splat(0);
+    const trf_strip *strips = (const trf_strip *)p->arrays[STRIPS];
+    const float *common = p->arrays[HEADS] + layout->classes * units;
+    for (int column = 0, t = 0; column < units + rank; column += TRF_STRIP) {
+        /* The next chunk's rows come while the products leave the memory idle. */
+        for (; t < ahead && t * units <= column * CHUNK; t++) fetch_rows(p, words[count + t]);
+        add_strip(strips + column / TRF_STRIP, column < units ? common : NULL, column, count, at);
     }
-    summarise(p, layout, words, classes, depths, count, inputs + TRF_MAX_REACH * rank, summaries);
     for (int t = 0; t < count; t++) {
-        fetch_row(p->arrays[OUTPUTS] + (size_t)words[t] * rank, rank);
-        fetch_row(p->arrays[SLOPES] + (size_t)words[t - 1] * rank, rank);
-    }
-    add_layer(p->arrays[HIDDEN], rank, p->sizes[UNITS], summaries, count, p->arrays[HEADS], classes,
-              layout->classes, totals);
-    add_layer(p->arrays[WHITENING], rank, rank, summaries, count, NULL, classes, 0, squares);
-    for (int t = 0; t < count; t++) {
-        const size_t word = (size_t)words[t] * rank, last = (size_t)words[t - 1] * rank;
-        const size_t class = (size_t)(layout->words + classes[t]) * rank;
-        const float *outputs = p->arrays[OUTPUTS], *slopes = p->arrays[SLOPES];
-        for (int i = 0; i < rank; i += TRF_LANES)
-            totals[t] += trf_load(summaries + t * ROW + i) *
-                         (trf_load(outputs + word + i) + trf_load(outputs + class + i) +
-                          trf_load(slopes + last + i) + trf_load(slopes + class + i));
-        const float excess = sqrtf(trf_sum_lanes(squares[t])) - p->arrays[RADIUS][0];
-        scores[t] += trf_sum_lanes(totals[t]) - (excess > 0 ? excess : 0);
+        const float excess = sqrtf(trf_sum_lanes(at[t].square)) - p->arrays[RADIUS][0];
+        scores[t] += trf_sum_lanes(at[t].total) - (excess > 0 ? excess : 0);
     }
 }
 
 void TRF_SIMD(trf_low_rank_add_scores)(const trf_potential *potential, const trf_layout *layout,
                                        const int32_t *words, const int32_t *classes,
                                        const int32_t *depths, int count, float *scores) {
-    for (int t = 0; t < count; t += CHUNK)
-        add_chunk(potential, layout, words + t, classes + t, depths + t,
-                  count - t < CHUNK ? count - t : CHUNK, scores + t);
+    for (int t = 0; t < count && t < CHUNK; t++) fetch_rows(potential, words[t]);
+    for (int t = 0; t < count; t += CHUNK) {
+        const int size = count - t < CHUNK ? count - t : CHUNK;
+        add_chunk(potential, layout, words + t, classes + t, depths + t, size, count - t - size, scores + t);
+    }
 }

@@ -17,6 +17,7 @@ from trfkit._trf.unnormalized.compact_table import Packer
 from trfkit._trf.unnormalized.compacting import CorrectedField
 from trfkit._trf.unnormalized.fitted import buckets_of
 from trfkit._trf.unnormalized.long_lines import MORE_LENGTHS, LongLines
+from trfkit._trf.unnormalized.self_normalization import _recited
 from trfkit.compat import kenlm
 
 
@@ -94,7 +95,8 @@ def test_a_table_that_would_mislead_the_kernel_is_refused(blank_toy, monkeypatch
 def files(stories, tmp_path_factory):
     folder = tmp_path_factory.mktemp("compact")
     (folder / "features").write_text(
-        "w[1:3]\nc[1:3]\nw[1]-[1]w[1]\nvectors rank=16 reach=4\nrepetition\ntopic rank=16\n"
+        "w[1:3]\nc[1:3]\nw[1]-[1]w[1]\nw[1]-[4:5]w[1]\n"
+        "vectors rank=16 reach=4\nrepetition\ntopic rank=16\n"
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(settings, "PARTICLES", 5000)
@@ -117,7 +119,9 @@ def test_a_compact_model(files, stories):
     assert pickle.loads(pickle.dumps(small)).score("the boat") == small.score("the boat")
     # Sentences of one word can be listed, and share just what their length has.
     total = np.exp(small.score_batch(small.vocabulary_)).sum()
-    assert total == pytest.approx(small._fitted.lengths.shares[1], rel=1e-5)
+    assert total == pytest.approx(
+        small._fitted.lengths.shares[1], rel=1e-4
+    )  # Products are in 16 bits.
 
 
 def switching_letters(rng, count, length):
@@ -151,6 +155,17 @@ def test_a_loop_that_the_particles_missed_cannot_pay_for_the_rest_of_its_line():
     scores = np.full(lines.tokens, -5.0)
     scores[4 + 10 + 64 :] = 0.4
     assert long_lines.excesses(lines, scores) == pytest.approx([0, 64 * 0.5])
+
+
+def test_a_text_is_recited_from_its_ngrams(blank_toy):
+    tree = blank_toy(["w[1:5]", "vectors rank=16 reach=7"], True, sentences=12).run.field.tree
+    [windows] = _recited(tree, np.random.default_rng(0))
+    table, end = tree.table(4), tree.layout.end
+    ngrams = np.column_stack([table.contexts[table.words >> 32], table.words.astype(np.int32)])
+    known = set(map(tuple, ngrams.tolist()))
+    assert set(map(tuple, windows[:, 3:].tolist())) == known
+    for window in windows.tolist():
+        assert all(tuple(window[k : k + 5]) in known or window[k + 1] == end for k in range(3))
 
 
 def test_the_context_bias_of_a_repeated_word_is_kept(stories, tmp_path):

@@ -9,7 +9,7 @@ from trfkit._core.errors import ParameterError
 from trfkit._native import trf as native
 from trfkit._trf import settings
 from trfkit._trf.field import Field
-from trfkit._trf.tree import CONTEXTS, GROUPS, LEVELS, WORDS, FeatureTable, FeatureTree
+from trfkit._trf.tree import CONTEXTS, GROUPS, LEVELS, WORDS, FeatureTable, FeatureTree, symbol
 
 
 def _rebuilt(field: Field, tables: Sequence[FeatureTable]) -> Field:
@@ -56,6 +56,25 @@ def extended(field: Field, tables: Sequence[FeatureTable]) -> Field:
     """The field with the features of some new text's tables too."""
     both = (field.tree.table(number).merged(table) for number, table in enumerate(tables))
     return _rebuilt(field, [table.filled(field.layout.classes) for table in both])
+
+
+def without_shapes(softmax: Field, numbers: Sequence[int]) -> Field:
+    """A copy of a softmax without these shapes. Each unigram takes on their average weight."""
+    if not numbers:
+        return softmax.copy()
+    tree, weights = softmax.tree, softmax.weights.copy()
+    totals = weights * expected_counts(tree) * (tree.counts > 0)
+    tables = list(map(tree.table, tree.table_numbers))
+    for number in numbers:
+        table, unigrams = tables[number], tables[0]
+        levels = (GROUPS, table.groups, unigrams.groups), (WORDS, table.words, unigrams.words)
+        for level, pairs, singles in levels:
+            sums = np.bincount(symbol(pairs), totals[tree.span(number, level)], tree.layout.end + 1)
+            span = tree.span(0, level)
+            weights[span] += sums[singles] / np.maximum(tree.counts[span], 1)
+        tables[number] = table.select(*(np.zeros(len(pairs), bool) for _, pairs, _ in levels))
+    groups = weights[tree.first_group : tree.first_word]
+    return _rebuilt(replace(softmax, weights=weights, proposal=groups), tables)
 
 
 def _stored_bytes(field: Field, saves_proposal: bool) -> np.ndarray:

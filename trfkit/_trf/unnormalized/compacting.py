@@ -15,7 +15,7 @@ from trfkit._native import trf as native
 from trfkit._trf import settings
 from trfkit._trf.field import Field, Run, sentence_sums
 from trfkit._trf.lengths import Lengths
-from trfkit._trf.reshaping import token_count
+from trfkit._trf.reshaping import token_count, without_shapes
 from trfkit._trf.tilted import TiltedReference, map_draws
 from trfkit._trf.unnormalized.check import check_and_repair
 from trfkit._trf.unnormalized.compact_table import Packer, loss_of
@@ -24,13 +24,22 @@ from trfkit._trf.unnormalized.long_lines import MORE_LENGTHS
 from trfkit._trf.unnormalized.normalizers import by_smc
 from trfkit._trf.unnormalized.self_normalization import self_normalize
 
+# Skips that reach further back than the presets' n-grams are left out. A far word changes ln z(h)
+# only through the word that the near ones call for, which biases that add up cannot follow. On the
+# Penn Treebank they gain 2%, and what is left uncancelled costs 10% or more.
+_LONGEST_SKIP = 4
+
 
 def compacted(
     full: FittedField | TiltedReference, run: Run, room: float | None, callback: Callback | None
 ) -> FittedField:
     """A compact model, which may have failed its check. `room` is the most bytes for its table."""
-    run = replace(run, field=run.field.copy())
-    if isinstance(full, TiltedReference):
+    if isinstance(full, FittedField):
+        run = replace(run, field=run.field.copy())
+    else:
+        shapes = enumerate(full.layout.templates.shapes)
+        skips = [n for n, s in shapes if s.reach > _LONGEST_SKIP and "-" in s.placements[-1]]
+        run = replace(run, field=without_shapes(run.field, skips))
         # Its own sentences stand for the text: they meet its contexts, and have its lengths.
         tokens = min(
             max(token_count(run.field.tree), settings.BATCH_TOKENS), settings.SAMPLE_TOKENS

@@ -7,21 +7,23 @@ src_c/trf/training/self_normalize_simd.c.
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from trfkit._core import parallel
 from trfkit._core.progress import Callback, report
 from trfkit._lm.corpus import Corpus
+from trfkit._native import trf as native
 from trfkit._trf import settings
 from trfkit._trf.field import Field, Run, blocks
 from trfkit._trf.reshaping import token_count
 from trfkit._trf.selection import longest_ngram
-from trfkit._trf.tree import CONTEXTS
+from trfkit._trf.tree import CONTEXTS, WORDS, FeatureTree, symbol
 from trfkit._trf.unnormalized.sampling import grow
 
 Examples = tuple[np.ndarray, np.ndarray]  # Windows, and the two log normalisers of each.
-_CONTEXTS_AT_ONCE = 1 << 13
+_CONTEXTS_AT_ONCE, _WINDOWS_AT_ONCE = 1 << 13, 1 << 16
 
 
 def self_normalize(run: Run, text: Corpus | None, callback: Callback | None) -> None:
@@ -38,9 +40,11 @@ def self_normalize(run: Run, text: Corpus | None, callback: Callback | None) -> 
     if text is not None:
         for potential in field.word_potentials:
             potential.before_self_normalizing(text, partial.seeds.generator())
+        met = map(field.layout.windows, blocks(text))
+        recited = () if solved else _recited(field.tree, partial.child("recital").seeds.generator())
         # The targets are the softmax's, which stays as it is, so other threads can run ahead.
         batches = parallel.stream(
-            lambda block: examples(partial, field.layout.windows(block)), blocks(text), run.threads
+            lambda some: examples(partial, some), chain(recited, met), run.threads
         )
         regress(partial, batches, variances, 1)
     windows = settings.WINDOWS_PER_WORD * min(token_count(field.tree), settings.LARGE_TEXT)
@@ -52,6 +56,32 @@ def self_normalize(run: Run, text: Corpus | None, callback: Callback | None) -> 
         residual = regress(partial, batches, variances, min(1, 2 * (steps - step) / steps))
         report(callback, "self-normalising", step + 1, steps, residual=residual)
     finish(run)
+
+
+def _recited(tree: FeatureTree, rng: "np.random.Generator") -> Iterator[np.ndarray]:
+    """Windows of the training text, put together again from its longest n-grams.
+
+    Features that reach past those learn the text by heart together. Its windows then have far
+    larger sums than their n-grams have elsewhere, and draws from q do not meet them. Each n-gram is
+    led up to by one that ends in its context; where it matters, there is only one.
+    """
+    if (number := longest_ngram(tree.layout)) is None:
+        return
+    table, index, end = tree.table(number), native.KeyIndex(), tree.layout.end
+    owners, order = table.owners(WORDS), rng.permutation(len(table.words))
+    ngrams = np.column_stack([table.contexts[owners], symbol(table.words)])
+    index.add(table.keys(0, CONTEXTS))
+    tails = index.add(native.keys(0, ngrams[:, 1:].copy(), symbol(order), CONTEXTS, None))
+    leaders = np.full(len(index), -1)
+    leaders[tails] = order
+    # The n-gram -1 stands before a sentence, and leads to itself.
+    before, firsts = np.append(leaders[owners], -1), np.append(ngrams[:, 0], np.int32(end))
+    order = order[: settings.SAMPLE_TOKENS]
+    for chosen in np.split(order, range(_WINDOWS_AT_ONCE, len(order), _WINDOWS_AT_ONCE)):
+        columns = [ngrams[chosen]]
+        for _ in range(tree.layout.templates.reach - table.contexts.shape[1]):
+            columns.insert(0, firsts[chosen := before[chosen]])
+        yield np.column_stack(columns)
 
 
 def examples(run: Run, windows: np.ndarray) -> Examples:
@@ -111,7 +141,8 @@ def _deciding_size(field: Field) -> float:
     """How many words in a row decide all the terms but those of longer n-grams."""
     templates = field.layout.templates
     ngrams = {number for _, number in templates.ngrams}
-    others = (shape for number, shape in enumerate(templates.shapes) if number not in ngrams)
+    used = (n for n in field.tree.table_numbers if n not in ngrams and len(field.tree.contexts(n)))
+    others = (templates.shapes[number] for number in used)
     return math.inf if field.word_potentials else max(shape.reach for shape in others)
 
 

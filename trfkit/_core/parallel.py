@@ -8,7 +8,6 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from itertools import pairwise
 from typing import TypeVar
 
@@ -36,6 +35,8 @@ def stream(work: Callable[[Item], Result], items: Iterable[Item], threads: int) 
     if threads == 1:
         yield from map(work, items)
         return
+    from concurrent.futures import Future, ThreadPoolExecutor
+
     abandoned = threading.Event()
     with ThreadPoolExecutor(threads, "", setattr, (_worker, "abandoned", abandoned)) as pool:
         pending: deque[Future[Result]] = deque()
@@ -53,6 +54,8 @@ def stream(work: Callable[[Item], Result], items: Iterable[Item], threads: int) 
 def stop_if_abandoned() -> None:
     """Long work in a `stream` calls this often, so that Ctrl-C need not wait for its end."""
     if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
+        from concurrent.futures import CancelledError
+
         raise CancelledError
 
 
@@ -61,6 +64,8 @@ def run(work: Callable[[Item], Result], shards: Iterable[Item]) -> list[Result]:
     items = list(shards)
     if len(items) < 2:
         return [work(item) for item in items]
+    from concurrent.futures import ThreadPoolExecutor
+
     with ThreadPoolExecutor(len(items) - 1) as pool:
         others = [pool.submit(work, item) for item in items[1:]]
         return [work(items[0]), *(future.result() for future in others)]

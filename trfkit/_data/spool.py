@@ -6,7 +6,6 @@ Temporary files are in `tempfile`'s folder. The system removes them however the 
 import errno
 import mmap
 import os
-import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
@@ -98,6 +97,8 @@ class _File:
         self._descriptor, self._size = -1, 0
 
     def write(self, array: np.ndarray) -> _Written:
+        import tempfile
+
         if self._descriptor < 0:
             file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             self._descriptor = file.fileno()

@@ -59,8 +59,7 @@ class Roles(NamedTuple):
     needs_header: bool = False  # Or else options that name the columns. Rows have one width.
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """How one file's lines become rows. It holds no open file, so it may go to a worker."""
 
     source: str

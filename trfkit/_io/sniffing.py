@@ -7,7 +7,6 @@ joined files, a data frame's index column, and Markdown's fences and rule are le
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain, islice, takewhile
 
 from trfkit._core.errors import at_line
@@ -41,9 +40,9 @@ def find_layout(
     if len(head) > 1 and (hint := _SPREADSHEET_HINT.fullmatch(head[0][1])):
         separators, first_line = options.separator or hint[1], head.pop(0)[0] + 1
     blank = Layout(name_of(source), roles, options, Splitter(options.separator or " "), 0)
-    blank = replace(blank, markup=frozenset(fences))
+    blank = blank._replace(markup=frozenset(fences))
     if not head:
-        return replace(blank, first_line=first_line)
+        return blank._replace(first_line=first_line)
     text = "".join(line for _, line in head)
     present = [each for each in separators if each in text or each == " " or each == separators]
     readings = {separator: _Reading(blank, separator, head) for separator in present}
@@ -57,7 +56,7 @@ def find_layout(
     names_given = any(isinstance(given, str) for given in options.columns.values())
     if options.header or (options.header is None and names_given):
         return reading.under_header(reading.start)
-    return replace(reading.without_header(), rival=rival)
+    return reading.without_header()._replace(rival=rival)
 
 
 def _has_columns(head: Sequence[Line]) -> bool:
@@ -215,8 +214,7 @@ class _Reading:
         doubtful = (
             [] if self._follows_blank(at) or self.roles.needs_header else self._rows_above(at)
         )
-        return replace(
-            self.blank,
+        return self.blank._replace(
             splitter=splitter,
             markup=self.blank.markup.union(filter(_RULE.fullmatch, below[:1])),
             doubtful_title=self.head[doubtful[0]] if doubtful else None,
@@ -240,8 +238,7 @@ class _Reading:
         collapses = separator == " " or (separator == "\t" and not self.roles.free_text)
         columns = range(0 if collapses else self.width)
         titles = (self.head[at] for at in range(self.start) if not self.is_remark(at))
-        return replace(
-            self.blank,
+        return self.blank._replace(
             splitter=splitter,
             width=0 if self.is_remark(self.start) else self.width,
             first_line=self.head[self.start][0],

@@ -7,7 +7,7 @@ the header calls so; the one that it had in the model's training file; and its u
 import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -43,8 +43,7 @@ class TrainingLayout(NamedTuple):
         return self._replace(header=header, columns=columns, width=max(self.width - 1, 0))
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     """How a file's lines become rows, and the column of each role. It may travel to a worker."""
 
     layout: Layout
@@ -73,10 +72,10 @@ class Table:
         elif trained and trained.header and not layout.names and roles.free_text:
             unused = frozenset(at for at, name in enumerate(trained.header) if not name)
             names = tuple(trained.header)
-            layout = replace(layout, names=names, width=len(names), unused=unused)
+            layout = layout._replace(names=names, width=len(names), unused=unused)
         places = {role: at for role, at in roles.places.items() if labelled or role != "label"}
         columns = _assign(layout, places, trained) if layout.width else {}
-        return cls(replace(layout, text=columns.get("word") if roles.free_text else None), columns)
+        return cls(layout._replace(text=columns.get("word") if roles.free_text else None), columns)
 
     @property
     def others(self) -> list[int]:
@@ -119,9 +118,9 @@ def _layout(
         roles = roles._replace(names={**roles.names, **{f"column {key}": (key,) for key in own}})
     layout = find_layout(name, head, roles, options)
     if trained and head and (suited := _as_trained(options, layout, trained, head)) != options:
-        layout = replace(find_layout(name, head, roles, suited), options=options)
+        layout = find_layout(name, head, roles, suited)._replace(options=options)
     if roles.free_text and layout.names and layout.separator == " " and not _fits(layout, head):
-        layout = replace(layout, names=(), unused=frozenset())  # It is only a title.
+        layout = layout._replace(names=(), unused=frozenset())  # It is only a title.
     return layout
 
 

@@ -12,7 +12,6 @@ from trfkit._core.errors import InputError
 from trfkit._core.public import public
 from trfkit._io.text import Source
 from trfkit._metrics.spans import Scheme, Spans, features_of
-from trfkit._plots import plot_confusion
 
 CONFIDENCE_BINS = 10
 
@@ -79,6 +78,8 @@ class Evaluation:
 
     def plot_confusion(self, path: Source) -> None:
         """Draw the confusion matrix in a .png, .svg or .pdf file."""
+        from trfkit._plots import plot_confusion
+
         plot_confusion(self.labels, self.confusion, path)
 
 

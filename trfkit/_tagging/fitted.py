@@ -1,9 +1,11 @@
 """What training leaves in a tagger, and how that is saved and pickled."""
 
+from __future__ import annotations
+
 import copy
 import os
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -13,7 +15,9 @@ from trfkit._tagging.chain.model import Chain, Outcome
 from trfkit._tagging.chain.trellis import listed_pairs
 from trfkit._tagging.features.combined import KINDS
 from trfkit._tagging.inputs.labels import Label
-from trfkit._tagging.treebank import TreebankParts
+
+if TYPE_CHECKING:
+    from trfkit._tagging.treebank import TreebankParts
 
 
 class FittedTagger(Estimator):
@@ -70,7 +74,7 @@ class FittedTagger(Estimator):
         build, (kind, params, state) = super().__reduce__()
         return build, (kind, params if state is None else _without_sources(params), state)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "FittedTagger":
+    def __deepcopy__(self, memo: dict[int, Any]) -> FittedTagger:
         """Unlike a pickle, a copy stays with its author, and can be fitted again."""
         state = self._whole_state() if self._is_fitted() else None
         return self._build(*copy.deepcopy((self.get_params(), state), memo))
@@ -102,6 +106,8 @@ class FittedTagger(Estimator):
         if "treebank" in meta:
             if not all(isinstance(label, str) for label in self._chain.labels):
                 raise ValueError("a treebank's labels are strings")
+            from trfkit._tagging.treebank import TreebankParts
+
             self._treebank = TreebankParts.restore(meta["treebank"], arrays)
 
     def _describe(self) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """What CRF, MEMM and HMM share: labelling, and scoring the labels."""
 
+from __future__ import annotations
+
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from trfkit._core.progress import Callback
 from trfkit._data.cluster import spread
 from trfkit._io.text import Source, is_stream, split_tokens
 from trfkit._metrics.evaluation import Evaluation
-from trfkit._tagging import inspection, scoring, writing
+from trfkit._tagging import writing
 from trfkit._tagging.chain.decoding import Decoder, Prediction
 from trfkit._tagging.chain.trellis import MAX_NBEST, allowed_graph
 from trfkit._tagging.features.combined import FeatureBatch, FeatureSet
@@ -25,7 +27,9 @@ from trfkit._tagging.inputs.documents import DocumentInput
 from trfkit._tagging.inputs.labels import Label, LabelCoder
 from trfkit._tagging.inputs.sequences import Sequences, TokenRecords
 from trfkit._tagging.inputs.tagged_file import TaggedFile, open_file, open_input, several_files
-from trfkit._tagging.treebank import SplitText
+
+if TYPE_CHECKING:
+    from trfkit._tagging import inspection, scoring
 
 Result = TypeVar("Result")
 
@@ -181,6 +185,8 @@ class SequenceTagger(FittedTagger):
             raise ParameterError("a segmenter prints only words; use predict_confidence in Python")
         source, parts = self._open(file), self._treebank
         if parts and parts.splitter and isinstance(source, DocumentInput):
+            from trfkit._tagging.treebank import SplitText
+
             source = SplitText(source, parts.splitter)
         if isinstance(source, DocumentInput | TokenRecords) and (nbest or misc or pinned):
             raise ParameterError("`nbest=`, `misc=True` and `pinned=True` are for columns")
@@ -195,6 +201,8 @@ class SequenceTagger(FittedTagger):
 
     def score(self, X: Any, y: Any = None) -> float:
         """The fraction of tokens that get the right label."""
+        from trfkit._tagging import scoring
+
         scores, source = scoring.Scoring(self._fitted), open_input(X, y, known=self.classes_)
         scores.add(self._each_batch, source, with_confidence=False)
         return scores.result(source).accuracy
@@ -224,6 +232,8 @@ class SequenceTagger(FittedTagger):
                 BMES. "suffix" is for labels such as PER-B that are not recognised unaided.
             html: A file for a page of the sequences, with the errors marked.
         """
+        from trfkit._tagging import scoring
+
         scores = scoring.Scoring(self._fitted, scheme, strict)
         source = open_input(X, y, known=self.classes_)
         conllu, marked = self._treebank and source.treebank(), list[Any]() if html else None
@@ -249,6 +259,8 @@ class SequenceTagger(FittedTagger):
 
         The parts are runs of sequences, so that few documents lie on both sides.
         """
+        from trfkit._tagging import scoring
+
         X, y = _rereadable(X, y)
         source, scores = open_input(X, y), None
         spec = FeatureSet.new(source, {"template": vars(self)["template"]}, "default").spec
@@ -270,6 +282,8 @@ class SequenceTagger(FittedTagger):
         A copy of the model is trained on X, and these hold the labels that it finds least probable.
         X is read several times, so it cannot be a pipe.
         """
+        from trfkit._tagging import scoring
+
         (X, y), count = _rereadable(X, y), checks.integer("n", n, 1)
         model = self._unfitted().fit(X, y, callback=callback)
         return scoring.suspects(model._each_batch, model.classes_, open_input(X, y), count)
@@ -278,6 +292,8 @@ class SequenceTagger(FittedTagger):
         self, n: int | None = 20, *, label: Label | None = None
     ) -> list[inspection.Weight]:
         """The `n` weights of largest size (None for all): (attribute, previous, label, weight)."""
+        from trfkit._tagging import inspection
+
         count = None if n is None else checks.integer("n", n, 1)
         return inspection.named_weights(self._fitted, count, label)
 
@@ -288,6 +304,8 @@ class SequenceTagger(FittedTagger):
 
         A token of several columns or features may be one string, with spaces between them.
         """
+        from trfkit._tagging import inspection
+
         features = self._fitted.features
         is_word = isinstance(features.spec, ColumnSpec) and features.spec.schema.columns == 1
         if isinstance(sequence, list) and not is_word:

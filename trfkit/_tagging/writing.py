@@ -1,15 +1,14 @@
 """Predictions written into their input, line for line or as spans, and a page to look at."""
 
-import heapq
-import html
+from __future__ import annotations
+
 import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from operator import attrgetter, itemgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -21,12 +20,14 @@ from trfkit._native.core import Lexicon
 from trfkit._tagging.chain.decoding import Decoder, Prediction
 from trfkit._tagging.features.combined import FeatureBatch
 from trfkit._tagging.inputs.batch import TokenBatch
-from trfkit._tagging.lemmas import Lemmatizer
+
+if TYPE_CHECKING:
+    from trfkit._tagging.lemmas import Lemmatizer
 
 Marked = tuple[Any, ...]  # A text, its spans, and perhaps the class of its paragraph.
 
 _CONFIDENCE = ("Confidence", "SpanConfidence", "SequenceConfidence")
-_OWN_FIGURE = re.compile(rf"({'|'.join(_CONFIDENCE)}|Best\d+(Probability)?)=")
+_OWN_FIGURE = rf"({'|'.join(_CONFIDENCE)}|Best\d+(Probability)?)="
 _DIGITS = 6  # All that single precision gives.
 _PAGE_START = """<!doctype html>
 <html>
@@ -64,8 +65,7 @@ class Answer(NamedTuple):
     log_probability: float | None = None  # If it is one sequence, which is to be ranked.
 
 
-@dataclass(frozen=True)
-class Writer:
+class Writer(NamedTuple):
     """The options of `SequenceTagger.tag_file`."""
 
     confidence: bool = False
@@ -95,6 +95,8 @@ class Writer:
 
 def least_confident(answers: Iterable[Answer], count: int) -> Iterator[Answer]:
     """Any header, and then the sequences whose best labels are least likely, from the least."""
+    import heapq
+
     headers: list[Answer] = []
 
     def ranked() -> Iterator[Answer]:
@@ -202,7 +204,7 @@ def _paths(ranked: list[tuple[list, float]], count: int) -> Iterator[str]:
 
 def _misc(old: str, names: list[str], cells: str) -> str:
     """The field with the figures in place of any earlier ones. A bar in a label becomes a comma."""
-    kept = [item for item in old.split("|") if item != "_" and not _OWN_FIGURE.match(item)]
+    kept = [item for item in old.split("|") if item != "_" and not re.match(_OWN_FIGURE, item)]
     pairs = zip(names, cells.replace("|", ",").split("\t"), strict=True)
     return "|".join([*kept, *(f"{name}={value}" for name, value in pairs if value != "_")])
 
@@ -310,6 +312,8 @@ def with_page(answers: Iterable[Answer], page: Source | bool) -> Iterator[bytes]
 def _paragraph(
     hues: dict[str, float], text: str, spans: list[dict[str, Any]], kind: str = ""
 ) -> str:
+    import html
+
     done, parts = 0, list[str]()
     for span in spans:
         label = html.escape(str(span["label"]))

@@ -3,7 +3,6 @@
 import itertools
 import logging
 import pickle
-import tempfile
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -164,6 +163,8 @@ class _AnnotatedCorpus:
     """All the documents, read before any is used, since a later copy of a text may add spans."""
 
     def __init__(self, name: str, parts: Iterable[Part]) -> None:
+        import tempfile
+
         self._name, self._places = name, list[int]()
         self._file = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
         self.close, hashes, labels = self._file.close, array("q"), set[str]()

@@ -201,7 +201,7 @@ class FileInput(Input):
         labels = [roles["label"]] if "label" in roles else []
         # These cells may be empty: an id that only a sentence's first row has, or a label to fill.
         optional = {at for at in (id_, None if labelled else roles.get("label")) if at is not None}
-        table = replace(table, layout=replace(layout, unused=layout.unused | optional))
+        table = table._replace(layout=layout._replace(unused=layout.unused | optional))
         is_spaced = layout.is_plain and layout.separator == " "
         dialect = Dialect("spaces" if is_spaced else "tabs", max(layout.width, 1))
         plan = ColumnPlan(self.name, dialect, inputs, labels, self.file.missing, (), table, id_)

@@ -20,7 +20,6 @@ from trfkit._io.tables import Table
 from trfkit._io.text import Block, Source, TextFile
 from trfkit._metrics.evaluation import Evaluation, Tally
 from trfkit._metrics.spans import Scheme
-from trfkit._metrics.treebank import aligned_words, read_sentences, treebank_scores
 from trfkit._tagging.inputs.batch import ColumnSpec, Input, Job, Spec
 from trfkit._tagging.inputs.documents import DocumentInput
 from trfkit._tagging.inputs.files import ROLES, ColumnPlan, FileInput
@@ -287,6 +286,7 @@ def _two_columns(source: FileInput, predicted: Column) -> list[Side]:
 
 def _two_files(*sources: FileInput) -> tuple[list[Side], dict[str, float] | None]:
     """The two sides, and the scores of one analysis of a treebank's text against the other."""
+    from trfkit._metrics.treebank import aligned_words, read_sentences, treebank_scores
 
     def side(source: FileInput) -> Side:
         if source.format == "conllu":

@@ -158,11 +158,15 @@ class MaxEnt(Estimator):
         return self.classes_[best] if self._labels else best
 
     def predict_log_proba(self, X: Any, *, encoding: str = "utf-8") -> Any:
-        """ln p as (examples, classes); in the general form, an array for each example."""
+        """Return the natural logarithms of `predict_proba`."""
         return self._predictor("predict", encoding).log_probabilities(X)
 
     def predict_proba(self, X: Any, *, encoding: str = "utf-8") -> Any:
-        """p as (examples, classes); in the general form, an array for each example."""
+        """Return the probabilities, with a row for each example and a column for each of
+        `classes_`.
+
+        In the general form, it is an array for each example.
+        """
         log_p = self.predict_log_proba(X, encoding=encoding)
         return np.exp(log_p, out=log_p) if self._labels else list(map(np.exp, log_p))
 

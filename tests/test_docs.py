@@ -29,7 +29,7 @@ ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "data" / "samples"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(sh|python|output)( .*?)?\n(.*?)^```", re.MULTILINE | re.DOTALL)
-DECIMAL = r"(-?\d+\.\d+)"
+DECIMAL = r"(-?\d+\.\d+|\b1\b)"  # A perfect score is printed as 1.
 
 
 def head(name, count):

@@ -352,9 +352,9 @@ class CRF(LogLinearTagger):
     - If labels have parts, a classifier of the first part is trained apart and added.
 
     A model may have 8,192 labels, 10,000 templates and 2³¹ − 1 weights, in single precision. It
-    holds tables of labels² numbers. Transitions that see the input or are forbidden, and very long
-    sequences, cost labels² steps for each token. A template's attributes are found by hash, so an
-    unknown one passes for a known one about once in 2·10⁹ look-ups.
+    holds tables of labels² numbers. Transitions that see the input, and very long sequences, cost
+    labels² steps for each token. A template's attributes are found by hash, so an unknown one
+    passes for a known one about once in 2·10⁹ look-ups.
 
     Args:
         template: A preset's name, a CRF++ or Wapiti file, or its lines. Without one, tokens that

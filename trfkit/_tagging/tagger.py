@@ -88,7 +88,7 @@ class SequenceTagger(FittedTagger):
         """The likeliest labels, with the probability of each token, span and sequence.
 
         A span's probability is that of its exact extent and type. If training held data out, it is
-        calibrated on that data, unless labels are `pinned`. A default model of large data with
+        calibrated on that data, unless labels are `pinned`. A default model that learnt
         1,000 spans or more is calibrated with no option.
         """
         return self._each_sequence(Decoder.predictions, X, pinned, allowed_transitions)

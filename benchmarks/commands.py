@@ -4,6 +4,9 @@ import compileall
 import lzma
 import os
 import statistics
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import trfkit
@@ -16,17 +19,38 @@ REPEATS = 9
 
 
 def start(workshop: Workshop) -> None:
-    model, line = workshop.folder / "chunks.model", workshop.folder / "line"
-    harness.trfkit(
-        "tagger", "train", harness.corpus("conll2000/train.txt.xz"), "-o", model, "--quiet"
+    """One line as a whole command, in turns with a Python that only imports NumPy."""
+    folder, ptb = workshop.folder, harness.corpus("ptb/train.txt.xz")
+    chunker, kneser_ney, line = folder / "chunks.model", folder / "start.kn", folder / "line"
+    harness.trfkit("tagger", "train", harness.corpus("conll2000/train.txt.xz"), "-o", chunker)
+    harness.trfkit("lm", "train", ptb, "-o", kneser_ney, "--model", "kn")
+    full = workshop.ptb("default").path
+    compact = workshop.make("ptb-compact", "compact", full).path
+    line.write_text("the market fell\n")
+    (tokens := folder / "tokens").write_text("Rain NN\nfalls VBZ\n")
+    compare_starts(
+        {
+            "--help": ["--help"],
+            "tagging": ["tagger", "tag", chunker, tokens],
+            "Kneser-Ney": ["lm", "score", kneser_ney, line],
+            "a compact TRF": ["lm", "score", compact, line],
+            "a full TRF": ["lm", "score", full, line],
+        }
     )
-    line.write_text("Rain NN\nfalls VBZ\n")
-    for name, arguments, limit in (
-        ("--help", ["--help"], 0.3),
-        ("tagging one line", ["tagger", "tag", model, line], 0.5),
-    ):
-        seconds = statistics.median(harness.trfkit(*arguments).seconds for _ in range(REPEATS))
-        harness.figure(f"{name}: seconds", seconds, at_most=limit)
+
+
+def compare_starts(commands: dict[str, list[object]]) -> None:
+    def seconds(*arguments: object) -> float:  # `harness.measure` would add its launcher to both.
+        began = time.perf_counter()
+        subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+        return time.perf_counter() - began
+
+    for name, arguments in commands.items():
+        ratios = (
+            seconds("-m", "trfkit", *arguments) / seconds("-c", "import numpy")
+            for _ in range(REPEATS)
+        )
+        harness.figure(f"{name}: times `import numpy`", statistics.median(ratios), at_most=1.3)
 
 
 def growth(workshop: Workshop) -> None:

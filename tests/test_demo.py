@@ -1,7 +1,12 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
+import pytest
+
 import trfkit
+from tests.released import zoo
 
 
 def figures(name, printed):
@@ -24,3 +29,18 @@ def test_the_demo_overwrites_nothing(command, tmp_path):
     (tmp_path / "trf.model").write_text("mine")
     assert "already holds files" in command("demo", "--keep", tmp_path, status=2).stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [
+        (["--help"], "numpy"),
+        (["tagger", "tag", zoo.PRESENT / "crf.model"], "training|treebank|_optim|scipy|rich"),
+        (["lm", "score", zoo.PRESENT / "trf.model"], "training|_io.tables|scipy|rich"),
+    ],
+)
+def test_a_short_command_imports_only_what_it_uses(arguments, unwanted):
+    run = [sys.executable, "-X", "importtime", "-m", "trfkit", *arguments]
+    imported = subprocess.run(run, input=b"the\n", capture_output=True, check=True).stderr.decode()
+    assert "click" in imported
+    assert not re.findall(unwanted, imported)

@@ -16,13 +16,10 @@ from trfkit._lm import sizes
 from trfkit._lm.base import LanguageModel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.sampling import ByWord, sample_by_word
-from trfkit._lm.shards import BYTES_PER_WORD, Workspace
 from trfkit._lm.text import Sentence, Text, TextSource
 from trfkit._lm.tokenizers import LearntPieces
-from trfkit._lm.training_text import read_training_text
 from trfkit._lm.vocabulary import END, Vocabulary, WordList
 from trfkit._native.ngram import MAX_ORDER, NgramScorer
-from trfkit._ngram import arpa, kneser_ney, reshaping
 from trfkit._ngram.packed import PackedTables, packed_bytes
 from trfkit._ngram.tables import BackoffTables, table_bytes
 
@@ -50,6 +47,8 @@ class BackoffModel(LanguageModel):
 
     def to_arpa(self) -> Iterator[bytes]:
         """The text of an ARPA file, in pieces."""
+        from trfkit._ngram import arpa
+
         self._require_fitted()
         if isinstance(self._vocabulary.segmenter, LearntPieces):
             raise ParameterError(
@@ -123,6 +122,10 @@ class NgramLanguageModel(BackoffModel):
         self, text: Text, *, callback: Callback | None = None, **reading: Any
     ) -> "NgramLanguageModel":
         """Estimate the model from sentences, or from the `pathlib.Path`s of files or folders."""
+        from trfkit._lm.shards import BYTES_PER_WORD, Workspace
+        from trfkit._lm.training_text import read_training_text
+        from trfkit._ngram import kneser_ney
+
         thresholds, workspace = self._thresholds(), Workspace.of(self.memory_limit, self.threads)
         vocabulary, shards = read_training_text(
             TextSource.of(text, **reading),
@@ -153,6 +156,8 @@ class NgramLanguageModel(BackoffModel):
         file, such words get the probability 10⁻¹⁰⁰, and a warning says so. Wrong counts, NaN, a
         positive log probability, a repeated n-gram or a missing sentence marker is an error.
         """
+        from trfkit._ngram import arpa
+
         vocabulary, tables = arpa.read_arpa(path, encoding, tokenizer)
         model = NgramLanguageModel(
             tables.order, characters=vocabulary.characters, tokenizer=tokenizer
@@ -211,6 +216,8 @@ class NgramLanguageModel(BackoffModel):
         return self._tables.unpacked
 
     def _pruned(self, size: float, bytes_for: Callable[[Sequence[int]], int]) -> BackoffTables:
+        from trfkit._ngram import reshaping
+
         (meta, arrays), tables = self._state(), self._tables.unpacked
         # Packing has four arrays for each order, and each takes room in the header.
         others = self._vocabulary.state()[1] | {

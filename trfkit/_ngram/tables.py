@@ -7,19 +7,23 @@ large for memory is made a section at a time, each from a pass over all the bloc
 result. See src_c/ngram/build.h.
 """
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from trfkit._core import parallel
 from trfkit._core.errors import InputError, ModelFileError
 from trfkit._data.spool import Spool, joined_on_disk
-from trfkit._lm.shards import Workspace
 from trfkit._native import ngram as native
+
+if TYPE_CHECKING:
+    from trfkit._lm.shards import Workspace
 
 _SLOTS_AT_ONCE = 1 << 16  # So that a pass over a mapped table needs little memory.
 _KEYS_PER_BUCKET = 3
@@ -48,7 +52,7 @@ class BackoffTables:
         return len(self.counts)
 
     @property
-    def unpacked(self) -> "BackoffTables":
+    def unpacked(self) -> BackoffTables:
         return self
 
     def add(self, contexts: np.ndarray, words: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -56,6 +60,8 @@ class BackoffTables:
 
         Unigrams come in the order of their words.
         """
+        from trfkit._lm.shards import Workspace
+
         ngrams = np.column_stack([contexts, words, weights.view(np.int32)])
         if not self.order:
             self.append(ngrams, np.zeros(1, np.uint16), len(words))
@@ -98,7 +104,7 @@ class BackoffTables:
         weights = self.native.entries[ngrams.shape[1] - 2][slots, 3].view(np.float32)
         return np.where(slots < 0, np.float32(0), weights) + self.log_probabilities(ngrams[:, 1:])
 
-    def with_contexts(self, contexts: np.ndarray) -> "BackoffTables":
+    def with_contexts(self, contexts: np.ndarray) -> BackoffTables:
         """The same distribution, in tables that list each row of `order` words.
 
         A table names a context by its slot, so every context needs one. Those that are added have
@@ -176,7 +182,7 @@ class BackoffTables:
     @classmethod
     def restore(
         cls, counts: list[int], arrays: Mapping[str, np.ndarray], vocabulary_size: int
-    ) -> "BackoffTables":
+    ) -> BackoffTables:
         tables = cls()
         for n, count in enumerate(counts, 1):
             tables.append(arrays[f"entries_{n}"], arrays[f"pilots_{n}"], int(count))

@@ -1,46 +1,24 @@
 """The linear-chain conditional random field, and the maximum-entropy Markov model."""
 
-import logging
-import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
-from typing import Any, TypeVar
+from __future__ import annotations
 
-import numpy as np
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from trfkit._core.errors import InputError, ParameterError
+from trfkit._core.errors import ParameterError
 from trfkit._core.progress import Callback
 from trfkit._data.cluster import one_machine
-from trfkit._data.shards import label_arrays, row_arrays
-from trfkit._io import store
-from trfkit._io.checkpoint import Checkpoint
 from trfkit._io.text import Source
-from trfkit._metrics.evaluation import Calibration
-from trfkit._metrics.plausibility import LabelsRead
-from trfkit._optim import batch
 from trfkit._tagging.chain.model import Chain
-from trfkit._tagging.features.combined import KINDS, FeatureSet
 from trfkit._tagging.features.encoder import Encoder
 from trfkit._tagging.features.templates import TemplateLike
-from trfkit._tagging.inputs.batch import Input
-from trfkit._tagging.inputs.documents import DocumentInput
-from trfkit._tagging.inputs.labels import LabelCoder
-from trfkit._tagging.inputs.tagged_file import TaggedFile, open_input, several_files
+from trfkit._tagging.inputs.tagged_file import open_input, several_files
 from trfkit._tagging.tagger import SequenceTagger
-from trfkit._tagging.training import experts
-from trfkit._tagging.training.dataset import Dataset, DatasetReader
-from trfkit._tagging.training.layout import Move, lay_out, without_zeros
-from trfkit._tagging.training.recipe import BY_MARGIN, PairChoice, Recipe, label_margins
-from trfkit._tagging.training.trainers import Observer, OnlineState, Watcher, train
-from trfkit._tagging.training.tuning import Tuned, Tuner, calibration, with_bias
-from trfkit._tagging.treebank import TreebankParts
+
+if TYPE_CHECKING:
+    from trfkit._tagging.training.trainers import OnlineState
 
 Self = TypeVar("Self", bound="LogLinearTagger")
-
-_PICKED = "picked preset"  # The mark of a checkpoint whose run chose its preset by the labels.
-
-_log = logging.getLogger("trfkit")
 
 
 class LogLinearTagger(SequenceTagger):
@@ -146,6 +124,8 @@ class LogLinearTagger(SequenceTagger):
         if not (schema and schema.task):
             self._treebank = None
         elif conllu:  # Or else a model that trains on keeps what it has.
+            from trfkit._tagging.treebank import TreebankParts
+
             self._treebank = TreebankParts.learn(conllu, schema, self._train_part)
         return self
 
@@ -184,142 +164,10 @@ class LogLinearTagger(SequenceTagger):
         """
         return self._trained.tuned
 
-    def _fit(
-        self,
-        source: Input,
-        sample_weight: Any,
-        dev_source: Input | None,
-        callback: Callback | None,
-        *,
-        files: Sequence[TaggedFile] = (),
-        is_partial: bool = False,
-        survey: bool = False,
-        is_signed: bool = False,
-        checkpoint: Source | None = None,
-        on_layout: Callable[[int], None] | None = None,
-        observer: Observer | None = None,
-    ) -> None:
-        """Read, lay out, tune and train. An error or Ctrl-C leaves an earlier fit whole.
+    def _fit(self, *arguments: Any, **options: Any) -> None:
+        from trfkit._tagging.training.fitting import fit  # Tagging alone starts sooner without it.
 
-        `survey` checks the data; a small part of a stream may rightly look odd. `on_layout` is told
-        the number of weights before they are trained. `files` are the source's, if it has several.
-        `is_signed` is for `PairChoice`.
-        """
-        earlier = self._chain if self._is_fitted() and (is_partial or self.warm_start) else None
-        is_online = self.algorithm not in batch.ALGORITHMS
-        with one_machine() if is_online else nullcontext():
-            reader = self._reader(source, earlier, files, sample_weight, callback)
-            reader.picks_preset &= not _has_fixed_preset(checkpoint)
-            data = reader.dataset(whole=self.algorithm == "iis")  # Its terms are of all the data.
-            if survey:
-                data.survey(source, reader.features)
-
-            recipe = Recipe.of(vars(self), reader.features.templates, self._local)
-            choice = PairChoice.of(vars(self), reader.features.templates)
-            is_default = reader.picks_preset and not (is_partial or self._local)
-            choice = choice._replace(
-                may_split=is_default and reader.has_phrases, is_signed=is_signed
-            )
-            chain, data, move = lay_out(
-                reader.features, data, self.allowed_transitions, choice, earlier, local=self._local
-            )
-            picks_preset = reader.picks_preset
-            del reader  # The chain has its own features, and training needs the room.
-            if on_layout is not None:
-                on_layout(len(chain.weights.values))
-            dev = None if dev_source is None else _read_dev(dev_source, chain, survey)
-
-            margins = label_margins(
-                self.class_weight, chain.labels, data.census.labels, recipe.algorithm
-            )
-            tuned, line = self._tuning(
-                Tuner(chain, data, dev, margins, recipe, choice, callback),
-                source,
-                earlier,
-                is_partial,
-                is_default,
-            )
-            if tuned is not None:
-                margins = margins + tuned.margin * self._may_add_margin()
-                recipe = replace(recipe, l2=tuned.l2) if self.l2 is None and recipe.l2 else recipe
-
-            run = vars(recipe) | {"threads": None, "kind": self._kind}
-            progress = Checkpoint(checkpoint, run, _arrays(chain, margins, data, dev))
-            if picks_preset:
-                progress.join(_PICKED, dict)
-            patience = None if tuned else self.patience  # Stopping early would be a second penalty.
-            watcher = Watcher(chain, dev, patience, self.algorithm, callback, progress, observer)
-            resumed = move if is_partial and earlier else None
-            state = self._online_state(chain, recipe, resumed) if is_online else None
-            plain = experts.without_context(chain, data)
-            chain, outcome = train(
-                chain, plain, margins, recipe, watcher, state, is_partial=is_partial
-            )
-            del plain
-            if not is_partial:
-                chain = experts.with_context(chain, data, margins, recipe)
-            if is_default:
-                chain = experts.with_first_parts(chain, data, recipe)
-
-        if tuned is not None:
-            chain = with_bias(chain, tuned.bias)
-            outcome = replace(outcome, tuned=tuned._replace(l2=recipe.l2)._asdict())
-        chain = replace(chain, calibration=calibration([(chain, dev)]) if dev else line)
-        chain = chain if is_partial else without_zeros(chain)  # This renumbers the attributes.
-        self._chain, self._online, self._outcome = chain, state if is_partial else None, outcome
-
-    def _reader(self, source: Input, earlier: Chain | None, *how: Any) -> DatasetReader:
-        """The source as a new model reads it, or as an earlier one does that trains on."""
-        if earlier is None:
-            features = FeatureSet.new(source, vars(self), "default")
-        else:
-            features = earlier.features.select()
-            for kind in KINDS.keys() - features.others.keys():
-                if getattr(self, kind) is not None:
-                    problem = "a model that trains on keeps its features"
-                    raise ParameterError(f"{problem}; leave out `{kind}=`")
-        Recipe.of(vars(self), features.templates, self._local)  # Refuses bad arguments at once.
-        is_default = features.templates is not None and self.template is None
-        reader = DatasetReader(
-            source, features, LabelCoder(earlier.labels if earlier else ()), *how
-        )
-        reader.picks_preset = is_default and not earlier and not features.others
-        return reader
-
-    def _tuning(
-        self, tuner: Tuner, source: Input, earlier: Chain | None, is_partial: bool, is_default: bool
-    ) -> tuple[Tuned | None, Calibration | None]:
-        """The settings and the calibration that held-out data gives, or gave an earlier model."""
-        if self.tune not in (None, False, True):
-            raise ParameterError(f"tune must be True, False or None, not {self.tune!r:.40}")
-        has_l2 = bool(tuner.recipe.l2)
-        if earlier is not None:  # Its tuning holds if its trainer is of the same sort.
-            tuned = self._outcome.tuned
-            if tuned and bool(tuned["l2"]) == has_l2 and self.tune is not False:
-                return Tuned(**tuned), earlier.calibration
-            if self.tune and not is_partial:
-                raise ParameterError("tune needs a new model: this may have seen what is held out")
-        if earlier is not None or is_partial:
-            return None, None
-        is_usual = isinstance(source, DocumentInput) or bool(tuner.chain.features.others)
-        if not (is_usual if self.tune is None else self.tune):
-            return None, tuner.pilot_calibration() if is_default else None
-        if tuner.has_evidence():
-            may_change_l2 = self.l2 is None and has_l2
-            return tuner.choose(may_change_l2=may_change_l2, may_add_margin=self._may_add_margin())
-        name, level = (tuner.dev or tuner.data).name, logging.WARNING if self.tune else logging.INFO
-        _log.log(level, f"{name} is too small to tune on, so the usual settings stay")
-        return None, None
-
-    def _may_add_margin(self) -> bool:
-        """Whether tuning may try a margin: not beside class weights or a trainer's own."""
-        return self.class_weight is None and self.algorithm not in BY_MARGIN
-
-    def _online_state(self, chain: Chain, recipe: Recipe, move: Move | None) -> OnlineState:
-        """An online trainer's state: a new one, or with `move` that of the earlier call."""
-        if move and self._online and self._online.algorithm == recipe.algorithm:
-            return self._online.moved(move, recipe.options.get("variance", 1.0))
-        return OnlineState.start(chain.weights.values, recipe, self._outcome.steps if move else 0)
+        fit(self, *arguments, **options)
 
     def _saved_params(self) -> dict[str, Any]:
         params = super()._saved_params()
@@ -418,34 +266,3 @@ class MEMM(LogLinearTagger):
 
     _kind = "memm"
     _local = True
-
-
-def _has_fixed_preset(checkpoint: Source | None) -> bool:
-    """Whether a run is to be resumed that began with the default preset, whatever its labels."""
-    if checkpoint is None or not os.path.exists(checkpoint):
-        return False
-    return _PICKED not in store.read(checkpoint).meta.get("parts", ())
-
-
-def _read_dev(source: Input, chain: Chain, survey: bool) -> Dataset:
-    dev = DatasetReader(
-        source, chain.features, coder := LabelCoder(chain.labels), grow=False
-    ).dataset()
-    if not dev.census.labels.any():
-        raise InputError(f"{dev.name} has no labelled token; give the dev data's labels")
-    if survey:
-        found = LabelsRead(dev.name, coder.labels, dev.census.labels, coder.places)
-        found.check_known(len(chain.labels), is_named=False)
-        if len(coder.labels) > len(chain.labels):
-            coder.name_strays(chain.span_scheme())
-    return dev
-
-
-def _arrays(chain: Chain, margins: np.ndarray, *data: Dataset | None) -> Iterator[np.ndarray]:
-    """The arrays that decide what training finds, by which a checkpoint knows its run."""
-    weights = chain.weights
-    yield from (weights.offsets, weights.targets, weights.values, weights.graph, margins)
-    for part in filter(None, data):
-        yield from row_arrays(part.shards)
-        yield from label_arrays(part.shards)
-        yield part.coder.candidates()

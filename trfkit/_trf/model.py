@@ -28,11 +28,7 @@ from trfkit._trf.reference import Reference, kneser_ney
 from trfkit._trf.sentence_potentials import Function, SentenceFunction
 from trfkit._trf.templates import FeatureLayout
 from trfkit._trf.tilted import TiltedReference
-from trfkit._trf.training import job, pipeline
-from trfkit._trf.unnormalized import compacting, normalizers
-from trfkit._trf.unnormalized.check import check, check_and_repair
 from trfkit._trf.unnormalized.fitted import FittedField
-from trfkit._trf.unnormalized.self_normalization import self_normalize
 
 Fitted = TiltedReference | FittedField
 
@@ -135,6 +131,8 @@ class TRFLanguageModel(LanguageModel):
         are in the training text, lines are held out as if it had not been given. Held-out lines are
         learnt in the end, unless the text is large.
         """
+        from trfkit._trf.training import job, pipeline
+
         texts = TextSource.of(text, **reading), _source(valid, reading)
         vocabulary, work = job.to_fit(self, *texts, checkpoint, callback)
         self._adopt(pipeline.train(work))
@@ -151,6 +149,8 @@ class TRFLanguageModel(LanguageModel):
         **reading: Any,
     ) -> "TRFLanguageModel":
         """Go on training on new text, whose features are added. The vocabulary stays as it is."""
+        from trfkit._trf.training import job, pipeline
+
         texts = TextSource.of(text, **reading), _source(valid, reading)
         work = job.to_adapt(
             self, self._run(self.seed), self._vocabulary, *texts, checkpoint, callback
@@ -163,6 +163,9 @@ class TRFLanguageModel(LanguageModel):
 
         `size` is the most that the saved model may take: a fraction up to 1, or a number of bytes.
         """
+        from trfkit._trf.unnormalized.check import check_and_repair
+        from trfkit._trf.unnormalized.self_normalization import self_normalize
+
         run, wanted = self._run(self.seed).child("prune"), sizes.wanted_bytes(size, self._state())
         if wanted >= sizes.saved_bytes(self._state()):
             return self
@@ -202,6 +205,9 @@ class TRFLanguageModel(LanguageModel):
         normaliser and the check are of the field as the file scores it, rounding and chance matches
         included. If the check fails, compacting is refused.
         """
+        from trfkit._trf.training import job
+        from trfkit._trf.unnormalized import compacting
+
         run, full, room = self._run(self.seed).child("compact"), self._fitted, None
         text, measured_on = None, "foretold from the counts"
         if valid is not None:
@@ -234,6 +240,8 @@ class TRFLanguageModel(LanguageModel):
 
         An estimate that fails the check, or whose bound is loose, is refused.
         """
+        from trfkit._trf.unnormalized.check import check
+
         normalizer, bound = self._estimate(method, None, particles, steps, seed, callback)
         fitted, remedy = self._fitted, "the model is unchanged; give more `particles=`"
         if isinstance(fitted, TiltedReference):
@@ -341,6 +349,8 @@ class TRFLanguageModel(LanguageModel):
         callback: Callback | None,
     ) -> tuple[Normalizer, float]:
         """An estimate, and the bound on its error, if it has one."""
+        from trfkit._trf.unnormalized import normalizers
+
         checks.choice("method", method, ("exact", "smc", "ais"))
         if particles is not None:
             checks.integer("particles", particles, 2, _MAX_EFFORT)

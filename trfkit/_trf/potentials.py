@@ -1,19 +1,23 @@
 """Potentials beside the sparse features: what a kind must offer, and word vectors."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import numpy as np
 
 from trfkit._data.cluster import Portable
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import ShardedText
 from trfkit._native import trf as native
 from trfkit._trf import settings
 from trfkit._trf.templates import FeatureLayout
+
+if TYPE_CHECKING:
+    from trfkit._lm.shards import ShardedText
 
 Kind = TypeVar("Kind", bound="Potential")
 Options = Mapping[str, int]
@@ -51,12 +55,12 @@ class Potential(Portable):
     def _type_of(cls, name: str) -> type:
         return np.int32 if name in cls.integers else np.float32
 
-    def initialize(self, rng: "np.random.Generator") -> None:
+    def initialize(self, rng: np.random.Generator) -> None:
         """Set the arrays that must not start at zero. The potential must still add nothing."""
 
     @classmethod
     def start(
-        cls: type[Kind], layout: FeatureLayout, options: Options, rng: "np.random.Generator"
+        cls: type[Kind], layout: FeatureLayout, options: Options, rng: np.random.Generator
     ) -> Kind:
         shapes = cls.shapes(layout, options).items()
         made = cls(layout, options, {n: np.zeros(shape, cls._type_of(n)) for n, shape in shapes})
@@ -103,7 +107,7 @@ class WordPotential(Potential):
     def after_pass(self, text: ShardedText) -> None:
         """Called after each pass over the text."""
 
-    def before_self_normalizing(self, text: Corpus, rng: "np.random.Generator") -> None:
+    def before_self_normalizing(self, text: Corpus, rng: np.random.Generator) -> None:
         """Called before the context biases are learnt."""
 
     @cached_property
@@ -125,7 +129,7 @@ class SentencePotential(Potential):
     def weights(self) -> np.ndarray:
         return self.arrays["weights"]
 
-    def prepare(self, text: ShardedText, rng: "np.random.Generator") -> None:
+    def prepare(self, text: ShardedText, rng: np.random.Generator) -> None:
         """Take from the training text whatever the features are made of."""
 
     def features(self, corpus: Corpus) -> np.ndarray:
@@ -162,7 +166,7 @@ class Tilt:
         return {"zeta": self.zeta, "cap": np.array([self.cap])}
 
     @classmethod
-    def restore(cls, arrays: Mapping[str, np.ndarray]) -> "Tilt":
+    def restore(cls, arrays: Mapping[str, np.ndarray]) -> Tilt:
         if "zeta" not in arrays:
             return cls()
         [cap], zeta = arrays["cap"].tolist(), np.array(arrays["zeta"], np.float64)
@@ -202,7 +206,7 @@ class LowRank(WordPotential):
             "radius": (1,),
         }
 
-    def initialize(self, rng: "np.random.Generator") -> None:
+    def initialize(self, rng: np.random.Generator) -> None:
         inputs, gates, hidden = (self.arrays[name] for name in ("inputs", "gates", "hidden"))
         # A word's own vector is small, so that a rare word stands for its class and not for noise.
         scales = np.where(np.arange(len(inputs)) <= self.layout.end, 0.1, 1)[:, None]
@@ -224,7 +228,7 @@ class LowRank(WordPotential):
         for name in ("inputs", "outputs"):
             self.arrays[name][: len(counts)] *= counts / (counts + settings.VECTOR_PRIOR_COUNT)
 
-    def before_self_normalizing(self, text: Corpus, rng: "np.random.Generator") -> None:
+    def before_self_normalizing(self, text: Corpus, rng: np.random.Generator) -> None:
         """Set the penalty to start outside most of the text's values of H."""
         sample = text.take(rng.permutation(len(text))[: settings.SAMPLED_SENTENCES])
         windows = self.layout.windows(sample)[: settings.SAMPLED_WINDOWS]

@@ -15,7 +15,6 @@ from trfkit._data.cluster import Portable
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.sampling import grow_sentences
 from trfkit._native import trf as native
-from trfkit._ngram.kneser_ney import discounts_for
 from trfkit._trf import settings
 from trfkit._trf.field import Field
 from trfkit._trf.templates import FeatureFile, FeatureLayout, distances
@@ -181,6 +180,8 @@ def _continuation_counts(table: FeatureTable, longer: FeatureTable) -> np.ndarra
 
 def _discounted(table: FeatureTable, counts: np.ndarray, places: float) -> list[np.ndarray]:
     """One order's γ and u, from its counts and the number of its n-grams in the text."""
+    from trfkit._ngram.kneser_ney import discounts_for
+
     seen, owners = table.counts[WORDS], table.owners(WORDS)
     tallies = np.bincount(np.minimum(counts, 5).astype(np.uint8), minlength=6)
     # Those that a cut-off took were mostly seen once.

@@ -1,22 +1,26 @@
 """The kinds of potential on whole sentences. A kind is a class here, and its entry in `KINDS`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from trfkit._core.errors import ParameterError, at_line
 from trfkit._lm.corpus import Corpus
-from trfkit._lm.shards import ShardedText
 from trfkit._lm.vocabulary import Vocabulary
 from trfkit._native import trf as native
 from trfkit._trf import settings
 from trfkit._trf.field import Run, Seeds
 from trfkit._trf.potentials import LowRank, Options, Potential, SentencePotential, Shapes, Tilt
 from trfkit._trf.templates import Declaration, FeatureFile, FeatureLayout
+
+if TYPE_CHECKING:
+    from trfkit._lm.shards import ShardedText
 
 # Words share weights by their rate in the text. A model file depends on the number of bands.
 _BAND_EDGES = 2e-5, 6e-5, 2e-4, 6e-4, 2e-3, 6e-3, 2e-2
@@ -51,7 +55,7 @@ class Repetition(SentencePotential):
         if not 0 <= self.arrays["bands"].min() <= self.arrays["bands"].max() <= len(_BAND_EDGES):
             raise ValueError("a word is in a band that does not exist")
 
-    def prepare(self, text: ShardedText, rng: "np.random.Generator") -> None:
+    def prepare(self, text: ShardedText, rng: np.random.Generator) -> None:
         rates = np.maximum(text.word_counts(self.layout.end), 1) / text.words
         self.arrays["bands"][:] = np.searchsorted(_BAND_EDGES, rates)
 
@@ -86,7 +90,7 @@ class Topic(SentencePotential):
     def shapes(cls, layout: FeatureLayout, options: Options) -> Shapes:
         return {"vectors": (layout.end, options["rank"]), "weights": _KNOTS.shape}
 
-    def prepare(self, text: ShardedText, rng: "np.random.Generator") -> None:
+    def prepare(self, text: ShardedText, rng: np.random.Generator) -> None:
         from scipy.sparse.linalg import svds
 
         vectors, sample = self.arrays["vectors"], text.sample(settings.SAMPLE_TOKENS, rng)
@@ -170,7 +174,7 @@ class CommonLines(SentencePotential):
         common = counts >= settings.COMMON_LINE_SHARE * len(sample) + settings.CHANCE_LINES
         return sample.take(firsts[common]), counts[common] / len(sample)
 
-    def prepare(self, text: ShardedText, rng: "np.random.Generator") -> None:
+    def prepare(self, text: ShardedText, rng: np.random.Generator) -> None:
         self.arrays["hashes"][:] = self.found_in(text)[0].hashes().view(np.int32)
 
     def features(self, corpus: Corpus) -> np.ndarray:
@@ -216,7 +220,7 @@ class Network(SentencePotential):
         if not 0 <= rows.min() <= rows.max() < len(self.arrays["inputs"]):
             raise ValueError("a word names a row that does not exist")
 
-    def prepare(self, text: ShardedText, rng: "np.random.Generator") -> None:
+    def prepare(self, text: ShardedText, rng: np.random.Generator) -> None:
         rows, inputs = self.arrays["rows"], self.arrays["inputs"]
         counts = text.word_counts(len(rows))
         common = np.argsort(-counts, kind="stable")[: self.options["words"]]
@@ -293,7 +297,7 @@ class Function(SentencePotential):
                 )
         self.given.update(spellings=spellings, function=function)
 
-    def prepare(self, text: ShardedText, rng: "np.random.Generator") -> None:
+    def prepare(self, text: ShardedText, rng: np.random.Generator) -> None:
         probes, shard = self.arrays["probes"], text.shard(0)
         probes[:] = self.layout.end
         for row, number in zip(probes, rng.choice(len(shard), _PROBES), strict=True):

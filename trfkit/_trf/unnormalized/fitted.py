@@ -20,7 +20,6 @@ from trfkit._trf.lengths import Lengths, Normalizer, restored_state, saved_state
 from trfkit._trf.potentials import Potential, Tilt, WordPotential
 from trfkit._trf.templates import FeatureLayout
 from trfkit._trf.unnormalized.long_lines import LongLines
-from trfkit._trf.unnormalized.sampling import grow
 
 _COMPACT_TABLE = ("patterns", "cells", "levels")
 _BYTES_PER_TOKEN = 256  # Copying so much costs about half of what scoring a token does.
@@ -127,6 +126,8 @@ class FittedField:
 
     def sample(self, count: int, seeds: Seeds, threads: int) -> Corpus:
         """Draw each length from π, and then pick its sentence from a particle set of its own."""
+        from trfkit._trf.unnormalized.sampling import grow
+
         field, shares = self.field, self.lengths.shares[:-1]
         lengths = seeds.generator().choice(len(shares), count, p=shares / shares.sum())
         picks = parallel.stream(

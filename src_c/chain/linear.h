@@ -68,8 +68,8 @@ typedef struct {
     size_t length, dense_count, rare_count, flat_count;
     int has_values;
     uint32_t *dense_ends; /* [length] */
-    uint32_t *dense;      /* Attributes, then TRF_ROWS_AHEAD zeros. */
-    uint32_t *rare, *rare_tokens; /* Likewise, and the token of each. */
+    uint32_t *dense;      /* Attributes times the stride, then TRF_ROWS_AHEAD zeros. */
+    uint32_t *rare, *rare_tokens; /* Attributes and as many zeros, and the token of each. */
     /* The rare attributes with few weights, as one list of each weight's place and its score's. */
     int32_t *flat_places, *flat_cells;
     float *dense_values, *rare_values, *flat_values;

@@ -15,7 +15,7 @@ enum { MAX_VECTORS = 8 };
 TRF_INLINE void dense_strip(const trf_plan *plan, const float *values, float *table, size_t stride,
                             float scale, const float *bias, float *row, const int width,
                             const int spread) {
-    const uint32_t *attributes = plan->dense, *ends = plan->dense_ends;
+    const uint32_t *rows = plan->dense, *ends = plan->dense_ends;
     const size_t ahead = (width * TRF_LANES > 2 * TRF_PAD ? TRF_ROWS_AHEAD / 4 : TRF_ROWS_AHEAD) - 1;
     for (size_t t = 0, k = 0, length = plan->length; t < length; t++, row += stride) {
         trf_vec held[MAX_VECTORS];
@@ -28,9 +28,9 @@ TRF_INLINE void dense_strip(const trf_plan *plan, const float *values, float *ta
             if (!trf_bits_of(is_any)) k = ends[t];
         }
         for (const size_t end = ends[t]; k < end; k++) {
-            float *weights = table + attributes[k] * stride, value = values ? values[k] : 1;
+            float *weights = table + rows[k], value = values ? values[k] : 1;
             for (int v = 0; v < width * TRF_LANES; v += TRF_PAD)
-                __builtin_prefetch(table + attributes[k + ahead] * stride + v);
+                __builtin_prefetch(table + rows[k + ahead] + v);
 #pragma GCC unroll 8
             for (int v = 0; v < width; v++, weights += TRF_LANES) {
                 const trf_vec old = trf_load(weights);

@@ -8,6 +8,7 @@ enum {
     FLAT = 8,         /* The most weights that a row may have, to be listed with the flat ones. */
 };
 
+typedef uint32_t unsigned_lanes __attribute__((vector_size(sizeof(trf_vec))));
 typedef int32_t flat_row __attribute__((vector_size(FLAT * sizeof(int32_t))));
 
 #define RESERVE(name, count) TRF_TRY(TRF_RESERVE(plan->name, plan->capacity.name, count))
@@ -36,9 +37,10 @@ TRF_INLINE void deal(const trf_plan *plan, const trf_linear *layout, const int32
     for (; entry < end; entry += TRF_LANES) {
         const int size = end - entry < TRF_LANES ? (int)(end - entry) : TRF_LANES;
         const trf_vec own = trf_load_first((const float *)(attributes + entry), size);
+        __builtin_prefetch(attributes + entry + 4 * TRF_ROWS_AHEAD);
         const unsigned present = (1u << size) - 1,
                        dense = trf_bits_of((trf_ivec)own < (int32_t)layout->dense) & present;
-        put(plan->dense + counts[0], compress(own, dense));
+        put(plan->dense + counts[0], (trf_vec)((unsigned_lanes)compress(own, dense) * (uint32_t)layout->stride));
         put(plan->rare + counts[1], compress(own, present ^ dense));
         put(plan->rare_tokens + counts[1], (trf_vec)(token + (trf_ivec){0}));
         if (values) {
@@ -94,7 +96,8 @@ TRF_INLINE void flatten(trf_plan *plan, const trf_linear *layout, const int has_
     for (size_t k = 0; k < TRF_ROWS_AHEAD / 2; k++) __builtin_prefetch(targets + offsets[rare[k]]);
     for (size_t k = 0; k < count; k++) {
         __builtin_prefetch(offsets + rare[k + TRF_ROWS_AHEAD - 1]);
-        __builtin_prefetch(targets + offsets[rare[k + TRF_ROWS_AHEAD / 2]]);
+        const int32_t *later = targets + offsets[rare[k + TRF_ROWS_AHEAD / 2]];
+        __builtin_prefetch(later), __builtin_prefetch(later + FLAT - 1);
         const uint32_t attribute = rare[k], token = tokens[k];
         const int32_t at = offsets[attribute], size = offsets[attribute + 1] - at;
         const size_t is_flat = (size <= FLAT) & (attribute < first_edge) & (at <= last_whole);
@@ -138,7 +141,8 @@ trf_status TRF_SIMD(trf_plan_make)(trf_plan *plan, const trf_linear *layout, con
         }
         length += (size_t)(runs[i].end - runs[i].first), entries += (size_t)(end - first);
     }
-    if (entries >= INT32_MAX || length * layout->stride >= INT32_MAX) return TRF_TOO_LARGE;
+    if (entries >= INT32_MAX || length * layout->stride >= INT32_MAX || layout->dense * layout->stride >= UINT32_MAX)
+        return TRF_TOO_LARGE;
     plan->has_values = tokens->values != NULL;
     TRF_TRY(make_room(plan, length, entries));
     plan->length = plan->dense_count = plan->rare_count = plan->flat_count = 0;

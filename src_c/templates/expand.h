@@ -58,7 +58,8 @@ typedef struct {
 } trf_names;
 
 /* Write each token's attributes as a sparse row: `offsets` [tokens + 1], and `attributes` with room
- * for one from every template. New attributes are added if `names` is given, and left out if not. */
+ * for one from every template and TRF_PAD more. New attributes are added if `names` is given, and left
+ * out if not. */
 TRF_SIMD_DECLARE(trf_status, trf_templates_expand, const trf_program *, const char *text,
                  const trf_table *, trf_index *, trf_names *names, int64_t *offsets, int32_t *attributes);
 

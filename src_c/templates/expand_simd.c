@@ -5,7 +5,9 @@
 
 #include <stdio.h>
 
-enum { PIECE = 64, WINDOW = PIECE + 2 * TRF_MAX_REACH, AHEAD = 6, QUEUE = 3 * PIECE + 8 };
+#include "chain/compress.h"
+
+enum { PIECE = 64, WINDOW = PIECE + 2 * TRF_MAX_REACH, AHEAD = 5, QUEUE = 3 * PIECE + 8 };
 enum { SPARE = 8 };                /* Keys after the last, which a vector or a fetch ahead may reach. */
 enum { MAX_REMEMBERED = 1 << 16 }; /* Hashes, which take half of a second-level cache. */
 static const uint64_t NOTHING = 0; /* In place of a hash or a key. */
@@ -20,6 +22,8 @@ typedef struct {
     uint64_t *edge_hashes; /* [views, 2·TRF_MAX_REACH + 1] By distance past an end, signed. */
     uint64_t *hashes;      /* [views, WINDOW] The piece, with TRF_MAX_REACH places on each side. */
     uint64_t *keys;        /* [templates, QUEUE] */
+    uint32_t *homes;       /* [templates, waiting] Their buckets, */
+    uint32_t *found;       /* [waiting, templates] and what those hold for them. */
     int32_t *derived;      /* The views that are not plain, column by column. */
     uint64_t *remembered;  /* [words, 1 + derived] A key of a column's token, then its views' hashes. */
     size_t derived_count, words;
@@ -230,27 +234,49 @@ static trf_status key_by_names(expander *self, ptrdiff_t first, ptrdiff_t count)
     return TRF_OK;
 }
 
-TRF_INLINE void fetch_first(const expander *self, const trf_index *index) {
-    for (ptrdiff_t t = 0; t < AHEAD; t++)
-        for (size_t k = 0; k < self->program->template_count; k++)
-            trf_index_prefetch(index, self->keys[k * QUEUE + (size_t)t]);
+/* Fill `found` with what each waiting key's first bucket says of it. */
+static void search_buckets(expander *self, const trf_index *shared) {
+    enum { KEYS_AHEAD = 48 };
+    const trf_index index = *shared;
+    const size_t templates = self->program->template_count, count = (size_t)self->waiting;
+    uint32_t *restrict homes = self->homes;
+    for (size_t k = 0; k < templates; k++)
+        for (size_t t = 0; t < count; t++) {
+            const uint64_t key = self->keys[k * QUEUE + t];
+            homes[k * count + t] = (uint32_t)(key == NOTHING ? index.bucket_count : trf_index_home(&index, key));
+        }
+    for (size_t k = 0; k < templates; k++, homes += count) {
+        const uint64_t *keys = self->keys + k * QUEUE;
+        uint32_t *found = self->found + k;
+#pragma GCC unroll 4
+        for (size_t t = 0; t < count; t++, found += templates) {
+            __builtin_prefetch(index.buckets + homes[t + KEYS_AHEAD]);
+            *found = trf_bucket_search(index.buckets + homes[t], keys[t]);
+        }
+    }
 }
 
 /* Continue the rows with the tokens that are waiting; offsets[0] is where they have got to. */
-static void find_keys(expander *self, const trf_index *shared, int64_t *offsets, int32_t *attributes) {
-    const trf_index index = *shared;
-    const size_t templates = self->program->template_count;
+static void find_keys(expander *self, const trf_index *index, int64_t *offsets, int32_t *attributes) {
+    const size_t templates = self->program->template_count, count = (size_t)self->waiting;
     int64_t filled = offsets[0];
-    fetch_first(self, &index);
-    for (ptrdiff_t t = 0, count = self->waiting; t < count; t++) {
-        for (const uint64_t *key = self->keys + t, *end = key + templates * QUEUE; key != end;
-             key += QUEUE) {
-            trf_index_prefetch(&index, key[AHEAD]);
-            const int32_t number = attributes[filled] = trf_index_find(&index, *key);
-            filled += (number >= 0) & (*key != NOTHING);
+    search_buckets(self, index);
+    for (size_t t = 0; t < count; offsets[++t] = filled)
+        for (size_t k = 0; k < templates; k += TRF_LANES) {
+            const unsigned present = (1u << (templates - k < TRF_LANES ? templates - k : TRF_LANES)) - 1;
+            trf_ivec numbers;
+            memcpy(&numbers, self->found + t * templates + k, sizeof numbers);
+            for (unsigned spilt = trf_bits_of(numbers < 0) & present; spilt; spilt &= spilt - 1) {
+                const int lane = __builtin_ctz(spilt);
+                const int32_t number = trf_index_find(index, self->keys[(k + (size_t)lane) * QUEUE + t]) + 1;
+                const trf_ivec is_own = trf_lane_numbers() == lane;
+                numbers = (numbers & ~is_own) | (number & is_own);
+            }
+            const unsigned known = trf_bits_of(numbers > 0) & present;
+            const trf_vec packed = compress((trf_vec)(numbers - 1), known);
+            memcpy(attributes + filled, &packed, sizeof packed);
+            filled += __builtin_popcount(known);
         }
-        offsets[t + 1] = filled;
-    }
     self->waiting = 0;
 }
 
@@ -258,7 +284,8 @@ static trf_status add_keys(expander *self, trf_index *index, trf_names *names, p
                            ptrdiff_t count, int64_t *offsets, int32_t *attributes) {
     const trf_program *program = self->program;
     int64_t filled = offsets[0];
-    fetch_first(self, index);
+    for (size_t t = 0; t < AHEAD; t++)
+        for (size_t k = 0; k < program->template_count; k++) trf_index_prefetch(index, self->keys[k * QUEUE + t]);
     for (ptrdiff_t t = 0; t < count; t++) {
         for (size_t k = 0; k < program->template_count; k++) {
             const uint64_t key = self->keys[k * QUEUE + (size_t)t];
@@ -345,9 +372,11 @@ trf_status TRF_SIMD(trf_templates_expand)(const trf_program *program, const char
         .edge_hashes = trf_memory_zeros(program->view_count * (2 * TRF_MAX_REACH + 1), sizeof(uint64_t)),
         .hashes = trf_memory_zeros(program->view_count * WINDOW, sizeof(uint64_t)),
         .keys = trf_memory_zeros((program->template_count + 1) * QUEUE, sizeof(uint64_t)),
+        .homes = trf_memory_zeros((program->template_count + 1) * QUEUE, sizeof(uint32_t)),
+        .found = trf_memory_zeros((program->template_count + 1) * QUEUE, sizeof(uint32_t)),
         .derived = trf_memory_zeros(program->view_count, sizeof(int32_t)),
     };
-    trf_status status = self.derived && self.seeds && self.edge_hashes && self.hashes && self.keys
+    trf_status status = self.homes && self.found && self.derived && self.seeds && self.edge_hashes && self.hashes && self.keys
                             ? expand(&self, index, names, offsets, attributes)
                             : TRF_NO_MEMORY;
     trf_viewer_free(&self.viewer);
@@ -355,6 +384,8 @@ trf_status TRF_SIMD(trf_templates_expand)(const trf_program *program, const char
     free(self.edge_hashes);
     free(self.hashes);
     free(self.keys);
+    free(self.homes);
+    free(self.found);
     free(self.derived);
     free(self.remembered);
     free(self.spelt.bytes);

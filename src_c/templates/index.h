@@ -12,8 +12,10 @@
 #include "core/vec.h"
 
 #define TRF_BUCKET 8
+#define TRF_SPILT UINT32_MAX
 
-/* It fills from the front. A key whose bucket is full goes into the next. */
+/* It fills from the front, but its last slot holds no key. That is what a search finds if nothing
+ * matches: 0, or TRF_SPILT if the bucket was too full for some key, which went on to the next. */
 typedef struct {
     uint32_t checks[TRF_BUCKET];
     uint32_t numbers[TRF_BUCKET]; /* One more than the key's number; 0 in an empty slot. */
@@ -21,7 +23,7 @@ typedef struct {
 
 typedef struct {
     uint64_t *keys;      /* [count] */
-    trf_bucket *buckets; /* [bucket_count] */
+    trf_bucket *buckets; /* [bucket_count + 1] The last stays empty. */
     size_t count, bucket_count, key_capacity;
 } trf_index;
 
@@ -43,20 +45,27 @@ TRF_INLINE unsigned trf_bucket_matches(const uint32_t *items, uint32_t value) {
 #endif
 }
 
+/* Where the search for a key starts. */
+TRF_INLINE size_t trf_index_home(const trf_index *index, uint64_t key) {
+    return (size_t)((key >> 32) * (uint32_t)index->bucket_count >> 32);
+}
+
+/* What the bucket holds in `numbers` for the key. */
+TRF_INLINE uint32_t trf_bucket_search(const trf_bucket *bucket, uint64_t key) {
+    const uint64_t found = trf_bucket_matches(bucket->checks, (uint32_t)key) | 1u << (TRF_BUCKET - 1);
+    return bucket->numbers[(size_t)__builtin_ctzll(found)];
+}
+
 /* The key's number, or -1. The index must have been extended, if only by nothing. */
 TRF_INLINE int32_t trf_index_find(const trf_index *index, uint64_t key) {
-    for (size_t at = trf_hash_slot(key, index->bucket_count);;
-         at = at + 1 < index->bucket_count ? at + 1 : 0) {
-        const trf_bucket *bucket = index->buckets + at;
-        /* Where nothing matches, the last slot is read. If that is empty, the search is over too. */
-        const unsigned found = trf_bucket_matches(bucket->checks, (uint32_t)key);
-        const uint32_t number = bucket->numbers[__builtin_ctz(found | 1 << (TRF_BUCKET - 1))];
-        if (__builtin_expect(!(number & ((uint32_t)((int32_t)(found - 1) >> 31))), 1)) return (int32_t)number - 1;
+    for (size_t at = trf_index_home(index, key);; at = at + 1 < index->bucket_count ? at + 1 : 0) {
+        const uint32_t number = trf_bucket_search(index->buckets + at, key);
+        if (__builtin_expect(number != TRF_SPILT, 1)) return (int32_t)number - 1;
     }
 }
 
 TRF_INLINE void trf_index_prefetch(const trf_index *index, uint64_t key) {
-    __builtin_prefetch(index->buckets + trf_hash_slot(key, index->bucket_count));
+    __builtin_prefetch(index->buckets + trf_index_home(index, key));
 }
 
 #endif

@@ -19,7 +19,7 @@ cdef extern from "Python.h" nogil:
     bint Py_UNICODE_ISALPHA(uint32_t)
 
 cdef extern from "templates/expand.h" nogil:
-    enum: TRF_MAX_REACH, TRF_MAX_STEPS
+    enum: TRF_PAD, TRF_MAX_REACH, TRF_MAX_STEPS
     ctypedef struct trf_span:
         uint32_t start, end
     ctypedef struct trf_template:
@@ -157,7 +157,7 @@ cdef class Program:
     def expand(self, bytes text not None, fields, starts, Index index not None, bint grow):
         require(fields.shape[1] >= self.columns)
         offsets = np.empty(len(fields) + 1, np.int64)
-        attributes = np.empty(len(fields) * self.program.template_count, np.int32)
+        attributes = np.empty(len(fields) * self.program.template_count + TRF_PAD, np.int32)
         cdef trf_table table = table_of(fields, starts)
         cdef const char *data = text
         cdef int64_t *ends = <int64_t *>address(offsets, np.int64)

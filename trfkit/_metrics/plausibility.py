@@ -4,7 +4,7 @@ import logging
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from trfkit._io.layout import TableOptions
 from trfkit._io.text import Block, TextFile, lines_of
 from trfkit._metrics.spans import marks_spans
 
+VOTING_LINES = 500  # Enough to tell what most of a file's lines are like.
 ONE_A_LINE = "put each token on a line of its own, and an empty line after each sequence"
 
 _MIN_TOKENS = 10  # In fewer, every label may well differ.
@@ -140,7 +141,10 @@ def check_columns(
             f"the words in column {word} count {', '.join(words[:3]):.30}; name the words' "
             f"column with `word={word + 1}`, and a sentence's number with `id=`"
         )
-    elif first_of_most(file.head, _is_sentence) or np.mean([*map(_are_lists, words, labels)]) > 0.5:
+    elif (
+        first_of_most(file.head, _is_sentence)
+        or np.mean([*islice(map(_are_lists, words, labels), VOTING_LINES)]) > 0.5
+    ):
         problem = f"a whole sentence is on one line; {ONE_A_LINE}"
     elif all(len(each) > 2 and each[0] == each[-1] == "'" for each in labels):
         problem = f"single quotes would stay in the label {labels[0]:.30}; use double ones"
@@ -155,8 +159,9 @@ def check_columns(
 
 
 def first_of_most(head: Block, is_such: Callable[[str], object]) -> int | None:
-    """The number of the first line of some kind, if most lines are."""
-    lines = [x for x in lines_of(head) if x[1].strip() and x[1][:2] != "# "]
+    """The number of the first line of some kind, if most of the first lines are."""
+    filled = (x for x in lines_of(head) if x[1].strip() and x[1][:2] != "# ")
+    lines = list(islice(filled, VOTING_LINES))
     found = [number for number, text in lines if is_such(text)]
     return found[0] if 2 * len(found) > len(lines) else None
 

@@ -1,5 +1,6 @@
 """Files with a token on each line, as batches: tables, CoNLL-U and CRFsuite's text format."""
 
+import itertools
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from trfkit._io.columns import Dialect, TokenTable
 from trfkit._io.layout import Roles, TableOptions
 from trfkit._io.tables import Table, TrainingLayout
 from trfkit._io.text import Block, TextFile, lines_of
-from trfkit._metrics.plausibility import ONE_A_LINE, check_columns, first_of_most
+from trfkit._metrics.plausibility import ONE_A_LINE, VOTING_LINES, check_columns, first_of_most
 from trfkit._native.core import Lexicon
 from trfkit._tagging.inputs.batch import (
     AttributeSpec,
@@ -252,7 +253,8 @@ class FileInput(Input):
 
     def _holds_labels(self, layout: Any, column: int) -> bool:
         """Whether most of a column is the model's labels, or marks that wait for them."""
-        rows = (line for line in lines_of(self.text.head) if line[0] >= layout.first_line)
+        lines = (x for x in lines_of(self.text.head) if x[0] >= layout.first_line and x[1].strip())
+        rows = itertools.islice(lines, VOTING_LINES)
         cells = [x for _, text in rows for x in layout.splitter.filled_cells(text)[column:][:1]]
         marks = self._known | {"_", "?", self.file.missing}
         found = [x for x in cells if x in marks or not marks.isdisjoint(x.split("|"))]

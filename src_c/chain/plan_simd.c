@@ -92,8 +92,8 @@ TRF_INLINE void flatten(trf_plan *plan, const trf_linear *layout, const int has_
     size_t flat = 0, kept = 0;
     if (last_whole < 0) return;
     memset(rare + count, 0, TRF_ROWS_AHEAD * sizeof *rare);
-    for (size_t k = 0; k < TRF_ROWS_AHEAD; k++) __builtin_prefetch(offsets + rare[k]);
-    for (size_t k = 0; k < TRF_ROWS_AHEAD / 2; k++) __builtin_prefetch(targets + offsets[rare[k]]);
+    for (size_t k = 0; k < TRF_ROWS_AHEAD && k < count; k++) __builtin_prefetch(offsets + rare[k]);
+    for (size_t k = 0; k < TRF_ROWS_AHEAD / 2 && k < count; k++) __builtin_prefetch(targets + offsets[rare[k]]);
     for (size_t k = 0; k < count; k++) {
         __builtin_prefetch(offsets + rare[k + TRF_ROWS_AHEAD - 1]);
         const int32_t *later = targets + offsets[rare[k + TRF_ROWS_AHEAD / 2]];

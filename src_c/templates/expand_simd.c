@@ -236,7 +236,7 @@ static trf_status key_by_names(expander *self, ptrdiff_t first, ptrdiff_t count)
 
 /* Fill `found` with what each waiting key's first bucket says of it. */
 static void search_buckets(expander *self, const trf_index *shared) {
-    enum { KEYS_AHEAD = 48 };
+    enum { KEYS_AHEAD = 2 * QUEUE }; /* Some templates miss the cache at nearly every token. */
     const trf_index index = *shared;
     const size_t templates = self->program->template_count, count = (size_t)self->waiting;
     uint32_t *restrict homes = self->homes;
@@ -245,12 +245,14 @@ static void search_buckets(expander *self, const trf_index *shared) {
             const uint64_t key = self->keys[k * QUEUE + t];
             homes[k * count + t] = (uint32_t)(key == NOTHING ? index.bucket_count : trf_index_home(&index, key));
         }
+    for (size_t at = 0; at < KEYS_AHEAD && at < templates * count; at++)
+        __builtin_prefetch(index.buckets + homes[at], 0, 2);
     for (size_t k = 0; k < templates; k++, homes += count) {
         const uint64_t *keys = self->keys + k * QUEUE;
         uint32_t *found = self->found + k;
 #pragma GCC unroll 4
         for (size_t t = 0; t < count; t++, found += templates) {
-            __builtin_prefetch(index.buckets + homes[t + KEYS_AHEAD]);
+            __builtin_prefetch(index.buckets + homes[t + KEYS_AHEAD], 0, 2);
             *found = trf_bucket_search(index.buckets + homes[t], keys[t]);
         }
     }
@@ -372,7 +374,7 @@ trf_status TRF_SIMD(trf_templates_expand)(const trf_program *program, const char
         .edge_hashes = trf_memory_zeros(program->view_count * (2 * TRF_MAX_REACH + 1), sizeof(uint64_t)),
         .hashes = trf_memory_zeros(program->view_count * WINDOW, sizeof(uint64_t)),
         .keys = trf_memory_zeros((program->template_count + 1) * QUEUE, sizeof(uint64_t)),
-        .homes = trf_memory_zeros((program->template_count + 1) * QUEUE, sizeof(uint32_t)),
+        .homes = trf_memory_zeros((program->template_count + 2) * QUEUE, sizeof(uint32_t)),
         .found = trf_memory_zeros((program->template_count + 1) * QUEUE, sizeof(uint32_t)),
         .derived = trf_memory_zeros(program->view_count, sizeof(int32_t)),
     };

@@ -55,11 +55,60 @@ def test_draws_follow_the_scores(reference, width):
         assert (np.abs(misses) < 5 * np.sqrt(expected) + 3).all()
 
 
-def test_its_kneser_ney_is_the_ngram_models(stories):
-    text, test = stories["train"][:600], stories["test"][:100]
-    model, peer = TRFLanguageModel(classes=5).fit(text), NgramLanguageModel(5).fit(text)
-    ours = model._fitted.reference.parts(model._vocabulary.encode(test))[:, 1]
+@pytest.fixture(scope="module")
+def storyteller(stories):
+    """Its rows are longer than a vector, and its contexts are found in all three ways."""
+    model = TRFLanguageModel(classes=20, max_iterations=0, threads=1).fit(stories["train"][:600])
+    assert len(model._fitted.arrays["bases"]) > 1 and len(model._fitted.arrays["listed"])
+    return model
+
+
+def test_its_kneser_ney_is_the_ngram_models(storyteller, stories):
+    test, peer = stories["test"][:100], NgramLanguageModel(5).fit(stories["train"][:600])
+    ours = storyteller._fitted.reference.parts(storyteller._vocabulary.encode(test))[:, 1]
     assert np.log(ours) == pytest.approx(peer._word_scores(peer._vocabulary.encode(test)), abs=1e-4)
+
+
+def test_a_word_has_one_score_in_any_block_and_it_is_the_distributions(storyteller, stories, width):
+    fitted, text = storyteller._fitted, storyteller._vocabulary.encode(stories["test"][:60])
+    scores, windows = fitted.word_scores(text), fitted.layout.windows(text)
+    logs = fitted.reference.native.next(windows)
+    assert scores == pytest.approx(logs[np.arange(len(logs)), windows[:, -1]], abs=2e-5)
+    alone = [fitted.word_scores(text.between(line, line + 1)) for line in range(len(text))]
+    assert (np.concatenate(alone) == scores).all()
+    assert (fitted.lightened().word_scores(text) == scores).all()
+
+
+def test_a_text_longer_than_one_sort_has_the_same_scores(storyteller, stories):
+    text = storyteller._vocabulary.encode(stories["test"][:60])
+    copies = 2**17 // text.tokens + 1
+    scores = storyteller._fitted.word_scores(Corpus.concatenate([text] * copies))
+    assert (scores.reshape(copies, -1) == scores[: text.tokens]).all()
+
+
+@pytest.mark.parametrize("mixing", [0, 1], ids=["softmax", "kneser-ney"])
+def test_draws_from_long_rows_follow_the_distribution(storyteller, mixing, width):
+    reference = replace(storyteller._fitted.reference, mixing=np.full(MIXING_BINS, mixing, "f4"))
+    window = reference.field.layout.last_windows(storyteller._encode("the"))
+    reference.native.draw(windows := np.repeat(window, 30_000, axis=0), 0)
+    expected = len(windows) * np.exp(reference.native.next(window)[0])
+    misses = np.bincount(windows[:, -1], minlength=len(expected)) - expected
+    assert (np.abs(misses) < 5 * np.sqrt(expected) + 4).all()
+
+
+@pytest.mark.parametrize("name", ["group_starts", "group_classes", "word_starts", "words"])
+def test_scoring_refuses_a_row_that_leads_out_of_bounds(storyteller, stories, name, width):
+    wrong = storyteller._fitted.arrays[name].copy()
+    wrong[len(wrong) // 2 + 1 : -1 : 7] = np.iinfo(wrong.dtype).max
+    forged = replace(storyteller._fitted, arrays={**storyteller._fitted.arrays, name: wrong})
+    with pytest.raises(trfkit.ModelFileError, match="damaged"):
+        forged.word_scores(storyteller._vocabulary.encode(stories["train"][:100]))
+
+
+def test_a_search_ends_in_an_index_that_has_all_overflowed(storyteller):
+    arrays = storyteller._fitted.arrays
+    forged = replace(storyteller._fitted, arrays={**arrays, "index": arrays["index"] | 127})
+    assert np.isfinite(forged.word_scores(storyteller._encode("the old man"))).all()
 
 
 def short_lines(seed, count):

@@ -6,9 +6,18 @@
  */
 #include "core/memory.h"
 #include "trf/conditional.h"
+#include "trf/reference/draws.h"
 #include "trf/reference/rows.h"
 
 enum { STAGES = 3, SORTED_AT_ONCE = 1 << 17, MAX_SUMMED = 4 };
+
+/* A draw that falls to Kneser-Ney. With no row of words, it is uniform. */
+typedef struct {
+    int is_chosen;
+    float left; /* How far into the row's shares it falls. */
+    int64_t shares;
+    const int32_t *first, *last; /* The row's bounds. */
+} ngram_draw;
 
 typedef struct {
     block blocks[STAGES];
@@ -27,7 +36,7 @@ typedef struct {
     trf_parts *parts;
     int32_t *drawn;
     trf_rng rng;
-    int32_t is_drawn[BLOCK]; /* By Kneser-Ney, so that it needs no softmax. */
+    ngram_draw ngrams[BLOCK];
 } work;
 
 static void *take(uintptr_t *next, size_t bytes) {
@@ -99,7 +108,6 @@ TRF_INLINE const float *word_base_of(const work *w, const block *b, int t) {
  * row can pass its end. */
 TRF_INLINE float odds_against(int item, const float *scores, const float *const *rows, const int count,
                               int size) {
-    const float log2_e = 1.44269504f;
     float own = scores[item];
     for (int k = 0; k < count; k++) own += rows[k][item];
     trf_vec total = {0}, sum;
@@ -107,23 +115,12 @@ TRF_INLINE float odds_against(int item, const float *scores, const float *const 
     for (; i + TRF_LANES < size; i += TRF_LANES) {
         sum = trf_load(scores + i);
         for (int k = 0; k < count; k++) sum += trf_load(rows[k] + i);
-        total += trf_exp2(sum * log2_e - own * log2_e);
+        total += trf_exp2(sum * TRF_LOG2_E - own * TRF_LOG2_E);
     }
     sum = trf_load(scores + i) + trf_load(rows[0] + i); /* The bases are padded. */
     for (int k = 1; k < count; k++) sum += trf_load_first(rows[k] + i, size - i);
-    const trf_vec last = trf_exp2(sum * log2_e - own * log2_e);
+    const trf_vec last = trf_exp2(sum * TRF_LOG2_E - own * TRF_LOG2_E);
     return trf_sum_lanes(total + trf_select(trf_lane_numbers() < size - i, last, trf_splat(0)));
-}
-
-static int draw_item(work *w, float *scores, const float *const *rows, int count, int size) {
-    /* The softmax pads its scores, and past these lie the next position's. */
-    const trf_vec after = trf_load(scores + size);
-    trf_choice choice = {size, 0, scores, scores};
-    trf_add_rows(scores, rows, count, size);
-    trf_softmax(&choice, 1);
-    const int item = trf_draw(&choice, &w->rng);
-    trf_store(scores + size, after);
-    return item;
 }
 
 /* Add the potentials' own terms. Each history is read for the classes, and kept for the words. */
@@ -180,45 +177,37 @@ TRF_INLINE trf_ivec follow_ngrams(const trf_reference *q, const block *b, int t,
 }
 
 /* From the longest context down, each keeps the draw with the chance 1 - γ. */
-static int32_t draw_from_kneser_ney(work *w, const block *b, int t) {
+static ngram_draw choose_ngram(work *w, const block *b, int t) {
     const trf_reference *q = w->q;
-    const trf_field *field = q->field;
-    for (int k = field->layout.placement_count; k--;) {
+    for (int k = q->field->layout.placement_count; k--;) {
         const trf_places *places = q->places + k;
         if (!places->is_ngram) continue;
         const int32_t context = k ? b->nodes[CONTEXTS][k * BLOCK + t] : (int32_t)places->last[CONTEXTS] - 1;
         if (context < 0) continue;
-        double left = trf_rng_uniform(&w->rng) - q->kneser_ney[places->backoffs + context];
+        const float left = (float)trf_rng_uniform(&w->rng) - q->kneser_ney[places->backoffs + context];
         if (left < 0) continue;
-        const int32_t *groups = field->group_starts + context;
-        const int32_t first = field->word_starts[groups[0]], size = field->word_starts[groups[1]] - first;
-        if (!size) continue;
-        const float *shares = q->kneser_ney + (places->shares + first);
-        int32_t i = 0;
-        for (; i + TRF_LANES < size; i += TRF_LANES) {
-            const float some = trf_sum_lanes(trf_load(shares + i));
-            if (left < some) break;
-            left -= some;
-        }
-        while (i < size - 1 && (left -= shares[i]) >= 0) i++;
-        return field->words[first + i];
+        const int32_t *groups = q->field->group_starts + context;
+        const int32_t *first = q->field->word_starts + groups[0], *last = q->field->word_starts + groups[1];
+        trf_fetch(first), trf_fetch(last);
+        return (ngram_draw){1, left, places->shares, first, last};
     }
-    return (int32_t)trf_rng_below(&w->rng, field->layout.words);
+    return (ngram_draw){.is_chosen = 1};
 }
 
-/* Draw each position's class, or its word if Kneser-Ney is chosen. Then find the class's groups. */
+/* Draw each position's class, unless Kneser-Ney is chosen. Its row is then fetched meanwhile. */
 static void draw_classes(work *w, block *b) {
     const trf_reference *q = w->q;
     int32_t bins[BLOCK];
     for (int t = 0; t < b->count; t += TRF_LANES) trf_store_ints(bins + t, follow_ngrams(q, b, t, NULL));
+    for (int t = 0; t < b->count; t++)
+        w->ngrams[t] = trf_rng_uniform(&w->rng) < q->mixing[bins[t]] ? choose_ngram(w, b, t) : (ngram_draw){0};
     for (int t = 0; t < b->count; t++) {
-        if ((w->is_drawn[t] = trf_rng_uniform(&w->rng) < q->mixing[bins[t]])) {
-            w->drawn[b->places[t]] = draw_from_kneser_ney(w, b, t);
-            b->classes[0][t] = q->field->layout.classes - 1; /* The end's, which costs least. */
-        } else {
-            float *scores = w->classes.scores + w->classes.offsets[t];
-            b->classes[0][t] = draw_item(w, scores, w->class_rows[t], w->class_row_counts[t], w->classes.sizes[t]);
-        }
+        const ngram_draw *ngram = w->ngrams + t;
+        if (ngram->first) trf_fetch(q->kneser_ney + (ngram->shares + *ngram->first)), trf_fetch(q->field->words + *ngram->first);
+        b->classes[0][t] = q->field->layout.classes - 1; /* The end's costs least. */
+        if (ngram->is_chosen) continue;
+        b->classes[0][t] = pick_from_softmax(w->classes.scores + w->classes.offsets[t], w->class_rows[t], w->class_row_counts[t],
+                                             w->classes.sizes[t], (float)trf_rng_uniform(&w->rng));
     }
 }
 
@@ -294,13 +283,17 @@ static trf_status add_words(work *w, block *b) {
     return TRF_OK;
 }
 
-static void draw_words(work *w, const block *b) {
-    for (int t = 0; t < b->count; t++) {
-        if (w->is_drawn[t]) continue;
-        const float *base = word_base_of(w, b, t);
+static int32_t draw_word(work *w, const block *b, int t) {
+    const trf_reference *q = w->q;
+    const ngram_draw *ngram = w->ngrams + t;
+    if (!ngram->is_chosen) {
+        const float *base = word_base_of(w, b, t), uniform = (float)trf_rng_uniform(&w->rng);
         float *scores = w->words.scores + w->words.offsets[t];
-        w->drawn[b->places[t]] = w->words.firsts[t] + draw_item(w, scores, &base, 1, w->words.sizes[t]);
+        return w->words.firsts[t] + pick_from_softmax(scores, &base, 1, w->words.sizes[t], uniform);
     }
+    if (!ngram->first || *ngram->first == *ngram->last) return (int32_t)trf_rng_below(&w->rng, q->field->layout.words);
+    const float *shares = q->kneser_ney + (ngram->shares + *ngram->first);
+    return q->field->words[*ngram->first + pick_from_row(shares, *ngram->last - *ngram->first, ngram->left)];
 }
 
 static void score_words(work *w, const block *b, int first) {
@@ -339,8 +332,8 @@ static trf_status run(work *w, const int32_t *symbols, int first, int stride, in
         if (classes) TRF_TRY(list_classes(w, classes));
         if (words) {
             TRF_TRY(add_words(w, words));
-            if (w->drawn) draw_words(w, words);
-            else score_words(w, words, first);
+            if (!w->drawn) score_words(w, words, first);
+            for (int t = 0; w->drawn && t < words->count; t++) w->drawn[words->places[t]] = draw_word(w, words, t);
         } else {
             const level groups = level_of(w->q, GROUPS);
             fetch_segments(&groups, GROUPS, &w->classes.rows, w->classes.rows.count);

@@ -4,6 +4,8 @@
 
 #include "core/vec.h"
 
+#define TRF_LOG2_E 1.44269504f
+
 typedef uint32_t trf_uvec __attribute__((vector_size(4 * TRF_LANES)));
 
 TRF_INLINE trf_ivec trf_load_ints(const int32_t *from) { return (trf_ivec)trf_load((const float *)from); }

@@ -22,7 +22,7 @@ from trfkit import TRFLanguageModel
 
 SAMPLES, TURNS, LINE = 45_000, 2, 64
 
-# Prints the least seconds for a token of each text. The first round also moves the model into memory.
+# Prints the least seconds for a token of each text.
 _TIMER = """
 import pathlib, sys, time, trfkit
 model = trfkit.load(sys.argv[1]).set_params(threads=1)
@@ -52,10 +52,8 @@ def paces(commands: dict[str, list[object]], texts: dict[str, Path]) -> None:
 
 def limits(model: TRFLanguageModel, text: Path, other: Path) -> None:
     """Counts what an exact answer needs: every row of every context, and both softmaxes."""
-    fitted, (corpus, between) = (
-        model._fitted,
-        (model._read(p.read_bytes()).corpus for p in (text, other)),
-    )
+    fitted = model._fitted
+    corpus, between = (model._read(path.read_bytes()).corpus for path in (text, other))
     tree, layout, stream = fitted.field.tree, fitted.layout, fitted.layout.stream(corpus)
     seconds = []
     for _ in range(3):
@@ -69,27 +67,26 @@ def limits(model: TRFLanguageModel, text: Path, other: Path) -> None:
     groups = nodes[(tree.first_group <= nodes) & (nodes < tree.first_word)] - tree.first_group
     class_rows, word_rows = np.diff(tree.group_starts)[contexts], np.diff(tree.word_starts)[groups]
     sparse, word_rows = class_rows[class_rows < layout.classes], word_rows[word_rows > 0]
-    exponentials = (
-        layout.classes + np.diff(layout.class_starts)[layout.class_of[stream[1:]]]
-    ).sum()
+    class_sizes = np.diff(layout.class_starts)[layout.class_of[stream[1:]]]
+    exponentials = (layout.classes + class_sizes).sum()
     operations = class_rows.sum() + word_rows.sum() + EXP_OPERATIONS * exponentials
     # A row's weights and symbols, in whole lines; and a line to find each context and each group.
     parts = np.concatenate([4 * class_rows, 2 * sparse, 4 * word_rows, 4 * word_rows])
     lines = np.ceil(parts / LINE).sum() + len(contexts) + len(word_rows)
 
     square, size = np.ones((SIDE, SIDE), np.float32), sum(a.nbytes for a in fitted.arrays.values())
-    table = np.ones(size, np.uint8)[::LINE]
-    places = np.random.default_rng(0).integers(len(table), size=1 << 20)
     counts = {
         "operations": (operations, 2 * SIDE**3 / least_seconds(lambda: square @ square)),
         "bytes of rows": (parts.sum(), reading_speed(size)),
-        "scattered cache lines": (lines, len(places) / least_seconds(lambda: table[places])),
     }
     harness.figure("the reference model alone, nanoseconds a token", 1e9 * min(seconds))
+    harness.figure("cache lines", lines / corpus.tokens)
     for name, (count, speed) in counts.items():
         harness.figure(name, count / corpus.tokens)
         harness.figure(f"{name}: the machine's, in a nanosecond", speed / 1e9)
         harness.figure(f"{name}: times the limit", min(seconds) / (count / corpus.tokens / speed))
+    total = sum(count / speed for count, speed in counts.values()) / corpus.tokens
+    harness.figure("times the two limits' sum", min(seconds) / total)
 
 
 def main() -> None:

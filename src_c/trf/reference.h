@@ -43,8 +43,10 @@ typedef struct {
     float softmax, kneser_ney, bin;
 } trf_parts;
 
-#define TRF_BIN(orders, backoff) \
-    (TRF_BACKOFF_BINS * (orders) + ((backoff > 0.15f) & 1) + ((backoff > 0.45f) & 1) + ((backoff > 0.75f) & 1))
+/* The bin of one history, or of a vector of them. */
+#define TRF_BIN(orders, backoff)                                                           \
+    (TRF_BACKOFF_BINS * (orders) + (((backoff) > 0.15f) & 1) + (((backoff) > 0.45f) & 1) + \
+     (((backoff) > 0.75f) & 1))
 
 /* ln q of each of at[0 .. count), behind the first of which `depth` symbols can be read. `parts` is
  * NULL, or gets the two probabilities that were mixed. A score does not depend on the text around its

@@ -59,7 +59,8 @@ def test_draws_follow_the_scores(reference, width):
 def storyteller(stories):
     """Its rows are longer than a vector, and its contexts are found in all three ways."""
     model = TRFLanguageModel(classes=20, max_iterations=0, threads=1).fit(stories["train"][:600])
-    assert len(model._fitted.arrays["bases"]) > 1 and len(model._fitted.arrays["listed"])
+    assert len(model._fitted.arrays["bases"]) > 1
+    assert len(model._fitted.arrays["listed"])
     return model
 
 

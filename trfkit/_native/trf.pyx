@@ -37,18 +37,19 @@ cdef class KeyIndex:
 
     cdef trf_index index
     cdef object saved
+    cdef bint is_saved  # The garbage collector may clear `saved` first.
 
     def __init__(self, size_t capacity=0):
         check(trf_index_reserve(&self.index, capacity))
 
     def __dealloc__(self):
-        if self.saved is None:
+        if not self.is_saved:
             trf_index_free(&self.index)
 
     @staticmethod
     def over(buckets, size_t count):
         cdef KeyIndex self = KeyIndex.__new__(KeyIndex)
-        self.saved = buckets
+        self.saved, self.is_saved = buckets, True
         require(0 < len(buckets) < 2**31)
         self.index.buckets = <trf_index_bucket *>address(buckets, np.uint8, (len(buckets), sizeof(trf_index_bucket)))
         self.index.size, self.index.count = len(buckets), count
@@ -63,7 +64,7 @@ cdef class KeyIndex:
         return self.index.count
 
     def add(self, const uint64_t[::1] keys):
-        require(self.saved is None)
+        require(not self.is_saved)
         numbers = np.empty(len(keys), np.int32)
         cdef int32_t *out = integers(numbers)
         cdef trf_status status

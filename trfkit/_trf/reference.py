@@ -21,7 +21,7 @@ from trfkit._trf.templates import FeatureFile, FeatureLayout, distances
 from trfkit._trf.tree import CONTEXTS, GROUPS, WORDS, FeatureTable, FeatureTree, symbol
 
 MAX_TRANSITIONS = 1 << 27
-_CONTEXTS_PER_CELL = 8  # A model file depends on this, and on `_base_shapes`.
+_CONTEXTS_PER_CELL = 8  # A model file depends on this.
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +81,7 @@ def kernels(field: Field, arrays: Mapping[str, np.ndarray]) -> native.ReferenceK
     starts = np.column_stack([contexts, groups, tree.word_starts[groups]])  # [shapes + 1, levels]
     if starts[0].any() or np.diff(starts, axis=0).min() < 0 or tuple(starts[-1]) != sizes:
         raise ValueError("its features are out of order")
+    # A row of trf_places for each shape: see src_c/trf/reference.h.
     places = np.column_stack([starts[:-1], starts[1:], np.zeros((len(starts) - 1, 4), np.int64)])
     for number in ngram_shapes(tree.layout.templates):
         first, last = starts[number : number + 2]
@@ -90,24 +91,23 @@ def kernels(field: Field, arrays: Mapping[str, np.ndarray]) -> native.ReferenceK
     places[:, 9] = native.HASHED
     for number, shape in _listed_shapes(tree).items():
         places[number, 9], listed = listed, listed + math.prod(shape)
-    places[_base_shapes(tree), 9] = native.IN_BASE
+    places[_base_shapes(tree.layout, len(arrays["bases"]) > 1), 9] = native.IN_BASE
     if arrays["kneser_ney"].shape != (ngrams,) or arrays["listed"].shape != (listed,):
         raise ValueError("its n-grams do not match its features")
     places = places[[number for number, _ in tree.layout.placements]]
     return native.ReferenceKernels(field.native, places, arrays)
 
 
-def _base_shapes(tree: FeatureTree) -> list[int]:
-    """The empty context, and the last word's class if its table is no larger than the weights."""
-    layout = tree.layout
-    fits = layout.classes * (layout.classes + layout.end) <= len(tree)
+def _base_shapes(layout: FeatureLayout, with_class: bool) -> list[int]:
+    """The shapes that are summed in advance: the empty context, and the last word's class."""
     shapes = enumerate(layout.templates.shapes)
-    return [0, *(number for number, shape in shapes if fits and shape.placements == ("c",))]
+    return [0, *(number for number, shape in shapes if with_class and shape.placements == ("c",))]
 
 
 def _bases(field: Field) -> np.ndarray:
-    """The sum of those shapes' rows, as src_c/trf/reference.h lays it out."""
-    tree, layout, numbers = field.tree, field.layout, _base_shapes(field.tree)
+    """Their rows, with one for each class if that takes at most half of the weights' room."""
+    tree, layout = field.tree, field.layout
+    numbers = _base_shapes(layout, 2 * layout.classes * (layout.classes + layout.end) <= len(tree))
     first_word, rows = native.padded(layout.classes), layout.classes + 1 if numbers[1:] else 1
     bases = np.zeros((rows, first_word + native.padded(layout.end + 1)), np.float32)
     for number in numbers:

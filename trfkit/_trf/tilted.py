@@ -91,12 +91,12 @@ class TiltedReference(Portable):
 
     @cached_property
     def _kernels(self) -> Mapped[native.ReferenceKernels]:
-        """For scoring, which starts at once if the file has the index, as a pruned one does not."""
-        if "index" not in self.arrays:
-            made = self.reference.native
-            return Mapped(lambda _: made, {})
-        read = {name: array for name, array in self.arrays.items() if name not in _NOT_SCORED}
-        return Mapped(partial(_saved_kernels, self.layout, self.potentials, self.arrays), read)
+        """For scoring. They need no pass over the tree, unless the file lacks its index."""
+        arrays = self.arrays
+        if "index" not in arrays:
+            arrays = {**arrays, **self.reference.arrays, "index": np.asarray(self.field.index)}
+        read = {name: array for name, array in arrays.items() if name not in _NOT_SCORED}
+        return Mapped(partial(_saved_kernels, self.layout, self.potentials, arrays), read)
 
     @property
     def log_z(self) -> float:

@@ -2,7 +2,8 @@
  *
  * Whether a feature is there cannot be predicted, so nothing branches on it: each loop takes one
  * placement across the block, and -1 stands for a node that the tree lacks. Each step fetches what
- * the next will read. A cell is a placement at a position, and is numbered placement · BLOCK + position.
+ * the next will read. A cell is a placement at a position, and is numbered placement · BLOCK +
+ * position.
  */
 #ifndef TRF_CONTEXTS_H
 #define TRF_CONTEXTS_H
@@ -81,7 +82,8 @@ static void ask_contexts(const trf_reference *q, block *restrict b) {
                 const uint64_t multiplier = trf_term(slot, 0);
                 for (int t = 0; t < BLOCK; t++) keys[t] += (symbols[t] + 1) * multiplier;
             }
-            for (int t = 0; t < BLOCK; t++) homes[t] = trf_index_place(&index, b->keys[k * BLOCK + t] = keys[t]);
+            for (int t = 0; t < BLOCK; t++)
+                homes[t] = trf_index_place(&index, b->keys[k * BLOCK + t] = keys[t]);
             for (int t = 0; t < count; t++) trf_fetch(index.buckets + homes[t]);
         }
     }
@@ -119,14 +121,16 @@ static void settle_contexts(const trf_reference *q, block *restrict b) {
     int32_t *contexts = b->nodes[CONTEXTS];
     for (int i = 0; i < b->overflowed_count; i++) {
         const int cell = b->overflowed[i];
-        trf_fetch_item(field->group_starts, contexts[cell] = trf_index_find(&field->contexts, b->keys[cell]));
+        trf_fetch_item(field->group_starts,
+                       contexts[cell] = trf_index_find(&field->contexts, b->keys[cell]));
     }
     for (int k = 0; k < field->layout.placement_count; k++) {
         const int32_t first = q->places[k].first[CONTEXTS], last = q->places[k].last[CONTEXTS];
         for (int t = 0; t < b->count && q->places[k].listed != TRF_IN_BASE; t += TRF_LANES) {
             const trf_ivec found = trf_load_ints(contexts + k * BLOCK + t);
             const trf_ivec fits = trf_load_ints(b->depths + t) >= field->layout.placements[k].reach;
-            trf_store_ints(contexts + k * BLOCK + t, found | ~(fits & (found >= first) & (found < last)));
+            trf_store_ints(contexts + k * BLOCK + t,
+                           found | ~(fits & (found >= first) & (found < last)));
         }
     }
 }

@@ -1,4 +1,5 @@
-/* Draws from a softmax or from a row of Kneser-Ney's shares. One seed gives the same at any width. */
+/* Draws from a softmax or from a row of Kneser-Ney's shares. One seed gives the same at any width.
+ */
 #ifndef TRF_DRAWS_H
 #define TRF_DRAWS_H
 
@@ -8,7 +9,8 @@
 
 enum { COLUMNS = TRF_PAD, PARTS = COLUMNS / TRF_LANES, SHARES_AT_ONCE = 16 * COLUMNS };
 
-/* How many of some shares, `stride` apart, fit in `*left`, short of the last. They are taken from it. */
+/* How many of some shares, `stride` apart, fit in `*left`, short of the last. They are taken from
+ * it. */
 TRF_INLINE int take_shares(const float *shares, int count, int stride, float *left) {
     float sum = 0, taken = 0;
     int fitting = 0;
@@ -33,7 +35,8 @@ TRF_INLINE float sum_columns(const float *shares, int size, float *columns) {
 /* The share in which `left` falls: first its column, and then its row, with no branch on either. */
 TRF_INLINE int pick(const float *shares, int size, const float *columns, float left) {
     const int column = take_shares(columns, size < COLUMNS ? size : COLUMNS, 1, &left);
-    return column + COLUMNS * take_shares(shares + column, (size - column - 1) / COLUMNS + 1, COLUMNS, &left);
+    return column + COLUMNS * take_shares(shares + column, (size - column - 1) / COLUMNS + 1,
+                                          COLUMNS, &left);
 }
 
 /* The same for a row that may be as long as the vocabulary. */
@@ -42,14 +45,16 @@ static int pick_from_row(const float *shares, int size, float left) {
     for (int first = 0;; first += SHARES_AT_ONCE) {
         const int some = size - first < SHARES_AT_ONCE ? size - first : SHARES_AT_ONCE;
         const float total = sum_columns(shares + first, some, columns);
-        if (left < total || first + some == size) return first + pick(shares + first, some, columns, left);
+        if (left < total || first + some == size)
+            return first + pick(shares + first, some, columns, left);
         left -= total;
     }
 }
 
-/* An item of the softmax of `scores` plus some rows, for a uniform number. It overwrites the scores,
- * which are padded to whole vectors. */
-static int pick_from_softmax(float *scores, const float *const *rows, int count, int size, float uniform) {
+/* An item of the softmax of `scores` plus some rows, for a uniform number. It overwrites the
+ * scores, which are padded to whole vectors. */
+static int pick_from_softmax(float *scores, const float *const *rows, int count, int size,
+                             float uniform) {
     trf_vec top = trf_splat(-INFINITY);
     for (int i = 0; i < size; i += TRF_LANES) {
         trf_vec sum = trf_load(scores + i);
@@ -58,7 +63,8 @@ static int pick_from_softmax(float *scores, const float *const *rows, int count,
         top = trf_select(trf_lane_numbers() < size - i, trf_max(top, sum), top);
     }
     const float largest = trf_max_lanes(top);
-    for (int i = 0; i < size; i += TRF_LANES) trf_store(scores + i, trf_exp2((trf_load(scores + i) - largest) * TRF_LOG2_E));
+    for (int i = 0; i < size; i += TRF_LANES)
+        trf_store(scores + i, trf_exp2((trf_load(scores + i) - largest) * TRF_LOG2_E));
     float columns[COLUMNS];
     const float total = sum_columns(scores, size, columns);
     return pick(scores, size, columns, uniform * total);

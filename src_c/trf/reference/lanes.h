@@ -8,7 +8,9 @@
 
 typedef uint32_t trf_uvec __attribute__((vector_size(4 * TRF_LANES)));
 
-TRF_INLINE trf_ivec trf_load_ints(const int32_t *from) { return (trf_ivec)trf_load((const float *)from); }
+TRF_INLINE trf_ivec trf_load_ints(const int32_t *from) {
+    return (trf_ivec)trf_load((const float *)from);
+}
 TRF_INLINE void trf_store_ints(int32_t *to, trf_ivec v) { memcpy(to, &v, sizeof v); }
 
 TRF_INLINE trf_ivec trf_load_shorts(const uint16_t *from) {
@@ -34,7 +36,8 @@ TRF_INLINE unsigned trf_lanes_holding(trf_ivec v, int32_t x) {
 TRF_INLINE trf_ivec trf_gather(const void *items, trf_ivec places) {
 #if TRF_LANES == 16
     const __mmask16 wanted = _mm512_cmpge_epi32_mask((__m512i)places, _mm512_setzero_si512());
-    return (trf_ivec)_mm512_mask_i32gather_epi32(_mm512_setzero_si512(), wanted, (__m512i)places, items, 4);
+    return (trf_ivec)_mm512_mask_i32gather_epi32(_mm512_setzero_si512(), wanted, (__m512i)places,
+                                                 items, 4);
 #else
     /* AVX2's own gather is no faster, and on some processors far slower. */
     const trf_ivec wanted = places >= 0;
@@ -51,7 +54,11 @@ TRF_INLINE trf_ivec trf_pack(trf_ivec v, unsigned bits) {
 #if TRF_LANES == 16
     return (trf_ivec)_mm512_maskz_compress_epi32((__mmask16)bits, (__m512i)v);
 #elif TRF_LANES == 8
-    const uint64_t lanes = _pext_u64(0x0706050403020100, _pdep_u64(bits, 0x0101010101010101) * 255);
+    /* The set bits of each nibble, a byte each. PEXT would do, but is slow before Zen 3. */
+    static const uint32_t set[16] = {0, 0,     1,     0x100,   2,     0x200,   0x201,   0x20100,
+                                     3, 0x300, 0x301, 0x30100, 0x302, 0x30200, 0x30201, 0x3020100};
+    const uint64_t high = set[bits >> 4] + 0x04040404;
+    const uint64_t lanes = set[bits & 15] | high << 8 * __builtin_popcount(bits & 15);
     const __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)lanes));
     return (trf_ivec)_mm256_permutevar8x32_epi32((__m256i)v, order);
 #else
@@ -63,7 +70,8 @@ TRF_INLINE trf_ivec trf_pack(trf_ivec v, unsigned bits) {
 
 /* 2^x to about 2e-7, for x within ±100, where it stops. It takes half of trf_exp's instructions. */
 TRF_INLINE trf_vec trf_exp2(trf_vec x) {
-    const float rounder = 12582912.0f; /* Adding 1.5 * 2^23 leaves the nearest integer in the low bits. */
+    const float rounder =
+        12582912.0f; /* Adding 1.5 * 2^23 leaves the nearest integer in the low bits. */
 #if TRF_LANES == 16
     x = _mm512_range_ps(x, trf_splat(100), 2); /* The lesser size, with x's sign. */
 #else
@@ -82,7 +90,8 @@ TRF_INLINE trf_vec trf_exp2(trf_vec x) {
 /* ln x for x > 0: with x = 2^n m and m near 1, ln m = 2 artanh((m - 1) / (m + 1)). */
 TRF_INLINE trf_vec trf_log(trf_vec x) {
     const trf_ivec n = (trf_ivec)((trf_uvec)x - 0x3F3504F3) >> 23; /* The bits of √½. */
-    const trf_vec m = (trf_vec)((trf_uvec)x - ((trf_uvec)n << 23)), s = (m - 1) / (m + 1), z = s * s;
+    const trf_vec m = (trf_vec)((trf_uvec)x - ((trf_uvec)n << 23)), s = (m - 1) / (m + 1),
+                  z = s * s;
     return __builtin_convertvector(n, trf_vec) * 0.69314718f +
            2 * s * (1 + z * (1.0f / 3 + z * (0.2f + z * (1.0f / 7))));
 }

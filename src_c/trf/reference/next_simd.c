@@ -50,7 +50,8 @@ static float add_ngrams(const trf_reference *q, const ngrams *found, float weigh
     const trf_field *field = q->field;
     for (int n = found->count; n--;) {
         const int32_t *groups = field->group_starts + found->contexts[n];
-        const int32_t first = field->word_starts[groups[0]], size = field->word_starts[groups[1]] - first;
+        const int32_t first = field->word_starts[groups[0]],
+                      size = field->word_starts[groups[1]] - first;
         const float *shares = q->kneser_ney + (found->places[n]->shares + first);
         if (size == field->layout.words)
             for (int32_t i = 0; i < size; i++) row[i] += weight * shares[i];
@@ -61,8 +62,8 @@ static float add_ngrams(const trf_reference *q, const ngrams *found, float weigh
     return weight / field->layout.words;
 }
 
-trf_status TRF_SIMD(trf_reference_next)(const trf_reference *q, const int32_t *windows, size_t count,
-                                        float *rows) {
+trf_status TRF_SIMD(trf_reference_next)(const trf_reference *q, const int32_t *windows,
+                                        size_t count, float *rows) {
     const trf_field *field = q->field;
     const trf_layout *layout = &field->layout;
     trf_step step;

@@ -1,5 +1,5 @@
 /* The rows that a block's nodes own, added to each position's scores: first the contexts' rows of
- * groups, to the classes' scores, and then the groups' rows of words, to those of one class's words.
+ * groups, for the classes, and then the groups' rows of words, for the words of one class.
  *
  * Rows differ in length, and a loop over each would end in a wrong branch. So they are cut into
  * segments of a vector's size, which are copied end to end, and one long loop adds the entries.
@@ -45,7 +45,8 @@ TRF_INLINE int has_level(const trf_reference *q, int placement, const int number
            q->places[placement].first[number] < q->places[placement].last[number];
 }
 
-TRF_INLINE void append(segments *to, trf_ivec chosen, trf_ivec starts, trf_ivec lefts, trf_ivec cells) {
+TRF_INLINE void append(segments *to, trf_ivec chosen, trf_ivec starts, trf_ivec lefts,
+                       trf_ivec cells) {
     const unsigned bits = trf_bits_of(chosen);
     trf_store_ints(to->starts + to->count, trf_pack(starts, bits));
     trf_store_ints(to->lefts + to->count, trf_pack(lefts, bits));
@@ -67,37 +68,44 @@ TRF_INLINE trf_status list_rows(const trf_reference *q, block *restrict b, const
                 trf_store_ints(b->nodes[number] + cell, (trf_ivec){0} - 1);
                 continue;
             }
-            const trf_ivec nodes = trf_load_ints(b->nodes[number - 1] + cell), is_found = nodes >= 0;
+            const trf_ivec nodes = trf_load_ints(b->nodes[number - 1] + cell),
+                           is_found = nodes >= 0;
             const trf_ivec starts = trf_gather(owners, nodes), ends = trf_gather(owners + 1, nodes);
-            const trf_ivec sizes = (trf_ivec)((trf_uvec)ends - (trf_uvec)starts), most = trf_load_ints(to->sizes + t);
-            if (trf_bits_of(is_found & ((starts < first) | (ends < starts) | (ends > last) | (sizes > most))))
+            const trf_ivec sizes = (trf_ivec)((trf_uvec)ends - (trf_uvec)starts),
+                           most = trf_load_ints(to->sizes + t);
+            if (trf_bits_of(is_found &
+                            ((starts < first) | (ends < starts) | (ends > last) | (sizes > most))))
                 return TRF_INVALID;
             /* A class's only word needs no score. */
-            const trf_ivec is_whole = is_found & (sizes == most) & (number == GROUPS ? is_found : most == 1);
+            const trf_ivec is_whole =
+                is_found & (sizes == most) & (number == GROUPS ? is_found : most == 1);
             trf_store_ints(b->nodes[number] + cell, starts | ~is_whole);
             append(&rows, (sizes > 0) & ~is_whole, starts, sizes, cell + trf_lane_numbers());
-            if (number == GROUPS) append(&wholes, is_whole, starts, sizes, cell + trf_lane_numbers());
+            if (number == GROUPS)
+                append(&wholes, is_whole, starts, sizes, cell + trf_lane_numbers());
         }
     }
     for (int i = 0, some; i < rows.count; i += some) {
         some = rows.count - i < TRF_LANES ? rows.count - i : TRF_LANES;
         const trf_ivec is_listed = trf_lane_numbers() < some;
         const trf_ivec lefts = (trf_load_ints(rows.lefts + i) & is_listed) - SEGMENT;
-        append(&rows, lefts > 0, (trf_ivec)((trf_uvec)trf_load_ints(rows.starts + i) + SEGMENT), lefts,
-               trf_load_ints(rows.cells + i));
+        append(&rows, lefts > 0, (trf_ivec)((trf_uvec)trf_load_ints(rows.starts + i) + SEGMENT),
+               lefts, trf_load_ints(rows.cells + i));
     }
     to->rows = rows;
     if (number == GROUPS) *whole = wholes;
     return TRF_OK;
 }
 
-/* Fetch the next segments. Memory serves only so many at once, so they are asked for between sums. */
+/* Fetch the next segments. Memory serves only so many at once, so they are asked for between sums.
+ */
 TRF_INLINE void fetch_segments(const level *from, const int number, segments *rows, int count) {
     const int last = rows->count - rows->fetched < count ? rows->count : rows->fetched + count;
     for (int i = rows->fetched; i < last; i++)
         for (int32_t at = rows->starts[i], end = 0; end < 2; end++, at += SEGMENT - 1) {
             trf_fetch_item(from->weights, at);
-            trf_fetch((const void *)((uintptr_t)from->symbols + (size_t)at * (number == GROUPS ? 2 : 4)));
+            trf_fetch(
+                (const void *)((uintptr_t)from->symbols + (size_t)at * (number == GROUPS ? 2 : 4)));
         }
     rows->fetched = last;
 }
@@ -111,8 +119,10 @@ TRF_INLINE void read_segment(const level *from, const int number, int32_t start,
     int32_t last_symbols[SEGMENT];
     float last_weights[SEGMENT];
     if (__builtin_expect(from->size - start < SEGMENT, 0)) { /* The arrays end within it. */
-        listed = memcpy(memset(last_symbols, 0, sizeof last_symbols), listed, (from->size - start) * width);
-        weighed = memcpy(memset(last_weights, 0, sizeof last_weights), weighed, (from->size - start) * sizeof(float));
+        listed = memcpy(memset(last_symbols, 0, sizeof last_symbols), listed,
+                        (from->size - start) * width);
+        weighed = memcpy(memset(last_weights, 0, sizeof last_weights), weighed,
+                         (from->size - start) * sizeof(float));
     }
     for (int i = 0; i < SEGMENT; i += TRF_LANES) {
         symbols[i / TRF_LANES] = number == GROUPS ? trf_load_shorts((const uint16_t *)listed + i)
@@ -122,12 +132,14 @@ TRF_INLINE void read_segment(const level *from, const int number, int32_t start,
 }
 
 /* If the segment has the position's own symbol, note that node. */
-TRF_INLINE void search_segment(block *restrict b, const int number, const trf_ivec *symbols, int32_t start,
-                               int size, unsigned cell) {
+TRF_INLINE void search_segment(block *restrict b, const int number, const trf_ivec *symbols,
+                               int32_t start, int size, unsigned cell) {
     const int32_t wanted = (number == GROUPS ? b->classes : b->words)[0][cell % BLOCK];
     unsigned bits = 1u << SEGMENT;
-    for (int i = 0; i < SEGMENT; i += TRF_LANES) bits |= trf_lanes_holding(symbols[i / TRF_LANES], wanted) << i;
-    const int32_t at = __builtin_ctz(bits), node = (start + at) | -(at >= size), known = b->nodes[number][cell];
+    for (int i = 0; i < SEGMENT; i += TRF_LANES)
+        bits |= trf_lanes_holding(symbols[i / TRF_LANES], wanted) << i;
+    const int32_t at = __builtin_ctz(bits), node = (start + at) | -(at >= size),
+                  known = b->nodes[number][cell];
     b->nodes[number][cell] = node > known ? node : known;
 }
 
@@ -138,11 +150,13 @@ static void search_rows(const trf_reference *q, block *restrict b, const segment
         trf_ivec symbols[SEGMENT / TRF_LANES];
         float unused[SEGMENT];
         read_segment(&from, GROUPS, rows->starts[i], symbols, unused);
-        search_segment(b, GROUPS, symbols, rows->starts[i], rows->lefts[i] < SEGMENT ? rows->lefts[i] : SEGMENT, rows->cells[i]);
+        search_segment(b, GROUPS, symbols, rows->starts[i],
+                       rows->lefts[i] < SEGMENT ? rows->lefts[i] : SEGMENT, rows->cells[i]);
     }
 }
 
-/* Fetch the next whole row of groups, into the second-level cache: a block's would fill the first. */
+/* Fetch the next whole row of groups, into the second-level cache: a block's would fill the first.
+ */
 TRF_INLINE void fetch_whole(const level *from, segments *rows) {
     if (rows->fetched == rows->count) return;
     const float *row = from->weights + rows->starts[rows->fetched];
@@ -152,7 +166,8 @@ TRF_INLINE void fetch_whole(const level *from, segments *rows) {
 }
 
 /* Start the scores from the listed rows, and find each position's own node if `searches`. Rows of
- * groups are fetched meanwhile: beside groups, this block's whole ones, and else the next's segments. */
+ * groups are fetched meanwhile: beside groups, this block's whole ones, and else the next's
+ * segments. */
 TRF_INLINE trf_status add_rows(const trf_reference *q, block *restrict b, const int number,
                                const int searches, const softmaxes *to, segments ahead) {
     const level from = level_of(q, number), groups = level_of(q, GROUPS);
@@ -171,7 +186,8 @@ TRF_INLINE trf_status add_rows(const trf_reference *q, block *restrict b, const 
             if (searches) search_segment(b, number, symbols, rows.starts[i], size, cell);
             const uint32_t shift = to->offsets[t] - (number == GROUPS ? 0 : to->firsts[t]);
             for (int v = 0; v < SEGMENT / TRF_LANES; v++)
-                trf_store_ints(places + count + v * TRF_LANES, (trf_ivec)((trf_uvec)symbols[v] + shift));
+                trf_store_ints(places + count + v * TRF_LANES,
+                               (trf_ivec)((trf_uvec)symbols[v] + shift));
             count += size;
             if (number == WORDS) fetch_segments(&groups, GROUPS, &ahead, 1);
         }

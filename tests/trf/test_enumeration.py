@@ -9,13 +9,14 @@ import pytest
 from scipy import optimize, sparse, special
 
 from trfkit import ParameterError
+from trfkit._native.trf import TableKernels
 from trfkit._optim.stochastic import Gain
 from trfkit._trf import settings
 from trfkit._trf.settings import Moves
 from trfkit._trf.training.pipeline import SoftmaxFit
 from trfkit._trf.tree import CONTEXTS, GROUPS, WORDS, pair
 from trfkit._trf.unnormalized import check, joint, normalizers
-from trfkit._trf.unnormalized.fitted import ScoringTable, buckets_of
+from trfkit._trf.unnormalized.fitted import buckets_of
 from trfkit._trf.unnormalized.sampling import SentenceChains, with_look_ahead
 
 
@@ -81,11 +82,8 @@ def test_the_scoring_table_agrees_with_the_tree(toy, width):
     field = toy.run.field
     field.weights[::3] = 0  # These are left out of the table, unless they lead to others.
     stream = field.layout.stream(toy.all)
-    scored = (
-        ScoringTable(field.layout, field.potentials, {"buckets": buckets_of(field)})
-        .after(0)
-        .score(stream)
-    )
+    others = [each.native for each in field.word_potentials]
+    scored = TableKernels(field.layout.native, others, {"buckets": buckets_of(field)}).score(stream)
     assert scored == pytest.approx(field.native.score(stream), abs=1e-5)
 
 

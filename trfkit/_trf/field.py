@@ -1,10 +1,9 @@
 """A TRF's features, weights and potentials (src_c/trf/field.h), and what work on them needs."""
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -19,9 +18,6 @@ from trfkit._trf.templates import FeatureLayout
 from trfkit._trf.tree import FeatureTree
 
 Metrics = dict[str, float]  # What a step of training measured.
-Kernels = TypeVar("Kernels")
-
-_BYTES_PER_TOKEN = 256  # Copying so much costs about half of what scoring a token does.
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,22 +179,6 @@ def refusing_damage() -> Iterator[None]:
         yield
     except (LookupError, TypeError, ValueError) as error:
         raise store.damaged("the model", error) from None
-
-
-class Mapped(Generic[Kernels]):
-    """Kernels that read their arrays from the model's file, until a copy would pay."""
-
-    def __init__(
-        self, bind: Callable[[Mapping[str, np.ndarray]], Kernels], arrays: Mapping[str, np.ndarray]
-    ) -> None:
-        self._bind, self._arrays, self._kernels = bind, arrays, bind(arrays)
-        self._tokens_left = sum(array.nbytes for array in arrays.values()) // _BYTES_PER_TOKEN
-
-    def after(self, tokens: int) -> Kernels:
-        before, self._tokens_left = self._tokens_left, self._tokens_left - tokens
-        if self._tokens_left < 0 <= before:
-            self._kernels = self._bind({k: store.unmapped(a) for k, a in self._arrays.items()})
-        return self._kernels
 
 
 def sentence_sums(scores: np.ndarray, corpus: Corpus) -> np.ndarray:

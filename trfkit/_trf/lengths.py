@@ -1,14 +1,12 @@
 """The distribution of sentence lengths, π, and a normaliser for each length."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from trfkit._estimator import State
 from trfkit._lm.corpus import Corpus
 from trfkit._trf import settings
 
@@ -110,24 +108,3 @@ class Normalizer:
         pieces, firsts = lengths.pieces(corpus)
         given_length = np.minimum(log_weights(pieces) - self.log_z[pieces.lengths], 0)
         return np.add.reduceat(given_length, firsts) + lengths.log_shares(sizes)
-
-
-def saved_state(
-    lines: Sequence[str], lengths: Lengths, normalizer: Normalizer, record: dict[str, Any]
-) -> State:
-    """What every TRF's file holds beside its vocabulary, classes and weights."""
-    meta = {"templates": lines, "mean_length": lengths.mean, "record": record}
-    meta |= {"normalizer": normalizer.method, "particles": normalizer.particles}
-    arrays = {"log_z": normalizer.log_z, "standard_error": normalizer.standard_error}
-    return meta, arrays | {"length_counts": lengths.counts}
-
-
-def restored_state(meta: dict[str, Any], arrays: Mapping[str, Any]) -> tuple[Lengths, Normalizer]:
-    """The inverse of `saved_state`. Raises a ValueError if the parts do not agree."""
-    lengths = Lengths.restore(arrays["length_counts"], meta["mean_length"])
-    log_z, errors = arrays["log_z"], arrays["standard_error"]
-    if not log_z.shape == errors.shape == (lengths.longest + 1,):
-        raise ValueError("its normalisers do not match its lengths")
-    if meta["record"]["check"]["outcome"] not in ("passed", "repaired", "failed"):
-        raise ValueError("it lacks its check")
-    return lengths, Normalizer(meta["normalizer"], meta["particles"], log_z, errors)

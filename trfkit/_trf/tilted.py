@@ -5,22 +5,22 @@ p(x) = q(x) · exp(min(λ·f(x) − ζ_l, cap)) / Z
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from trfkit._core.progress import Callback, report
-from trfkit._data.cluster import Portable, spread
-from trfkit._estimator import State
+from trfkit._data.cluster import spread
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.sampling import EndlessSentenceError, sample_by_rejection, sampled_z
 from trfkit._lm.vocabulary import Vocabulary
 from trfkit._native import trf as native
 from trfkit._trf import sentence_potentials, settings
-from trfkit._trf.field import Field, Mapped, Run, Seeds, refusing_damage, sentence_sums
-from trfkit._trf.lengths import Lengths, Normalizer, restored_state, saved_state
+from trfkit._trf.field import Field, Run, Seeds, refusing_damage, sentence_sums
+from trfkit._trf.finished import Finished, Mapped, restored_state
+from trfkit._trf.lengths import Lengths, Normalizer
 from trfkit._trf.potentials import Potential, Tilt
 from trfkit._trf.reference import Reference, is_exact_cheap, kernels, kneser_ney, log_sums_by_length
 from trfkit._trf.reshaping import token_count
@@ -29,22 +29,11 @@ from trfkit._trf.templates import FeatureLayout
 Result = TypeVar("Result")
 
 _SHORT_SENTENCE = 512  # Up to so many words, `score` needs no arrays.
-_DERIVED, _NOT_SCORED = (
-    ("kneser_ney", "index", "listed", "bases", "unigrams"),
-    ("symbols", "counts"),
-)
+_NOT_SCORED = "symbols", "counts"
 
 
-@dataclass(frozen=True, eq=False)
-class TiltedReference(Portable):
+class TiltedReference(Finished):
     """A finished model. Its normaliser has the same ln Z for every length."""
-
-    layout: FeatureLayout
-    potentials: tuple[Potential, ...]
-    arrays: Mapping[str, np.ndarray]  # As a file has them.
-    lengths: Lengths  # The training text's, which only say how much work a draw is.
-    normalizer: Normalizer
-    record: dict[str, Any]  # The history, the held-out perplexity and the bound.
 
     is_compact = False
 
@@ -79,11 +68,6 @@ class TiltedReference(Portable):
             reference.native  # noqa: B018 (Binding checks every shape.)
         return reference
 
-    @cached_property
-    def tilt(self) -> Tilt:
-        with refusing_damage():
-            return Tilt.restore(self.arrays)
-
     @property
     def has_sentence_terms(self) -> bool:
         with refusing_damage():
@@ -107,10 +91,6 @@ class TiltedReference(Portable):
         model = replace(self, normalizer=normalizer, record=record)
         vars(model)["field"] = self.field
         return model
-
-    def lightened(self) -> "TiltedReference":
-        """The model without what can be made again from the rest of its file."""
-        return replace(self, arrays={k: a for k, a in self.arrays.items() if k not in _DERIVED})
 
     def word_scores(self, corpus: Corpus) -> np.ndarray:
         """ln q for each word and sentence end."""
@@ -160,11 +140,6 @@ class TiltedReference(Portable):
             return (drawn := reference.draw(size, rng)), field.sentence_terms(drawn) - cap
 
         return sample_by_rejection(propose, count, seeds.generator(), threads)
-
-    def state(self) -> State:
-        lines, starts = self.layout.templates.lines, self.layout.class_starts
-        meta, arrays = saved_state(lines, self.lengths, self.normalizer, self.record)
-        return meta, {**self.arrays, **arrays, "class_starts": starts}
 
     @classmethod
     def restore(

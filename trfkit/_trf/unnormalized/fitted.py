@@ -1,67 +1,35 @@
 """A finished unnormalised field, as a model file holds it, and the hash table that scores it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from trfkit._core import parallel
 from trfkit._core.errors import ParameterError
-from trfkit._estimator import State
-from trfkit._io import store
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.vocabulary import Vocabulary
 from trfkit._native import trf as native
 from trfkit._trf import sentence_potentials, settings
 from trfkit._trf.field import Field, Run, Seeds, sentence_sums
-from trfkit._trf.lengths import Lengths, Normalizer, restored_state, saved_state
-from trfkit._trf.potentials import Potential, Tilt, WordPotential
+from trfkit._trf.finished import Finished, Mapped, restored_state
+from trfkit._trf.lengths import Normalizer
+from trfkit._trf.potentials import Potential, WordPotential
 from trfkit._trf.templates import FeatureLayout
 from trfkit._trf.unnormalized.long_lines import LongLines
 
 _COMPACT_TABLE = ("patterns", "cells", "levels")
-_BYTES_PER_TOKEN = 256  # Copying so much costs about half of what scoring a token does.
 _SCALES = "_scales"
 
 
-class ScoringTable:
-    """The table of src_c/trf/scoring/scorer.h, read from its file until a copy would pay."""
-
-    def __init__(
-        self,
-        layout: FeatureLayout,
-        potentials: Sequence[Potential],
-        arrays: Mapping[str, np.ndarray],
-    ) -> None:
-        others = [each.native for each in potentials if isinstance(each, WordPotential)]
-        self._others, self._arrays = (layout.native, others), arrays
-        self._table = native.TableKernels(*self._others, arrays)
-        self._tokens_left = sum(array.nbytes for array in arrays.values()) // _BYTES_PER_TOKEN
-
-    def after(self, tokens: int) -> native.TableKernels:
-        before, self._tokens_left = self._tokens_left, self._tokens_left - tokens
-        if self._tokens_left < 0 <= before:
-            copies = {name: store.unmapped(array) for name, array in self._arrays.items()}
-            self._table = native.TableKernels(*self._others, copies)
-        return self._table
-
-
-@dataclass(frozen=True, eq=False)
-class FittedField:
+class FittedField(Finished):
     """p(l, x) = π_l · exp(λ·f(x)) / Z_l, for x of l words.
 
     Scoring has a table of its own, so the tree is made ready only for sums and samples. A pruned
     model keeps no such table, and makes it on first use. A compact one keeps no tree.
     """
-
-    layout: FeatureLayout
-    potentials: tuple[Potential, ...]
-    arrays: Mapping[str, np.ndarray]  # As a file has them.
-    lengths: Lengths
-    normalizer: Normalizer
-    record: dict[str, Any]  # The history, the check's outcome, and ln Z as joint SA had it.
 
     @classmethod
     def of(cls, run: Run, normalizer: Normalizer, record: dict[str, Any]) -> "FittedField":
@@ -79,10 +47,6 @@ class FittedField:
     def buckets(self) -> np.ndarray:
         return self.arrays["buckets"] if "buckets" in self.arrays else buckets_of(self.field)
 
-    def lightened(self) -> "FittedField":
-        """The model without what can be made again from the rest of its file."""
-        return replace(self, arrays={k: a for k, a in self.arrays.items() if k != "buckets"})
-
     @cached_property
     def field(self) -> Field:
         if self.is_compact:
@@ -92,21 +56,18 @@ class FittedField:
             )
         return Field.restore(self.layout, self.potentials, self.arrays)
 
-    @cached_property
-    def tilt(self) -> Tilt:
-        return Tilt.restore(self.arrays)
-
     def word_scores(self, corpus: Corpus) -> np.ndarray:
         """s(w | h) for each word and sentence end."""
         return self._table.after(corpus.tokens).score(self.layout.stream(corpus))
 
     @cached_property
-    def _table(self) -> ScoringTable:
+    def _table(self) -> Mapped[native.TableKernels]:
         if self.is_compact:
             arrays = {name: self.arrays[name] for name in _COMPACT_TABLE}
         else:
             arrays = {"buckets": self.buckets}
-        return ScoringTable(self.layout, self.potentials, arrays)
+        others = [each.native for each in self.potentials if isinstance(each, WordPotential)]
+        return Mapped(partial(native.TableKernels, self.layout.native, others), arrays)
 
     def scorer(self, vocabulary: Vocabulary, batches: object) -> native.FieldScorer:
         log_z = np.array(self.normalizer.log_z, np.float64)
@@ -166,11 +127,6 @@ class FittedField:
         rest = self.log_probabilities(corpus) - sentence_sums(scores, corpus)
         scores[corpus.token_offsets[1:] - 1] = rest
         return scores
-
-    def state(self) -> State:
-        lines, starts = self.layout.templates.lines, self.layout.class_starts
-        meta, arrays = saved_state(lines, self.lengths, self.normalizer, self.record)
-        return meta, {**self.arrays, **arrays, "class_starts": starts}
 
     @classmethod
     def restore(

@@ -80,22 +80,33 @@ TRF_INLINE void add_rows(const trf_strip *strip, int first, const float *common,
         }
 }
 
-static void add_strip(const trf_strip *strip, const float *common, int unit, int count, position *at) {
-    for (int first = 0; first < TRF_STRIP; first += 2 * TRF_LANES) {
-        int t = 0;
-        for (; t + ROWS <= count; t += ROWS) add_rows(strip, first, common, unit, ROWS, at + t);
-        for (; t + 3 <= count; t += 3) add_rows(strip, first, common, unit, 3, at + t);
-        for (; t < count; t++) add_rows(strip, first, common, unit, 1, at + t);
-    }
-}
-
 TRF_INLINE void fetch_rows(const trf_potential *p, int32_t word) {
     const size_t rank = p->sizes[RANK];
     for (size_t i = word * rank; i < (word + 1) * rank; i += 16) {
-        __builtin_prefetch(p->arrays[INPUTS] + i, 0, 2);
-        __builtin_prefetch(p->arrays[OUTPUTS] + i, 0, 2);
-        __builtin_prefetch(p->arrays[SLOPES] + i, 0, 2);
+        __builtin_prefetch(p->arrays[INPUTS] + i);
+        __builtin_prefetch(p->arrays[OUTPUTS] + i);
+        __builtin_prefetch(p->arrays[SLOPES] + i);
     }
+}
+
+/* Both matrices, for some positions. Meanwhile the memory is idle, so the rows of the next words
+ * are fetched: a few at a time, since the processor drops fetches that come in a burst. */
+static void add_products(const trf_potential *p, const trf_layout *layout, int count, position *at,
+                         const int32_t *next, const int32_t *last) {
+    const int units = p->sizes[UNITS];
+    for (int column = 0; column < units + p->sizes[RANK]; column += 2 * TRF_LANES) {
+        const trf_strip *strip = (const trf_strip *)p->arrays[STRIPS] + column / TRF_STRIP;
+        const float *common = column < units ? p->arrays[HEADS] + layout->classes * units : NULL;
+        const int first = column % TRF_STRIP, unit = column - first;
+        int t = 0;
+        for (; t + ROWS <= count; t += ROWS) {
+            if (next < last) fetch_rows(p, *next++);
+            add_rows(strip, first, common, unit, ROWS, at + t);
+        }
+        for (; t + 3 <= count; t += 3) add_rows(strip, first, common, unit, 3, at + t);
+        for (; t < count; t++) add_rows(strip, first, common, unit, 1, at + t);
+    }
+    while (next < last) fetch_rows(p, *next++);
 }
 
 /* Some vectors of H; the more, the less each multiply-add waits on the last. Gives their floats. */
@@ -149,8 +160,7 @@ TRF_INLINE void start(const trf_potential *p, const trf_layout *layout, const in
 
 static void add_chunk(const trf_potential *p, const trf_layout *layout, const int32_t *words,
                       const int32_t *classes, const int32_t *depths, int count, int ahead, float *scores) {
-    const int rank = p->sizes[RANK], units = p->sizes[UNITS];
-    const int behind = depths[0] < p->reach ? depths[0] : p->reach;
+    const int rank = p->sizes[RANK], behind = depths[0] < p->reach ? depths[0] : p->reach;
     _Alignas(64) float room[(TRF_MAX_REACH + CHUNK) * MAX_RANK], summary[MAX_RANK];
     float *inputs = room + TRF_MAX_REACH * rank; /* Each word's vector with its class's. */
     position at[CHUNK];
@@ -170,13 +180,7 @@ static void add_chunk(const trf_potential *p, const trf_layout *layout, const in
         for (int i = 0; i < rank; i += TRF_LANES)
             trf_store(inputs + t * rank + i, trf_load(own + i) + trf_load(common + i));
     }
-    const trf_strip *strips = (const trf_strip *)p->arrays[STRIPS];
-    const float *common = p->arrays[HEADS] + layout->classes * units;
-    for (int column = 0, t = 0; column < units + rank; column += TRF_STRIP) {
-        /* The next chunk's rows come while the products leave the memory idle. */
-        for (; t < ahead && t * units <= column * CHUNK; t++) fetch_rows(p, words[count + t]);
-        add_strip(strips + column / TRF_STRIP, column < units ? common : NULL, column, count, at);
-    }
+    add_products(p, layout, count, at, words + count, words + count + (ahead < CHUNK ? ahead : CHUNK));
     for (int t = 0; t < count; t++) {
         const float excess = sqrtf(trf_sum_lanes(at[t].square)) - p->arrays[RADIUS][0];
         scores[t] += trf_sum_lanes(at[t].total) - (excess > 0 ? excess : 0);

@@ -95,7 +95,7 @@ def unmapped(array: np.ndarray) -> np.ndarray:
     if not isinstance(array.base, mmap.mmap):
         return array
     _release_pages(array)  # So that the copy adds nothing to the memory in use.
-    copy = _aligned(array.nbytes).view(array.dtype).reshape(array.shape)
+    copy = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 
@@ -104,7 +104,7 @@ def damaged(name: Source, cause: object) -> ModelFileError:
     return ModelFileError(f"{os.fspath(name)} is damaged ({cause}); copy or train it again")
 
 
-def _aligned(size: int) -> np.ndarray:
+def aligned_bytes(size: int) -> np.ndarray:
     room = np.empty(size + _ALIGNMENT, np.uint8)  # NumPy asks for large pages itself.
     return room[-room.ctypes.data % _ALIGNMENT :][:size]
 
@@ -133,7 +133,7 @@ def _parse(name: str, file: BufferedReader) -> Contents:
     if size > _MAX_BYTES_COPIED and metadata["kind"] in _MAPPED_KINDS:
         data: Any = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     else:
-        data = _aligned(size)
+        data = aligned_bytes(size)
         file.seek(0)
         file.readinto(data.data)
         data.flags.writeable = False

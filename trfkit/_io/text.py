@@ -50,6 +50,7 @@ class TextFile:
         enough: bytes = rb"\S",
         *,
         skip_bad: bool = False,
+        block_bytes: int | None = None,
     ) -> None:
         """A pipe's writer may wait for an answer, so there the head ends at `enough`.
 
@@ -57,7 +58,7 @@ class TextFile:
         """
         self.source, self.name, self._enough = source, name_of(source), enough
         self.encoding, self._skip_bad = encoding, skip_bad
-        self.blocks = read_blocks(source, encoding, spoil=skip_bad)
+        self.blocks = read_blocks(source, encoding, block_bytes, spoil=skip_bad)
 
     def reopened(self) -> "TextFile":
         """The same file from its start. It must not be a stream."""

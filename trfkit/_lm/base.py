@@ -248,7 +248,11 @@ class LanguageModel(Estimator):
     def _map(self, work: Callable[[bytes], Result], text: TextSource) -> Iterator[Result]:
         """`work` on the text, a block of lines at a time, on threads and in order."""
         self._require_fitted()
-        return self._map_blocks(work, text.blocks(self._vocabulary.characters))
+        return self._map_blocks(work, text.blocks(self._vocabulary.characters, self._block_bytes()))
+
+    def _block_bytes(self) -> int | None:
+        """How much text to score at once, if the usual block is not the best."""
+        return None
 
     def _map_blocks(
         self, work: Callable[[bytes], Result], blocks: Iterator[bytes]

@@ -63,7 +63,7 @@ class FileScorer:
             cuts = dict(zip(map(os.path.abspath, files), _cuts(found, self.keep), strict=True))
 
         def answer(model: Any, path: str) -> Iterator[bytes]:
-            (file, format), cut = self._open(path), cuts.get(os.path.abspath(path))
+            (file, format), cut = self._open(model, path), cuts.get(os.path.abspath(path))
             if self.keep and not cuts:
                 first, file = twice(file)
                 own = _cuts(self._perplexities(model, first, format), self.keep)
@@ -72,8 +72,8 @@ class FileScorer:
 
         return sum(model.answer_files(answer, path, output, callback=callback), Counter[str]())
 
-    def _open(self, path: str) -> tuple[TextFile, str]:
-        file, format = self.source.open(path)
+    def _open(self, model: Any, path: str) -> tuple[TextFile, str]:
+        file, format = self.source.open(path, model._block_bytes())
         if format != "text" and (self.unnormalized or self.per_word):
             raise ParameterError(
                 f"`unnormalized=True` and `per_word=True` are for plain text, not for {file.name}"
@@ -128,7 +128,7 @@ class FileScorer:
         return map_documents(self.source.documents, file, format, work, model.threads, report=False)
 
     def _all_perplexities(self, model: Any, path: str) -> np.ndarray:
-        return np.concatenate([[], *self._perplexities(model, *self._open(path))])
+        return np.concatenate([[], *self._perplexities(model, *self._open(model, path))])
 
     def _sentences(self, model: Any, file: TextFile) -> Iterator[bytes]:
         def render(lines: bytes) -> bytes:

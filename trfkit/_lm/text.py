@@ -55,24 +55,25 @@ class TextSource:
         """Whether the text is documents and not plain lines, going by its first file."""
         return bool(self.files) and self._first[1] != "text"
 
-    def blocks(self, characters: bool) -> Iterator[bytes]:
+    def blocks(self, characters: bool, size: int | None = None) -> Iterator[bytes]:
         """Whole lines as they arrive: one for each sentence, or for each line of a document."""
         if self.files:
             for file in self.files[1:]:
                 is_stream(file)  # A missing file is named at once, and not after hours of reading.
             first = vars(self).pop("_first", None)  # It can be read only once.
-            opened = (first if first and not n else self.open(x) for n, x in enumerate(self.files))
+            files = enumerate(self.files)
+            opened = (first if first and not n else self.open(x, size) for n, x in files)
             return (block for file, format in opened for block in self._lines(file, format))
         if isinstance(self.text, str | bytes) or not isinstance(self.text, Iterable):
             raise InputError(
                 f"expected a list of sentences or a pathlib.Path, not {reprlib.repr(self.text)}; "
                 "wrap a file's name in Path(...), or a single sentence in a list"
             )
-        return sentence_blocks(self.text, characters)
+        return sentence_blocks(self.text, characters, size)
 
-    def open(self, path: str) -> tuple[TextFile, str]:
+    def open(self, path: str, block_bytes: int | None = None) -> tuple[TextFile, str]:
         """One of the files, and its format. One that is not sentences or documents is refused."""
-        file = TextFile(path, self.encoding, skip_bad=self.skip_bad)
+        file = TextFile(path, self.encoding, skip_bad=self.skip_bad, block_bytes=block_bytes)
         format = file.format(FORMATS, "text", self.format)
         is_unsure = format == "text" and self.format is None
         if is_unsure and (found := formats.recognise("", file.head.data, _NOT_SENTENCES)):
@@ -112,7 +113,9 @@ def lines_of_texts(texts: list[str]) -> bytes:
     return "\n".join([*texts, ""]).encode(errors="replace")
 
 
-def sentence_blocks(sentences: Iterable[Any], characters: bool) -> Iterator[bytes]:
+def sentence_blocks(
+    sentences: Iterable[Any], characters: bool, block_bytes: int | None = None
+) -> Iterator[bytes]:
     """A line for each sentence, which is a string or a list of words or characters."""
     separator = "" if characters else " "
     lines: list[bytes] = []
@@ -130,7 +133,7 @@ def sentence_blocks(sentences: Iterable[Any], characters: bool) -> Iterator[byte
             raise InputError(f"sentence {index} is over {MAX_LINE_BYTES >> 20} MiB; split it")
         lines.append(line)
         size += len(line) + 1
-        if size >= _BLOCK_BYTES:
+        if size >= (block_bytes or _BLOCK_BYTES):
             yield b"\n".join([*lines, b""])
             lines, size = [], 0
     if lines:

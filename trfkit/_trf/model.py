@@ -388,6 +388,10 @@ class TRFLanguageModel(LanguageModel):
         """The size of the file, if it held this."""
         return sizes.saved_bytes(self._state_with(fitted))
 
+    def _block_bytes(self) -> int | None:
+        """A compact table is read from end to end for each block, so its blocks are long."""
+        return 1 << 19 if self._fitted.is_compact else None
+
     def _word_scorer(self, short_states: bool = False) -> WordScorer:
         return self._scoring().scorer(self._vocabulary, ThroughBatches(self))
 

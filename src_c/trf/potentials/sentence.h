@@ -12,7 +12,8 @@ enum { TRF_REPEAT_REACH = 64, TRF_REPEAT_KINDS = 5, TRF_MAX_TOPICS = 128 };
 /* Finds repeated words, by where a word of each hash last stood. It starts zeroed, and serves any
  * number of sentences. */
 typedef struct {
-    uint16_t places[1024], now;
+    uint16_t places[1024];
+    uint32_t now; /* Of another type than the places, so that it can stay in a register. */
 } trf_seen;
 
 /* How far back, within reach, words[t] last stood; or 0. Call it for each t in turn from 0. Repeats
@@ -21,7 +22,7 @@ static inline int trf_seen_add(trf_seen *seen, const int32_t *words, int64_t t) 
     uint16_t *place = seen->places + ((uint32_t)words[t] * 2654435761u >> 22);
     const int reach = t < TRF_REPEAT_REACH ? (int)t : TRF_REPEAT_REACH;
     int distance = (uint16_t)(++seen->now - *place);
-    *place = seen->now;
+    *place = (uint16_t)seen->now;
     distance &= -(distance <= reach);
     if (__builtin_expect(words[t - distance] == words[t], 1)) return distance;
     while (++distance <= reach)

@@ -4,7 +4,7 @@
 #include "core/vec.h"
 #include "trf/potentials/sentence.h"
 
-enum { CHUNK = 128, VECTORS = TRF_PAD / TRF_LANES };
+enum { CHUNK = 128, AHEAD = 32, VECTORS = TRF_PAD / TRF_LANES };
 
 /* Add some words' vectors to `sum`, and give their squares. */
 TRF_INLINE trf_vec add_vectors(const float *const *rows, int count, int rank, float *sum) {
@@ -29,7 +29,7 @@ void TRF_SIMD(trf_topic_run)(const int32_t *words, const int64_t *offsets, size_
     trf_seen seen = {0};
     for (size_t i = 0; i < count; i++) {
         const int32_t *sentence = words + offsets[i];
-        const int64_t length = offsets[i + 1] - offsets[i];
+        const int64_t length = offsets[i + 1] - offsets[i], left = offsets[count] - offsets[i];
         float sum[TRF_MAX_TOPICS] = {0};
         trf_vec squares = {0};
         for (int64_t t = 0; t < length;) {
@@ -37,8 +37,9 @@ void TRF_SIMD(trf_topic_run)(const int32_t *words, const int64_t *offsets, size_
             int distinct = 0;
             for (; t < length && distinct < CHUNK; t++) {
                 rows[distinct] = vectors + (size_t)sentence[t] * rank;
-                __builtin_prefetch(rows[distinct]);
-                __builtin_prefetch(rows[distinct] + rank - 1);
+                const float *later = vectors + (size_t)sentence[t < left - AHEAD ? t + AHEAD : t] * rank;
+                __builtin_prefetch(later);
+                __builtin_prefetch(later + rank - 1);
                 distinct += !trf_seen_add(&seen, sentence, t);
             }
             squares += add_vectors(rows, distinct, rank, sum);

@@ -9,6 +9,7 @@ import numpy as np
 
 from trfkit._core import parallel
 from trfkit._core.errors import ParameterError
+from trfkit._io.store import aligned_bytes
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.vocabulary import Vocabulary
 from trfkit._native import trf as native
@@ -183,8 +184,12 @@ def rounded(potentials: Sequence[Potential]) -> dict[str, np.ndarray]:
 
 def expanded(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The inverse of `rounded`."""
-    scaled = (name.removesuffix(_SCALES) for name in arrays if name.endswith(_SCALES))
-    return {**arrays, **{name: arrays[name] * arrays[name + _SCALES] for name in scaled}}
+    floats = dict(arrays)
+    for name in (name.removesuffix(_SCALES) for name in arrays if name.endswith(_SCALES)):
+        # NumPy's own arrays start inside a cache line, which would split every load of a vector.
+        rows = aligned_bytes(4 * arrays[name].size).view(np.float32).reshape(arrays[name].shape)
+        floats[name] = np.multiply(arrays[name], arrays[name + _SCALES], out=rows)
+    return floats
 
 
 def with_arrays(

@@ -134,10 +134,6 @@ class Moves(NamedTuple):
     splice: float = 0
     repeat: float = 0
 
-    @property
-    def need_index(self) -> bool:
-        return bool(self.jump or self.sweep or self.plain_sweep)
-
 
 @dataclass(frozen=True)
 class JointRecipe:

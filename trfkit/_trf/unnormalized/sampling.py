@@ -159,47 +159,35 @@ class Walked(NamedTuple):
     tally: np.ndarray  # Each move's acceptances, and its tries.
 
 
-class _Request(NamedTuple):
-    sentences: np.ndarray
-    first: int  # The number of the first of these chains.
-    log_prior: np.ndarray
-    rounds: int
-    seeds: Seeds
-
-
 @dataclass(frozen=True, eq=False)
 class _Walker(Portable):
     field: Field
     movable: np.ndarray
     moves: Moves
-    text: Corpus | None
+    text: Corpus
 
     @cached_property
-    def _tables(self) -> tuple[native.Conditionals | None, native.Pieces | None]:
-        field, moves = self.field, self.moves
-        listed = self.movable | (field.weights != 0)
-        return (
-            conditional_index(field.tree, listed) if moves.need_index else None,
-            None if self.text is None else piece_model(field.layout, self.text),
-        )
+    def _tables(self) -> tuple[native.Conditionals, native.Pieces | None]:
+        index = conditional_index(self.field.tree, self.movable | (self.field.weights != 0))
+        return index, piece_model(self.field.layout, self.text) if self.moves.splice else None
 
-    def walk(self, request: _Request, threads: int) -> Walked:
-        samples, tally = [request.sentences], np.zeros((2, len(self.moves)), np.int64)
-        for seed in request.seeds.take(request.rounds):
+    def walk(
+        self,
+        sentences: np.ndarray,
+        first: int,
+        log_prior: np.ndarray,
+        seeds: list[int],
+        threads: int,
+    ) -> Walked:
+        """A round for each seed. `first` is the number of the first of these chains."""
+        samples, tally = [sentences], np.zeros((2, len(self.moves)), np.int64)
+        for seed in seeds:
             moved = samples[-1].copy()
-            tally += self.field.native.move(
-                *self._tables,
-                moved,
-                request.log_prior,
-                self.moves,
-                settings.SPLICE_PATHS,
-                settings.SPLICE_SPAN,
-                seed,
-                request.first,
-                threads,
-            )
+            kinds = self.moves, settings.SPLICE_PATHS, settings.SPLICE_SPAN
+            move = self.field.native.move
+            tally += move(*self._tables, moved, log_prior, *kinds, seed, first, threads)
             if self.field.has_sentence_terms:
-                self._refuse_some(samples[-1], moved, request.first, seed)
+                self._refuse_some(samples[-1], moved, first, seed)
             samples.append(moved)
         return Walked(np.stack(samples[1:]), tally)
 
@@ -229,8 +217,7 @@ class SentenceChains:
     def __init__(
         self, field: Field, movable: np.ndarray, moves: Moves, text: Corpus, threads: int
     ) -> None:
-        walker = _Walker(field, movable, moves, text if moves.splice else None)
-        self._walker = Replicated(walker, _Walker.changing, threads)
+        self._walker = Replicated(_Walker(field, movable, moves, text), _Walker.changing, threads)
 
     def walk(
         self, sentences: np.ndarray, log_prior: np.ndarray, rounds: int, seeds: Seeds
@@ -238,8 +225,7 @@ class SentenceChains:
         """From these sentences, toward p(l, x) ∝ exp(log_prior[l]) · the field's weight."""
 
         def walk(walker: _Walker, part: slice, threads: int) -> Walked:
-            request = _Request(sentences[part], part.start, log_prior, rounds, seeds)
-            return walker.walk(request, threads)
+            return walker.walk(sentences[part], part.start, log_prior, seeds.take(rounds), threads)
 
         samples, tallies = zip(*self._walker.divide(walk, len(sentences)), strict=True)
         return Walked(np.concatenate(samples, axis=1), np.sum(tallies, axis=0))

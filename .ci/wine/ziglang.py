@@ -3,6 +3,7 @@
 The arguments go to the same release's program for Linux, which $ZIG names.
 """
 
+import _winapi
 import os
 import re
 import subprocess
@@ -21,7 +22,9 @@ SCRIPT = '"$@" >"$0/log" 2>&1; echo $? >"$0/ending"; mv "$0/ending" "$0/status"'
 
 with tempfile.TemporaryDirectory(dir=Path.cwd(), ignore_cleanup_errors=True) as folder:
     command = ["/bin/sh", "-c", SCRIPT, *map(for_linux, [folder, os.environ["ZIG"], *sys.argv[1:]])]
-    subprocess.Popen(command)
+    _winapi.CreateProcess(
+        None, subprocess.list2cmdline(command), None, None, 0, 0, None, None, None
+    )
     while not Path(folder, "status").exists():
         time.sleep(0.1)
     sys.stderr.buffer.write(Path(folder, "log").read_bytes())

@@ -77,6 +77,8 @@ class BuildKernels(build_ext):
             ext.extra_objects = [objects[variant].result() for variant in variants(name)]
             ext.depends = [*files(name, "*.h"), *ext.extra_objects]
         super().build_extensions()
+        for unused in Path(self.build_lib).glob("trfkit/_native/*.lib"):  # Windows's linker's.
+            unused.unlink()
 
     def use_clang(self) -> None:
         # Without a target, zig would use every instruction of the processor that it runs on.

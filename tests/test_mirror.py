@@ -1,6 +1,7 @@
 """`tagger tag` and `lm score` on a folder."""
 
 import gzip
+import os
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ def inputs(tmp_path, monkeypatch):
 
 
 def files(folder):
-    return sorted(str(p.relative_to(folder)) for p in Path(folder).rglob("*") if p.is_file())
+    return sorted(p.relative_to(folder).as_posix() for p in Path(folder).rglob("*") if p.is_file())
 
 
 @pytest.mark.parametrize("threads", [1, 2, 4])
@@ -49,7 +50,8 @@ def test_a_faulty_file_leaves_its_earlier_result(command):
     before = Path("out/a").read_text()
     Path("in/a").write_bytes(b"a\nb\n\n" * 40_000 + b"\xff\n")
     assert (
-        "in/a, line 120001" in command("tagger", "tag", TAGGER, "in", "-o", "out", status=1).stderr
+        f"in{os.sep}a, line 120001"
+        in command("tagger", "tag", TAGGER, "in", "-o", "out", status=1).stderr
     )
     assert (Path("out/a").read_text(), files("out")) == (before, ["a", "deep/b.gz", "empty"])
 

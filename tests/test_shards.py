@@ -331,7 +331,7 @@ def test_a_full_disk_is_named_and_leaves_nothing(shrink, command, tmp_path, monk
         raise OSError(errno.ENOSPC, "No space left on device")
 
     shrink()
-    monkeypatch.setattr(os, "pwrite", full)
+    monkeypatch.setattr(os, "write", full)
     arguments = CHUNKS, "-o", tmp_path / "model", "--temp-dir", tmp_path
     assert f"{tmp_path}: no room" in command("tagger", "train", *arguments, status=1).stderr
     assert not [*tmp_path.iterdir()]

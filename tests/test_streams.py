@@ -70,6 +70,7 @@ def test_the_file_on_standard_input_is_not_replaced(tmp_path, monkeypatch):
             trfkit.check_outputs([str(text)], ["-"])
 
 
+@pytest.mark.unix("symbolic links for ordinary users")
 def test_no_file_in_an_input_folder_is_replaced(tmp_path):
     (inner := tmp_path / "lists/archives.1").mkdir(parents=True)
     for path in (inner / "text", tmp_path / "linked", tmp_path / "other"):

@@ -191,7 +191,8 @@ def test_the_command_takes_files_and_folders(command, folder, tmp_path):
     train = "lm", "train", "--model", "kn", "-o"
     command(*train, tmp_path / "one", TEXT)
     parts = folder / "a", folder / "b", folder / "c"
-    (folder / "b" / "loop").symlink_to(folder / "b")
+    if os.name == "posix":  # On Windows, making a link takes a privilege.
+        (folder / "b" / "loop").symlink_to(folder / "b")
     command(*train, tmp_path / "many", *parts, "--memory-limit", 0.3, "--temp-dir", tmp_path)
     assert (tmp_path / "many").read_bytes() == (tmp_path / "one").read_bytes()
     assert "input folder" in command(*train, folder / "a", folder, status=2).stderr

@@ -183,9 +183,10 @@ class _Walker(Portable):
         samples, tally = [sentences], np.zeros((2, len(self.moves)), np.int64)
         for seed in seeds:
             moved = samples[-1].copy()
-            kinds = self.moves, settings.SPLICE_PATHS, settings.SPLICE_SPAN
-            move = self.field.native.move
-            tally += move(*self._tables, moved, log_prior, *kinds, seed, first, threads)
+            paths, span = settings.SPLICE_PATHS, settings.SPLICE_SPAN
+            tally += self.field.native.move(
+                *self._tables, moved, log_prior, self.moves, paths, span, seed, first, threads
+            )
             if self.field.has_sentence_terms:
                 self._refuse_some(samples[-1], moved, first, seed)
             samples.append(moved)

@@ -41,21 +41,29 @@ def jobs(folder: Path) -> dict[str, list[object]]:
     }
 
 
+def in_turns(
+    other: str, folder: Path, arguments: list[object], turns: int = TURNS
+) -> tuple[list[harness.Run], list[harness.Run]]:
+    """Our runs of a command and the other version's, each in its own folder inside `folder`."""
+    commands = {"theirs": ["env", "-u", "PYTHONPATH", other], "ours": [sys.executable]}
+    runs: dict[str, list[harness.Run]] = {version: [] for version in commands}
+    output = None if "--json" in arguments else Path("output")
+    for version in [*commands] * turns:
+        (folder / version).mkdir(exist_ok=True)
+        os.chdir(folder / version)
+        command = *commands[version], "-m", "trfkit", *arguments
+        runs[version].append(harness.measure(*command, output=output))
+    return runs["ours"], runs["theirs"]
+
+
 def main(other: str) -> None:
     harness.heading("This version over the other")
     compileall.compile_dir(Path(trfkit.__file__).parent, quiet=2)  # As installing does.
-    commands = {"ours": [sys.executable], "theirs": ["env", "-u", "PYTHONPATH", other]}
     with tempfile.TemporaryDirectory() as name:
-        for version in commands:
-            Path(name, version).mkdir()
         for job, arguments in jobs(Path(name)).items():
-            runs: dict[str, list[harness.Run]] = {version: [] for version in commands}
-            for version in [*commands] * TURNS:
-                os.chdir(Path(name, version))
-                command = *commands[version], "-m", "trfkit", *job.split(), *arguments
-                runs[version].append(harness.measure(*command, output=Path(os.devnull)))
+            both = in_turns(other, Path(name), [*job.split(), *arguments])
             for what, unit in ("seconds", "s"), ("cpu_seconds", "CPU s"), ("peak_mib", "MiB"):
-                ours, theirs = (min(getattr(run, what) for run in runs[x]) for x in commands)
+                ours, theirs = (min(getattr(run, what) for run in runs) for runs in both)
                 title = f"{job}: {ours:.2f} against {theirs:.2f} {unit}, times"
                 harness.figure(title, ours / theirs, at_most=LIMIT)
 

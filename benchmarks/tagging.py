@@ -1,8 +1,8 @@
 """The tagger's speed beside python-crfsuite, and its accuracy.
 
-python -m benchmarks.tagging training|tagging|rust|accuracy|defaults|brown|letters|hidden|trainers
+python -m benchmarks.tagging training|tagging|rust|accuracy|defaults|letters|hidden|trainers
 
-`rust` needs crfs and underthesea_core, from PyPI.
+`rust` needs crfs and underthesea_core, from PyPI. tagger_pace.py compares with an earlier release.
 """
 
 import compileall
@@ -130,19 +130,6 @@ def defaults(folder: Path) -> None:
         harness.figure(f"{name}: processor seconds", run.cpu_seconds, at_most=target and 10)
 
 
-def brown(folder: Path) -> None:
-    harness.heading("brown: 472 tags and a million tokens, with the preset default")
-    train, test = (harness.corpus(f"brown/{part}.tsv.xz") for part in ("train", "test"))
-    options = "--template", "default", "--quiet", "--json"
-    run = harness.trfkit("tagger", "train", train, "-o", folder / "model", *options)
-    for key in "features", "iterations", "objective":
-        harness.figure(key, run.json[key])
-    harness.figure("minutes", run.seconds / 60, at_most=15)
-    harness.figure("processor minutes", run.cpu_seconds / 60)
-    harness.figure("peak MiB", run.peak_mib, at_most=4e9 / 2**20)
-    harness.figure("accuracy", score(folder / "model", test, "accuracy"), at_least=95)
-
-
 def letters(_: Path) -> None:
     """Each model's one setting is chosen on a fifth of fold 1, held out."""
     harness.heading("ocr_letters: letter accuracy, trained on fold 1 and tested on the other nine")
@@ -220,7 +207,7 @@ def compare(peer: harness.Run, own: harness.Run, at_least: float) -> None:
 if __name__ == "__main__":
     parts = {
         f.__name__: f
-        for f in (training, tagging, rust, accuracy, defaults, brown, letters, hidden, trainers)
+        for f in (training, tagging, rust, accuracy, defaults, letters, hidden, trainers)
     }
     if len(sys.argv) != 2 or sys.argv[1] not in parts:
         sys.exit(__doc__)

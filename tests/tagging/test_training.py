@@ -169,9 +169,9 @@ def test_online_trainers_learn_as_well_as_lbfgs(chunks, algorithm, template):
 
 @pytest.fixture(scope="module")
 def large():
-    """Enough for a warm start, with common attributes that never meet some labels."""
+    """Enough for many steps in a pass, with common attributes that never meet some labels."""
     rng = np.random.default_rng(0)
-    words = rng.zipf(1.3, (2100, 10)) % 500
+    words = rng.zipf(1.3, (600, 10)) % 500
     labels = (words + (rng.random(words.shape) < 0.2) + np.roll(words, 1, 1) % 2) % 7
     return words.astype(str).tolist(), labels.tolist()
 

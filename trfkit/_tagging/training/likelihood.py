@@ -87,6 +87,10 @@ class ChainLikelihood(Portable):
         is_plain = self._is_complete and not self.local and not self.weights.has_edges
         return np.ones(len(self.shard.gold), np.float32) if is_plain else None
 
+    @property
+    def has_beam(self) -> bool:
+        return self.chances is not None and self.weights.labels >= BEAM_LABELS
+
     def examples(self, *, dense_rows: bool = True) -> native.Examples:
         return native.Examples(
             self.weights.layout(dense_rows=dense_rows),
@@ -135,8 +139,7 @@ class ChainLikelihood(Portable):
 
     def stages(self, decay: float, random: "np.random.Generator") -> list[Stage]:
         """A stochastic pass over the shard, in a random order. Threads pool after each stage."""
-        has_beam = self.chances is not None and self.weights.labels >= BEAM_LABELS
-        how = decay, self.chances, int(random.integers(2**63)), has_beam
+        how = decay, self.chances, int(random.integers(2**63)), self.has_beam
 
         def stage(bounds: np.ndarray, weights: np.ndarray, gain: float) -> float:
             return self._kernel.descend(weights, self.order, bounds, gain, *how)
@@ -258,11 +261,11 @@ def descend(
     after_pass: Callable[[int], None],
     checkpoint: Checkpoint,
     chances: np.ndarray | None = None,
-) -> np.ndarray:
-    """The weights after `passes` passes from zero, with the gain 1 / (1/rate + 2·l2·passes).
+) -> tuple[np.ndarray, float]:
+    """The weights after `passes` passes from zero, and an estimate of their objective.
 
-    The rate grows as the loss falls, and the gain fades at the end. `chances` are what the stages
-    carry from pass to pass, for the checkpoint to keep.
+    The gain is 1 / (1/rate + 2·l2·passes). The rate grows as the loss falls, and the gain fades at
+    the end. `chances` are what the stages carry from pass to pass, for the checkpoint to keep.
     """
     random = np.random.default_rng(seed)
     weights, mean, averaged, done = np.zeros(size), np.zeros(size), 0, 0
@@ -302,7 +305,8 @@ def descend(
         done += 1
         checkpoint.offer()
         after_pass(done)
-    return mean / averaged
+    result = mean / averaged
+    return result, pace.latest + l2 * float(np.einsum("i,i", result, result))
 
 
 def stages_of(

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import add
+from operator import add, attrgetter
 from typing import Any
 
 import numpy as np
@@ -148,7 +148,7 @@ def _minimize(
     if anchored:
         problem = _Shifted(problem, origin)
     elif passes and recipe.l2 and not recipe.l1 and not start.any():
-        problem, start, curvature = _warm_start(parts, problem, len(start), data, recipe, watcher)
+        start, curvature = _warm_start(parts, problem, data, recipe, watcher)
     if options["plateau"] is None:
         usual = PLATEAU if curvature is None else PLATEAU_AFTER_WARM_START
         options["plateau"] = (recipe.template_plateau or usual) if recipe.tolerance is None else 0.0
@@ -181,17 +181,16 @@ def _minimize(
 
 
 def _warm_start(
-    parts: Shards[ChainLikelihood],
-    problem: Any,
-    size: int,
-    data: Dataset,
-    recipe: Recipe,
-    watcher: Watcher,
-) -> tuple[Any, np.ndarray, np.ndarray | None]:
-    """L-BFGS's problem, start and preconditioner. Zeros and none, if the steps do not help."""
+    parts: Shards[ChainLikelihood], problem: Any, data: Dataset, recipe: Recipe, watcher: Watcher
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """L-BFGS's start and preconditioner. Zeros and none, if the steps do not help."""
     passes = recipe.options["sgd_passes"]
-    passes = min(passes, recipe.max_iterations or passes)
-    start = descend(
+    size, has_beam, members = parts.at(0, attrgetter("size", "has_beam", "weights.members"))
+    # A pass with a beam costs a quarter of an exact one, so more pay; but parts' weights overfit.
+    passes = min(passes, recipe.max_iterations or passes) * (
+        2 if has_beam and not members.size else 1
+    )
+    start, objective = descend(
         partial(stages_of, parts, 2 * recipe.l2 / data.census.useful),
         parts.total(ChainLikelihood.rate, min),
         size,
@@ -203,13 +202,11 @@ def _warm_start(
         watcher.checkpoint,
         parts.get(0).chances if isinstance(parts, Whole) else None,
     )
-    begun = _Begun(problem, start)
-    objective = begun.loss + recipe.l2 * np.einsum("i,i", start, start)
     if not objective < parts.total(ChainLikelihood.loss_at_zero, add):
-        return problem, np.zeros(size), None
+        return np.zeros(size), None
     problem.curvature(start, sums := np.empty(size))
     damped = CURVATURE_DAMPING * np.abs(sums, out=sums)
-    return begun, start, np.minimum(damped, CURVATURE_CAP * 2 * recipe.l2).astype(np.float32)
+    return start, np.minimum(damped, CURVATURE_CAP * 2 * recipe.l2).astype(np.float32)
 
 
 class _Shifted:
@@ -227,22 +224,6 @@ class _Shifted:
 
     def evaluate_terms(self, weights: np.ndarray, expected: np.ndarray) -> float:
         return self._problem.evaluate_terms(weights + self._origin, expected)
-
-
-class _Begun:
-    """A problem that has been evaluated at `start`, where a trainer is likely to ask again."""
-
-    def __init__(self, problem: Any, start: np.ndarray) -> None:
-        self._problem, gradient = problem, np.empty(len(start))
-        self.loss: float = problem.evaluate(start, gradient)
-        self._known: tuple[np.ndarray, np.ndarray] | None = start, gradient
-
-    def evaluate(self, weights: np.ndarray, gradient: np.ndarray) -> float:
-        known, self._known = self._known, None
-        if known is None or not np.array_equal(weights, known[0]):
-            return self._problem.evaluate(weights, gradient)
-        gradient[:] = known[1]
-        return self.loss
 
 
 @dataclass

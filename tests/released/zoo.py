@@ -216,6 +216,11 @@ ZOO = {
     "trf-vectors": (partial(trf_with, VECTORS), trf_answers),
     "trf-sentences": (partial(trf_with, SENTENCE_POTENTIALS), trf_answers),
     "trf-compact": (compact_trf, scores),
+    "trf-indexed": (lambda _: trf(), trf_answers),  # Saved with what scoring reads; "trf" is not.
+    "trf-compact-long-lines": (
+        lambda _: trf().compact(),
+        lambda model: [*scores(model), model.score("a b c " * 100)],
+    ),
     "trf-pruned": (
         lambda _: trfkit.TRFLanguageModel(classes=2, max_iterations=8).fit(LONG_TEXT).prune(0.6),
         trf_answers,

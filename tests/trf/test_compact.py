@@ -168,6 +168,16 @@ def test_a_text_is_recited_from_its_ngrams(blank_toy):
         assert all(tuple(window[k : k + 5]) in known or window[k + 1] == end for k in range(3))
 
 
+@pytest.mark.parametrize("rank", [48, 112])
+def test_products_in_16_bits_agree_with_training(blank_toy, width, rank):
+    toy, rng = blank_toy(["w[1]", f"vectors rank={rank} reach=4"], True), np.random.default_rng(0)
+    arrays = toy.run.field.potentials[0].arrays
+    for array in arrays.values():
+        array[:] = rng.normal(0, 0.1, array.shape)
+    arrays["fence"][:-1] = np.triu(arrays["fence"][:-1])
+    assert sums(toy, packed(toy)) == pytest.approx(toy.log_weights(), abs=1e-4)
+
+
 def test_the_context_bias_of_a_repeated_word_is_kept(stories, tmp_path):
     (tmp_path / "features").write_text("w[1:3]")
     model = trfkit.TRFLanguageModel(tmp_path / "features", max_iterations=0)

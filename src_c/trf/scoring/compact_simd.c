@@ -58,7 +58,8 @@ TRF_INLINE trf_vec weights_of(const float *levels, int count, uvec codes, trf_iv
     for (int k = 0; k < count && count <= 128; k += 32) {
         const trf_vec low = trf_load_first(levels + k, count - k);
         const trf_vec high = count - k > 16 ? trf_load_first(levels + k + 16, count - k - 16) : low;
-        weights = trf_select((trf_ivec)codes >= k, _mm512_permutex2var_ps(low, (__m512i)codes, high), weights);
+        const trf_vec picked = _mm512_permutex2var_ps(low, (__m512i)codes, high);
+        weights = trf_select((trf_ivec)codes >= k, picked, weights);
     }
 #else
     trf_vec weights;
@@ -120,7 +121,8 @@ TRF_INLINE void answer(const text *all, cursor at, task *restrict own) {
             for (int k = 0; k < 3; k++) codes ^= load(own->cells[k] + t) >> load(own->shifts[k] + t);
             codes &= (1u << bits) - 1;
         }
-        const trf_ivec found = ((lane_bits & (int32_t)(own->open >> t)) != 0) & ((trf_ivec)codes < level_count);
+        const trf_ivec is_open = (lane_bits & (int32_t)(own->open >> t)) != 0;
+        const trf_ivec found = is_open & ((trf_ivec)codes < level_count);
         matched |= (uint64_t)trf_bits_of(found) << t;
         trf_store(scores + t, trf_load(scores + t) + weights_of(levels, level_count, codes, found));
     }
@@ -138,8 +140,7 @@ static float add_at(const text *all, float score) {
     const int count = (int)table->pattern_count;
     _Alignas(64) uint32_t xs[TRF_MAX_PATTERNS], ys[TRF_MAX_PATTERNS], masks[TRF_MAX_PATTERNS];
     _Alignas(64) uint32_t offsets[3][TRF_MAX_PATTERNS];
-    memset(xs + count / TRF_LANES * TRF_LANES, 0, count % TRF_LANES ? sizeof(uvec) : 0);
-    memset(ys + count / TRF_LANES * TRF_LANES, 0, count % TRF_LANES ? sizeof(uvec) : 0);
+    for (int n = 0; n < count; n += TRF_LANES) store(xs + n, (uvec){0}), store(ys + n, (uvec){0});
     for (int n = 0; n < count; n++) {
         const trf_pattern *pattern = table->patterns + n;
         uint32_t x = 0, y = 0;
@@ -172,9 +173,10 @@ static float add_at(const text *all, float score) {
         }
         const uint32_t holds = (code < (uint32_t)pattern->level_count) & (*all->depths >= pattern->reach);
         found[1 + n] = found[1 + pattern->gate] & -holds;
-        union { float weight; uint32_t bits; } level = {table->levels[pattern->first_level + (code & found[1 + n])]};
-        level.bits &= found[1 + n];
-        score += level.weight;
+        float weight; /* Masked by its bits, since a branch here could not be predicted. */
+        memcpy(&bytes, table->levels + pattern->first_level + (code & found[1 + n]), 4);
+        memcpy(&weight, &(uint32_t){bytes & found[1 + n]}, 4);
+        score += weight;
     }
     return score;
 }
@@ -187,6 +189,7 @@ void TRF_SIMD(trf_compact_add)(const trf_compact *table, const int32_t *words, c
         return;
     }
     task waiting[MAX_WAITING];
+    /* A long text has misses enough in one task, and fewer tasks stay in the nearest cache. */
     const unsigned most = all.masks > MAX_WAITING ? 2 : MAX_WAITING;
     cursor next = {0}, oldest = {0};
     for (unsigned asked = 0, answered = 0; oldest.number < (int)table->pattern_count;) {

@@ -10,7 +10,7 @@ static void round_columns(const float *matrix, int rank, int columns, trf_strip 
         trf_strip *strip = strips + column / TRF_STRIP;
         const int own = column % TRF_STRIP;
         double square = 1e-30;
-        for (int i = 0; i < rank; i++) square += (double)matrix[i * columns + column] * matrix[i * columns + column];
+        for (int i = 0; i < rank; i++) square += pow(matrix[i * columns + column], 2);
         const double scale = sqrt(square) / TRF_FIXED_LENGTH;
         strip->scales[own] = (float)scale, strip->biases[own] = matrix[rank * columns + column];
         for (int i = 0; i < rank; i++) {

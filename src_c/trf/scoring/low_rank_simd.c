@@ -71,7 +71,8 @@ TRF_INLINE void add_rows(const trf_strip *strip, int first, const float *common,
         for (int v = 0; v < 2; v++) {
             const int column = first + v * TRF_LANES;
             const trf_vec scales = trf_load(strip->scales + column) * at[r].scale;
-            const trf_vec output = __builtin_convertvector((trf_ivec)sums[r][v], trf_vec) * scales + trf_load(strip->biases + column);
+            const trf_vec sum = __builtin_convertvector((trf_ivec)sums[r][v], trf_vec);
+            const trf_vec output = sum * scales + trf_load(strip->biases + column);
             if (common)
                 at[r].total += trf_max(output, trf_splat(0)) *
                                (trf_load(at[r].heads + unit + column) + trf_load(common + unit + column));
@@ -128,10 +129,14 @@ TRF_INLINE int sum_gated(const float *gates, const float *last, int rank, uint32
 
 /* H, from the inputs that end at `last`. Bit d - 1 of `counted` is for the one d places back. */
 TRF_INLINE void summarise(const float *gates, const float *last, int rank, uint32_t counted, float *summary) {
-    for (int i = 0; i < rank;)
-        i += rank - i >= 6 * TRF_PAD   ? sum_gated(gates + i, last + i, rank, counted, 6 * VECTORS, summary + i)
-             : rank - i >= 2 * TRF_PAD ? sum_gated(gates + i, last + i, rank, counted, 2 * VECTORS, summary + i)
-                                       : sum_gated(gates + i, last + i, rank, counted, VECTORS, summary + i);
+    for (int i = 0; i < rank;) {
+        if (rank - i >= 6 * TRF_PAD)
+            i += sum_gated(gates + i, last + i, rank, counted, 6 * VECTORS, summary + i);
+        else if (rank - i >= 2 * TRF_PAD)
+            i += sum_gated(gates + i, last + i, rank, counted, 2 * VECTORS, summary + i);
+        else
+            i += sum_gated(gates + i, last + i, rank, counted, VECTORS, summary + i);
+    }
 }
 
 /* Start a position with the terms that are linear in H, and round H for the others. */
@@ -153,11 +158,13 @@ TRF_INLINE void start(const trf_potential *p, const trf_layout *layout, const in
     at->scale = sqrtf(trf_sum_lanes(square) + 1e-20f) * (1.0f / TRF_FIXED_LENGTH);
     const float factor = 1 / at->scale, rounder = 12582912.0f; /* It leaves a whole number in the low bits. */
     for (int i = 0; i < rank; i += TRF_LANES) {
-        const short_vec part = __builtin_convertvector((trf_ivec)(trf_load(summary + i) * factor + rounder), short_vec);
+        const trf_ivec whole = (trf_ivec)(trf_load(summary + i) * factor + rounder);
+        const short_vec part = __builtin_convertvector(whole, short_vec);
         memcpy(at->summary + i, &part, sizeof part);
     }
 }
 
+/* `ahead` more positions follow these. */
 static void add_chunk(const trf_potential *p, const trf_layout *layout, const int32_t *words,
                       const int32_t *classes, const int32_t *depths, int count, int ahead, float *scores) {
     const int rank = p->sizes[RANK], behind = depths[0] < p->reach ? depths[0] : p->reach;

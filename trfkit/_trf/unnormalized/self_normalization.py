@@ -19,11 +19,12 @@ from trfkit._trf import settings
 from trfkit._trf.field import Field, Run, blocks
 from trfkit._trf.reshaping import token_count
 from trfkit._trf.selection import longest_ngram
-from trfkit._trf.tree import CONTEXTS, WORDS, FeatureTree, symbol
+from trfkit._trf.tree import CONTEXTS, GROUPS, WORDS, FeatureTree, symbol
 from trfkit._trf.unnormalized.sampling import grow
 
 Examples = tuple[np.ndarray, np.ndarray]  # Windows, and the two log normalisers of each.
 _CONTEXTS_AT_ONCE, _WINDOWS_AT_ONCE = 1 << 13, 1 << 16
+_RECITAL_VARIANCE = 0.5  # Ten times the noise, so a context seen once takes 90% of its residual.
 
 
 def self_normalize(run: Run, text: Corpus | None, callback: Callback | None) -> None:
@@ -55,7 +56,25 @@ def self_normalize(run: Run, text: Corpus | None, callback: Callback | None) -> 
         batches = particle_examples(partial.child(step), settings.REGRESSION_TEMPERS)
         residual = regress(partial, batches, variances, min(1, 2 * (steps - step) / steps))
         report(callback, "self-normalising", step + 1, steps, residual=residual)
+    if text is not None and not solved:
+        _cancel_recited(run)
     finish(run)
+
+
+def _cancel_recited(run: Run) -> None:
+    """Let the rare contexts of the longest n-grams cancel what is left in the training text.
+
+    Particles have pulled the biases that it shares with other text back to that text's sums. A
+    common context stays as they left it, since they do meet its histories.
+    """
+    tree, number = run.field.tree, longest_ngram(run.field.layout)
+    variances = np.zeros(tree.first_word, np.float32)
+    for span in () if number is None else (tree.span(number, CONTEXTS), tree.span(number, GROUPS)):
+        variances[span] = _RECITAL_VARIANCE / np.maximum(tree.counts[span], 1) ** 2
+    recited = _recited(tree, run.seeds.child("last recital").generator())
+    regress(
+        run, parallel.stream(lambda some: examples(run, some), recited, run.threads), variances, 0
+    )
 
 
 def _recited(tree: FeatureTree, rng: "np.random.Generator") -> Iterator[np.ndarray]:

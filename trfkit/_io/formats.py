@@ -7,6 +7,7 @@ A job names the formats that it reads, and `choose` says which of them a file is
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from trfkit._core import checks
@@ -109,6 +110,7 @@ def _has_ids(_: str, head: bytes) -> bool:
     return False
 
 
+@lru_cache(1)  # Three formats ask in turn.
 def _statements(head: bytes) -> list[bytes]:
     """The lines that are neither blank nor NIST's comments, with single spaces."""
     lines = (b" ".join(line.split()) for line in head.split(b"\n"))

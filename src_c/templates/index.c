@@ -5,11 +5,13 @@ static void place(trf_index *index, size_t first) {
     for (size_t number = first; number < index->count; number++) {
         if (number + AHEAD < index->count) trf_index_prefetch(index, index->keys[number + AHEAD]);
         size_t at = trf_index_home(index, index->keys[number]);
-        for (; index->buckets[at].numbers[TRF_BUCKET - 2]; at = at + 1 < index->bucket_count ? at + 1 : 0)
+        for (; index->buckets[at].numbers[TRF_BUCKET - 2];
+             at = at + 1 < index->bucket_count ? at + 1 : 0)
             index->buckets[at].numbers[TRF_BUCKET - 1] = TRF_SPILT;
         trf_bucket *bucket = index->buckets + at;
         const int slot = __builtin_ctz(trf_bucket_matches(bucket->numbers, 0));
-        bucket->checks[slot] = (uint32_t)index->keys[number], bucket->numbers[slot] = (uint32_t)number + 1;
+        bucket->checks[slot] = (uint32_t)index->keys[number],
+        bucket->numbers[slot] = (uint32_t)number + 1;
     }
 }
 
@@ -20,7 +22,7 @@ trf_status trf_index_extend(trf_index *index, const uint64_t *keys, size_t count
     if (count) memcpy(index->keys + first, keys, count * sizeof *keys);
     if (total >= 5 * index->bucket_count) {
         /* An index that is filled at once is a trained model's, and needs no room to grow. */
-        size_t bucket_count = total / (first ? 2 : 4) + 8;
+        size_t bucket_count = total / (first ? 2 : 3) + 8;
         trf_bucket *buckets = trf_memory_zeros(bucket_count + 1, sizeof *buckets);
         if (!buckets) return TRF_NO_MEMORY;
         free(index->buckets);

@@ -2,8 +2,8 @@
 #include "chain/chain.h"
 
 /* The scaled kernel drops a state that is e^87 behind its position's best. Transitions into and
- * out of it can make up twice their range, so within this range its loss is below rounding. One that is ruled
- * out has no range, so then the kernel checks that every state gets as much mass as the range would give. */
+ * out of it can make up twice their range, so within this range its loss is below rounding.
+ * A forbidden one has no range, so then the kernel checks that each state gets as much mass. */
 static const float SCALED_RANGE = 35;
 
 enum {

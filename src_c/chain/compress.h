@@ -11,8 +11,9 @@ TRF_INLINE trf_vec compress(trf_vec lanes, unsigned chosen) {
 #elif TRF_LANES == 8
 /* For each choice, the numbers of its lanes, at four bits each. */
 #define PLACED(m, i) (((m) >> (i) & 1u) * (i) << 4 * __builtin_popcount((m) & ((1 << (i)) - 1)))
-#define ORDER(m) \
-    PLACED(m, 1) | PLACED(m, 2) | PLACED(m, 3) | PLACED(m, 4) | PLACED(m, 5) | PLACED(m, 6) | PLACED(m, 7)
+#define ORDER(m)                                                                                        \
+    PLACED(m, 1) | PLACED(m, 2) | PLACED(m, 3) | PLACED(m, 4) | PLACED(m, 5) | PLACED(m, 6) |           \
+        PLACED(m, 7)
 #define ORDERS_4(m) ORDER(m), ORDER(m + 1), ORDER(m + 2), ORDER(m + 3)
 #define ORDERS_16(m) ORDERS_4(m), ORDERS_4(m + 4), ORDERS_4(m + 8), ORDERS_4(m + 12)
 #define ORDERS_64(m) ORDERS_16(m), ORDERS_16(m + 16), ORDERS_16(m + 32), ORDERS_16(m + 48)
@@ -24,7 +25,8 @@ TRF_INLINE trf_vec compress(trf_vec lanes, unsigned chosen) {
 #else
 TRF_INLINE trf_vec compress(trf_vec lanes, unsigned chosen) {
     trf_ivec packed = {0};
-    for (int i = 0, count = 0; i < TRF_LANES; count += chosen >> i++ & 1) packed[count] = ((trf_ivec)lanes)[i];
+    for (int i = 0, count = 0; i < TRF_LANES; count += chosen >> i++ & 1)
+        packed[count] = ((trf_ivec)lanes)[i];
     return (trf_vec)packed;
 }
 #endif

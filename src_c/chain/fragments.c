@@ -26,8 +26,10 @@ static size_t draw(const trf_examples *data, const trf_steps *steps, const int64
     trf_fragment runs[TRF_GROUP];
     size_t found = 0;
     for (size_t i = 0; i < count; i++) {
-        const int64_t first = data->starts[numbers[i]] + (int64_t)skipped, end = data->starts[numbers[i] + 1];
-        runs[i] = (trf_fragment){first, end - first < TRF_STEP_LENGTH ? end : first + TRF_STEP_LENGTH, numbers[i]};
+        const int64_t first = data->starts[numbers[i]] + (int64_t)skipped,
+                      end = data->starts[numbers[i] + 1];
+        runs[i] = (trf_fragment){first, end - first < TRF_STEP_LENGTH ? end : first + TRF_STEP_LENGTH,
+                                 numbers[i]};
         trf_fetch(steps->chances + first, steps->chances + runs[i].end);
         trf_fetch(data->gold + first, data->gold + runs[i].end);
         trf_fetch(data->tokens.offsets + first, data->tokens.offsets + runs[i].end);
@@ -53,7 +55,7 @@ static size_t draw(const trf_examples *data, const trf_steps *steps, const int64
     return found;
 }
 
-/* The rows of `beside` for the gold labels before and after a fragment; -1 at a sequence's end. */
+/* The rows of the learner's transitions for the gold labels before and after a fragment; or -1. */
 static void find_sides(const trf_examples *data, trf_fragment fragment, ptrdiff_t sides[2]) {
     const int64_t *bounds = data->starts + fragment.sequence;
     sides[0] = fragment.first > bounds[0] ? data->gold[fragment.first - 1] : -1;
@@ -94,10 +96,14 @@ static void conclude(trf_learner *learner, const trf_steps *steps, trf_fragment 
                            end_row(sequence, stride, side), 1, (int)stride);
     const float *residuals = sequence->scores;
     for (int64_t token = fragment.first; token < fragment.end; token++, residuals += stride) {
-        const float chance = steps->chances[token], raised = -residuals[data->gold[token]] / sequence->weight;
+        const float chance = steps->chances[token];
+        const float raised = -residuals[data->gold[token]] / sequence->weight;
+        /* The rivals' mass had they not been raised. It is averaged with what the chance stood for. */
         const float doubt = raised * chance / (1.001f - raised + raised * chance);
-        const float square = (chance * chance + doubt * (1 / FULL_DOUBT)) / 2; /* The past counts half. */
-        steps->chances[token] = square < MIN_CHANCE * MIN_CHANCE ? MIN_CHANCE : square < 1 ? sqrtf(square) : 1;
+        const float square = (chance * chance + doubt * (1 / FULL_DOUBT)) / 2;
+        steps->chances[token] = square < MIN_CHANCE * MIN_CHANCE ? MIN_CHANCE
+                                : square < 1                     ? sqrtf(square)
+                                                                 : 1;
     }
 }
 
@@ -109,10 +115,12 @@ static trf_status differentiate(trf_learner *learner, const trf_steps *steps,
     double gold_scores[TRF_GROUP];
     for (size_t i = 0; i < count; i++) {
         condition(learner, steps, fragments[i], group + i);
-        gold_scores[i] = trf_learner_path_score(learner, group + i, learner->data->gold + fragments[i].first);
+        gold_scores[i] =
+            trf_learner_path_score(learner, group + i, learner->data->gold + fragments[i].first);
     }
     if (steps->has_beam)
-        TRF_TRY(trf_cells_reserve(&chain->work, &chain->work_capacity, TRF_STEP_LENGTH * TRF_BEAM_CELLS));
+        TRF_TRY(
+            trf_cells_reserve(&chain->work, &chain->work_capacity, TRF_STEP_LENGTH * TRF_BEAM_CELLS));
     else TRF_TRY(trf_chain_posteriors(chain, group, count, NULL));
     for (size_t i = 0; i < count; i++) {
         const int32_t *gold = learner->data->gold + fragments[i].first;
@@ -133,7 +141,8 @@ trf_status trf_learner_sample(trf_learner *learner, const trf_steps *steps, cons
     const trf_fragment *fragments = learner->fragments;
     const size_t found = draw(data, steps, numbers, count, skipped, learner->fragments);
     if (!found) return TRF_OK;
-    TRF_TRY(TRF_SIMD_PICK(data->level, trf_plan_make)(&learner->made, layout, &data->tokens, fragments, found));
+    TRF_TRY(TRF_SIMD_PICK(data->level, trf_plan_make)(&learner->made, layout, &data->tokens, fragments,
+                                                      found));
     TRF_TRY(trf_learner_score_plan(learner, &learner->made, &learner->own, scale));
     float *scores = learner->run.scores;
     for (size_t first = 0; first < found; first += TRF_GROUP) {
@@ -146,6 +155,7 @@ trf_status trf_learner_sample(trf_learner *learner, const trf_steps *steps, cons
         }
         TRF_TRY(differentiate(learner, steps, fragments + first, size));
     }
-    TRF_SIMD_PICK(data->level, trf_linear_spread)(layout, learner->plan, &learner->own, step, &learner->run);
+    TRF_SIMD_PICK(data->level, trf_linear_spread)(layout, learner->plan, &learner->own, step,
+                                                  &learner->run);
     return TRF_OK;
 }

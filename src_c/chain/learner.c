@@ -17,7 +17,8 @@ static trf_status list_linked(trf_learner *learner) {
     for (size_t cell = 0; cell < layout->labels * layout->stride; cell++) {
         const int has_weight = at < trf_linear_size(layout) && (size_t)layout->targets[at] == cell;
         if (!has_weight && graph[cell] == 0) continue;
-        const size_t mirror = (layout->labels + cell % layout->stride) * layout->stride + cell / layout->stride;
+        const size_t mirror =
+            (layout->labels + cell % layout->stride) * layout->stride + cell / layout->stride;
         if (cell % layout->stride >= layout->labels) return TRF_INVALID;
         TRF_TRY(TRF_RESERVE(learner->linked, capacity, learner->linked_count + 1));
         learner->linked[learner->linked_count++] = (int32_t)cell;
@@ -80,7 +81,8 @@ void trf_learner_spread_transitions(trf_learner *learner, float *target, float s
     double *pairs = learner->chain.pairs;
     float *sides = learner->side_pairs;
     trf_chain_collect(&learner->chain);
-    for (size_t at = (size_t)layout->offsets[layout->count]; at < trf_linear_size(layout); at++, mirror++) {
+    for (size_t at = (size_t)layout->offsets[layout->count]; at < trf_linear_size(layout);
+         at++, mirror++) {
         const int32_t cell = layout->targets[at];
         target[at] += scale * ((float)pairs[cell] + sides[cell] + sides[*mirror]);
         pairs[cell] = sides[cell] = sides[*mirror] = 0;
@@ -115,7 +117,8 @@ trf_status trf_learner_score(trf_learner *learner, const trf_table *weights, flo
     }
     const trf_plan *plan = learner->memo ? trf_memo_find(learner->memo, numbers, count) : NULL;
     if (!plan) {
-        TRF_TRY(TRF_SIMD_PICK(data->level, trf_plan_make)(&learner->made, &data->layout, &data->tokens, runs, count));
+        TRF_TRY(TRF_SIMD_PICK(data->level, trf_plan_make)(&learner->made, &data->layout, &data->tokens,
+                                                          runs, count));
         plan = &learner->made;
         if (learner->memo) trf_memo_offer(learner->memo, numbers, count, plan);
     }

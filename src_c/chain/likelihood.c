@@ -152,7 +152,8 @@ static void work(void *shared, trf_team *team, int member, int members) {
     memset(learner->own.dense, 0, layout->dense * layout->stride * sizeof(float));
     trf_team_meet(team);
     learner->loss = 0, learner->own_scale = 1;
-    learner->memo = job->statistic == TRF_CURVATURE && learner->data->tokens.values ? NULL : &job->likelihood->memo;
+    learner->memo =
+        job->statistic == TRF_CURVATURE && learner->data->tokens.values ? NULL : &job->likelihood->memo;
     learner->own.keeps_zeros =
         job->steps && (size_t)layout->offsets[layout->dense] < layout->dense * layout->labels;
     learner->status =

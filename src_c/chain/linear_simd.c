@@ -67,7 +67,8 @@ TRF_INLINE void dense_pass(const trf_linear *layout, const trf_plan *plan, const
 TRF_INLINE void flat_pass(const trf_plan *plan, const float *values, float *weights, float scale,
                           float *scores, const int spread) {
     const int32_t *places = plan->flat_places, *cells = plan->flat_cells;
-    for (size_t k = 0; k < TRF_ROWS_AHEAD && k < plan->flat_count; k++) __builtin_prefetch(weights + places[k]);
+    for (size_t k = 0; k < TRF_ROWS_AHEAD && k < plan->flat_count; k++)
+        __builtin_prefetch(weights + places[k]);
     for (size_t k = 0, count = plan->flat_count; k < count; k++) {
         const float value = values ? scale * values[k] : scale;
         __builtin_prefetch(weights + places[k + TRF_ROWS_AHEAD - 1]);

@@ -55,7 +55,8 @@ trf_status trf_chain_link(trf_chain *chain, const int32_t *cells, size_t count) 
     for (uint32_t k = 0, from = 0; k < count; k++) {
         const uint32_t to = target_of(cells[k], stride, &from);
         if (base[to] != 0) chain->incoming.next[to]++, chain->outgoing.next[from]++;
-        else if (transitions[cells[k]] == -INFINITY) chain->incoming.next[to]--, chain->outgoing.next[from]--;
+        else if (transitions[cells[k]] == -INFINITY)
+            chain->incoming.next[to]--, chain->outgoing.next[from]--;
     }
     TRF_TRY(lay_out(chain, &chain->incoming));
     TRF_TRY(lay_out(chain, &chain->outgoing));

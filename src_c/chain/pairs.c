@@ -50,18 +50,19 @@ static trf_status add_row(trf_pairs *pairs, size_t attribute, const double *sums
 }
 
 typedef struct {
-    int64_t *places; /* [attributes] Where its next occurrence goes in `sorted`, or ~(its row's first cell). */
+    int64_t *places; /* [attributes] Each one's next place in `sorted`, or ~(its place in `table`). */
     occurrence *sorted;
     double *table;
     tally *tallies;
 } counter;
 
 /* Give each attribute a row if that takes no more room than its occurrences, and else room for those. */
-static trf_status make_room(counter *self, const trf_tokens *tokens, size_t length, const uint8_t *is_edge,
-                            size_t attributes, int64_t labels) {
+static trf_status make_room(counter *self, const trf_tokens *tokens, size_t length,
+                            const uint8_t *is_edge, size_t attributes, int64_t labels) {
     int64_t cells = 0, listed = 0, *places = self->places = trf_memory_zeros(attributes, sizeof *places);
     if (!places) return TRF_NO_MEMORY;
-    for (int64_t k = 0, entries = tokens->offsets[length]; k < entries; k++) places[tokens->attributes[k]]++;
+    for (int64_t k = 0, entries = tokens->offsets[length]; k < entries; k++)
+        places[tokens->attributes[k]]++;
     for (size_t a = 0; a < attributes; a++) {
         const int64_t count = places[a];
         if (count >= labels && !is_edge[a]) places[a] = ~cells, cells += labels;
@@ -83,20 +84,23 @@ trf_status trf_pairs_count(trf_pairs *pairs, const trf_tokens *tokens, size_t le
     for (size_t t = 0; t < length; t++) labels = targets[2 * t] >= labels ? targets[2 * t] + 1 : labels;
     *pairs = (trf_pairs){0};
     counter self = {.tallies = trf_memory_zeros(target_count, sizeof(tally))};
-    trf_status status =
-        self.tallies ? make_room(&self, tokens, length, is_edge, attribute_count, labels) : TRF_NO_MEMORY;
+    trf_status status = self.tallies ? make_room(&self, tokens, length, is_edge, attribute_count, labels)
+                                     : TRF_NO_MEMORY;
     for (size_t t = 0; t < length && status == TRF_OK; t++)
         for (int64_t k = tokens->offsets[t]; k < tokens->offsets[t + 1]; k++) {
             if (k + AHEAD < entries) __builtin_prefetch(self.places + tokens->attributes[k + AHEAD]);
             const int32_t a = tokens->attributes[k];
             const float amount = tokens->values ? weights[t] * tokens->values[k] : weights[t];
-            if (self.places[a] >= 0) self.sorted[self.places[a]++] = (occurrence){targets[2 * t + is_edge[a]], amount};
-            else if (targets[2 * t] >= 0) self.table[~self.places[a] + targets[2 * t]] += (double)amount + 0.0;
+            if (self.places[a] >= 0)
+                self.sorted[self.places[a]++] = (occurrence){targets[2 * t + is_edge[a]], amount};
+            else if (targets[2 * t] >= 0)
+                self.table[~self.places[a] + targets[2 * t]] += (double)amount + 0.0;
         }
     for (size_t a = 0, first = 0; a < attribute_count && status == TRF_OK; a++) {
         const int64_t place = self.places[a];
-        status = place < 0 ? add_row(pairs, a, self.table + ~place, (size_t)labels)
-                           : add_attribute(pairs, a, self.sorted + first, self.sorted + place, self.tallies);
+        status = place < 0
+                     ? add_row(pairs, a, self.table + ~place, (size_t)labels)
+                     : add_attribute(pairs, a, self.sorted + first, self.sorted + place, self.tallies);
         first = place < 0 ? first : (size_t)place;
     }
     free(self.places);

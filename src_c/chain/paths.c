@@ -19,7 +19,8 @@ trf_status trf_chain_viterbi(trf_chain *chain, trf_sequence *sequence, int32_t *
     const float *delta = sequence->scores + last * chain->stride;
     for (size_t j = 1; j < chain->labels; j++) best = delta[j] > delta[best] ? j : best;
     path[last] = (int32_t)best;
-    if (isfinite(delta[best])) TRF_SIMD_PICK(chain->level, trf_viterbi_trace)(chain, sequence, path, last);
+    if (isfinite(delta[best]))
+        TRF_SIMD_PICK(chain->level, trf_viterbi_trace)(chain, sequence, path, last);
     else memset(path, -1, sequence->length * sizeof *path);
     return TRF_OK;
 }
@@ -62,7 +63,8 @@ trf_status trf_chain_nbest(trf_chain *chain, trf_sequence *sequence, size_t want
         if (number) {
             memcpy(path, paths + turns[number].parent * length, length * sizeof *path);
             path[turns[number].position] = turns[number].label;
-            TRF_SIMD_PICK(chain->level, trf_viterbi_trace)(chain, sequence, path, turns[number].position);
+            TRF_SIMD_PICK(chain->level, trf_viterbi_trace)(chain, sequence, path,
+                                                           turns[number].position);
         }
         if (number + 1 < wanted) offer_turns(chain, sequence, path, number, turns, found, wanted);
     }

@@ -40,7 +40,8 @@ TRF_INLINE void deal(const trf_plan *plan, const trf_linear *layout, const int32
         __builtin_prefetch(attributes + entry + 4 * TRF_ROWS_AHEAD);
         const unsigned present = (1u << size) - 1,
                        dense = trf_bits_of((trf_ivec)own < (int32_t)layout->dense) & present;
-        put(plan->dense + counts[0], (trf_vec)((unsigned_lanes)compress(own, dense) * (uint32_t)layout->stride));
+        put(plan->dense + counts[0],
+            (trf_vec)((unsigned_lanes)compress(own, dense) * (uint32_t)layout->stride));
         put(plan->rare + counts[1], compress(own, present ^ dense));
         put(plan->rare_tokens + counts[1], (trf_vec)(token + (trf_ivec){0}));
         if (values) {
@@ -93,7 +94,8 @@ TRF_INLINE void flatten(trf_plan *plan, const trf_linear *layout, const int has_
     if (last_whole < 0) return;
     memset(rare + count, 0, TRF_ROWS_AHEAD * sizeof *rare);
     for (size_t k = 0; k < TRF_ROWS_AHEAD && k < count; k++) __builtin_prefetch(offsets + rare[k]);
-    for (size_t k = 0; k < TRF_ROWS_AHEAD / 2 && k < count; k++) __builtin_prefetch(targets + offsets[rare[k]]);
+    for (size_t k = 0; k < TRF_ROWS_AHEAD / 2 && k < count; k++)
+        __builtin_prefetch(targets + offsets[rare[k]]);
     for (size_t k = 0; k < count; k++) {
         __builtin_prefetch(offsets + rare[k + TRF_ROWS_AHEAD - 1]);
         const int32_t *later = targets + offsets[rare[k + TRF_ROWS_AHEAD / 2]];
@@ -141,7 +143,8 @@ trf_status TRF_SIMD(trf_plan_make)(trf_plan *plan, const trf_linear *layout, con
         }
         length += (size_t)(runs[i].end - runs[i].first), entries += (size_t)(end - first);
     }
-    if (entries >= INT32_MAX || length * layout->stride >= INT32_MAX || layout->dense * layout->stride >= UINT32_MAX)
+    if (entries >= INT32_MAX || length * layout->stride >= INT32_MAX ||
+        layout->dense * layout->stride >= UINT32_MAX)
         return TRF_TOO_LARGE;
     plan->has_values = tokens->values != NULL;
     TRF_TRY(make_room(plan, length, entries));

@@ -102,7 +102,9 @@ void TRF_SIMD(trf_viterbi_forward)(trf_chain *chain, trf_sequence *sequence) {
 TRF_INLINE size_t source_of(const float *delta, const float *column, float best, size_t labels) {
     for (size_t i = 0; i < labels; i += TRF_LANES) {
         const unsigned found = trf_bits_of(trf_load(delta + i) + trf_load(column + i) == best);
-        if (found) return i + (size_t)__builtin_ctz(found) < labels ? i + (size_t)__builtin_ctz(found) : labels - 1;
+        if (found)
+            return i + (size_t)__builtin_ctz(found) < labels ? i + (size_t)__builtin_ctz(found)
+                                                             : labels - 1;
     }
     return labels - 1;
 }

@@ -28,7 +28,8 @@ static inline uint32_t split_short(const char *text, const char *at, char space,
     int is_plain = 1;
     for (size_t k = 0; k < columns; k++, breaks &= breaks - 1) {
         const uint32_t stop = (uint32_t)__builtin_ctzll(breaks | (uint64_t)1 << SHORT);
-        is_plain &= (stop > start) & (k + 1 < columns ? (at[stop] == '\t') | (at[stop] == space) : at[stop] == '\n');
+        is_plain &= (stop > start) &
+                    (k + 1 < columns ? (at[stop] == '\t') | (at[stop] == space) : at[stop] == '\n');
         fields[k] = (trf_span){line + start, line + stop};
         start = stop + 1;
     }
@@ -110,7 +111,8 @@ trf_status trf_table_number(const char *text, const trf_span *spans, size_t step
 }
 
 /* Where `size` bytes can be read before `end`, and will do, that many are copied, for that is faster. */
-static inline char *append(char *out, const char *from, size_t length, const char *end, const size_t size) {
+static inline char *append(char *out, const char *from, size_t length, const char *end,
+                           const size_t size) {
     if (length <= size && (size_t)(end - from) >= size) return (char *)memcpy(out, from, size) + length;
     return (char *)memcpy(out, from, length) + length;
 }
@@ -121,7 +123,8 @@ size_t trf_table_write(const char *text, size_t length, const trf_span *spans, s
     const char *const first = out, *const end = text + length;
     for (const char *line = text, *feed; line < end; line = feed + 1) {
         const uint64_t feeds = end - line >= SHORT ? breaks_in(line, 1) : 0;
-        const char *stop = feed = feeds ? line + __builtin_ctzll(feeds) : memchr(line, '\n', (size_t)(end - line));
+        const char *stop = feed =
+            feeds ? line + __builtin_ctzll(feeds) : memchr(line, '\n', (size_t)(end - line));
         while (stop > line && trf_is_space(stop[-1])) stop--;
         if (count && text + spans->start < feed) {
             size_t label_length;

@@ -61,12 +61,14 @@ typedef struct {
  * for one from every template and TRF_PAD more. New attributes are added if `names` is given, and left
  * out if not. */
 TRF_SIMD_DECLARE(trf_status, trf_templates_expand, const trf_program *, const char *text,
-                 const trf_table *, trf_index *, trf_names *names, int64_t *offsets, int32_t *attributes);
+                 const trf_table *, trf_index *, trf_names *names, int64_t *offsets,
+                 int32_t *attributes);
 
-static inline trf_status trf_templates_expand(trf_simd level, const trf_program *program, const char *text,
-                                              const trf_table *table, trf_index *index, trf_names *names,
-                                              int64_t *offsets, int32_t *attributes) {
-    return TRF_SIMD_PICK(level, trf_templates_expand)(program, text, table, index, names, offsets, attributes);
+static inline trf_status trf_templates_expand(trf_simd level, const trf_program *program,
+                                              const char *text, const trf_table *table, trf_index *index,
+                                              trf_names *names, int64_t *offsets, int32_t *attributes) {
+    return TRF_SIMD_PICK(level, trf_templates_expand)(program, text, table, index, names, offsets,
+                                                      attributes);
 }
 
 /* A hash that can stand in for a string of any length: every 8 bytes are mixed in fully. */

@@ -1,6 +1,6 @@
 /* A piece of a sequence goes through three passes: hash each view of each token, combine the hashes
  * into keys, and look the keys up. The keys of several pieces wait for the last pass, so that it can
- * fetch each bucket some tokens before it is read. Words recur, so their views' hashes are remembered. */
+ * fetch each bucket well before it is read. Words recur, so their views' hashes are kept. */
 #include "templates/expand.h"
 
 #include <stdio.h>
@@ -90,7 +90,7 @@ static inline int is_plain(const trf_view *view) {
            (view->kind == TRF_VIEW_TOKEN && view->folding == TRF_KEEP_CASE);
 }
 
-/* Hash `count` derived views of one column, at the tokens from `begin` to `end` of the piece at `first`. */
+/* Hash `count` derived views of one column, from `begin` to `end`, for the piece at `first`. */
 static trf_status derive(expander *self, const int32_t *own, size_t count, ptrdiff_t first,
                          ptrdiff_t begin, ptrdiff_t end) {
     const trf_view *views = self->program->views;
@@ -98,7 +98,8 @@ static trf_status derive(expander *self, const int32_t *own, size_t count, ptrdi
     for (ptrdiff_t at = begin; at < end; at++) {
         const trf_span span = self->fields[(size_t)at * self->table->columns + column];
         const size_t length = span.end - span.start;
-        const uint64_t hash = length > 8 ? trf_name_key(self->text + span.start, length) : hash_of_field(self, span),
+        const uint64_t hash = length > 8 ? trf_name_key(self->text + span.start, length)
+                                         : hash_of_field(self, span),
                        key = trf_hash_mix(hash + column * TRF_GOLDEN) | 1;
         uint64_t *known = self->remembered + trf_hash_slot(key, self->words) * (1 + self->derived_count);
         for (size_t k = 0; known[0] != key && k < count; k++) {
@@ -132,7 +133,8 @@ static trf_status hash_views(expander *self, ptrdiff_t first, ptrdiff_t count) {
     }
     const int32_t *derived = self->derived;
     for (size_t k = 0, next = 0; k < self->derived_count; k = next) {
-        while (next < self->derived_count && views[derived[next]].column == views[derived[k]].column) next++;
+        while (next < self->derived_count && views[derived[next]].column == views[derived[k]].column)
+            next++;
         TRF_TRY(derive(self, derived + k, next - k, first, begin, end));
     }
     return TRF_OK;
@@ -243,7 +245,8 @@ static void search_buckets(expander *self, const trf_index *shared) {
     for (size_t k = 0; k < templates; k++)
         for (size_t t = 0; t < count; t++) {
             const uint64_t key = self->keys[k * QUEUE + t];
-            homes[k * count + t] = (uint32_t)(key == NOTHING ? index.bucket_count : trf_index_home(&index, key));
+            homes[k * count + t] =
+                (uint32_t)(key == NOTHING ? index.bucket_count : trf_index_home(&index, key));
         }
     for (size_t at = 0; at < KEYS_AHEAD && at < templates * count; at++)
         __builtin_prefetch(index.buckets + homes[at], 0, 2);
@@ -270,7 +273,8 @@ static void find_keys(expander *self, const trf_index *index, int64_t *offsets, 
             memcpy(&numbers, self->found + t * templates + k, sizeof numbers);
             for (unsigned spilt = trf_bits_of(numbers < 0) & present; spilt; spilt &= spilt - 1) {
                 const int lane = __builtin_ctz(spilt);
-                const int32_t number = trf_index_find(index, self->keys[(k + (size_t)lane) * QUEUE + t]) + 1;
+                const int32_t number =
+                    trf_index_find(index, self->keys[(k + (size_t)lane) * QUEUE + t]) + 1;
                 const trf_ivec is_own = trf_lane_numbers() == lane;
                 numbers = (numbers & ~is_own) | (number & is_own);
             }
@@ -287,7 +291,8 @@ static trf_status add_keys(expander *self, trf_index *index, trf_names *names, p
     const trf_program *program = self->program;
     int64_t filled = offsets[0];
     for (size_t t = 0; t < AHEAD; t++)
-        for (size_t k = 0; k < program->template_count; k++) trf_index_prefetch(index, self->keys[k * QUEUE + t]);
+        for (size_t k = 0; k < program->template_count; k++)
+            trf_index_prefetch(index, self->keys[k * QUEUE + t]);
     for (ptrdiff_t t = 0; t < count; t++) {
         for (size_t k = 0; k < program->template_count; k++) {
             const uint64_t key = self->keys[k * QUEUE + (size_t)t];
@@ -339,7 +344,8 @@ static trf_status expand(expander *self, trf_index *index, trf_names *names, int
     const size_t tokens = (size_t)table->starts[table->sequences];
     const size_t most = MAX_REMEMBERED / (1 + self->derived_count);
     self->words = 1 + (self->derived_count ? (tokens / 2 < most ? tokens / 2 : most) : 0);
-    if (!(self->remembered = trf_memory_zeros(self->words * (1 + self->derived_count), sizeof(uint64_t))))
+    if (!(self->remembered =
+              trf_memory_zeros(self->words * (1 + self->derived_count), sizeof(uint64_t))))
         return TRF_NO_MEMORY;
     self->readable = tokens ? table->fields[tokens * table->columns - 1].end : 0;
     offsets[0] = 0;
@@ -378,7 +384,8 @@ trf_status TRF_SIMD(trf_templates_expand)(const trf_program *program, const char
         .found = trf_memory_zeros((program->template_count + 1) * QUEUE, sizeof(uint32_t)),
         .derived = trf_memory_zeros(program->view_count, sizeof(int32_t)),
     };
-    trf_status status = self.homes && self.found && self.derived && self.seeds && self.edge_hashes && self.hashes && self.keys
+    trf_status status = self.homes && self.found && self.derived && self.seeds && self.edge_hashes &&
+                                self.hashes && self.keys
                             ? expand(&self, index, names, offsets, attributes)
                             : TRF_NO_MEMORY;
     trf_viewer_free(&self.viewer);

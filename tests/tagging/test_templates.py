@@ -3,6 +3,7 @@
 import itertools
 import pickle
 
+import numpy as np
 import pytest
 
 from trfkit import CRF, InputError, ParameterError, TaggedFile
@@ -12,10 +13,14 @@ from trfkit._tagging.inputs.sequences import Sequences
 
 
 def expand(lines, tokens):
-    source = Sequences([tokens])
-    features = FeatureSet.new(source, {"template": lines}, None)
-    [job] = source.jobs(features.spec, None, grow=True)
-    rows = features.encode(job(features.spec), grow=True).rows
+    return encoded(
+        FeatureSet.new(Sequences([tokens]), {"template": lines}, None), tokens, grow=True
+    )
+
+
+def encoded(features, tokens, *, grow):
+    [job] = Sequences([tokens]).jobs(features.spec, None, grow=grow)
+    rows = features.encode(job(features.spec), grow=grow).rows
     names = list(map(features.select().name, rows.attributes))
     return [names[a:b] for a, b in zip(rows.offsets, rows.offsets[1:], strict=False)]
 
@@ -38,6 +43,22 @@ def expand(lines, tokens):
 )
 def test_macros(line, expected):
     assert expand([line], [("Élan", "N"), ("RB-52s", "V")]) == [[name] for name in expected]
+
+
+def test_known_attributes_are_found_among_thousands_and_no_others(width):
+    """Enough to fill some buckets, and to push words out of the memory of their views."""
+    numbers = np.random.default_rng(0).zipf(1.1, (2, 6000, 2)) % 10**10
+    known, other = ([(f"W{a}", f"W{b}") for a, b in part] for part in numbers)
+    lines = ["Ua:%lower[0,0]", "Ub:%suffix[0,1,3]", "Uc:%lower[0,1]/%x[0,0]"]
+
+    def names(a, b):
+        return [f"Ua:{a.lower()}", *[f"Ub:{b.lower()[-3:]}"] * (len(b) > 2), f"Uc:{b.lower()}/{a}"]
+
+    features = FeatureSet.new(Sequences([known]), {"template": lines}, None)
+    assert encoded(features, known, grow=True) == [names(*token) for token in known]
+    seen = {name for token in known for name in names(*token)}
+    expected = [[name for name in names(*token) if name in seen] for token in known + other]
+    assert encoded(features.select(), known + other, grow=False) == expected
 
 
 def test_the_reference_preset_gives_nothing_past_the_ends_but_a_marker():

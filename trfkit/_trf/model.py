@@ -201,9 +201,10 @@ class TRFLanguageModel(LanguageModel):
         or else on the full model's own samples.
 
         The result can only score. It leaves out Kneser-Ney, so it loses more on text that repeats
-        itself. Lengths are normalised up to 512 at most, and a longer line is scored in pieces. The
-        normaliser and the check are of the field as the file scores it, rounding and chance matches
-        included. If the check fails, compacting is refused.
+        itself, and skips that reach over 4 places back. A line of any length is scored whole, and
+        ln Z is extrapolated for very long ones. The normaliser and the check are of the field as
+        the file scores it, rounding and chance matches included. If the check fails, compacting is
+        refused.
         """
         from trfkit._trf.training import job
         from trfkit._trf.unnormalized import compacting

@@ -21,6 +21,7 @@ from benchmarks.tagging import million_tokens, unpacked
 
 TRAINING = "-o", "model", "--threads", 1, "--quiet", "--json"
 REFERENCE = "--template", "conll2000", "--l2", 1
+DEFAULT = "--template", "default"  # With none, versions choose different presets.
 SIZES = 1000, 2500, 5000, 10_000, 19_500, 20_500, 40_000
 
 
@@ -33,7 +34,7 @@ def chunker(other: str, folder: Path) -> None:
 def brown(other: str, folder: Path) -> None:
     harness.heading("Training on brown, with the preset default: one run each")
     train, test = (harness.corpus(f"brown/{part}.tsv.xz") for part in ("train", "test"))
-    command = ["tagger", "train", train, "--template", "default", *TRAINING]
+    command = ["tagger", "train", train, *DEFAULT, *TRAINING]
     compare_training(in_turns(other, folder, command, 1), at_least=1.5)
     ours, theirs = in_turns(other, folder, ["tagger", "eval", "model", test, "--json"], 1)
     harness.figure("the release: accuracy", 100 * theirs[0].json["accuracy"])
@@ -62,13 +63,15 @@ def tagging(other: str, folder: Path) -> None:
 
 
 def sizes(other: str, folder: Path) -> None:
-    harness.heading("Training on the first tokens of brown, with no option: processor seconds")
+    harness.heading(
+        "Training on the first tokens of brown, with the preset default: processor seconds"
+    )
     sentences = read("brown/train.tsv.xz").split("\n\n")
     counts, times = [*accumulate(each.count("\n") + 1 for each in sentences)], []
     for size in SIZES:
         kept = sentences[: sum(count <= size for count in counts)]
         (path := folder / "part").write_text("\n\n".join(kept) + "\n", "utf-8")
-        both = in_turns(other, folder, ["tagger", "train", path, *TRAINING], 1)
+        both = in_turns(other, folder, ["tagger", "train", path, *DEFAULT, *TRAINING], 1)
         times.append([run.cpu_seconds for [run] in both])
         for name, [run] in zip(("", "the release: "), both, strict=True):
             figures = "{iterations} iterations to {objective:.1f}".format(**run.json)

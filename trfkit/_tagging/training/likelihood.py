@@ -87,10 +87,6 @@ class ChainLikelihood(Portable):
         is_plain = self._is_complete and not self.local and not self.weights.has_edges
         return np.ones(len(self.shard.gold), np.float32) if is_plain else None
 
-    @property
-    def has_beam(self) -> bool:
-        return self.chances is not None and self.weights.labels >= BEAM_LABELS
-
     def examples(self, *, dense_rows: bool = True) -> native.Examples:
         return native.Examples(
             self.weights.layout(dense_rows=dense_rows),
@@ -139,7 +135,8 @@ class ChainLikelihood(Portable):
 
     def stages(self, decay: float, random: "np.random.Generator") -> list[Stage]:
         """A stochastic pass over the shard, in a random order. Threads pool after each stage."""
-        how = decay, self.chances, int(random.integers(2**63)), self.has_beam
+        has_beam = self.chances is not None and self.weights.labels >= BEAM_LABELS
+        how = decay, self.chances, int(random.integers(2**63)), has_beam
 
         def stage(bounds: np.ndarray, weights: np.ndarray, gain: float) -> float:
             return self._kernel.descend(weights, self.order, bounds, gain, *how)

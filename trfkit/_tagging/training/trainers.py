@@ -185,15 +185,11 @@ def _warm_start(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """L-BFGS's start and preconditioner. Zeros and none, if the steps do not help."""
     passes = recipe.options["sgd_passes"]
-    size, has_beam, members = parts.at(0, attrgetter("size", "has_beam", "weights.members"))
-    # A pass with a beam costs a quarter of an exact one, so more pay; but parts' weights overfit.
-    passes = min(passes, recipe.max_iterations or passes) * (
-        2 if has_beam and not members.size else 1
-    )
+    passes = min(passes, recipe.max_iterations or passes)
     start, objective = descend(
         partial(stages_of, parts, 2 * recipe.l2 / data.census.useful),
         parts.total(ChainLikelihood.rate, min),
-        size,
+        size := parts.at(0, attrgetter("size")),
         parts.threads(recipe.threads),
         recipe.l2,
         passes,

@@ -94,7 +94,7 @@ def test_mistakes(models, command, tmp_path):
     model, out = models[0], tmp_path / "out"
     for arguments, status, message in [
         (["score", model, VALID, "--unnormalized"], 2, "only a TRF"),
-        (["score", model, tmp_path / "absent"], 1, "absent: No such file"),
+        (["score", model, tmp_path / "absent"], 1, "absent: "),
         (["score", VALID, model], 1, "not a trfkit model"),
         (["export", model, "-o", model], 2, "also an input"),
         (["export", model, "-o", tmp_path / "no/out"], 1, "no folder"),

@@ -60,6 +60,7 @@ def _tilted(job: Job) -> TiltedReference:
     log("smoothing", 1, loss + optimism)
     iterations = settings.TILT_ITERATIONS if schedule.iterations is None else schedule.iterations
     tilt, gain = fit_tilt(run, reference, texts.training, halves, iterations)
+    trim_heap()
     record = log("joint SA", iterations, loss + optimism - gain) | {"history": journal.history}
 
     if texts.whole is not None:  # The held-out lines are too large a part of it to go unlearnt.

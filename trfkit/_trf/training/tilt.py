@@ -16,6 +16,7 @@ from trfkit._core import parallel
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.sampling import EndlessSentenceError
 from trfkit._lm.shards import ShardedText
+from trfkit._native.trf import trim_heap
 from trfkit._trf import settings
 from trfkit._trf.field import Field, Run, sentence_sums
 from trfkit._trf.potentials import Tilt
@@ -63,6 +64,7 @@ def fit_tilt(
     is_longer = np.concatenate([batch.lengths for batch in batches]) > longest
     is_longer &= longest < _KNOTS[-1] and not is_longer.all()
     pool, longer = pool[~is_longer], pool[is_longer]  # The text says nothing of longer lines.
+    trim_heap()  # The threads below cannot use what the pool's copies left.
     solve = partial(_joint_sa, pool, start, cap, iterations)
 
     def gain(weights: np.ndarray, held: np.ndarray) -> float:

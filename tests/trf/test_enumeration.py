@@ -115,6 +115,10 @@ def test_sampled_normalisers_and_their_errors(toy, method, width):
     assert (found.standard_error[2:] > 0).all()
 
 
+# Chains never read the softmax. Sentence potentials judge whole rounds, whatever their moves.
+on_words = pytest.mark.parametrize("toy", ["published", "vectors"], indirect=True)
+
+
 def walked(toy, moves, log_prior, count, start, burn_in=10):
     """The shares of each sentence in 400 chains' samples, once they have left `start`."""
     field = toy.run.field
@@ -129,7 +133,8 @@ def distance(shares, log_weights):
     return np.abs(shares - special.softmax(log_weights)).sum() / 2
 
 
-@pytest.mark.parametrize("moves", [Moves(jump=12), Moves(3, 2, 0, 4)], ids=str)
+@pytest.mark.parametrize("toy", ["published", "vectors", "sentences"], indirect=True)
+@pytest.mark.parametrize("moves", [Moves(jump=12), Moves(3, 2, 0, 2, 2)], ids=str)
 def test_moves_between_lengths_keep_the_distribution(toy, moves):
     log_prior = np.array([-np.inf, 0.3, 0, 0.5]) - toy.log_z()[:4]
     shares = walked(toy, moves, log_prior, 40_000, [0])
@@ -141,6 +146,7 @@ def test_moves_between_lengths_keep_the_distribution(toy, moves):
 
 
 @pytest.mark.parametrize("moves", [Moves(sweep=1), Moves(plain_sweep=1)], ids=str)
+@on_words
 def test_sweeps_keep_the_distribution(toy, moves, width):
     shares = walked(toy, moves, np.append(-np.inf, np.zeros(5)), 40_000, [0, 0, 0, 0])
     target = np.where(toy.all.lengths == 4, toy.log_weights(), -np.inf)
@@ -149,6 +155,7 @@ def test_sweeps_keep_the_distribution(toy, moves, width):
 
 
 @pytest.mark.parametrize(("span", "paths"), [(1, 1), (3, 2)])
+@on_words
 def test_splices_keep_the_distribution(toy, span, paths, monkeypatch):
     monkeypatch.setattr(settings, "SPLICE_SPAN", span)
     monkeypatch.setattr(settings, "SPLICE_PATHS", paths)
@@ -159,6 +166,7 @@ def test_splices_keep_the_distribution(toy, span, paths, monkeypatch):
     assert distance(shares, 0.5 * target) > 0.06
 
 
+@on_words
 def test_repeats_keep_the_distribution(toy):
     """Sweeps never change the length, so here it is repeats alone that give each its share."""
     log_prior = np.array([-np.inf, 0, 0.3, -0.3, 0.4, 0]) - toy.log_z()
@@ -251,16 +259,21 @@ def test_joint_sa_from_zero_reaches_maximum_likelihood(blank_toy, name, monkeypa
 
     best = optimize.minimize(loss, np.zeros(len(declared)), jac=True, tol=1e-12).x
 
-    gains = Gain(10, 300, 0, 300), Gain(1, 0, 0.6)
+    # Adding the same to every word's weight changes no probability, and undoing that is as slow as
+    # ζ's gain is small. The published recipe averages nothing, so here its later half is averaged.
+    gains = Gain(6, 300, 1), Gain(15, 40, 0.6)
     changes = {"gains": gains, "offset_per_feature": 0, "penalty": penalty, "precision": 0}
-    recipe = replace(getattr(settings, name), iterations=8000, **changes)
+    changes |= {"iterations": 3000, "validations": 300, "chains": 100}
+    changes |= {"rounds": 2} if name == "PUBLISHED" else {"averaged": 0.4, "settling": 0.3}
+    recipe = replace(getattr(settings, name), **changes)
     stage = joint.JointApproximation(toy.run, toy.shards, None, recipe)
-    zetas = [stage.state["zeta"][1:].copy() for _ in stage.run(0)]
+    seen = [(field.weights[declared], stage.state["zeta"][1:].copy()) for _ in stage.run(0)]
+    later = seen[150 if name == "PUBLISHED" else 250 :]
+    weights, zeta = (np.mean(each, axis=0) for each in zip(*later, strict=True))
     assert np.abs(best).max() > 0.3
-    assert field.weights[declared] == pytest.approx(best, abs=0.03)
-    # ζ wanders about the ln Z of the weights that were reached, in which their errors add up.
-    log_z = np.log(np.bincount(lengths, np.exp(counts @ field.weights[declared])))
-    assert np.mean(zetas[len(zetas) // 2 :], 0) == pytest.approx(log_z[1:] - log_z[1], abs=0.1)
+    assert weights == pytest.approx(best, abs=0.03)
+    log_z = np.log(np.bincount(lengths, np.exp(counts @ weights)))
+    assert zeta == pytest.approx(log_z[1:] - log_z[1], abs=0.1)
 
 
 @pytest.mark.parametrize("vectors", [[], ["vectors rank=16 reach=1"]])

@@ -8,7 +8,7 @@ import pytest
 
 from trfkit._lm.corpus import Corpus
 from trfkit._lm.shards import ShardedText, Workspace
-from trfkit._trf import selection, sentence_potentials
+from trfkit._trf import selection, sentence_potentials, settings
 from trfkit._trf.field import Field, Run, Seeds
 from trfkit._trf.lengths import Lengths
 from trfkit._trf.templates import FeatureLayout, parse_templates
@@ -87,6 +87,14 @@ def toy(request):
                     0, 0.35 if array.ndim == 1 < len(array) else 0.12, array.shape
                 )
     return made
+
+
+@pytest.fixture
+def rough_normalisers(monkeypatch):
+    """Few particles and draws, for a test that asks nothing of their precision."""
+    effort = {"PARTICLES": 2000, "PARTICLES_FROM_ZERO": 2000, "SEARCH_ROUNDS": 1}
+    for name, value in (effort | {"MIN_DRAWN_TOKENS": 30_000}).items():
+        monkeypatch.setattr(settings, name, value)
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 import trfkit
@@ -5,11 +7,17 @@ import trfkit
 TEXT = "a b c\nb a\nc c a b\na\nb c a\na b\n" * 3
 
 
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, command):
+    (text := tmp_path_factory.mktemp("trained") / "text").write_text(TEXT)
+    options = "--max-iterations", 8, "--classes", 2
+    command("lm", "train", text, "-o", text.with_name("model"), *options)
+    return text.parent
+
+
 @pytest.fixture
-def folder(tmp_path, monkeypatch, command):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "text").write_text(TEXT)
-    command("lm", "train", "text", "-o", "model", "--max-iterations", 8, "--classes", 2)
+def folder(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(trained, tmp_path, dirs_exist_ok=True))
     return tmp_path
 
 

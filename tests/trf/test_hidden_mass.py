@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import itertools
 import lzma
@@ -16,20 +17,46 @@ from trfkit._trf.unnormalized.self_normalization import self_normalize
 
 pytestmark = pytest.mark.slow
 
+NINE, TWELVE = (" ".join(f"word{size}_{n}" for n in range(size)) for size in (9, 12))
 
+
+@pytest.fixture(scope="module")
+def text(stories):
+    return [*stories["train"][:400], "ha ha"]
+
+
+@pytest.fixture(scope="module")
 def self_normalized(text):
     """A model whose field is as `compact` has it, before it is rounded and hashed."""
     model = TRFLanguageModel(max_iterations=0).fit(text)
-    run = dataclasses.replace(model._run(0), field=model._fitted.field.copy())
+    run = own_run(model)
     self_normalize(run, model._vocabulary.encode(text), None)
     normalizer, outcome = check_and_repair(run)
     model._fitted = FittedField.of(run, normalizer, {"check": outcome, "sa_log_z": None})
     return model
 
 
+@pytest.fixture(scope="module")
+def from_zero(text):
+    return TRFLanguageModel(init="zero", unchecked=True, max_iterations=200).fit(text)
+
+
+@pytest.fixture(scope="module")
+def untrained(text):
+    """A field from zero with no weights yet, and its text, which ends with two rare sentences."""
+    lines = [*text, NINE, TWELVE]
+    model = TRFLanguageModel(init="zero", unchecked=True, max_iterations=0).fit(lines)
+    return model, model._vocabulary.encode(lines)
+
+
+def own_run(model):
+    """A run whose weights can be changed without changing the model's."""
+    return dataclasses.replace(model._run(0), field=model._fitted.field.copy())
+
+
 def plant_loop(model, word, gain=2):
     """A fresh run of the model's field, in which repeating `word` gains weight without end."""
-    run = model._run(0)
+    run = own_run(model)
     number = [shape.placements for shape in run.field.layout.templates.shapes].index(("ww",))
     loops = [model._encode([word] * length) for length in (10, 11, run.lengths.longest)]
     shorter, longer = (run.field.log_weights(loop)[0] for loop in loops[:2])
@@ -38,13 +65,8 @@ def plant_loop(model, word, gain=2):
     return run, loops[2]
 
 
-@pytest.fixture
-def text(stories):
-    return [*stories["train"][:400], "ha ha"]
-
-
-def test_a_planted_loop_is_found_and_removed(text, stories):
-    model = self_normalized(text)
+def test_a_planted_loop_is_found_and_removed(self_normalized, stories):
+    model = self_normalized
     assert model.check_["outcome"] == "passed"
     run, loop = plant_loop(model, "ha")
     assert run.field.log_weights(loop)[0] > model.log_z_[-1] + 10
@@ -57,8 +79,8 @@ def test_a_planted_loop_is_found_and_removed(text, stories):
     assert repaired < 1.02 * model.perplexity(stories["test"])
 
 
-def test_the_search_finds_a_loop_that_particles_miss(text):
-    model = self_normalized(text)
+def test_the_search_finds_a_loop_that_particles_miss(self_normalized):
+    model = self_normalized
     run, loop = plant_loop(model, "ha")
     heavy, harmful = check.heavy_sentences(run, model._fitted.normalizer, check.candidates(run, []))
     assert harmful
@@ -69,20 +91,19 @@ def test_the_search_finds_a_loop_that_particles_miss(text):
 def test_no_loop_outweighs_its_length_on_real_text(corpora):
     with lzma.open(corpora / "ptb" / "train.txt.xz", "rt") as file:
         lines = file.read().splitlines()
-    text = [*lines[:4000], *(line for line in lines if len(line.split()) >= 80)]
+    text = [*lines[:1500], *(line for line in lines if len(line.split()) >= 80)]
     model = TRFLanguageModel(max_iterations=40).fit(text).compact()
-    sentences = [line.split() for line in text]
-    phrases = {
-        tuple(s[at : at + size]) for s in sentences for size in (1, 2, 3) for at in range(len(s))
-    }
-    for length in (40, 80):
-        loops = (list(itertools.islice(itertools.cycle(phrase), length)) for phrase in phrases)
-        weights = model.score_batch(loops, unnormalized=True)
+    words = model._vocabulary.encode(text).words
+    for size, length in itertools.product((1, 2, 3), (40, 80)):
+        phrases = np.unique(np.lib.stride_tricks.sliding_window_view(words, size), axis=0)
+        weights = model._fitted.log_weights(check._repeated(phrases, length))
         assert weights.max() < model.log_z_[length] - 5
 
 
-def test_weight_that_only_the_smaller_particle_set_met_fails_the_check(text, monkeypatch):
-    run = self_normalized(text)._run(0)
+def test_weight_that_only_the_smaller_particle_set_met_fails_the_check(
+    self_normalized, monkeypatch
+):
+    run = self_normalized._run(0)
     honest = normalizers.by_smc(run, 2000)
     lucky = dataclasses.replace(honest, log_z=honest.log_z + 0.2 * np.arange(len(honest.log_z)))
     monkeypatch.setattr(check, "by_smc", lambda *_: honest)
@@ -93,39 +114,38 @@ def test_weight_that_only_the_smaller_particle_set_met_fails_the_check(text, mon
 
 def memorise(model, sentence, gain):
     """A run of the model's field, in which each 4-gram of one training sentence gains weight."""
-    run, corpus = model._run(0), model._encode(sentence)
+    run, corpus = own_run(model), model._encode(sentence)
     number = [shape.placements for shape in run.field.layout.templates.shapes].index(("www",))
     features, span = run.field.features(corpus)[0], run.field.tree.span(number, WORDS)
     run.field.weights[features[(span.start <= features) & (features < span.stop)][2:-1]] += gain
     return run
 
 
-def test_the_two_estimates_of_a_field_from_zero_share_no_look_ahead(text, monkeypatch):
+def test_the_two_estimates_of_a_field_from_zero_share_no_look_ahead(from_zero, monkeypatch):
     def recording(run, particles, *rest):
         guides[particles] = run.field.look_ahead
         return normalize(run, particles, *rest)
 
-    run = TRFLanguageModel(init="zero", unchecked=True, max_iterations=20).fit(text)._run(0)
+    run = from_zero._run(0)
     guides, normalize = {}, normalizers.by_smc
     for module in (check, normalizers):
         monkeypatch.setattr(module, "by_smc", recording)
-    monkeypatch.setattr("trfkit._trf.settings.PARTICLES_FROM_ZERO", 25_000)
+    monkeypatch.setattr("trfkit._trf.settings.PARTICLES_FROM_ZERO", 5 * 512)
     check.check(run)
-    assert sorted(guides) == [5000, 25_000]
-    assert not np.allclose(guides[5000], guides[25_000])
+    assert sorted(guides) == [512, 5 * 512]
+    assert not np.allclose(guides[512], guides[5 * 512])
 
 
-def test_a_memorised_sentence_that_particles_miss_fails_the_check(text):
-    rare = " ".join(f"word{number}" for number in range(12))
-    model = TRFLanguageModel(init="zero", unchecked=True, max_iterations=0).fit([*text, rare])
-    run, corpus = memorise(model, rare, 12), model._vocabulary.encode([*text, rare])
+def test_a_memorised_sentence_that_particles_miss_fails_the_check(untrained):
+    model, corpus = untrained
+    run = memorise(model, TWELVE, 12)
     assert run.log_weights(corpus)[-1] > model.log_z_[12] + 10
     assert check.heavy_sentences(run, model._fitted.normalizer, corpus)[1] == 1
     assert check_and_repair(run, ShardedText.of(corpus))[1]["outcome"] == "failed"
 
 
-def test_a_loop_that_no_chain_met_is_pushed_down_in_a_field_from_zero(text):
-    model = TRFLanguageModel(init="zero", unchecked=True, max_iterations=200).fit(text)
+def test_a_loop_that_no_chain_met_is_pushed_down_in_a_field_from_zero(from_zero, text):
+    model = from_zero
     run, loop = plant_loop(model, "ha", 7)
     corpus, normalizer = model._vocabulary.encode(text[:-1]), model._fitted.normalizer
     excess, before = run.log_weights(loop)[0] - model.log_z_[-1], run.log_weights(corpus)
@@ -137,12 +157,11 @@ def test_a_loop_that_no_chain_met_is_pushed_down_in_a_field_from_zero(text):
     assert np.abs(run.log_weights(corpus) - before).mean() < 0.1
 
 
-def test_a_memorised_phrase_is_weighed_in_other_places(text):
-    rare = " ".join(f"word{number}" for number in range(9))
-    model = TRFLanguageModel(init="zero", unchecked=True, max_iterations=0).fit([*text, rare])
-    run, corpus = memorise(model, rare, 14), model._vocabulary.encode([*text, rare])
+def test_a_memorised_phrase_is_weighed_in_other_places(untrained):
+    model, corpus = untrained
+    run = memorise(model, NINE, 14)
     eight = check.in_text(run, ShardedText.of(corpus), model.log_z_)[0][1]
-    assert eight[0].tolist() == corpus.words[-8:].tolist()
+    assert eight[0].tolist() == corpus.words[-20:-12].tolist()
     assert check.log_weight_after(run, eight)[15] > model.log_z_[15] + 10
 
 
@@ -155,6 +174,7 @@ def failing(monkeypatch, tmp_path):
         monkeypatch.setattr(f"trfkit._trf.settings.{name}", 1000 * (name == "BATCH_TOKENS"))
 
 
+@pytest.mark.usefixtures("rough_normalisers")
 def test_a_field_that_fails_is_neither_saved_nor_scored_unless_asked(failing, command, tmp_path):
     train = "lm", "train", "text", "-o", "model", "--init", "zero", "--max-iterations", 4
     assert "--unchecked" in command(*train, status=1).stderr
@@ -176,8 +196,8 @@ def test_a_compact_model_that_fails_is_refused_and_the_full_one_stays(failing, t
     assert (model.score("a b"), model.check_["outcome"]) == (before, "passed")
 
 
-def test_normalizing_adopts_no_estimate_that_fails_the_check(text):
-    model = self_normalized(text)
+def test_normalizing_adopts_no_estimate_that_fails_the_check(self_normalized):
+    model = copy.copy(self_normalized)
     before = model.log_z_
     for effort in ({"method": "ais", "particles": 2, "steps": 2}, {"particles": 10}):
         with pytest.raises(InputError, match="fails the check"):

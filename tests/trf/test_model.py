@@ -72,6 +72,7 @@ def test_ais_and_smc_agree(from_zero):
     "params", [{}, {"init": "zero"}, {"features": "large"}, {"features": "paper"}], ids=str
 )
 @pytest.mark.slow
+@pytest.mark.usefixtures("rough_normalisers")
 def test_the_seed_decides_the_model(stories, params):
     text = [" ".join(line.split()[:5]) for line in stories["valid"][:60]]
     first, again, other = (
@@ -93,6 +94,7 @@ class StopError(Exception):
     ],
 )
 @pytest.mark.slow
+@pytest.mark.usefixtures("rough_normalisers")
 def test_resuming_gives_the_same_model(stories, tmp_path, monkeypatch, params, stage):
     monkeypatch.setattr("trfkit._io.checkpoint.SECONDS_BETWEEN_SAVES", 0)
     text, path = [" ".join(line.split()[:4]) for line in stories["valid"]], tmp_path / "state"
@@ -112,6 +114,7 @@ def test_resuming_gives_the_same_model(stories, tmp_path, monkeypatch, params, s
     assert resumed.score_batch(text).tolist() == whole.score_batch(text).tolist()
 
 
+@pytest.mark.usefixtures("rough_normalisers")
 def test_another_runs_checkpoint_is_left_alone(tmp_path):
     path = tmp_path / "state"
     quick().fit(TINY, checkpoint=path)
@@ -140,6 +143,7 @@ def test_a_zeta_that_disagrees_is_reported(caplog):
 @pytest.mark.parametrize("text", [["a"], ["one line", "and another", "a third"], ["a a a a"] * 9])
 @pytest.mark.parametrize("params", [{}, {"init": "zero"}, {"features": "large"}], ids=str)
 @pytest.mark.slow
+@pytest.mark.usefixtures("rough_normalisers")
 def test_tiny_texts_train(text, params):
     scores = quick(**params).fit(text).score_batch([*text, "", "new words", "a " * 500])
     assert np.isfinite(scores).all()
@@ -197,6 +201,7 @@ def test_bad_settings_are_named(params, message):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("rough_normalisers")
 def test_a_memory_limit_raises_the_cutoffs_or_refuses(saved, stories, caplog, monkeypatch):
     monkeypatch.setattr("trfkit._trf.settings.BASE_BYTES", 0)
     monkeypatch.setattr("trfkit._lm.shards._BASE_BYTES", 0)
@@ -226,6 +231,7 @@ def test_arrays_that_would_mislead_the_kernels_are_refused(saved, tmp_path, name
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("rough_normalisers")
 def test_words_seen_once_teach_where_an_unknown_word_is_due(stories):
     named = [f"ask for name{number} now" for number in range(1100)]
     model = TRFLanguageModel(max_iterations=0).fit([*stories["train"][:300], *named])
@@ -234,12 +240,14 @@ def test_words_seen_once_teach_where_an_unknown_word_is_due(stories):
     assert model.score("ask for stranger now") > model.score("ask stranger for now") + 5
 
 
+@pytest.mark.usefixtures("rough_normalisers")
 def test_a_few_threads_train_to_the_same_model_twice(stories):
     """Small, so that every threaded stage runs under the thread sanitizer."""
     model, text = TRFLanguageModel(max_iterations=4, threads=3), stories["train"][:40]
     assert model.fit(text).score_batch(text).tolist() == model.fit(text).score_batch(text).tolist()
 
 
+@pytest.mark.usefixtures("rough_normalisers")
 def test_scores_stay_the_same_when_the_table_leaves_its_file(stories, tmp_path, monkeypatch):
     monkeypatch.setattr("trfkit._io.store._MAX_BYTES_COPIED", 0)
     model, text = quick(init="zero").fit(stories["train"][:40]), stories["train"]
@@ -280,6 +288,7 @@ def test_ctrl_c_does_not_wait_for_the_normalisers_threads(from_zero, method, mon
     assert len(after) <= 3  # One for each job that had been handed out.
 
 
+@pytest.mark.usefixtures("rough_normalisers")
 def test_a_checkpoint_keeps_its_features_and_weights_when_presets_change(tmp_path, monkeypatch):
     def stop(progress):
         if progress.stage == "joint SA" and progress.done:

@@ -209,6 +209,7 @@ def preset(stories):
     return TRFLanguageModel(max_iterations=20).fit(text[:500], text[500:]), text
 
 
+@pytest.mark.usefixtures("rough_normalisers")
 def test_presets_have_them_only_for_words_and_with_a_reference_model(preset):
     model, text = preset
     assert "repetition" in model._describe()["templates"]

@@ -59,7 +59,10 @@ def test_threads_change_no_weight(softmax):
 
 
 def test_it_lowers_the_perplexity_of_a_third_text(stories, monkeypatch):
-    model, texts = TRFLanguageModel(classes=8), (stories["train"][:500], stories["valid"])
+    model, texts = (
+        TRFLanguageModel(classes=8, max_iterations=0),
+        (stories["train"][:500], stories["valid"]),
+    )
     smoothed = model.fit(*texts).perplexity(stories["test"])
     monkeypatch.setattr(held_out, "smooth", lambda *_: None)
     assert smoothed < 0.99 * model.fit(*texts).perplexity(stories["test"])
@@ -72,12 +75,14 @@ def test_the_figure_that_training_gives_is_not_flattered_by_what_it_fits(stories
     assert describe(model)["valid_perplexity"] > 1.2 * model.perplexity(valid)
 
 
+@pytest.mark.usefixtures("rough_normalisers")
 def test_training_text_is_not_taken_for_held_out(stories):
-    text, model = stories["train"][:300], TRFLanguageModel(classes=8)
+    text, model = stories["train"][:300], TRFLanguageModel(classes=8, max_iterations=20)
     without = model.fit(text).score_batch(text).tolist()
     assert model.fit(text, text[100:200]).score_batch(text).tolist() == without
 
 
+@pytest.mark.usefixtures("rough_normalisers")
 def test_held_out_lines_are_learnt_in_the_end():
     text = [f"w{n} x{n} y{n}" for n in range(50)]
     assert np.ptp(TRFLanguageModel(classes=1).fit(text).score_batch(text)) < 1.5

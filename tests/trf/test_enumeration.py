@@ -177,7 +177,7 @@ def test_repeats_keep_the_distribution(toy):
     assert np.bincount(cells, shares) == pytest.approx(np.bincount(cells, target), abs=0.02)
 
 
-def test_a_splice_allows_for_the_features_that_it_does_not_choose_by(blank_toy):
+def test_a_splice_allows_for_long_skips_across_its_piece(blank_toy):
     toy = blank_toy(["w[1:2]", "w[1]-[4]w[1]"], False, sentences=600)
     field, log_prior = toy.run.field, np.array([-np.inf, -30, -30, -30, 0, -1.4])
     field.weights[field.tree.span(2, WORDS)][::2] = 1.5

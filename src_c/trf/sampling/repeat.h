@@ -37,8 +37,8 @@ static inline int repeat(walker *w, const trf_chains *chains) {
 
     const double forward = (double)copies / w->length / (copies > 1 ? 1 : choices);
     const double backward = (double)proposed / length / (copies > 1 ? choices : 1);
-    const double gain = score_change(field, 0, w->trial, length, first + period, first + size) -
-                        score_change(field, 0, sentence, w->length, first + period, after);
+    const double gain = score_change(field, w->trial, length, first + period, first + size) -
+                        score_change(field, sentence, w->length, first + period, after);
     const double log_priors = chains->log_prior[length] - chains->log_prior[w->length];
     return try_trial(w, length, gain + log_priors + log(backward / forward));
 }

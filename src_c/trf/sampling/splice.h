@@ -8,19 +8,15 @@
  * between them. It then grows several paths from r, the first of which starts with the present
  * piece, and picks a start of a path in proportion to p(sentence) / r(piece). That is a Gibbs step
  * on the sentence and the paths together.
- *
- * Long skips would be most of that work, and say little. So the step goes by the near features
- * alone, and its result is a proposal, in whose Metropolis-Hastings ratio only the far ones remain.
  */
 #ifndef TRF_SPLICE_H
 #define TRF_SPLICE_H
 
 #include "trf/sampling/walker.h"
 
-enum { NEAR_REACH = 4 }; /* The reach of a 5-gram. */
-
 /* The scores that read across the join between trial[last] and the `tail` words after it. */
-static inline double score_join(const walker *w, const trf_field *field, int last, int tail) {
+static inline double score_join(const walker *w, int last, int tail) {
+    const trf_field *field = w->site.field;
     const int count = tail < field->layout.reach ? tail + 1 : field->layout.reach;
     double sum = 0;
     memcpy(w->trial + last + 1, w->sentence + w->length + 1 - tail, count * sizeof *w->trial);
@@ -43,19 +39,9 @@ static inline void offer(walker *w, pick *best, double log_weight, const int32_t
     best->size = size;
 }
 
-/* The field without its far features, and without potentials. */
-static inline trf_field near_part(const trf_field *field) {
-    trf_field part = *field;
-    trf_layout *layout = &part.layout;
-    while (layout->placements[layout->placement_count - 1].reach > NEAR_REACH) layout->placement_count--;
-    layout->reach = layout->placements[layout->placement_count - 1].reach;
-    part.potentials.count = 0;
-    return part;
-}
-
 /* Gives whether the sentence changed. */
 static inline int splice(walker *w, const trf_chains *chains) {
-    const trf_field *whole = w->site.field, part = near_part(whole), *field = &part;
+    const trf_field *field = w->site.field;
     const int size = (int)trf_rng_below(w->rng, chains->span + 1);
     if (size > w->length) return 0;
     const int head = (int)trf_rng_below(w->rng, w->length - size + 1), tail = w->length - size - head;
@@ -64,7 +50,7 @@ static inline int splice(walker *w, const trf_chains *chains) {
     int32_t *words = w->trial + head + 1;
     memcpy(w->trial, w->sentence, (head + 1) * sizeof *w->trial);
     /* Every path starts with the empty piece. */
-    pick best = {.log_total = log(chains->paths) + log_prior[0] + score_join(w, field, head, tail)};
+    pick best = {.log_total = log(chains->paths) + log_prior[0] + score_join(w, head, tail)};
     for (int path = 0; path < chains->paths; path++) {
         trf_piece piece = empty;
         double inside = 0;
@@ -74,17 +60,16 @@ static inline int splice(walker *w, const trf_chains *chains) {
             if (words[n - 1] == trf_end(&field->layout)) break;
             trf_piece_add(chains->pieces, &piece, words[n - 1]);
             inside += trf_score(field, words + n - 1, 0, head + n);
-            const double log_p = log_prior[n] + inside + score_join(w, field, head + n, tail);
+            const double log_p = log_prior[n] + inside + score_join(w, head + n, tail);
             offer(w, &best, log_p - log(trf_piece_chance(&piece)), words, n);
         }
     }
-    const int first = head + 1, length = head + best.size + tail;
-    if (best.size == size && is_same(w->sentence + first, best.words, size)) return 0;
+    words = w->sentence + head + 1;
+    if (best.size == size && is_same(words, best.words, size)) return 0;
+    memmove(words + best.size, words + size, (tail + 1) * sizeof *words);
     memcpy(words, best.words, best.size * sizeof *words);
-    memcpy(words + best.size, w->sentence + first + size, (tail + 1) * sizeof *words);
-    return try_trial(w, length,
-                     score_change(whole, NEAR_REACH + 1, w->trial, length, first, first + best.size) -
-                         score_change(whole, NEAR_REACH + 1, w->sentence, w->length, first, first + size));
+    w->length += best.size - size;
+    return 1;
 }
 
 #endif

@@ -31,19 +31,18 @@ static inline int try_trial(walker *w, int length, double log_ratio) {
 }
 
 /* The terms that change if the words from `first` up to `after` are replaced, in a sentence of
- * `length` words: theirs, and the later ones that reach back into them or across them.
- * Features that reach under `least` places back are left out. */
-static inline double score_change(const trf_field *field, int least, const int32_t *sentence,
-                                  int length, int first, int after) {
+ * `length` words: theirs, and the later ones that reach back into them or across them. */
+static inline double score_change(const trf_field *field, const int32_t *sentence, int length,
+                                  int first, int after) {
     double sum = 0;
     for (int t = first; t <= length + 1 && t < after + field->layout.reach; t++)
-        sum += trf_score(field, sentence + t, t - after < least ? least : t - after + 1, t);
+        sum += trf_score(field, sentence + t, t < after ? 0 : t - after + 1, t);
     return sum;
 }
 
 /* Σ s(w | h) from position `first` through the sentence's end. */
 static inline double score_from(const walker *w, int first) {
-    return score_change(w->site.field, 0, w->sentence, w->length, first, w->length + 2);
+    return score_change(w->site.field, w->sentence, w->length, first, w->length + 2);
 }
 
 static inline trf_status walker_open(walker *w, const trf_field *field, const trf_conditionals *conditionals,

@@ -187,6 +187,5 @@ trf_status trf_likelihood_evaluate(trf_likelihood *likelihood, const double *wei
 trf_status trf_likelihood_descend(trf_likelihood *likelihood, double *weights, const int64_t *order,
                                   const trf_steps *steps, double *loss) {
     request job = {likelihood, weights, order, steps->count, TRF_GRADIENT, weights, steps};
-    /* More threads would need gains too large to be stable. */
-    return run(&job, likelihood->threads < 2 ? likelihood->threads : 2, loss);
+    return run(&job, likelihood->threads < steps->threads ? likelihood->threads : steps->threads, loss);
 }

@@ -112,6 +112,7 @@ typedef struct {
     float *chances;
     uint64_t seed;
     int has_beam; /* Whether trf_beam_residuals stands in for forward-backward there. */
+    int threads;  /* At most so many share the steps. */
 } trf_steps;
 
 /* A step that has chances takes at most so many tokens of a sequence. */

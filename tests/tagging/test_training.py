@@ -184,7 +184,8 @@ def large():
         (MEMM, 2, ["U:%x[0,0]", "B"]),
     ],
 )
-def test_a_stochastic_start_leads_to_the_same_optimum(large, kind, threads, template):
+def test_a_stochastic_start_leads_to_the_same_optimum(large, kind, threads, template, monkeypatch):
+    monkeypatch.setattr("trfkit._tagging.training.likelihood.SHARED_STEPS_TOKENS", 0)
     stages = set()
     settings = {"template": template, "threads": threads, "l2": 3}
     model = kind(**settings).fit(*large, callback=lambda progress: stages.add(progress.stage))
@@ -202,7 +203,8 @@ def test_a_stochastic_start_with_hundreds_of_labels(large):
 
 
 @pytest.mark.parametrize("algorithm", ["lbfgs", "arow"])
-def test_the_same_seed_and_threads_give_the_same_file(large, tmp_path, algorithm):
+def test_the_same_seed_and_threads_give_the_same_file(large, tmp_path, algorithm, monkeypatch):
+    monkeypatch.setattr("trfkit._tagging.training.likelihood.SHARED_STEPS_TOKENS", 0)
     for name in "ab":
         model = CRF(template=["U:%x[0,0]", "B"], algorithm=algorithm, threads=2, max_iterations=4)
         model.fit(*large).save(tmp_path / name)
@@ -299,3 +301,8 @@ def test_a_failed_fit_leaves_the_earlier_model(tiny):
     with pytest.raises(InputError):
         model.fit([[{"new": 1}], [{"bad": np.nan}]], [["N"], ["O"]])
     assert model.strongest_weights(None) == before
+
+
+def test_small_data_gives_one_model_on_any_number_of_threads(large):
+    one, two = (CRF(threads=threads, max_iterations=5).fit(*large) for threads in (1, 2))
+    assert two.objective_ == pytest.approx(one.objective_, rel=1e-5)

@@ -79,7 +79,7 @@ cdef extern from "chain/train.h" nogil:
         double gain, decay
         float *chances
         uint64_t seed
-        int has_beam
+        int has_beam, threads
     trf_status trf_likelihood_descend(
         trf_likelihood *, double *, const int64_t *, const trf_steps *, double *
     )

@@ -99,6 +99,7 @@ class LikelihoodKernel:
         chances: np.ndarray | None,
         seed: int,
         has_beam: bool,
+        threads: int = 1,
     ) -> float:
         """Step `weights` down the gradient of each part of `order` in turn; see trf_steps."""
 

@@ -296,7 +296,11 @@ cdef class LikelihoodKernel:
         check(status)
         return loss
 
-    def descend(self, weights, order, bounds, double gain, double decay, chances, seed, bint has_beam):
+    def descend(
+        self, weights, order, bounds, double gain, double decay, chances, seed, bint has_beam,
+        int threads=1,
+    ):
+        require(threads > 0)
         require(not has_beam if chances is None else len(chances) == self.examples.tokens)
         require(bounds.shape[1] == 2 and 0 <= bounds.min() and bounds.max() <= len(order))
         require(len(weights) == <Py_ssize_t>trf_linear_size(&self.examples.data.layout))
@@ -304,7 +308,7 @@ cdef class LikelihoodKernel:
         cdef const int64_t *numbers = <int64_t *>address(order, np.int64)
         cdef trf_steps steps = trf_steps(
             len(bounds), <int64_t *>address(bounds, np.int64), gain, decay,
-            <float *>address(chances, "f4"), seed, has_beam,
+            <float *>address(chances, "f4"), seed, has_beam, threads,
         )
         cdef double loss
         with nogil:

@@ -29,6 +29,9 @@ Stage = Callable[[np.ndarray, float], float]
 
 MEMO_BYTES = 32 << 20  # For keeping tokens' entries sorted by kind: about 300,000 tokens' worth.
 THREAD_TOKENS = 2000  # With less work than this, a thread is not worth starting.
+# Two threads share the stochastic steps of so many tokens; more would need unstable gains. Sharing
+# changes the path, which with less data would show in the model.
+SHARED_STEPS_TOKENS = 20_000
 IIS_BOUND_RATIO = 1.5  # Each sequence's total is rounded up by at most this, so terms are few.
 STEP_TOKENS = 200  # Enough to fill the vector lanes, and few enough for many steps in a pass.
 WRONG_TOKENS = 8  # About how many of those the model gets wrong; their gradients add up.
@@ -133,10 +136,14 @@ class ChainLikelihood(Portable):
         """Σ value²·p(1 - p) for each weight: the Hessian's diagonal, were tokens independent."""
         return self._kernel.evaluate(weights, self.order, "curvature", result)
 
+    @property
+    def step_threads(self) -> int:
+        return min(self.threads, 1 if len(self.shard.gold) < SHARED_STEPS_TOKENS else 2)
+
     def stages(self, decay: float, random: "np.random.Generator") -> list[Stage]:
         """A stochastic pass over the shard, in a random order. Threads pool after each stage."""
         has_beam = self.chances is not None and self.weights.labels >= BEAM_LABELS
-        how = decay, self.chances, int(random.integers(2**63)), has_beam
+        how = decay, self.chances, int(random.integers(2**63)), has_beam, self.step_threads
 
         def stage(bounds: np.ndarray, weights: np.ndarray, gain: float) -> float:
             return self._kernel.descend(weights, self.order, bounds, gain, *how)
@@ -243,7 +250,7 @@ class _Pace:
 
     def growth(self, threads: int) -> float:
         """What the rate is multiplied by. Two threads each double their steps already."""
-        fall = self.first / self.latest / min(threads, 2) if self.latest > 0 else 1.0
+        fall = self.first / self.latest / threads if self.latest > 0 else 1.0
         return min(max(fall, 1.0) ** GROWTH_POWER, self.most)
 
 

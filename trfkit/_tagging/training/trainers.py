@@ -190,7 +190,7 @@ def _warm_start(
         partial(stages_of, parts, 2 * recipe.l2 / data.census.useful),
         parts.total(ChainLikelihood.rate, min),
         size := parts.at(0, attrgetter("size")),
-        parts.threads(recipe.threads),
+        parts.at(0, attrgetter("step_threads")),
         recipe.l2,
         passes,
         recipe.seed,

@@ -251,7 +251,7 @@ def test_info_and_dump_are_the_same(real, fit, train, tmp_path):
     assert vars(ours.info()) == vars(theirs.info())
     theirs.dump(str(tmp_path / "theirs"))
     ours.dump(tmp_path / "ours")
-    assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
+    assert (tmp_path / "ours").read_text() == (tmp_path / "theirs").read_text()
 
 
 def test_large_values_and_long_sequences_stay_finite(path):

@@ -49,7 +49,7 @@ def _named(*suffixes: str) -> Sign:
 
 
 def _called(pattern: str) -> Sign:
-    return lambda name, _: re.search(rf"(^|/){pattern}$", plain_name(name))
+    return lambda name, _: re.search(rf"(^|/){pattern}$", plain_name(name).replace("\\", "/"))
 
 
 def _every_line(pattern: bytes, needs: bytes = b"") -> Sign:

@@ -219,3 +219,10 @@ def trf_steps_done(history: list[dict[str, Any]], stage: str, steps: int) -> int
         return 0
     last = history[-1]["stage"].replace("local start", "reference model")
     return history[-1]["step"] if last == stage else steps
+
+
+def trf_was_indexed(release: int, lines: tuple[str, ...], room: int) -> bool:
+    """Whether an old run left memory for a sampler's index, with `room` for so many features."""
+    kinds = {line.split()[0] for line in lines}
+    is_regrown = kinds & {"repetition", "topic", "network", "function"}
+    return release < 3 and not is_regrown and room < 20_000_000

@@ -72,13 +72,12 @@ def word_classes(
     return np.unique(class_of, return_inverse=True)[1].astype(np.int32)
 
 
-def feature_budget(tokens: int, words: int, workspace: Workspace, local: bool) -> int:
-    """How many features there is memory for. A `local` field needs no Gibbs sampler's index."""
-    limit = workspace.limit
-    fixed = settings.BASE_BYTES + settings.BYTES_PER_TOKEN * min(tokens, settings.SAMPLE_TOKENS)
+def feature_budget(tokens: int, words: int, workspace: Workspace, is_indexed: bool) -> int:
+    """How many features fit beside so many tokens, with or without the Gibbs sampler's index."""
+    limit, fixed = workspace.limit, settings.BASE_BYTES + settings.BYTES_PER_TOKEN * tokens
     if (least := fixed + 4 * settings.BYTES_PER_FEATURE * words) > limit:
         raise workspace.too_small(least)
-    if not local:
+    if is_indexed:
         return (limit - fixed) // settings.BYTES_PER_FEATURE
     fixed = settings.BASE_BYTES + int(settings.TEXT_MEMORY * limit)
     return (limit - fixed) // settings.BYTES_WITHOUT_INDEX

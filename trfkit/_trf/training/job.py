@@ -47,9 +47,9 @@ class Schedule(NamedTuple):
     moves: str
     checkpoint: Source | None
     threads: int
-    preset: str | None
-    release: int
-    is_brief: bool  # A large text needs less work for each word.
+    preset: str | None = None
+    release: int = RELEASE
+    is_brief: bool = False  # A large text needs less work for each word.
 
 
 class Job(NamedTuple):
@@ -93,19 +93,13 @@ def to_fit(
         workspace=workspace,
         has_stand_ins=release == RELEASE,
     )
-    chosen = model.max_iterations, model.moves, checkpoint, workspace.threads, preset
-    schedule = Schedule(*chosen, release, shards.tokens > settings.LARGE_TEXT)
+    schedule = _schedule(model, checkpoint, workspace, shards, release)._replace(preset=preset)
     texts = _split(vocabulary, shards, valid, model.as_is, local, seeds, schedule)
     templates = _templates(model, asked, vocabulary, texts.training, schedule)
-    budget = selection.feature_budget(shards.tokens, len(vocabulary), workspace, local)
-    if isinstance(model.classes, str | os.PathLike):
-        class_of = cluster.read_classes(model.classes, vocabulary, text.encoding)
-    else:
-        tokens, words = texts.training.tokens, len(vocabulary)
-        count = model.classes or selection.default_classes(templates, words, tokens)
-        options = {"seed": model.seed, "is_brief": schedule.is_brief, "callback": callback}
-        exchange = partial(cluster.exchange_classes, workspace=workspace, **options)
-        class_of = selection.word_classes(texts.training, words, count, exchange)
+    budget = _budget(templates, local, shards, len(vocabulary), workspace, schedule)
+    class_of = _word_classes(
+        model, templates, vocabulary, texts.training, text.encoding, workspace, schedule, callback
+    )
     layout, order = FeatureLayout.of(templates, class_of)
     vocabulary, texts = vocabulary.reordered(order), texts.renumbered(np.argsort(order))
     potentials = cache(partial(_potentials, model, layout, vocabulary, texts.training, seeds))
@@ -143,10 +137,9 @@ def to_adapt(
             f"{unknown / shards.words:.1%} of the words in {text.name} count as "
             "<unk>, since this keeps the vocabulary; `trfkit.adapt` learns new words"
         )
-    chosen = model.max_iterations, model.moves, checkpoint, workspace.threads, None
-    schedule = Schedule(*chosen, release, shards.tokens > settings.LARGE_TEXT)
+    schedule = _schedule(model, checkpoint, workspace, shards, release)
     tree, local = old.field.tree, old.field.proposal is not None
-    budget = selection.feature_budget(shards.tokens, len(tree) // 4, workspace, local)
+    budget = _budget(tree.layout.templates, local, shards, len(tree) // 4, workspace, schedule)
     texts = _split(vocabulary, shards, valid, model.as_is, local, seeds, schedule)
 
     def start(text: ShardedText) -> Field:
@@ -172,6 +165,14 @@ def _checked_settings(model: Any, checkpoint: Source | None) -> tuple[Seeds, Wor
     return Seeds((checks.seed(model.seed),)), workspace
 
 
+def _schedule(
+    model: Any, checkpoint: Source | None, workspace: Workspace, text: ShardedText, release: int
+) -> Schedule:
+    is_brief = text.tokens > settings.LARGE_TEXT and release > 1
+    chosen = model.max_iterations, model.moves, checkpoint, workspace.threads
+    return Schedule(*chosen, release=release, is_brief=is_brief)
+
+
 def _templates(
     model: Any, asked: FeatureFile, vocabulary: Vocabulary, text: ShardedText, schedule: Schedule
 ) -> FeatureFile:
@@ -189,7 +190,8 @@ def _templates(
     if any(line.split()[0] == "lines" for line in lines):
         lines = [line for line in lines if line.split()[0] != "lines"]
         lines += [f"lines count={count}"] if (count := len(CommonLines.found_in(text)[0])) else []
-    if text.tokens > settings.VERY_LARGE_TEXT and schedule.preset == "default":
+    is_very_large = schedule.is_brief and text.tokens > settings.VERY_LARGE_TEXT
+    if is_very_large and schedule.preset == "default":
         lines += [line for line in settings.FURTHER_FEATURES if line not in lines]
     if (function := model.sentence_features) is not None:
         words, first = np.array(vocabulary.words, object), text.shard(0).take([0])
@@ -208,6 +210,29 @@ def _potentials(
         if isinstance(potential, SentencePotential):
             potential.prepare(text, seeds.child(potential.prefix).generator())
     return potentials
+
+
+def _word_classes(
+    model: Any,
+    templates: FeatureFile,
+    vocabulary: Vocabulary,
+    text: ShardedText,
+    encoding: str,
+    workspace: Workspace,
+    schedule: Schedule,
+    callback: Callback | None,
+) -> np.ndarray:
+    if isinstance(model.classes, str | os.PathLike):
+        return cluster.read_classes(model.classes, vocabulary, encoding)
+    count = model.classes or selection.default_classes(templates, len(vocabulary), text.tokens)
+    exchange = partial(
+        cluster.exchange_classes,
+        workspace=workspace,
+        seed=model.seed,
+        is_brief=schedule.is_brief,
+        callback=callback,
+    )
+    return selection.word_classes(text, len(vocabulary), count, exchange)
 
 
 def _sentences(vocabulary: Vocabulary, text: TextSource, as_is: bool) -> Iterator[Encoded]:
@@ -241,6 +266,21 @@ def _split(
         texts = held_out.for_tuning(text, held, vocabulary.unknown, schedule.threads)
         return texts._replace(spelling=spelling) if texts.held is held else texts
     return held_out.for_stopping(text, held, seeds, schedule.is_brief)
+
+
+def _budget(
+    templates: FeatureFile,
+    local: bool,
+    text: ShardedText,
+    words: int,
+    workspace: Workspace,
+    schedule: Schedule,
+) -> int:
+    """How many features there is memory for."""
+    tokens = text.tokens if schedule.release == 1 else min(text.tokens, settings.SAMPLE_TOKENS)
+    indexed, plain = (selection.feature_budget(tokens, words, workspace, x) for x in (True, False))
+    was_indexed = _migrations.trf_was_indexed(schedule.release, templates.lines, indexed)
+    return indexed if was_indexed or not local else plain
 
 
 class Stage(Protocol):

@@ -62,6 +62,11 @@ def trf_with(lines, folder):
     return from_file(folder, f"w[1:2]\n{lines}\n", trf).set_params(features="features")
 
 
+def trf_with_common_lines():
+    text = [PROBES[0], "0 0 0 0 0 0"] * 20 + [f"w{n} a" for n in range(50)]
+    return trfkit.TRFLanguageModel(classes=2, max_iterations=8).fit(text)
+
+
 def compact_trf(folder):
     """With every pattern hashed, and none listed, so that the file pins the hash."""
     with mock.patch("trfkit._trf.settings.LISTED_CELLS", 0):
@@ -221,6 +226,7 @@ ZOO = {
         lambda _: trf().compact(),
         lambda model: [*scores(model), model.score("a b c " * 100)],
     ),
+    "trf-common-lines": (lambda _: trf_with_common_lines(), trf_answers),
     "trf-pruned": (
         lambda _: trfkit.TRFLanguageModel(classes=2, max_iterations=8).fit(LONG_TEXT).prune(0.6),
         trf_answers,

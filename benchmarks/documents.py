@@ -1,6 +1,6 @@
 """Entities in raw text, with and without outside knowledge.
 
-python -m benchmarks.documents brands|brands-encoder|wnut|upos|speed
+python -m benchmarks.documents brands|brands-encoder|speed
 """
 
 import json
@@ -47,20 +47,6 @@ def brands_encoder(folder: Path) -> None:
     _trained(folder / "model", _brands("train"), _brands("test"), "f1", 79, *ENCODER)
 
 
-def wnut(folder: Path) -> None:
-    harness.heading("wnut17, with an encoder")
-    train, dev, test = (harness.corpus(f"wnut17/{x}.conll.xz") for x in ("train", "dev", "test"))
-    _trained(folder / "model", train, test, "f1", 42, "--dev", dev, *ENCODER)
-
-
-def upos(folder: Path) -> None:
-    harness.heading("ud_en_ewt UPOS, with an encoder")
-    train, dev, test = (
-        harness.corpus(f"ud_en_ewt/{x}.conllu.xz") for x in ("train", "dev", "test")
-    )
-    _trained(folder / "model", train, test, "accuracy", 96.5, "--dev", dev, *ENCODER)
-
-
 def speed(folder: Path) -> None:
     harness.heading("Raw lines to JSON, on one thread; each is the best of three, in turns")
     texts = [json.loads(line)["text"] for _, line in read_lines(_brands("test"))]
@@ -97,7 +83,7 @@ def speed(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {x.__name__.replace("_", "-"): x for x in (brands, brands_encoder, wnut, upos, speed)}
+    parts = {x.__name__.replace("_", "-"): x for x in (brands, brands_encoder, speed)}
     with tempfile.TemporaryDirectory() as name:
         for part in sys.argv[1:] or parts:
             parts[part](Path(name))

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.fields_data import digits
-from trfkit.fields import DBN, Ising, MarkovNetwork, Tree, TreeCRF
+from trfkit.fields import DBN, Ising, MarkovNetwork
 
 
 def network(path: Path) -> None:
@@ -19,16 +19,8 @@ def network(path: Path) -> None:
     model.plot(path)
 
 
-def tree(path: Path) -> None:
-    X = [Tree([["dogs"], ["bark"]], [1, -1]), Tree([["the"], ["bark"], ["peels"]], [1, 2, -1])]
-    model = TreeCRF(l2=0.1).fit(X, [["NOUN", "VERB"], ["DET", "NOUN", "VERB"]])
-    words = ["the", "dogs", "bark"]
-    model.plot(path, Tree([[word] for word in words], [1, 2, -1], names=words))
-
-
 def main(folder: Path) -> None:
-    for draw in (network, tree):
-        draw(folder / f"{draw.__name__}.png")
+    network(folder / "network.png")
     Ising.lattice(64, 64, periodic=True).plot_samples(folder / "ising.png", [0.2, 0.35, 0.44, 0.6])
     model = DBN().fit(digits(0)[0])
     model.layers_[0].plot_filters(folder / "rbm-filters.png", count=40)

@@ -1,7 +1,6 @@
 """Language models of texts that are larger than their memory.
 
-LINUX_TEXT names the folder that `benchmarks.linux_text` wrote. RELEASE_PYTHON names an interpreter
-that has release 0.1.0.
+LINUX_TEXT names the folder that `benchmarks.linux_text` wrote.
 """
 
 import filecmp
@@ -20,6 +19,10 @@ WORKER_MIB = 600  # Of address space.
 
 def _kneser_ney(text: Path, model: Path, *options: object) -> harness.Run:
     return harness.trfkit("lm", "train", text, "-o", model, "--model", "kn", "--quiet", *options)
+
+
+def _as_is(model: Path, test: Path) -> float:
+    return trfkit.load(model).set_params(as_is=True).perplexity(test)
 
 
 def _show(name: str, run: harness.Run, gigabytes: float | None = None) -> None:
@@ -53,8 +56,7 @@ def kn_linux(workshop: Workshop) -> None:
     _show("lmplz", first := kenlm_tools.run("lmplz", "-o5", "-S2G", stdin=text, output=arpa))
     _show("build_binary", second := kenlm_tools.run("build_binary", arpa, binary, stdin=text))
     harness.figure("times as fast", (first.seconds + second.seconds) / ours.seconds, at_least=2)
-    as_is = trfkit.load(model).set_params(as_is=True)
-    harness.figure("test perplexity, as is", as_is.perplexity(linux / "test.txt"))
+    harness.figure("test perplexity, as is", _as_is(model, linux / "test.txt"))
     summary = kenlm_tools.run("query", "-v", "summary", binary, stdin=linux / "test.txt").stdout
     print(f"KenLM's: {summary.splitlines()[0]}")
     for path in (text, arpa, binary):
@@ -90,7 +92,7 @@ def kn_cluster(workshop: Workshop) -> None:
 
 def _beside_kneser_ney(workshop: Workshop, model: Trained, text: Path, test: Path) -> float:
     _kneser_ney(text, peer := workshop.folder / "peer.kn")
-    ours, theirs = model.perplexity(test), trfkit.load(peer).perplexity(test)
+    ours, theirs = model.perplexity(test), _as_is(peer, test)
     harness.figure("  Kneser-Ney 5-gram", theirs)
     return 100 * (1 - ours / theirs)
 
@@ -103,30 +105,16 @@ def trf_limited(workshop: Workshop) -> None:
     harness.figure("  below it, %", _beside_kneser_ney(workshop, model, text, test), at_least=15)
 
 
-def trf_beside_release(workshop: Workshop) -> None:
-    valid, test = (harness.corpus(f"novels/{part}.txt.xz") for part in ("valid", "test"))
-    arguments, path = ("train", _novels(workshop), "--valid", valid), workshop.folder / "old.trf"
-    command = _setting("RELEASE_PYTHON"), "-I", "-m", "trfkit", "lm"
-    old = Trained(path, harness.measure(*command, *arguments, "-o", path, "--json"))
-    print("the release")
-    old.show_cost()
-    theirs = old.perplexity(test)
-    new = workshop.make("novels-10m", *arguments)
-    new.show_cost()
-    new.perplexity(test, at_most=theirs)
-    harness.figure("  times as fast", old.run.seconds / new.run.seconds, at_least=2)
-
-
 def trf_linux(workshop: Workshop) -> None:
     text, valid, test = (_setting("LINUX_TEXT") / n for n in ("train", "valid.txt", "test.txt"))
     model = workshop.make("linux", "train", text, "--valid", valid, "--memory-limit", 8)
     model.show_cost(minutes=60, gigabytes=8)
     harness.figure("  below it, %", _beside_kneser_ney(workshop, model, text, test), at_least=10)
     _kneser_ney(text, peer := workshop.folder / "peer.kn", "--order", 9)
-    harness.figure("  Kneser-Ney of the TRF's own order, 9", trfkit.load(peer).perplexity(test))
+    harness.figure("  Kneser-Ney of the TRF's own order, 9", _as_is(peer, test))
 
 
-PARTS = kn_novels, kn_linux, kn_cluster, trf_limited, trf_beside_release, trf_linux
+PARTS = kn_novels, kn_linux, kn_cluster, trf_limited, trf_linux
 
 if __name__ == "__main__":
     main("Large texts", {part.__name__.replace("_", "-"): part for part in PARTS})

@@ -7,10 +7,15 @@ lmplz's estimates, and scored by KenLM's own `query`.
 import argparse
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import trfkit
 from benchmarks import harness, kenlm_tools
 from benchmarks.kneser_ney import kenlm_perplexity
+
+
+def as_is(path: Path) -> Any:
+    return trfkit.load(path).set_params(as_is=True)
 
 
 def show(name: str, path: Path, perplexity: float) -> None:
@@ -33,12 +38,11 @@ def main() -> None:
         kenlm_tools.quantized_trie(arpa, trie)
         show("KenLM's quantised trie", trie, kenlm_perplexity(trie, test))
         for path in ngram, *trfs:
-            full = trfkit.load(path).set_params(as_is=True)
-            show(path.name, path, full.perplexity(test))
+            show(path.name, path, as_is(path).perplexity(test))
             sizes = {"compact": None, "within the trie's size": trie.stat().st_size}
             for kind, size in sizes.items():
-                full.compact(size).save(small)
-                show(f"{path.name}, {kind}", small, trfkit.load(small).perplexity(test))
+                as_is(path).compact(size).save(small)
+                show(f"{path.name}, {kind}", small, as_is(small).perplexity(test))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
-"""Maximum entropy beside scikit-learn, NLTK and fastText, and the comparison of trainers.
+"""Maximum entropy beside scikit-learn, NLTK and fastText, and its trainers' common optimum.
 
 python -m benchmarks.maxent optimum|scikit-learn|nltk|fasttext
-python -m benchmarks.maxent compare [FOLDER FOR THE PICTURES]
 """
 
 import json
@@ -19,20 +18,13 @@ from benchmarks import harness
 from benchmarks.maxent_data import ppattach, questions, short_sentences, trec_qc, write_task
 from trfkit import MaxEnt
 
-HELD_OUT = {"ppattach": "dev", "trec_qc": "test", "conll2000": "test"}
 REPEATS = 3
-MAX_SECONDS = 30
-PLAINLY = "--threads", 1, "--quiet", "--json"
 PREDICTIONS = 30_000
 # The first are known to suit the corpus. The others were the best of eight on the dev files.
 FASTTEXT_FLAGS = {
     questions: {"wordNgrams": 2, "epoch": 25, "lr": 0.5, "dim": 16},
     short_sentences: {"minn": 2, "maxn": 5, "epoch": 25, "lr": 0.5, "dim": 16},
 }
-ROW = (
-    "| `{algorithm}`{mark} | {divergence:.4f} | {objective:.2f} | {iterations:,} | {evaluations:,} "
-    "| {seconds:.2f} | {accuracy:.2%} |"
-)
 
 
 def optimum() -> None:
@@ -171,28 +163,8 @@ def _in_turns(*jobs):
     return results, seconds
 
 
-def compare(pictures: str = ".") -> None:
-    """The tables of docs/benchmarks.md, and their pictures."""
-    for task, held_out in HELD_OUT.items():
-        harness.heading(f"{task}, l2 = 1, one thread")
-        options = ["--max-seconds", MAX_SECONDS, "--plot", Path(pictures, f"maxent-{task}.png")]
-        if task == "conll2000":
-            options += ["--pairs", "seen"]
-        with tempfile.TemporaryDirectory() as name:
-            files = [write_task(harness.corpus(task), s, Path(name)) for s in ("train", held_out)]
-            run = harness.trfkit("maxent", "compare", *files, *options, *PLAINLY)
-        print(
-            "| Trainer | Divergence | Objective | Iterations | Evaluations | Seconds | Accuracy |"
-        )
-        print("|---|--:|--:|--:|--:|--:|--:|")
-        for row in run.json["trainers"]:
-            mark = " (cut off)" if row["stop_reason"].startswith("max_") else ""
-            print(ROW.format(**row, mark=mark), flush=True)
-
-
 if __name__ == "__main__":
-    parts = {"optimum": optimum, "scikit-learn": scikit_learn, "nltk": nltk, "compare": compare}
-    parts["fasttext"] = fasttext
+    parts = {"optimum": optimum, "scikit-learn": scikit_learn, "nltk": nltk, "fasttext": fasttext}
     if len(sys.argv) < 2 or sys.argv[1] not in [*parts, "fit"]:
         sys.exit(__doc__)
     (parts | {"fit": fit})[sys.argv[1]](*sys.argv[2:])

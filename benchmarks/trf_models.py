@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import json
-import lzma
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -64,14 +63,6 @@ class Workshop:
 
 def ptb(part: str) -> Path:
     return harness.corpus(f"ptb/{part}.txt.xz")
-
-
-def words_of(name: str, part: str, folder: Path) -> Path:
-    [source] = harness.corpus(name).glob(f"*{part}.*")
-    sentences = lzma.decompress(source.read_bytes()).split(b"\n\n")
-    lines = (b" ".join(row.split()[0] for row in rows.splitlines() if row) for rows in sentences)
-    (target := folder / f"{name}.{part}.txt").write_bytes(b"\n".join(lines))
-    return target
 
 
 def main(title: str, parts: Mapping[str, Callable[[Workshop], None]]) -> None:

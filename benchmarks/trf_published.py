@@ -1,44 +1,14 @@
-"""The published algorithm: its sampler's pace, and joint SA beside exact and other answers."""
+"""The published algorithm on letter trigrams, beside their exact optimum and exact ln Z."""
 
 import lzma
-import math
-import time
-
-import numpy as np
 
 import trfkit
 from benchmarks import harness
 from benchmarks.exact_trigrams import TrigramField
-from benchmarks.trf_models import Workshop, main, ptb
+from benchmarks.trf_models import Workshop, main
 from trfkit._trf import settings
-from trfkit._trf.settings import Moves
-from trfkit._trf.unnormalized.sampling import SentenceChains
 
-SAMPLING_SECONDS = 5
 LONGEST_COMPARED = 15
-
-
-def sampling(workshop: Workshop) -> None:
-    """On one thread, in a field of the papers' features that was trained from zero."""
-    options = "--init", "zero", "--features", "paper", "--unchecked"
-    model = trfkit.load(workshop.ptb("zero-paper", *options).path)
-    run, text = model._run(0), model._vocabulary.encode(ptb("valid"))
-    field, log_z = run.field, model.log_z_
-    log_prior = np.append(-np.inf, np.log(run.lengths.sampling_shares()[1:]) - log_z[1:])
-    chain = np.full((1, len(log_prior) + 1), field.layout.end, np.int32)
-    chain[0, 1:21] = text.words[:20]
-    paces = []
-    for moves in (Moves(jump=1, sweep=1), Moves(jump=1, plain_sweep=1)):
-        chains = SentenceChains(field, field.weights != 0, moves, text, 1)
-        chain = chains.walk(chain, log_prior, 20, run.seeds).samples[-1]
-        start, words = time.perf_counter(), 0
-        while (seconds := time.perf_counter() - start) < SAMPLING_SECONDS:
-            samples = chains.walk(chain, log_prior, 20, run.seeds.child(words)).samples
-            chain, words = samples[-1], words + np.count_nonzero(samples != field.layout.end)
-        paces.append(seconds / words * 1e6)
-    harness.figure("  µs a word: jump and class-accelerated sweep", paces[0], at_most=30)
-    harness.figure("  µs a word: jump and plain Gibbs sweep", paces[1])
-    harness.figure("  times as fast", paces[1] / paces[0])
 
 
 def letters(workshop: Workshop) -> None:
@@ -68,18 +38,5 @@ def letters(workshop: Workshop) -> None:
         harness.figure(f"  largest miss of the exact ln Z: {name}", miss, at_most=0.1)
 
 
-def normalisers(workshop: Workshop) -> None:
-    model = trfkit.load(workshop.ptb("zero", "--init", "zero", "--unchecked").path)
-    log_z, errors = model.estimate_log_z("ais", lengths=(5, 20, 40), particles=32, steps=10_000)
-    for length, by_ais in log_z.items():
-        by_smc, error = model.log_z_[length], model.standard_error_[length]
-        ais, smc = f"{by_ais:.3f} ± {errors[length]:.3f}", f"{by_smc:.3f} ± {error:.3f}"
-        print(f"  length {length}: AIS {ais}, SMC {smc}")
-        apart = abs(by_ais - by_smc) / math.hypot(error, errors[length])
-        harness.figure("  standard errors apart", apart, at_most=2)
-
-
-PARTS = letters, sampling, normalisers
-
 if __name__ == "__main__":
-    main("The published TRF", {part.__name__.replace("_", "-"): part for part in PARTS})
+    main("The published TRF", {"letters": letters})

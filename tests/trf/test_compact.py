@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import trfkit
+from tests.released import zoo
 from trfkit._lm.corpus import Corpus
 from trfkit._native import trf as native
 from trfkit._trf import settings
@@ -240,3 +241,9 @@ def test_a_vocabulary_from_a_list():
     model = trfkit.TRFLanguageModel(vocab=vocab, max_iterations=0).fit(text)
     assert set(model.vocabulary_) == {*vocab, "<unk>"}
     assert model.score("a b") > model.score("a unseen") > -30
+
+
+def test_vectors_beside_short_ngrams_compact(tmp_path):
+    full = zoo.trf_with(zoo.VECTORS, tmp_path)
+    before = full.perplexity(zoo.TEXT)
+    assert full.compact().perplexity(zoo.TEXT) == pytest.approx(before, rel=0.1)

@@ -68,8 +68,10 @@ def _cancel_recited(run: Run) -> None:
     common context stays as they left it, since they do meet its histories.
     """
     tree, number = run.field.tree, longest_ngram(run.field.layout)
+    if number is None:
+        return
     variances = np.zeros(tree.first_word, np.float32)
-    for span in () if number is None else (tree.span(number, CONTEXTS), tree.span(number, GROUPS)):
+    for span in tree.span(number, CONTEXTS), tree.span(number, GROUPS):
         variances[span] = _RECITAL_VARIANCE / np.maximum(tree.counts[span], 1) ** 2
     recited = _recited(tree, run.seeds.child("last recital").generator())
     regress(
@@ -146,7 +148,7 @@ def regress(run: Run, batches: Iterable[Examples], variances: np.ndarray, coolin
             potential_rate=settings.BIAS_RATE * cooling,
         ).sum()
         count += len(windows)
-    return math.sqrt(squares / count)
+    return math.sqrt(squares / max(count, 1))
 
 
 def finish(run: Run) -> None:

@@ -144,7 +144,7 @@ def test_a_folder_is_read_at_any_depth_and_loses_nothing(command, write):
     assert command("confidence", "consensus", folder).stdout == "a boat\nb boat\nc boat\n"
     for name in "d.slf", "2/e":
         empty = write(f"x/{name}", "")
-        assert f"{name} holds no lattice" in command("rescore", folder, status=1).stderr
+        assert f"{empty} holds no lattice" in command("rescore", folder, status=1).stderr
         empty.unlink()
     with pytest.raises(InputError, match="N=3, but 2 nodes"):
         asr.read_lattices(write("short", one_word().replace("N=2", "N=3")))

@@ -117,7 +117,7 @@ def in_text(run: Run, text: ShardedText, log_z: np.ndarray) -> tuple[list[np.nda
         weights = sentence_sums(scores, block) + field.sentence_terms(block)
         shares = weights - np.append(log_z, np.inf)[np.minimum(block.lengths, len(log_z))]
         notable = block.take(np.flatnonzero(shares > settings.NOTABLE_LOG_SHARE)).distinct()
-        totals = np.cumsum(np.append(0, scores), dtype=np.float64)
+        totals = np.append(0, scores.cumsum(dtype=np.float64))
         ends = np.cumsum(np.append(0, stream[1:] == field.layout.end))
         phrases = []
         for size in sizes:

@@ -14,6 +14,8 @@ import sentencepiece
 import trfkit
 from trfkit.compat import kenlm
 
+pytest.importorskip("kenlm")
+
 FOLDER = Path(__file__).parent / "binary"
 BINARY, ARPA = FOLDER / "words.bin", FOLDER / "words.arpa"
 TEXT = ["a red fox", "", "<s> red café </s>", "a zebra\0 fox", "a <unk>"]

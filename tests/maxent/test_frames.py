@@ -102,7 +102,7 @@ def test_prediction_takes_flat_memory(command, tmp_path, monkeypatch):
 
 
 def test_metadata_routing():
-    import sklearn
+    sklearn = pytest.importorskip("sklearn")
     from sklearn import model_selection, pipeline, preprocessing
 
     X, y, weights = np.c_[np.arange(8.0)], np.arange(8) // 4, [1, 9] * 4

@@ -88,6 +88,7 @@ def test_odd_texts_get_probabilities(text):
 
 @pytest.mark.parametrize("labels", [2, 11])
 def test_dual_ascent_reaches_scikit_learns_optimum(width, labels):
+    pytest.importorskip("sklearn")
     from sklearn.linear_model import LogisticRegression
 
     (X, y), weights = noisy(120, labels), np.arange(120) % 3
@@ -148,7 +149,7 @@ def test_a_run_resumes(monkeypatch, tmp_path):
 
 
 def test_every_source_gives_one_model(tmp_path):
-    import pandas as pd
+    pd = pytest.importorskip("pandas")
 
     nested = [{"body": {"raw": x["text"]}, "meta": {"class": x["label"]}} for x in DOCUMENTS]
     parquet.write_table(pa.Table.from_pylist(nested), tmp_path / "nested")

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression
 
 import trfkit
 from trfkit import CRF, InputError, TaggedFile
@@ -106,7 +105,8 @@ def test_calibration_is_a_logistic_regression_on_the_logit():
     random = np.random.default_rng(0)
     logits = random.normal(2, 3, 20_000)
     is_right = random.logistic(size=len(logits)) < 0.5 * logits - 1
-    peer = LogisticRegression(C=1e9).fit(logits[:, None], is_right)
+    linear = pytest.importorskip("sklearn.linear_model")
+    peer = linear.LogisticRegression(C=1e9).fit(logits[:, None], is_right)
     found = Calibration.fit(1 / (1 + np.exp(-logits)), is_right)
     assert found == pytest.approx((peer.coef_[0, 0], peer.intercept_[0]), abs=0.005)
 

@@ -25,7 +25,7 @@ from trfkit._tagging.inputs.batch import ColumnSpec, TokenBatch
 from trfkit._tagging.training.dataset import Dataset, take, useful_sequences
 from trfkit._tagging.training.experts import with_context, without_context
 from trfkit._tagging.training.layout import choose_keys, in_states
-from trfkit._tagging.training.recipe import PairChoice, Recipe
+from trfkit._tagging.training.recipe import OPTIONS, PairChoice, Recipe
 from trfkit._tagging.training.trainers import Watcher, train
 
 OUTSIDE_LABEL = "O"
@@ -108,7 +108,11 @@ class Tuner:
         pick = partial(_in_runs, lambda runs: runs % PILOT_SHARE > 0)
         [(chain, training, held_out)] = split(self.chain, self.data, self.choice, [pick])
         report(self.callback, "calibrating", 0, 1)
-        return calibration([(_trained(chain, training, self.margins, self.recipe), held_out)])
+        recipe = self.recipe
+        if recipe.max_iterations is None and recipe.algorithm not in ("lbfgs", "owlqn"):
+            # The optimum is the same, and GIS would take thousands of silent iterations to it.
+            recipe = replace(recipe, algorithm="lbfgs", options=OPTIONS["lbfgs"])
+        return calibration([(_trained(chain, training, self.margins, recipe), held_out)])
 
     def _tried(self, margin: float, l2: float) -> tuple[Tuned, list[Fold]]:
         """The best bias for these settings, with its score, and the folds that they trained."""

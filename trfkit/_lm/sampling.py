@@ -88,7 +88,8 @@ def sampled_z(tilts: np.ndarray, cap: float) -> SampledZ:
     """
     weights, count, logarithm = np.exp(tilts), len(tilts), math.log(4 / RISK)
     mean, error = max(weights.mean(), 1e-300), weights.std(ddof=1) / math.sqrt(count)
-    miss = error * math.sqrt(2 * logarithm) + 7 * math.exp(cap) * logarithm / (3 * (count - 1))
+    largest = math.exp(min(cap, 700))
+    miss = error * math.sqrt(2 * logarithm) + 7 * largest * logarithm / (3 * (count - 1))
     return SampledZ(math.log(mean), float(error / mean), float(miss / mean))
 
 

@@ -19,7 +19,7 @@ from trfkit._tagging.training.trainers import Watcher, train
 
 CONTEXT_SHARE = 0.5  # The other weights never made room for these, which in full would overshoot.
 FIRST_PART_SHARE = 2  # Against the chain's label, parts and transitions, 1 counts too little.
-ROUGH = {"sgd_passes": 10, "period": 2}
+ROUGH = {"sgd_passes": 10, "period": 2}  # At most.
 
 
 def without_context(chain: Chain, data: Dataset) -> Dataset:
@@ -34,7 +34,8 @@ def with_context(chain: Chain, data: Dataset, margins: np.ndarray, recipe: Recip
     if not is_context.any():
         return chain
     if "sgd_passes" in recipe.options:  # Little of this model is kept, so a rough one will do.
-        recipe = replace(recipe, options={**recipe.options, **ROUGH}, template_plateau=0.5)
+        rough = {name: min(most, recipe.options[name]) for name, most in ROUGH.items()}
+        recipe = replace(recipe, options={**recipe.options, **rough}, template_plateau=0.5)
     blank = replace(chain, weights=weights.with_values(np.zeros(len(weights.values))))
     learnt = train(blank, data, margins, recipe, Watcher(blank))[0].weights.values
     is_taken = np.append(is_context, False)[weights.owners()]

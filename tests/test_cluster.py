@@ -153,6 +153,7 @@ def test_workers_number_things_as_one_reader_does(cluster, tmp_path, monkeypatch
 @pytest.mark.parametrize("kind", ["parts", "spans"])
 def test_workers_train_a_tagger_that_suits_itself(cluster, tmp_path, monkeypatch, kind):
     data, model = suited(kind, tmp_path / "data", monkeypatch), {"l2": 3, "max_iterations": 3}
+    model["algorithm_options"] = {"sgd_passes": 0}  # Their order follows the shards.
     local = trfkit.CRF(**model).fit(data)
     with trfkit.use_cluster(cluster.address):
         assert_suited_alike(kind, trfkit.CRF(**model).fit(data), local)
@@ -160,10 +161,15 @@ def test_workers_train_a_tagger_that_suits_itself(cluster, tmp_path, monkeypatch
 
 def test_workers_tune_and_start_stochastically(cluster, parts, monkeypatch):
     monkeypatch.setattr("trfkit._tagging.training.tuning.ENOUGH_EVENTS", 1)
-    model = trfkit.CRF(template=EXACT["template"], tune=True, l2=1, max_iterations=3)
-    local = model.fit(parts).tuned_["score"], model.objective_
+    model = trfkit.CRF(template=EXACT["template"], l2=1, max_iterations=3)
+
+    def figures():  # Margins can tie, and each has another objective.
+        score = model.set_params(tune=True).fit(parts).tuned_["score"]
+        return score, model.set_params(tune=False).fit(parts).objective_
+
+    local = figures()
     with trfkit.use_cluster(cluster.address):
-        assert (model.fit(parts).tuned_["score"], model.objective_) == pytest.approx(local, rel=0.1)
+        assert figures() == pytest.approx(local, rel=0.1)
 
 
 def test_maxents_workers_read_their_own_files_though_one_dies(cluster, tmp_path, monkeypatch):

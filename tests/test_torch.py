@@ -188,7 +188,7 @@ def test_bad_input_is_named(change, message):
     pairs = [(None, "O"), ("O", "O"), ("O", "B-X"), ("B-X", "I-X"), ("O", None)]
     layer = CRF(3, True, labels=LABELS, allowed_transitions=iter(pairs))
     good = {"emissions": torch.zeros(1, 2, 3), "tags": torch.tensor([[0, 0]])}
-    assert layer(**good) == 0
+    assert abs(layer(**good)) < 1e-6
     with pytest.raises(ValueError, match=message):
         layer(**good | change)
 

@@ -16,8 +16,7 @@ from trfkit._trf.field import sentence_sums
 from trfkit._trf.unnormalized import normalizers
 from trfkit._trf.unnormalized.compact_table import Packer
 from trfkit._trf.unnormalized.compacting import CorrectedField
-from trfkit._trf.unnormalized.fitted import buckets_of
-from trfkit._trf.unnormalized.long_lines import MORE_LENGTHS, LongLines
+from trfkit._trf.unnormalized.fitted import MORE_LENGTHS, LongLines, buckets_of
 from trfkit._trf.unnormalized.self_normalization import _recited
 from trfkit.compat import kenlm
 

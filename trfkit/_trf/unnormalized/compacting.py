@@ -19,8 +19,13 @@ from trfkit._trf.reshaping import token_count, without_shapes
 from trfkit._trf.tilted import TiltedReference, map_draws
 from trfkit._trf.unnormalized.check import check_and_repair
 from trfkit._trf.unnormalized.compact_table import Packer, loss_of
-from trfkit._trf.unnormalized.fitted import FittedField, buckets_of, rounded, with_arrays
-from trfkit._trf.unnormalized.long_lines import MORE_LENGTHS
+from trfkit._trf.unnormalized.fitted import (
+    MORE_LENGTHS,
+    FittedField,
+    buckets_of,
+    rounded,
+    with_arrays,
+)
 from trfkit._trf.unnormalized.normalizers import by_smc
 from trfkit._trf.unnormalized.self_normalization import self_normalize
 

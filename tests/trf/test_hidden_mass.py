@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 from trfkit import InputError, TRFLanguageModel, load
+from trfkit._lm.corpus import Corpus
 from trfkit._lm.shards import ShardedText
-from trfkit._trf.tree import CONTEXTS, WORDS
+from trfkit._trf.lengths import Lengths
+from trfkit._trf.tree import CONTEXTS, GROUPS, WORDS
 from trfkit._trf.unnormalized import check, normalizers
 from trfkit._trf.unnormalized.check import check_and_repair
 from trfkit._trf.unnormalized.fitted import FittedField
@@ -204,3 +206,26 @@ def test_normalizing_adopts_no_estimate_that_fails_the_check(self_normalized):
             model.normalize(**effort)
     assert model.log_z_.tolist() == before.tolist()
     assert model.normalize(seed=5).log_z_.tolist() != before.tolist()
+
+
+@pytest.mark.parametrize(("pair_weight", "is_hidden"), [(1.1, True), (0.8, False)])
+def test_lists_that_outgrow_their_length_are_lowered(
+    blank_toy, monkeypatch, pair_weight, is_hidden
+):
+    """A word of the second class costs 6, and earns `pair_weight` from each of six others."""
+    toy = blank_toy(["w[1]", "c[1]-[1:6]c[1]"], False, sentences=600)
+    run = dataclasses.replace(toy.run, lengths=Lengths.count(np.bincount([100])))
+    tree, weights = run.field.tree, run.field.weights
+    features = run.field.features(Corpus.from_rows(np.full((1, 30), 2, np.int32)))[0]
+    pairs = tree.span(1, GROUPS)
+    weights[np.bincount(features[(pairs.start <= features) & (features < pairs.stop)]).argmax()] = (
+        pair_weight
+    )
+    weights[tree.span(0, WORDS)][2:4] = -6
+    before, without_lists = weights.copy(), np.arange(101) * np.log(2)
+    assert (normalizers.by_recursion(run).log_z[100] > without_lists[100] + 20) == is_hidden
+
+    monkeypatch.setattr(check, "is_exact_cheap", lambda _: False)
+    check.lower_lists(run, toy.shards, without_lists)
+    assert normalizers.by_recursion(run).log_z[100] < without_lists[100] + 1
+    assert np.array_equal(weights, before) != is_hidden

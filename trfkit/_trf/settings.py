@@ -220,6 +220,9 @@ HARMFUL_LOG_SHARE = -7.0
 REPAIRS, REPAIRS_FROM_ZERO = 4, 2
 # The log share, for each word, that a heavy sentence is left with. Its variants then fall too.
 REPAIRED_SHARE_PER_WORD = -2.0
+# A class's lists are lowered while they gain so many nats on ln Z, which chance alone does not.
+MAX_LIST_GAIN, LIST_STEPS = 5.0, 10
+LIST_PARTICLES, FIRST_LIST_SETS, LIST_SETS = 64, 2, 32  # One set may lose its list by chance.
 REPAIR_COOLINGS = (1, 1, 0.5, 0.25)
 REPAIR_VARIANCE = 0.02  # Over a context's count, since the common ones serve other sentences too.
 

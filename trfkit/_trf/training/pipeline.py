@@ -22,7 +22,7 @@ from trfkit._trf.training import held_out
 from trfkit._trf.training.job import Job, Journal
 from trfkit._trf.training.tilt import fit_tilt, match_common_lines
 from trfkit._trf.tree import CONTEXTS, GROUPS, FeatureTree
-from trfkit._trf.unnormalized.check import check_and_repair
+from trfkit._trf.unnormalized.check import check_and_repair, lower_lists
 from trfkit._trf.unnormalized.fitted import FittedField
 from trfkit._trf.unnormalized.joint import JointApproximation
 from trfkit._trf.unnormalized.normalizers import warn_if_zeta_disagrees
@@ -95,6 +95,8 @@ def _from_zero(job: Job) -> FittedField:
         journal.run(stage, run.field)
         by_zeta = stage.own_log_z().tolist()
         del stage  # Its index is larger than the field.
+        if recipe.moves.repeat:
+            lower_lists(run, texts.training, np.array(by_zeta))
     normalizer, check = check_and_repair(run, texts.training, callback)
     if check["outcome"] != "failed":
         warn_if_zeta_disagrees(run, by_zeta, normalizer)

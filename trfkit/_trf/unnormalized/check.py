@@ -21,8 +21,9 @@ from trfkit._lm.shards import ShardedText
 from trfkit._trf import settings
 from trfkit._trf.field import Run, blocks, sentence_sums
 from trfkit._trf.lengths import Normalizer
-from trfkit._trf.tree import CONTEXTS
-from trfkit._trf.unnormalized.normalizers import by_cheapest, by_smc, perplexity_shift
+from trfkit._trf.reference import is_exact_cheap
+from trfkit._trf.tree import CONTEXTS, symbol
+from trfkit._trf.unnormalized.normalizers import by_cheapest, by_smc, perplexity_shift, unigrams
 from trfkit._trf.unnormalized.sampling import grow, with_look_ahead
 from trfkit._trf.unnormalized.self_normalization import examples, finish, particle_examples, regress
 
@@ -243,19 +244,60 @@ def check_and_repair(
 
 
 def _push_down(run: Run, finding: Finding) -> None:
-    """Take the step that joint SA would have taken, had a chain met each heavy sentence.
-
-    The rarest of its features, mostly those of a loop, take most of the fall.
-    """
-    field, declared = run.field, run.field.tree.declared()
     for number in range(len(finding.heavy)):
         sentence = finding.heavy.take(np.array([number]))
         [excess] = run.log_weights(sentence) - finding.normalizer.log_z[sentence.lengths]
-        excess -= settings.REPAIRED_SHARE_PER_WORD * len(sentence.words)
-        features, uses = np.unique(field.features(sentence)[0], return_counts=True)
-        steps = declared[features] * uses / np.maximum(field.tree.counts[features], 1)
-        if excess > 0 and steps.any():
-            field.weights[features] -= excess * steps / (steps @ uses)
+        _lower(run, sentence, excess - settings.REPAIRED_SHARE_PER_WORD * len(sentence.words))
+
+
+def _lower(run: Run, sentences: Corpus, excess: float) -> None:
+    """Take the steps that joint SA would have taken, had its chains met these sentences.
+
+    The rarest of their features, mostly those of a loop, take most of the fall.
+    """
+    field = run.field
+    features, uses = np.unique(field.features(sentences)[0], return_counts=True)
+    steps = field.tree.declared()[features] * uses / np.maximum(field.tree.counts[features], 1)
+    if excess > 0 and steps.any():
+        field.weights[features] -= excess * steps / (steps @ uses)
+
+
+def lower_lists(run: Run, text: ShardedText, by_zeta: np.ndarray) -> None:
+    """Lower the lists that gain weight faster than ln Z does, which joint SA cannot meet.
+
+    Under long skips, the words of a class call for one another, as in "spain france italy canada".
+    A short list is unlikely, so no chain gets to a long one, and no single list is heavy. But all
+    of them together can outweigh a long length. Particles that open with a list show that.
+    """
+    if is_exact_cheap(run.field):
+        return
+    sample = text.sample(settings.SAMPLE_TOKENS, run.seeds.child("sample").generator())
+    run = with_look_ahead(run.child("lists"), settings.PARTICLES, text=sample)
+    layout, longest = run.field.layout, run.lengths.longest
+    shape = settings.LIST_PARTICLES, min(layout.templates.reach + 1, longest // 2)
+    shares = np.exp(unigrams(run.field.tree)[1], dtype=np.float64)
+
+    def follow(job: tuple[int, int]) -> tuple[Corpus, float]:
+        words, rng = np.flatnonzero(layout.class_of == job[0]), np.random.default_rng(job[1])
+        first = symbol(rng.choice(words, shape, p=shares[words] / shares[words].sum()))
+        grown = grow(run.field, len(first), longest, job[1], first_words=first)
+        # By half way, particles have left a list that does not hold them.
+        middle, last = (grown.log_z - by_zeta)[[longest // 2, longest]]
+        return Corpus.from_rows(grown.picks[-1:]), last - middle
+
+    def gaining(number: int, step: int, sets: int) -> list[tuple[Corpus, float]]:
+        jobs = ((number, seed) for seed in run.seeds.child(number, step).take(sets))
+        found = parallel.stream(follow, jobs, run.threads)
+        return [(words, gain) for words, gain in found if gain > settings.MAX_LIST_GAIN]
+
+    for number in range(layout.classes - 1):
+        found = gaining(number, 0, settings.FIRST_LIST_SETS)
+        for step in range(1, settings.LIST_STEPS + 1):
+            # Many lists at once, or the step would fall on rare features that others lack.
+            if not found or not (found := gaining(number, step, settings.LIST_SETS)):
+                break
+            lists, gains = zip(*found, strict=True)
+            _lower(run, Corpus.concatenate(lists), 2 * sum(gains))
 
 
 def _repair(run: Run, heavy: Corpus) -> None:

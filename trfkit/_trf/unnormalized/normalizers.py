@@ -102,7 +102,7 @@ class _Annealing(Portable):
     @cached_property
     def _tables(self) -> tuple[Conditionals, np.ndarray, np.ndarray]:
         tree = self.field.tree
-        return conditional_index(tree, self.field.weights != 0), *_unigrams(tree)
+        return conditional_index(tree, self.field.weights != 0), *unigrams(tree)
 
     def log_weight(self, job: tuple[int, int]) -> float:
         (length, seed), field, log_weight = job, self.field, 0.0
@@ -117,7 +117,7 @@ class _Annealing(Portable):
         return log_weight + field.sentence_terms(field.layout.sentences(sentence[None]))[0]
 
 
-def _unigrams(tree: FeatureTree) -> tuple[np.ndarray, np.ndarray]:
+def unigrams(tree: FeatureTree) -> tuple[np.ndarray, np.ndarray]:
     """ln u(c) and ln u(w | c), in proportion to the counts in training."""
     layout = tree.layout
     counts = np.ones(layout.end + 1)

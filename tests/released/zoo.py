@@ -226,6 +226,10 @@ ZOO = {
         lambda _: trf().compact(),
         lambda model: [*scores(model), model.score("a b c " * 100)],
     ),
+    "trf-compact-few-units": (
+        lambda folder: trf_with("vectors rank=32 reach=3", folder).compact(),
+        scores,
+    ),
     "trf-common-lines": (lambda _: trf_with_common_lines(), trf_answers),
     "trf-pruned": (
         lambda _: trfkit.TRFLanguageModel(classes=2, max_iterations=8).fit(LONG_TEXT).prune(0.6),

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Kind = TypeVar("Kind", bound="Potential")
 Options = Mapping[str, int]
 Shapes = dict[str, tuple[int, ...]]
-_RANK_STEP, _MAX_RANK = 16, 256
+_RANK_STEP, _UNIT_STEP, _MAX_RANK = 16, 32, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +84,10 @@ class Potential(Portable):
 
     def copy(self: Kind) -> Kind:
         return replace(self, arrays={name: np.array(a) for name, a in self.arrays.items()})
+
+    def narrowed(self: Kind) -> Kind:
+        """The same term, without the room that a compact model can do without."""
+        return self
 
 
 class WordPotential(Potential):
@@ -194,7 +198,8 @@ class LowRank(WordPotential):
     @classmethod
     def shapes(cls, layout: FeatureLayout, options: Options) -> Shapes:
         rank = options["rank"]
-        rows, units = (layout.end + 1 + layout.classes, rank), min(4 * rank, _MAX_RANK)
+        rows = layout.end + 1 + layout.classes, rank
+        units = options.get("units", min(4 * rank, _MAX_RANK))
         return {
             "inputs": rows,
             "outputs": rows,
@@ -205,6 +210,19 @@ class LowRank(WordPotential):
             "fence": (rank + 1, rank),  # The penalty's whitening, under its name in model files.
             "radius": (1,),
         }
+
+    @classmethod
+    def restore(
+        cls, layout: FeatureLayout, options: Options, saved: Mapping[str, np.ndarray]
+    ) -> LowRank:
+        units = saved[cls.prefix + "heads"].shape[-1]
+        if units % _UNIT_STEP or not 0 < units <= _MAX_RANK:
+            raise ValueError("its word vectors have an impossible number of hidden units")
+        return super().restore(layout, {**options, "units": units}, saved)
+
+    def narrowed(self) -> LowRank:
+        units = {n: self.arrays[n][:, : settings.BIAS_UNITS].copy() for n in ("hidden", "heads")}
+        return replace(self, arrays=self.arrays | units)
 
     def initialize(self, rng: np.random.Generator) -> None:
         inputs, gates, hidden = (self.arrays[name] for name in ("inputs", "gates", "hidden"))

@@ -75,8 +75,10 @@ TILT_PRECISION = 1.0  # Of the prior on a weight.
 # Low-rank potentials
 
 VECTOR_PRIOR_COUNT = 3  # A word seen so often keeps half of its own vector after each pass.
-# The penalty starts outside this share of the text's summaries, and rises faster than loops gain.
-UNPENALIZED_SHARE, PENALTY_SLOPE = 0.995, 1.5
+# The penalty starts outside this share of the text's summaries, and rises as fast as the biases'
+# errors do. A steep one further out lets words of one topic gain weight just inside it.
+UNPENALIZED_SHARE, PENALTY_SLOPE = 0.8, 0.2
+BIAS_UNITS = 64  # Four times as many cancel no more, and would be most of the time to score.
 MIN_SUMMARY_VARIANCE = 0.01  # A tiny text spans few directions, and must not forbid the rest.
 SAMPLED_SENTENCES, SAMPLED_WINDOWS = 2000, 40_000  # Enough for a covariance and that quantile.
 

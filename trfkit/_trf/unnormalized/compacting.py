@@ -44,7 +44,8 @@ def compacted(
     else:
         shapes = enumerate(full.layout.templates.shapes)
         skips = [n for n, s in shapes if s.reach > _LONGEST_SKIP and "-" in s.placements[-1]]
-        run = replace(run, field=without_shapes(run.field, skips))
+        narrow = replace(run.field, potentials=tuple(each.narrowed() for each in full.potentials))
+        run = replace(run, field=without_shapes(narrow, skips))
         # Its own sentences stand for the text: they meet its contexts, and have its lengths.
         tokens = min(
             max(token_count(run.field.tree), settings.BATCH_TOKENS), settings.SAMPLE_TOKENS

@@ -9,13 +9,13 @@ import pickle
 import numpy as np
 import pytest
 import sentencepiece
-import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
 import trfkit
 from trfkit import InterpolatedLanguageModel, NgramLanguageModel
 from trfkit._io.folders import DATA
+from trfkit._lm.tokenizers import open_segmenter
 from trfkit._lm.vocabulary import Vocabulary
 from trfkit.compat import kenlm
 
@@ -128,23 +128,56 @@ def test_the_filter_drops_gibberish_and_as_is_keeps_it(command, tmp_path):
     assert [result["oov"] for result in results] == [0, 1]
 
 
+def numbered(tokens):
+    return {token: number for number, token in enumerate(tokens)}
+
+
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    """Tokenisers as their makers' libraries save them."""
+    """A SentencePiece model, and Hugging Face's three kinds, which its library no longer trains."""
     folder = tmp_path_factory.mktemp("tokenizers")
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(TEXT), model_prefix=folder / "sp", vocab_size=70, minloglevel=2
     )
-    for name, kind in ("bpe", "ByteLevelBPETokenizer"), ("bert", "BertWordPieceTokenizer"):
-        tokenizer = getattr(tokenizers, kind)()
-        tokenizer.train_from_iterator(TEXT, vocab_size=300, show_progress=False)
+    letters = sorted(set("".join(TEXT)) - {" "})
+    starts = {word[:size] for word in " ".join(TEXT).split() for size in range(1, 6)}
+    merges = [["Ġ" + start[:-1], start[-1]] for start in sorted(starts)]
+    bytes_ = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    stems = [*letters, *("##" + letter for letter in letters), "the", "sail", "##or", "[UNK]"]
+    marks = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"}
+    unigrams = [[piece, -1.0] for piece in ["<unk>", "▁", "▁the", "▁sail", "or", *letters]]
+    pairs = numbered([*letters, *"ĠÐ©", *map("".join, merges)])
+    wordpiece = {"unk_token": "[UNK]", "continuing_subword_prefix": "##"}
+    for name, before, after, model in (
+        ("bpe", bytes_, bytes_, {"type": "BPE", "vocab": pairs, "merges": merges}),
+        (
+            "bert",
+            {"type": "BertPreTokenizer"},
+            {"type": "WordPiece", "prefix": "##", "cleanup": True},
+            {"type": "WordPiece", "vocab": numbered(stems), "max_input_chars_per_word": 100}
+            | wordpiece,
+        ),
+        ("t5", marks, marks, {"type": "Unigram", "vocab": unigrams, "unk_id": 0}),
+    ):
+        cut_short = {"max_length": 1, "strategy": "LongestFirst", "stride": 0, "direction": "Right"}
+        parts = {"pre_tokenizer": before, "decoder": after, "model": model, "truncation": cut_short}
         (folder / name).mkdir()
-        tokenizer.save(str(folder / name / "tokenizer.json"))
+        (folder / name / "tokenizer.json").write_text(json.dumps({"version": "1.0"} | parts))
     return folder
 
 
 @pytest.mark.parametrize(
-    "name", [None, "characters", "words", "pieces:60", "{}/sp.model", "hf:{}/bpe", "hf:{}/bert"]
+    "name",
+    [
+        None,
+        "characters",
+        "words",
+        "pieces:60",
+        "{}/sp.model",
+        "hf:{}/bpe",
+        "hf:{}/bert",
+        "hf:{}/t5",
+    ],
 )
 def test_every_model_takes_ordinary_text(files, tmp_path, name):
     options = {"characters": True} if name == "characters" else {"tokenizer": name}
@@ -176,9 +209,14 @@ def test_pieces_are_their_makers_own(files):
     )
     model = NgramLanguageModel(2, tokenizer=files / "sp.model").fit(TEXT)
     assert seen(model, PLAIN).split() == pieces
-    theirs = tokenizers.Tokenizer.from_file(str(files / "bpe/tokenizer.json"))
-    model = NgramLanguageModel(2, tokenizer=f"hf:{files}/bpe").fit(TEXT)
-    assert seen(model, PLAIN).split() == theirs.encode(" " + PLAIN).tokens
+    for name, expected in (
+        ("bpe", "Ġthe Ġsailo r Ġ Ð ©"),
+        ("bert", "the sail ##or Щ"),
+        ("t5", "▁the ▁sail or Щ"),
+    ):
+        segmenter = open_segmenter(f"hf:{files}/{name}")
+        assert segmenter.cut_lines("the sailor Щ\n".encode()).decode().split() == expected.split()
+        assert segmenter.join(expected.split()) == "the sailor Щ"
     model = NgramLanguageModel(2, tokenizer="words").fit(["Yes, it's 3.5 <unk>."])
     assert seen(model, "it's 3.5, Yes.") == "it's 3.5 , Yes ."
 

@@ -6,11 +6,12 @@ and a word that was cut before is only looked up.
 
 import importlib
 import io
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -159,36 +160,48 @@ class HuggingFacePieces(Segmenter):
 
     def cut(self, words: list[str]) -> Iterable[Sequence[str]]:
         """Each word's tokens. A word with an unknown one stays whole, to pay for its spelling."""
-        spaced = [self._space + word for word in words]
-        found = (self._tokenizer.encode(word, add_special_tokens=False) for word in spaced)
-        for word, encoding in zip(words, found, strict=True):
-            tokens = [token for token in encoding.tokens if token.strip(ASCII_SPACE)]
-            yield [word] if self._unknown in tokens else tokens
+        for word in words:
+            tokens = list(map(self._tokenizer.id_to_token, self._ids(self._space + word)))
+            yield [word] if self._unknown in tokens else [t for t in tokens if t.strip(ASCII_SPACE)]
 
     def join(self, tokens: Sequence[str]) -> str:
-        decoder = self._tokenizer.decoder
-        return (decoder.decode(list(tokens)) if decoder else " ".join(tokens)).strip(" ")
+        id_of, decode = self._tokenizer.token_to_id, self._tokenizer.decode
+        texts = (
+            " ".join(run) if are_whole else decode(list(map(id_of, run)), skip_special_tokens=False)
+            for are_whole, run in groupby(tokens, lambda token: id_of(token) is None)
+        )
+        return " ".join(text.strip(" ") for text in texts)
+
+    def _ids(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False).ids
 
     @cached_property
     def _tokenizer(self) -> Any:
         library = _library("tokenizers")
         try:
-            tokenizer = library.Tokenizer.from_buffer(self.arrays["data"].tobytes())
-        except ValueError:
-            raise InputError("the tokeniser is not Hugging Face's; give its .json") from None
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        return tokenizer
+            settings = self._settings() | {"truncation": None, "padding": None}
+            tokenizer = library.Tokenizer.from_str(json.dumps(settings))
+            # From version 1 it must be compiled, but transformers still installs version 0.
+            return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        except Exception as error:  # Version 0 raises no narrower class.
+            raise InputError(
+                f"the tokeniser is not Hugging Face's, or needs a later `tokenizers` than "
+                f"{library.__version__} ({error!s:.80}); give its .json"
+            ) from None
+
+    def _settings(self) -> dict[str, Any]:
+        return json.loads(self.arrays["data"].tobytes())
 
     @cached_property
     def _unknown(self) -> str | None:
-        return getattr(self._tokenizer.model, "unk_token", None)
+        model = self._settings()["model"]
+        number = model.get("unk_id")  # As a unigram model gives it.
+        return model.get("unk_token") if number is None else self._tokenizer.id_to_token(number)
 
     @cached_property
     def _space(self) -> str:
         """What to put before a word. Some tokenisers, as GPT-2's, keep the space in its token."""
-        one, two = (self._tokenizer.encode(t, add_special_tokens=False).ids for t in ("a", "a a"))
-        return "" if two == one + one else " "
+        return "" if self._ids("a a") == 2 * self._ids("a") else " "
 
 
 SEGMENTERS = {
@@ -249,9 +262,12 @@ def _from_hub(name: str) -> bytes:
     """The tokeniser of a folder, or of NAME or NAME@REVISION on the hub."""
     if os.path.isdir(name):
         return Path(name, "tokenizer.json").read_bytes()
-    library, (repository, _, revision) = _library("tokenizers"), name.partition("@")
+    _library("tokenizers")  # It brings the hub's client.
+    download = _library("huggingface_hub").hf_hub_download
+    repository, _, revision = name.partition("@")
     try:
-        return library.Tokenizer.from_pretrained(repository, revision or "main").to_str().encode()
+        # The file as published: version 1 of the library would rewrite it for itself alone.
+        return Path(download(repository, "tokenizer.json", revision=revision or None)).read_bytes()
     except Exception as error:  # The hub's client has error classes of its own.
         cause = str(error).partition("\n")[0]
         raise InputError(

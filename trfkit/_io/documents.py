@@ -45,7 +45,7 @@ class ParquetBlock(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.table.nbytes
+        return self.table.get_total_buffer_size()
 
     def parse(self, skip: object = None) -> Iterator[Record]:
         with as_damage(self.source):
@@ -205,7 +205,7 @@ def file_bytes(parts: Iterable[Written], format: str) -> Iterator[bytes]:
         for table in itertools.chain([first], parts):
             if len(table):
                 waiting.append(table)
-            if sum(each.nbytes for each in waiting) >= _ROW_GROUP_BYTES:
+            if sum(each.get_total_buffer_size() for each in waiting) >= _ROW_GROUP_BYTES:
                 writer.write_table(arrow.concat_tables(waiting))
                 waiting.clear()
                 yield sink.drain()

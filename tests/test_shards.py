@@ -1,6 +1,7 @@
 """Training from shards on disk, and from several files, gives what one file held whole does."""
 
 import errno
+import gc
 import json
 import os
 from pathlib import Path
@@ -334,4 +335,5 @@ def test_a_full_disk_is_named_and_leaves_nothing(shrink, command, tmp_path, monk
     monkeypatch.setattr(os, "write", full)
     arguments = CHUNKS, "-o", tmp_path / "model", "--temp-dir", tmp_path
     assert f"{tmp_path}: no room" in command("tagger", "train", *arguments, status=1).stderr
+    gc.collect()  # As the process's end would. Windows lists a temporary file until it is closed.
     assert not [*tmp_path.iterdir()]

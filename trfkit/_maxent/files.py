@@ -4,6 +4,7 @@ C parses every line. A table's rows are first written again as plain lines.
 """
 
 import re
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -68,7 +69,9 @@ class ExampleFile:
         self.table = self._find_table()
         self.names = self._feature_columns()
         self.lexicon = schema.named_lexicon if self.names else schema.lexicon
-        self._lines: Iterator[_Lines] = (x for x in self._plain_lines() if x.block.data.strip())
+        # With no cycle of references, a refused file is closed at once, and Windows unlocks it.
+        lines = ExampleFile._plain_lines(weakref.proxy(self))
+        self._lines: Iterator[_Lines] = (x for x in lines if x.block.data.strip())
         self.first_labels, self.first_rows = self._peek()
         if self.format == "text" and not known:
             self.format = self._format_of_numbers()

@@ -1,4 +1,4 @@
-"""The full TRF's scoring on one thread: beside another version's, and beside the machine's limits.
+"""A TRF's scoring on one thread: beside another version's, and a full one's beside the limits.
 
 python -m benchmarks.trf_scoring PTB_MODEL --other ITS_PYTHON ITS_PTB_MODEL
 
@@ -35,7 +35,7 @@ print(list(map(min, *rounds)))
 """
 
 
-def paces(commands: dict[str, list[object]], texts: dict[str, Path]) -> None:
+def paces(commands: dict[str, list[object]], texts: dict[str, Path], target: float) -> None:
     turns = [
         [
             harness.measure(*python, "-c", _TIMER, model, *texts.values()).json
@@ -47,7 +47,7 @@ def paces(commands: dict[str, list[object]], texts: dict[str, Path]) -> None:
         for version, each in zip(commands, seconds, strict=True):
             harness.figure(f"{name}: {version}, M tokens a second", 1e-6 / each)
         if len(seconds) > 1:
-            harness.figure("  times the other's pace", seconds[1] / seconds[0], at_least=1)
+            harness.figure("  times the other's pace", seconds[1] / seconds[0], at_least=target)
 
 
 def limits(model: TRFLanguageModel, text: Path, other: Path) -> None:
@@ -94,7 +94,7 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--other", nargs=2, metavar=("PYTHON", "MODEL"), help="another version")
     arguments = parser.parse_args()
-    harness.heading("Scoring with the full TRF")
+    harness.heading("Scoring with a TRF")
     model = trfkit.load(arguments.model)
     commands = {"this version": [sys.executable, arguments.model]}
     if arguments.other:
@@ -103,11 +103,14 @@ def main() -> None:
         parts = "train", "valid", "test"
         train, valid, test = (kenlm_tools.plain_text(f"ptb/{p}", Path(name, p)) for p in parts)
         (held_out := Path(name, "held")).write_bytes(valid.read_bytes() + test.read_bytes())
+        if trfkit.describe(arguments.model).get("compact"):  # It has no reference model to draw on.
+            paces(commands, {"held-out text": held_out, "training text": train}, 2)
+            return
         draws = model._fitted.reference.draw(SAMPLES, np.random.default_rng(0))
         (drawn := Path(name, "drawn")).write_text(
             "\n".join(model._vocabulary.decode(draws)), "utf-8"
         )
-        paces(commands, {"held-out text": held_out, "drawn text": drawn, "training text": train})
+        paces(commands, {"held-out text": held_out, "drawn text": drawn, "training text": train}, 1)
         limits(model, held_out, train)
 
 
